@@ -1,0 +1,1 @@
+"""Records to the slot ledger, statistics, verdicts and gates. No I/O."""

@@ -1,0 +1,1 @@
+"""Controlled experiments on a server, and how each is read."""

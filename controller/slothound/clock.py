@@ -1,0 +1,9 @@
+"""Unix time that never steps: the wall clock is read once, and the monotonic clock runs on from there."""
+
+import time
+
+_EPOCH_S = time.time() - time.monotonic()
+
+
+def now() -> float:
+    return time.monotonic() + _EPOCH_S

@@ -1,0 +1,1 @@
+"""Launches and probes a server, and samples its slots."""

@@ -1,0 +1,1 @@
+"""A stand-in server with a known ground truth, in its own process."""

@@ -1,0 +1,1 @@
+"""The Locust master: workers, cells, search and resume."""

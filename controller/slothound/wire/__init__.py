@@ -1,0 +1,1 @@
+"""Bytes to SSE frames to tokens, errors and usage. No I/O."""

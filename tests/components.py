@@ -1,0 +1,29 @@
+"""Finds the real programs that tests run. A missing one skips the test on a user's machine and fails it in CI.
+
+SLOTHOUND_TEST_COMPONENTS names the folder that .ci/run fills: llama-BUILD/bin and tools/bin.
+"""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+FOLDER = Path(os.environ.get("SLOTHOUND_TEST_COMPONENTS", Path(__file__).parents[1] / ".components"))
+
+
+def missing(reason):
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def program(name):
+    path = os.pathsep.join([str(FOLDER / "tools/bin"), os.environ["PATH"], "/usr/sbin"])
+    return shutil.which(name, path=path) or missing(f"{name} is not installed")
+
+
+def llama_server(build=9222):
+    """Builds differ in what they leak, so a test names its build and never takes the one on PATH."""
+    path = FOLDER / f"llama-{build}/bin/llama-server"
+    return str(path) if path.exists() else missing(f"llama-server build {build} is not installed (see .ci/run)")

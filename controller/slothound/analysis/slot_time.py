@@ -1,0 +1,82 @@
+"""What the slot ledger hands out."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+State = Literal["serving", "orphaned", "pinned", "stuck", "foreign", "idle", "unobserved"]
+STATES: tuple[State, ...] = ("serving", "orphaned", "pinned", "stuck", "foreign", "idle", "unobserved")
+Verdict = Literal["leak", "clean", "unknown"]
+
+
+class Bounded(NamedTuple):
+    """An estimate, and the bounds that the evidence allows."""
+
+    low: float
+    estimate: float
+    high: float
+
+    def plus(self, other: "Bounded") -> "Bounded":
+        return Bounded(self.low + other.low, self.estimate + other.estimate, self.high + other.high)
+
+
+ZERO = Bounded(0.0, 0.0, 0.0)
+
+
+class Span(NamedTuple):
+    """A stretch of one slot in one state, as estimated. A slot's spans cover the window with no overlap."""
+
+    slot: int
+    start_at: float
+    end_at: float
+    state: State
+    client: str | None = None
+    seed: int | None = None  # None under `serving`: requests that came and went between two polls
+    leaked: bool = False  # orphaned or pinned beyond the grace period
+    prefill: bool = False
+
+
+class HangUp(NamedTuple):
+    """A request whose client left, and what the slots showed of it afterwards."""
+
+    client: str
+    seed: int
+    closed_at: float
+    slot: int | None  # None if no poll showed it
+    release_lag_s: Bounded | None  # from the later of the close and the slot's start; None if never seen released
+    tokens_for_nobody: Bounded  # generated after the close
+    leaked: bool  # its lower bound is above zero
+    cancelled: bool  # it was gone at a time when generation would still have been running
+
+
+@dataclass
+class ClientAccount:
+    """One client's slot time inside the window."""
+
+    state_s: dict[State, float] = field(default_factory=dict)
+    leaked_s: Bounded = ZERO
+    orphaned_prefill_s: float = 0
+    leaked_orphans: int = 0  # requests proven to have leaked after a hang-up
+    leaked_pins: int = 0  # and while their reader was behind
+    hang_ups: int = 0
+    cancelled: int = 0
+    released: int = 0  # requests that stayed connected, and gave their slot back on time
+    tokens_for_nobody: Bounded = ZERO
+    context_for_nobody: int = 0  # prompt and output tokens that leaked requests held
+    tokens_unread: int = 0  # generated for requests that hung up, and never read: before the close or after it
+    verdict: Verdict = "unknown"
+    reason: str = ""  # a clause: the evidence or, for `unknown`, what would settle it
+
+
+@dataclass(frozen=True)
+class Account:
+    """The ledger of one attempt, so far."""
+
+    slots: int
+    slot_s: float  # slots × the window; the states sum to it
+    measurable: bool  # false: slots are off or never echo our seeds, so no share is defined
+    state_s: dict[State, float]
+    leaked_s: Bounded  # the upper bound includes unobserved time
+    clients: dict[str, ClientAccount]
+    verdict: Verdict
+    reason: str
+    time_to_idle_s: Bounded | None  # after the load stopped, leaving out what the teardown cut

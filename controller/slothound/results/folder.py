@@ -1,0 +1,120 @@
+"""Reads a run folder."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from slothound.errors import BadInput
+from slothound.results import tables
+from slothound.results.records import (
+    FORMAT,
+    Attempt,
+    GapCount,
+    Health,
+    Poll,
+    Problem,
+    Request,
+    Row,
+    RunInfo,
+    SlotSample,
+)
+
+if TYPE_CHECKING:
+    import polars as pl
+
+RUN = "run.json"
+ATTEMPTS = "attempts.jsonl"
+TRACES = "traces"
+
+
+@dataclass(frozen=True)
+class Records:
+    """All that one attempt recorded. The columns are the fields of the record types."""
+
+    attempt: Attempt
+    requests: "pl.DataFrame"
+    slots: "pl.DataFrame"
+    polls: "pl.DataFrame"
+    health: "pl.DataFrame"
+    gaps: "pl.DataFrame"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            document = json.loads((path / RUN).read_bytes())
+            if document["format"] > FORMAT:
+                raise BadInput(
+                    f"{path} is in format {document['format']}, and this slothound reads up to format {FORMAT}. "
+                    "Upgrade slothound."
+                )
+            self.info = msgspec.convert(document, RunInfo)
+        except (FileNotFoundError, NotADirectoryError):
+            raise BadInput(f"{path} is not a run folder: it has no {RUN}.") from None
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise BadInput(f"{path / RUN} cannot be read: {error}") from error
+
+    def attempts(self) -> list[Attempt]:
+        """In the order in which they ran."""
+        path = self.path / ATTEMPTS
+        try:
+            found = [msgspec.json.decode(line, type=Attempt) for line in path.read_bytes().split(b"\n")[:-1]]
+        except (OSError, ValueError) as error:
+            raise BadInput(f"{path} cannot be read: {error}") from error
+        return list({(attempt.cell, attempt.attempt): attempt for attempt in found}.values())
+
+    def records(self, attempts: list[Attempt] | None = None) -> list[Records]:
+        """Reads each file once, from where the first of `attempts` (by default, all) begins."""
+        attempts = self.attempts() if attempts is None else attempts
+        if not attempts:
+            return []
+
+        def by_attempt(kind: type[Row], name: str) -> "list[pl.DataFrame]":
+            frame = tables.read(self.path / name, kind, min(attempt.offsets.get(name, 0) for attempt in attempts))
+            return _split(frame, attempts)
+
+        kinds = (Request, SlotSample, Poll, Health, GapCount)
+        columns = [by_attempt(kind, tables.FILES[kind]) for kind in kinds]
+        found = [Records(attempt, *frames) for attempt, *frames in zip(attempts, *columns, strict=True)]
+        if all(attempt.stopped_at is not None for attempt in attempts):
+            return found
+        in_flight = by_attempt(Request, tables.IN_FLIGHT)
+        return [_salvage(records, started) for records, started in zip(found, in_flight, strict=True)]
+
+    def trace_path(self, cell: int, attempt: int, seed: int) -> Path:
+        return self.path / TRACES / f"{cell}-{attempt}-{seed}.csv"
+
+
+def _split(frame: "pl.DataFrame", attempts: list[Attempt]) -> "list[pl.DataFrame]":
+    """An attempt's rows lie together, so each part is a slice and nothing is copied."""
+    import polars as pl
+
+    parts: dict[tuple[int, int], list[pl.DataFrame]] = {}
+    start = 0
+    for length, key in frame.select(pl.struct("cell", "attempt").rle()).to_series().struct.unnest().iter_rows():
+        parts.setdefault((key["cell"], key["attempt"]), []).append(frame.slice(start, length))
+        start += length
+    return [pl.concat(parts.get((each.cell, each.attempt), [frame.clear()])) for each in attempts]
+
+
+def _salvage(records: Records, started: "pl.DataFrame") -> Records:
+    """Ends an attempt whose controller died: what was in flight is `lost`, and the window ends with the last record."""
+    import polars as pl
+
+    attempt = records.attempt
+    if attempt.stopped_at is not None:
+        return records
+    times = [*records.requests["closed_at"].drop_nulls().top_k(1), *records.health["at"].top_k(1)]
+    last_at = max([attempt.window_start_at, *times])
+    attempt = msgspec.structs.replace(
+        attempt,
+        window_end_at=min(attempt.window_end_at or last_at, last_at),
+        stopped_at=last_at,
+        problems=[Problem("interrupted", "the run ended before this cell did")],
+    )
+    requests = pl.concat([records.requests, started.join(records.requests, on="seed", how="anti")])
+    return Records(attempt, requests, records.slots, records.polls, records.health, records.gaps)

@@ -1,0 +1,205 @@
+"""The raw records of a run. Every table, chart, gate and InfluxDB point derives from them.
+
+A field that ends in `_at` is Unix time on the controller's clock, and one that ends in `_s` is seconds. None means
+undefined. The pair (`cell`, `attempt`) names one execution of a cell: repeats and retries each take a new attempt.
+"""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+FORMAT = 1
+
+Phase = Literal["warmup", "measure", "drain"]
+Outcome = Literal[
+    "completed",
+    "abandoned",
+    "timed_out",
+    "truncated",
+    "rejected",
+    "server_error",
+    "connect_error",
+    "cut",
+    "lost",
+    "dropped",
+]
+HANG_UPS = ("abandoned", "timed_out")
+FAILURES = ("timed_out", "truncated", "rejected", "server_error", "connect_error", "dropped")
+
+
+class Row(Struct, frozen=True, array_like=True, gc=False):
+    """A line of a CSV file."""
+
+    cell: int
+    attempt: int
+
+
+class Request(Row, frozen=True):
+    """One request. While it is in flight, its outcome is `lost`: what it would be if nothing more were heard."""
+
+    client: str
+    kind: str
+    worker: str
+    phase: Phase  # by `due_at`
+    seed: int  # the wire seed; unique in an attempt, and not sent if `attributable` is false
+    outcome: Outcome
+    due_at: float  # the user's input, or the scheduled arrival
+    sent_at: float | None = None  # the request's write
+    answered_at: float | None = None  # the headers' read
+    first_token_at: float | None = None  # None for a request that was not streamed
+    last_token_at: float | None = None
+    closed_at: float | None = None
+    # These run from S: the write or, under open-loop load or with a retrieval, the due time.
+    ttft_s: float | None = None
+    first_answer_s: float | None = None  # the first token that is not reasoning
+    first_shown_s: float | None = None  # the consumer had acted on its first text: the whole answer, if buffered
+    total_s: float | None = None
+    tpot_s: float | None = None
+    output_tokens: int | None = None  # N
+    tokens_counted_by: Literal["server", "frames"] | None = None
+    frames: int = 0  # token frames read
+    asked_tokens: int = 0
+    fixed_length: bool = True  # the server was told to generate all of `asked_tokens`
+    prompt_tokens: int | None = None  # the server's count, cached ones included
+    asked_prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    status: int | None = None
+    finish_reason: str | None = None
+    reason: str | None = None  # what ended it early: a timeout's name, `patience`, `after_tokens`, `after`
+    error: str | None = None
+    stream: bool = True
+    paced: bool = False  # its timestamps measure its own reading, not the server
+    attributable: bool = True
+    user: int = 0
+    item: int = 0  # the user's input that it serves; (client, user, item) is shared by its retries
+    turn: int = 1
+    retry: int = 0
+    start_lag_s: float = 0  # from when it could have started (due, plus retrieval) until it did
+    retrieval_s: float = 0
+    connect_s: float | None = None  # None on a reused connection
+    server_prefill_s: float | None = None  # the server's own `timings`
+    server_decode_s: float | None = None
+    token_reads: int = 0  # reads that brought at least one token frame
+    gap_max_s: float | None = None
+    stalls: int = 0
+    stalled_s: float = 0  # the sum of the gaps that were stalls
+    paused_at: float | None = None  # a stalled reader's pause
+    paused_frames: int | None = None
+    resumed_at: float | None = None
+    parse_wait_s: float = 0  # the longest that a token frame lay read and not parsed
+    render_s: float = 0  # time spent rendering
+    bytes_read: int = 0
+    held_peak_bytes: int = 0
+    unread_peak_bytes: int | None = None  # the kernel's, sampled whenever a paced reader goes back to its socket
+    backpressure: bool | None = None  # its receive window closed
+    compressed: bool = False
+    traced: bool = False
+    clock_error_s: float = 0  # how far its `_at` times may be off the controller's clock
+
+
+class Poll(Row, frozen=True):
+    """One burst of the sampler. Its slots' rows have the same `sent_at`."""
+
+    sent_at: float
+    answered_at: float
+    error: str | None = None  # why there are no slot rows
+    queued: int | None = None  # from /metrics
+    running: int | None = None
+    server_rss_bytes: int | None = None  # these four only when the server is on the controller's machine
+    server_cpu: float | None = None  # cores
+    free_bytes: int | None = None
+    swapped_out_bytes: int | None = None  # since boot
+
+
+class SlotSample(Row, frozen=True):
+    sent_at: float
+    answered_at: float
+    slot: int
+    busy: bool
+    seed: int | None = None
+    task: int | None = None
+    decoded: int | None = None
+
+
+class Health(Row, frozen=True):
+    """About a second of one worker."""
+
+    worker: str
+    at: float
+    cpu: float  # cores
+    loop_delay_mean_s: float  # how late its timers fired
+    loop_delay_max_s: float
+    in_flight: int
+    rss_bytes: int
+
+
+class GapCount(Row, frozen=True):
+    """A bin, 1% wide, of the chunk gaps of one client's measured requests. A bin may have many rows: add them."""
+
+    client: str
+    gap_s: float
+    count: int
+
+
+class Problem(Struct, frozen=True):
+    """Why an attempt is not valid."""
+
+    kind: Literal[
+        "interrupted", "worker_lost", "generator_lag", "server_down", "server_hung", "server_busy", "no_answers"
+    ]
+    message: str
+
+
+class ServerFacts(Struct, frozen=True):
+    """What the server said of itself before the load."""
+
+    url: str
+    model: str | None = None
+    slots: int | None = None
+    slot_context: int | None = None
+    slots_off: str | None = None  # why /slots cannot be read, and how to turn it on
+    has_metrics: bool = False
+    simulated: bool = False
+    router: bool = False
+    exact_prompts: bool = False
+    build: str | None = None
+    command: list[str] | None = None  # where slothound launched it
+
+
+class Attempt(Struct, frozen=True):
+    """One execution of a cell. It is written when it starts and again when it ends; the last line counts."""
+
+    cell: int  # from 1
+    attempt: int  # from 1
+    repeat: int  # from 1
+    settings: dict[str, Any]  # the swept keys, in base units
+    scenario: dict[str, Any]  # the cell, resolved
+    server: ServerFacts
+    seed_base: int
+    started_at: float
+    window_start_at: float
+    window_end_at: float | None = None
+    stopped_at: float | None = None  # the load was torn down; None if the controller died first
+    problems: list[Problem] = []
+    offsets: dict[str, int] = {}  # where its rows begin in each CSV file, in bytes
+
+    @property
+    def valid(self) -> bool:
+        return self.stopped_at is not None and not self.problems
+
+
+class RunInfo(Struct, frozen=True):
+    """run.json."""
+
+    format: int
+    id: str
+    name: str
+    command: Literal["run", "audit", "ui"]
+    started_at: float
+    scenario: dict[str, Any]  # resolved, with its `sweep`
+    seed: int
+    simulated: bool
+    versions: dict[str, str]
+    host: dict[str, Any]
+    server: ServerFacts
+    options: dict[str, Any] = {}  # what `resume` needs of the command line

@@ -1,0 +1,85 @@
+"""Rows as CSV lines, and back as columns.
+
+A row is always one line, so a line with no line feed is a torn write, and is left out.
+"""
+
+import csv
+import io
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec import inspect
+
+from slothound.errors import BadInput
+from slothound.results.records import GapCount, Health, Poll, Request, Row, SlotSample
+
+if TYPE_CHECKING:
+    import polars as pl
+
+FILES: dict[type[Row], str] = {
+    Request: "requests.csv",
+    SlotSample: "slots.csv",
+    Poll: "polls.csv",
+    Health: "health.csv",
+    GapCount: "gaps.csv",
+}
+IN_FLIGHT = "in_flight.csv"
+
+
+def as_text(value: str) -> str:
+    """Keeps a spreadsheet from running the value as a formula."""
+    return "'" + value if value.startswith(("=", "+", "-", "@")) else value
+
+
+def header(kind: type[Row]) -> bytes:
+    return ",".join(kind.__struct_fields__).encode() + b"\n"
+
+
+def lines(rows: Iterable[Row]) -> bytes:
+    """Text fields must already be single lines, passed through `as_text` where they come from outside."""
+    out = io.StringIO()
+    csv.writer(out, lineterminator="\n").writerows(map(msgspec.structs.astuple, rows))
+    return out.getvalue().encode()
+
+
+def _schema(kind: type[Row]) -> "pl.Schema":
+    import polars as pl
+
+    types = {inspect.IntType: pl.Int64, inspect.FloatType: pl.Float64, inspect.BoolType: pl.Boolean}
+    schema = pl.Schema()
+    info = inspect.type_info(kind)
+    assert isinstance(info, inspect.StructType)
+    for field in info.fields:
+        inner = field.type.types[0] if isinstance(field.type, inspect.UnionType) else field.type
+        schema[field.name] = (
+            pl.Categorical() if isinstance(inner, inspect.LiteralType) else types.get(type(inner), pl.String)()
+        )
+    return schema
+
+
+def read(path: Path, kind: type[Row], offset: int = 0) -> "pl.DataFrame":
+    """The rows from byte `offset` on. A column that the file lacks is null."""
+    import polars as pl
+
+    schema = _schema(kind)
+    try:
+        with path.open("rb") as file:
+            names = file.readline()
+            start = max(offset, file.tell())
+            file.seek(0, io.SEEK_END)
+            whole = start == len(names) and _ends_whole(file)
+            file.seek(start)
+            source = path if whole else names + file.read().rpartition(b"\n")[0]
+        frame = pl.read_csv(source, schema_overrides=schema, infer_schema=False)
+    except (OSError, pl.exceptions.PolarsError) as error:
+        raise BadInput(f"{path} cannot be read: {str(error).splitlines()[0]}") from error
+    return frame.select(
+        name if name in frame.columns else pl.lit(None, kind).alias(name) for name, kind in schema.items()
+    )
+
+
+def _ends_whole(file: io.BufferedReader) -> bool:
+    file.seek(-1, io.SEEK_END)
+    return file.read(1) == b"\n"

@@ -1,0 +1,43 @@
+"""The state that all requests share."""
+
+import itertools
+from collections.abc import Callable
+
+from slothound.simulator.dialects import Totals
+from slothound.simulator.pacer import Pacer
+from slothound.simulator.settings import Settings
+from slothound.simulator.slots import Slots
+from slothound.simulator.truth import TruthLog
+
+
+class Engine:
+    def __init__(self, settings: Settings, truth: TruthLog) -> None:
+        self.settings = settings
+        self.truth = truth
+        self.slots = Slots(settings.parallel)
+        self.pacer = Pacer()
+        self.task_ids = itertools.count()
+        self.running: dict[int, Callable[[], None]] = {}  # task -> how to end it at shutdown
+        self.last_result_at = 0.0  # of any task: a streamed token, a finished answer, /slots or /metrics
+        self.token_gap_s = 1 / settings.tokens_per_s
+        self.prompt_tokens_total = self.predicted_tokens_total = 0
+        self.prompt_total_s = self.predicted_total_s = 0.0
+        self._decoding = 0
+
+    def add_decoding(self, change: int) -> None:
+        self._decoding += change
+        self.token_gap_s = (1 + self.settings.slowdown * max(self._decoding - 1, 0)) / self.settings.tokens_per_s
+
+    def count_prefill(self, tokens: int, seconds: float) -> None:
+        self.prompt_tokens_total += tokens
+        self.prompt_total_s += seconds
+
+    def count_answer(self, totals: Totals) -> None:
+        """Only for an answer that was generated to its end: llama-server leaves out cancelled ones."""
+        self.predicted_tokens_total += totals.tokens
+        self.predicted_total_s += totals.decode_s
+
+    def shut_down(self) -> None:
+        self.slots.queue.clear()  # or the slots freed below would start what waits
+        for end in list(self.running.values()):
+            end()

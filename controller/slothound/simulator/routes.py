@@ -1,0 +1,128 @@
+"""Sends each request to its endpoint, or refuses it as llama-server would."""
+
+import hmac
+
+import msgspec
+
+from slothound.clock import now
+from slothound.simulator import status, tokenizer
+from slothound.simulator.connection import Connection, Incoming
+from slothound.simulator.dialects import Chat, Completions, Dialect, Json, Native
+from slothound.simulator.engine import Engine
+from slothound.simulator.generation import Generation
+from slothound.simulator.request import Request, seed_of
+from slothound.simulator.truth import Ended, Received
+
+_DIALECTS: dict[bytes, type[Dialect]] = {
+    b"/v1/chat/completions": Chat,
+    b"/chat/completions": Chat,
+    b"/v1/completions": Completions,
+    b"/completion": Native,
+    b"/completions": Native,
+}
+_PUBLIC = {b"/health", b"/v1/health", b"/models", b"/v1/models"}
+_BAD_BODY = (ValueError, RecursionError)
+
+
+class _Refusal(Exception):
+    def __init__(self, code: int, kind: str, message: str, **details: int) -> None:
+        self.code, self.kind, self.message, self.details = code, kind, message, details
+
+
+class _Tokenize(msgspec.Struct, frozen=True):
+    content: str = ""
+    add_special: bool = False
+    with_pieces: bool = False
+
+
+class _Detokenize(msgspec.Struct, frozen=True):
+    tokens: tuple[int, ...] = ()
+
+
+class Routes:
+    def __init__(self, engine: Engine, api_keys: list[bytes]) -> None:
+        self._engine = engine
+        self._settings = engine.settings
+        self._api_keys = api_keys
+        self._vocabulary = tokenizer.Vocabulary()
+
+    def handle(self, client: Connection, incoming: Incoming) -> None:
+        truth = None
+        try:
+            if incoming.method == b"POST" and incoming.path in _DIALECTS:
+                received_at = now()
+                truth = Ended(seed=seed_of(incoming.body), received_at=received_at)
+                self._engine.truth.write(Received(truth.seed, received_at))
+            self._authorize(incoming)
+            if truth:
+                self._generation(client, incoming, truth).submit()
+            elif incoming.method == b"GET" and incoming.path in (b"/slots", b"/metrics"):
+                self._monitor(client, incoming.path)
+            else:
+                client.respond(200, msgspec.json.encode(self._answer(incoming)))
+            return
+        except _BAD_BODY as error:
+            refusal = _Refusal(400, "invalid_request_error", str(error))
+        except _Refusal as error:
+            refusal = error
+        if truth:
+            truth.ending = "rejected" if refusal.code == 503 else "invalid"
+            self._engine.truth.write(truth)
+        client.refuse(refusal.code, refusal.kind, refusal.message, **refusal.details)
+
+    def _authorize(self, incoming: Incoming) -> None:
+        if not self._api_keys or incoming.path in _PUBLIC:
+            return
+        given = incoming.headers.get(b"authorization") or incoming.headers.get(b"x-api-key", b"")
+        if not any(hmac.compare_digest(given.removeprefix(b"Bearer "), key) for key in self._api_keys):
+            raise _Refusal(401, "authentication_error", "Invalid API Key")
+
+    def _generation(self, client: Connection, incoming: Incoming, truth: Ended) -> Generation:
+        settings, slots, dialect = self._settings, self._engine.slots, _DIALECTS[incoming.path]
+        request = msgspec.json.decode(incoming.body, type=Request)
+        prompt = request.pieces(self._vocabulary, chat=dialect is Chat)
+        truth.stream, truth.prompt_tokens = bool(request.stream), len(prompt)
+        if len(prompt) >= settings.slot_ctx:
+            raise _Refusal(
+                400,
+                "exceed_context_size_error",
+                f"request ({len(prompt)} tokens) exceeds the available context size ({settings.slot_ctx} tokens)",
+                n_prompt_tokens=len(prompt),
+                n_ctx=settings.slot_ctx,
+            )
+        if settings.max_queue is not None and not slots.idle and len(slots.queue) >= settings.max_queue:
+            raise _Refusal(503, "unavailable_error", "Every slot is busy and the queue is full")
+        answer = dialect(request, len(prompt), settings.reasoning_tokens)
+        return Generation(self._engine, client, request, prompt, answer, truth)
+
+    def _monitor(self, client: Connection, path: bytes) -> None:
+        name = path.decode().removeprefix("/")
+        if not getattr(self._settings, name):
+            message = f"This server does not support {name} endpoint. Start it with `--{name}`"
+            raise _Refusal(501, "not_supported_error", message)
+        # In llama-server these two are tasks like any other, which is how a monitor starves the disconnect check.
+        next(self._engine.task_ids)
+        self._engine.last_result_at = now()
+        if name == "slots":
+            client.respond(200, status.slots(self._engine))
+        else:
+            client.respond(200, status.metrics(self._engine), status.PROMETHEUS)
+
+    def _answer(self, incoming: Incoming) -> Json:
+        match incoming.method, incoming.path:
+            case b"GET", b"/health" | b"/v1/health":
+                return {"status": "ok"}
+            case b"GET", b"/props":
+                return status.props(self._settings)
+            case b"GET", b"/models" | b"/v1/models":
+                return status.models(self._settings)
+            case b"POST", b"/tokenize":
+                asked = msgspec.json.decode(incoming.body, type=_Tokenize)
+                pieces, token = tokenizer.split(asked.content, bos=asked.add_special), self._vocabulary.token
+                return {"tokens": [{"id": token(p), "piece": p} if asked.with_pieces else token(p) for p in pieces]}
+            case b"POST", b"/detokenize":
+                tokens = msgspec.json.decode(incoming.body, type=_Detokenize).tokens
+                return {"content": "".join(map(self._vocabulary.piece, tokens))}
+            case b"POST", b"/apply-template":
+                return {"prompt": msgspec.json.decode(incoming.body, type=Request).chat_prompt()}
+        raise _Refusal(404, "not_found_error", "File Not Found")

@@ -1,0 +1,72 @@
+"""Runs the simulator until SIGTERM or SIGINT. Its one line of output, with its URL, means that it is ready."""
+
+import asyncio
+import errno
+import os
+import resource
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from slothound.errors import BadInput, CannotMeasure
+from slothound.simulator.connection import Connection
+from slothound.simulator.engine import Engine
+from slothound.simulator.routes import Routes
+from slothound.simulator.settings import Settings, checked_settings
+from slothound.simulator.truth import TruthLog
+
+_BACKLOG = 4096
+_OPEN_FILES = (65536, 10240)  # macOS refuses more than the second, whatever hard limit it reports
+
+
+def serve(settings: Settings, host: str = "127.0.0.1", port: int = 0, truth_path: Path | None = None) -> None:
+    """Port 0 picks a free one. The truth is appended to `truth_path`. LLAMA_API_KEY holds the keys, if any."""
+    settings = checked_settings(msgspec.structs.asdict(settings))
+    if not 0 <= port <= 65535:
+        raise BadInput(f"The simulator cannot listen on port {port}. Give a port up to 65535, or 0 for any free one.")
+    _raise_open_file_limit()
+    try:
+        truth_file = Path(truth_path or os.devnull).open("ab", buffering=0)  # noqa: SIM115
+    except OSError as error:
+        raise BadInput(f"Cannot write the truth log {truth_path}: {error.strerror}. Give another path.") from error
+    with truth_file:
+        asyncio.run(_serve(settings, host, port, TruthLog(truth_file)))
+
+
+async def _serve(settings: Settings, host: str, port: int, truth: TruthLog) -> None:
+    loop = asyncio.get_running_loop()
+    engine = Engine(settings, truth)
+    routes = Routes(engine, [os.fsencode(key) for key in os.environ.get("LLAMA_API_KEY", "").split(",") if key])
+    stop = asyncio.Event()
+    for signum in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(signum, stop.set)
+    try:
+        server = await loop.create_server(
+            lambda: Connection(routes.handle, settings.timeout_s), host or "127.0.0.1", port, backlog=_BACKLOG
+        )
+    except (OSError, UnicodeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise CannotMeasure(
+                f"Port {port} on {host} is in use. Give the simulator another with --port, or 0 for any free one."
+            ) from error
+        raise BadInput(f"The simulator cannot listen on {host}:{port}: {error}. Check --host and --port.") from error
+    address, port = server.sockets[0].getsockname()[:2]
+    url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+    print(
+        f"A simulated server (profile {settings.profile}, {settings.parallel} slots) is listening at {url}", flush=True
+    )
+    await stop.wait()
+    server.close()
+    engine.shut_down()
+
+
+def _raise_open_file_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in _OPEN_FILES:
+        limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        with suppress(ValueError, OSError):
+            if 0 <= soft < limit:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+            return

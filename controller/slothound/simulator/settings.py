@@ -1,0 +1,49 @@
+"""What a simulated server is like: its size, its speed and how it treats clients that leave or lag."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal, get_args
+
+import msgspec
+from msgspec import Meta
+
+from slothound.errors import BadInput
+from slothound.text import one_line
+
+Profile = Literal["llama-server", "fixed", "backpressure"]
+PROFILES: tuple[Profile, ...] = get_args(Profile)
+
+_Positive = Annotated[float, Meta(gt=0)]
+_NotNegative = Annotated[float, Meta(ge=0)]
+
+
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    profile: Profile = "llama-server"
+    parallel: Annotated[int, Meta(ge=1, le=65536)] = 4
+    ctx_size: Annotated[int, Meta(ge=1)] = 32768  # split across the slots
+    tokens_per_s: _Positive = 100  # of one slot alone
+    slowdown: _NotNegative = 0.1  # a slot's rate is tokens_per_s / (1 + slowdown × the other slots that decode)
+    prefill_tokens_per_s: _Positive = 5000
+    first_token_s: _NotNegative = 0  # added to every prefill
+    timeout_s: _Positive = 600  # for one blocked write, as llama-server's --timeout
+    cap_s: _Positive | None = None  # on a stream's duration, from the moment it gets a slot
+    max_queue: Annotated[int, Meta(ge=0)] | None = None
+    stall_every: Annotated[int, Meta(ge=1)] | None = None  # tokens between pauses of stall_s
+    stall_s: _NotNegative = 0
+    reasoning_tokens: Annotated[int, Meta(ge=0)] = 0  # at the start of each chat answer
+    slots: bool = True
+    metrics: bool = True
+
+    @property
+    def slot_ctx(self) -> int:
+        return self.ctx_size // self.parallel
+
+
+def checked_settings(values: Mapping[str, object]) -> Settings:
+    """Settings from a user's values. The constructor alone checks neither types nor ranges."""
+    try:
+        return msgspec.convert(values, Settings)
+    except msgspec.ValidationError as error:
+        raise BadInput(
+            f"Simulator settings: {one_line(str(error))}. The settings are {', '.join(Settings.__struct_fields__)}; "
+            f"the profiles are {', '.join(PROFILES)}."
+        ) from error

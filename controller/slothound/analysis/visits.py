@@ -1,0 +1,124 @@
+"""What the slot ledger knows of requests, polls and the server's speed."""
+
+from collections import deque
+from operator import attrgetter
+from typing import NamedTuple
+
+from slothound.results.records import HANG_UPS, Request
+
+GATEWAY_TIMEOUT = 504
+
+
+class Visit(NamedTuple):
+    """The fields of a request that bear on slots. One still in flight has no `closed_at`."""
+
+    seed: int
+    client: str
+    outcome: str
+    sent_at: float
+    first_token_at: float | None = None
+    last_token_at: float | None = None
+    closed_at: float | None = None
+    frames: int = 0
+    output_tokens: int | None = None
+    asked_tokens: int = 0
+    asked_prompt_tokens: int | None = None
+    fixed_length: bool = True
+    status: int | None = None
+    paced: bool = False
+    attributable: bool = True
+    server_prefill_s: float | None = None
+    server_decode_s: float | None = None
+    paused_at: float | None = None
+    paused_frames: int | None = None
+    resumed_at: float | None = None
+    backpressure: bool | None = None
+    clock_error_s: float = 0
+
+    @classmethod
+    def of(cls, request: Request) -> "Visit":
+        return cls._make(_FIELDS(request))
+
+    @property
+    def left_at(self) -> float | None:
+        """When its client went away without the whole answer. Our own teardown does not count."""
+        return None if self.outcome in ("completed", "cut", "lost") else self.closed_at
+
+    @property
+    def hung_up(self) -> bool:
+        """The client gave up, or a proxy did so on its behalf."""
+        return self.outcome in HANG_UPS or self.status == GATEWAY_TIMEOUT
+
+    def frames_read(self, at: float) -> float:
+        """How far a paced reader had got: it reads at an even pace, but for its pause."""
+        first_at, last_at, done = self.first_token_at, self.last_token_at, 0
+        if first_at is None or last_at is None or at < first_at:
+            return 0
+        if self.paused_at is not None and at >= self.paused_at:
+            done = self.paused_frames or 0
+            if self.resumed_at is None or at <= self.resumed_at:
+                return done
+            return self.frames  # what piled up is read at once
+        return self.frames if at >= last_at else self.frames * (at - first_at) / (last_at - first_at)
+
+
+_FIELDS = attrgetter(*Visit._fields)
+
+
+class Seen(NamedTuple):
+    """One slot in one poll."""
+
+    slot: int
+    busy: bool
+    seed: int | None
+    task: int | None
+    decoded: int | None
+
+
+class Glance(NamedTuple):
+    """One answered poll. What it shows was true at some moment from `sent_at` to `at`, most likely just before `at`."""
+
+    sent_at: float
+    at: float
+    slots: list[Seen]
+    queued: int | None = None
+
+    @property
+    def no_queue(self) -> bool:
+        return self.queued == 0 or not all(seen.busy for seen in self.slots)
+
+
+class Speed:
+    """The decode rate of one slot, in tokens per second, from the latest evidence."""
+
+    def __init__(self) -> None:
+        self._rates: deque[float] = deque(maxlen=64)
+        self._floor = 0.0
+        self.prefill_s: float | None = None
+        self.full_length = True  # no answer has ended short of what was asked
+
+    def measured(self, tokens: float, seconds: float) -> None:
+        if tokens >= 3 and seconds >= 0.003:
+            self._rates.append(tokens / seconds)
+
+    def at_least(self, tokens: float, seconds: float) -> None:
+        """The tokens took this long or less: the time may include a queue and the prefill."""
+        if seconds > 0:
+            self._floor = max(self._floor, tokens / seconds)
+
+    def learn(self, visit: Visit) -> None:
+        if visit.outcome == "completed" and visit.output_tokens is not None and visit.server_decode_s:
+            self.full_length &= not visit.fixed_length or visit.output_tokens >= visit.asked_tokens
+            self.prefill_s = visit.server_prefill_s
+            self.measured(visit.output_tokens, visit.server_decode_s)
+        elif not visit.paced and visit.first_token_at and visit.last_token_at:
+            self.measured(visit.frames - 1, visit.last_token_at - visit.first_token_at)
+
+    def typical(self) -> float | None:
+        return sorted(self._rates)[len(self._rates) // 2] if self._rates else self._floor or None
+
+    def fastest(self, margin: bool = True) -> float | None:
+        """A rate that generation is unlikely to beat. The margin is wider where only a floor is known."""
+        if self._rates:
+            return sorted(self._rates)[len(self._rates) * 9 // 10] * (1.25 if margin else 1)
+        return self._floor * (2 if margin else 1) or None

@@ -1,17 +1,20 @@
 """One cell of a scenario, with every default filled in."""
 
-from typing import Annotated, Literal
+from fractions import Fraction
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from slothound.scenario.base import Block
+from slothound.scenario.base import Block, Invalid
 from slothound.scenario.clients import Client
+from slothound.scenario.distributions import typical
 from slothound.scenario.target import Needs, Proxy, Server, Simulator
-from slothound.scenario.units import Count, Period, Seconds, Size
+from slothound.scenario.units import Amount, Count, Number, Period, Seconds, Size, Text, Users, number
 from slothound.scenario.workload import Workload
 
 ClientName = Annotated[str, Field(pattern=r"^\w[\w-]{0,39}$")]
 DEFAULT_DURATION_S = 30.0
+MAX_CLIENTS = 100
 
 
 class Targets(Block):
@@ -28,8 +31,8 @@ class Targets(Block):
 class Price(Block):
     """Per million tokens."""
 
-    prompt: Annotated[float, Field(ge=0)] = 0
-    output: Annotated[float, Field(ge=0)] = 0
+    prompt: Number = 0
+    output: Number = 0
     currency: str = "$"
 
 
@@ -37,25 +40,31 @@ class Search(Block):
     """Finds the largest value of one key at which the gates pass."""
 
     key: str = "users"
-    min: Annotated[float, Field(gt=0)] = 1
-    max: Annotated[float, Field(gt=0)] = 64
-    step: Annotated[float, Field(gt=0)] = 1
+    min: Amount = 1
+    max: Amount = 64
+    step: Amount = 1
     """The resolution of the answer."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.min >= self.max:
+            raise Invalid(f"({self.min:g}) must be below search.max ({self.max:g}).", "min")
+        return self
 
 
 class Scenario(Block):
-    name: str = "scenario"
-    description: str = ""
-    seed: int | None = None
+    name: Text = "scenario"
+    description: Text = ""
+    seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None
     """Makes lengths, times and arrivals reproducible. By default one is drawn and recorded."""
     needs: Needs = Field(default_factory=Needs)
     server: Server = Field(default_factory=Server)
     simulator: Simulator = Field(default_factory=Simulator)
     proxy: Proxy | None = None
     workload: Workload = Field(default_factory=Workload)
-    users: Size | None = None
+    users: Users | None = None
     """Closed-loop users, shared out by weight. By default, one for each client."""
-    clients: Annotated[dict[ClientName, Client], Field(min_length=1)]
+    clients: Annotated[dict[ClientName, Client], Field(min_length=1, max_length=MAX_CLIENTS)]
     """After validation each client's `workload` is whole: its own keys over the scenario's."""
     warmup: Seconds = 0
     duration: Period | None = None
@@ -73,14 +82,79 @@ class Scenario(Block):
     """How many measured requests of each client are traced event by event."""
     targets: Targets = Field(default_factory=Targets)
     price: Price | None = None
-    repeats: Size = 1
+    repeats: Annotated[int, Field(ge=1, le=1000), BeforeValidator(number)] = 1
     search: Search | None = None
-    gates: list[str] = []
+    gates: list[str] = Field(default=[])
+
+    @field_validator("clients", mode="before")
+    @classmethod
+    def _skip_removed_clients(cls, clients: Any) -> Any:
+        if not isinstance(clients, dict):
+            return clients
+        return {name: client for name, client in clients.items() if client is not None}
+
+    @field_validator("clients")
+    @classmethod
+    def _inherit_workload(cls, clients: dict[str, Client], info: ValidationInfo) -> dict[str, Client]:
+        shared = info.data.get("workload") or Workload()
+        return {
+            name: each.model_copy(update={"workload": each.workload.over(shared)}) for name, each in clients.items()
+        }
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.duration is not None and self.requests is not None:
+            raise Invalid("cannot stand beside duration: a cell ends by time or by count. Keep one.", "requests")
+        for name, client in self.clients.items():
+            self._check_workload(name, client)
+        self.user_counts()
+        return self
+
+    def _check_workload(self, name: str, client: Client) -> None:
+        workload = client.workload
+        if client.arrivals and client.arrivals.pattern == "trace" and not workload.prompts:
+            text = "is trace, which needs a file with arrival times in workload.prompts."
+            raise Invalid(text, "clients", name, "arrivals", "pattern")
+        prefix = workload.shared_prefix_tokens
+        if prefix and not workload.prompts and prefix >= (prompt := typical(workload.prompt_tokens)):
+            owner = () if prefix == self.workload.shared_prefix_tokens else ("clients", name)
+            text = f"({prefix}) is a part of {name}'s prompt_tokens ({prompt:.0f}), so it must be smaller."
+            raise Invalid(text, *owner, "workload", "shared_prefix_tokens")
 
     def user_counts(self) -> dict[str, int]:
         """The users of each closed-loop client, at least one each."""
-        raise NotImplementedError
+        closed = {name: client for name, client in self.clients.items() if client.closed_loop}
+        least = {name: client.users or 1 for name, client in closed.items()}
+        if self.users is None or not closed:
+            return least
+        weights = {name: client.weight for name, client in closed.items() if client.users is None}
+        needed = sum(least.values())
+        listed = ", ".join(f"{name} {count}" for name, count in least.items())
+        if self.users < needed:
+            text = f"is {self.users}, but the clients need at least {needed} ({listed}). Raise it, or remove a client."
+            raise Invalid(text, "users")
+        if self.users > needed and not weights:
+            raise Invalid(f"is {self.users}, but every client has its own number ({listed}). Remove it.", "users")
+        return least | _share_out(self.users - needed + len(weights), weights)
 
     def window_s(self) -> float | None:
         """The measured window's length, or None where it ends with the last request."""
-        raise NotImplementedError
+        if self.duration is not None:
+            return self.duration
+        if self.requests is not None or all(client.finite for client in self.clients.values()):
+            return None
+        return DEFAULT_DURATION_S
+
+
+def _share_out(users: int, weights: dict[str, float]) -> dict[str, int]:
+    """By largest remainders, ties to the first named. Whoever would get none gets one, and the rest is shared anew."""
+    exact = {name: Fraction(str(weight)) for name, weight in weights.items()}
+    total = sum(exact.values())
+    quotas = {name: users * weight / total for name, weight in exact.items()}
+    counts = {name: int(quota) for name, quota in quotas.items()}
+    for name in sorted(quotas, key=lambda name: counts[name] - quotas[name])[: users - sum(counts.values())]:
+        counts[name] += 1
+    left_out = {name: 1 for name, count in counts.items() if not count}
+    if not left_out:
+        return counts
+    return left_out | _share_out(users - len(left_out), {name: weights[name] for name in counts if counts[name]})

@@ -5,30 +5,79 @@ import re
 from collections.abc import Mapping
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-_QUANTITY = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(\S*)\s*", re.IGNORECASE)
-_SECONDS = {"": 1, "s": 1, "sec": 1, "ms": 1e-3, "m": 60, "min": 60, "h": 3600}
-_COUNT = {"": 1, "k": 1000}
+from slothound.scenario.base import Invalid
+from slothound.text import one_line
+
+MAX_SECONDS = 30 * 86400
+MAX_COUNT = 1_000_000_000
+MAX_TOKENS = 10_000_000
+MAX_USERS = 100_000
+
+NUMBER_PATTERN = r"[-+]?(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
+_QUANTITY = re.compile(rf"({NUMBER_PATTERN})\s*([a-zA-Z%]*)")
+TIME_UNITS: Mapping[str, float] = {
+    "ms": 1e-3,
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hour", "hours"), 3600),
+}
+COUNT_UNITS: Mapping[str, float] = {"k": 1000}
+SHARE_UNITS: Mapping[str, float] = {"%": 0.01}
+COMMA_ADVICE = "A comma in a number is ambiguous: write 2000 or 2k for thousands, and 1.5 for a fraction."
 
 
-def _quantity(value: object, units: Mapping[str, float], expected: str) -> float:
-    match = _QUANTITY.fullmatch(str(value))
-    if not match or match[2].lower() not in units or not math.isfinite(float(match[1])):
-        raise ValueError(f"{value!r} is not {expected}")
-    return float(match[1]) * units[match[2].lower()]
+def quantity(value: object, units: Mapping[str, float], expected: str) -> float:
+    """A bare number, or one with any of `units`, in the base unit."""
+    if not isinstance(value, str | int | float):
+        raise Invalid(f"must be {expected}.")
+    text = str(value).strip()
+    if len(text) <= 64 and (match := _QUANTITY.fullmatch(text)):
+        scale = units.get(match[2].lower()) if match[2] else 1
+        if scale and math.isfinite(scaled := float(match[1]) * scale):
+            # Scaling leaves binary noise, and 1.1k must be a whole number.
+            return scaled if scale == 1 else float(f"{scaled:.15g}")
+    advice = f" {COMMA_ADVICE}" if re.search(r"\d,\d", text) else ""
+    raise Invalid(f"must be {expected}, not '{one_line(text, 40)}'.{advice}")
 
 
 def seconds(value: object) -> float:
-    return _quantity(value, _SECONDS, "a time, such as 30s, 250ms or 2min")
+    return quantity(value, TIME_UNITS, "a time, such as 30s, 250ms or 2min")
 
 
 def number(value: object) -> float:
-    return _quantity(value, _COUNT, "a number, such as 500 or 2k")
+    return quantity(value, COUNT_UNITS, "a number, such as 500 or 2k")
 
 
-Seconds = Annotated[float, Field(ge=0), BeforeValidator(seconds)]
-Period = Annotated[float, Field(gt=0), BeforeValidator(seconds)]
-Rate = Annotated[float, Field(gt=0), BeforeValidator(number)]
-Count = Annotated[int, Field(ge=0), BeforeValidator(number)]
-Size = Annotated[int, Field(ge=1), BeforeValidator(number)]
+def share(value: object) -> float:
+    return quantity(value, SHARE_UNITS, "a share, such as 0.2 or 20%")
+
+
+def amount(value: object) -> float:
+    """A number whose unit depends on another key."""
+    return quantity(value, {**TIME_UNITS, **COUNT_UNITS, **SHARE_UNITS}, "a number, such as 8, 2k or 500ms")
+
+
+def _scalar_as_text(value: object) -> object:
+    return str(value).lower() if isinstance(value, int | float) else value
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise Invalid("cannot hold a NUL character.")
+    return text
+
+
+Seconds = Annotated[float, Field(ge=0, le=MAX_SECONDS), BeforeValidator(seconds)]
+Period = Annotated[float, Field(gt=0, le=MAX_SECONDS), BeforeValidator(seconds)]
+Rate = Annotated[float, Field(gt=0, le=MAX_COUNT), BeforeValidator(number)]
+Number = Annotated[float, Field(ge=0, le=MAX_COUNT), BeforeValidator(number)]
+Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(share)]
+Amount = Annotated[float, Field(gt=0, le=MAX_COUNT), BeforeValidator(amount)]
+Count = Annotated[int, Field(ge=0, le=MAX_COUNT), BeforeValidator(number)]
+Size = Annotated[int, Field(ge=1, le=MAX_COUNT), BeforeValidator(number)]
+TokenCount = Annotated[int, Field(ge=0, le=MAX_TOKENS), BeforeValidator(number)]
+TokenSize = Annotated[int, Field(ge=1, le=MAX_TOKENS), BeforeValidator(number)]
+Users = Annotated[int, Field(ge=1, le=MAX_USERS), BeforeValidator(number)]
+Text = Annotated[str, BeforeValidator(_scalar_as_text), AfterValidator(_without_nul)]

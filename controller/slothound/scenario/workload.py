@@ -1,35 +1,100 @@
 """What a client asks for."""
 
-from typing import Literal
+import re
+from typing import Annotated, Literal
 
-from pydantic import JsonValue
+from pydantic import BeforeValidator, Field, JsonValue, field_validator
 
-from slothound.scenario.base import Block
+from slothound.scenario.base import Block, Invalid
 from slothound.scenario.distributions import Length
-from slothound.scenario.units import Count, Size
+from slothound.scenario.units import Text, TokenCount, number
 
 Endpoint = Literal["chat", "completions", "completion"]
+ENDPOINT_PATHS = {"/v1/chat/completions": "chat", "/v1/completions": "completions", "/completion": "completion"}
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_HEADER_VALUE = re.compile(r"[\t -~]*")
+_VARIABLE = r"\$\{SLOTHOUND_[A-Z0-9_]+\}"
+# Nothing but variables, after a scheme such as Bearer or as the values of cookies.
+_ONLY_VARIABLES = re.compile(rf"(?:[A-Za-z-]{{1,16}} )?(?:(?:[\w.-]+=)?{_VARIABLE}(?:; ?)?)+")
+_SECRET_HEADERS = {"authorization", "proxy-authorization", "x-api-key", "api-key", "cookie"}
+_FRAMING_HEADERS = {"content-length", "transfer-encoding"}
+_OWN_BODY_FIELDS = {
+    "stream": "the client's kind (and `stream`, on a buffered client)",
+    **dict.fromkeys(("max_tokens", "max_completion_tokens", "n_predict"), "workload.output_tokens"),
+    **dict.fromkeys(("messages", "prompt"), "workload.prompts or workload.prompt_tokens"),
+}
+
+
+def endpoint_name(value: object) -> object:
+    return ENDPOINT_PATHS.get("/" + value.strip("/"), value) if isinstance(value, str) else value
+
+
+def _check_header(name: str, value: str) -> None:
+    """No message repeats the value, which may be a secret."""
+    if not _HEADER_NAME.fullmatch(name):
+        raise Invalid("has a header whose name holds a space, a colon or another character that HTTP forbids.")
+    if name.lower() in _FRAMING_HEADERS:
+        raise Invalid("is set by slothound, from the request's body. Remove it.", name)
+    if not _HEADER_VALUE.fullmatch(value):
+        raise Invalid("holds a line break or another character that is not printable ASCII.", name)
+    if "${SLOTHOUND_INFLUX_TOKEN}" in value:
+        raise Invalid("would send the InfluxDB token to the server under test. Use another variable.", name)
+    if "${" in re.sub(_VARIABLE, "", value):
+        raise Invalid("can read only variables that are written like ${SLOTHOUND_NAME}, in capitals.", name)
+    if name.lower() in _SECRET_HEADERS and not _ONLY_VARIABLES.fullmatch(value):
+        raise Invalid(
+            "holds a secret, and scenarios are copied into run folders. Set SLOTHOUND_API_KEY in the environment "
+            "for a bearer key, or write ${SLOTHOUND_NAME} here and set that variable.",
+            name,
+        )
 
 
 class Workload(Block):
     prompt_tokens: Length = 128
     """The prompt's length as the server counts it, chat template included. In a conversation, each user turn's."""
     output_tokens: Length = 256
-    prompts: str | None = None
+    prompts: Text | None = None
     """A file of your own prompts (text, JSON Lines or CSV), used in place of generated ones."""
     unique: bool = True
     """Start every conversation with words of its own, so that the prompt cache cannot flatter the result."""
-    shared_prefix_tokens: Count = 0
+    shared_prefix_tokens: TokenCount = 0
     """How many of `prompt_tokens` are the same in every request, like a system prompt."""
-    turns: Size = 1
+    turns: Annotated[int, Field(ge=1, le=1000), BeforeValidator(number)] = 1
     """Requests per conversation. Each one sends the earlier turns and answers again."""
     ignore_eos: bool = True
     """Make the server generate all of `output_tokens`."""
-    endpoint: Endpoint = "chat"
+    endpoint: Annotated[Endpoint, BeforeValidator(endpoint_name)] = "chat"
     """/v1/chat/completions, /v1/completions or llama-server's /completion."""
-    model: str | None = None
+    model: Text | None = None
     """The model's name in requests. By default the server is asked."""
-    headers: dict[str, str] = {}
+    headers: dict[str, Text] = Field(default={})
     """Extra headers. `${SLOTHOUND_NAME}` in a value is read from the worker's environment."""
-    body: dict[str, JsonValue] = {}
+    body: dict[str, JsonValue] = Field(default={})
     """Extra fields of the request body."""
+
+    @field_validator("headers")
+    @classmethod
+    def _check_headers(cls, headers: dict[str, str]) -> dict[str, str]:
+        seen = set()
+        for name, value in headers.items():
+            _check_header(name, value)
+            if name.lower() in seen:
+                raise Invalid("is given twice: header names ignore case.", name)
+            seen.add(name.lower())
+        return headers
+
+    @field_validator("body")
+    @classmethod
+    def _check_body(cls, body: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for field, source in _OWN_BODY_FIELDS.items():
+            if field in body:
+                raise Invalid(f"is set by slothound, from {source}. Use that instead.", field)
+        return body
+
+    def over(self, shared: "Workload") -> "Workload":
+        """The keys that this workload was given, over `shared`. Headers and body fields are merged one by one."""
+        own = {key: getattr(self, key) for key in self.model_fields_set}
+        own_headers = {name.lower() for name in self.headers}
+        headers = {name: value for name, value in shared.headers.items() if name.lower() not in own_headers}
+        return shared.model_copy(update=own | {"headers": headers | self.headers, "body": shared.body | self.body})

@@ -5,6 +5,7 @@ Writes go out one at a time. Behind a blocked one the rest queue without bound, 
 """
 
 import asyncio
+import os
 import socket
 from collections import deque
 from collections.abc import Callable
@@ -77,8 +78,13 @@ class Connection(asyncio.Protocol):
             data, self._held = self._held + data, b""
         if self._blocked:
             self._backlog.append(data)
-        else:
-            self._transport.write(data)
+            return
+        try:  # past the transport, whose checks add up at 75,000 frames a second
+            sent = os.write(self._fd, data)
+        except OSError:
+            sent = 0
+        if sent < len(data):
+            self._transport.write(data[sent:])  # it waits for room, or meets the same error and reports it
 
     def close_stream(self, closing: bytes) -> None:
         self._finish(closing + b"0\r\n\r\n")
@@ -161,6 +167,7 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._fd: int = transport.get_extra_info("socket").fileno()
         self._transport.set_write_buffer_limits(0)
         self._serve_next()
 
@@ -181,6 +188,7 @@ class Connection(asyncio.Protocol):
             self._transport.abort()  # a plain close would wait for a blocked write
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._fd = -1  # the number will be another connection's
         self._clear_timer()
         self._backlog.clear()
         watcher, self.watcher = self.watcher, None

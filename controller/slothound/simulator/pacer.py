@@ -14,7 +14,7 @@ from slothound.clock import now
 Step = Callable[[float], float | None]
 """Given the time at which it was due, returns its next deadline, or None to stop. It must not call `add`."""
 
-_STEPS_PER_TURN = 64  # then the sockets get a turn, however far behind the steps are
+_STEPS_PER_TURN = 256  # then the sockets get a turn, however far behind the steps are
 
 
 class Pacer:

@@ -5,7 +5,7 @@ import errno
 import os
 import resource
 import signal
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import msgspec
@@ -31,11 +31,12 @@ def serve(settings: Settings, host: str = "127.0.0.1", port: int = 0, truth_path
         truth_file = Path(truth_path or os.devnull).open("ab", buffering=0)  # noqa: SIM115
     except OSError as error:
         raise BadInput(f"Cannot write the truth log {truth_path}: {error.strerror}. Give another path.") from error
-    with truth_file:
-        asyncio.run(_serve(settings, host, port, TruthLog(truth_file)))
+    with truth_file, closing(asyncio.new_event_loop()) as loop:
+        engine = loop.run_until_complete(_serve(settings, host, port, TruthLog(truth_file)))
+        engine.shut_down()  # the loop has stopped, so nothing can arrive after these last lines
 
 
-async def _serve(settings: Settings, host: str, port: int, truth: TruthLog) -> None:
+async def _serve(settings: Settings, host: str, port: int, truth: TruthLog) -> Engine:
     loop = asyncio.get_running_loop()
     engine = Engine(settings, truth)
     routes = Routes(engine, [os.fsencode(key) for key in os.environ.get("LLAMA_API_KEY", "").split(",") if key])
@@ -59,7 +60,7 @@ async def _serve(settings: Settings, host: str, port: int, truth: TruthLog) -> N
     )
     await stop.wait()
     server.close()
-    engine.shut_down()
+    return engine
 
 
 def _raise_open_file_limit() -> None:

@@ -53,8 +53,8 @@ class Slots:
     def _choose(self, prompt: list[str]) -> Slot:
         """The idle slot that has most of the prompt cached, if that is enough to matter, or else the longest idle."""
         best, to_beat = next(iter(self.idle.values())), int(_MIN_SIMILARITY * len(prompt))
-        for slot in self.idle.values():
-            if to_beat == len(prompt):
+        for slot in reversed(self.idle.values()):
+            if slot.task is None or to_beat == len(prompt):  # from here on they were never used
                 break
             # One comparison rules out nearly every slot, which counts when there are thousands.
             could_beat = len(slot.cache) > to_beat and slot.cache[to_beat] == prompt[to_beat]

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 
 BOS = "<s>"
-ANSWER_WORDS = tuple(f" {consonant}{vowel}" for vowel in "aeio" for consonant in "lmnt")
+ANSWER_WORDS = (" la", " me", " ni", " to")  # few, so that 1,500 streams' frames stay in the CPU's cache
 FIRST_ANSWER_TOKEN = 2  # the id of ANSWER_WORDS[0], after <unk> and BOS
 MAX_VOCABULARY = 1_000_000
 

@@ -37,10 +37,10 @@ class Block(BaseModel):
         """YAML reads a block or list whose lines are all commented out as null."""
         if not isinstance(given, dict):
             return given
-        return {key: value for key, value in given.items() if value is not None or not cls._may_be_empty(key)}
+        return {key: value for key, value in given.items() if value is not None or not cls.may_be_empty(key)}
 
     @classmethod
-    def _may_be_empty(cls, key: str) -> bool:
+    def may_be_empty(cls, key: str) -> bool:
         field = cls.model_fields.get(key)
         return field is not None and (field.default_factory is not None or field.default in ([], {}))
 

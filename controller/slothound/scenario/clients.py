@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from slothound.scenario.base import Block, Invalid
 from slothound.scenario.distributions import LengthOrZero, Time
-from slothound.scenario.units import Count, Number, Period, Rate, Seconds, Share, Size, Users, number
+from slothound.scenario.units import Count, Flag, Number, Period, Rate, Seconds, Share, Size, Users, number
 from slothound.scenario.workload import Workload
 
 
@@ -78,7 +78,7 @@ class Batch(Block):
 
     items: Size
     fan_out: Users = 4
-    overlap: bool = False
+    overlap: Flag = False
     """Retrieve the next item while this one is generated."""
 
 
@@ -111,7 +111,7 @@ class BaseClient(Block):
     batch: Batch | None = None
     close: Literal["fin", "rst"] = "fin"
     """How it hangs up."""
-    keep_alive: bool = True
+    keep_alive: Flag = True
 
     @property
     def closed_loop(self) -> bool:
@@ -195,7 +195,7 @@ class AbandoningClient(StreamingClient):
 
 class BufferedClient(BaseClient):
     kind: Literal["buffered"]
-    stream: bool = False
+    stream: Flag = False
     """Stream, and assemble the answer locally."""
 
 

@@ -28,10 +28,7 @@ _TEXTS = {
     "dict_type": _A_BLOCK,
     "list_type": "must be a list, such as [a, b].",
     "string_type": "must be text. If it holds a colon or brackets, put it in quotes.",
-    "bool_type": "must be true or false.",
-    "bool_parsing": "must be true or false.",
     "int_type": "must be a whole number.",
-    "int_parsing": "must be a whole number.",
     "int_from_float": "must be a whole number.",
     "greater_than": "must be above {gt:,.0f}.",
     "greater_than_equal": "must be at least {ge:,.0f}.",
@@ -106,15 +103,17 @@ def _not_a_choice(given: object, choices: list[str]) -> str:
 
 def _located(error: ErrorDetails) -> tuple[KeyPath, str | None]:
     """The path without the tags that pydantic adds for unions, and the client's kind where there is one."""
-    path = [str(part) for part in error["loc"] if part not in (NUMBER_TAG, DISTRIBUTION_TAG, "[key]")]
+    path = [str(part) for part in error["loc"]]
     kind = path.pop(2) if path[:1] == ["clients"] and len(path) > 2 else None
-    return tuple(path), kind
+    tags = {NUMBER_TAG, DISTRIBUTION_TAG}
+    last = () if set(path[-1:]) <= tags and error["type"] != "extra_forbidden" else path[-1:]
+    return (*(part for part in path[:-1] if part not in tags), *last), kind
 
 
 def explain(failure: ValidationError, document: dict[str, Any]) -> tuple[KeyPath, str]:
     """The key to blame, and the rest of the sentence. A misspelt key comes first, since it causes other errors."""
     errors = failure.errors(include_url=False)
-    error = next((each for each in errors if each["type"] == "extra_forbidden"), errors[0])
+    error = min(errors, key=lambda each: (each["type"] != "string_pattern_mismatch", each["type"] != "extra_forbidden"))
     path, kind = _located(error)
     context = error.get("ctx", {})
     if isinstance(cause := context.get("error"), Invalid):
@@ -132,6 +131,8 @@ def explain(failure: ValidationError, document: dict[str, Any]) -> tuple[KeyPath
             return path, f"has no kind. Choose from {', '.join(_KINDS)}."
         case "missing" | "too_short" | "dict_type" if path == ("clients",):
             return path, "must name at least one client, such as `clients: {chat: {kind: fast}}`."
+        case "string_pattern_mismatch" if path[0] == "clients":
+            return path, "needs another name: up to 40 letters, digits, _ and -."
         case "missing" if path[-1] == "dist":
             return path, "is missing. Choose from uniform, normal, lognormal, exponential, choice."
     text = _TEXTS.get(error["type"])

@@ -55,7 +55,7 @@ class Search(Block):
 class Scenario(Block):
     name: Text = "scenario"
     description: Text = ""
-    seed: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**63, strict=True)] | None = None
     """Makes lengths, times and arrivals reproducible. By default one is drawn and recorded."""
     needs: Needs = Field(default_factory=Needs)
     server: Server = Field(default_factory=Server)

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from slothound.scenario.base import Block, Invalid, way_out
-from slothound.scenario.units import Count, Number, Period, Rate, Seconds, Size, Text, number
+from slothound.scenario.units import Count, Flag, Number, Period, Rate, Seconds, Size, Text, number
 
 Argument = Text
 TARGET_KEYS = ("url", "model", "hf")
@@ -146,7 +146,7 @@ class Proxy(Block):
 class Needs(Block):
     """Checked before any load."""
 
-    launch: bool = False
+    launch: Flag = False
     """slothound must launch the server itself."""
     slots: Size | None = None
     """The server must have exactly this many slots."""

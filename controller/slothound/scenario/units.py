@@ -25,6 +25,8 @@ TIME_UNITS: Mapping[str, float] = {
 }
 COUNT_UNITS: Mapping[str, float] = {"k": 1000}
 SHARE_UNITS: Mapping[str, float] = {"%": 0.01}
+ANY_UNITS: Mapping[str, float] = {**TIME_UNITS, **COUNT_UNITS, **SHARE_UNITS}
+BOOLEAN_WORDS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 COMMA_ADVICE = "A comma in a number is ambiguous: write 2000 or 2k for thousands, and 1.5 for a fraction."
 
 
@@ -56,10 +58,16 @@ def share(value: object) -> float:
 
 def amount(value: object) -> float:
     """A number whose unit depends on another key."""
-    return quantity(value, {**TIME_UNITS, **COUNT_UNITS, **SHARE_UNITS}, "a number, such as 8, 2k or 500ms")
+    return quantity(value, ANY_UNITS, "a number, such as 8, 2k or 500ms")
 
 
-def _scalar_as_text(value: object) -> object:
+def boolean(value: object) -> bool:
+    if (word := str(value).lower()) not in BOOLEAN_WORDS:
+        raise Invalid("must be true or false.")
+    return BOOLEAN_WORDS[word]
+
+
+def scalar_as_text(value: object) -> object:
     return str(value).lower() if isinstance(value, int | float) else value
 
 
@@ -80,4 +88,5 @@ Size = Annotated[int, Field(ge=1, le=MAX_COUNT), BeforeValidator(number)]
 TokenCount = Annotated[int, Field(ge=0, le=MAX_TOKENS), BeforeValidator(number)]
 TokenSize = Annotated[int, Field(ge=1, le=MAX_TOKENS), BeforeValidator(number)]
 Users = Annotated[int, Field(ge=1, le=MAX_USERS), BeforeValidator(number)]
-Text = Annotated[str, BeforeValidator(_scalar_as_text), AfterValidator(_without_nul)]
+Text = Annotated[str, AfterValidator(_without_nul), BeforeValidator(scalar_as_text)]
+Flag = Annotated[bool, BeforeValidator(boolean)]

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, JsonValue, field_validator
 
 from slothound.scenario.base import Block, Invalid
 from slothound.scenario.distributions import Length
-from slothound.scenario.units import Text, TokenCount, number
+from slothound.scenario.units import Flag, Text, TokenCount, number
 
 Endpoint = Literal["chat", "completions", "completion"]
 ENDPOINT_PATHS = {"/v1/chat/completions": "chat", "/v1/completions": "completions", "/completion": "completion"}
@@ -27,7 +27,7 @@ _OWN_BODY_FIELDS = {
 
 
 def endpoint_name(value: object) -> object:
-    return ENDPOINT_PATHS.get("/" + value.strip("/"), value) if isinstance(value, str) else value
+    return ENDPOINT_PATHS.get(value, value) if isinstance(value, str) else value
 
 
 def _check_header(name: str, value: str) -> None:
@@ -56,13 +56,13 @@ class Workload(Block):
     output_tokens: Length = 256
     prompts: Text | None = None
     """A file of your own prompts (text, JSON Lines or CSV), used in place of generated ones."""
-    unique: bool = True
+    unique: Flag = True
     """Start every conversation with words of its own, so that the prompt cache cannot flatter the result."""
     shared_prefix_tokens: TokenCount = 0
     """How many of `prompt_tokens` are the same in every request, like a system prompt."""
     turns: Annotated[int, Field(ge=1, le=1000), BeforeValidator(number)] = 1
     """Requests per conversation. Each one sends the earlier turns and answers again."""
-    ignore_eos: bool = True
+    ignore_eos: Flag = True
     """Make the server generate all of `output_tokens`."""
     endpoint: Annotated[Endpoint, BeforeValidator(endpoint_name)] = "chat"
     """/v1/chat/completions, /v1/completions or llama-server's /completion."""

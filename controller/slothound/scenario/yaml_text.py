@@ -20,6 +20,7 @@ from slothound.text import one_line
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
 _CHARS_PER_VALUE = 100
+_TOO_DEEP = f"this is nested more than {MAX_DEPTH} deep, which is the limit."
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INT = re.compile(r"[-+]?(0|[1-9][0-9]{0,18})")
@@ -83,7 +84,7 @@ class _Builder:
     def count(self, path: KeyPath, values: int) -> None:
         self.values += values
         if len(path) > MAX_DEPTH:
-            raise self.error(f"this is nested more than {MAX_DEPTH} deep, which is the limit.")
+            raise self.error(_TOO_DEEP)
         if self.values > MAX_VALUES:
             raise self.error(f"there are more than {MAX_VALUES:,} values with aliases expanded, which is the limit.")
 
@@ -167,5 +168,7 @@ def parse(text: str, place: Callable[[int], str]) -> tuple[Any, dict[KeyPath, in
         unclosed = re.search("flow (seq|map)|quoted|simple key", error.context or "")
         mark = error.context_mark if unclosed else error.problem_mark
         builder.line = min(mark.line + 1 if mark else builder.line, len(builder.source))
+        if "nesting depth" in str(error.problem):
+            raise builder.error(_TOO_DEEP) from None
         advice = _syntax_advice(builder.source[builder.line - 1])
         raise builder.error(f"this is not valid YAML ({error.problem}). {advice}") from None

@@ -1,0 +1,165 @@
+"""`slothound check`: validates a scenario and its prompt files, and says what a run would do. It sends nothing."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from slothound.scenario.clients import BufferedClient
+from slothound.scenario.gates import parse_gate
+from slothound.scenario.loader import load
+from slothound.scenario.model import Scenario
+from slothound.scenario.prompt_file import Prompts, take_prompts
+from slothound.scenario.samples import shortfall
+from slothound.scenario.sweep import Cell, Sweep, cell_length_s
+from slothound.scenario.target import LAUNCH_KEYS
+from slothound.text import one_line
+
+
+def check(scenario: str, overrides: list[str]) -> None:
+    sweep = load(scenario, overrides)
+    files = _prompt_files(sweep)
+    base = sweep.base
+    print(f"{one_line(base.name)} is valid: {_count(len(sweep.cells), 'cell')}{_repeated(base)}.")
+    if base.description:
+        print(one_line(base.description, 1000))
+    print(f"\n{_table(sweep)}\n")
+    traces = {name: prompts for (name, trace), prompts in files.items() if trace}
+    notes = [_duration(sweep), *_needs(sweep), *(_described(name, each) for (name, _), each in files.items())]
+    warnings = [
+        f"Warning: {text}" for text in (*_sample_warnings(sweep, traces), *_idle_axes(sweep), *_null_gates(sweep))
+    ]
+    for line in dict.fromkeys([*notes, *warnings]):
+        print(one_line(line, 1000))
+
+
+def _prompt_files(sweep: Sweep) -> dict[tuple[str, bool], Prompts]:
+    uses = {
+        (client.workload.prompts, bool(client.arrivals and client.arrivals.pattern == "trace")): None
+        for cell in sweep.cells
+        for client in cell.scenario.clients.values()
+        if client.workload.prompts
+    }
+    return {(name, trace): take_prompts(Path(name), trace=trace) for name, trace in uses}
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _repeated(base: Scenario) -> str:
+    return f", run {base.repeats} times" if base.repeats > 1 else ""
+
+
+def _time(time_s: float) -> str:
+    if time_s < 120:
+        return f"{time_s:.3g} s"
+    return f"{time_s / 60:.3g} min" if time_s < 7200 else f"{time_s / 3600:,.1f} h"
+
+
+def _setting(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), 60)
+
+
+def _load(scenario: Scenario) -> str:
+    users, parts = scenario.user_counts(), []
+    for name, client in scenario.clients.items():
+        if client.batch:
+            parts.append(f"{name} {_count(client.batch.items, 'item')}")
+        elif arrivals := client.arrivals:
+            schedule = _count(len(arrivals.stages), "stage") if arrivals.stages else "trace"
+            parts.append(f"{name} {f'{arrivals.rate:g}/s' if arrivals.rate else schedule}")
+        else:
+            parts.append(f"{name} ×{users[name]}")
+    return ", ".join(parts)
+
+
+def _length(scenario: Scenario) -> str:
+    if (length_s := cell_length_s(scenario)) is not None:
+        return _time(length_s)
+    return _count(scenario.requests, "request") if scenario.requests else "until done"
+
+
+def _table(sweep: Sweep) -> str:
+    rows = [["cell", *map(one_line, sweep.swept), "length", "load"]]
+    for cell in sweep.cells:
+        settings = map(_setting, cell.settings.values())
+        rows.append([str(cell.number), *settings, _length(cell.scenario), _load(cell.scenario)])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _duration(sweep: Sweep) -> str:
+    if search := sweep.base.search:
+        span = f"{search.key} from {search.min:g} to {search.max:g}, in steps of {search.step:g}"
+        return f"Duration: depends on the search, which runs each cell at several values of {span}."
+    if (expected_s := sweep.expected_s()) is None:
+        return "Duration: depends on the server's speed, since a cell ends with its last request."
+    return f"Duration: {_time(expected_s)} of load, plus server starts and the drain after each cell."
+
+
+def _needs(sweep: Sweep) -> Iterator[str]:
+    base = sweep.base
+    launch_axes = [key for key in sweep.swept if key.removeprefix("server.").split(".")[0] in LAUNCH_KEYS]
+    if base.needs.launch or launch_axes:
+        reason = f", since it sweeps {', '.join(launch_axes)}" if launch_axes else ""
+        yield f"Needs: a server that slothound launches (--model or --hf){reason}."
+    elif not (base.server.url or base.server.model or base.server.hf):
+        yield "Needs: a target (--url, --model, --hf or --sim)."
+    if base.needs.slots:
+        yield f"Needs: a server with exactly {_count(base.needs.slots, 'slot')}."
+    for cell in sweep.cells:
+        if cell.scenario.proxy:
+            yield f"Needs: {cell.scenario.proxy.command[0]}, as a proxy."
+
+
+def _described(name: str, prompts: Prompts) -> str:
+    count = _count(len(prompts.entries), "prompt")
+    return f"Prompts: {count} in {name}." if prompts.whole else f"Prompts: only the first {count} of {name} are used."
+
+
+def _where(cells: list[Cell], sweep: Sweep) -> str:
+    if len(cells) == len(sweep.cells):
+        return "each cell" if len(cells) > 1 else "the cell"
+    listed = ", ".join(str(cell.number) for cell in cells[:8]) + (", …" if len(cells) > 8 else "")
+    return f"cell{'s' * (len(cells) > 1)} {listed}"
+
+
+def _sample_warnings(sweep: Sweep, traces: dict[str, Prompts]) -> Iterator[str]:
+    search = sweep.base.search
+    cells = [sweep.variant(cell, search.key, search.min, cell.number) if search else cell for cell in sweep.cells]
+    for gate in map(parse_gate, sweep.base.gates):
+        found = [(cell, short) for cell in cells if (short := shortfall(gate, cell.scenario, traces))]
+        opening = f"the gate '{gate.text}' needs {found[0][1].needed} samples" if found else ""
+        scope = f" at {search.key} = {search.min:g}" if search else ""
+        if counts := [(cell, short.at_most) for cell, short in found if short.at_most is not None]:
+            where, most = _where([cell for cell, _ in counts], sweep), max(count for _, count in counts)
+            yield f"{opening}, and {where}{scope} gives at most {most}. Send more requests, or gate a lower percentile."
+        if limits := [(cell, short.request_s) for cell, short in found if short.request_s is not None]:
+            where, limit_s = _where([cell for cell, _ in limits], sweep), min(limit for _, limit in limits)
+            yield f"{opening}. For {where}{scope} to give them, requests must average under {_time(limit_s)}."
+
+
+def _null_gates(sweep: Sweep) -> Iterator[str]:
+    for gate in map(parse_gate, sweep.base.gates):
+        if gate.path[0] == "clients" and gate.path[2] == "ttft":
+            clients = ((cell, cell.scenario.clients.get(gate.path[1])) for cell in sweep.cells)
+            if cells := [cell for cell, client in clients if isinstance(client, BufferedClient) and not client.stream]:
+                yield f"the gate '{gate.text}' cannot pass in {_where(cells, sweep)}: a buffered request has no TTFT."
+
+
+def _idle_axes(sweep: Sweep) -> Iterator[str]:
+    """Axes that change nothing: `users` with no closed-loop client, or a workload key that every client overrides."""
+    if "users" in sweep.swept and not any(cell.scenario.user_counts() for cell in sweep.cells):
+        yield "sweeping users changes nothing, since clients with arrivals or a batch take no share of them."
+    for key in sweep.swept:
+        if key.startswith("workload.") and len({_setting(cell.settings[key]) for cell in sweep.cells}) > 1:
+            field = key.split(".")[1]
+            taken = {
+                (name, repr(getattr(client.workload, field)))
+                for cell in sweep.cells
+                for name, client in cell.scenario.clients.items()
+            }
+            if len(taken) == len(dict(taken)):
+                yield f"sweeping {key} changes nothing, since every client has a value of its own."

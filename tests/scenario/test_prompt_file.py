@@ -1,0 +1,120 @@
+import json
+
+import pytest
+
+from slothound.errors import BadInput
+from slothound.scenario import prompt_file
+from slothound.scenario.prompt_file import read_prompts, take_prompts
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(name, content):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return save
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("p.txt", "Hi, you\nCafé?"),
+        ("p", "\ufeffHi, you\r\n\r\n  Café?  \r\n"),
+        ("p.jsonl", '\ufeff"Hi, you"\r\n\r\n{"Text": "Café?", "id": 1}'),
+        ("p.json", '[\n  {"prompt": "Hi, you"},\n  "Caf\\u00e9?"\n]\n'),
+        ("p.csv", 'prompt\nHi, you\n"Café?"\n'),
+        ("p.CSV", "\ufeffMy prompts\r\n\r\nID;Prompt \r\n1;Hi, you\r\n;\r\n2;Café?\r\n"),
+        ("p.csv", 'id, text\r1, "Hi, you"\r2, Café?\r'),
+        ("p.tsv", "PROMPT\tnote\nHi, you\tx\nCafé?\n"),
+    ],
+)
+def test_every_format_gives_the_same_prompts(saved, name, content):
+    assert [entry.messages for entry in read_prompts(saved(name, content))] == [[user("Hi, you")], [user("Café?")]]
+
+
+def test_conversations_end_with_a_user_turn(saved):
+    system, answer = {"role": "system", "content": "s"}, {"role": "assistant", "content": "a"}
+    turns = [{"from": who, "value": text} for who, text in zip(["gpt", "human"] * 2 + ["gpt"], "xqarb", strict=True)]
+    records = [{"messages": [system, user("q"), answer]}, {"conversations": []}, {"conversations": turns}]
+    entries = read_prompts(saved("p.json", json.dumps(records, indent=1)))
+    assert [entry.messages for entry in entries] == [[system, user("q")], [user("q"), answer, user("r")]]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("p.csv", 'Prompt;Max Tokens;Time\n"a\r\nb";2k;10\nc;;11,5\n'),
+        (
+            "p.jsonl",
+            '{"prompt": "a\\nb", "output_tokens": 2000, "timestamp": "2025-01-31T09:30:00Z"}\n'
+            '{"prompt": "c", "timestamp": "2025-01-31 10:30:01.5+01:00"}',
+        ),
+    ],
+)
+def test_lengths_and_times(saved, name, content):
+    entries = [(each.messages, each.output_tokens, each.at_s) for each in read_prompts(saved(name, content))]
+    assert entries == [([user("a\nb")], 2000, 0), ([user("c")], None, 1.5)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "says"),
+    [
+        ("p.txt", "\n\n", "p.txt: there are no prompts"),
+        ("p.txt", b"a\ncaf\xe9\n", "p.txt:2: this is not UTF-8"),
+        ("p.jsonl", '"a"'.encode("utf-16"), "p.jsonl:1: this is not UTF-8"),
+        ("p.txt", '{"prompt": "a"}', "Name the file .jsonl"),
+        ("p.jsonl", '"a"\n{"prompt": "b"\n"c"', "p.jsonl:2: this entry is not valid JSON"),
+        ("p.jsonl", '"a"\n\n{"promt": "b"}', "p.jsonl:3: .* Did you mean prompt"),
+        ("p.jsonl", '{"messages": [{"role": "robot", "content": "a"}]}', "item 1 of messages has the role 'robot'"),
+        ("p.jsonl", '{"messages": [{"role": "system", "content": "a"}]}', "no user turn"),
+        ("p.jsonl", '"\\ud800"', "surrogate"),
+        ("p.json", '["a",', "ends inside its array"),
+        ("p.json", "[" * 100_000, "nested too deeply"),
+        ("p.csv", "question\na", "no header row"),
+        ("p.csv", "prompt,id\na,1\nb, c,2", "p.csv:3: this row has 3 fields"),
+        ("p.csv", 'prompt,id\na,1\n"b,2\nc,3', "p.csv:3: a quote is left open"),
+        ("p.csv", "prompt,max_tokens\na,0", "p.csv:2: max_tokens must be a whole number"),
+        ("p.csv", "prompt;max_tokens\na;2.000", "thousands"),
+        ("p.csv", "prompt,at\na,2\nb,1", "p.csv:3: .* Sort the file"),
+        ("p.csv", "prompt,at\na,01/02/2024 10:00", "ISO timestamp"),
+        ("p.csv", "prompt,at\na,1\nb,2025-01-31T09:30", "one form"),
+        ("p.txt", "a\n" + "x" * 4_000_001, "p.txt:2: .* 4,000,000 characters"),
+        ("p.jsonl", '"' + "x" * 9_000_000, "4,000,000 characters"),
+        ("p.csv", 'prompt\n"' + ("x" * 999 + "\n") * 5000, "p.csv:2: .* 4,000,000 characters"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
+)
+def test_errors_name_the_line_and_the_cause(saved, name, content, says):
+    with pytest.raises(BadInput, match=says):
+        list(read_prompts(saved(name, content)))
+
+
+def test_a_missing_file_or_a_folder(tmp_path):
+    for path in (tmp_path, tmp_path / "none.txt"):
+        with pytest.raises(BadInput, match="cannot be read"):
+            list(read_prompts(path))
+
+
+def test_an_array_larger_than_the_window_is_read_whole(saved):
+    texts = [f"{index} " + "x" * 9973 for index in range(1500)]
+    assert [entry.messages[0]["content"] for entry in read_prompts(saved("p.json", json.dumps(texts)))] == texts
+
+
+def test_a_run_never_reads_past_its_limit_and_a_trace_must_fit(saved, monkeypatch):
+    monkeypatch.setattr(prompt_file, "MAX_ENTRIES", 2)
+    path = saved("p.csv", 'prompt,at\na,1\nb,2\nc,3\n"broken')
+    prompts = take_prompts(path, trace=False)
+    assert (len(prompts.entries), prompts.whole) == (2, False)
+    with pytest.raises(BadInput, match=r"p\.csv:4: a trace can hold"):
+        take_prompts(path, trace=True)
+
+
+def test_only_a_trace_needs_times(saved):
+    assert len(take_prompts(saved("p.csv", "prompt,time\na,noon\n"), trace=False).entries) == 1
+    with pytest.raises(BadInput, match=r"p\.csv:3: a trace needs an arrival time"):
+        take_prompts(saved("p.csv", "prompt,at\na,1\nb,\n"), trace=True)

@@ -1,0 +1,67 @@
+"""The analysis of one attempt, and the choice of the attempts that count."""
+
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from slothound.analysis.ledger import Settlement, settle
+from slothound.analysis.tally import Tally, pool, tally_requests
+from slothound.analysis.throughput import Flow, flows, window
+from slothound.errors import BadInput
+from slothound.results.folder import Records
+from slothound.results.records import Attempt
+from slothound.scenario.model import Scenario
+
+
+@dataclass(frozen=True)
+class AttemptAnalysis:
+    records: Records
+    scenario: Scenario
+    settlement: Settlement
+    tallies: dict[tuple[str, bool], Tally]  # by (client, paced)
+    flows: dict[str, Flow]
+
+    @property
+    def attempt(self) -> Attempt:
+        return self.records.attempt
+
+    @property
+    def window_s(self) -> float:
+        start_at, end_at = window(self.records)
+        return end_at - start_at
+
+    @property
+    def interrupted(self) -> bool:
+        """It ended early, and nothing else is wrong with it."""
+        return not self.attempt.valid and all(problem.kind == "interrupted" for problem in self.attempt.problems)
+
+    def tally(self, client: str | None = None, paced: bool | None = None) -> Tally:
+        """None takes all."""
+        return pool(
+            tally
+            for (name, is_paced), tally in self.tallies.items()
+            if client in (None, name) and paced in (None, is_paced)
+        )
+
+
+def analyse(records: Records) -> AttemptAnalysis:
+    try:
+        scenario = Scenario.model_validate(records.attempt.scenario)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise BadInput(
+            f"The recorded scenario of cell {records.attempt.cell} cannot be read: {'.'.join(map(str, first['loc']))}: "
+            f"{first['msg']}. Use the version of slothound that made the run."
+        ) from error
+    tallies = tally_requests(records.requests, scenario.targets)
+    return AttemptAnalysis(records, scenario, settle(records), tallies, flows(records, scenario))
+
+
+def standing(attempts: list[AttemptAnalysis]) -> list[AttemptAnalysis]:
+    """One attempt for each repeat of each cell, in the order given: its last valid one, or else its last."""
+    chosen: dict[tuple[int, int], AttemptAnalysis] = {}
+    for each in attempts:
+        key = (each.attempt.cell, each.attempt.repeat)
+        if each.attempt.valid or key not in chosen or not chosen[key].attempt.valid:
+            chosen[key] = each
+    return list(chosen.values())

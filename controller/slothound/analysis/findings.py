@@ -1,0 +1,214 @@
+"""A run's findings: sentences that an operator can repeat, the weightiest first. Every report renders the same ones."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from slothound.analysis import leak_findings, sweep_findings
+from slothound.analysis.diagnosis import TITLES
+from slothound.analysis.model import CellSummary, ClientSummary, Finding, Summary
+from slothound.analysis.wording import (
+    cell_name,
+    cells_text,
+    count,
+    number,
+    percent,
+    plural,
+    seconds,
+    sentence,
+    settings_text,
+)
+
+T = TypeVar("T")
+NOTABLE_SHARE = 0.05
+CELLS_LISTED = 6
+
+
+def findings(summary: Summary) -> list[Finding]:
+    cells = summary.cells
+    if not cells:
+        return [Finding(kind="invalid", label="NO DATA", tone="bad", sentence="The run ended before any cell began.")]
+    by_number = {cell.cell: cell for cell in cells}
+    return [
+        *leak_findings.leaks(cells),
+        *_problems(cells),
+        *_gates(summary),
+        *(sweep_findings.capacity(each, by_number) for each in summary.capacity),
+        *filter(None, map(sweep_findings.streaming, summary.streaming)),
+        *map(sweep_findings.timeout, summary.timeouts),
+        *_recovery(cells),
+        *_jobs(cells),
+        *_abandonment(cells),
+        *leak_findings.other_verdicts(cells),
+        *sweep_findings.setting_effects(summary),
+        *_diagnoses(cells),
+        *_cautions(cells),
+    ]
+
+
+def _grouped(cells: list[CellSummary], keys: Callable[[CellSummary], list[T]]) -> dict[T, list[CellSummary]]:
+    groups: dict[T, list[CellSummary]] = {}
+    for cell in cells:
+        for key in keys(cell):
+            groups.setdefault(key, []).append(cell)
+    return groups
+
+
+def _where(found: list[CellSummary], cells: list[CellSummary]) -> str:
+    return "" if len(cells) == 1 else f" in {cells_text([cell.cell for cell in found])}"
+
+
+def _problems(cells: list[CellSummary]) -> Iterator[Finding]:
+    troubled = _grouped(cells, lambda cell: list({(problem.kind, cell.valid) for problem in cell.problems}))
+    for (kind, valid), found in sorted(troubled.items()):
+        message = next(problem.message for problem in found[0].problems if problem.kind == kind)
+        numbers = [cell.cell for cell in found]
+        if valid:
+            text = f"A repeat of {cells_text(numbers)} was left out: {message}"
+        elif all(cell.partial for cell in found):
+            text = f"The figures of {cells_text(numbers)} cover only {seconds(found[0].window_s)}: {message}"
+        else:
+            text = f"There are no figures for {cells_text(numbers)}: {message}"
+        if kind == "interrupted":
+            yield Finding(kind="partial", label="PARTIAL", tone="warning", sentence=sentence(text), cells=numbers)
+        else:
+            yield Finding(kind="invalid", label="INVALID", tone="bad", sentence=sentence(text), cells=numbers)
+
+
+def _gates(summary: Summary) -> Iterator[Finding]:
+    gates = [gate for gate in summary.gates if gate.binding]
+    unmet = [gate for gate in gates if not gate.passed]
+    for text, status in dict.fromkeys((gate.gate, gate.status) for gate in unmet):
+        results = [gate for gate in unmet if (gate.gate, gate.status) == (text, status)]
+        numbers = [gate.cell for gate in results]
+        where = "" if len(summary.cells) == 1 else f" in {cells_text(numbers)}"
+        example = f". In cell {numbers[0]}" if len(numbers) > 1 else ""
+        verb = "fails" if status == "fail" else "cannot be judged"
+        said = sentence(f"The gate {text} {verb}{where}{example}: {results[0].reason}")
+        yield Finding(kind="gate", label="FAIL", tone="bad", sentence=said, cells=numbers)
+    if gates and not unmet:
+        n = len({gate.gate for gate in gates})
+        said = "The gate holds" if n == 1 else f"All {n} gates hold"
+        yield Finding(kind="gate", label="PASS", tone="good", sentence=said + " in every cell" * (len(gates) > n) + ".")
+
+
+def _each_cell(lead: str, results: list[tuple[CellSummary, str]]) -> str:
+    """One sentence with a result for each cell."""
+    if len(results) == 1 and not results[0][0].settings:
+        return f"{lead} {results[0][1]}."
+    parts = [f"{text} with {settings_text(cell.settings)}" for cell, text in results[:CELLS_LISTED]]
+    more = f" ({len(results) - CELLS_LISTED} more cells are in summary.json)" if len(results) > CELLS_LISTED else ""
+    return f"{lead} {'; '.join(parts)}{more}."
+
+
+def _recovery(cells: list[CellSummary]) -> Iterator[Finding]:
+    results, stuck = [], False
+    for cell in cells:
+        if recovery := cell.recovery:
+            if recovery.time_s is None:
+                stuck = True
+                results.append((cell, f"did not recover within {seconds(recovery.observed_s)}"))
+            else:
+                results.append(
+                    (cell, f"recovered {f'in {seconds(recovery.time_s)}' if recovery.time_s else 'at once'}")
+                )
+    if results:
+        text = _each_cell("After the burst, the server", results)
+        numbers = [cell.cell for cell, _ in results]
+        yield Finding(kind="recovery", label="RECOVERY", tone="bad" if stuck else "info", sentence=text, cells=numbers)
+
+
+def _by_client(
+    cells: list[CellSummary], say: Callable[[ClientSummary], str | None]
+) -> dict[str, list[tuple[CellSummary, str]]]:
+    said: dict[str, list[tuple[CellSummary, str]]] = {}
+    for cell in cells:
+        for name, client in cell.clients.items():
+            if text := say(client):
+                said.setdefault(name, []).append((cell, text))
+    return said
+
+
+def _jobs(cells: list[CellSummary]) -> Iterator[Finding]:
+    def say(client: ClientSummary) -> str | None:
+        if not (job := client.job):
+            return None
+        items = plural(job.items, "item")
+        if job.completion_s is None:
+            return f"had done {count(job.completed)} of {items} when the cell ended"
+        done = items if job.completed == job.items else f"{count(job.completed)} of {items}"
+        return f"did {done} in {seconds(job.completion_s)} ({number(job.tokens_per_s)} tokens/s)"
+
+    for name, results in _by_client(cells, say).items():
+        text = _each_cell(f"The job {name}", results)
+        yield Finding(kind="job", label="JOB", sentence=text, cells=[cell.cell for cell, _ in results])
+
+
+def _abandonment(cells: list[CellSummary]) -> Iterator[Finding]:
+    for name in dict.fromkeys(name for cell in cells for name in cell.clients):
+        curves = [(cell, curve) for cell in cells if name in cell.clients and (curve := cell.clients[name].abandonment)]
+        if not any(curve.left for _, curve in curves):
+            continue
+        cell, curve = max(curves, key=lambda pair: pair[1].left_share)
+        where = f" in {cell_name(cell.cell, cell.settings)}" if len(cells) > 1 else ""
+        text = f"{percent(curve.left_share)} of {name}'s requests were given up before a first token{where}."
+        if curve.bend_s is not None:
+            text += f" Leaving picks up after {seconds(curve.bend_s)} of waiting, as the scenario's limits imply."
+        yield Finding(kind="abandonment", label="LEFT", sentence=text, cells=[cell.cell])
+
+
+def _diagnoses(cells: list[CellSummary]) -> Iterator[Finding]:
+    """Those that name a cause. The clients' table has the rest."""
+    groups = _grouped(
+        cells, lambda cell: [(name, c.diagnosis.cause) for name, c in cell.clients.items() if c.diagnosis]
+    )
+    for (name, cause), found in groups.items():
+        diagnosis = found[-1].clients[name].diagnosis
+        if diagnosis and cause != "healthy":
+            example = f"In cell {found[-1].cell}, " if len(found) > 1 else ""
+            evidence = (
+                example + diagnosis.evidence if example else diagnosis.evidence[:1].upper() + diagnosis.evidence[1:]
+            )
+            title = "no diagnosis" if cause == "unknown" else TITLES[cause]
+            yield Finding(
+                kind="diagnosis",
+                label="LATENCY",
+                tone="info" if cause == "unknown" else "warning",
+                sentence=f"{name}{_where(found, cells)}: {title}. {sentence(evidence)}",
+                cells=[cell.cell for cell in found],
+            )
+
+
+def _cautions(cells: list[CellSummary]) -> Iterator[Finding]:
+    """Each is said once, with the figures of the last cell that it concerns."""
+    for found in _grouped(cells, lambda cell: list(_caution_texts(cell))).items():
+        kind, concerned = found
+        last = concerned[-1]
+        where = f" in cell {last.cell}" if len(cells) > 1 else ""
+        where += f", and likewise in {len(concerned) - 1} more" if len(concerned) > 1 else ""
+        head, _, tail = _caution_texts(last)[kind].partition(": ")
+        text = sentence(f"{head}{where}{': ' if tail else ''}{tail}")
+        yield Finding(kind=kind, label="NOTE", tone="warning", sentence=text, cells=[cell.cell for cell in concerned])
+
+
+def _caution_texts(cell: CellSummary) -> dict[str, str]:
+    texts = {}
+    if cell.server and cell.server.swapped:
+        texts["swapped"] = "The server's machine swapped: its figures show a lack of memory"
+    if "tokens_per_s" in cell.unknown:
+        texts["throughput"] = f"Throughput is unknown: {cell.unknown['tokens_per_s']}"
+    if cell.rejected_share:
+        after = seconds(cell.time_to_rejection.p50)
+        texts["rejected"] = f"{percent(cell.rejected_share)} of requests were rejected: the median took {after}"
+    if errors := [f"{count(n)} {name}" for name in _ERRORS if (n := cell.outcomes[name])]:
+        texts["errors"] = f"Requests failed: {', '.join(errors)} of {count(cell.requests)}; requests.csv says why"
+    if cell.dropped_starts or (cell.late_starts or 0) > NOTABLE_SHARE * cell.requests:
+        starts = f"{plural(cell.late_starts or 0, 'request')} started late and {count(cell.dropped_starts)} never did"
+        texts["late"] = f"{starts}: under open-loop load, times count from when they were due"
+    if (cell.cached_share or 0) > 4 * NOTABLE_SHARE:
+        texts["cache"] = f"{percent(cell.cached_share)} of prompt tokens came from the server's cache"
+    if cell.tokens_from_frames:
+        texts["frames"] = "The server gave no token counts: frames were counted, and a frame may hold several tokens"
+    return texts
+
+
+_ERRORS = ("server_error", "connect_error", "truncated")

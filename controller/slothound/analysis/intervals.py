@@ -1,0 +1,84 @@
+"""95% confidence intervals, and the notes that keep them beside their figures."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from statistics import NormalDist, fmean, stdev
+
+import numpy as np
+
+from slothound.analysis.model import Interval
+from slothound.scenario.figures import CONFIDENCE
+
+_TAIL = (1 - CONFIDENCE) / 2
+_Z = NormalDist().inv_cdf(1 - _TAIL)
+_STUDENT_T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
+
+
+def t_margin(values: Sequence[float]) -> float:
+    """Half the width of Student's interval for the mean of two or more values."""
+    df = len(values) - 1
+    if df <= len(_STUDENT_T):
+        t = _STUDENT_T[df - 1]
+    else:
+        t = _Z + (_Z**3 + _Z) / (4 * df) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * df**2)
+    return t * stdev(values) / math.sqrt(len(values))
+
+
+def rank(n: int, percentile: float) -> int:
+    """The nearest rank, from 1."""
+    return max(1, math.ceil(n * percentile / 100))
+
+
+@lru_cache(maxsize=1024)
+def rank_interval(n: int, percentile: float) -> tuple[int, int]:
+    """The ranks that enclose a percentile, from the exact binomial. Rank 0 and rank n + 1 mean an open side."""
+    p = percentile / 100
+    reach = 10 * math.sqrt(n * p * (1 - p)) + 10
+    first = max(0, int(n * p - reach))
+    k = np.arange(first, min(n, int(n * p + reach)))
+    log_mass = np.append(0, np.cumsum(np.log((n - k) / (k + 1) * p / (1 - p))))
+    mass = np.exp(log_mass - log_mass.max())
+    low, high = np.searchsorted(np.cumsum(mass) / mass.sum(), [_TAIL, 1 - _TAIL])
+    return first + int(low), first + int(high) + 1
+
+
+def wilson(share: float, n: int) -> tuple[float, float]:
+    """The interval of a share that was counted among `n`."""
+    centre = share + _Z**2 / (2 * n)
+    margin = _Z * math.sqrt(share * (1 - share) / n + _Z**2 / (4 * n**2))
+    scale = 1 + _Z**2 / n
+    return max(0.0, (centre - margin) / scale), min(1.0, (centre + margin) / scale)
+
+
+def ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole else None
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What a cell knows about its figures besides their values, by dotted path."""
+
+    prefix: str = ""
+    bounds: dict[str, Interval] = field(default_factory=dict)
+    unknown: dict[str, str] = field(default_factory=dict)
+    ceilings: dict[str, tuple[float, int]] = field(default_factory=dict)
+    """For gates: a percentile's upper bound when unserved requests count as infinitely slow, and how many those are."""
+
+    def under(self, name: str) -> "Notes":
+        return replace(self, prefix=f"{self.prefix}{name}.")
+
+    def bound(self, name: str, low: float, high: float) -> None:
+        self.bounds[self.prefix + name] = (max(0.0, low), high if math.isfinite(high) else None)
+
+    def explain(self, name: str, reason: str) -> None:
+        self.unknown[self.prefix + name] = reason
+
+    def mean(self, name: str, repeats: Sequence[float]) -> float:
+        """The mean of one value for each repeat, with its interval noted."""
+        value = fmean(repeats)
+        if len(repeats) > 1:
+            margin = t_margin(repeats)
+            self.bound(name, value - margin, value + margin)
+        return value

@@ -1,0 +1,294 @@
+"""The summary of a run, which is summary.json. docs/metrics.md defines each figure.
+
+A figure is a plain number, or None where it is undefined. Its interval, and the reason for a None, are in its cell's
+`bounds` and `unknown`, under its dotted path. Shares run from 0 to 1.
+"""
+
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from slothound.analysis.slot_time import Verdict
+from slothound.results.records import Problem
+
+Interval = tuple[float, float | None]  # None: open above
+
+
+class Part(Struct, frozen=True, kw_only=True):
+    pass
+
+
+class Percentiles(Part, frozen=True, kw_only=True):
+    """In seconds."""
+
+    p50: float | None = None
+    p95: float | None = None
+    p99: float | None = None
+    max: float | None = None
+    n: int = 0
+    failures: int = 0
+    too_few: list[str] = []  # the percentiles whose interval is open
+
+
+class Cost(Part, frozen=True, kw_only=True):
+    prompt_tokens: int
+    tokens_generated: int | None
+    tokens_read: int
+    unread_share: float | None
+    price: float | None
+    unread_price: float | None
+    currency: str | None
+
+
+class TimeSplit(Part, frozen=True, kw_only=True):
+    """Means over the `n` completed requests with server timings. They add up to the mean request."""
+
+    n: int
+    retrieval_s: float
+    connect_s: float
+    queue_s: float
+    prefill_s: float
+    decode_s: float
+    delivery_s: float
+    client_s: float
+
+
+class Job(Part, frozen=True, kw_only=True):
+    items: int
+    completed: int  # in the worst repeat
+    completion_s: float | None
+    items_per_s: float | None
+    tokens_per_s: float | None
+
+
+class Abandonment(Part, frozen=True, kw_only=True):
+    n: int
+    left: int  # before a first token
+    left_share: float
+    half_left_s: float | None
+    bend_s: float | None
+    curve: list[tuple[float, float]]  # steps of (wait in seconds, share who would have left by then)
+
+
+Cause = Literal["healthy", "queue", "prefill", "stalls", "proxy", "parser", "consumer", "unknown"]
+
+
+class Diagnosis(Part, frozen=True, kw_only=True):
+    cause: Cause
+    evidence: str
+
+
+class Figures(Part, frozen=True, kw_only=True):
+    """What a cell and each of its clients both have."""
+
+    verdict: Verdict = "unknown"
+    reason: str = ""
+    requests: int = 0
+    outcomes: dict[str, int] = {}
+    tokens_per_s: float | None = None
+    requests_per_s: float | None = None
+    goodput_tokens_per_s: float | None = None
+    goodput_requests_per_s: float | None = None
+    good_share: float | None = None
+    error_share: float | None = None
+    rejected_share: float | None = None
+    ttft: Percentiles = field(default_factory=Percentiles)
+    first_answer: Percentiles = field(default_factory=Percentiles)
+    first_shown: Percentiles = field(default_factory=Percentiles)
+    total: Percentiles = field(default_factory=Percentiles)
+    tpot: Percentiles = field(default_factory=Percentiles)
+    gap: Percentiles = field(default_factory=Percentiles)
+    start_lag: Percentiles = field(default_factory=Percentiles)
+    time_to_rejection: Percentiles = field(default_factory=Percentiles)
+    stalls: int | None = None
+    stalled_s: float | None = None
+    late_starts: int | None = None
+    dropped_starts: int | None = None
+    retries: int | None = None
+    cache_hits: int | None = None
+    cached_share: float | None = None
+    backpressure_share: float | None = None
+    tokens_from_frames: bool = False  # some token counts are of frames, since the server gave none
+    cost: Cost | None = None
+    time_split: TimeSplit | None = None
+    states: dict[str, float] | None = None  # shares of all slot time
+    leaked_share: float | None = None
+    leaked_s: float | None = None
+    orphaned_share: float | None = None
+    orphaned_prefill_s: float | None = None
+    leaked_requests: int | None = None
+    hang_ups: int | None = None
+    release_lag: Percentiles = field(default_factory=Percentiles)
+    tokens_for_nobody: float | None = None
+    context_for_nobody: int | None = None
+
+
+class ClientSummary(Figures, frozen=True, kw_only=True):
+    kind: str
+    stream: bool
+    paced: bool  # its times measure its own reading
+    users: int | None  # None under open-loop load
+    diagnosis: Diagnosis | None = None
+    job: Job | None = None
+    abandonment: Abandonment | None = None
+
+
+class Queue(Part, frozen=True, kw_only=True):
+    mean: float
+    max: int
+
+
+class Recovery(Part, frozen=True, kw_only=True):
+    time_s: float | None  # None: not within `observed_s`
+    observed_s: float
+
+
+class ServerLoad(Part, frozen=True, kw_only=True):
+    rss_peak_bytes: int | None
+    cpu_mean: float | None  # cores
+    free_min_bytes: int | None
+    swapped: bool | None
+
+
+class GeneratorHealth(Part, frozen=True, kw_only=True):
+    workers: int
+    cpu_peak: float  # cores, of the busiest worker
+    loop_delay_mean_s: float
+    loop_delay_max_s: float
+    rss_peak_bytes: int
+
+
+class GateResult(Part, frozen=True, kw_only=True):
+    gate: str
+    cell: int
+    status: Literal["pass", "fail", "unknown"]
+    value: float | None
+    judged_on: float | None  # the unfavourable bound; None where that is infinite or unknown
+    reason: str
+    binding: bool = True  # false for a capacity search's probe, which is meant to fail at some point
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "pass"
+
+
+class CellSummary(Figures, frozen=True, kw_only=True):
+    cell: int
+    settings: dict[str, Any]
+    simulated: bool
+    valid: bool
+    partial: bool  # interrupted: the figures are over what there is of the window
+    problems: list[Problem]
+    attempts: list[int]  # those behind the figures
+    failed_repeats: int  # still invalid after their retry
+    window_s: float  # summed over repeats
+    slots: int | None
+    throughput_interval: Literal["repeats", "batch means"] | None = None
+    queue: Queue | None = None
+    time_to_idle_s: float | None = None
+    recovery: Recovery | None = None
+    server: ServerLoad | None = None
+    generator: GeneratorHealth | None = None
+    clients: dict[str, ClientSummary]
+    gates: list[GateResult] = []
+    bounds: dict[str, Interval] = {}
+    unknown: dict[str, str] = {}
+
+    def figure(self, path: str) -> float | None:
+        """The number at a dotted path, such as `clients.chat.ttft.p95`."""
+        node: object = self
+        for name in path.split("."):
+            node = node.get(name) if isinstance(node, dict) else getattr(node, name, None)
+        return node if isinstance(node, int | float) else None
+
+    def why_unknown(self, path: str) -> str:
+        while path and path not in self.unknown:
+            path = path.rpartition(".")[0]
+        return self.unknown.get(path, "this cell has no such measurement")
+
+
+class Difference(Part, frozen=True, kw_only=True):
+    """`new` minus `base`, in the figure's unit. A side of the interval is None where it is open."""
+
+    path: str
+    base: float
+    new: float
+    low: float | None
+    high: float | None
+
+    @property
+    def change(self) -> float | None:
+        """As a share of `base`."""
+        return (self.new - self.base) / self.base if self.base else None
+
+    @property
+    def beyond_noise(self) -> bool:
+        return (self.low is not None and self.low > 0) or (self.high is not None and self.high < 0)
+
+
+class Capacity(Part, frozen=True, kw_only=True):
+    key: str
+    settings: dict[str, Any]  # the other swept keys
+    value: float | None  # the highest that passed every time
+    cell: int | None
+    fails_at: float | None  # None: no probe above `value` failed
+    failed_gates: list[GateResult]  # at `fails_at`
+    finished: bool
+    confirmed: bool
+    probes: list[tuple[float, bool]]
+
+
+class StreamingCost(Part, frozen=True, kw_only=True):
+    """Two cells that differ only in one client's `stream`."""
+
+    client: str
+    settings: dict[str, Any]  # the other swept keys
+    users: int | None
+    buffered_cell: int
+    streamed_cell: int
+    buffered_tokens_per_s: float | None
+    streamed_tokens_per_s: float | None
+    ttft_s: float | None
+    buffered_total_s: float | None
+    streamed_total_s: float | None
+    cost: float | None  # the share of the buffered throughput that streaming loses
+    cost_bounds: tuple[float, float] | None
+
+
+class TimeoutSetting(Part, frozen=True, kw_only=True):
+    value: Any
+    cell: int
+    killed: int
+    killed_share: float | None  # beyond what fails under the loosest setting
+    freed_share: float | None  # of all slot time, against the loosest setting
+    goodput_requests_per_s: float | None
+
+
+class TimeoutAdvice(Part, frozen=True, kw_only=True):
+    key: str
+    settings: dict[str, Any]  # the other swept keys
+    measured: list[TimeoutSetting]  # the tightest first
+    best_cell: int | None  # None: it changed nothing
+
+
+class Finding(Part, frozen=True, kw_only=True):
+    kind: str  # leak, clean, unknown, invalid, gate, capacity, streaming, timeout, setting, recovery, job, ...
+    label: str
+    sentence: str
+    tone: Literal["bad", "warning", "good", "info"] = "info"
+    cells: list[int] = []
+
+
+class Summary(Part, frozen=True, kw_only=True):
+    format: int
+    id: str
+    name: str
+    simulated: bool
+    model: str | None
+    exit_code: int
+    findings: list[Finding] = []  # the weightiest first
+    gates: list[GateResult] = []
+    capacity: list[Capacity] = []
+    streaming: list[StreamingCost] = []
+    timeouts: list[TimeoutAdvice] = []
+    cells: list[CellSummary]

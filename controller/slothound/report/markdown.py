@@ -1,0 +1,41 @@
+"""report.md, which is fit for a CI job summary: findings first, details folded away, and a bounded size."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from slothound.analysis.model import Finding, Summary
+from slothound.analysis.wording import plural
+from slothound.report import views
+from slothound.report.table import Table, markdown_text
+
+MAX_ROWS = 200  # GitHub refuses a job summary of over 1 MiB
+
+
+def summary_markdown(summary: Summary) -> str:
+    tables, details = views.main_tables(summary), views.detail_tables(summary)
+    return document(summary.name, views.subtitle(summary), summary.simulated, summary.findings, tables, details)
+
+
+def document(
+    title: str,
+    subtitle: str,
+    simulated: bool,
+    findings: Sequence[Finding],
+    tables: Sequence[Table],
+    details: Sequence[Table] = (),
+) -> str:
+    blocks = [f"## slothound: {markdown_text(title)}", markdown_text(subtitle)]
+    if simulated:
+        blocks.append(f"> **SIMULATED.** {views.SIMULATED}")
+    blocks.append("\n".join(f"- **{each.label}** {markdown_text(each.sentence)}" for each in findings[:MAX_ROWS]))
+    blocks += map(_bounded, tables)
+    if details:
+        blocks += ["<details><summary>More tables</summary>", *map(_bounded, details), "</details>"]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _bounded(table: Table) -> str:
+    if len(table.rows) > MAX_ROWS:
+        note = f"{plural(len(table.rows) - MAX_ROWS, 'more row')} left out. {table.note}"
+        table = replace(table, rows=table.rows[:MAX_ROWS], note=note)
+    return table.markdown()

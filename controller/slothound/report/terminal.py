@@ -1,0 +1,78 @@
+"""The terminal report: the findings, and then a few tables. The files in the run folder have the rest."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rich.console import Console
+from rich.text import Text
+
+from slothound.analysis.model import CellSummary, Finding, Summary
+from slothound.analysis.wording import cell_name, number, percent, plural, seconds
+from slothound.report import views
+from slothound.report.table import STYLES, Table, plain
+from slothound.results.records import FAILURES
+
+MAX_FINDINGS = 12
+MAX_ROWS = 24
+MAX_WIDTH = 120
+
+
+def print_summary(summary: Summary, console: Console) -> None:
+    print_heading(summary.name, views.subtitle(summary), summary.simulated, console)
+    print_findings(summary.findings[:MAX_FINDINGS], console)
+    if len(summary.findings) > MAX_FINDINGS:
+        console.print(Text(f"{plural(len(summary.findings) - MAX_FINDINGS, 'more finding')} in report.md", style="dim"))
+    for table in views.main_tables(summary):
+        if len(table.rows) > MAX_ROWS:
+            more = f"{plural(len(table.rows) - MAX_ROWS, 'more row')} in report.md."
+            table = replace(table, rows=table.rows[:MAX_ROWS], note=f"{more} {table.note}")
+        print_table(table, console)
+
+
+def print_heading(title: str, subtitle: str, simulated: bool, console: Console) -> None:
+    console.print()
+    console.print(Text.assemble((plain(title), "bold"), "  ", (plain(subtitle), "dim")))
+    if simulated:
+        console.print(Text.assemble(("SIMULATED", STYLES["warning"]), " ", views.SIMULATED))
+    console.print()
+
+
+def print_findings(findings: Sequence[Finding], console: Console) -> None:
+    indent = max((len(finding.label) for finding in findings), default=0) + 2
+    width = max(20, min(console.width, MAX_WIDTH) - indent)
+    for finding in findings:
+        # A number stays on one line with its unit.
+        text = re.sub(r"(?<=\d) (?=(m?s|[kMG]?B)\b)", "\0", plain(finding.sentence))
+        lines = ("\n" + " " * indent).join(textwrap.wrap(text, width, break_on_hyphens=False)).replace("\0", " ")
+        console.print(Text.assemble((finding.label.ljust(indent), STYLES[finding.tone]), lines), soft_wrap=True)
+
+
+def print_table(table: Table, console: Console) -> None:
+    console.print()
+    console.print(Text(plain(table.title), style="bold"))
+    console.print(table.rich(console.width))
+    if table.note:
+        console.print(Text(plain(table.note), style="dim"))
+
+
+def cell_line(cell: CellSummary) -> str:
+    """One plain line for the progress log."""
+    parts = [views.status(cell)]
+    if not cell.valid and cell.problems:
+        parts[0] += f" ({cell.problems[0].message})"
+    if leakers := [name for name, client in cell.clients.items() if client.verdict == "leak"]:
+        parts[0] = f"{parts[0]} by {', '.join(leakers)}" if cell.valid else f"{parts[0]}, leak by {', '.join(leakers)}"
+        parts.append(f"{percent(cell.leaked_share)} of slot time")
+    parts.append(plural(cell.requests, "request"))
+    if failed := sum(cell.outcomes[name] for name in FAILURES):
+        parts.append(f"{failed:,} failed")
+    if cell.tokens_per_s is not None:
+        parts.append(f"{number(cell.tokens_per_s)} tokens/s")
+    if cell.ttft.n:
+        parts.append(f"median TTFT {seconds(cell.ttft.p50)}")
+    if cell.gates:
+        parts.append("gates pass" if all(gate.passed for gate in cell.gates) else "gates do not pass")
+    simulated = " [simulated]" if cell.simulated else ""
+    return plain(f"{cell_name(cell.cell, cell.settings)}: {', '.join(parts)}{simulated}")

@@ -1,0 +1,226 @@
+"""A summary's tables, for any format to render."""
+
+from collections.abc import Iterator
+
+from slothound.analysis.anatomy import PARTS
+from slothound.analysis.contrasts import swept_keys
+from slothound.analysis.diagnosis import TITLES
+from slothound.analysis.model import CellSummary, ClientSummary, Percentiles, Summary
+from slothound.analysis.slot_time import STATES
+from slothound.analysis.wording import (
+    MISSING,
+    between,
+    count,
+    number,
+    percent,
+    plural,
+    seconds,
+    setting_name,
+    setting_value,
+    settings_text,
+    signed_percent,
+    size,
+)
+from slothound.report.table import Column, Table
+from slothound.results.records import FAILURES
+
+SIMULATED = "These figures are the simulator's, not a real server's."
+TOO_FEW = "†"
+_CELL, _CLIENT = Column("cell"), Column("client", numeric=False)
+
+
+def subtitle(summary: Summary) -> str:
+    requests = sum(cell.requests for cell in summary.cells)
+    parts = [summary.model, plural(len(summary.cells), "cell"), plural(requests, "measured request")]
+    return ", ".join(filter(None, parts))
+
+
+def status(cell: CellSummary) -> str:
+    return cell.verdict if cell.valid else "partial" if cell.partial else "invalid"
+
+
+def percentile_text(block: Percentiles, name: str) -> str:
+    return seconds(getattr(block, name)) + (TOO_FEW if block.n and name in block.too_few else "")
+
+
+def _table(title: str, columns: list[Column], rows: list[list[str]], note: str = "") -> Table:
+    if any(TOO_FEW in text for row in rows for text in row):
+        note = f"{note} {TOO_FEW} Too few samples for this percentile.".strip()
+    return Table(title, columns, rows, note).without_empty_columns()
+
+
+def _clients(summary: Summary) -> Iterator[tuple[CellSummary, list[str], ClientSummary]]:
+    """Each with the start of its row: the cell's number, if there are several, and the client's name."""
+    for cell in summary.cells:
+        for name, client in cell.clients.items():
+            yield cell, [str(cell.cell) if len(summary.cells) > 1 else "", name], client
+
+
+def cells_table(summary: Summary) -> Table:
+    keys = swept_keys(summary.cells)
+    columns = [_CELL, *(Column(setting_name(key).replace(".", " "), numeric=False) for key in keys)]
+    columns += [Column("verdict", numeric=False), Column("leaked"), Column("leak bounds", spare=2)]
+    batched = any(cell.throughput_interval == "batch means" for cell in summary.cells)
+    interval = "95% interval (batch means)" if batched else "95% interval"
+    columns += [Column("tokens/s"), Column(interval, spare=4), Column("good requests", spare=1)]
+    columns += [Column("peak queue", spare=3), Column("server memory", spare=2), Column("gates", numeric=False)]
+    rows = [
+        [
+            str(cell.cell),
+            *(setting_value(key, cell.settings[key]) if key in cell.settings else "" for key in keys),
+            status(cell),
+            _leaked(cell.verdict, cell.leaked_share),
+            between(cell.bounds.get("leaked_share"), percent) if cell.verdict == "leak" else "",
+            number(cell.tokens_per_s),
+            between(cell.bounds.get("tokens_per_s")),
+            percent(cell.good_share),
+            count(cell.queue.max if cell.queue else None),
+            size(cell.server.rss_peak_bytes if cell.server else None),
+            "" if not cell.gates else "pass" if all(gate.passed for gate in cell.gates) else "fail",
+        ]
+        for cell in summary.cells
+    ]
+    return _table("Cells", columns, rows)
+
+
+def _leaked(verdict: str, share: float | None) -> str:
+    """A zero without evidence would read as a clean bill."""
+    return MISSING if verdict == "unknown" and not share else percent(share)
+
+
+def clients_table(summary: Summary) -> Table:
+    columns = [_CELL, _CLIENT, Column("verdict", numeric=False), Column("leaked", spare=3), Column("done")]
+    columns += [Column("left", spare=1), Column("failed"), Column("tokens/s", spare=2), Column("TTFT p50")]
+    columns += [Column("TTFT p95"), Column("total p50", spare=1), Column("gap p99", spare=5)]
+    columns += [Column("diagnosis", numeric=False, spare=4)]
+    rows = [
+        [
+            *start,
+            client.verdict,
+            _leaked(client.verdict, client.leaked_share),
+            count(client.outcomes["completed"]),
+            count(client.outcomes["abandoned"] or None),
+            count(sum(client.outcomes[name] for name in FAILURES)),
+            number(client.tokens_per_s),
+            percentile_text(client.ttft, "p50"),
+            percentile_text(client.ttft, "p95"),
+            percentile_text(client.total, "p50"),
+            percentile_text(client.gap, "p99"),
+            client.diagnosis.cause if client.diagnosis else "",
+        ]
+        for _, start, client in _clients(summary)
+    ]
+    return _table("Clients", columns, rows)
+
+
+def streaming_table(summary: Summary) -> Table:
+    several = len({pair.client for pair in summary.streaming}) > 1
+    columns = [_CLIENT, Column("with", numeric=False), Column("users"), Column("buffered tokens/s")]
+    columns += [Column("streamed tokens/s"), Column("TTFT"), Column("buffered total"), Column("streamed total")]
+    columns += [Column("cost"), Column("95% interval")]
+    rows = [
+        [
+            pair.client if several else "",
+            settings_text({key: value for key, value in pair.settings.items() if not key.endswith("users")}),
+            count(pair.users),
+            number(pair.buffered_tokens_per_s),
+            number(pair.streamed_tokens_per_s),
+            *map(seconds, (pair.ttft_s, pair.buffered_total_s, pair.streamed_total_s)),
+            signed_percent(pair.cost),
+            between(pair.cost_bounds, signed_percent),
+        ]
+        for pair in summary.streaming
+    ]
+    note = "Times are medians. The cost is the throughput that streaming loses."
+    if any(pair.cost is None for pair in summary.streaming):
+        note += " It needs a known throughput, and under 5% of failures, on both sides."
+    return _table("Streamed against buffered", columns, rows, note)
+
+
+def timeouts_table(summary: Summary) -> Table:
+    columns = [Column("timeout", numeric=False), Column("with", numeric=False), Column("value"), Column("killed")]
+    columns += [Column("good ones killed"), Column("slot time freed"), Column("goodput /s"), Column("", numeric=False)]
+    rows = [
+        [
+            "" if index else setting_name(advice.key),
+            "" if index else settings_text(advice.settings),
+            setting_value(advice.key, each.value),
+            count(each.killed),
+            percent(each.killed_share),
+            percent(each.freed_share),
+            number(each.goodput_requests_per_s),
+            "best" if each.cell == advice.best_cell else "",
+        ]
+        for advice in summary.timeouts
+        for index, each in enumerate(advice.measured)
+    ]
+    return _table("Timeouts", columns, rows, "Shares are against the loosest value.")
+
+
+def gates_table(summary: Summary) -> Table:
+    columns = [_CELL, *(Column(title, numeric=False) for title in ("gate", "result", "measured"))]
+    gates = sorted(summary.gates, key=lambda gate: gate.passed)
+    return _table("Gates", columns, [[str(gate.cell), gate.gate, gate.status, gate.reason] for gate in gates])
+
+
+def states_table(summary: Summary) -> Table:
+    columns = [_CELL, *map(Column, STATES), Column("release lag p95"), Column("time to idle")]
+    rows = [
+        [
+            str(cell.cell),
+            *(percent(cell.states[state] or None) for state in STATES),
+            seconds(cell.release_lag.p95),
+            seconds(cell.time_to_idle_s),
+        ]
+        for cell in summary.cells
+        if cell.states
+    ]
+    return _table("Where the slot time went", columns, rows)
+
+
+def time_split_table(summary: Summary) -> Table:
+    columns = [_CELL, _CLIENT, *(Column(name.removesuffix("_s").replace("client", "own")) for name in PARTS)]
+    columns += [Column("diagnosis", numeric=False)]
+    rows = [
+        [
+            *start,
+            *(seconds(getattr(client.time_split, name, None) or None) for name in PARTS),
+            f"{TITLES[client.diagnosis.cause]}: {client.diagnosis.evidence}" if client.diagnosis else "",
+        ]
+        for _, start, client in _clients(summary)
+        if client.time_split or client.diagnosis
+    ]
+    return _table("Where a request's time went", columns, rows, "Means of the requests with server timings.")
+
+
+def cost_table(summary: Summary) -> Table:
+    titles = ("prompt tokens", "from cache", "generated", "read", "unread", "retries", "price", "of it unread")
+    rows = [
+        [
+            *start,
+            count(cost.prompt_tokens),
+            percent(client.cached_share),
+            count(cost.tokens_generated),
+            count(cost.tokens_read),
+            percent(cost.unread_share),
+            count(client.retries or None),
+            *(
+                MISSING if each is None else f"{cost.currency} {number(each)}"
+                for each in (cost.price, cost.unread_price)
+            ),
+        ]
+        for _, start, client in _clients(summary)
+        if (cost := client.cost)
+    ]
+    return _table("Tokens generated and read", [_CELL, _CLIENT, *map(Column, titles)], rows)
+
+
+def main_tables(summary: Summary) -> list[Table]:
+    priced = [streaming_table] if any(pair.cost is not None for pair in summary.streaming) else []
+    return [table for view in (*priced, timeouts_table, cells_table, clients_table) if (table := view(summary)).rows]
+
+
+def detail_tables(summary: Summary) -> list[Table]:
+    unpriced = [streaming_table] if all(pair.cost is None for pair in summary.streaming) else []
+    views = (gates_table, states_table, time_split_table, cost_table, *unpriced)
+    return [table for view in views if (table := view(summary)).rows]

@@ -63,6 +63,8 @@ def test_in_a_client(refusal, client, says):
         ("server.timeout: 5", 3, "nest it"),
         ("duration: 1:30", 3, "must be a time"),
         ("users: 2,000", 3, "comma"),
+        ("warmup:", 3, "has no value"),
+        ("users:\xa02", 3, "no-break space"),
         ("users: 2.5", 3, "whole number"),
         ("users: 1000k", 3, "at most 100,000"),
         ("  b: {kind: fast}\nusers: 1", 4, "need at least 2 (chat 1, b 1)"),

@@ -30,6 +30,7 @@ def user(text):
         ("p.csv", 'prompt\nHi, you\n"Café?"\n'),
         ("p.CSV", "\ufeffMy prompts\r\n\r\nID;Prompt \r\n1;Hi, you\r\n;\r\n2;Café?\r\n"),
         ("p.csv", 'id, text\r1, "Hi, you"\r2, Café?\r'),
+        ("p.csv", '```csv\nprompt,id\n"Hi, you",1\nCafé?,2\n```\n'),
         ("p.tsv", "PROMPT\tnote\nHi, you\tx\nCafé?\n"),
     ],
 )
@@ -75,6 +76,9 @@ def test_lengths_and_times(saved, name, content):
         ("p.jsonl", '"\\ud800"', "surrogate"),
         ("p.json", '["a",', "ends inside its array"),
         ("p.json", "[" * 100_000, "nested too deeply"),
+        ("p.csv", "prompt,max_tokens\na,1\nTotal,1", "p.csv:3: .* totals"),
+        ("p.csv", "prompt,time\na,45670.395833", "date in days"),
+        ("p.jsonl", '{"prompt": "a", "max_tokens": NaN}', "max_tokens must be a number"),
         ("p.csv", "question\na", "no header row"),
         ("p.csv", "prompt,id\na,1\nb, c,2", "p.csv:3: this row has 3 fields"),
         ("p.csv", 'prompt,id\na,1\n"b,2\nc,3', "p.csv:3: a quote is left open"),

@@ -53,7 +53,7 @@ def _repeated(base: Scenario) -> str:
 def _time(time_s: float) -> str:
     if time_s < 120:
         return f"{time_s:.3g} s"
-    return f"{time_s / 60:.3g} min" if time_s < 7200 else f"{time_s / 3600:,.1f} h"
+    return f"{round(time_s / 60, 1):g} min" if time_s < 7200 else f"{time_s / 3600:,.1f} h"
 
 
 def _setting(value: object) -> str:

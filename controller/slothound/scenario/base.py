@@ -25,7 +25,6 @@ class Block(BaseModel):
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
-        use_attribute_docstrings=True,
         defer_build=True,
         allow_inf_nan=False,
         hide_input_in_errors=True,

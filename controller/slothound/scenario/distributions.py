@@ -1,6 +1,7 @@
 """Lengths and times that are either one number or drawn from a distribution."""
 
 import math
+from functools import lru_cache
 from random import Random
 from statistics import NormalDist, fmean
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
@@ -113,7 +114,12 @@ def typical(value: float | Distribution[T]) -> float:
         return value
     if value.dist == "choice":
         return fmean(*value.choices())
-    # Integrated, because clamping moves the mean.
+    return _integrated_mean(value)
+
+
+@lru_cache
+def _integrated_mean(value: Distribution[Any]) -> float:
+    """Clamping moves the mean, so the textbook formulas do not give it."""
     return fmean(value.quantile((step + 0.5) / _MEAN_STEPS) for step in range(_MEAN_STEPS))
 
 

@@ -30,6 +30,7 @@ _TEXTS = {
     "string_type": "must be text. If it holds a colon or brackets, put it in quotes.",
     "int_type": "must be a whole number.",
     "int_from_float": "must be a whole number.",
+    "int_parsing_size": "is far too large.",
     "greater_than": "must be above {gt:,.0f}.",
     "greater_than_equal": "must be at least {ge:,.0f}.",
     "less_than_equal": "must be at most {le:,.0f}, which is the limit.",
@@ -116,6 +117,8 @@ def explain(failure: ValidationError, document: dict[str, Any]) -> tuple[KeyPath
     error = min(errors, key=lambda each: (each["type"] != "string_pattern_mismatch", each["type"] != "extra_forbidden"))
     path, kind = _located(error)
     context = error.get("ctx", {})
+    if error["input"] is None and path and error["type"] != "extra_forbidden" and path != ("clients",):
+        return path, "has no value, and cannot be null. Give it one, or leave it out."
     if isinstance(cause := context.get("error"), Invalid):
         return (*path, *cause.below), str(cause)
     match error["type"]:

@@ -65,7 +65,7 @@ class Scenario(Block):
     users: Users | None = None
     """Closed-loop users, shared out by weight. By default, one for each client."""
     clients: Annotated[dict[ClientName, Client], Field(min_length=1, max_length=MAX_CLIENTS)]
-    """After validation each client's `workload` is whole: its own keys over the scenario's."""
+    """Name -> behaviour. Once validated, each client's `workload` is whole: its own keys over the scenario's."""
     warmup: Seconds = 0
     duration: Period | None = None
     """The measured window. With neither this nor `requests`: until every client is done, or 30 s if one never is."""

@@ -17,6 +17,10 @@ from slothound.text import one_line
 MAX_ENTRIES = 100_000
 MAX_BYTES = 64_000_000
 
+_TABLES = (".csv", ".tsv")
+# The years 2020 to 2040, as a spreadsheet numbers their days.
+_DAYS = (43_831, 51_502)
+
 
 class Entry(msgspec.Struct, frozen=True):
     messages: list[dict[str, Any]]
@@ -36,7 +40,7 @@ class Prompts:
 def _records(file: TextIO, suffix: str) -> Records:
     if suffix in (".json", ".jsonl", ".ndjson"):
         yield from json_records(file)
-    elif suffix in (".csv", ".tsv"):
+    elif suffix in _TABLES:
         yield from table_records(file, TEXT_FIELDS)
     else:
         for index, (line, text) in enumerate(text_records(file)):
@@ -48,14 +52,21 @@ def _records(file: TextIO, suffix: str) -> Records:
 class _Arrivals:
     """Makes times relative to the first, and holds them to one form and to their order."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, from_table: bool) -> None:
+        self.from_table = from_table
         self.first: Any = None
         self.last_s = 0.0
 
     def relative_s(self, time: Any) -> float | None:
         if time is None:
             return None
-        self.first = time if self.first is None else self.first
+        if self.first is None:
+            self.first = time
+            if self.from_table and not isinstance(time, datetime) and _DAYS[0] < time < _DAYS[1] and time % 1:
+                raise Invalid(
+                    f"the first arrival time, {time}, may be seconds or a spreadsheet's date in days. "
+                    "Save dates as ISO timestamps, or count seconds from 0."
+                )
         if type(time) is not type(self.first):
             raise Invalid("arrival times are seconds in some entries and timestamps in others. Use one form.")
         passed = time - self.first
@@ -68,10 +79,11 @@ class _Arrivals:
 
 def _entries(path: Path, *, times: bool) -> Iterator[tuple[str, Entry, int]]:
     """Each entry with its place and its encoded size."""
-    name, line, found, arrivals = one_line(str(path)), 0, False, _Arrivals()
+    name, suffix, line, found = one_line(str(path)), path.suffix.lower(), 0, False
+    arrivals = _Arrivals(from_table=suffix in _TABLES)
     try:
         with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-            for line, record in _records(file, path.suffix.lower()):
+            for line, record in _records(file, suffix):
                 fields = fields_of(record)
                 if messages := messages_of(fields):
                     at_s = arrivals.relative_s(time_of(fields)) if times else None

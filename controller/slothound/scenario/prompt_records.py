@@ -13,6 +13,8 @@ MAX_LINES_ABOVE_HEADER = 20
 Records = Iterator[tuple[int, Any]]
 
 _TOO_LONG = f"this entry is over {MAX_ENTRY_CHARS:,} characters, which is the limit."
+# Left around a list that was pasted from a chat.
+_FENCE = re.compile(r"```\w*")
 _SPACE = re.compile(r"\s*")
 
 
@@ -25,7 +27,8 @@ class BadRecord(Exception):
 def _checked(text: str, line: int) -> str:
     """The file is opened with surrogateescape, so that bytes which are not UTF-8 can be given a line."""
     if found := re.search("[\0\udc80-\udcff]", text):
-        raise BadRecord(line + text.count("\n", 0, found.start()), "this is not UTF-8 text. Save the file as UTF-8.")
+        cause = "this holds a NUL, as binary and UTF-16 files do" if found[0] == "\0" else "this is not UTF-8 text"
+        raise BadRecord(line + text.count("\n", 0, found.start()), f"{cause}. Save the file as UTF-8 text.")
     return text
 
 
@@ -42,7 +45,7 @@ def field_name(text: str) -> str:
 
 
 def text_records(file: TextIO) -> Records:
-    return ((number, text) for number, line in _lines(file) if (text := line.strip()))
+    return ((number, text) for number, line in _lines(file) if (text := line.strip()) and not _FENCE.fullmatch(text))
 
 
 class _JsonStream:
@@ -83,8 +86,10 @@ class _JsonStream:
             _checked(self.text[self.at : error.pos + 2], line)
             if not self.ended and (error.msg.startswith("Unterminated") or error.pos - self.at > MAX_ENTRY_CHARS - 12):
                 raise BadRecord(line, _TOO_LONG) from None
-            where = f"line {line + self.text.count(chr(10), self.at, error.pos)}, column {error.colno}"
-            raise BadRecord(line, f"this entry is not valid JSON ({error.msg.removesuffix(' at')}: {where}).") from None
+            where = f"its character {error.pos - self.at + 1:,}"
+            raise BadRecord(
+                line, f"this entry is not valid JSON ({error.msg.removesuffix(' at')}, at {where})."
+            ) from None
         except (RecursionError, ValueError):
             raise BadRecord(
                 line, "this entry is nested too deeply, or holds a number of thousands of digits."
@@ -118,7 +123,7 @@ def _header(lines: Iterator[tuple[int, str]], wanted: Collection[str]) -> tuple[
             if any(name in wanted for name in names):
                 # With one column nothing is a delimiter, and a prompt keeps its commas, quoted or not.
                 return number, delimiter if len(names) > 1 else "\x1f", names
-    raise BadRecord(1, f"there is no header row with a column named {' or '.join(wanted)}.")
+    raise BadRecord(1, "there is no header row with a column named prompt or text.")
 
 
 def table_records(file: TextIO, wanted: Collection[str]) -> Records:
@@ -145,7 +150,10 @@ def table_records(file: TextIO, wanted: Collection[str]) -> Records:
                 )
                 raise BadRecord(start, text)
             repeats_header = len(names) > 1 and all(field_name(text) == name for name, text in cells)
-            if (filled := tuple(cell for cell in cells if cell[1])) and not repeats_header:
+            filled = tuple(cell for cell in cells if cell[1] and not _FENCE.fullmatch(cell[1]))
+            if len(filled) > 1 and any(name in wanted and text.lower() == "total" for name, text in filled):
+                raise BadRecord(start, "this looks like a row of totals, not a prompt. Remove it.")
+            if filled and not repeats_header:
                 yield start, filled
             start, chars = last + 1, 0
     except csv.Error:

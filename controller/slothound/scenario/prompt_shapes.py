@@ -34,8 +34,10 @@ def fields_of(record: Any) -> dict[str, Any]:
     pairs = [(field_name(key), value) for key, value in (record.items() if isinstance(record, dict) else record)]
     fields: dict[str, Any] = {}
     for name, value in pairs:
-        if name in _KNOWN_FIELDS and value not in (None, "") and fields.setdefault(name, value) != value:
-            raise Invalid(f"{name} is given twice. Keep one.")
+        if name in _KNOWN_FIELDS and value not in (None, ""):
+            if name in fields:
+                raise Invalid(f"{name} is given twice. Keep one.")
+            fields[name] = value
     if _first(fields, _PROMPT_FIELDS) is None:
         guesses = ((name, nearest(name, _PROMPT_FIELDS, 0.75)) for name, _ in pairs[:20] if name not in _KNOWN_FIELDS)
         advice = next((f" Did you mean {meant} for {name}?" for name, meant in guesses if meant), "")
@@ -51,7 +53,7 @@ def _message(turn: Any, place: str) -> Message:
     if not isinstance(turn, dict):
         raise Invalid(f'{place} must be an object, such as {{"role": "user", "content": "..."}}.')
     given = turn.get("role", turn.get("from"))
-    if not (role := _ROLES.get(str(given).lower())):
+    if not (role := _ROLES.get(str(given).strip().lower())):
         found = "no role" if given is None else f"the role '{one_line(str(given), 40)}'"
         raise Invalid(f"{place} has {found}. Use system, user, assistant or tool (human or gpt in ShareGPT).")
     content = turn.get("content", turn.get("value"))
@@ -108,8 +110,8 @@ def time_of(fields: dict[str, Any]) -> float | datetime | None:
         return None
     text = str(fields[name]).strip()
     try:
-        if re.match(r"\d{4}-\d\d-\d\d[Tt ]\d", text):
-            moment = datetime.fromisoformat(text.upper().replace(" UTC", "Z"))
+        if re.match(r"\d{4}[-/]\d\d[-/]\d\d[Tt ]\d", text):
+            moment = datetime.fromisoformat(text.upper().replace("/", "-").replace(" UTC", "Z"))
             return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
         # A comma that cannot mark thousands is a decimal comma.
         at_s = seconds(text if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) else text.replace(",", "."))

@@ -3,13 +3,17 @@
 `python -m slothound.scenario.schema > scenarios/scenario.schema.json` refreshes the shipped copy.
 """
 
+import ast
+import inspect
 import json
+from itertools import pairwise
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from slothound.scenario import units
+from slothound.scenario.base import Block
 from slothound.scenario.model import Scenario
 from slothound.scenario.sweep import RUN_WIDE_KEYS
 from slothound.scenario.workload import ENDPOINT_PATHS, endpoint_name
@@ -37,6 +41,20 @@ def _spelled_out() -> dict[str, Any]:
     return {name: {"type": "string", "pattern": pattern} for name, pattern in spellings.items()}
 
 
+def _descriptions(block: type[Block]) -> dict[str, str]:
+    """Attribute docstrings. pydantic can read them too, but does so at import, which slows every command."""
+    found = {}
+    for owner in reversed(block.__mro__):
+        # A parametrized distribution has no source of its own.
+        if issubclass(owner, Block) and "[" not in owner.__name__:
+            definition: Any = ast.parse(inspect.getsource(owner)).body[0]
+            for pair in pairwise(definition.body):
+                match pair:
+                    case ast.AnnAssign(target=ast.Name(id=key)), ast.Expr(value=ast.Constant(value=str(text))):
+                        found[key] = text
+    return found
+
+
 class _AsTyped(GenerateJsonSchema):
     """Describes values as they may be written, before validators read them."""
 
@@ -61,8 +79,9 @@ class _AsTyped(GenerateJsonSchema):
         described = super().model_schema(schema)
         for key, field in described["properties"].items():
             if block.may_be_empty(key):
-                notes = {note: field.pop(note) for note in ("description", "default") if note in field}
-                described["properties"][key] = {"anyOf": [field, _NULL], **notes}
+                described["properties"][key] = {"anyOf": [field, _NULL]}
+        for key, text in _descriptions(block).items():
+            described["properties"][key]["description"] = text
         return described
 
     def normalize_name(self, name: str) -> str:

@@ -21,6 +21,7 @@ from slothound.text import one_line
 
 MAX_CELLS = 1000
 MAX_VALUES_IN_ALL_CELLS = 2_000_000
+_DEFAULTS_PER_CLIENT = 50
 RUN_WIDE_KEYS = ("name", "seed", "repeats", "gates", "search", "needs", "sweep")
 
 
@@ -144,7 +145,8 @@ def _axes(document: dict[str, Any], source: Source) -> list[list[_Setting]]:
     if cells > MAX_CELLS:
         raise source.error(("sweep",), f"makes more than {MAX_CELLS:,} cells, which is the limit. Sweep fewer values.")
     per_cell = weight({**document, "sweep": None}) + sum(weight(each) // len(each) for each in sweep.values())
-    if cells * (per_cell + len(sweep) ** 2) > MAX_VALUES_IN_ALL_CELLS:
+    clients = document["clients"] if isinstance(document.get("clients"), dict) else {}
+    if cells * (per_cell + _DEFAULTS_PER_CLIENT * len(clients) + len(sweep) ** 2) > MAX_VALUES_IN_ALL_CELLS:
         text = f"makes cells that hold over {MAX_VALUES_IN_ALL_CELLS:,} values in all, which is the limit. Split it."
         raise source.error(("sweep",), text)
     return [

@@ -150,6 +150,8 @@ class _Builder:
 def _syntax_advice(line: str) -> str:
     if "\t" in line[: len(line) - len(line.lstrip())]:
         return "Indent with spaces, not tabs."
+    if line.startswith("```"):
+        return "Remove the ``` lines."
     if "${" in line:
         return "Inside [] or {}, put a value with ${...} in quotes."
     return "Check the indentation, the quotes and the brackets, and that each colon has a space after it."
@@ -160,6 +162,9 @@ def parse(text: str, place: Callable[[int], str]) -> tuple[Any, dict[KeyPath, in
     if illegal := yaml.reader.Reader.NON_PRINTABLE.search(text):
         line = text.count("\n", 0, illegal.start()) + 1
         raise BadInput(f"{place(line)}: YAML cannot hold the character U+{ord(illegal[0]):04X}. Save it as UTF-8 text.")
+    if pasted := re.search(r"^ *(?:[\w.]+:|-)?\xa0", text, re.MULTILINE):
+        line = text.count("\n", 0, pasted.start()) + 1
+        raise BadInput(f"{place(line)}: this has a no-break space, as text from a web page may. Use plain spaces.")
     builder = _Builder(text, place)
     try:
         return builder.document(), builder.lines

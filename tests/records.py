@@ -122,7 +122,8 @@ class Trial:
             for slot in range(self.attempt.server.slots):
                 seen = {"busy": False}
                 for _, start, held, request in (hold for hold in self._holds if hold[0] == slot and hold[1] <= at):
-                    decoded = int(request.asked_tokens * min(1, (at - start) / held))
+                    generated = request.output_tokens or request.asked_tokens  # a stream stops when its client does
+                    decoded = int(generated * min(1, (at - start) / held))
                     seen = {"busy": at < start + held, "seed": request.seed, "task": request.seed, "decoded": decoded}
                 self.rows[SlotSample].append(SlotSample(*self.key, *times, slot, **seen))
         return self

@@ -23,6 +23,7 @@ def t_margin(values: Sequence[float]) -> float:
         t = _STUDENT_T[df - 1]
     else:
         t = _Z + (_Z**3 + _Z) / (4 * df) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * df**2)
+        t += (3 * _Z**7 + 19 * _Z**5 + 17 * _Z**3 - 15 * _Z) / (384 * df**3)
     return t * stdev(values) / math.sqrt(len(values))
 
 

@@ -91,8 +91,10 @@ def timeout(advice: TimeoutAdvice) -> Finding:
         if told.killed_share is not None:
             effects.append(f"kills {percent(told.killed_share) if told.killed_share else 'none'} of the good requests")
         if (freed := told.freed_share) is not None:
-            verb = "frees" if freed > 0 else "wastes another"
-            effects.append(f"{verb} {percent(abs(freed))} of slot time" if abs(freed) >= MATERIAL else "frees no slot")
+            verb = "frees" if freed > 0 else "leaks another"
+            effects.append(
+                f"{verb} {percent(abs(freed))} of slot time" if abs(freed) >= MATERIAL else "frees no leaked time"
+            )
         if effects:
             text += f" Against {shown[loosest.cell]}, {shown[told.cell]} {listing(effects)}."
     return Finding(kind="timeout", label="TIMEOUT", sentence=text, cells=list(shown))

@@ -1,4 +1,4 @@
-"""Timeout advice: what each swept setting kills, against the slot time that it frees.
+"""Timeout advice: what each swept setting kills, against the leaked slot time that it frees.
 
 Both are measured against the loosest setting. The best setting is the one with the most goodput; among those that
 the noise cannot tell from it, the one that leaks least, and then the one that kills least.
@@ -16,7 +16,7 @@ _TIMEOUT_KEY = re.compile(
     r"clients\.[^.]+\.timeouts\.\w+|server\.timeout|simulator\.cap|proxy\.settings\..*(timeout|cap|deadline).*", re.I
 )
 _KILLS = ("timed_out", "truncated", "server_error")  # a proxy's timeout shows as a cut stream or a 504
-_WASTE = ("orphaned", "pinned", "stuck")
+_HELD = ("serving", "orphaned", "pinned", "stuck")
 _GOODPUT = "goodput_requests_per_s"
 MATERIAL = 0.01
 
@@ -43,7 +43,7 @@ def _advise(key: str, cells: list[CellSummary]) -> TimeoutAdvice:
     measured = []
     for cell in cells:
         killed, share = _killed(key, cell)
-        floor, waste, usual = _killed(key, loosest)[1], _waste(cell), _waste(loosest)
+        floor, waste, usual = _killed(key, loosest)[1], cell.leaked_share, loosest.leaked_share
         measured.append(
             TimeoutSetting(
                 value=cell.settings[key],
@@ -51,6 +51,7 @@ def _advise(key: str, cells: list[CellSummary]) -> TimeoutAdvice:
                 killed=killed,
                 killed_share=None if share is None or floor is None else max(0.0, share - floor),
                 freed_share=None if waste is None or usual is None else usual - waste,
+                held_share=_held(key, cell),
                 goodput_requests_per_s=cell.goodput_requests_per_s,
             )
         )
@@ -89,5 +90,6 @@ def _killed(key: str, cell: CellSummary) -> tuple[int, float | None]:
     return killed, ratio(killed, killed + outcomes["completed"])
 
 
-def _waste(cell: CellSummary) -> float | None:
-    return None if cell.states is None else sum(cell.states[state] for state in _WASTE)
+def _held(key: str, cell: CellSummary) -> float | None:
+    states = (cell.clients[key.split(".")[1]] if key.startswith("clients.") else cell).states
+    return None if states is None else sum(states[state] for state in _HELD)

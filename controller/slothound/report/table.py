@@ -14,7 +14,7 @@ from slothound.text import one_line
 TEXT_LIMIT = 2000
 STYLES = {"bad": "bold red", "warning": "bold yellow", "good": "bold green", "info": "bold cyan"}
 _WORD_STYLES = {"leak": "bold red", "fail": "bold red", "invalid": "red", "clean": "green", "pass": "green"}
-_WORD_STYLES |= {"unknown": "yellow", "partial": "yellow"}
+_WORD_STYLES |= {"unknown": "yellow", "partial": "yellow", "regression": "bold red", "improvement": "green"}
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 

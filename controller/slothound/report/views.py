@@ -139,7 +139,13 @@ def streaming_table(summary: Summary) -> Table:
 
 def timeouts_table(summary: Summary) -> Table:
     columns = [Column("timeout", numeric=False), Column("with", numeric=False), Column("value"), Column("killed")]
-    columns += [Column("good ones killed"), Column("slot time freed"), Column("goodput /s"), Column("", numeric=False)]
+    columns += [
+        Column("good ones killed"),
+        Column("leak freed"),
+        Column("slot time held", spare=1),
+        Column("goodput /s"),
+        Column("", numeric=False),
+    ]
     rows = [
         [
             "" if index else setting_name(advice.key),
@@ -148,13 +154,14 @@ def timeouts_table(summary: Summary) -> Table:
             count(each.killed),
             percent(each.killed_share),
             percent(each.freed_share),
+            percent(each.held_share),
             number(each.goodput_requests_per_s),
             "best" if each.cell == advice.best_cell else "",
         ]
         for advice in summary.timeouts
         for index, each in enumerate(advice.measured)
     ]
-    return _table("Timeouts", columns, rows, "Shares are against the loosest value.")
+    return _table("Timeouts", columns, rows, "Good ones killed and the leak freed are against the loosest value.")
 
 
 def gates_table(summary: Summary) -> Table:

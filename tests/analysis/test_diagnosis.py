@@ -1,0 +1,71 @@
+import msgspec
+import pytest
+from pytest import approx
+
+from records import T0, Trial
+
+TIMED = {"server_prefill_s": 0.19, "server_decode_s": 2.0}
+ONE_READ = {"ttft": 2.2, "total": 2.201, "token_reads": 1}
+CASES = {
+    "healthy": ("healthy", TIMED),
+    "healthy without timings": ("healthy", {}),
+    "fast frames share reads": ("healthy", {**TIMED, "total": 0.25, "server_decode_s": 0.05, "token_reads": 9}),
+    "queue": ("queue", {**TIMED, "ttft": 3.2, "total": 5.2}),
+    "queue without timings": ("queue", {"ttft": 3.2, "total": 5.2}),
+    "queue that nobody gets through": ("queue", {"ttft": None, "outcome": "timed_out"}),
+    "prefill": ("prefill", {**TIMED, "ttft": 3.2, "total": 5.2, "server_prefill_s": 3.19}),
+    "stalls": ("stalls", {**TIMED, "stalls": 1, "stalled_s": 1.5, "gap_max_s": 1.5}),
+    "proxy holds it all": ("proxy", {**TIMED, **ONE_READ}),
+    "proxy holds 4 kB at a time": ("proxy", {**TIMED, "ttft": 0.5, "token_reads": 6}),
+    "one read without timings": ("unknown", ONE_READ),
+    "slow start without timings": ("unknown", {"ttft": 3.2, "total": 5.2}),
+    "parser": ("parser", {**TIMED, "parse_wait_s": 2.0, "held_peak_bytes": 24_000}),
+    "consumer": ("consumer", {**TIMED, "total": 8, "render_s": 7.5, "token_reads": 5, "unread_peak_bytes": 9000}),
+    "cheap rendering": ("healthy", {**TIMED, "render_s": 0.1}),
+    "too short": ("unknown", {"tokens": 2}),
+}
+
+
+@pytest.mark.parametrize(("cause", "request_"), CASES.values(), ids=CASES)
+def test_each_cause_is_told_from_the_others(cause, request_):
+    trial = Trial().user(**request_).poll(queued=lambda at: 3 if cause == "queue" else 0)
+    assert trial.cell().clients["chat"].diagnosis.cause == cause
+
+
+@pytest.mark.parametrize(("total", "cause"), [(20, "consumer"), (2.2, "healthy")])
+def test_a_lazy_reader_is_blamed_only_when_it_falls_behind(total, cause):
+    trial = Trial({"clients": {"chat": {"kind": "lazy"}}}).user(total=total, **TIMED)
+    assert trial.cell().clients["chat"].diagnosis.cause == cause
+
+
+def test_a_buffered_client_has_no_diagnosis():
+    assert Trial({"clients": {"chat": {"kind": "buffered"}}}).user().cell().clients["chat"].diagnosis is None
+
+
+def split(kind="fast", **request):
+    trial = Trial({"clients": {"chat": {"kind": kind}}})
+    trial.request(at=1, **request)
+    found = trial.cell().clients["chat"].time_split
+    return found and {name: value for name, value in msgspec.structs.asdict(found).items() if abs(value) > 0.005}
+
+
+def test_the_parts_of_a_request():
+    before = {"due_at": T0, "retrieval_s": 0.7, "connect_s": 0.2, "start_lag_s": 0.1}
+    expected = {"retrieval_s": 0.7, "connect_s": 0.2, "queue_s": 1, "prefill_s": 0.19, "decode_s": 2, "delivery_s": 0.3}
+    assert split(ttft=1.19, total=3.49, **before, **TIMED) == approx({"n": 1, "client_s": 0.1, **expected}, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "request_", "expected"),
+    [
+        ("fast", {"ttft": 2.19, "total": 2.19}, {"delivery_s": 2}),
+        ("buffered", {"total": 3.19}, {"queue_s": 1, "decode_s": 2}),
+        ("lazy", {"ttft": 0.19, "total": 20.19}, {"decode_s": 2, "client_s": 18}),
+    ],
+)
+def test_time_beyond_the_servers_goes_to_its_cause(kind, request_, expected):
+    assert split(kind, **request_, **TIMED) == approx({"n": 1, "prefill_s": 0.19, **expected}, abs=1e-4)
+
+
+def test_no_split_without_timings():
+    assert split() is None

@@ -1,0 +1,102 @@
+import io
+import json
+from xml.etree import ElementTree
+
+import msgspec
+import pytest
+from markdown_it import MarkdownIt
+from rich.console import Console
+
+from records import CHAT, Trial, leak_hunt, summary_of, write_run
+from slothound.analysis.summary import Summary
+from slothound.cli.report import report
+from slothound.errors import BadInput, CannotMeasure
+from slothound.report.outputs import write_reports
+from slothound.report.table import markdown_text
+from slothound.report.terminal import cell_line, print_summary
+from slothound.results.records import Problem
+
+AWKWARD = "[bold]x[/] <b>a|b</b> *c* _d_ `e` [f](g) &amp; ~~h~~ \\ \x1b[31m\x00\nend"
+MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+
+
+def printed(summary, width=80):
+    console = Console(file=io.StringIO(), width=width)
+    print_summary(summary, console)
+    return console.file.getvalue()
+
+
+def test_summary_json_keeps_the_contract(tmp_path):
+    summary = write_reports(write_run(tmp_path, leak_hunt()))
+    text = (tmp_path / "summary.json").read_text()
+    cell = json.loads(text)["cells"][0]
+    assert (cell["settings"], cell["valid"], cell["verdict"]) == ({"clients.backend.stream": False}, True, "leak")
+    assert cell["tokens_per_s"] == pytest.approx(125 / 4)
+    assert cell["bounds"]["leaked_share"][0] <= cell["leaked_share"] <= cell["bounds"]["leaked_share"][1]
+    assert cell["clients"]["chat"]["ttft"]["p95"] == 1.5
+    assert cell["clients"]["backend"]["ttft"]["p50"] is None
+    assert cell["clients"]["backend"]["outcomes"]["timed_out"] == 6
+    assert msgspec.json.decode(text, type=Summary) == summary
+    assert not list(tmp_path.glob(".*"))
+
+
+@pytest.mark.parametrize("simulated", [True, False])
+def test_every_output_of_a_simulated_run_says_so(tmp_path, simulated):
+    summary = write_reports(write_run(tmp_path, leak_hunt(simulated=simulated)))
+    texts = [(tmp_path / name).read_text() for name in ("report.md", "junit.xml")]
+    for text in (*texts, printed(summary), cell_line(summary.cells[0])):
+        assert ("simulated" in text.lower()) is simulated
+    assert summary.simulated is summary.cells[0].simulated is simulated
+
+
+def test_junit_has_a_case_for_each_gate_and_cell(tmp_path):
+    write_reports(write_run(tmp_path, leak_hunt(gates=["leaked_share < 2%", "clients.chat.ttft.p99 < 9s"])))
+    suite = ElementTree.parse(tmp_path / "junit.xml").find("testsuite")
+    assert [suite.get(name) for name in ("tests", "failures", "errors")] == ["6", "1", "2"]
+    (failed,) = suite.findall("testcase[failure]")
+    assert (failed.get("name"), failed.get("classname")) == (
+        "leaked_share < 2%",
+        "staged: cell 1 (backend.stream: false)",
+    )
+
+
+@pytest.mark.parametrize("width", [60, 80, 120])
+def test_the_terminal_report_fits_and_leads_with_the_leak(width):
+    text = printed(summary_of(leak_hunt()), width)
+    assert max(map(len, text.splitlines())) <= width
+    assert text.index("LEAK") < text.index("Cells") < text.index("Clients")
+    assert "…" not in text
+
+
+def test_text_from_outside_stays_text(tmp_path):
+    good = Trial({**CHAT, "price": {"currency": AWKWARD}}, settings={"workload.model": AWKWARD}).user()
+    bad = Trial(cell=2, settings={"workload.model": "other"})
+    bad.attempt = msgspec.structs.replace(bad.attempt, problems=[Problem("server_down", AWKWARD)])
+    summary = write_reports(write_run(tmp_path, [good, bad], name=AWKWARD))
+
+    for text in (printed(summary, 200), cell_line(summary.cells[1])):
+        assert "[bold]x[/] <b>a|b</b>" in text and "\x1b" not in text and "\x00" not in text
+    page = MARKDOWN.render((tmp_path / "report.md").read_text())
+    assert "&lt;b&gt;a|b&lt;/b&gt; *c* _d_ `e` [f](g) &amp;amp; ~~h~~ \\" in page
+    assert not any(tag in page for tag in ("<b>", "<em>", "<a ", "<s>"))
+    assert "<b>a|b</b>" in ElementTree.parse(tmp_path / "junit.xml").find(".//error").get("message")
+
+
+def test_markdown_leaves_plain_names_alone():
+    assert markdown_text("clients.chat.tokens_per_s: 5") == "clients.chat.tokens_per_s: 5"
+
+
+def test_report_returns_the_runs_exit_code(tmp_path, capsys):
+    assert report(write_run(tmp_path / "leak", leak_hunt(gates=["verdict == clean"])).path) == 1
+    assert report(write_run(tmp_path / "empty", []).path) == 3
+    assert "The run ended before any cell began." in capsys.readouterr().out
+    with pytest.raises(BadInput, match="not a run folder"):
+        report(tmp_path)
+
+
+def test_a_report_that_cannot_be_written_is_one_message(tmp_path):
+    folder = write_run(tmp_path, leak_hunt())
+    (tmp_path / "report.md").mkdir()
+    with pytest.raises(CannotMeasure, match=r"report\.md cannot be written"):
+        write_reports(folder)
+    assert not list(tmp_path.glob(".*"))

@@ -53,7 +53,7 @@ def analyse(records: Records) -> AttemptAnalysis:
             f"The recorded scenario of cell {records.attempt.cell} cannot be read: {'.'.join(map(str, first['loc']))}: "
             f"{first['msg']}. Use the version of slothound that made the run."
         ) from error
-    tallies = tally_requests(records.requests, scenario.targets)
+    tallies = tally_requests(records.requests, scenario)
     return AttemptAnalysis(records, scenario, settle(records), tallies, flows(records, scenario))
 
 

@@ -22,7 +22,7 @@ from slothound.analysis.model import CellSummary, ClientSummary, Cost, Percentil
 from slothound.analysis.percentiles import Ranked, block, latency
 from slothound.analysis.recovery import recovery
 from slothound.analysis.slot_figures import client_accounts, slot_figures, time_to_idle_s
-from slothound.analysis.tally import LATENCIES, OUTCOMES, Tally, pool
+from slothound.analysis.tally import LATENCIES, OUTCOMES, Tally, of_clients, pool
 from slothound.scenario.gates import parse_gate
 
 Attempts = Sequence[AttemptAnalysis]
@@ -152,8 +152,7 @@ def _share(notes: Notes, name: str, repeats: Sequence[Tally]) -> float | None:
 def _gaps(notes: Notes, attempts: Attempts, client: str | None, failures: int) -> Percentiles:
     paced = {name for each in attempts for name, is_paced in each.tallies if is_paced}
     names = [client] if client else [name for name in attempts[0].scenario.clients if name not in paced]
-    chosen = pl.col("client").is_in(pl.Series(names, dtype=pl.String).implode())
-    bins = [each.records.gaps.filter(chosen) for each in attempts]
+    bins = [each.records.gaps.filter(of_clients(names)) for each in attempts]
     pooled, *each = (Ranked(rows["gap_s"].to_numpy(), rows["count"].to_numpy()) for rows in (pl.concat(bins), *bins))
     return block(notes.under("gap"), pooled, each, failures)
 

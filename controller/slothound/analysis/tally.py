@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from slothound.analysis import anatomy
 from slothound.results.records import FAILURES, HANG_UPS, Outcome
-from slothound.scenario.model import Targets
+from slothound.scenario.model import Scenario, Targets
 
 Floats = NDArray[np.float64]
 OUTCOMES: tuple[str, ...] = get_args(Outcome)
@@ -43,6 +43,10 @@ LATENCIES = {
 }
 
 
+def of_clients(names: list[str]) -> pl.Expr:
+    return c("client").is_in(pl.Series(names, dtype=pl.String).implode())
+
+
 def missed(targets: Targets) -> pl.Expr:
     """Whether a request has broken a target. A paced reader sets its own speed, so only its first token is judged."""
     own_pace = pl.when(~c("paced"))
@@ -65,7 +69,6 @@ _SUMS = {
     "streamed": c("stream"),
     "stalls": c("stalls"),
     "stalled_s": c("stalled_s"),
-    "late": (c("start_lag_s") > LATE_S) & (c("outcome") != "dropped"),
     "retries": c("retry") > 0,
     "cache_known": c("cached_tokens").is_not_null(),
     "cache_hits": c("cached_tokens") > 0,
@@ -117,10 +120,15 @@ def pool(tallies: Iterable[Tally]) -> Tally:
     return pooled
 
 
-def tally_requests(requests: pl.DataFrame, targets: Targets) -> dict[tuple[str, bool], Tally]:
+def tally_requests(requests: pl.DataFrame, scenario: Scenario) -> dict[tuple[str, bool], Tally]:
     """A tally for each client, with its paced requests apart: the key is (client, paced)."""
-    late = missed(targets)
-    sums = {**_SUMS, "good": COMPLETED & ~late, "judged": COMPLETED | FAILED | _OUT_OF_PATIENCE | late}
+    too_slow = missed(scenario.targets)
+    jobs = [name for name, client in scenario.clients.items() if client.batch]  # their items wait their turn by design
+    sums = _SUMS | {
+        "good": COMPLETED & ~too_slow,
+        "judged": COMPLETED | FAILED | _OUT_OF_PATIENCE | too_slow,
+        "late": (c("start_lag_s") > LATE_S) & (c("outcome") != "dropped") & ~of_clients(jobs),
+    }
     tallies: defaultdict[tuple[str, bool], Tally] = defaultdict(Tally)
     for part in requests.iter_slices(SLICE_ROWS):
         measured = anatomy.with_split(part.filter(c("phase") == "measure"))

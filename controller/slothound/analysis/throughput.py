@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from slothound.analysis.intervals import Notes, t_margin
-from slothound.analysis.tally import COMPLETED, SLICE_ROWS, UNFINISHED, Floats, missed
+from slothound.analysis.tally import COMPLETED, SLICE_ROWS, UNFINISHED, Floats, missed, of_clients
 from slothound.results.folder import Records
 from slothound.scenario.model import Scenario
 
@@ -57,7 +57,7 @@ def flows(records: Records, scenario: Scenario) -> dict[str, Flow]:
 def _worth(scenario: Scenario, stopped_at: float) -> list[pl.Expr]:
     """The client, the start, the lifetime, and then what the request adds to each known and each doubtful rate."""
     joiners = [name for name, client in scenario.clients.items() if getattr(client, "parser", None) == "join"]
-    unseen = ~c("stream") | (c("client").is_in(pl.Series(joiners, dtype=pl.String).implode()) & (c("frames") == 0))
+    unseen = ~c("stream") | (of_clients(joiners) & (c("frames") == 0))
     doubtful = (c("outcome") == "lost") | (UNFINISHED & unseen)
     good = (COMPLETED | UNFINISHED) & ~missed(scenario.targets)
     tokens = pl.when(~doubtful).then("output_tokens").fill_null(0)

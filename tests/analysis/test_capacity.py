@@ -70,7 +70,7 @@ def test_each_combination_gets_its_capacity_and_failing_probes_do_not_fail_the_r
     assert summary.exit_code == 0
     assert all(gate.passed for gate in summary.cells[summary.capacity[0].cell - 1].gates)
     assert summary.findings[0].sentence.startswith("The server meets the gates with 5 users")
-    assert "With 6 users, ttft.p50 < 1s does not hold" in summary.findings[0].sentence
+    assert "With 6 users, ttft.p50 < 1s fails" in summary.findings[0].sentence
 
 
 def test_no_passing_value_fails_the_run():

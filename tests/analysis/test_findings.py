@@ -88,7 +88,7 @@ def test_a_timeout_that_only_kills_good_requests_is_not_the_best():
         (10, 0, 0),
         (None, 0, 0),
     ]
-    assert advice.best_cell == 2
+    assert advice.best_cell == 3
     assert "1.5 s kills 50% of the good requests" in said(summary, "timeout")
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from slothound.analysis import leak_findings, sweep_findings
+from slothound.analysis.cautions import cautions
 from slothound.analysis.diagnosis import TITLES
 from slothound.analysis.model import CellSummary, ClientSummary, Finding, Summary
 from slothound.analysis.wording import (
@@ -19,7 +20,6 @@ from slothound.analysis.wording import (
 )
 
 T = TypeVar("T")
-NOTABLE_SHARE = 0.05
 CELLS_LISTED = 6
 
 
@@ -41,7 +41,7 @@ def findings(summary: Summary) -> list[Finding]:
         *leak_findings.other_verdicts(cells),
         *sweep_findings.setting_effects(summary),
         *_diagnoses(cells),
-        *_cautions(cells),
+        *cautions(cells),
     ]
 
 
@@ -82,8 +82,7 @@ def _gates(summary: Summary) -> Iterator[Finding]:
         numbers = [gate.cell for gate in results]
         where = "" if len(summary.cells) == 1 else f" in {cells_text(numbers)}"
         example = f". In cell {numbers[0]}" if len(numbers) > 1 else ""
-        verb = "fails" if status == "fail" else "cannot be judged"
-        said = sentence(f"The gate {text} {verb}{where}{example}: {results[0].reason}")
+        said = sentence(f"The gate {text} {sweep_findings.UNMET[status]}{where}{example}: {results[0].reason}")
         yield Finding(kind="gate", label="FAIL", tone="bad", sentence=said, cells=numbers)
     if gates and not unmet:
         n = len({gate.gate for gate in gates})
@@ -176,39 +175,3 @@ def _diagnoses(cells: list[CellSummary]) -> Iterator[Finding]:
                 sentence=f"{name}{_where(found, cells)}: {title}. {sentence(evidence)}",
                 cells=[cell.cell for cell in found],
             )
-
-
-def _cautions(cells: list[CellSummary]) -> Iterator[Finding]:
-    """Each is said once, with the figures of the last cell that it concerns."""
-    for found in _grouped(cells, lambda cell: list(_caution_texts(cell))).items():
-        kind, concerned = found
-        last = concerned[-1]
-        where = f" in cell {last.cell}" if len(cells) > 1 else ""
-        where += f", and likewise in {len(concerned) - 1} more" if len(concerned) > 1 else ""
-        head, _, tail = _caution_texts(last)[kind].partition(": ")
-        text = sentence(f"{head}{where}{': ' if tail else ''}{tail}")
-        yield Finding(kind=kind, label="NOTE", tone="warning", sentence=text, cells=[cell.cell for cell in concerned])
-
-
-def _caution_texts(cell: CellSummary) -> dict[str, str]:
-    texts = {}
-    if cell.server and cell.server.swapped:
-        texts["swapped"] = "The server's machine swapped: its figures show a lack of memory"
-    if "tokens_per_s" in cell.unknown:
-        texts["throughput"] = f"Throughput is unknown: {cell.unknown['tokens_per_s']}"
-    if cell.rejected_share:
-        after = seconds(cell.time_to_rejection.p50)
-        texts["rejected"] = f"{percent(cell.rejected_share)} of requests were rejected: the median took {after}"
-    if errors := [f"{count(n)} {name}" for name in _ERRORS if (n := cell.outcomes[name])]:
-        texts["errors"] = f"Requests failed: {', '.join(errors)} of {count(cell.requests)}; requests.csv says why"
-    if cell.dropped_starts or (cell.late_starts or 0) > NOTABLE_SHARE * cell.requests:
-        starts = f"{plural(cell.late_starts or 0, 'request')} started late and {count(cell.dropped_starts)} never did"
-        texts["late"] = f"{starts}: under open-loop load, times count from when they were due"
-    if (cell.cached_share or 0) > 4 * NOTABLE_SHARE:
-        texts["cache"] = f"{percent(cell.cached_share)} of prompt tokens came from the server's cache"
-    if cell.tokens_from_frames:
-        texts["frames"] = "The server gave no token counts: frames were counted, and a frame may hold several tokens"
-    return texts
-
-
-_ERRORS = ("server_error", "connect_error", "truncated")

@@ -262,7 +262,7 @@ class TimeoutSetting(Part, frozen=True, kw_only=True):
     killed_share: float | None  # beyond what fails under the loosest setting
     freed_share: float | None  # the fall in `leaked_share` from the loosest setting
     held_share: float | None  # of all slot time, by the client whose timeout it is, or else by all
-    goodput_requests_per_s: float | None
+    goodput_tokens_per_s: float | None
 
 
 class TimeoutAdvice(Part, frozen=True, kw_only=True):

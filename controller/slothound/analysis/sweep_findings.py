@@ -3,7 +3,16 @@
 from collections.abc import Iterator
 
 from slothound.analysis.contrasts import describe, difference, families, headline_paths, swept_keys, weight, without
-from slothound.analysis.model import Capacity, CellSummary, Difference, Finding, StreamingCost, Summary, TimeoutAdvice
+from slothound.analysis.model import (
+    Capacity,
+    CellSummary,
+    Difference,
+    Finding,
+    StreamingCost,
+    Summary,
+    TimeoutAdvice,
+    TimeoutSetting,
+)
 from slothound.analysis.streaming import is_stream_key
 from slothound.analysis.timeouts import MATERIAL
 from slothound.analysis.wording import (
@@ -21,6 +30,7 @@ from slothound.analysis.wording import (
 )
 
 CHANGES_NAMED = 3
+UNMET = {"fail": "fails", "unknown": "cannot be judged"}
 
 
 def capacity(found: Capacity, cells: dict[int, CellSummary]) -> Finding:
@@ -38,19 +48,23 @@ def capacity(found: Capacity, cells: dict[int, CellSummary]) -> Finding:
         rate = "" if tokens_per_s is None else f", at {number(tokens_per_s)} tokens/s"
         parts = [f"The server meets the gates with {amount(found.value)}{under(found.settings)}{rate}."]
     if found.fails_at is not None:
-        why = "; ".join(f"{gate.gate} does not hold ({gate.reason})" for gate in found.failed_gates[:2])
+        gates = sorted(found.failed_gates, key=lambda gate: gate.status)[:2]
+        why = "; ".join(f"{gate.gate} {UNMET[gate.status]} ({gate.reason})" for gate in gates)
         parts.append(sentence(f"With {amount(found.fails_at)}, {why or 'a repeat was invalid'}"))
+    proven = any(gate.status == "fail" for gate in found.failed_gates)
     if not found.finished:
         parts.append("The search did not finish.")
     elif found.fails_at is None:
         parts.append("That is the top of the search: raise `search.max` to find the limit.")
+    elif not proven:
+        parts.append("No breach was measured there, so the real limit may be higher.")
     elif found.value is not None:
         confirmed = "A repeat of each confirmed it."
         parts.append(confirmed if found.confirmed else "Repeats disagreed near that boundary, so it is approximate.")
     return Finding(
         kind="capacity",
         label="CAPACITY",
-        tone="bad" if found.value is None else "good" if found.confirmed else "warning",
+        tone="bad" if found.value is None else "good" if found.confirmed and proven else "warning",
         sentence=" ".join(parts),
         cells=[] if found.cell is None else [found.cell],
     )
@@ -86,18 +100,22 @@ def timeout(advice: TimeoutAdvice) -> Finding:
         )
     else:
         text = f"Of the settings measured, {name} is best at {shown[best.cell]}{under(advice.settings)}."
-        told = best if best is not loosest else advice.measured[0]
-        effects = []
-        if told.killed_share is not None:
-            effects.append(f"kills {percent(told.killed_share) if told.killed_share else 'none'} of the good requests")
-        if (freed := told.freed_share) is not None:
-            verb = "frees" if freed > 0 else "leaks another"
-            effects.append(
-                f"{verb} {percent(abs(freed))} of slot time" if abs(freed) >= MATERIAL else "frees no leaked time"
-            )
-        if effects:
-            text += f" Against {shown[loosest.cell]}, {shown[told.cell]} {listing(effects)}."
+        told = {each.cell: _trade(each) for each in (best, advice.measured[0]) if each is not loosest}
+        if trades := [f"{shown[cell]} {trade}" for cell, trade in told.items() if trade]:
+            text += f" Against {shown[loosest.cell]}, {'; '.join(trades)}."
     return Finding(kind="timeout", label="TIMEOUT", sentence=text, cells=list(shown))
+
+
+def _trade(setting: TimeoutSetting) -> str:
+    effects = []
+    if (killed := setting.killed_share) is not None:
+        effects.append(f"kills {percent(killed) if killed else 'none'} of the good requests")
+    if (freed := setting.freed_share) is not None:
+        verb = "frees" if freed > 0 else "leaks another"
+        effects.append(
+            f"{verb} {percent(abs(freed))} of slot time" if abs(freed) >= MATERIAL else "frees no leaked time"
+        )
+    return " and ".join(effects)
 
 
 def setting_effects(summary: Summary) -> Iterator[Finding]:

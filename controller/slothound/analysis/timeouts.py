@@ -1,7 +1,8 @@
 """Timeout advice: what each swept setting kills, against the leaked slot time that it frees.
 
 Both are measured against the loosest setting. The best setting is the one with the most goodput; among those that
-the noise cannot tell from it, the one that leaks least, and then the one that kills least.
+the noise cannot tell from it, the one that leaks least, then the one that kills least, and then the
+tightest. Goodput is counted in tokens, since killing the long requests would raise a count of requests.
 """
 
 import math
@@ -17,7 +18,7 @@ _TIMEOUT_KEY = re.compile(
 )
 _KILLS = ("timed_out", "truncated", "server_error")  # a proxy's timeout shows as a cut stream or a 504
 _HELD = ("serving", "orphaned", "pinned", "stuck")
-_GOODPUT = "goodput_requests_per_s"
+_GOODPUT = "goodput_tokens_per_s"
 MATERIAL = 0.01
 
 
@@ -52,7 +53,7 @@ def _advise(key: str, cells: list[CellSummary]) -> TimeoutAdvice:
                 killed_share=None if share is None or floor is None else max(0.0, share - floor),
                 freed_share=None if waste is None or usual is None else usual - waste,
                 held_share=_held(key, cell),
-                goodput_requests_per_s=cell.goodput_requests_per_s,
+                goodput_tokens_per_s=cell.goodput_tokens_per_s,
             )
         )
     paths = (_GOODPUT, "leaked_share", "error_share")
@@ -67,11 +68,11 @@ def _advise(key: str, cells: list[CellSummary]) -> TimeoutAdvice:
 
 
 def _best(key: str, cells: list[CellSummary]) -> CellSummary:
-    top = max(cells, key=lambda cell: cell.goodput_requests_per_s or 0)
+    top = max(cells, key=lambda cell: cell.goodput_tokens_per_s or 0)
     cells = [cell for cell in cells if not _differ(top, cell, _GOODPUT)]
-    tightest = min(cells, key=lambda cell: cell.leaked_share or 0)
-    cells = [cell for cell in cells if not _differ(tightest, cell, "leaked_share")]
-    return min(reversed(cells), key=lambda cell: _killed(key, cell)[1] or 0)
+    least = min(cells, key=lambda cell: cell.leaked_share or 0)
+    cells = [cell for cell in cells if not _differ(least, cell, "leaked_share")]
+    return min(cells, key=lambda cell: _killed(key, cell)[1] or 0)
 
 
 def _differ(base: CellSummary, new: CellSummary, path: str) -> bool:

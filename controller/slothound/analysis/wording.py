@@ -40,7 +40,7 @@ def percent(share: float | None) -> str:
     if 0.9995 <= share < 1:
         return ">99.9%"
     fine = 0 < abs(share) < 0.0995 or 0.99 < share < 1
-    return f"{share:z.1%}" if fine else f"{share:z.0%}"
+    return f"{share:z.1%}".replace(".0%", "%") if fine else f"{share:z.0%}"
 
 
 def signed_percent(share: float | None) -> str:
@@ -109,7 +109,7 @@ def figure_text(path: str, value: float | None) -> str:
     return format_for(path)(value) + unit
 
 
-_TIME_KEYS = ("timeout", "cap", "duration", "warmup", "drain", "grace", "think_time", "retrieval", "pause", "after")
+_TIME_KEYS = ("timeout", "duration", "warmup", "drain", "grace", "think_time", "retrieval", "pause", "after")
 
 
 def setting_name(key: str) -> str:
@@ -117,9 +117,12 @@ def setting_name(key: str) -> str:
 
 
 def setting_value(key: str, value: object) -> str:
+    *parents, name = key.split(".")
+    limit = name == "cap" or parents[-1:] in (["timeouts"], ["patience"], ["targets"])
+    timed = limit or name in _TIME_KEYS
+    if value is None and limit:
+        return "off"
     if isinstance(value, int | float) and not isinstance(value, bool):
-        *parents, name = key.split(".")
-        timed = name in _TIME_KEYS or parents[-1:] in (["timeouts"], ["patience"], ["targets"])
         return f"{value:,.10g}{' s' if timed else ''}"
     return one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), 60)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from slothound.analysis.anatomy import PARTS
-from slothound.analysis.contrasts import swept_keys
+from slothound.analysis.contrasts import families, swept_keys
 from slothound.analysis.diagnosis import TITLES
 from slothound.analysis.model import CellSummary, ClientSummary, Percentiles, Summary
 from slothound.analysis.slot_time import STATES
@@ -49,9 +49,17 @@ def _table(title: str, columns: list[Column], rows: list[list[str]], note: str =
     return Table(title, columns, rows, note).without_empty_columns()
 
 
+def _in_order(summary: Summary) -> list[CellSummary]:
+    """A search's cells are numbered as they were probed, and read better by their value."""
+    if not summary.capacity:
+        return summary.cells
+    key = summary.capacity[0].key
+    return [cell for family in families(summary.cells, key) for cell in sorted(family, key=lambda c: c.settings[key])]
+
+
 def _clients(summary: Summary) -> Iterator[tuple[CellSummary, list[str], ClientSummary]]:
     """Each with the start of its row: the cell's number, if there are several, and the client's name."""
-    for cell in summary.cells:
+    for cell in _in_order(summary):
         for name, client in cell.clients.items():
             yield cell, [str(cell.cell) if len(summary.cells) > 1 else "", name], client
 
@@ -78,7 +86,7 @@ def cells_table(summary: Summary) -> Table:
             size(cell.server.rss_peak_bytes if cell.server else None),
             "" if not cell.gates else "pass" if all(gate.passed for gate in cell.gates) else "fail",
         ]
-        for cell in summary.cells
+        for cell in _in_order(summary)
     ]
     return _table("Cells", columns, rows)
 
@@ -143,7 +151,7 @@ def timeouts_table(summary: Summary) -> Table:
         Column("good ones killed"),
         Column("leak freed"),
         Column("slot time held", spare=1),
-        Column("goodput /s"),
+        Column("good tokens/s"),
         Column("", numeric=False),
     ]
     rows = [
@@ -155,7 +163,7 @@ def timeouts_table(summary: Summary) -> Table:
             percent(each.killed_share),
             percent(each.freed_share),
             percent(each.held_share),
-            number(each.goodput_requests_per_s),
+            number(each.goodput_tokens_per_s),
             "best" if each.cell == advice.best_cell else "",
         ]
         for advice in summary.timeouts

@@ -1,10 +1,12 @@
 import json
 import random
+from itertools import pairwise
 from xml.etree import ElementTree
 
 import pytest
 
-from records import Trial, leak_hunt, write_run
+from records import Trial, leak_hunt, summary_of, write_run
+from slothound.analysis.comparison import compare_runs
 from slothound.cli.compare import compare
 from slothound.errors import BadInput
 
@@ -91,3 +93,8 @@ def test_nothing_comparable_is_exit_3(compared, new, text):
 def test_a_tolerance_is_a_share(tmp_path, tolerance):
     with pytest.raises(BadInput, match="--tolerance"):
         compare(tmp_path, tmp_path, tolerance, None)
+
+
+def test_equal_runs_are_seldom_called_a_regression():
+    summaries = [summary_of(run(spread=0.9, seed=seed)) for seed in range(31)]
+    assert sum(compare_runs(base, new, 0).exit_code for base, new in pairwise(summaries)) <= 1

@@ -1,5 +1,8 @@
 import io
 import json
+import random
+import re
+import typing
 from xml.etree import ElementTree
 
 import msgspec
@@ -8,13 +11,14 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from records import CHAT, Trial, leak_hunt, summary_of, write_run
+from slothound.analysis.comparison import compare_runs
 from slothound.analysis.summary import Summary
 from slothound.cli.report import report
 from slothound.errors import BadInput, CannotMeasure
 from slothound.report.outputs import write_reports
 from slothound.report.table import markdown_text
 from slothound.report.terminal import cell_line, print_summary
-from slothound.results.records import Problem
+from slothound.results.records import Outcome, Problem
 
 AWKWARD = "[bold]x[/] <b>a|b</b> *c* _d_ `e` [f](g) &amp; ~~h~~ \\ \x1b[31m\x00\nend"
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -100,3 +104,48 @@ def test_a_report_that_cannot_be_written_is_one_message(tmp_path):
     with pytest.raises(CannotMeasure, match=r"report\.md cannot be written"):
         write_reports(folder)
     assert not list(tmp_path.glob(".*"))
+
+
+def random_trial(rng, cell, repeat, stream):
+    clients = {
+        "chat": {"kind": "fast", "patience": {"first_token": 1}, "parser": rng.choice(["join", "incremental"])},
+        "phone": {"kind": "lazy", "arrivals": {"stages": [{"rate": 9, "duration": 2}, {"rate": 1, "duration": 9}]}},
+        "job": {"kind": "buffered", "stream": stream, "batch": {"items": 2}},
+    }
+    gates = ["ttft.p50 < 1s", "gap.p50 < 1s", "release_lag.p50 < 1s", "clients.job.job.completion_s < 9s"]
+    problem = rng.choice([None] * 6 + ["interrupted", "server_down"])
+    settings = {"clients.job.stream": stream, "server.timeout": (cell + 1) // 2}
+    scenario = {"clients": clients, "duration": 10, "gates": gates, "targets": {"ttft": 1}, "price": {"output": 1}}
+    trial = Trial(scenario, cell=cell, attempt=repeat, repeat=repeat, settings=settings, problem=problem)
+    outcomes = rng.sample(typing.get_args(Outcome), rng.randint(1, 4))
+    for index in range(rng.choice([0, 1, 3, 40])):
+        outcome = rng.choice(outcomes)
+        fields = rng.choice([{}, {"server_prefill_s": 0.1, "server_decode_s": rng.uniform(0, 3)}])
+        if outcome in ("dropped", "connect_error"):
+            fields = {"sent_at": None, "ttft": None}
+        elif outcome == "lost":
+            fields = {"closed_at": None, "total_s": None, "output_tokens": None}
+        elif outcome != "completed":
+            fields = {"ttft": rng.choice([None, 0.1]), "reason": rng.choice(["patience", "total"])}
+        total, tokens = rng.uniform(0.2, 3), rng.choice([1, 50])
+        trial.request(
+            rng.choice([*clients]), at=index / 4, total=total, tokens=tokens, outcome=outcome, slot=index % 4, **fields
+        )
+    return trial.poll() if rng.random() < 0.7 else trial
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_mix_of_records_gives_finite_figures_inside_their_bounds(tmp_path, seed):
+    rng = random.Random(seed)
+    trials = [
+        random_trial(rng, cell, repeat, cell % 2 == 0) for repeat in range(1, 2 + seed % 2) for cell in range(1, 5)
+    ]
+    summary = write_reports(write_run(tmp_path, trials))
+    # NaN and infinity are written as null, so they would not come back.
+    assert msgspec.json.decode((tmp_path / "summary.json").read_bytes(), type=Summary) == summary
+    assert not re.search(r"\b(nan|inf|None)\b", printed(summary) + (tmp_path / "report.md").read_text())
+    for cell in summary.cells:
+        for path, (low, high) in cell.bounds.items():
+            if (value := cell.figure(path)) is not None:
+                assert low - 1e-9 <= value <= (value if high is None else high) + 1e-9, path
+    assert compare_runs(summary, summary, 0).exit_code != 1

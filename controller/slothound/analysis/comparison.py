@@ -7,7 +7,7 @@ Cells are matched by their settings, and a simulated cell is never set against a
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from slothound.analysis.contrasts import describe, difference, headline_paths, is_worse, settings_key
+from slothound.analysis.contrasts import describe, differences, is_worse, settings_key
 from slothound.analysis.model import CellSummary, Difference, Finding, Part, Summary
 from slothound.analysis.slot_time import Verdict
 from slothound.analysis.wording import cell_name, listing, percent, plural, seconds, sentence, settings_text
@@ -62,7 +62,7 @@ def compare_runs(
     for cell in unmatched.values():
         skipped.append(f"The base run's {cell_name(cell.cell, cell.settings)} has no match in the new run.")
 
-    cells = [_compare(*pair, tolerance) for pair in pairs]
+    cells = [_compare(*pair, found, tolerance) for pair, found in zip(pairs, differences(pairs), strict=True)]
     findings = [*_verdicts(cells, tolerance), *_doubts(pairs)]
     if differing := [key for key in _LOAD_KEYS if scenarios[0].get(key) != scenarios[1].get(key)]:
         text = f"The two scenarios differ in {listing(differing)}, which may explain a change."
@@ -93,9 +93,8 @@ def _obstacle(base: CellSummary, new: CellSummary) -> str | None:
     return None
 
 
-def _compare(base: CellSummary, new: CellSummary, tolerance: float) -> CellComparison:
-    differences = filter(None, (difference(base, new, path) for path in headline_paths(new)))
-    changes = [Change(difference=each, judgement=_judge(each, tolerance)) for each in differences]
+def _compare(base: CellSummary, new: CellSummary, found: list[Difference], tolerance: float) -> CellComparison:
+    changes = [Change(difference=each, judgement=_judge(each, tolerance)) for each in found]
     worse = [describe(change.difference) for change in changes if change.judgement == "regression"]
     return CellComparison(
         settings=new.settings,

@@ -2,10 +2,10 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from slothound.analysis.intervals import wilson
+from slothound.analysis.intervals import widening, wilson
 from slothound.analysis.model import CellSummary, Difference, Interval
 from slothound.analysis.wording import figure_name, figure_text, signed_percent
 
@@ -46,14 +46,14 @@ def headline_paths(cell: CellSummary) -> list[str]:
     return paths
 
 
-def difference(base: CellSummary, new: CellSummary, path: str) -> Difference | None:
-    """None unless both cells have the figure."""
+def difference(base: CellSummary, new: CellSummary, path: str, among: int = 1) -> Difference | None:
+    """None unless both cells have the figure. `among` is how many are looked at, of which some differ by chance."""
     before, after = base.figure(path), new.figure(path)
     if before is None or after is None:
         return None
     (base_low, base_high), (new_low, new_high) = _interval(base, path, before), _interval(new, path, after)
     # Independent errors add in quadrature. The ledger's bounds are limits and not errors, so they add up in full.
-    add = (lambda a, b: a + b) if path.endswith("leaked_share") else math.hypot
+    add = (lambda a, b: a + b) if path.endswith("leaked_share") else (lambda a, b: math.hypot(a, b) * widening(among))
     jitter_s = JITTER_S.get(path.rpartition(".")[0].rpartition(".")[2], 0)
     low = after - before - max(jitter_s, add(after - new_low, base_high - before))
     high = after - before + max(jitter_s, add(new_high - after, before - base_low))
@@ -64,6 +64,16 @@ def difference(base: CellSummary, new: CellSummary, path: str) -> Difference | N
         low=low if math.isfinite(low) else None,
         high=high if math.isfinite(high) else None,
     )
+
+
+def differences(pairs: Sequence[tuple[CellSummary, CellSummary]]) -> list[list[Difference]]:
+    """For each pair, those of its headline figures, with intervals that hold together."""
+    paths = [[path for path in headline_paths(base) if difference(base, new, path)] for base, new in pairs]
+    among = sum(map(len, paths))
+    return [
+        [found for path in shared if (found := difference(base, new, path, among))]
+        for (base, new), shared in zip(pairs, paths, strict=True)
+    ]
 
 
 def _interval(cell: CellSummary, path: str, value: float) -> tuple[float, float]:

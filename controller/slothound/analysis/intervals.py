@@ -53,6 +53,11 @@ def wilson(share: float, n: int) -> tuple[float, float]:
     return max(0.0, (centre - margin) / scale), min(1.0, (centre + margin) / scale)
 
 
+def widening(comparisons: int) -> float:
+    """The factor by which margins grow so that many intervals hold together (Bonferroni, on the normal scale)."""
+    return NormalDist().inv_cdf(1 - _TAIL / max(1, comparisons)) / _Z
+
+
 def ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None
 

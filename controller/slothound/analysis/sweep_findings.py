@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from slothound.analysis.contrasts import describe, difference, families, headline_paths, swept_keys, weight, without
+from slothound.analysis.contrasts import describe, differences, families, swept_keys, weight, without
 from slothound.analysis.model import (
     Capacity,
     CellSummary,
@@ -127,7 +127,8 @@ def setting_effects(summary: Summary) -> Iterator[Finding]:
         groups = [family for family in families(cells, key) if len(family) > 1]
         if key in told or not groups or (priced and is_stream_key(key)):
             continue
-        trials = [(family[0], cell, _changes(family[0], cell)) for family in groups for cell in reversed(family[1:])]
+        pairs = [(family[0], cell) for family in groups for cell in reversed(family[1:])]
+        trials = [(*pair, _changes(*pair, found)) for pair, found in zip(pairs, differences(pairs), strict=True)]
         base, new, changes = max(trials, key=lambda trial: sum(min(1.0, weight(change)) for change in trial[2]))
         if not changes:
             values = listing(dict.fromkeys(setting_value(key, cell.settings[key]) for cell in groups[0]))
@@ -142,10 +143,9 @@ def setting_effects(summary: Summary) -> Iterator[Finding]:
         yield Finding(kind="setting", label="SETTING", sentence=text, cells=[base.cell, new.cell])
 
 
-def _changes(base: CellSummary, new: CellSummary) -> list[Difference]:
+def _changes(base: CellSummary, new: CellSummary, found: list[Difference]) -> list[Difference]:
     """Those beyond the noise: the cell's first, and then the largest of each client's."""
-    found = (difference(base, new, path) for path in headline_paths(base))
-    real = [change for change in found if change and change.beyond_noise and weight(change) >= MATERIAL]
+    real = [change for change in found if change.beyond_noise and weight(change) >= MATERIAL]
     if any(change.path == "tokens_per_s" for change in real) and base.good_share == new.good_share:
         real = [change for change in real if change.path != "goodput_requests_per_s"]
     of_clients = sorted((change for change in real if change.path.startswith("clients.")), key=weight, reverse=True)

@@ -22,14 +22,16 @@ def subtitle(comparison: Comparison) -> str:
 def changes_table(comparison: Comparison, every: bool = True) -> Table:
     """Without `every`: throughput, the leak, and what changed beyond the tolerance."""
     columns = [Column("cell"), Column("figure", numeric=False), Column("base"), Column("new"), Column("change")]
-    columns += [Column("95% interval", spare=1), Column("result", numeric=False)]
+    columns += [Column("interval", spare=1), Column("result", numeric=False)]
     rows = [
         [str(cell.new_cell) if len(comparison.cells) > 1 else "", *_row(change)]
         for cell in comparison.cells
         for change in cell.changes
         if every or change.judgement in ("regression", "improvement") or change.difference.path in _ALWAYS_SHOWN
     ]
-    return Table("Differences", columns, rows).without_empty_columns()
+    return Table(
+        "Differences", columns, rows, "The intervals are widened to hold together, at 95%."
+    ).without_empty_columns()
 
 
 def _row(change: Change) -> list[str]:

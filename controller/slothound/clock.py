@@ -2,8 +2,8 @@
 
 import time
 
-_EPOCH_S = time.time() - time.monotonic()
+EPOCH_S = time.time() - time.monotonic()
 
 
 def now() -> float:
-    return time.monotonic() + _EPOCH_S
+    return time.monotonic() + EPOCH_S

@@ -1,0 +1,107 @@
+"""The sockets of measured requests."""
+
+import os
+import socket
+import ssl
+import struct
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from slothound.probe import unread_bytes
+from slothound.wire.request import Address
+
+ETHERNET_SEGMENT = 1448
+TLS_RECORD = 16384
+
+
+def hang_up(sock: socket.socket, *, reset: bool) -> None:
+    """Closes with an RST or with a FIN. Unread data would turn a FIN into an RST, so it is read first."""
+    with suppress(OSError):
+        if reset:
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        else:
+            sock.shutdown(socket.SHUT_WR)
+            if unread := unread_bytes(sock.fileno()):
+                os.read(sock.fileno(), unread)
+    sock.close()
+
+
+def full_at_bytes(sock: socket.socket) -> int:
+    """The unread bytes from which a socket's window counts as closed.
+
+    Linux charges its own bookkeeping to the buffer, and closes the window on small frames at about a third of it.
+    """
+    return sock.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) // (4 if sys.platform == "linux" else 2)
+
+
+class Connector:
+    """Opens one client's connections, and keeps those that can be used again."""
+
+    def __init__(self, address: Address, tls: ssl.SSLContext | None, receive_buffer: int | None = None) -> None:
+        self._receive_buffer = receive_buffer
+        self._address = address
+        self._tls = tls
+        self._candidates = list(socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM))
+        self._idle: list[socket.socket] = []
+
+    def reuse(self) -> socket.socket | None:
+        """An idle connection that the server has not closed, if there is one."""
+        while self._idle:
+            sock = self._idle.pop()
+            try:
+                sock.recv(1)
+            except (BlockingIOError, ssl.SSLWantReadError):
+                return sock
+            except OSError:
+                pass
+            sock.close()
+        return None
+
+    def keep(self, sock: socket.socket) -> None:
+        self._idle.append(sock)
+
+    def connect(self) -> socket.socket:
+        """Tries each of the host's addresses, beginning with the one that last worked."""
+        *others, last = self._candidates
+        for candidate in others:
+            with suppress(OSError):
+                return self._secured(self._open(candidate))
+        return self._secured(self._open(last))
+
+    def _open(self, candidate: tuple[socket.AddressFamily, socket.SocketKind, int, str, object]) -> socket.socket:
+        sock = socket.socket(*candidate[:3])
+        try:
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if self._receive_buffer:  # both are negotiated in the handshake, so they must come before it
+                sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, self._receive_buffer)
+                with suppress(OSError):  # macOS refuses to raise it above its default of 512, which serves as well
+                    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, ETHERNET_SEGMENT)
+            sock.connect(candidate[4])  # type: ignore[arg-type]
+        except BaseException:
+            sock.close()
+            raise
+        self._candidates.sort(key=lambda other: other is not candidate)
+        return sock
+
+    def _secured(self, sock: socket.socket) -> socket.socket:
+        if self._tls is None:
+            return sock
+        secured = self._tls.wrap_socket(sock, server_hostname=self._address.host, do_handshake_on_connect=False)
+        try:
+            secured.do_handshake()
+        except BaseException:
+            secured.close()
+            raise
+        return secured
+
+    def receiver(self, sock: socket.socket) -> Callable[[int], bytes]:
+        """The cheapest read that never waits. TLS reads whole records, or bytes would hide from the event loop."""
+        if self._tls:
+            return lambda size: sock.recv(max(size, TLS_RECORD))
+        return partial(os.read, sock.fileno())
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()

@@ -1,0 +1,92 @@
+"""One worker's part in one attempt: its clock, its seeds, its quota, and the records on their way out."""
+
+import math
+from collections.abc import Callable
+from itertools import count
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from gevent.event import Event as Signal
+
+from slothound import clock
+from slothound.results.messages import Plan, Start
+from slothound.results.records import GapCount, Phase, Request
+from slothound.scenario.model import Scenario
+from slothound.scenario.prompt_file import Entry
+from slothound.tls import tls_context
+from slothound.users.figures import GapHistogram
+from slothound.wire.request import Address
+
+if TYPE_CHECKING:
+    from slothound.users.call import Call
+
+
+class Shift:
+    """Its own times are on the monotonic clock."""
+
+    def __init__(self, plan: Plan, prompt_files: dict[str, list[Entry]], on_record: Callable[[Request], None]) -> None:
+        self.plan = plan
+        self.scenario = Scenario.model_validate(plan.scenario)
+        self.prompt_files = prompt_files
+        self.address = Address.parse(plan.url)
+        self.tls = tls_context(plan.certificates) if self.address.tls else None
+        self.zero_at = -(clock.EPOCH_S + plan.clock_offset_s)  # the controller's Unix time 0
+        self.started = Signal()
+        self.started_at = self.window_start_at = self.window_end_at = math.inf
+        self.seeds = count(plan.seed_base + plan.index, plan.workers)
+        self.calls: dict[int, Call] = {}
+        self.ended: list[Request] = []
+        self.traces: dict[int, str] = {}
+        self.gaps = {name: GapHistogram() for name in self.scenario.clients}
+        self.news = Signal()  # the controller is waiting for what has just happened
+        self._on_record = on_record
+        self._quota = math.inf if plan.quota is None else plan.quota
+        self._traces_left = {name: share.traces for name, share in plan.shares.items()}
+        self._awaited = 0
+
+    def start(self, order: Start) -> None:
+        self.started_at = order.started_at + self.zero_at
+        self.window_start_at = order.window_start_at + self.zero_at
+        self.window_end_at = (order.window_end_at or math.inf) + self.zero_at
+        self.started.set()
+
+    @property
+    def exhausted(self) -> bool:
+        return self._quota <= 0 and monotonic() >= self.window_start_at
+
+    def admit(self, due_at: float) -> Phase | None:
+        """None once the cell has all its requests."""
+        if due_at < self.window_start_at:
+            return "warmup"
+        if due_at >= self.window_end_at:
+            return "drain"
+        self._quota -= 1
+        return "measure" if self._quota >= 0 else None
+
+    def trace_next(self, client: str, phase: Phase) -> bool:
+        if phase != "measure" or not self._traces_left.get(client):
+            return False
+        self._traces_left[client] -= 1
+        return True
+
+    def begin(self, call: "Call") -> None:
+        self.calls[call.seed] = call
+        self._awaited += call.awaited
+
+    def finish(self, call: "Call", record: Request) -> None:
+        del self.calls[call.seed]
+        self._awaited -= call.awaited
+        self.ended.append(record)
+        self._on_record(record)
+        if call.awaited and self.drained:
+            self.news.set()
+
+    @property
+    def drained(self) -> bool:
+        return not self._awaited and monotonic() >= self.window_end_at
+
+    def take_gaps(self) -> list[GapCount]:
+        cell, attempt = self.plan.cell, self.plan.attempt
+        return [
+            GapCount(cell, attempt, name, *row) for name, histogram in self.gaps.items() for row in histogram.take()
+        ]

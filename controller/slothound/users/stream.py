@@ -1,0 +1,257 @@
+"""One response, as a user class sees it: something to read, to leave unread, or to hang up on.
+
+A transport pushes bytes in from the event loop, and the user's greenlet sleeps until what it asked for has come, so
+a token costs no switch of greenlet and no timer. Times here are on the monotonic clock.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from array import array
+from dataclasses import dataclass
+from time import monotonic
+from typing import NamedTuple
+
+import gevent
+from gevent.event import Event as Signal
+
+from slothound.probe import Probe, unread_bytes
+from slothound.results.records import Outcome
+from slothound.scenario.clients import Render, Timeouts
+from slothound.wire.answer import Answer, error_message
+from slothound.wire.errors import WireError
+from slothound.wire.sse import MAX_FRAME_BYTES, Event
+
+REJECTIONS = (429, 503)
+_BYTES_PER_TOKEN = 16 * 1024  # far more than a frame takes, even with log probabilities
+
+
+class Ending(NamedTuple):
+    outcome: Outcome
+    at: float
+    reason: str | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """What one request asked for, and how its client treats the answer."""
+
+    asked_tokens: int
+    timeouts: Timeouts
+    leave_at: float  # a person's patience for the first token runs out
+    patience_gap_s: float
+    render: Render | None
+    joins: bool  # it sees no token before the body is whole
+    paced: bool
+    reset: bool
+    keep_alive: bool
+    keep_text: bool
+    traced: bool
+
+
+class Stream(ABC):
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        self.answer = Answer(keep_text=terms.keep_text)
+        self.token_times = array("d")  # the read that brought each token frame
+        self.ending: Ending | None = None
+        self.probe: Probe | None = None
+        self.began_at = monotonic()
+        self.connect_s: float | None = None
+        self.sent_at: float | None = None
+        self.answered_at: float | None = None
+        self.shown_at: float | None = None  # set only where that is later than the first token's read
+        self.status: int | None = None
+        self.retry_after_s = 0.0
+        self.compressed = False
+        self.first_read_chars = 0
+        self.bytes_read = self.held_peak_bytes = 0
+        self.parse_wait_s = self.render_s = 0.0
+        self.unread_peak_bytes: int | None = None
+        self.backpressure: bool | None = None
+        self.paused_at: float | None = None
+        self.paused_frames: int | None = None
+        self.resumed_at: float | None = None
+        self.parked = False
+        self._max_bytes = 2 * MAX_FRAME_BYTES + _BYTES_PER_TOKEN * terms.asked_tokens
+        self._max_frames = self._wanted = 2 * terms.asked_tokens + 64
+        self._body_at: float | None = None  # the last read, where the body is collected whole
+        self._listening_at = 0.0
+        self._rendered = 0
+        self._awake = Signal()
+
+    @property
+    def tokens(self) -> int:
+        """The token frames read so far."""
+        return len(self.token_times)
+
+    def read(self, tokens: int | None = None, seconds: float | None = None) -> bool:
+        """Reads this many more tokens, or until `seconds` after the request, or to the end. False once it has ended."""
+        assert self.sent_at is not None
+        wanted = self._max_frames if tokens is None else min(self.tokens + tokens, self._max_frames)
+        until_at = math.inf if seconds is None else self.sent_at + seconds
+        while self.ending is None and self.tokens < wanted and monotonic() < until_at:
+            self._wanted = self.tokens + 1 if self.terms.render else wanted
+            self._wait(until_at, sip=tokens is not None and self.terms.paced and not self.terms.render)
+            if self.terms.render:
+                self._render(self.terms.render)
+        if self.tokens >= self._max_frames:
+            self.fail(
+                f"the stream went on past {self.tokens:,} tokens, when {self.terms.asked_tokens:,} were asked for"
+            )
+        return self.ending is None
+
+    def pause(self, seconds: float | None) -> None:
+        """Stops reading, for a while or for good, and keeps the connection open."""
+        self.paused_at, self.paused_frames, self.parked = monotonic(), self.tokens, seconds is None
+        self.rest_until(math.inf if seconds is None else self.paused_at + seconds)
+        self.resumed_at = None if self.ending else monotonic()
+
+    def rest_until(self, at: float) -> None:
+        """Leaves the socket alone. Only the `total` timeout runs meanwhile."""
+        total_at = self.began_at + (self.terms.timeouts.total or math.inf)
+        while self.ending is None and (now := monotonic()) < at:
+            if now >= total_at:
+                self.end("timed_out", "total")
+            else:
+                gevent.sleep(min(at - now, total_at - now, 1.0))
+                self._sample_unread()
+
+    def hang_up(self, reason: str = "hang_up") -> None:
+        self.end("abandoned", reason)
+
+    def end(self, outcome: Outcome, reason: str | None = None, error: str | None = None, at: float = 0) -> None:
+        """The first ending stands."""
+        if self.ending is None:
+            self.ending = Ending(outcome, at or monotonic(), reason, error)
+            self._stop_listening()
+
+    def fail(self, error: str) -> None:
+        self.end("server_error", error=error)
+
+    def deadline(self) -> tuple[float, Outcome, str]:
+        """The nearest limit. Neither pings nor role-only frames move it, and time spent not reading does not count."""
+        terms, inf = self.terms, math.inf
+        timeouts = terms.timeouts
+        heard_at = self._body_at if terms.joins else self.token_times[-1] if self.token_times else None
+        limits: list[tuple[float, Outcome, str]] = [(self.began_at + (timeouts.total or inf), "timed_out", "total")]
+        if self.sent_at is None:
+            limits.append((self.began_at + (timeouts.connect or inf), "timed_out", "connect"))
+        elif heard_at is None:
+            limits.append(
+                (max(self.sent_at, self.resumed_at or 0) + (timeouts.first_token or inf), "timed_out", "first_token")
+            )
+        if heard_at is None:
+            limits.append((terms.leave_at, "abandoned", "patience"))
+        else:
+            heard_at = max(heard_at, self._listening_at)
+            limits.append((heard_at + (timeouts.gap or inf), "timed_out", "gap"))
+            limits.append((heard_at + terms.patience_gap_s, "abandoned", "patience"))
+        return min(limits)
+
+    def _wait(self, until_at: float, *, sip: bool) -> None:
+        self._listening_at = now = monotonic()
+        self._awake.clear()
+        self._listen(sip=sip)
+        gap_s = min(self.terms.timeouts.gap or math.inf, self.terms.patience_gap_s)
+        while not self._awake.is_set():
+            limit_at, outcome, reason = self.deadline()
+            if now >= limit_at:
+                self.end(outcome, reason)
+            elif now >= until_at:
+                self._stop_listening()
+            else:  # the first token wakes nobody, so look again within one gap
+                self._awake.wait(min(limit_at - now, until_at - now, gap_s, 3600))
+                now = monotonic()
+
+    def _render(self, render: Render) -> None:
+        ready_at = began_at = monotonic()
+        while self._rendered < self.tokens and not (self.ending and self.ending.outcome != "completed"):
+            self._rendered += 1
+            ready_at += render.per_chunk + render.per_1k_chars * self.answer.chars * self._rendered / self.tokens / 1000
+            if self.ending is None:
+                self.rest_until(ready_at)
+            elif (left_s := ready_at - monotonic()) > 0:
+                gevent.sleep(left_s)
+            if self._rendered == 1:
+                self.shown_at = monotonic()
+            if self.probe:
+                self.probe.handoff()
+        self.render_s += monotonic() - began_at
+
+    def _sample_unread(self) -> None:
+        socket = self._receive_socket()
+        if socket and (unread := unread_bytes(socket[0])) is not None:
+            self.unread_peak_bytes = max(self.unread_peak_bytes or 0, unread)
+            self.backpressure = self.backpressure or unread >= socket[1]
+
+    # From here on, what a transport calls and provides.
+
+    def _send_now(self) -> None:
+        self.sent_at = monotonic()
+        self.probe = Probe() if self.terms.traced else None
+
+    def _take_head(self, status: int, headers: dict[str, str], at: float) -> bool:
+        """Whether the body is an event stream."""
+        self.status, self.answered_at = status, at
+        self.compressed = "gzip" in headers.get("content-encoding", "")
+        if (retry_after := headers.get("retry-after", "").strip()).isdecimal():
+            self.retry_after_s = float(retry_after)
+        return status == 200 and "event-stream" in headers.get("content-type", "").lower()
+
+    def _take_event(self, event: Event, at: float) -> None:
+        if self.answer.take(event):
+            times = self.token_times
+            times.append(at)
+            if times[0] == at:
+                self.first_read_chars = self.answer.chars
+            if self.probe:
+                self.probe.parse(event.size)
+                if not self.terms.render:
+                    self.probe.handoff()
+        elif self.probe:
+            self.probe.skip(event.size)
+
+    def _take_whole(self, body: bytes, at: float) -> None:
+        """A body that is no event stream: a buffered answer, or an error."""
+        text = body.decode("utf-8", "replace")
+        if self.status != 200:
+            outcome: Outcome = "rejected" if self.status in REJECTIONS else "server_error"
+            self.end(outcome, error=f"HTTP {self.status}: {error_message(text)}".removesuffix(": "), at=at)
+            return
+        self.answer.take_whole(text)
+        self.shown_at = monotonic()
+        if self.probe:
+            self.probe.parse(len(body))
+            self.probe.handoff()
+        self.end("completed", at=at)
+
+    def _end_of_events(self, at: float, *, whole: bool, cause: str = "the connection closed") -> None:
+        """`whole`: HTTP's own framing says that nothing is missing."""
+        if self.answer.finish_reason and (self.answer.done or whole):
+            self.end("completed", at=at)
+        else:
+            cause = "the stream ended" if whole or self.answer.done else cause
+            self.end("truncated", error=f"{cause} before the answer finished", at=at)
+
+    def _check_size(self) -> None:
+        if self.bytes_read > self._max_bytes:
+            raise WireError(f"the body went on past {self._max_bytes:,} bytes")
+
+    @abstractmethod
+    def open(self, body: bytes) -> None:
+        """Connects and writes the request, or sets `ending`."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _listen(self, *, sip: bool) -> None:
+        """Starts pushing, until `_wanted` tokens are there. `sip`: take about one frame off the socket at a time."""
+
+    def _stop_listening(self) -> None:
+        self._awake.set()
+
+    @abstractmethod
+    def _receive_socket(self) -> tuple[int, int] | None:
+        """The socket's descriptor, and the unread bytes at which its window has closed."""

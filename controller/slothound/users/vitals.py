@@ -1,0 +1,57 @@
+"""Watches the worker itself, so that its own lag is never taken for the server's."""
+
+import time
+from time import monotonic
+
+import gevent
+import psutil
+
+from slothound.results.records import Health
+from slothound.users.shift import Shift
+
+TICK_S = 0.02
+PERIOD_S = 1.0
+
+
+class Vitals:
+    def __init__(self, shift: Shift) -> None:
+        self._shift = shift
+        self._process = psutil.Process()
+        self._rows: list[Health] = []
+        self._delays: list[float] = []
+        self._since_at, self._since_cpu_s = monotonic(), time.process_time()
+        self._ticker = gevent.spawn(self._tick)
+
+    def _tick(self) -> None:
+        while True:
+            due_at = monotonic() + TICK_S
+            gevent.sleep(TICK_S)
+            self._delays.append(max(0.0, monotonic() - due_at))
+            if due_at - self._since_at >= PERIOD_S:
+                self._add_row()
+
+    def _add_row(self) -> None:
+        shift, delays, now, cpu_s = self._shift, self._delays, monotonic(), time.process_time()
+        self._rows.append(
+            Health(
+                shift.plan.cell,
+                shift.plan.attempt,
+                shift.plan.worker,
+                at=round(now - shift.zero_at, 6),
+                cpu=round((cpu_s - self._since_cpu_s) / (now - self._since_at), 3),
+                loop_delay_mean_s=round(sum(delays) / len(delays), 6),
+                loop_delay_max_s=round(max(delays), 6),
+                in_flight=len(shift.calls),
+                rss_bytes=self._process.memory_info().rss,
+            )
+        )
+        self._delays, self._since_at, self._since_cpu_s = [], now, cpu_s
+
+    def take(self) -> list[Health]:
+        rows, self._rows = self._rows, []
+        return rows
+
+    def stop(self) -> None:
+        self._ticker.kill()
+        if self._delays:
+            self._add_row()

@@ -75,6 +75,10 @@ class Server(Block):
     """The address that a launched server binds. Workers on other machines need one that they can reach."""
     port: Annotated[int, Field(ge=1, le=65535), BeforeValidator(number)] | None = None
     start_timeout: Period = 600
+    idle_timeout: Period = 60
+    """How long the slots may take to go idle between cells."""
+    hang_timeout: Period = 30
+    """How long the server may answer nothing at all before it counts as hung."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -1,0 +1,104 @@
+"""Calls to a server's control endpoints: bounded in time and size, never redirected, each on a new connection."""
+
+import time
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+import requests
+
+from slothound.errors import BadInput
+from slothound.secrets import API_KEY, redacted, request_headers, secret
+from slothound.text import one_line
+from slothound.tls import session, tls_context
+from slothound.wire.answer import error_message
+from slothound.wire.request import Address
+
+MAX_BYTES = 64 * 1024 * 1024
+
+
+class NoAnswer(Exception):
+    """The message says why."""
+
+
+class Untrusted(NoAnswer):
+    """The server's certificate did not verify."""
+
+
+class Reply(NamedTuple):
+    status: int
+    body: bytes
+
+    def json(self) -> Any:
+        """None unless it is a success, and JSON."""
+        try:
+            return msgspec.json.decode(self.body) if self.status == 200 else None
+        except (ValueError, RecursionError):
+            return None
+
+    def field(self, name: str, kind: type) -> Any:
+        return field(self.json(), name, kind)
+
+    @property
+    def complaint(self) -> str:
+        return redacted(f"HTTP {self.status}: {error_message(self.body.decode('utf-8', 'replace'))}".removesuffix(": "))
+
+
+def field(document: object, name: str, kind: type) -> Any:
+    """A member of a server's JSON, or None if it is missing or of another type."""
+    value = document.get(name) if isinstance(document, dict) else None
+    return value if isinstance(value, kind) else None
+
+
+class Control:
+    def __init__(
+        self,
+        url: str,
+        certificates: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        *,
+        api_key: bool = True,
+    ) -> None:
+        self.address = Address.parse(url)
+        self.url = self.address.url
+        self._session = session(self.url, tls_context(certificates) if self.address.tls else None)
+        self._session.headers.update(request_headers(headers or {}, api_key=api_key) | {"Connection": "close"})
+
+    def call(
+        self, path: str, body: object = None, *, params: Mapping[str, str] | None = None, timeout_s: float = 10
+    ) -> Reply:
+        """A GET or, with a body, a POST."""
+        deadline = time.monotonic() + timeout_s
+        try:
+            with self._session.request(
+                "GET" if body is None else "POST",
+                self.url + path,
+                json=body,
+                params=params,
+                timeout=timeout_s,
+                stream=True,
+                allow_redirects=False,
+            ) as response:
+                content = bytearray()
+                for chunk in response.iter_content(65536):
+                    content += chunk
+                    if len(content) > MAX_BYTES or time.monotonic() > deadline:
+                        raise NoAnswer(f"the answer to {path} does not end")
+                return Reply(response.status_code, bytes(content))
+        except requests.Timeout:
+            raise NoAnswer(f"no answer to {path} in {timeout_s:g} s") from None
+        except requests.RequestException as error:
+            kind = Untrusted if isinstance(error, requests.exceptions.SSLError) else NoAnswer
+            raise kind(one_line(redacted(_root_cause(error)))) from None
+
+    def authorised(self, reply: Reply) -> Reply:
+        if reply.status != 401:
+            return reply
+        way_out = f"Check {API_KEY}." if secret(API_KEY) else f"Set {API_KEY} in the environment."
+        raise BadInput(f"{self.url} wants a valid API key ({reply.complaint}). {way_out}")
+
+
+def _root_cause(error: BaseException) -> str:
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return getattr(error, "verify_message", None) or getattr(error, "strerror", None) or str(error)

@@ -1,0 +1,89 @@
+"""Asks a server what it is and what it can show. Features are detected, never derived from a name or a version."""
+
+import time
+from typing import Any
+
+from slothound.errors import BadInput, CannotMeasure
+from slothound.results.records import ServerFacts
+from slothound.server.control import Control, NoAnswer, Reply, Untrusted, field
+from slothound.text import one_line
+
+LOADING_S = 120
+
+
+def reach(control: Control, patience_s: float = 0) -> None:
+    """Waits while the server loads its model, and for `patience_s` while it does not answer."""
+    began_at = time.monotonic()
+    while True:
+        waited_s = time.monotonic() - began_at
+        try:
+            reply = control.call("/health")
+            if reply.status != 503 or b"oading" not in reply.body:
+                return
+            if waited_s > LOADING_S:
+                raise CannotMeasure(f"{control.url} is still loading its model after {LOADING_S} s. Try again later.")
+        except Untrusted as error:
+            raise CannotMeasure(
+                f"No trusted TLS connection to {control.url}: {error}. If it uses an authority of your own, name its "
+                "certificate with --set server.ca_file=FILE. If it speaks plain HTTP, use http://."
+            ) from None
+        except NoAnswer as error:
+            if waited_s >= patience_s:
+                raise CannotMeasure(
+                    f"Cannot reach {control.url}: {error}. Is the server running, and on that port?"
+                ) from None
+        time.sleep(0.25)
+
+
+def discover(control: Control, model: str | None) -> ServerFacts:
+    props = control.authorised(control.call("/props")).json()
+    listing = control.authorised(control.call("/v1/models"))
+    models = listing.field("data", list) or []
+    router = field(props, "role", str) == "router"
+    model = model or _choose(models, control, router=router)
+    params = {"model": model} if router and model else None
+    if params:
+        reply = control.call("/props", params=params, timeout_s=LOADING_S)  # this loads the model
+        if reply.status != 200:
+            raise BadInput(f"{control.url} cannot serve the model {one_line(str(model))} ({reply.complaint}).")
+        props = reply.json()
+    slots = control.authorised(control.call("/slots", params=params))
+    rows = slots.json()
+    readable = (
+        isinstance(rows, list) and bool(rows) and all(field(row, "is_processing", bool) is not None for row in rows)
+    )
+    metrics = control.call("/metrics", params=params)
+    return ServerFacts(
+        url=control.url,
+        model=model,
+        slots=len(rows) if readable else field(props, "total_slots", int),
+        slot_context=(field(rows[0], "n_ctx", int) if readable else None)
+        or field(field(props, "default_generation_settings", dict), "n_ctx", int),
+        slots_off=None if readable else _why_no_slots(slots),
+        has_metrics=metrics.status == 200 and b"requests_" in metrics.body,
+        simulated=bool(field(props, "simulated", bool)),
+        router=router,
+        build=one_line(field(props, "build_info", str) or "") or None,
+    )
+
+
+def _choose(models: list[Any], control: Control, *, router: bool) -> str | None:
+    names: list[str] = [name for model in models if (name := field(model, "id", str))]
+    if not router or len(names) == 1:
+        return names[0] if names else None
+    loaded = [model["id"] for model in models if field(field(model, "status", dict), "value", str) == "loaded"]
+    if len(loaded) != 1:
+        raise BadInput(
+            f"{control.url} is a router with {len(names)} models ({one_line(', '.join(names))}), of which "
+            f"{len(loaded)} are loaded. Name one with --set workload.model=NAME."
+        )
+    return str(loaded[0])
+
+
+def _why_no_slots(reply: Reply) -> str:
+    if reply.status == 501:
+        return "the server's /slots endpoint is off; start llama-server with --slots, and without --no-slots"
+    return (
+        f"the server has no readable /slots (HTTP {reply.status}); if a proxy hides it, pass --monitor-url with "
+        "llama-server's own address, and start that with --slots"
+    )

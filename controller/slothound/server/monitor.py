@@ -1,0 +1,113 @@
+"""One look at a server's slots and queue. When to look is the sampler's business."""
+
+import re
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from slothound import clock
+from slothound.results.records import Poll, ServerFacts, SlotSample
+from slothound.results.tables import as_text
+from slothound.server.control import Control, NoAnswer
+from slothound.server.machine import Usage
+
+_QUEUED = re.compile(rb"^(?:llamacpp:requests_deferred|vllm:num_requests_waiting)(?:\{.*\})? (\d{1,9})", re.MULTILINE)
+_RUNNING = re.compile(
+    rb"^(?:llamacpp:requests_processing|vllm:num_requests_running)(?:\{.*\})? (\d{1,9})", re.MULTILINE
+)
+
+
+class _Params(Struct):
+    seed: int | None = None
+
+
+class _NextToken(Struct):
+    n_decoded: int | None = None
+
+
+class _Slot(Struct):
+    id: int
+    is_processing: bool
+    id_task: int | None = None
+    params: _Params | None = None
+    next_token: _NextToken | list[_NextToken] | None = None  # a list in newer builds
+
+    @property
+    def decoded(self) -> int | None:
+        found = self.next_token[0] if self.next_token and isinstance(self.next_token, list) else self.next_token
+        return found.n_decoded if isinstance(found, _NextToken) else None
+
+
+_decode_slots = msgspec.json.Decoder(list[_Slot]).decode
+
+
+class Look(NamedTuple):
+    poll: Poll
+    slots: list[SlotSample]
+
+    @property
+    def idle(self) -> bool:
+        return not (self.poll.error or self.poll.queued or self.poll.running or any(slot.busy for slot in self.slots))
+
+    def relabelled(self, cell: int, attempt: int) -> "Look":
+        poll = replace(self.poll, cell=cell, attempt=attempt)
+        return Look(poll, [replace(slot, cell=cell, attempt=attempt) for slot in self.slots])
+
+
+class Monitor:
+    def __init__(self, control: Control, facts: ServerFacts, usage: Usage | None) -> None:
+        self._control, self._facts, self._usage = control, facts, usage
+        self._params = {"model": facts.model, "autoload": "false"} if facts.router and facts.model else None
+
+    @property
+    def sees_server(self) -> bool:
+        return self._facts.slots_off is None or self._facts.has_metrics
+
+    def look(self, cell: int, attempt: int, timeout_s: float, *, ask_server: bool = True) -> Look:
+        """/slots and /metrics in one burst, since each call restarts the wait in which the server notices a close."""
+        slots: list[_Slot] = []
+        queued = running = error = None
+        sent_at = answered_at = clock.now()
+        try:
+            if ask_server and self._facts.slots_off is None:
+                slots = self._slots(timeout_s)
+                answered_at = clock.now()
+            if ask_server and self._facts.has_metrics:
+                body = self._control.call("/metrics", params=self._params, timeout_s=timeout_s).body
+                queued, running = (
+                    sum(map(int, found)) if (found := gauge.findall(body)) else None for gauge in (_QUEUED, _RUNNING)
+                )
+        except NoAnswer as failure:
+            error = None if slots else as_text(str(failure))
+        sent_at, answered_at = round(sent_at, 6), round(answered_at if slots else clock.now(), 6)
+        poll = Poll(
+            cell, attempt, sent_at, answered_at, error, queued, running, *(self._usage.sample() if self._usage else ())
+        )
+        return Look(
+            poll,
+            [
+                SlotSample(
+                    cell,
+                    attempt,
+                    sent_at,
+                    answered_at,
+                    slot.id,
+                    slot.is_processing,
+                    slot.params.seed if slot.params else None,
+                    slot.id_task,
+                    slot.decoded,
+                )
+                for slot in slots
+            ],
+        )
+
+    def _slots(self, timeout_s: float) -> list[_Slot]:
+        reply = self._control.call("/slots", params=self._params, timeout_s=timeout_s)
+        if reply.status != 200:
+            raise NoAnswer(reply.complaint)
+        try:
+            return _decode_slots(reply.body)
+        except (ValueError, RecursionError) as error:
+            raise NoAnswer(f"/slots is not a list of slots: {error}") from None

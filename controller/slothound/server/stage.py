@@ -1,0 +1,197 @@
+"""Sets up what a cell runs against. A server or proxy starts again only when its settings change, or it has died."""
+
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from slothound.errors import BadInput, CannotMeasure
+from slothound.results.records import ServerFacts
+from slothound.scenario.model import Scenario
+from slothound.server import commands
+from slothound.server.child import Child
+from slothound.server.control import Control, NoAnswer
+from slothound.server.discovery import discover, reach
+from slothound.server.machine import Usage
+from slothound.server.monitor import Monitor
+from slothound.tls import read_certificates
+
+SERVER_LOG, PROXY_LOG, TRUTH = "server.log", "proxy.log", "truth.jsonl"
+PROXY_START_S = 15
+COMEBACK_S = 10  # for a server that is not ours, and was there before
+
+
+@dataclass(frozen=True)
+class Target:
+    """The part of the command line's TARGET that is not a scenario key."""
+
+    sim: bool = False
+    llama_server: str | None = None
+    send_api_key: bool = True  # false for a server that the user did not name on the command line
+
+
+@dataclass
+class Site:
+    """A server that is ready for load."""
+
+    facts: ServerFacts  # its `url` is where the load goes
+    control: Control  # the server itself, behind any proxy
+    monitor: Monitor
+    certificates: str | None
+
+
+def check_target(scenario: Scenario, target: Target) -> None:
+    """All that can be known without starting anything."""
+    server = scenario.server
+    if not (target.sim or server.url or server.model or server.hf):
+        raise BadInput(
+            "There is no server to test. Give --url URL for a running one; --model FILE.gguf, --model tiny or "
+            "--hf REPO to launch llama-server; or --sim for the simulator."
+        )
+    if server.url and scenario.needs.launch:
+        raise BadInput(
+            f"{scenario.name} sets how the server is started, so it cannot use a running one. Give --model or --hf."
+        )
+    if not (target.sim or server.url):
+        commands.llama_server(commands.find_llama_server(target.llama_server), server)
+    if scenario.proxy:
+        commands.find_proxy(scenario.proxy)
+
+
+class Stage:
+    def __init__(self, target: Target, folder: Path, say: Callable[[str], None]) -> None:
+        self._target, self._folder, self._say = target, folder, say
+        self._scratch = tempfile.TemporaryDirectory(prefix="slothound-")
+        self.server: Child | None = None
+        self.proxy: Child | None = None
+        self._server_key: object = None
+        self._proxy_key: object = None
+        self._site_key: object = None
+        self._server_url = self._proxy_url = ""
+        self._site: Site | None = None
+        self._seen: set[str] = set()
+
+    def prepare(self, scenario: Scenario) -> Site:
+        server = scenario.server
+        url = server.url or self._launch(scenario)
+        certificates = read_certificates(server.ca_file)
+        first = next(iter(scenario.clients.values())).workload
+        headers, model = scenario.workload.headers or first.headers, scenario.workload.model or first.model
+        connect = partial(Control, certificates=certificates, headers=headers, api_key=self._target.send_api_key)
+        load_url = self._front(scenario, connect(url))
+        key = (url, load_url, server.monitor_url, self.server, certificates, headers, model)
+        if self._site is None or key != self._site_key:
+            control, loaded = connect(server.monitor_url or url), connect(load_url)
+            for each in {control.url: control, loaded.url: loaded}.values():
+                reach(each, COMEBACK_S if each.url in self._seen else 0)
+                self._seen.add(each.url)
+            try:
+                facts = discover(control, model)
+                if loaded.url != control.url:
+                    loaded.authorised(loaded.call("/v1/models"))
+            except NoAnswer as error:
+                raise CannotMeasure(f"{control.url} stopped answering: {error}.{self.log_tail()}") from None
+            facts = replace(facts, url=loaded.url, command=self.server.command if self.server else None)
+            usage = Usage(self.server.pid) if self.server else Usage.of_listener(control.address)
+            self._site, self._site_key = Site(facts, control, Monitor(control, facts, usage), certificates), key
+        slots = self._site.facts.slots
+        if scenario.needs.slots and slots != scenario.needs.slots:
+            raise BadInput(
+                f"{scenario.name} needs a server with {scenario.needs.slots} slots, and this one has "
+                f"{slots or 'none that it shows'}. "
+                f"Start it with --parallel {scenario.needs.slots}, or let slothound launch it with --model."
+            )
+        return self._site
+
+    def _launch(self, scenario: Scenario) -> str:
+        server = scenario.server
+        if self._target.sim:
+            name, command = "the simulator", commands.simulator(scenario, self._folder / TRUTH)
+        else:
+            name, command = (
+                "llama-server",
+                commands.llama_server(commands.find_llama_server(self._target.llama_server), server),
+            )
+        key = (command, server.host, server.port)
+        if not (self.server and self.server.alive and key == self._server_key):
+            self._stop_server()
+            self._say(f"Starting {name}")
+            port = commands.free_port(server.host, server.port)
+            self._server_key, self._server_url = key, _url(server.host, port)
+            command = [*command, "--host", server.host, "--port", str(port)]
+            self.server = Child(command, self._folder / SERVER_LOG, commands.environment())
+            _await(self.server, name, self._server_url, server.start_timeout)
+        return self._server_url
+
+    def _front(self, scenario: Scenario, upstream: Control) -> str:
+        block, host = scenario.proxy, scenario.server.host
+        key = (block, host, upstream.url)
+        if self.proxy and not (self.proxy.alive and key == self._proxy_key):
+            self._stop_proxy()
+        if block is None:
+            return upstream.url
+        if self.proxy is None:
+            reach(upstream)
+            self._say("Starting the proxy")
+            port = commands.free_port(host)
+            command = commands.proxy(block, host, port, upstream.address, Path(self._scratch.name))
+            self._proxy_key, self._proxy_url = key, _url(host, port)
+            self.proxy = Child(command, self._folder / PROXY_LOG, commands.environment())
+            _await(self.proxy, "the proxy", self._proxy_url, PROXY_START_S, upstream.call("/health").status)
+        return self._proxy_url
+
+    def dead(self) -> str | None:
+        """Which of our own processes has exited."""
+        children = (("the server", self.server), ("the proxy", self.proxy))
+        return next((name for name, child in children if child and not child.alive), None)
+
+    def log_tail(self) -> str:
+        child = self.proxy if self.proxy and not self.proxy.alive else self.server
+        return f" The end of its log:{tail}" if child and (tail := child.log_tail()) else ""
+
+    def reset(self) -> None:
+        """After a fault: the next `prepare` starts afresh."""
+        self._stop_proxy()
+        self._stop_server()
+        self._site = None
+
+    def _stop_server(self) -> None:
+        if self.server:
+            self.server.stop()
+            self.server = None
+
+    def _stop_proxy(self) -> None:
+        if self.proxy:
+            self.proxy.stop(patience_s=0.2)
+            self.proxy = None
+
+    def close(self) -> None:
+        self.reset()
+        self._scratch.cleanup()
+
+
+def _url(host: str, port: int) -> str:
+    reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{reachable}]:{port}" if ":" in reachable else f"http://{reachable}:{port}"
+
+
+def _await(child: Child, name: str, url: str, timeout_s: float, healthy: int = 200) -> None:
+    control, began_at, last = Control(url), time.monotonic(), "no answer"
+    while (waited_s := time.monotonic() - began_at) < timeout_s:
+        if not child.alive:
+            raise CannotMeasure(f"Could not start {name}: it exited. The end of its log:{child.log_tail()}")
+        try:
+            reply = control.call("/health", timeout_s=2)
+            if reply.status == healthy:
+                return
+            last = reply.complaint
+        except NoAnswer as error:
+            last = str(error)
+        time.sleep(min(0.02 + waited_s / 20, 0.5))
+    raise CannotMeasure(
+        f"Could not start {name}: after {timeout_s:g} s, /health gives {last}. The end of its log:{child.log_tail()}"
+    )

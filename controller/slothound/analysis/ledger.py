@@ -229,6 +229,8 @@ class Ledger:
         blind = self._attempt.server.slots_off or (
             None if self._echoed else verdicts.NO_ECHO if self._last else "/slots never answered"
         )
+        slot_s = sum(books.state_s.values())
+        unobserved = books.state_s.get("unobserved", 0) / slot_s if slot_s else 0
         clients = {name: books.client(name) for name in self._attempt.scenario["clients"]}
         for name, account in clients.items():
             if name in self._fixed_seed or blind:
@@ -239,10 +241,12 @@ class Ledger:
                     leaked_outside=name in books.leaked_outside,
                     length_known=self._speed.full_length and name not in self._loose_length,
                 )
+                if account.verdict == "clean" and unobserved > verdicts.MAX_UNOBSERVED:
+                    account.verdict, account.reason = "unknown", verdicts.too_blind(unobserved)
         verdict, reason = verdicts.judge_cell(clients)
         if blind and not self._fixed_seed:
             reason = blind
-        leaked_s, slot_s = books.leaked_s(), sum(books.state_s.values())
+        leaked_s = books.leaked_s()
         if self._fixed_seed:  # some of what looks foreign is ours
             leaked_s = leaked_s._replace(high=min(slot_s, leaked_s.high + books.state_s.get("foreign", 0)))
         states = {state: books.state_s.get(state, 0.0) for state in STATES}

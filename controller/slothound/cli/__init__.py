@@ -1,1 +1,113 @@
-"""The commands."""
+"""The commands. Each imports what it needs only when it runs, so that `--help` and `check` start at once."""
+
+import io
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Exit, Option
+
+from slothound import __version__
+from slothound.cli import audit, options, publish, run, ui
+from slothound.errors import EXIT_INTERRUPTED, SlothoundError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"slothound {__version__}")
+        raise Exit
+
+
+@app.callback()
+def _slothound(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Load for llama-server that shows which client held each slot, and whether anyone was still there.
+
+    Exit codes: 0 done; 1 a gate, check or comparison failed; 2 bad input; 3 could not measure; 130 interrupted.
+    """
+
+
+app.command()(audit.audit)
+app.command()(run.run)
+
+
+@app.command()
+def check(
+    scenario: Annotated[str, Argument(metavar="SCENARIO", help="A YAML file, or a shipped scenario's name.")],
+    overrides: options.Overrides = None,
+) -> None:
+    """Validate a scenario and list its cells. Sends nothing."""
+    from slothound.cli.check import check
+
+    check(scenario, overrides or [])
+
+
+app.command()(run.resume)
+
+
+@app.command()
+def report(folder: Folder) -> None:
+    """Rebuild a run's summary and reports from its raw records."""
+    from slothound.cli.report import report
+
+    raise Exit(report(folder))
+
+
+@app.command()
+def compare(
+    base: Annotated[Path, Argument(metavar="BASE", help="The earlier run's folder.")],
+    new: Annotated[Path, Argument(metavar="NEW", help="The later run's folder.")],
+    tolerance: Annotated[str, Option(metavar="SHARE", help="A smaller change is never a regression.")] = "5%",
+    out: Annotated[Path | None, Option(metavar="DIR", help="Also write the comparison's reports here.")] = None,
+) -> None:
+    """Compare two runs, and exit 1 on a regression."""
+    from slothound.cli.compare import compare
+
+    raise Exit(compare(base, new, options.share(tolerance, "--tolerance"), out))
+
+
+app.command()(ui.ui)
+app.command()(publish.publish)
+
+
+@app.command()
+def worker(controller: Annotated[str, Option(metavar="HOST:PORT", help="The controller's --bind address.")]) -> None:
+    """Be a worker for a controller on another machine."""
+    from slothound.sweep.worker import work
+
+    work(controller)
+
+
+@app.command()
+def sim(
+    profile: Annotated[str, Argument(metavar="[PROFILE]", help=", ".join(options.SIM_PROFILES))] = "llama-server",
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 picks a free one.")] = 8080,
+    host: Annotated[str, Option(metavar="ADDRESS")] = "127.0.0.1",
+    truth: Annotated[Path | None, Option(metavar="FILE", help="Log the ground truth here.")] = None,
+    overrides: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Such as parallel=8.")] = None,
+) -> None:
+    """Run the simulator on its own."""
+    from slothound.scenario.overrides import parse_override
+    from slothound.simulator.serve import serve
+    from slothound.simulator.settings import checked_settings
+
+    serve(checked_settings({"profile": profile, **dict(map(parse_override, overrides or []))}), host, port, truth)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(options.with_optional_profile(sys.argv[1:]), prog_name="slothound")
+    except SlothoundError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(EXIT_INTERRUPTED)

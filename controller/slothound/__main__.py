@@ -1,0 +1,5 @@
+"""`python -m slothound`."""
+
+from slothound.cli import main
+
+main()

@@ -1,0 +1,119 @@
+"""The options that several commands share."""
+
+import math
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from slothound.errors import BadInput
+
+_TARGET, _WORKERS = "Target (choose one)", "Workers"
+SIM_PROFILES = ("llama-server", "fixed", "backpressure")
+
+Url = Annotated[str | None, Option("--url", metavar="URL", help="A running server.", rich_help_panel=_TARGET)]
+Model = Annotated[
+    str | None,
+    Option(
+        "--model",
+        metavar="FILE.gguf|tiny",
+        help="Launch llama-server. `tiny` needs no download.",
+        rich_help_panel=_TARGET,
+    ),
+]
+Hf = Annotated[
+    str | None,
+    Option("--hf", metavar="REPO", help="Launch llama-server with a Hugging Face model.", rich_help_panel=_TARGET),
+]
+Sim = Annotated[
+    str | None,
+    Option("--sim", metavar="[PROFILE]", help=f"The simulator: {', '.join(SIM_PROFILES)}.", rich_help_panel=_TARGET),
+]
+LlamaServer = Annotated[
+    str | None, Option("--llama-server", metavar="PATH", help="The program to launch, if it is not on PATH.")
+]
+MonitorUrl = Annotated[
+    str | None,
+    Option("--monitor-url", metavar="URL", help="Read the slots here, while the load goes through a proxy at --url."),
+]
+Out = Annotated[Path | None, Option("--out", metavar="DIR", help="The run folder. By default, a new one under runs/.")]
+Overrides = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a scenario key. May be repeated.")
+]
+Influx = Annotated[str | None, Option("--influx", metavar="URL", help="Also stream the run to InfluxDB.")]
+Workers = Annotated[
+    int | None,
+    Option(
+        "--workers", min=0, max=256, metavar="N", help="Worker processes on this machine.", rich_help_panel=_WORKERS
+    ),
+]
+Ssh = Annotated[
+    list[str] | None,
+    Option(
+        "--ssh", metavar="HOST", help="Start a worker there, through ssh. May be repeated.", rich_help_panel=_WORKERS
+    ),
+]
+SshCommand = Annotated[
+    str, Option("--ssh-command", metavar="COMMAND", help="Your ssh, with its options.", rich_help_panel=_WORKERS)
+]
+RemoteCommand = Annotated[
+    str, Option("--remote-command", metavar="COMMAND", help="How slothound is called there.", rich_help_panel=_WORKERS)
+]
+Bind = Annotated[
+    str | None,
+    Option(
+        "--bind", metavar="HOST:PORT", help="Listen for workers here. Trusted networks only.", rich_help_panel=_WORKERS
+    ),
+]
+ExpectWorkers = Annotated[
+    int,
+    Option(
+        "--expect-workers",
+        min=0,
+        metavar="N",
+        help="Wait for this many to join through --bind.",
+        rich_help_panel=_WORKERS,
+    ),
+]
+
+
+def with_optional_profile(arguments: list[str]) -> list[str]:
+    """`--sim` may stand alone. A word after it is its profile, unless that word is the command's own argument."""
+    if "--sim" not in arguments:
+        return arguments
+    at = arguments.index("--sim")
+    following = arguments[at + 1] if at + 1 < len(arguments) else "-"
+    if following in SIM_PROFILES or not (following.startswith("-") or (at == 1 and arguments[0] != "audit")):
+        return arguments
+    return [*arguments[:at], "--sim=", *arguments[at + 1 :]]
+
+
+def target_keys(
+    url: str | None, model: str | None, hf: str | None, sim: str | None, monitor_url: str | None
+) -> dict[str, object]:
+    """TARGET, as the scenario keys that it overrides."""
+    given = {"--url": url, "--model": model, "--hf": hf, "--sim": sim}
+    if len(named := [option for option, value in given.items() if value is not None]) > 1:
+        raise BadInput(f"{' and '.join(named)} each name a server to test. Give one.")
+    if sim and sim not in SIM_PROFILES:
+        raise BadInput(f"--sim: there is no profile {sim!r}. The profiles are {', '.join(SIM_PROFILES)}.")
+    keys = {
+        "server.url": url,
+        "server.model": model,
+        "server.hf": hf,
+        "simulator.profile": sim or None,
+        "server.monitor_url": monitor_url,
+    }
+    cleared: dict[str, object] = {} if sim is None else {"server.url": None}
+    return cleared | {key: value for key, value in keys.items() if value is not None}
+
+
+def share(text: str, option: str) -> float:
+    """`5%` or `0.05`. A bare number from 1 up could mean either, so it is refused."""
+    with suppress(ValueError):
+        percent = text.strip().endswith("%")
+        value = float(text.strip().removesuffix("%")) / (100 if percent else 1)
+        if 0 <= value < (math.inf if percent else 1):
+            return value
+    raise BadInput(f"{option}: {text!r} is not a share. Write 5% or 0.05.")

@@ -1,0 +1,153 @@
+"""Shows how a run is going, on standard error: a live line with an ETA on a terminal, plain lines anywhere else."""
+
+import os
+import sys
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from slothound import clock
+from slothound.analysis.wording import cell_name, percent
+from slothound.results.folder import RunFolder
+from slothound.results.records import Attempt
+from slothound.sweep.observer import Observer
+from slothound.text import one_line
+
+if TYPE_CHECKING:
+    from slothound.analysis.summary import AttemptAnalysis
+    from slothound.sweep.live import Live
+
+PLAIN_EVERY_S = 30
+
+
+def _clock_time(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
+
+
+class PlainProgress(Observer):
+    def __init__(self, lengths_s: dict[tuple[int, int], float | None]) -> None:
+        """`lengths_s`: the planned length of each (cell, repeat), where it is known."""
+        self._left = dict(lengths_s)
+        self._planned = len(lengths_s)
+        self._overruns: list[tuple[float, float]] = []  # how long cells took, against their plan
+        self._began_at = self._shown_at = monotonic()
+        self._simulated = ""
+
+    def note(self, text: str) -> None:
+        print(text, file=sys.stderr, flush=True)
+
+    def run_started(self, folder: RunFolder) -> None:
+        server = folder.info.server
+        self._simulated = "[simulated] " if folder.info.simulated else ""
+        slots = f", {server.slots} slot{'s' * (server.slots != 1)}" if server.slots else ""
+        self.note(
+            one_line(f"{self._simulated}{folder.info.name}: {server.model or 'the server'} at {server.url}{slots}")
+        )
+        for attempt in folder.attempts():
+            if attempt.valid:
+                self._left.pop((attempt.cell, attempt.repeat), None)
+
+    def attempt_started(self, attempt: Attempt) -> None:
+        self._began_at = self._shown_at = monotonic()
+        self.note(f"{self._title(attempt)}{self._eta(attempt)}")
+
+    def tick(self, live: "Live") -> None:
+        if monotonic() - self._shown_at >= PLAIN_EVERY_S:
+            self._shown_at = monotonic()
+            self.note(f"  {self._state(live)}{self._eta(live.attempt)}")
+
+    def attempt_ended(self, analysis: "AttemptAnalysis") -> None:
+        from slothound.analysis.summary import summarize_cell
+        from slothound.report.terminal import cell_line
+
+        attempt = analysis.attempt
+        planned_s = self._left.pop((attempt.cell, attempt.repeat), None)
+        self._overruns.append((monotonic() - self._began_at, planned_s or 0))
+        self.note(f"  {cell_line(summarize_cell([analysis]))}")
+
+    def _title(self, attempt: Attempt) -> str:
+        position = (
+            f"[{min(self._planned - len(self._left) + 1, self._planned)}/{self._planned}] " if self._planned else ""
+        )
+        repeat = f", repeat {attempt.repeat}" if attempt.repeat > 1 else ""
+        return f"{self._simulated}{position}{cell_name(attempt.cell, attempt.settings)}{repeat}"
+
+    def _state(self, live: "Live") -> str:
+        attempt, now = live.attempt, clock.now()
+        phase = (
+            "warm-up"
+            if now < attempt.window_start_at
+            else "draining"
+            if now > (attempt.window_end_at or now)
+            else "measuring"
+        )
+        parts = [phase, f"{live.outcomes.total():,} ended", f"{live.in_flight:,} in flight"]
+        if live.look and live.look.slots:
+            parts.append(f"{sum(slot.busy for slot in live.look.slots)}/{len(live.look.slots)} slots busy")
+        if live.settlement and (account := live.settlement.account).leaked_s.low:
+            parts.append(f"{percent(account.leaked_s.estimate / account.slot_s)} leaked")
+        return ", ".join(parts)
+
+    def _left_s(self, attempt: Attempt) -> float | None:
+        """The plan, plus what drains and waits have added to each cell so far."""
+        if not self._left or (None in self._left.values() and not self._overruns):
+            return None
+        extra_s = sum(took_s - planned_s for took_s, planned_s in self._overruns) / max(len(self._overruns), 1)
+        lengths_s = {key: (length_s or 0) + extra_s for key, length_s in self._left.items()}
+        this_s = lengths_s.pop((attempt.cell, attempt.repeat), 0)
+        return sum(lengths_s.values()) + max(0, this_s - (monotonic() - self._began_at))
+
+    def _eta(self, attempt: Attempt) -> str:
+        left_s = self._left_s(attempt)
+        return "" if left_s is None else f"; about {_clock_time(left_s)} left"
+
+
+class TerminalProgress(PlainProgress):
+    wants_ledger = True
+
+    def __init__(self, lengths_s: dict[tuple[int, int], float | None]) -> None:
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TextColumn
+        from rich.table import Column
+
+        super().__init__(lengths_s)
+        self._bar = Progress(
+            BarColumn(14),
+            TextColumn("{task.fields[eta]}", markup=False),
+            TextColumn(
+                "{task.description}", markup=False, table_column=Column(no_wrap=True, overflow="ellipsis", ratio=1)
+            ),
+            console=Console(stderr=True),
+            auto_refresh=False,
+            transient=True,
+            expand=True,
+        )
+        self._task = self._bar.add_task("", total=None, eta="")
+        self._run_began_at = monotonic()
+
+    def note(self, text: str) -> None:
+        self._bar.console.print(text, markup=False, highlight=False, emoji=False)
+
+    def attempt_started(self, attempt: Attempt) -> None:
+        self._began_at = monotonic()
+        self.note(self._title(attempt))
+        self._bar.start()
+
+    def tick(self, live: "Live") -> None:
+        left_s, spent_s = self._left_s(live.attempt), monotonic() - self._run_began_at
+        self._bar.update(
+            self._task,
+            description=self._state(live),
+            total=None if left_s is None else spent_s + left_s + 1,
+            completed=spent_s,
+            eta=_clock_time(spent_s) if left_s is None else f"ETA {_clock_time(left_s)}",
+            refresh=True,
+        )
+
+    def close(self) -> None:
+        self._bar.stop()
+
+
+def progress(lengths_s: dict[tuple[int, int], float | None]) -> PlainProgress:
+    live = sys.stderr.isatty() and not os.environ.get("CI") and os.environ.get("TERM") != "dumb"
+    return (TerminalProgress if live else PlainProgress)(lengths_s)

@@ -1,0 +1,154 @@
+"""`slothound run` and `slothound resume`."""
+
+import sys
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit
+
+from slothound.cli import options
+from slothound.errors import EXIT_INTERRUPTED, BadInput, SlothoundError
+
+if TYPE_CHECKING:
+    from slothound.results.writer import RunWriter
+    from slothound.scenario.sweep import Sweep
+    from slothound.sweep.crew import Staffing
+
+
+def run(
+    scenario: Annotated[str, Argument(metavar="SCENARIO", help="A YAML file, or a shipped scenario's name.")],
+    url: options.Url = None,
+    model: options.Model = None,
+    hf: options.Hf = None,
+    sim: options.Sim = None,
+    out: options.Out = None,
+    overrides: options.Overrides = None,
+    influx: options.Influx = None,
+    llama_server: options.LlamaServer = None,
+    monitor_url: options.MonitorUrl = None,
+    workers: options.Workers = None,
+    ssh: options.Ssh = None,
+    ssh_command: options.SshCommand = "ssh",
+    remote_command: options.RemoteCommand = "slothound",
+    bind: options.Bind = None,
+    expect_workers: options.ExpectWorkers = 0,
+) -> None:
+    """Run a scenario's sweep, and say where the slot time went."""
+    from slothound.results.writer import RunWriter
+    from slothound.scenario.loader import load
+    from slothound.sweep.crew import Staffing
+
+    sweep = load(scenario, overrides or [], options.target_keys(url, model, hf, sim, monitor_url))
+    _refuse_idle_axes(sweep, simulated=sim is not None)
+    staffing = Staffing(workers, tuple(ssh or ()), ssh_command, remote_command, bind, expect_workers)
+    with closing(RunWriter.claim(out, sweep.base.name)) as writer:
+        raise Exit(_measure(sweep, writer, staffing, sim is not None, llama_server, influx, resuming=False))
+
+
+def resume(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The folder of an interrupted run.")],
+    influx: options.Influx = None,
+    llama_server: options.LlamaServer = None,
+    workers: options.Workers = None,
+    ssh: options.Ssh = None,
+    ssh_command: options.SshCommand = "ssh",
+    remote_command: options.RemoteCommand = "slothound",
+    bind: options.Bind = None,
+    expect_workers: options.ExpectWorkers = 0,
+) -> None:
+    """Finish an interrupted run. Cells that are done are not run again."""
+    from slothound.results.folder import RunFolder
+    from slothound.results.writer import RunWriter
+    from slothound.scenario.sweep import Sweep
+    from slothound.sweep.crew import Staffing
+
+    info = RunFolder(folder).info
+    if info.command != "run":
+        raise BadInput(
+            f"{folder} was made by `slothound {info.command}`, which has no sweep to finish. Start it again."
+        )
+    saved = info.options
+    if saved["remote_workers"] and not (ssh or expect_workers or workers):
+        raise BadInput(
+            f"{folder} was measured from other machines. Name them again (--ssh, or --bind and --expect-workers), "
+            "or choose this one with --workers."
+        )
+    workers = saved["workers"] if workers is None else workers
+    staffing = Staffing(workers, tuple(ssh or ()), ssh_command, remote_command, bind, expect_workers)
+    sweep = Sweep.from_document(saved["document"])
+    with closing(RunWriter(folder)) as writer:
+        raise Exit(
+            _measure(
+                sweep, writer, staffing, saved["sim"], llama_server or saved["llama_server"], influx, resuming=True
+            )
+        )
+
+
+def _refuse_idle_axes(sweep: "Sweep", *, simulated: bool) -> None:
+    """A swept key that the target does not heed would make every cell the same."""
+    from slothound.scenario.target import LAUNCH_KEYS
+
+    attached = all(cell.scenario.server.url for cell in sweep.cells)
+    for key in (*sweep.swept, *([sweep.base.search.key] if sweep.base.search else [])):
+        block, _, name = key.partition(".")
+        if block == "simulator" and not simulated:
+            raise sweep.source.error(("sweep", key), "is the simulator's, so every cell would be the same. Use --sim.")
+        if block == "server" and name in LAUNCH_KEYS and attached:
+            raise sweep.source.error(
+                ("sweep", key),
+                "is a launch setting, so against a running server every cell would be the same. Use --model or --hf.",
+            )
+
+
+def _measure(
+    sweep: "Sweep",
+    writer: "RunWriter",
+    staffing: "Staffing",
+    sim: bool,
+    llama_server: str | None,
+    influx: str | None,
+    *,
+    resuming: bool,
+) -> int:
+    from slothound.sweep.crew import Crew
+
+    scenarios = [cell.scenario for cell in sweep.cells]
+    with closing(Crew(staffing, scenarios)) as crew:  # first, so that the workers load while we do
+        from slothound.sweep.session import session  # isort: skip  # Locust must load before requests
+
+        from slothound.cli.progress import progress
+        from slothound.cli.publish import influx_observers
+        from slothound.results.folder import RUN
+        from slothound.scenario.sweep import cell_length_s
+        from slothound.server.stage import Target
+        from slothound.sweep.order import interleaved, run_sweep
+
+        planned = [] if sweep.base.search else interleaved(sweep)
+        lengths_s = {(cell.number, repeat): cell_length_s(cell.scenario) for cell, repeat in planned}
+        observers = [progress(lengths_s), *influx_observers(influx)]
+        early_exit = None
+        try:
+            with session(crew, writer, Target(sim, llama_server), scenarios, observers) as controller:
+                if resuming:
+                    controller.resume()
+                else:
+                    remote = bool(staffing.ssh or staffing.expect_workers)
+                    controller.begin(sweep, "run", {"workers": staffing.workers, "remote_workers": remote})
+                run_sweep(controller, sweep)
+        except KeyboardInterrupt:
+            early_exit, message = EXIT_INTERRUPTED, f"Interrupted. To finish the sweep: slothound resume {writer.path}"
+        except SlothoundError as error:
+            early_exit, message = error.exit_code, str(error)
+    if not (writer.path / RUN).exists():
+        if early_exit != EXIT_INTERRUPTED:
+            print(message, file=sys.stderr)
+        return early_exit or 0
+    from slothound.cli.report import report
+
+    try:
+        exit_code = report(writer.path)
+    finally:
+        if early_exit:
+            print(message, file=sys.stderr)
+    return early_exit or exit_code

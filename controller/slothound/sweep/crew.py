@@ -1,0 +1,95 @@
+"""The worker processes that the controller starts itself, here or through ssh.
+
+It imports no Locust, so that the workers can load theirs while the controller loads its own. A worker learns the
+controller's address on its standard input, and quits when that closes.
+"""
+
+import math
+import os
+import secrets
+import shlex
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from slothound.scenario.model import Scenario
+from slothound.server.child import Child
+
+USERS_PER_WORKER = 1500
+
+
+@dataclass(frozen=True)
+class Staffing:
+    """Where the workers come from."""
+
+    workers: int | None = None  # on this machine; by default, as many as the users need, or none beside remote ones
+    ssh: tuple[str, ...] = ()
+    ssh_command: str = "ssh"
+    remote_command: str = "slothound"
+    bind: str | None = None  # HOST:PORT, for workers that others start
+    expect_workers: int = 0
+
+    def local_workers(self, scenarios: list[Scenario]) -> int:
+        if self.workers is not None:
+            return self.workers
+        if self.ssh or self.expect_workers:
+            return 0
+        search = scenarios[0].search
+        users = max(
+            [sum(scenario.user_counts().values()) for scenario in scenarios]
+            + [search.max if search and search.key == "users" else 1]
+        )
+        return max(1, min(math.ceil(users / USERS_PER_WORKER), (os.cpu_count() or 2) - 1))
+
+
+class Crew:
+    def __init__(self, staffing: Staffing, scenarios: list[Scenario]) -> None:
+        self.staffing = staffing
+        self._logs = tempfile.TemporaryDirectory(prefix="slothound-")
+        self._hosts: list[str | None] = [*[None] * staffing.local_workers(scenarios), *staffing.ssh]
+        self._address: tuple[str, int] | None = None
+        self.children: dict[str, tuple[str | None, Child]] = {}  # by tag
+        for _ in range(self._hosts.count(None)):
+            self._start(None)
+
+    @property
+    def size(self) -> int:
+        return len(self._hosts)
+
+    def connect(self, host: str, port: int) -> None:
+        self._address = host, port
+        for tag, (_, child) in self.children.items():
+            child.tell(f"{host}:{port} {tag}")
+        for remote in self.staffing.ssh:
+            self._start(remote)
+
+    def _start(self, remote: str | None) -> None:
+        tag = secrets.token_hex(8)
+        command, address = [sys.executable, "-m", "slothound.sweep.worker"], self._address
+        if remote:
+            assert address
+            far_port = 20000 + secrets.randbelow(12000)  # below every system's range of ephemeral ports
+            command = [
+                *shlex.split(self.staffing.ssh_command),
+                *("-T", "-o", "BatchMode=yes", "-o", "ExitOnForwardFailure=yes", "-o", "ConnectTimeout=10"),
+                *("-R", f"127.0.0.1:{far_port}:{address[0]}:{address[1]}", "--", remote),
+                f"{self.staffing.remote_command} worker --controller -",
+            ]
+            address = "127.0.0.1", far_port
+        # numpy's idle threads would spin on the cores that the server needs.
+        env = os.environ | {"OPENBLAS_NUM_THREADS": "1", "VECLIB_MAXIMUM_THREADS": "1"}
+        child = Child(command, Path(self._logs.name, tag), env, stdin=True)
+        self.children[tag] = remote, child
+        if address:
+            child.tell(f"{address[0]}:{address[1]} {tag}")
+
+    def replace(self, tag: str) -> None:
+        remote, child = self.children.pop(tag)
+        child.stop(patience_s=0)
+        self._start(remote)
+
+    def close(self) -> None:
+        while self.children:
+            self.children.popitem()[1][1].stop(patience_s=0)
+        self._logs.cleanup()

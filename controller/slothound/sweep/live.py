@@ -1,0 +1,42 @@
+"""The running attempt, as displays see it: counts so far, and the ledger a moment behind."""
+
+from collections import Counter, deque
+from collections.abc import Iterable
+
+from slothound import clock
+from slothound.analysis.ledger import Ledger, Settlement
+from slothound.analysis.visits import Glance, Seen, Visit
+from slothound.results.records import Attempt, Request
+from slothound.server.monitor import Look
+
+BEHIND_S = 0.7  # a poll waits this long for the workers' news of the requests in it
+
+
+class Live:
+    def __init__(self, attempt: Attempt, *, with_ledger: bool) -> None:
+        self.attempt = attempt
+        self.outcomes: Counter[str] = Counter()
+        self.in_flight = 0
+        self.look: Look | None = None  # the latest
+        self.settlement: Settlement | None = None  # its spans and hang-ups are those since the last, and the running
+        self._ledger = Ledger(attempt) if with_ledger and not attempt.server.slots_off else None
+        self._glances: deque[Glance] = deque()
+
+    def add_requests(self, ended: list[Request], running: Iterable[Request]) -> None:
+        self.outcomes.update(request.outcome for request in ended)
+        if self._ledger:
+            for request in (*running, *ended):
+                if request.sent_at is not None:
+                    self._ledger.add_visit(Visit.of(request))
+
+    def add_look(self, look: Look) -> None:
+        self.look = look
+        if self._ledger and look.slots:
+            slots = [Seen(slot.slot, slot.busy, slot.seed, slot.task, slot.decoded) for slot in look.slots]
+            self._glances.append(Glance(look.poll.sent_at, look.poll.answered_at, slots, look.poll.queued))
+
+    def catch_up(self) -> None:
+        while self._ledger and self._glances and self._glances[0].at < clock.now() - BEHIND_S:
+            self._ledger.add_glance(self._glances.popleft())
+            self.settlement = self._ledger.settlement()
+            self._ledger.take()

@@ -1,0 +1,36 @@
+"""Starts the Locust master that a command's workers join. By default it listens on loopback alone."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import gevent
+from locust.env import Environment
+
+from slothound.errors import CannotMeasure
+from slothound.server.commands import free_port
+from slothound.sweep.addresses import host_and_port
+from slothound.sweep.crew import Crew
+from slothound.sweep.fleet import Fleet
+
+
+@contextmanager
+def master(crew: Crew) -> Iterator[Fleet]:
+    logging.getLogger("locust").setLevel(logging.ERROR)
+    host, port = host_and_port(crew.staffing.bind, "--bind") if crew.staffing.bind else ("127.0.0.1", 0)
+    try:
+        if port:
+            free_port(host.strip("[]"), port)
+    except CannotMeasure:
+        raise CannotMeasure(
+            f"--bind: cannot listen on {host}:{port}. Is it in use, or not an address of this machine?"
+        ) from None
+    runner = Environment().create_master_runner(host, port)
+    crew.connect("127.0.0.1" if host == "0.0.0.0" else host, runner.server.port)
+    try:
+        yield Fleet(runner, crew)
+    finally:
+        runner.send_message("quit")
+        gevent.sleep(0.05 if crew.staffing.bind else 0)  # for the word to reach workers that are not ours to end
+        runner.greenlet.kill()
+        runner.server.close(linger=0)

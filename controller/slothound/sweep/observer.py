@@ -1,0 +1,32 @@
+"""How displays and outputs follow a run. Every call comes from the controller's loop, and must return at once."""
+
+from typing import TYPE_CHECKING
+
+from slothound.results.folder import RunFolder
+from slothound.results.records import Attempt
+
+if TYPE_CHECKING:
+    from slothound.analysis.summary import AttemptAnalysis
+    from slothound.sweep.live import Live
+
+
+class Observer:
+    wants_ledger = False  # whether `Live.settlement` is worth its cost
+
+    def note(self, text: str) -> None:
+        """Something that the user should know."""
+
+    def run_started(self, folder: RunFolder) -> None:
+        """run.json is written."""
+
+    def attempt_started(self, attempt: Attempt) -> None:
+        """The workers are ready, and the load begins."""
+
+    def tick(self, live: "Live") -> None:
+        """A few times a second, while the load is on."""
+
+    def attempt_ended(self, analysis: "AttemptAnalysis") -> None:
+        """All its records are on disk."""
+
+    def close(self) -> None:
+        """The run is over, finished or not."""

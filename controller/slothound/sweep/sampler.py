@@ -1,0 +1,83 @@
+"""The one owner of every call to /slots and /metrics.
+
+Each call restarts the one-second wait at whose end llama-server checks for a closed connection, so polling faster
+than that causes the very leak that we look for. After each answer the sampler stays silent for 1.5 to 2 s: at random,
+since a fixed period would alias with periodic clients.
+"""
+
+import random
+from collections.abc import Callable
+from time import monotonic
+
+import gevent
+
+from slothound import clock
+from slothound.results.records import Poll
+from slothound.server.monitor import Look, Monitor
+
+SILENCE_S = (1.5, 2.0)
+_SETTLE_S = 0.03  # a closed stream frees its slot within a few tokens
+
+
+class Sampler:
+    def __init__(
+        self,
+        monitor: Monitor,
+        cell: int,
+        attempt: int,
+        on_look: Callable[[Look], None],
+        *,
+        timeout_s: float,
+        ask_server: bool = True,
+        silence_s: tuple[float, float] = SILENCE_S,
+    ) -> None:
+        self.watches = ask_server and monitor.sees_server
+        self.answered_at = monotonic()
+        self.last: Look | None = None
+        self._monitor, self._key, self._on_look = monitor, (cell, attempt), on_look
+        self._timeout_s, self._silence_s = timeout_s, silence_s
+        self._asked_at: float | None = None
+        self._loop: gevent.Greenlet[[], None] | None = None
+
+    def look(self, timeout_s: float | None = None) -> Look:
+        self._asked_at = clock.now()
+        look = self._monitor.look(*self._key, timeout_s or self._timeout_s, ask_server=self.watches)
+        self._record(look)
+        return look
+
+    def _record(self, look: Look) -> None:
+        self._asked_at, self.last = None, look
+        if not look.poll.error:
+            self.answered_at = monotonic()
+        self._on_look(look)
+
+    def start(self) -> None:
+        self._loop = gevent.spawn(self._sample)
+
+    def _sample(self) -> None:
+        while True:
+            gevent.sleep(random.uniform(*self._silence_s))
+            self.look()
+
+    def stop(self) -> None:
+        if self._loop is not None:
+            self._loop.kill()
+        if self._asked_at is not None and clock.now() - self._asked_at > SILENCE_S[0]:
+            self._record(
+                Look(
+                    Poll(
+                        *self._key, round(self._asked_at, 6), round(clock.now(), 6), "no answer before the load stopped"
+                    ),
+                    [],
+                )
+            )
+
+    def wait_until(self, settled: Callable[[Look], bool], limit_s: float) -> bool:
+        """With no load on. One early look costs a closed request one more second at most; later ones keep the rule."""
+        deadline = monotonic() + limit_s
+        gevent.sleep(_SETTLE_S)
+        while not settled(self.look(min(self._timeout_s, 10))):
+            if monotonic() >= deadline:
+                return False
+            gevent.sleep(random.uniform(*SILENCE_S))
+        return True

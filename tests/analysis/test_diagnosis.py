@@ -21,6 +21,7 @@ CASES = {
     "slow start without timings": ("unknown", {"ttft": 3.2, "total": 5.2}),
     "parser": ("parser", {**TIMED, "parse_wait_s": 2.0, "held_peak_bytes": 24_000}),
     "consumer": ("consumer", {**TIMED, "total": 8, "render_s": 7.5, "token_reads": 5, "unread_peak_bytes": 9000}),
+    "still rendering after the close": ("consumer", {**TIMED, "render_s": 5, "token_reads": 5}),
     "cheap rendering": ("healthy", {**TIMED, "render_s": 0.1}),
     "too short": ("unknown", {"tokens": 2}),
 }

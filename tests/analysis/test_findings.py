@@ -37,6 +37,11 @@ def test_a_settings_effect_is_named_or_called_noise(tokens, expected):
     assert expected in said(summary_of(trials), "setting")
 
 
+def test_a_large_change_on_three_requests_is_not_called_noise():
+    trials = [Trial(cell=n, settings={"users": n}).user(ttft=n, total=10) for n in (1, 5)]
+    assert "too few requests ran to tell" in said(summary_of(trials), "setting")
+
+
 def streamed_and_buffered(streamed_tokens):
     trials = []
     for users, stream in ((1, False), (1, True), (8, False), (8, True)):

@@ -52,6 +52,11 @@ def test_a_change_inside_the_noise_is_none_even_with_no_tolerance(compared):
     assert code == 0 and "noise" in output
 
 
+def test_a_change_that_too_few_samples_cannot_judge_is_said(compared):
+    code, output = compared([Trial().user(ttft=1, total=10)], [Trial().user(ttft=5, total=10)])
+    assert code == 0 and "got worse with too few samples to judge" in output
+
+
 def test_a_millisecond_is_no_regression(compared):
     assert compared(run(ttft=0.002), run(ttft=0.003))[0] == 0
 

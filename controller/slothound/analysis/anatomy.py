@@ -16,6 +16,9 @@ BACKLOG_BYTES = 2048
 c = pl.col
 _WAIT_S = pl.when("stream").then("first_token_at").otherwise("closed_at") - c("sent_at")
 _SPAN_S = c("last_token_at") - c("first_token_at")
+_OPEN_S = c("closed_at") - c("first_token_at")
+# A renderer may still be drawing when the connection has closed.
+_READING_S = pl.when(_OPEN_S.is_not_null()).then(pl.max_horizontal(_OPEN_S, "render_s"))
 _TIMED = (c("outcome") == "completed") & (c("server_prefill_s") + c("server_decode_s") + _WAIT_S).is_not_null()
 _SLOW_BY_CHOICE = c("kind").is_in(["lazy", "stalled"])
 
@@ -35,14 +38,13 @@ def with_split(requests: pl.DataFrame) -> pl.DataFrame:
         c("server_prefill_s"),
         c("server_decode_s") - held_s.fill_null(0),
         after_s - own_s + held_s.fill_null(0),
-        own_s + c("start_lag_s"),
+        own_s + c("start_lag_s") + (_READING_S - _OPEN_S).fill_null(0),
     )
     split = {f"split.{name}": pl.when(_TIMED).then(part) for name, part in zip(PARTS, parts, strict=True)}
     return requests.with_columns(**split, held_s=pl.when(_TIMED).then(held_s))
 
 
 _LONG = c("stream") & (c("frames") >= MIN_FRAMES)
-_READING_S = c("closed_at") - c("first_token_at")
 _BEHIND = (_SLOW_BY_CHOICE | (c("render_s") > 0)) & pl.coalesce(
     1.25 * c("server_decode_s") + NOTICEABLE_S < _READING_S,
     (c("unread_peak_bytes") >= BACKLOG_BYTES) | c("backpressure") | (c("render_s") > 0.9 * _READING_S),

@@ -7,7 +7,7 @@ Cells are matched by their settings, and a simulated cell is never set against a
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from slothound.analysis.contrasts import describe, differences, is_worse, settings_key
+from slothound.analysis.contrasts import describe, differences, is_undecided, is_worse, settings_key, weight
 from slothound.analysis.model import CellSummary, Difference, Finding, Part, Summary
 from slothound.analysis.slot_time import Verdict
 from slothound.analysis.wording import cell_name, listing, percent, plural, seconds, sentence, settings_text
@@ -63,7 +63,7 @@ def compare_runs(
         skipped.append(f"The base run's {cell_name(cell.cell, cell.settings)} has no match in the new run.")
 
     cells = [_compare(*pair, found, tolerance) for pair, found in zip(pairs, differences(pairs), strict=True)]
-    findings = [*_verdicts(cells, tolerance), *_doubts(pairs)]
+    findings = [*_verdicts(cells, tolerance), *_undecided(cells, tolerance), *_doubts(pairs)]
     if differing := [key for key in _LOAD_KEYS if scenarios[0].get(key) != scenarios[1].get(key)]:
         text = f"The two scenarios differ in {listing(differing)}, which may explain a change."
         findings.append(Finding(kind="scenario", label="NOTE", tone="warning", sentence=text))
@@ -142,6 +142,17 @@ def _verdicts(cells: list[CellComparison], tolerance: float) -> Iterator[Finding
     for cell in cells:
         if gains := [describe(change.difference) for change in cell.changes if change.judgement == "improvement"]:
             yield finding(cell, gains, "improvement", "BETTER", "good")
+
+
+def _undecided(cells: list[CellComparison], tolerance: float) -> Iterator[Finding]:
+    moved = [(cell, change.difference) for cell in cells for change in cell.changes]
+    if worse := [(cell, change) for cell, change in moved if is_worse(change) and is_undecided(change, tolerance)]:
+        cell, change = max(worse, key=lambda pair: weight(pair[1]))
+        text = (
+            f"{plural(len(worse), 'figure')} got worse with too few samples to judge. "
+            f"In cell {cell.new_cell}, {describe(change)}. Measure more requests, or more repeats."
+        )
+        yield Finding(kind="doubt", label="NOTE", tone="warning", sentence=text, cells=[cell.new_cell])
 
 
 def _doubts(pairs: list[tuple[CellSummary, CellSummary]]) -> Iterator[Finding]:

@@ -86,6 +86,11 @@ def _interval(cell: CellSummary, path: str, value: float) -> tuple[float, float]
     return bounds[0], math.inf if bounds[1] is None else bounds[1]
 
 
+def is_undecided(change: Difference, least: float) -> bool:
+    """It moved by more than `least`, towards a side on which too few samples leave its interval open."""
+    return (change.low if change.new > change.base else change.high) is None and weight(change) > least
+
+
 def is_worse(change: Difference) -> bool:
     return (change.new < change.base) == change.path.endswith(HIGHER_IS_BETTER)
 

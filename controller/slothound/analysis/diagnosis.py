@@ -65,8 +65,9 @@ def _on_the_way(tally: Tally) -> tuple[Cause, str] | None:
             evidence += f", with up to {size(unread_bytes)} unread"
         return "consumer", evidence
     if _most(tally, "held", "timed"):
+        span_s = _mean(tally, "held.span_s")
         return "proxy", (
-            f"{_clumps(tally, 'held')} over {seconds(_mean(tally, 'held.span_s'))}, "
+            f"{_clumps(tally, 'held')}{f' over {seconds(span_s)}' if span_s else ''}, "
             f"though the server took {seconds(_mean(tally, 'held.decode_s'))} to decode them"
         )
     if _most(tally, "clumped", "long"):

@@ -11,6 +11,7 @@ from slothound.analysis.wording import (
     cell_name,
     cells_text,
     count,
+    listing,
     number,
     percent,
     plural,
@@ -160,9 +161,12 @@ def _diagnoses(cells: list[CellSummary]) -> Iterator[Finding]:
     groups = _grouped(
         cells, lambda cell: [(name, c.diagnosis.cause) for name, c in cell.clients.items() if c.diagnosis]
     )
+    intended = []
     for (name, cause), found in groups.items():
         diagnosis = found[-1].clients[name].diagnosis
-        if diagnosis and cause != "healthy":
+        if cause == "consumer" and found[-1].clients[name].kind in ("lazy", "stalled"):
+            intended.append(name)
+        elif diagnosis and cause != "healthy":
             example = f"In cell {found[-1].cell}, " if len(found) > 1 else ""
             evidence = (
                 example + diagnosis.evidence if example else diagnosis.evidence[:1].upper() + diagnosis.evidence[1:]
@@ -175,3 +179,6 @@ def _diagnoses(cells: list[CellSummary]) -> Iterator[Finding]:
                 sentence=f"{name}{_where(found, cells)}: {title}. {sentence(evidence)}",
                 cells=[cell.cell for cell in found],
             )
+    if intended:
+        text = f"{listing(intended)}: {TITLES['consumer']}, as the scenario intends."
+        yield Finding(kind="diagnosis", label="LATENCY", sentence=text)

@@ -71,14 +71,14 @@ def summarize(info: RunInfo, attempts: list[AttemptAnalysis]) -> Summary:
 
 def _probe_gates(cell: CellSummary, attempts: list[AttemptAnalysis]) -> list[GateResult]:
     """The search judged each repeat on its own, so a probed cell shows the worst of those results."""
-    repeats = [each for each in standing(attempts) if not each.interrupted]
+    repeats = [each for each in standing(attempts) if each.attempt.valid]
     judged = [summarize_cell([each]).gates for each in repeats] if len(repeats) > 1 else [cell.gates]
     return [replace(min(results, key=lambda gate: gate.passed), binding=False) for results in zip(*judged, strict=True)]
 
 
 def _capacity(search: Search, family: list[CellSummary], attempts: list[AttemptAnalysis]) -> Capacity:
     values = {cell.cell: float(cell.settings[search.key]) for cell in family}
-    probes = [each for each in standing(attempts) if each.attempt.cell in values and not each.interrupted]
+    probes = [each for each in standing(attempts) if each.attempt.cell in values and each.attempt.valid]
     history = [(values[each.attempt.cell], gates_pass(each)) for each in probes]
     passes, fails, confirmed = boundary(search, history)
 

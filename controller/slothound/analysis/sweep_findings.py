@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from slothound.analysis.contrasts import describe, differences, families, swept_keys, weight, without
+from slothound.analysis.contrasts import describe, differences, families, is_undecided, swept_keys, weight, without
 from slothound.analysis.model import (
     Capacity,
     CellSummary,
@@ -30,6 +30,7 @@ from slothound.analysis.wording import (
 )
 
 CHANGES_NAMED = 3
+STRIKING = 0.25
 UNMET = {"fail": "fails", "unknown": "cannot be judged"}
 
 
@@ -50,7 +51,7 @@ def capacity(found: Capacity, cells: dict[int, CellSummary]) -> Finding:
     if found.fails_at is not None:
         gates = sorted(found.failed_gates, key=lambda gate: gate.status)[:2]
         why = "; ".join(f"{gate.gate} {UNMET[gate.status]} ({gate.reason})" for gate in gates)
-        parts.append(sentence(f"With {amount(found.fails_at)}, {why or 'a repeat was invalid'}"))
+        parts.append(sentence(f"With {amount(found.fails_at)}, {why}"))
     proven = any(gate.status == "fail" for gate in found.failed_gates)
     if not found.finished:
         parts.append("The search did not finish.")
@@ -128,11 +129,15 @@ def setting_effects(summary: Summary) -> Iterator[Finding]:
         if key in told or not groups or (priced and is_stream_key(key)):
             continue
         pairs = [(family[0], cell) for family in groups for cell in reversed(family[1:])]
-        trials = [(*pair, _changes(*pair, found)) for pair, found in zip(pairs, differences(pairs), strict=True)]
+        measured = differences(pairs)
+        trials = [(*pair, _changes(*pair, found)) for pair, found in zip(pairs, measured, strict=True)]
         base, new, changes = max(trials, key=lambda trial: sum(min(1.0, weight(change)) for change in trial[2]))
         if not changes:
             values = listing(dict.fromkeys(setting_value(key, cell.settings[key]) for cell in groups[0]))
             text = f"{setting_name(key)} at {values}: every difference is inside the noise."
+            if hints := [change for found in measured for change in found if is_undecided(change, STRIKING)]:
+                hint = describe(max(hints, key=weight))
+                text = f"{setting_name(key)} at {values}: {hint}, but too few requests ran to tell that from noise."
         else:
             step = f"from {setting_value(key, base.settings[key])} to {setting_value(key, new.settings[key])}"
             named = "; ".join(map(describe, changes[:CHANGES_NAMED]))

@@ -139,7 +139,7 @@ def _jobs(cells: list[CellSummary]) -> Iterator[Finding]:
         return f"did {done} in {seconds(job.completion_s)} ({number(job.tokens_per_s)} tokens/s)"
 
     for name, results in _by_client(cells, say).items():
-        text = _each_cell(f"The job {name}", results)
+        text = _each_cell(f"{name} (a batch job)", results)
         yield Finding(kind="job", label="JOB", sentence=text, cells=[cell.cell for cell, _ in results])
 
 

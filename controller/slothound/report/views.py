@@ -69,7 +69,7 @@ def cells_table(summary: Summary) -> Table:
     columns = [_CELL, *(Column(setting_name(key).replace(".", " "), numeric=False) for key in keys)]
     columns += [Column("verdict", numeric=False), Column("leaked"), Column("leak bounds", spare=2)]
     batched = any(cell.throughput_interval == "batch means" for cell in summary.cells)
-    interval = "95% interval (batch means)" if batched else "95% interval"
+    interval = "batch-means interval" if batched else "95% interval"
     columns += [Column("tokens/s"), Column(interval, spare=4), Column("good requests", spare=1)]
     columns += [Column("peak queue", spare=3), Column("server memory", spare=2), Column("gates", numeric=False)]
     rows = [

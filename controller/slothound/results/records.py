@@ -75,6 +75,7 @@ class Request(Row, frozen=True):
     turn: int = 1
     retry: int = 0
     start_lag_s: float = 0  # from when it could have started (due, plus retrieval) until it did
+    late_s: float = 0  # the worker's own part of that: from `due_at` until it got to the request
     retrieval_s: float = 0
     connect_s: float | None = None  # None on a reused connection
     server_prefill_s: float | None = None  # the server's own `timings`

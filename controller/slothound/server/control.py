@@ -90,6 +90,8 @@ class Control:
         except requests.RequestException as error:
             kind = Untrusted if isinstance(error, requests.exceptions.SSLError) else NoAnswer
             raise kind(one_line(redacted(_root_cause(error)))) from None
+        finally:
+            self._session.close()  # urllib3 keeps the connection unless the answer also says `close`
 
     def authorised(self, reply: Reply) -> Reply:
         if reply.status != 401:

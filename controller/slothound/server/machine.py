@@ -7,6 +7,7 @@ import resource
 import subprocess
 import sys
 from contextlib import suppress
+from functools import cache
 from typing import Any, Self
 
 import psutil
@@ -36,6 +37,7 @@ def describe_host() -> dict[str, Any]:
     return facts
 
 
+@cache
 def keep_awake() -> None:
     """Until this process ends."""
     if sys.platform == "darwin":

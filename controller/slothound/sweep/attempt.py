@@ -13,6 +13,7 @@ from slothound.server.control import Control, NoAnswer
 from slothound.server.stage import Stage
 from slothound.sweep.fleet import Fleet, Member
 from slothound.sweep.intake import Intake
+from slothound.sweep.live import Live
 from slothound.sweep.observer import Observer
 from slothound.sweep.sampler import Sampler
 from slothound.sweep.validity import generator_lag
@@ -33,7 +34,9 @@ class Watch:
         self._finished_at: float | None = None
         self._healthy_at = monotonic()
 
-    def run(self, observers: Sequence[Observer], until: Callable[[], bool] | None) -> None:
+    def run(
+        self, observers: Sequence[Observer], until: Callable[[], bool] | None, enough: Callable[[Live], bool] | None
+    ) -> None:
         """With `until`, Locust's dispatcher starts the users, and the load stays on until that returns true."""
         attempt, intake = self.attempt, self._intake
         start = Start(
@@ -47,7 +50,7 @@ class Watch:
         for observer in observers:
             observer.attempt_started(attempt)
         ticked_at = 0.0
-        while not (self._in_trouble() or (until() if until else self._over())):
+        while not (self._in_trouble() or (until() if until else self._over()) or (enough and enough(intake.live))):
             intake.news.wait(TICK_S if until is None else 0.05)
             intake.news.clear()
             if intake.failure:

@@ -50,10 +50,11 @@ class Controller:
         target: Target,
         observers: Sequence[Observer] = (),
         prompt_files: dict[str, list[Entry]] | None = None,
+        stage: Stage | None = None,
     ) -> None:
         self.writer = writer
         self.observers = list(observers)
-        self.stage = Stage(target, writer.path, self.say)
+        self.stage, self._owns_stage = stage or Stage(target, writer.path, self.say), stage is None
         self._fleet, self._target = fleet, target
         self._briefing = Briefing(prompt_files or {}, self.say_once)
         self._idleness = Idleness(self.say_once)
@@ -116,12 +117,18 @@ class Controller:
         for observer in self.observers:
             observer.run_started(self.folder)
 
-    def run_cell(self, cell: Cell, repeat: int = 1, silence_s: tuple[float, float] = SILENCE_S) -> "AttemptAnalysis":
+    def run_cell(
+        self,
+        cell: Cell,
+        repeat: int = 1,
+        silence_s: tuple[float, float] = SILENCE_S,
+        enough: Callable[[Live], bool] | None = None,
+    ) -> "AttemptAnalysis":
         """An attempt that a fault spoils is tried once more. `silence_s` is for experiments on the sampler itself."""
-        analysis = self.run_attempt(cell, repeat, silence_s)
+        analysis = self.run_attempt(cell, repeat, silence_s, enough=enough)
         if any(problem.kind in _RETRIED for problem in analysis.attempt.problems):
             self.say(f"Trying cell {cell.number} once more")
-            return self.run_attempt(cell, repeat, silence_s)
+            return self.run_attempt(cell, repeat, silence_s, enough=enough)
         return analysis
 
     def run_attempt(
@@ -130,6 +137,7 @@ class Controller:
         repeat: int = 1,
         silence_s: tuple[float, float] = SILENCE_S,
         until: Callable[[], bool] | None = None,
+        enough: Callable[[Live], bool] | None = None,
     ) -> "AttemptAnalysis":
         """With `until`, the caller starts users through Locust once `attempt_started` fires, and says when to stop."""
         scenario, number = cell.scenario, self._attempts[cell.number] + 1
@@ -137,7 +145,9 @@ class Controller:
         members = self._fleet.muster(self.say)
         site = self._idleness.quiet_site(self.stage, scenario)
         attempt = self._brief(cell, number, repeat, site, members, manual=until is not None)
-        intake = Intake(self.writer, self.folder, members, Live(attempt, with_ledger=self._wants_ledger(scenario)))
+        intake = Intake(
+            self.writer, self.folder, members, Live(attempt, with_ledger=self._wants_ledger(scenario)), self.observers
+        )
         sampler = Sampler(
             site.monitor,
             cell.number,
@@ -154,9 +164,11 @@ class Controller:
         try:
             if self._idleness.last:
                 intake.add_look(self._idleness.last.relabelled(cell.number, number))
-            watch.run(self.observers, until)
+            watch.run(self.observers, until, enough)
             interrupted = False
         finally:
+            for observer in self.observers:
+                observer.load_stopping()
             watch.stop(interrupted=interrupted, manual=until is not None)
             self.writer.add_attempt(watch.attempt)
         if not any(problem.kind.startswith("server") for problem in watch.attempt.problems):
@@ -243,6 +255,7 @@ class Controller:
         )
 
     def close(self) -> None:
-        self.stage.close()
+        if self._owns_stage:
+            self.stage.close()
         for observer in self.observers:
             observer.close()

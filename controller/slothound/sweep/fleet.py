@@ -40,7 +40,8 @@ class Member:
 class Fleet:
     def __init__(self, runner: Runner, crew: Crew | None = None) -> None:
         self.on_batch: Callable[[Member, Batch], None] = lambda member, batch: None
-        self._runner, self._crew = runner, crew
+        self.runner, self._crew = runner, crew
+        self.members: list[Member] = []  # at the last muster
         self._members: dict[str, Member] = {}
         self._waiting: dict[int, AsyncResult[Done | None]] = {}
         self._numbers = count(1)
@@ -67,7 +68,7 @@ class Fleet:
         try:
             for member, number in numbers.items():
                 body = msgspec.msgpack.encode(replace(orders[member], number=number))
-                self._runner.send_message(TO_WORKER, {"version": __version__, "body": body}, member.node)
+                self.runner.send_message(TO_WORKER, {"version": __version__, "body": body}, member.node)
             gevent.wait(list(results.values()), timeout=timeout_s)
             return {member: results[number].value for member, number in numbers.items()}
         finally:
@@ -96,7 +97,7 @@ class Fleet:
                 say(f"Waiting for workers: {len(members)} of {wanted} have joined")
                 told = True
             gevent.sleep(0.01 if waited_s < 3 else 0.2)
-        self._mustered = True
+        self._mustered, self.members = True, members
         for member in members:
             for _ in range(_PINGS):
                 self._ping(member)
@@ -109,7 +110,7 @@ class Fleet:
                 raise CannotMeasure(f"The worker{where} exited before it joined. The end of its log:{child.log_tail()}")
 
     def _answering(self) -> list[Member]:
-        runner = self._runner
+        runner = self.runner
         nodes = (
             [node.id for node in runner.clients.all if node.state != STATE_MISSING]
             if isinstance(runner, MasterRunner)
@@ -143,9 +144,9 @@ class Fleet:
 
     def dismiss(self, member: Member) -> None:
         """A lost worker of our own is ended and replaced. Another's is told to quit, should it ever hear us again."""
-        if isinstance(self._runner, MasterRunner):
-            self._runner.send_message("quit", client_id=member.node)
+        if isinstance(self.runner, MasterRunner):
+            self.runner.send_message("quit", client_id=member.node)
             with suppress(KeyError):
-                del self._runner.clients[member.node]
+                del self.runner.clients[member.node]
         if self._crew and member.tag in self._crew.children:
             self._crew.replace(member.tag)

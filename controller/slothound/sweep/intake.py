@@ -1,6 +1,7 @@
 """Takes one attempt's records from the workers to the run folder, and keeps what tells how the attempt is going."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from time import monotonic
 
@@ -15,6 +16,7 @@ from slothound.results.writer import RunWriter
 from slothound.server.monitor import Look
 from slothound.sweep.fleet import Member
 from slothound.sweep.live import Live
+from slothound.sweep.observer import Observer
 
 _ERRORS = ("server_error", "connect_error")
 
@@ -31,7 +33,10 @@ class Post:
 
 
 class Intake:
-    def __init__(self, writer: RunWriter, folder: RunFolder, members: list[Member], live: Live) -> None:
+    def __init__(
+        self, writer: RunWriter, folder: RunFolder, members: list[Member], live: Live, observers: Sequence[Observer]
+    ) -> None:
+        self._observers = observers
         self.live = live
         self.posts = {member: Post() for member in members}
         self.news = Signal()
@@ -60,6 +65,8 @@ class Intake:
             self._count(request)
         self.live.add_requests(batch.ended, (*batch.started, *batch.reading))
         self.live.in_flight = sum(len(each.in_flight) for each in self.posts.values())
+        for observer in self._observers:
+            observer.requests_ended(batch.ended)
         if batch.error:
             self.failure = BadInput(f"A user class on worker {member.name} raised {batch.error}")
         try:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from slothound.results.folder import RunFolder
-from slothound.results.records import Attempt
+from slothound.results.records import Attempt, Request
 
 if TYPE_CHECKING:
     from slothound.analysis.summary import AttemptAnalysis
@@ -24,6 +24,12 @@ class Observer:
 
     def tick(self, live: "Live") -> None:
         """A few times a second, while the load is on."""
+
+    def requests_ended(self, requests: list[Request]) -> None:
+        """With each batch of a worker's records."""
+
+    def load_stopping(self) -> None:
+        """The load is about to be torn down, however the attempt ends."""
 
     def attempt_ended(self, analysis: "AttemptAnalysis") -> None:
         """All its records are on disk."""

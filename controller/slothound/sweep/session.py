@@ -32,12 +32,12 @@ def session(
         stack.callback(crew.close)
         fleet = stack.enter_context(master(crew))
         controller = stack.enter_context(closing(Controller(fleet, writer, target, observers, prompt_files)))
-        stack.enter_context(_interruptible())
+        stack.enter_context(interruptible())
         yield controller
 
 
 @contextmanager
-def _interruptible() -> Iterator[None]:
+def interruptible() -> Iterator[None]:
     caller, armed = gevent.getcurrent(), [True]
 
     def interrupt() -> None:

@@ -1,0 +1,111 @@
+"""The slot ledger as points.
+
+InfluxDB can overwrite a point and cannot take one back. So the ledger, whose spans move as it learns more, is written
+on a grid of whole seconds with every field present: hindsight then replaces exactly what was written live.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import polars as pl
+
+from slothound.analysis.slot_time import STATES, ZERO, Account, HangUp, Span
+from slothound.influx.lines import TIME, batches, time_ns
+from slothound.influx.rows import SLOT
+from slothound.results.records import Attempt
+
+Tags = Mapping[str, str]
+CLIENT_STATES = ("serving", "orphaned", "pinned", "stuck")
+RANKS = {"unknown": 0, "clean": 1, "leak": 2}  # across repeats, the highest is the cell's verdict
+_GRID_POINTS = 20_000  # at a time
+
+
+def grid_batches(
+    tags: Tags, account: Account, spans: Iterable[Span], slots: Sequence[int], seconds: range, *, counted: bool
+) -> Iterator[bytes]:
+    """What the slots did in each of `seconds`. One that lies outside the measured window is not `counted`."""
+    step = max(1, _GRID_POINTS // (len(slots) + len(account.clients)))
+    parts: defaultdict[int, list[Span]] = defaultdict(list)
+    for span in spans:
+        first, last = (int((at - seconds.start) // step) for at in (span.start_at, span.end_at))
+        for index in range(max(0, first), last + 1):
+            parts[index].append(span)
+    for index, start in enumerate(seconds[::step]):
+        stretch = range(start, min(start + step, seconds.stop))
+        yield from _grid(tags, account, parts.pop(index, []), slots, stretch, counted and account.measurable)
+
+
+def _grid(
+    tags: Tags, account: Account, spans: list[Span], slots: Sequence[int], seconds: range, counted: bool
+) -> Iterator[bytes]:
+    held_s: defaultdict[tuple[int, str | None, str], float] = defaultdict(float)  # None: the whole cell
+    longest: dict[tuple[int, int], tuple[float, Span]] = {}
+    for span in spans:
+        for second in range(max(seconds.start, int(span.start_at)), min(seconds.stop, math.ceil(span.end_at))):
+            length_s = min(span.end_at, second + 1) - max(span.start_at, second)
+            for client in {None, span.client}:
+                held_s[second, client, span.state] += length_s
+                held_s[second, client, "leaked"] += length_s * span.leaked
+            if length_s > longest.get((second, span.slot), (0,))[0]:
+                longest[second, span.slot] = length_s, span
+
+    def shares(second: int, client: str | None, states: Sequence[str]) -> dict[str, object]:
+        slot_s = sum(held_s[second, None, state] for state in STATES)
+        times = {f"{state}_s": held_s[second, client, state] for state in (*states, "leaked")}
+        return {TIME: second * 10**9, "slot_s": slot_s, "counted": counted and slot_s > 0, **times}
+
+    def holder(second: int, slot: int) -> dict[str, object]:
+        _, span = longest.get((second, slot), (0, None))
+        state, client, leaked = (span.state, span.client or "", span.leaked) if span else ("", "", False)
+        label = f"{'leaked' if leaked else state}{': ' * bool(client)}{client}"
+        fields = {"state": state, "holder": client, "leaked": leaked, "label": label, "counted": counted and bool(span)}
+        return {TIME: second * 10**9, "slot": slot, **fields}
+
+    cell = [shares(second, None, STATES) | {"verdict": account.verdict} for second in seconds]
+    clients = [shares(second, name, CLIENT_STATES) | {"client": name} for second in seconds for name in account.clients]
+    holders = [holder(second, slot) for second in seconds for slot in slots]
+    yield from batches("cell_time", tags, pl.DataFrame(cell))
+    yield from batches("client_time", tags, pl.DataFrame(clients), ["client"])
+    yield from batches("slot", tags, pl.DataFrame(holders).with_columns(SLOT), ["slot"])
+
+
+def hang_up_batches(tags: Tags, hang_ups: Sequence[HangUp], *, counted: bool) -> Iterator[bytes]:
+    schema = pl.Schema({"client": str, "seed": int, "at": float, "leaked": bool, "cancelled": bool})
+    for name in ("release_lag_s", "tokens_for_nobody"):
+        schema |= dict.fromkeys((f"{name}.low", name, f"{name}.high"), pl.Float64())
+    for start in range(0, len(hang_ups), _GRID_POINTS):
+        rows = [
+            (
+                *(one.client, one.seed, one.closed_at, one.leaked, one.cancelled),
+                *(one.release_lag_s or (None, None, None)),
+                *one.tokens_for_nobody,
+            )
+            for one in hang_ups[start : start + _GRID_POINTS]
+        ]
+        frame = pl.DataFrame(rows, schema, orient="row")
+        points = frame.select(time_ns(pl.col("at"), pl.col("seed")), pl.exclude("at"), counted=pl.lit(counted))
+        yield from batches("hang_up", tags, points, ["client"])
+
+
+def account_batches(tags: Tags, attempt: Attempt, account: Account, void: str | None = None) -> Iterator[bytes]:
+    """The attempt's totals, at its start. `void` says why it is no evidence about the server."""
+    totals = {name: (each, each.tokens_for_nobody) for name, each in account.clients.items()}
+    for_nobody = ZERO
+    for _, tokens in totals.values():
+        for_nobody = for_nobody.plus(tokens)
+    for measurement, parts in (("cell_ledger", {"": (account, for_nobody)}), ("client_ledger", totals)):
+        points = []
+        for name, (part, tokens) in parts.items():
+            verdict, reason = ("unknown", void) if void else (part.verdict, part.reason)
+            if attempt.stopped_at is None and verdict != "leak":  # the folder lacks what a slow reader has read so far
+                verdict, reason = "unknown", "no leak is proven so far, and the cell is still running"
+            point = {"at": attempt.started_at, "verdict": verdict, "rank": RANKS[verdict], "reason": reason}
+            point["counted"] = account.measurable and not void
+            if account.measurable:
+                point["slot_s"] = float(account.slot_s)
+                for figure, value in (("leaked_s", part.leaked_s), ("tokens_for_nobody", tokens)):
+                    point |= zip((f"{figure}.low", figure, f"{figure}.high"), map(float, value), strict=True)
+            points.append(point | ({"client": name} if name else {}))
+        frame = pl.DataFrame(points).select(time_ns(pl.col("at")), pl.exclude("at"))
+        yield from batches(measurement, tags, frame, ["client"] if parts is totals else [])

@@ -67,6 +67,8 @@ class Books:
         left_at = visit.left_at
         if left_at is None or (tenancy.gone and tenancy.gone.at < left_at):
             account.released += bool(tenancy.gone and not leaks[_LOW] and released_on_time(tenancy))
+            if visit.paced and visit.outcome != "completed" and self.inside(visit.sent_at, visit.sent_at + 1e-6):
+                account.tokens_unread += round(tenancy.generated(speed).estimate) - visit.frames
             return
         outlasted = tenancy.end.low > left_at
         cancelled = witnessed and not leaks[_LOW] and tenancy.cancelled(speed)

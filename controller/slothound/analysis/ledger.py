@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from slothound.results.folder import Records
 
 BLIND_AFTER_S = 3.5  # polls come every 1.5 to 2 s; what lies between two that are further apart is unobserved
+_SLICE = 20_000
 _REMEMBERED = 10_000  # hang-ups that seemed gone, in case one was only waiting to be accepted
 
 
@@ -58,7 +59,9 @@ class Ledger:
             self._loose_length.add(visit.client)
         if visit.closed_at is not None:
             self._speed.learn(visit)
-            if visit.outcome == "cut":
+            if visit.outcome == "cut" and visit.closed_at + 1 > (
+                self._attempt.stopped_at or math.inf
+            ):  # by the teardown
                 self._cut_at = min(self._cut_at, visit.closed_at)
         if visit.seed not in self._freed:
             self._visits[visit.seed] = visit
@@ -102,31 +105,33 @@ class Ledger:
             self._echoed = True
             if seen.decoded and seen.decoded < visit.asked_tokens:
                 self._speed.at_least(seen.decoded, now.at - visit.sent_at)
-        free = Bounded(before.sent_at, before.at, before.at)
-        if tenant:
-            if tenant.visit:
-                tenant.visit = self._visits.get(tenant.visit.seed, tenant.visit)
-            if same and seen.busy:
-                self._stay(tenant, sighting)
-                return []
-            tenant.final = seen.decoded or None if same else None
-            reused_at = visit.first_token_at + visit.clock_error_s if visit and visit.first_token_at else math.inf
-            tenant.finish(now, math.inf if same else reused_at, self._speed)
-            self._close(tenant)
-            free = tenant.end
-        if not (seen.busy or (visit and not same and seen.seed in self._visits)):
-            return [_Gap(seen.slot, free.estimate, now.at, not same)]
+        if tenant and tenant.visit:
+            tenant.visit = self._visits.get(tenant.visit.seed, tenant.visit)
+        if tenant and same and seen.busy:
+            self._stay(tenant, sighting)
+            return []
 
-        tenant = Tenancy(seen.slot, seen.task, seen.seed, visit, sightings=[sighting] if seen.busy else [])
-        tenant.begin(before, now, free, self._speed)
-        gaps = [_Gap(seen.slot, free.estimate, tenant.start.estimate, True)]
+        successor = None
+        if seen.busy or (visit and not same and seen.seed in self._visits):  # an idle slot shows its last task
+            successor = Tenancy(seen.slot, seen.task, seen.seed, visit, sightings=[sighting] if seen.busy else [])
+        free_at = before.at
+        if tenant:
+            tenant.final = seen.decoded or None if same else None
+            tenant.finish(now, self._speed, successor, queue=not before.no_queue)
+            self._close(tenant)
+            free_at = tenant.end.estimate
+        if successor is None:
+            return [_Gap(seen.slot, free_at, now.at, not same)]
+
+        successor.begin(before, now, free_at, self._speed)
+        gaps = [_Gap(seen.slot, free_at, successor.start.estimate, True)]
         if seen.busy:
-            self._stay(tenant, None)
+            self._stay(successor, None)
             return gaps
-        tenant.final = seen.decoded or None  # it came and went, and the idle slot still shows it
-        tenant.finish(now, math.inf, self._speed)
-        self._close(tenant)
-        return [*gaps, _Gap(seen.slot, tenant.end.estimate, now.at, False)]
+        successor.final = seen.decoded or None
+        successor.finish(now, self._speed)
+        self._close(successor)
+        return [*gaps, _Gap(seen.slot, successor.end.estimate, now.at, False)]
 
     def _stay(self, tenant: Tenancy, sighting: Sighting | None) -> None:
         assert tenant.slot is not None
@@ -172,7 +177,7 @@ class Ledger:
             if visit.paced or visit.left_at is not None:
                 start = between(max(before.sent_at, visit.sent_at), 0, visit.first_token_at or now.at)
                 tenant = Tenancy(None, None, visit.seed, visit, start)
-                tenant.finish(now, math.inf, self._speed)
+                tenant.finish(now, self._speed)
                 self._close(tenant)
             else:
                 del self._visits[visit.seed]
@@ -282,8 +287,16 @@ def fold(attempt: Attempt, visits: Iterable[Visit], glances: Iterable[Glance]) -
 
 
 def settle(records: "Records") -> Settlement:
-    sent = records.requests.select(Visit._fields).drop_nulls("sent_at").sort("sent_at")
-    return fold(records.attempt, map(Visit._make, sent.iter_rows()), _glances(records))
+    return fold(records.attempt, _visits(records), _glances(records))
+
+
+def _visits(records: "Records") -> Iterator[Visit]:
+    """A slice at a time: a sorted copy of a million requests would double the memory that they take."""
+    requests = records.requests.select(Visit._fields)
+    order = requests["sent_at"].arg_sort().slice(requests["sent_at"].null_count())
+    for start in range(0, len(order), _SLICE):
+        columns = requests[order.slice(start, _SLICE)].iter_columns()
+        yield from map(Visit, *(column.to_list() for column in columns))
 
 
 def _glances(records: "Records") -> Iterator[Glance]:

@@ -62,7 +62,7 @@ class ClientAccount:
     released: int = 0  # requests that stayed connected, and gave their slot back on time
     tokens_for_nobody: Bounded = ZERO
     context_for_nobody: int = 0  # prompt and output tokens that leaked requests held
-    tokens_unread: int = 0  # generated for requests that hung up, and never read: before the close or after it
+    tokens_unread: int = 0  # generated and never read, for requests that hung up or that a slow reader never finished
     verdict: Verdict = "unknown"
     reason: str = ""  # a clause: the evidence or, for `unknown`, what would settle it
 

@@ -74,39 +74,54 @@ class Tenancy:
         point = (counts[0].at, counts[0].decoded) if counts else self.progress(speed)
         return point[0] - point[1] / rate if point and rate else None
 
-    def begin(self, before: Glance, now: Glance, free: Bounded, speed: Speed) -> None:
-        """Places the start between two polls, after the slot came `free`."""
-        low, earliest, high = max(before.sent_at, free.low), max(before.at, free.estimate), now.at
-        visit, estimate = self.visit, (earliest + high) / 2
-        if visit:
-            low, estimate = max(low, visit.sent_at - visit.clock_error_s), max(earliest, visit.sent_at)
-            earliest = estimate
-            if visit.first_token_at:
-                high = min(high, visit.first_token_at + visit.clock_error_s)
-            self.start = between(low, estimate, high)
-            prefill_s = speed.prefill_s if visit.server_prefill_s is None else visit.server_prefill_s
-            decode_at = self.decode_start_at(speed)
-            if not visit.first_token_at and visit.closed_at and visit.server_decode_s is not None:
-                decode_at = visit.closed_at - visit.server_decode_s
-            queued = not (before.no_queue and now.no_queue)
-            if decode_at and prefill_s is not None and (queued or visit.server_prefill_s is not None):
-                estimate = decode_at - prefill_s
-        self.start = Bounded(min(low, high), min(max(estimate, earliest), now.at), max(high, min(earliest, now.at)))
+    def _counted_start_at(self, speed: Speed) -> float | None:
+        """When it must have started, going by its own tokens or the server's timings."""
+        visit = self.visit
+        if visit is None:
+            return None
+        decode_at = self.decode_start_at(speed)
+        if not visit.first_token_at and visit.closed_at and visit.server_decode_s is not None:
+            decode_at = visit.closed_at - visit.server_decode_s
+        prefill_s = speed.prefill_s if visit.server_prefill_s is None else visit.server_prefill_s
+        return decode_at - prefill_s if decode_at and prefill_s is not None else None
 
-    def finish(self, now: Glance, reused_at: float, speed: Speed) -> None:
+    def _latest_start_at(self, now: Glance) -> float:
+        visit = self.visit
+        return min(now.at, visit.first_token_at + visit.clock_error_s) if visit and visit.first_token_at else now.at
+
+    def begin(self, before: Glance, now: Glance, free_at: float, speed: Speed) -> None:
+        """Places the start between two polls. The slot is thought to have come free at `free_at`."""
+        visit, low, high = self.visit, before.sent_at, self._latest_start_at(now)
+        estimate = (free_at + high) / 2
+        if visit:
+            low, estimate = max(low, visit.sent_at - visit.clock_error_s), max(free_at, visit.sent_at)
+            self.start = between(low, estimate, high)
+            if not (before.no_queue and now.no_queue) or visit.server_prefill_s is not None:
+                estimate = max(estimate, min(self._counted_start_at(speed) or 0, high))
+        estimate = min(estimate, now.at)
+        self.start = Bounded(min(low, high, estimate), estimate, max(high, estimate))
+
+    def finish(self, now: Glance, speed: Speed, successor: "Tenancy | None" = None, *, queue: bool = False) -> None:
         """Places the end: after the last sighting, and before this poll or the next tenant's first token."""
         self.gone = now
         low, earliest = self.sightings[-1][:2] if self.sightings else self.start[:2]
-        high, visit = min(now.at, reused_at), self.visit
+        visit, high = self.visit, successor._latest_start_at(now) if successor else now.at
         if visit and visit.outcome == "completed" and visit.closed_at:
             high = min(high, visit.closed_at + visit.clock_error_s)
         high = max(high, earliest)
-        self.end = Bounded(low, between(earliest, self._likely_end_at(earliest, high, speed), high).estimate, high)
+        reused_at = None
+        if successor and successor.sightings:
+            successor.start = Bounded(low, earliest, now.at)
+            reused_at = successor._counted_start_at(speed)
+        estimate = self._likely_end_at(earliest, high, speed)
+        if estimate is None:  # with requests waiting, the slot passed straight to the next
+            estimate = reused_at if queue and reused_at else (earliest + min(high, reused_at or high)) / 2
+        self.end = Bounded(low, between(earliest, min(estimate, reused_at or high), high).estimate, high)
 
-    def _likely_end_at(self, earliest: float, latest: float, speed: Speed) -> float:
-        visit, middle = self.visit, (earliest + latest) / 2
+    def _likely_end_at(self, earliest: float, latest: float, speed: Speed) -> float | None:
+        visit = self.visit
         if visit is None:
-            return middle
+            return None
         if visit.outcome == "completed" and visit.closed_at and not visit.paced:
             return visit.closed_at
         rate, point = self.rate(speed), self.progress(speed)
@@ -119,7 +134,7 @@ class Tenancy:
         if visit.closed_at and earliest <= visit.closed_at <= latest and visit.outcome != "completed":
             # Nothing showed it outlasting its client, so it is not assumed to have.
             return min(visit.closed_at, generated_at or latest)
-        return generated_at if generated_at and generated_at <= latest + (latest - earliest) / 4 else middle
+        return generated_at if generated_at and generated_at <= latest + (latest - earliest) / 4 else None
 
     def cancelled(self, speed: Speed) -> bool:
         """Whether it was seen gone at a time when its generation would still have been running."""

@@ -1,0 +1,187 @@
+"""The ledger on made-up polls, for what a real server seldom shows on demand. Times are seconds into the window."""
+
+import math
+from random import Random
+
+import pytest
+
+from slothound.analysis.ledger import fold
+from slothound.analysis.visits import Glance, Seen, Visit
+from slothound.results.records import Attempt, ServerFacts
+
+T0 = 1000.0
+IDLE = (False, None, None)
+
+
+def settle(visits, polls, window_s=12.0):
+    """`polls` maps a time to each slot's (busy, seed, decoded). The seed doubles as the task."""
+    clients = dict.fromkeys(visit.client for visit in visits)
+    attempt = Attempt(
+        1, 1, 1, {}, {"grace": 2, "clients": clients}, ServerFacts("url"), 0, T0, T0, T0 + window_s, T0 + 99
+    )
+    glances = [
+        Glance(
+            T0 + at - 0.002,
+            T0 + at,
+            [Seen(slot, busy, seed, seed, decoded) for slot, (busy, seed, decoded) in enumerate(slots)],
+        )
+        for at, slots in polls.items()
+    ]
+    return fold(attempt, sorted(visits, key=lambda visit: visit.sent_at), glances)
+
+
+def visit(seed, client, outcome, sent, closed, first=None, last=None, **fields):
+    times = [None if at is None else T0 + at for at in (sent, first, last, closed)]
+    return Visit(seed, client, outcome, *times, **({"asked_tokens": 1000} | fields))
+
+
+def lazy(**fields):
+    return visit(1, "phone", "cut", 0, 99, 0.1, 99, frames=500, paced=True, backpressure=True, **fields)
+
+
+def every_two_seconds(*slots):
+    return {0: [IDLE] * len(slots)} | {2 * step: list(seen) for step, seen in enumerate(zip(*slots, strict=True), 1)}
+
+
+def test_the_states_sum_to_slots_times_time_and_the_grace_is_left_out():
+    orphan = [(True, 1, 200 * step) for step in range(1, 5)] + [(False, 1, 900)] * 2
+    account = settle(
+        [visit(1, "backend", "timed_out", 0, 1, asked_tokens=900)], every_two_seconds(orphan, [(True, 77, 5)] * 6)
+    ).account
+    assert account.slot_s == pytest.approx(24)
+    assert account.state_s["orphaned"] == pytest.approx(8, abs=0.01)  # from the close at 1 s to the 900th token at 9 s
+    # For certain, it held the slot only from the poll at 2 s to the one at 8 s.
+    assert account.leaked_s == pytest.approx((4, 6, 7), abs=0.01)
+    assert account.state_s["foreign"] >= 10
+    assert account.clients["backend"].tokens_for_nobody.estimate == pytest.approx(800, abs=5)
+
+
+def test_a_request_that_was_closed_in_the_queue_gets_its_grace_from_the_slots_start():
+    slot = [(True, 77, 1), (True, 77, 2), (True, 1, 100), (False, 1, 150), (False, 1, 150), (False, 1, 150)]
+    assert settle([visit(1, "backend", "timed_out", 0, 1)], every_two_seconds(slot)).account.leaked_s.low == 0
+
+
+def test_a_clock_that_may_be_off_widens_the_bounds():
+    slot = [(True, 1, 200), (True, 1, 400), (True, 1, 600)] + [(False, 1, 650)] * 3
+    verdicts = [
+        settle(
+            [visit(1, "backend", "timed_out", 0, 3.7, clock_error_s=error_s)], every_two_seconds(slot)
+        ).account.verdict
+        for error_s in (0, 0.5)
+    ]
+    assert verdicts == ["leak", "unknown"]
+
+
+def test_a_stale_count_during_a_long_prefill_is_not_pinned():
+    reader = visit(1, "phone", "cut", 0, 99, 11, 99, frames=400, paced=True, backpressure=True)
+    account = settle([reader], every_two_seconds([(True, 1, 1000)] * 5 + [(True, 1, 90)])).account
+    assert (account.state_s["pinned"], account.leaked_s.low) == (0, 0)
+
+
+def test_a_pause_for_a_neighbours_prefill_is_not_pinned():
+    paused = [(True, 1, 200)] * 5 + [(True, 1, 300)]
+    prefill = [(True, 2, 0)] * 5 + [(True, 2, 100)]
+    account = settle(
+        [lazy(), visit(2, "chat", "cut", 1.9, 99, 11, 99, frames=900)], every_two_seconds(paused, prefill)
+    ).account
+    assert (account.state_s["pinned"], account.state_s["stuck"], account.leaked_s.low) == (0, 0, 0)
+
+
+@pytest.mark.parametrize("gain", [0, 10], ids=["stopped", "throttled"])
+def test_a_slot_that_lags_its_neighbour_for_a_reader_is_pinned(gain):
+    held = [(True, 1, 100 + gain * step) for step in range(6)]
+    running = [(True, 2, 150 * step) for step in range(1, 7)]
+    account = settle(
+        [lazy(), visit(2, "chat", "cut", 0, 99, 0.1, 99, frames=7400)], every_two_seconds(held, running)
+    ).account
+    assert (account.clients["phone"].verdict, account.clients["chat"].leaked_s.high) == ("leak", 0)
+    assert account.state_s["pinned"] >= 10
+
+
+def test_no_progress_for_a_reader_that_keeps_up_is_stuck():
+    account = settle(
+        [visit(1, "chat", "cut", 0, 99, 0.1, 1, frames=100)], every_two_seconds([(True, 1, 100)] * 6)
+    ).account
+    assert (account.state_s["stuck"], account.leaked_s.high, account.verdict) == (pytest.approx(10), 0, "unknown")
+
+
+def test_time_without_polls_is_unobserved_and_in_the_upper_bound():
+    chat = visit(1, "chat", "completed", 0, 3, 0.1, 3, frames=1000)
+    account = settle([chat], {0: [IDLE], 2: [(True, 1, 600)], 4: [(False, 1, 1000)]}).account
+    assert account.state_s["unobserved"] == account.leaked_s.high == pytest.approx(8)
+    assert account.verdict == "unknown"
+
+
+def test_seeds_that_never_echo_give_no_verdict():
+    quits = [
+        visit(seed, "quitter", "abandoned", seed, seed + 0.2, seed + 0.1, seed + 0.2, frames=10) for seed in range(1, 9)
+    ]
+    account = settle(quits, every_two_seconds([(True, 4294967295, 5)] * 6)).account
+    assert (account.verdict, account.measurable) == ("unknown", False)
+
+
+@pytest.mark.parametrize(
+    ("hang_ups", "asked", "verdict"), [(3, 1000, "clean"), (2, 1000, "unknown"), (5, 30, "unknown")]
+)
+def test_clean_needs_three_hang_ups_that_would_have_shown_a_leak(hang_ups, asked, verdict):
+    quits = [
+        visit(
+            n, "quitter", "abandoned", 2 * n - 1.5, 2 * n - 1.3, 2 * n - 1.5, 2 * n - 1.3, frames=21, asked_tokens=asked
+        )
+        for n in range(1, hang_ups + 1)
+    ]
+    assert (
+        settle(quits, every_two_seconds([(False, min(n, hang_ups), 22) for n in range(1, 7)])).account.verdict
+        == verdict
+    )
+
+
+def random_history(rng, leaky):
+    """Four slots, each a row of buffered or streamed requests at 100 tokens a second, and what polls would show."""
+    stays, visits = [[] for _ in range(4)], []
+    for row in stays:
+        at = rng.uniform(0, 1)
+        while at < 62:
+            seed, asked = len(visits) + 1, rng.choice([20, 150, 400, 900])
+            end = at + 0.05 + asked / 100
+            left = at + rng.uniform(0.1, 1.5) if rng.random() < 0.4 else math.inf
+            if left < end:
+                visits.append(visit(seed, "backend", "timed_out", at, left, asked_tokens=asked))
+                end = end if leaky else min(end, left + rng.uniform(0, 1))
+            else:
+                timings = {"output_tokens": asked, "server_prefill_s": 0.05, "server_decode_s": asked / 100}
+                visits.append(
+                    visit(
+                        seed, "chat", "completed", at, end, at + 0.05, end, frames=asked, asked_tokens=asked, **timings
+                    )
+                )
+            row.append((seed, at, end, left))
+            at = end + rng.choice([0.001, 0.001, 1])
+
+    def seen(row, at):
+        begun = [stay for stay in row if stay[1] <= at]
+        if not begun:
+            return IDLE
+        seed, start, end, _ = begun[-1]
+        return at < end, seed, max(0, round((min(at, end) - start - 0.05) * 100))
+
+    polls, at = {}, 0.0
+    while at < 64:
+        polls[at] = [seen(row, at) for row in stays]
+        at += rng.uniform(1.5, 2)
+    every = [stay for row in stays for stay in row]
+    leaked_s = sum(max(0, min(end, 60) - left - 2) for _, _, end, left in every)
+    return visits, polls, leaked_s, sum(max(0, min(end, 60) - start) for _, start, end, _ in every)
+
+
+@pytest.mark.parametrize("leaky", [True, False])
+def test_bounds_hold_on_random_histories(leaky):
+    for seed in range(40):
+        visits, polls, leaked_s, busy_s = random_history(Random(seed), leaky)
+        account = settle(visits, polls, window_s=60).account
+        assert account.slot_s == pytest.approx(240)
+        assert account.leaked_s.low <= leaked_s <= account.leaked_s.high + 1e-6
+        assert account.leaked_s.estimate == pytest.approx(leaked_s, abs=0.02 * 240)
+        # A short stay after a hang-up, if no poll saw it, is taken to be none.
+        assert 240 - account.state_s["idle"] == pytest.approx(busy_s, abs=(0.05 if leaky else 0.1) * 240)
+        assert (account.clients["chat"].verdict, account.verdict) == ("clean", "leak" if leaky else "clean")

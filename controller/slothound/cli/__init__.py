@@ -13,7 +13,6 @@ from slothound.cli import audit, options, publish, run, ui
 from slothound.errors import EXIT_INTERRUPTED, SlothoundError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
 
 
 def _show_version(asked: bool) -> None:
@@ -53,7 +52,9 @@ app.command()(run.resume)
 
 
 @app.command()
-def report(folder: Folder) -> None:
+def report(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run folder, or a trace's CSV file to chart.")],
+) -> None:
     """Rebuild a run's summary and reports from its raw records."""
     from slothound.cli.report import report
 

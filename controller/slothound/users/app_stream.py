@@ -113,7 +113,7 @@ class AppStream(Stream):
 
     def close(self) -> None:
         assert self.ending
-        if self._socket and self.ending.outcome != "completed":
+        if self._socket and not self._exhausted:  # once the body is whole, the connection is the pool's again
             if self._app:
                 self._app.kill(block=False)
             hang_up(self._socket, reset=self.terms.reset)

@@ -49,6 +49,7 @@ class Call:
     lanes: Lanes | None
     stream: Stream | None = None
     retrieval_s: float = 0
+    late_s: float = 0
     reported: bool = False
 
     @property
@@ -58,6 +59,7 @@ class Call:
 
     def run(self, reader: Reader, rng: Random) -> Request:
         shift, lanes = self.role.shift, self.lanes
+        self.late_s = max(0, monotonic() - self.due_at)
         shift.begin(self)
         admitted = dropped = False
         try:
@@ -162,6 +164,7 @@ class Call:
             turn=self.turn,
             retry=self.retry,
             start_lag_s=round(max(0, began_at - self.due_at - self.retrieval_s), 6),
+            late_s=round(self.late_s, 6),
             retrieval_s=round(self.retrieval_s, 6),
             clock_error_s=plan.clock_error_s,
             **found,

@@ -76,7 +76,7 @@ class Connector:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if self._receive_buffer:  # both are negotiated in the handshake, so they must come before it
                 sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, self._receive_buffer)
-                with suppress(OSError):  # macOS refuses to raise it above its default of 512, which serves as well
+                with suppress(OSError):  # macOS refuses this value, and keeps its loopback's large segment
                     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, ETHERNET_SEGMENT)
             sock.connect(candidate[4])  # type: ignore[arg-type]
         except BaseException:

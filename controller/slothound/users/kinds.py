@@ -4,6 +4,7 @@ from random import Random
 from time import monotonic
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
+from gevent.event import Event as Signal
 from locust import User, task
 from locust.exception import StopUser
 
@@ -45,6 +46,8 @@ class LlmUser(User, Generic[Settings]):
             play(role, self.read)
         except Exception as error:
             self.environment.slothound.report_error(error)
+        if role.shift.manual:
+            Signal().wait()  # Locust would replace a user that had stopped
         raise StopUser
 
 

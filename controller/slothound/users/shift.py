@@ -1,7 +1,6 @@
 """One worker's part in one attempt: its clock, its seeds, its quota, and the records on their way out."""
 
 import math
-from collections.abc import Callable
 from itertools import count
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
 class Shift:
     """Its own times are on the monotonic clock."""
 
-    def __init__(self, plan: Plan, prompt_files: dict[str, list[Entry]], on_record: Callable[[Request], None]) -> None:
+    def __init__(self, plan: Plan, prompt_files: dict[str, list[Entry]]) -> None:
         self.plan = plan
         self.scenario = Scenario.model_validate(plan.scenario)
         self.prompt_files = prompt_files
@@ -32,6 +31,7 @@ class Shift:
         self.tls = tls_context(plan.certificates) if self.address.tls else None
         self.zero_at = -(clock.EPOCH_S + plan.clock_offset_s)  # the controller's Unix time 0
         self.started = Signal()
+        self.manual = False  # Locust's dispatcher starts the closed-loop users
         self.started_at = self.window_start_at = self.window_end_at = math.inf
         self.seeds = count(plan.seed_base + plan.index, plan.workers)
         self.calls: dict[int, Call] = {}
@@ -39,7 +39,6 @@ class Shift:
         self.traces: dict[int, str] = {}
         self.gaps = {name: GapHistogram() for name in self.scenario.clients}
         self.news = Signal()  # the controller is waiting for what has just happened
-        self._on_record = on_record
         self._quota = math.inf if plan.quota is None else plan.quota
         self._traces_left = {name: share.traces for name, share in plan.shares.items()}
         self._awaited = 0
@@ -48,6 +47,7 @@ class Shift:
         self.started_at = order.started_at + self.zero_at
         self.window_start_at = order.window_start_at + self.zero_at
         self.window_end_at = (order.window_end_at or math.inf) + self.zero_at
+        self.manual = not order.spawn
         self.started.set()
 
     @property
@@ -77,7 +77,6 @@ class Shift:
         del self.calls[call.seed]
         self._awaited -= call.awaited
         self.ended.append(record)
-        self._on_record(record)
         if call.awaited and self.drained:
             self.news.set()
 

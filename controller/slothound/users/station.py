@@ -2,13 +2,14 @@
 
 import gc
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from itertools import chain, count, zip_longest
 from time import monotonic
 from typing import Any
 
 import gevent
 import msgspec
+from gevent.pool import Group
 from locust.env import Environment
 from locust.rpc import Message
 
@@ -41,7 +42,6 @@ class Station:
         `own_classes` play the clients of their names, in place of the built-in class of their kind.
         """
         assert environment.runner
-        self.listeners: list[Callable[[Request], None]] = []  # called with each finished request
         self._environment, self._runner = environment, environment.runner
         self._tag = tag
         self._own_classes = own_classes or {}
@@ -54,6 +54,7 @@ class Station:
         self._sequence = count()
         self._vitals: Vitals | None = None
         self._greenlets: list[gevent.Greenlet[Any, None]] = []
+        self._scheduled = Group()  # kept out of Locust's count of users, which its dispatcher keeps topped up
         environment.slothound = self  # type: ignore[attr-defined]
         self._runner.register_message(TO_WORKER, self._on_order, concurrent=True)
 
@@ -91,7 +92,7 @@ class Station:
     def _prepare(self, plan: Plan) -> None:
         self.stop()
         self._prompt_files |= plan.prompt_files
-        shift = Shift(plan, self._prompt_files, self._on_record)
+        shift = Shift(plan, self._prompt_files)
         self._roles = {name: Role(shift, name) for name in plan.shares}
         if self._roles and self._reached != plan.url:
             with gevent.Timeout(REACH_S):
@@ -103,26 +104,21 @@ class Station:
         ]
         self._shift, self._sequence, self._error = shift, count(), None
 
-    def _on_record(self, record: Request) -> None:
-        for listener in self.listeners:
-            listener(record)
-
     def _start(self, order: Start) -> None:
         assert self._shift
         gc.freeze()  # a full collection over every imported module would hold up all the streams
         self._shift.start(order)
         self._vitals = Vitals(self._shift)
         self._spawning = True
-        self._greenlets = [gevent.spawn(self._flush_regularly, self._shift)]
-        if order.spawn:
-            self._greenlets.append(gevent.spawn(self._spawn, self._shift))
+        self._greenlets = [gevent.spawn(self._flush_regularly, self._shift), gevent.spawn(self._spawn, self._shift)]
 
     def _spawn(self, shift: Shift) -> None:
         """Takes the clients in turn, so that none is always first in the server's queue."""
         classes = self._environment.user_classes_by_name
-        turns = zip_longest(*([name] * share.users for name, share in shift.plan.shares.items()))
+        roles = [role for role in self._roles.values() if not (shift.manual and role.client.closed_loop)]
+        turns = zip_longest(*([role.name] * role.share.users for role in roles))
         for number, name in enumerate(filter(None, chain.from_iterable(turns)), 1):
-            classes[name](self._environment).start(self._runner.user_greenlets)
+            classes[name](self._environment).start(self._scheduled if shift.manual else self._runner.user_greenlets)
             if number % SPAWN_TOGETHER == 0:
                 gevent.sleep(1e-4)
         self._spawning = False
@@ -172,7 +168,7 @@ class Station:
         """Cuts what is in flight, and sends the last batch."""
         shift, self._shift = self._shift, None
         gevent.killall(self._greenlets)
-        self._runner.user_greenlets.kill()
+        gevent.killall([*self._runner.user_greenlets, *self._scheduled])
         for role in self._roles.values():
             role.close()
         if shift and self._vitals:

@@ -78,6 +78,7 @@ class Stream(ABC):
         self._body_at: float | None = None  # the last read, where the body is collected whole
         self._listening_at = 0.0
         self._rendered = 0
+        self._full_at_bytes = 0  # how much had arrived when the window first closed
         self._awake = Signal()
 
     @property
@@ -124,6 +125,8 @@ class Stream(ABC):
         """The first ending stands."""
         if self.ending is None:
             self.ending = Ending(outcome, at or monotonic(), reason, error)
+            if outcome == "completed" and self.bytes_read <= self._full_at_bytes:
+                self.backpressure = False  # the whole answer fitted, so the server never had to wait
             self._stop_listening()
 
     def fail(self, error: str) -> None:
@@ -183,7 +186,9 @@ class Stream(ABC):
         socket = self._receive_socket()
         if socket and (unread := unread_bytes(socket[0])) is not None:
             self.unread_peak_bytes = max(self.unread_peak_bytes or 0, unread)
-            self.backpressure = self.backpressure or unread >= socket[1]
+            if unread >= socket[1] and not self.backpressure:
+                self._full_at_bytes = self.bytes_read + unread
+            self.backpressure = self._full_at_bytes > 0
 
     # From here on, what a transport calls and provides.
 

@@ -1,0 +1,66 @@
+"""`slothound ui`, and the way into the same page from Locust's own command line."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from slothound.cli import options
+
+_PAGE = "The page"
+
+
+def ui(
+    scenario: Annotated[
+        str, Argument(metavar="[SCENARIO]", help="What the form opens with: a YAML file, or a shipped scenario's name.")
+    ] = "leak-hunt",
+    url: options.Url = None,
+    model: options.Model = None,
+    hf: options.Hf = None,
+    sim: options.Sim = None,
+    out: Annotated[
+        Path | None, Option("--out", metavar="DIR", help="Where the run folders go. By default, runs/.")
+    ] = None,
+    overrides: options.Overrides = None,
+    influx: options.Influx = None,
+    llama_server: options.LlamaServer = None,
+    monitor_url: options.MonitorUrl = None,
+    web_host: Annotated[
+        str, Option(metavar="ADDRESS", help="Listen here. The page has no login.", rich_help_panel=_PAGE)
+    ] = "127.0.0.1",
+    web_port: Annotated[
+        int, Option(min=0, max=65535, metavar="N", help="0 picks a free one.", rich_help_panel=_PAGE)
+    ] = 8089,
+    web_allowed_hosts: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A further name under which it is served. May be repeated.", rich_help_panel=_PAGE),
+    ] = None,
+    workers: options.Workers = None,
+    ssh: options.Ssh = None,
+    ssh_command: options.SshCommand = "ssh",
+    remote_command: options.RemoteCommand = "slothound",
+    bind: options.Bind = None,
+    expect_workers: options.ExpectWorkers = 0,
+) -> None:
+    """Start, resize and stop load from Locust's web UI, and watch the slots."""
+    from slothound.scenario.loader import load
+    from slothound.sweep.crew import Crew, Staffing
+
+    sweep = load(scenario, overrides or [], options.target_keys(url, model, hf, sim, monitor_url))
+    staffing = Staffing(workers, tuple(ssh or ()), ssh_command, remote_command, bind, expect_workers)
+    with closing(Crew(staffing, [cell.scenario for cell in sweep.cells])) as crew:  # the workers load while we do
+        from slothound.ui.serve import Listener, serve  # isort: skip  # Locust must load before requests
+
+        from slothound.cli.publish import influx_observers
+        from slothound.server.stage import Target
+
+        at, target = Listener(web_host, web_port, web_allowed_hosts or []), Target(sim is not None, llama_server)
+        raise Exit(serve(sweep, overrides or [], target, crew, at, out, lambda: influx_observers(influx)))
+
+
+def extend_locust() -> None:
+    from slothound.cli.publish import influx_observers
+    from slothound.ui.plain import extend_locust
+
+    extend_locust(influx_observers)

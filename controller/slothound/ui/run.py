@@ -1,0 +1,101 @@
+"""One start, as the page follows it."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from locust.env import Environment
+from rich.console import Console
+
+from slothound import clock
+from slothound.analysis.summary import Summary
+from slothound.analysis.wording import percent
+from slothound.errors import SlothoundError
+from slothound.report.outputs import write_text
+from slothound.report.table import plain
+from slothound.report.terminal import print_summary
+from slothound.report.views import status
+from slothound.results.folder import RunFolder
+from slothound.results.records import Attempt, Request
+from slothound.sweep.observer import Observer
+from slothound.ui.order import Order
+from slothound.ui.statistics import Series, log_requests
+
+REPORT = "report.html"
+USER_COUNTS = "user_counts.csv"
+
+
+class Run(Observer):
+    def __init__(
+        self,
+        environment: Environment,
+        order: Order,
+        limit_s: float | None,
+        on_load: Callable[[], None],
+        on_unload: Callable[[], None],
+    ) -> None:
+        self.order = order
+        self.series = Series()
+        self.folder: RunFolder | None = None
+        self.summary: Summary | None = None
+        self.error: SlothoundError | None = None
+        self.dashboard: str | None = None
+        self.stop_at = math.inf
+        self._environment, self._limit_s = environment, limit_s
+        self._on_load, self._on_unload = on_load, on_unload
+        self._user_counts = "at,users,per_s\n"
+
+    def run_started(self, folder: RunFolder) -> None:
+        self.folder = folder
+
+    def attempt_started(self, attempt: Attempt) -> None:
+        self.stop_at = min(self.stop_at, attempt.started_at + (self._limit_s or math.inf))
+        self._on_load()
+
+    def requests_ended(self, requests: list[Request]) -> None:
+        log_requests(self._environment, requests)
+        self.series.add(requests)
+
+    def load_stopping(self) -> None:
+        self._on_unload()
+
+    def is_over(self) -> bool:
+        return clock.now() >= self.stop_at
+
+    def resized(self, users: int, per_s: float) -> None:
+        """The cell's scenario holds only the first count, so each one is written down beside it."""
+        assert self.folder
+        self._user_counts += f"{clock.now():.6f},{users},{per_s:g}\n"
+        write_text(self.folder.path / USER_COUNTS, self._user_counts)
+
+    @property
+    def exit_code(self) -> int:
+        return self.error.exit_code if self.error else self.summary.exit_code if self.summary else 0
+
+    @property
+    def report(self) -> Path | None:
+        return self.folder.path / REPORT if self.folder and self.summary else None
+
+    def print(self, console: Console) -> None:
+        if self.summary and self.folder and self.summary.cells:
+            print_summary(self.summary, console)
+            console.out(plain(f"The reports are in {self.folder.path}"), highlight=False)
+
+    def view(self) -> dict[str, Any]:
+        assert self.folder
+        info, summary = self.folder.info, self.summary
+        cell = summary.cells[0] if summary and summary.cells else None
+        return {
+            "id": info.id,
+            "name": info.name,
+            "started_at": info.started_at,
+            "simulated": info.simulated,
+            "folder": str(self.folder.path),
+            "status": status(cell) if cell else "failed" if self.error else None,
+            "leaked": percent(cell.leaked_share if cell else None),
+            "has_report": self.report is not None,
+            "dashboard": self.dashboard,
+            "problem": cell.problems[0].message if cell and cell.problems else None,
+            "error": self.error and str(self.error),
+        }

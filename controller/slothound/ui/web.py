@@ -1,0 +1,134 @@
+"""Extends Locust's page: the client mix in its form, charts by client, the Slots tab, and each run's report.
+
+The scripts in static/ get data as JSON and write it into the page as text.
+"""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from flask import Blueprint, Response, abort, jsonify, render_template, request, send_file
+from locust.runners import STATE_INIT, STATE_RUNNING, STATE_SPAWNING, STATE_STOPPED
+from locust.web import WebUI
+from werkzeug.datastructures import ImmutableMultiDict
+
+from slothound.analysis.wording import settings_text
+from slothound.errors import SlothoundError
+from slothound.text import one_line
+from slothound.ui import mix
+from slothound.ui.desk import Desk
+from slothound.ui.guard import guard
+from slothound.ui.order import host_text, launches
+from slothound.ui.swarm import take_form
+
+_HEAD = '<link rel="stylesheet" href="slothound/static/page.css"><script type="module" src="slothound/static/page.js"></script>'  # noqa: E501
+
+
+class Pages:
+    def __init__(self, web_ui: WebUI, desk: Desk, own_kinds: Mapping[str, str], base_path: str = "") -> None:
+        app = web_ui.app
+        assert app
+        self._web_ui, self._desk, self._own_kinds = web_ui, desk, own_kinds
+        self._locust: dict[str, Any] = dict(app.view_functions)
+        self._refusal = ""  # of a new user count: Locust closes that dialog without showing the answer
+        web_ui.userclass_picker_is_active = False  # the form has the mix
+        guard(web_ui)
+        protect: Callable[[Any], Any] = web_ui.auth_required_if_enabled
+        for view in (self.index, self.swarm, self.stop, self.request_stats):
+            app.view_functions[f"locust.{view.__name__}"] = protect(view)
+        static = Path(__file__).with_name("static")
+        ours = Blueprint("slothound", __name__, static, url_prefix=f"{base_path.rstrip('/')}/slothound")
+        for rule, own_view in {
+            "/menu": self.menu,
+            "/mix": self.mix,
+            "/live": self.live,
+            "/runs/<run_id>/report.html": self.report,
+        }.items():
+            ours.add_url_rule(rule, view_func=protect(own_view))
+        app.register_blueprint(ours)
+
+    def _state(self) -> str:
+        """Locust's page stops asking as soon as it hears of any state but these four, and would never see the end."""
+        desk, runner = self._desk, self._desk.environment.runner
+        assert runner
+        if desk.phase == "idle":
+            return STATE_STOPPED if desk.runs else STATE_INIT
+        return STATE_SPAWNING if desk.phase == "starting" or runner.state == STATE_SPAWNING else STATE_RUNNING
+
+    def index(self) -> str:
+        self._web_ui.update_template_args()
+        arguments = self._web_ui.template_args
+        own = {
+            "state": self._state(),
+            "host": self._desk.environment.host or host_text(self._desk.menu.given.base, self._desk.target),
+            "extended_tabs": [*arguments.get("extended_tabs", []), {"title": "Slots", "key": "slots"}],
+            "missing_host_warning": False,
+            "override_host_warning": False,
+            "is_host_required": True,
+        }
+        return render_template("index.html", template_args=arguments | own).replace("</head>", f"{_HEAD}</head>", 1)
+
+    def swarm(self) -> Any:
+        desk, form = self._desk, request.form
+        self._refusal = ""
+        try:
+            checked = take_form(desk, form, self._own_kinds)
+        except SlothoundError as error:
+            self._refusal = str(error) if desk.phase == "loading" else ""
+            return jsonify(success=False, message=str(error))
+        declared = self._web_ui.template_args["extra_options"]  # by the locustfile, for this form
+        fields = [(key, value) for key, value in form.items(multi=True) if key in declared]
+        profile = [("profile", one_line(form["profile"]))] if "profile" in form else []
+        request.form = ImmutableMultiDict([*fields, *profile, *checked.items()])
+        return self._locust["locust.swarm"]()
+
+    def stop(self) -> Response:
+        self._desk.stop(wait=False)
+        return jsonify(success=True, message="Stopping")
+
+    def request_stats(self) -> Response:
+        view = self._locust["locust.request_stats"]
+        if self._desk.phase != "loading":
+            view.clear_cache()
+        return jsonify(view().json | {"state": self._state()})
+
+    def menu(self) -> Response:
+        desk = self._desk
+        scenarios = [
+            {
+                "name": name,
+                "description": sweep.base.description,
+                "cells": [settings_text(cell.settings) for cell in sweep.cells],
+            }
+            for name, sweep in desk.menu.sweeps.items()
+        ]
+        launched = launches(desk.menu.given.base, desk.target)
+        return jsonify(scenarios=scenarios, unavailable=desk.menu.unavailable, launched=launched)
+
+    def mix(self) -> Response:
+        try:
+            cell = self._desk.menu.cell(request.args.get("scenario"), request.args.get("cell"))
+        except SlothoundError:
+            abort(404)
+        return jsonify(mix.describe(cell.scenario))
+
+    def live(self) -> Response:
+        desk = self._desk
+        last = desk.runs[-1] if desk.runs else None
+        view = {
+            "phase": desk.phase,
+            "note": desk.latest_note,
+            "refusal": self._refusal if desk.phase == "loading" else "",
+            "runs": [run.view() for run in desk.runs],
+            "findings": last.summary.findings if last and last.summary else [],
+            "board": desk.board.view(),
+            "series": last.series.view() if last and "series" in request.args else None,
+        }
+        return Response(msgspec.json.encode(view), mimetype="application/json", headers={"Cache-Control": "no-store"})
+
+    def report(self, run_id: str) -> Response:
+        paths = [run.report for run in self._desk.runs if run.folder and run.folder.info.id == run_id]
+        if not (paths and paths[0] and paths[0].is_file()):
+            abort(404)
+        return send_file(paths[0].absolute())

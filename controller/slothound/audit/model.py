@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from slothound.analysis.model import Part
+from msgspec import Struct
+
 from slothound.results.records import ServerFacts
 
 FORMAT = 1
@@ -11,12 +12,12 @@ Verdict = Literal["pass", "fail", "unknown", "info", "skipped"]
 Source = Literal["slots", "metrics", "canary", "client"]  # /slots, a gauge in /metrics, or our own clients' times
 
 
-class Remedy(Part, frozen=True, kw_only=True):
+class Remedy(Struct, frozen=True, kw_only=True):
     text: str
     measured_here: bool = False  # the audit tried it on this server, as a control
 
 
-class CheckResult(Part, frozen=True, kw_only=True):
+class CheckResult(Struct, frozen=True, kw_only=True):
     id: str
     question: str  # what the check asks, the same in every audit
     verdict: Verdict
@@ -28,16 +29,15 @@ class CheckResult(Part, frozen=True, kw_only=True):
     known: bool = False  # it fails in the baseline too, so it does not set the exit code
 
 
-class Measured(Part, frozen=True, kw_only=True):
+class Measured(Struct, frozen=True, kw_only=True):
     """What the experiments were sized from."""
 
     tokens_per_s: float | None = None  # of one request alone
-    prefill_tokens_per_s: float | None = None
     slots: int | None = None  # the server's own number, or else the concurrency found from outside
     slot_context: int | None = None
 
 
-class Audit(Part, frozen=True, kw_only=True):
+class Audit(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     id: str
     simulated: bool

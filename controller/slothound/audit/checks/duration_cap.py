@@ -1,0 +1,29 @@
+"""One stream is read until something cuts it, or the audit has waited long enough. It informs, and never fails."""
+
+from slothound.analysis.wording import plural, seconds
+from slothound.audit.lab import Lab
+from slothound.audit.survey import THOROUGH_CAP_S, long_stream, natural_tokens
+from slothound.audit.trial import Reading, Spoiled, closed_at, sent_at
+
+QUESTION = "Does anything cap a stream's duration?"
+
+
+def check(lab: Lab) -> Reading:
+    stream = long_stream(lab)
+    lasted_s, tokens = closed_at(stream) - sent_at(stream), stream.output_tokens or 0
+    if stream.outcome == "server_error" and not stream.frames and lasted_s < lab.survey.lead_s():
+        raise Spoiled(f"the server refused the request ({stream.error})")
+    cut = stream.outcome in ("truncated", "server_error")
+    if cut:
+        evidence = f"A stream was cut after {seconds(lasted_s)} and {plural(tokens, 'token')}: {stream.error}"
+    elif stream.outcome == "abandoned":
+        more = "" if lab.choices.thorough else f". --thorough waits {THOROUGH_CAP_S} s"
+        evidence = f"No cap within {seconds(lasted_s)}{more}"
+    else:
+        end = "the length that was asked for"
+        if natural_tokens(stream):
+            end = "where the model stopped"
+        elif stream.tokens_counted_by == "server" and tokens < stream.asked_tokens:
+            end = f"the server's own limit, of {stream.asked_tokens:,} asked for"
+        evidence = f"No cap within {seconds(lasted_s)}. The stream then ended at {plural(tokens, 'token')}, {end}"
+    return Reading("info", evidence, "client", {"cap_s": lasted_s if cut else None, "watched_s": lasted_s})

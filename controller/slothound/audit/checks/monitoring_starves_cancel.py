@@ -1,0 +1,28 @@
+"""The quiet buffered experiment again, polled as fast as a live dashboard would. The slow one is its control."""
+
+from slothound.audit.buffered import on_silent_server
+from slothound.audit.lab import Lab
+from slothound.audit.model import Remedy
+from slothound.audit.trial import Reading, Skipped, Unknown
+
+QUESTION = "Is a closed request still cancelled while /slots is polled fast?"
+_SILENCE_S = (0.1, 0.1)
+
+
+def check(lab: Lab) -> Reading:
+    if lab.facts.slots_off and not lab.facts.has_metrics:
+        raise Skipped("the server has neither /slots nor /metrics to poll")
+    control = on_silent_server(lab)
+    if control.held:
+        raise Unknown(
+            "a closed buffered request keeps its slot under slow polling too, so polling cannot be singled out"
+        )
+    found = on_silent_server(lab, "fast-polling", _SILENCE_S)
+    endpoint = "/metrics" if lab.facts.slots_off else "/slots"
+    evidence = f"With {endpoint} polled every {_SILENCE_S[0]} s, a closed buffered request {found.clause}"
+    remedy = Remedy(
+        text="Leave 1.5 s or more between any two calls to /slots or /metrics, over all your monitors. "
+        f"Measured on this server: at that pace the same request {control.clause}.",
+        measured_here=True,
+    )
+    return Reading("fail" if found.held else "pass", evidence, lab.survey.witness, found.figures, (remedy,))

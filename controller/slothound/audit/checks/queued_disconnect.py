@@ -1,0 +1,50 @@
+"""A request is closed while streams hold every slot, and one of them ends a while later.
+
+The streamed and the buffered request have an experiment each: together they would use up an old llama-server's HTTP
+threads, and blind the sampler. A prefill and a token or two do not count as being served.
+"""
+
+from slothound.analysis.wording import plural
+from slothound.audit.buffered import streaming
+from slothound.audit.crowd import slots_to_fill
+from slothound.audit.fate import Fate, Staged
+from slothound.audit.hang_up import Scene, fate, stage
+from slothound.audit.lab import Lab
+from slothound.audit.sizing import LONG_S
+from slothound.audit.survey import once
+from slothound.audit.trial import Reading
+
+QUESTION = "Is a request that is closed while it is queued, streamed or buffered, dropped?"
+_CLOSE_S = 0.5
+_FEW_TOKENS, _MOMENT_S = 4, 0.25
+
+
+def check(lab: Lab) -> Reading:
+    streamed, buffered = _fate(lab, "streamed"), _fate(lab, "buffered")
+    evidence = f"Closed in the queue, a buffered request {buffered.clause}. A streamed one {streamed.clause}"
+    fates = {"streamed": streamed, "buffered": buffered}
+    figures = {f"{form}.{name}": value for form, found in fates.items() for name, value in found.figures.items()}
+    served = streamed.held or buffered.held
+    return Reading("fail" if served else "pass", evidence, lab.survey.witness, figures, streaming(streamed))
+
+
+def _fate(lab: Lab, form: str) -> Fate:
+    leaver = once("buffered", lab.survey.tokens_for(LONG_S), stream=form == "streamed", timeouts={"total": _CLOSE_S})
+    staged = stage(lab, Scene(f"queued-{form}", leaver, _CLOSE_S, company=slots_to_fill(lab) - 1, queued=True))
+    found, tokens = fate(lab, staged), _tokens_made(staged)
+    if found.held:
+        return found
+    if tokens <= max(_FEW_TOKENS, _MOMENT_S * lab.survey.fastest_tokens_per_s):
+        slot = ", though it did start in a slot" * bool(staged.trial.sightings(staged.leavers[0]))
+        return found._replace(clause=found.clause + slot)
+    clause = f"got a slot all the same, and the server made {plural(tokens, 'token')} for nobody before it noticed"
+    return Fate(None, clause, {"tokens_for_nobody": tokens})
+
+
+def _tokens_made(staged: Staged) -> int:
+    """A slot shows the blocker's last count until the next prefill ends, so only a lower count is surely new."""
+    trial = staged.trial
+    blocker = trial.requests("blocker", "abandoned")[0]
+    stale = max([blocker.frames, *(each.decoded or 0 for each in trial.sightings(blocker))])
+    counts = (each.decoded or 0 for each in trial.sightings(staged.leavers[0]))
+    return max((count for count in counts if count < stale), default=0)

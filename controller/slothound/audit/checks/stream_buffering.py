@@ -1,0 +1,35 @@
+"""Reads the survey's stream, by the same signs with which a run diagnoses a proxy."""
+
+from slothound.analysis.anatomy import MIN_FRAMES
+from slothound.analysis.wording import plural, seconds
+from slothound.audit import remedies
+from slothound.audit.lab import Lab
+from slothound.audit.survey import STREAM_S, one_stream
+from slothound.audit.trial import Reading, Unknown
+
+QUESTION = "Do tokens reach the client as they are made?"
+_SHORTEST_S = 0.25
+
+
+def check(lab: Lab) -> Reading:
+    trial = one_stream(lab, lab.survey.tokens_for(STREAM_S))
+    stream, signs = trial.requests("probe", "completed", "truncated")[0], trial.analysis.tally("probe").sums
+    figures = {
+        "frames": stream.frames,
+        "reads": stream.token_reads,
+        "ttft_s": stream.ttft_s,
+        "total_s": stream.total_s,
+        "gap_max_s": stream.gap_max_s,
+    }
+    evidence = (
+        f"{plural(stream.frames, 'frame')} came in {plural(stream.token_reads, 'read')}"
+        f"{', compressed' * stream.compressed}, the first after {seconds(stream.ttft_s)} of {seconds(stream.total_s)}"
+    )
+    whole = stream.frames * MIN_FRAMES <= (stream.output_tokens or 0)  # the frames themselves hold many tokens
+    if whole:
+        evidence += f". They held {stream.output_tokens:,} tokens"
+    if signs["held"] or signs["clumped"] or (whole and (stream.total_s or 0) > stream.frames * _SHORTEST_S):
+        return Reading("fail", evidence, "client", figures, (remedies.NO_COMPRESSION,))
+    if stream.frames < MIN_FRAMES or (stream.total_s or 0) < _SHORTEST_S:
+        raise Unknown(f"the stream was too short to show a pattern: {evidence}")
+    return Reading("pass", evidence, "client", figures)

@@ -1,0 +1,23 @@
+"""A stream is closed while it decodes."""
+
+from slothound.audit import remedies
+from slothound.audit.hang_up import Scene, fate, leavers, need_slot_before_close, stage
+from slothound.audit.lab import Lab
+from slothound.audit.sizing import LONG_S
+from slothound.audit.survey import once
+from slothound.audit.trial import Reading, Spoiled
+
+QUESTION = "Does a stream that is closed while it decodes give up its slot?"
+
+
+def check(lab: Lab) -> Reading:
+    survey = lab.survey
+    close_s, tokens = survey.lead_s(leavers(lab, 0)), survey.tokens_for(LONG_S)
+    leaver = once("abandoning", tokens, after=close_s, after_tokens=max(1, tokens // 8))
+    staged = stage(lab, Scene("stream-closed", leaver, close_s))
+    if not survey.bursts and not all(each.frames for each in staged.leavers):
+        raise Spoiled("the stream had no token yet when it was closed")
+    need_slot_before_close(lab, staged)
+    found = fate(lab, staged)
+    evidence = f"A stream closed while it decoded {found.clause}"
+    return Reading("fail" if found.held else "pass", evidence, survey.witness, found.figures, (remedies.MAX_TOKENS,))

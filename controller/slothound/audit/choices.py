@@ -1,0 +1,105 @@
+"""What the user asked of an audit. It is all checked before anything is sent, and kept in run.json."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from slothound.errors import BadInput
+from slothound.scenario.base import way_out
+from slothound.scenario.keys import value_at
+from slothound.scenario.overrides import Draft, parse_override
+from slothound.scenario.source import Source
+from slothound.scenario.sweep import Sweep
+from slothound.scenario.target import LAUNCH_KEYS
+from slothound.text import one_line
+
+MAX_BASELINE_BYTES = 1_000_000
+PROMPT_TOKENS = 64
+_WORKLOAD_KEYS = ("endpoint", "model", "headers", "body")  # the audit sizes the rest
+_TINY = {"parallel": 4, "ctx_size": 65536}  # it is so fast that an old build's default context lasts two seconds
+
+
+class Choices(Struct, frozen=True):
+    checks: list[str]
+    thorough: bool = False
+    disruptive: bool = False
+    baseline: str | None = None
+    known: list[str] = []  # the checks that fail in the baseline
+    shared: bool = False  # others were using the server when the audit began
+
+
+def chosen(only: Sequence[str], ids: Sequence[str]) -> list[str]:
+    """In the audit's own order."""
+    named = [name for text in only for name in text.replace(",", " ").split()]
+    if only and not named:
+        raise BadInput(f"--only names no check. The checks are {', '.join(ids)}.")
+    for name in named:
+        if name not in ids:
+            raise BadInput(f"--only: there is no check {one_line(name, 80)!r}. {way_out(name, ids)}")
+    return [name for name in ids if name in named or not named]
+
+
+class _Check(Struct):
+    id: str
+    verdict: str
+
+
+class _Baseline(Struct):
+    checks: list[_Check]
+
+
+def known_failures(baseline: Path) -> list[str]:
+    """`baseline` is an audit.json, or the folder that holds it."""
+    path = baseline / "audit.json" if baseline.is_dir() else baseline
+    place = f"--baseline: {one_line(str(path))}"
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BASELINE_BYTES + 1)
+        if len(data) > MAX_BASELINE_BYTES:
+            raise ValueError(f"it is over {MAX_BASELINE_BYTES:,} bytes")
+        checks = msgspec.json.decode(data.decode("utf-8-sig"), type=_Baseline).checks
+    except OSError as error:
+        raise BadInput(f"{place} cannot be read: {error.strerror}. Name an earlier audit's audit.json.") from None
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{place} is not an audit's result ({one_line(str(error))}). Name an audit.json.") from None
+    return [check.id for check in checks if check.verdict == "fail"]
+
+
+def base_sweep(overrides: Sequence[str], target: Mapping[str, object], *, simulated: bool) -> Sweep:
+    """The scenario that every experiment starts from: the target and the request's form, with a stand-in client."""
+    document: dict[str, Any] = {
+        "name": "audit",
+        "workload": {"prompt_tokens": PROMPT_TOKENS, "output_tokens": 16},
+        "clients": {"probe": {"kind": "fast"}},
+        "drain": 0,
+        "traces": 0,
+    }
+    draft = Draft(document, Source("audit"))
+    for key, value in map(parse_override, overrides):
+        _check_key(key, simulated=simulated, attached=bool(target.get("server.url")))
+        draft.set(key, value, "--set")
+    for key, value in target.items():
+        draft.set(key, value, "command line", clear_rivals=True)
+    server = Sweep.from_document(draft.document, draft.source).base.server
+    if server.model == "tiny" and not {"-np", "--parallel", "-c", "--ctx-size"} & set(server.args):
+        for key, value in _TINY.items():
+            if value_at(draft.document, ("server", key)) is None:
+                draft.set(f"server.{key}", value, "audit")
+    return Sweep.from_document(draft.document, draft.source)
+
+
+def _check_key(key: str, *, simulated: bool, attached: bool) -> None:
+    block, name, *_ = *key.split("."), ""
+    shown = one_line(key, 120)
+    if not name or not (block in ("server", "simulator") or (block == "workload" and name in _WORKLOAD_KEYS)):
+        raise BadInput(
+            f"--set: {shown} is not a setting of an audit, which stages and sizes its own experiments. It takes "
+            f"server.*, simulator.* and {', '.join(f'workload.{each}' for each in _WORKLOAD_KEYS)}."
+        )
+    if block == "simulator" and not simulated:
+        raise BadInput(f"--set: {shown} is the simulator's, and would change nothing. Use --sim, or leave it out.")
+    if block == "server" and name in LAUNCH_KEYS and attached:
+        raise BadInput(f"--set: {shown} is a launch setting, and --url launches nothing. Use --model or --hf.")

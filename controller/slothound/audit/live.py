@@ -1,0 +1,122 @@
+"""Runs an audit against a server: each experiment is a cell of the same controller that runs any scenario."""
+
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import gevent
+import msgspec
+
+from slothound import clock
+from slothound.analysis.wording import number, plural
+from slothound.audit.choices import Choices
+from slothound.audit.conduct import conduct
+from slothound.audit.crowd import SIZES, THOROUGH_SIZES
+from slothound.audit.lab import Experiment, Lab, knocks_path
+from slothound.audit.model import Audit, CheckResult, Measured
+from slothound.audit.sizing import LONG_S
+from slothound.audit.trial import Knock, Trial
+from slothound.errors import CannotMeasure
+from slothound.report.outputs import json_text, write_text
+from slothound.scenario.sweep import Sweep
+from slothound.server.control import Control, NoAnswer
+from slothound.server.stage import Site
+from slothound.sweep.controller import Controller
+from slothound.sweep.sampler import SILENCE_S, Sampler
+
+KNOCK_S = 2  # how long /health may take
+
+
+def run_audit(controller: Controller, base: Sweep, choices: Choices) -> Audit:
+    site = controller.stage.prepare(base.base)
+    if not site.facts.command and (sign := _sign_of_use(site, base.base.server.hang_timeout)):
+        if not choices.disruptive:
+            raise CannotMeasure(
+                f"{site.facts.url} is in use: {sign}. The audit fills every slot, which would hold others up. "
+                "Try again when it is idle, or go ahead with --disruptive."
+            )
+        choices = msgspec.structs.replace(choices, shared=True)
+    controller.begin(base, "audit", {"audit": msgspec.to_builtins(choices)})
+    controller.say(_plan(site, choices))
+    numbers = count(1)
+
+    def run(experiment: Experiment) -> Trial:
+        return _run(controller, base, experiment, next(numbers))
+
+    def tell(news: Measured | CheckResult) -> None:
+        if isinstance(news, Measured):
+            controller.say(f"It makes {number(news.tokens_per_s)} tokens/s, and the experiments are sized from that")
+        else:
+            controller.say(f"[{choices.checks.index(news.id) + 1}/{len(choices.checks)}] {news.id}: {news.verdict}")
+
+    return conduct(Lab(run, controller.folder.info.server, choices), controller.folder, tell)
+
+
+def _sign_of_use(site: Site, timeout_s: float) -> str | None:
+    """Two looks, since a short request may come and go between them."""
+    sampler = Sampler(site.monitor, 0, 0, lambda look: None, timeout_s=timeout_s)
+    if not sampler.watches:
+        return None
+    first = last = sampler.look()
+    if first.idle:
+        gevent.sleep(SILENCE_S[0])
+        last = sampler.look()
+    if last.poll.error:
+        return f"it does not show its slots ({last.poll.error})"
+    if not last.idle:
+        running = max(sum(slot.busy for slot in last.slots), last.poll.running or 0, 1)
+        return f"it is working on {plural(running, 'request')}"
+    served = [slot.task for slot in first.slots] != [slot.task for slot in last.slots]
+    return "it served a request just now" if served else None
+
+
+def _plan(site: Site, choices: Choices) -> str:
+    facts = site.facts
+    most = facts.slots + 1 if facts.slots else (THOROUGH_SIZES if choices.thorough else SIZES)[-1]
+    parts = [
+        f"Auditing {facts.url} with {plural(len(choices.checks), 'check')}. It sends filler prompts, up to "
+        f"{plural(most, 'request')} at once, each limited in tokens and time. It hangs up on some and stops reading "
+        f"others; an abandoned one asks for about {LONG_S} s of output."
+    ]
+    if "thread-exhaustion" in choices.checks and (facts.command or choices.disruptive):
+        parts.append("thread-exhaustion opens more connections than that, and may hang the server while it runs.")
+    if not site.monitor.sees_server:
+        parts.append("The server shows no slots, so the audit cannot see whether others are using it.")
+    return " ".join(parts)
+
+
+def _run(controller: Controller, base: Sweep, experiment: Experiment, cell_number: int) -> Trial:
+    # A kept connection would hold one of the server's HTTP threads into the next step.
+    clients = {name: client | {"keep_alive": False} for name, client in experiment.clients.items()}
+    document: dict[str, Any] = base.document | {"clients": clients, "duration": experiment.duration_s}
+    if experiment.knock:  # its own silence is the result
+        document["server"] = document.get("server", {}) | {"hang_timeout": (experiment.duration_s or 0) + 30}
+    cell = replace(Sweep.from_document(document).cells[0], number=cell_number, settings={"experiment": experiment.name})
+    silence_s = experiment.silence_s or SILENCE_S
+    if not experiment.knock:
+        return Trial(controller.run_cell(cell, silence_s=silence_s, enough=experiment.enough), [])
+    control, knocks = controller.stage.prepare(cell.scenario).control, []
+    knocks.append(_knock(control))
+    loop = gevent.spawn(_keep_knocking, control, knocks)
+    try:
+        analysis = controller.run_attempt(cell, silence_s=silence_s, enough=experiment.enough)
+    finally:
+        loop.kill()
+    # A call that the teardown set free says nothing of the time before it.
+    knocks = [knock for knock in knocks if knock.sent_at + KNOCK_S < (analysis.attempt.stopped_at or 0)]
+    write_text(knocks_path(controller.folder, cell_number), json_text(knocks))
+    return Trial(analysis, knocks)
+
+
+def _knock(control: Control) -> Knock:
+    sent_at = round(clock.now(), 6)
+    try:
+        return Knock(sent_at, control.call("/health", timeout_s=KNOCK_S).status < 500)
+    except NoAnswer:
+        return Knock(sent_at, False)
+
+
+def _keep_knocking(control: Control, knocks: list[Knock]) -> None:
+    while True:
+        gevent.sleep(0.5)
+        knocks.append(_knock(control))

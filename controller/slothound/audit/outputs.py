@@ -1,0 +1,123 @@
+"""An audit's reports: the terminal, audit.json, junit.xml and report.md."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rich.console import Console
+
+from slothound.analysis.model import Finding
+from slothound.analysis.wording import MISSING, count, format_for, listing, number, plural, seconds
+from slothound.audit.model import Audit, CheckResult
+from slothound.report.junit import Case, Status, junit_xml
+from slothound.report.markdown import document
+from slothound.report.outputs import json_text, write_text
+from slothound.report.table import Column, Table
+from slothound.report.terminal import print_findings, print_heading, print_table
+from slothound.results.folder import RunFolder
+from slothound.results.records import RunInfo
+
+_SOURCES = {"slots": "/slots", "metrics": "/metrics", "canary": "canary", "client": "client", None: MISSING}
+_STATUS: dict[str, Status] = {"pass": "pass", "info": "pass", "fail": "failure", "unknown": "error"}
+
+
+def write_audit(folder: RunFolder, audit: Audit) -> None:
+    findings = [*_headlines(audit), *_remedies(audit)]
+    tables, details = [_checks(audit), _setting(audit, folder.info)], [_figures(audit)]
+    markdown = document("audit", _subtitle(audit), audit.simulated, findings, tables, details)
+    write_text(folder.path / "audit.json", json_text(audit))
+    write_text(folder.path / "report.md", markdown)
+    write_text(folder.path / "junit.xml", junit_xml("audit", list(map(_case, audit.checks)), audit.simulated))
+
+
+def print_audit(audit: Audit, console: Console) -> None:
+    print_heading("audit", _subtitle(audit), audit.simulated, console)
+    print_findings(list(_headlines(audit)), console)
+    print_table(_checks(audit), console)
+    if remedies := list(_remedies(audit)):
+        console.print()
+        print_findings(remedies, console)
+    console.print()
+
+
+def _subtitle(audit: Audit) -> str:
+    measured = audit.measured
+    parts = [
+        audit.server.model,
+        measured.slots and plural(measured.slots, "slot"),
+        measured.tokens_per_s and f"{number(measured.tokens_per_s)} tokens/s",
+        seconds(audit.duration_s),
+    ]
+    return ", ".join(str(part) for part in parts if part)
+
+
+def _headlines(audit: Audit) -> Iterator[Finding]:
+    def named(verdict: str, *, known: bool = False) -> list[str]:
+        return [check.id for check in audit.checks if check.verdict == verdict and check.known == known]
+
+    verdicts = Counter(check.verdict for check in audit.checks)
+    if failed := named("fail"):
+        what = "is new since the baseline" if audit.baseline else "can cost this server capacity or latency"
+        sentence = (
+            f"{len(failed)} of {plural(len(audit.checks), 'check')} found a fault that {what}: {listing(failed)}."
+        )
+        yield Finding(kind="audit", label="FAIL", tone="bad", sentence=sentence)
+    elif verdicts["pass"] or verdicts["fail"]:
+        sentence = f"No {'new ' * bool(audit.baseline)}failure: {plural(verdicts['pass'], 'check')} passed."
+        yield Finding(kind="audit", label="PASS", tone="good", sentence=sentence)
+    if known := named("fail", known=True):
+        yield Finding(kind="audit", label="KNOWN", tone="warning", sentence=f"As in the baseline: {listing(known)}.")
+    if audit.stopped:
+        yield Finding(kind="audit", label="STOPPED", tone="warning", sentence=audit.stopped)
+    elif unknown := named("unknown"):
+        yield Finding(kind="audit", label="UNKNOWN", tone="warning", sentence=f"Not settled: {listing(unknown)}.")
+    elif not any(check.source for check in audit.checks):
+        yield Finding(kind="audit", label="UNKNOWN", tone="warning", sentence="Every check was skipped.")
+
+
+def _remedies(audit: Audit) -> Iterator[Finding]:
+    """A remedy that serves several checks is said once, by its first sentence."""
+    served: dict[str, tuple[str, list[str]]] = {}
+    for check in audit.checks:
+        for remedy in check.remedy:
+            served.setdefault(remedy.text.partition(". ")[0], (remedy.text, []))[1].append(check.id)
+    for text, ids in served.values():
+        yield Finding(kind="remedy", label="REMEDY", sentence=f"For {listing(ids)}. {text}")
+
+
+def _checks(audit: Audit) -> Table:
+    columns = [Column("check", False), Column("verdict", False), Column("source", False, 1), Column("evidence", False)]
+    rows = [[check.id, check.verdict, _SOURCES[check.source], check.evidence] for check in audit.checks]
+    return Table("Checks", columns, rows)
+
+
+def _setting(audit: Audit, info: RunInfo) -> Table:
+    """What a bug report needs."""
+    server, measured = audit.server, audit.measured
+    facts = {
+        "model": server.model,
+        "build": server.build,
+        "launched with": " ".join(server.command[1:]) if server.command and not audit.simulated else None,
+        "slots": count(measured.slots),
+        "context of a slot": count(measured.slot_context),
+        "tokens/s, one request": number(measured.tokens_per_s),
+        "/slots": server.slots_off or "on",
+        "/metrics": "on" if server.has_metrics else "off",
+        "audited from": ", ".join(str(info.host[key]) for key in ("system", "machine", "chip") if info.host.get(key)),
+        "slothound": info.versions["slothound"] + ", --thorough" * audit.thorough,
+    }
+    rows = [[name, text] for name, text in facts.items() if text]
+    return Table("Server", [Column("fact", False), Column("value", False)], rows)
+
+
+def _figures(audit: Audit) -> Table:
+    rows = [
+        [check.id, name, format_for(name)(value)] for check in audit.checks for name, value in check.figures.items()
+    ]
+    return Table("Figures", [Column("check", False), Column("figure", False), Column("value")], rows)
+
+
+def _case(check: CheckResult) -> Case:
+    message = " ".join([check.evidence, *(remedy.text for remedy in check.remedy)])
+    if check.known:
+        return Case("checks", check.id, "skipped", f"It fails in the baseline too. {message}")
+    return Case("checks", check.id, _STATUS.get(check.verdict, "skipped"), message)

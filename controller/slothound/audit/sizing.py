@@ -1,0 +1,75 @@
+"""How large each experiment must be on this server. Every margin allows for a speed that changes twofold."""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Literal
+
+from slothound.audit.choices import PROMPT_TOKENS
+from slothound.audit.trial import Spoiled, Trial, Unknown
+
+GRACE_S = 2.0  # the ledger's: a healthy server looks at its sockets once a second
+POLL_S = 2.3  # any stretch this long holds a poll
+LONG_S = 16  # what a request that is hung up on would take, so that only a cancel explains a free slot
+SPEED_MARGIN = 2
+ASSUMED_CONTEXT = 2048  # of a server that does not tell
+REQUEST_LIMIT_S = 120
+_STEADY_S = 0.5
+
+Witness = Literal["slots", "metrics", "canary"]
+
+
+def room(slot_context: int | None, prompt_tokens: int = PROMPT_TOKENS) -> int:
+    """The longest output that a slot holds, with some left for a template that we could not count."""
+    return max(1, (slot_context or ASSUMED_CONTEXT) - prompt_tokens - PROMPT_TOKENS)
+
+
+@dataclass(frozen=True)
+class Survey:
+    tokens_per_s: float
+    fastest_tokens_per_s: float  # in any experiment so far: the survey may have met a slow moment
+    first_token_s: float  # for a short prompt, on the idle server
+    bytes_per_token: float
+    slot_context: int | None
+    witness: Witness  # the best evidence of a busy slot that this server gives
+    bursts: bool  # tokens do not reach the client as they are made
+    natural_tokens: int | None  # where an answer stopped by itself, short of what was asked
+
+    def after(self, trial: Trial) -> "Survey":
+        rates = [
+            1 / each.tpot_s
+            for each in trial.all_requests
+            if each.tpot_s and not (self.bursts or each.paced) and each.tpot_s * each.frames > _STEADY_S
+        ]
+        for earlier, later in pairwise(sorted(trial.samples, key=lambda each: (each.slot, each.sent_at))):
+            seconds = later.answered_at - earlier.sent_at
+            if earlier.busy and (earlier.slot, earlier.task) == (later.slot, later.task) and seconds > _STEADY_S:
+                rates.append(((later.decoded or 0) - (earlier.decoded or 0)) / seconds)
+        return replace(self, fastest_tokens_per_s=max([self.fastest_tokens_per_s, *rates]))
+
+    def tokens_for(self, seconds: float, prompt_tokens: int = PROMPT_TOKENS) -> int:
+        return min(max(16, math.ceil(seconds * self.fastest_tokens_per_s)), room(self.slot_context, prompt_tokens))
+
+    def lead_s(self, requests: int = 1) -> float:
+        """By when so many requests, sent together, are all decoding."""
+        return 0.6 + SPEED_MARGIN * requests * self.first_token_s
+
+    def least_s(self, tokens: int) -> float:
+        """The soonest that a generation could end."""
+        return tokens / self.fastest_tokens_per_s / SPEED_MARGIN
+
+    def too_short(self, tokens: int, *, by_itself: bool = False) -> Unknown:
+        lasts = f"{tokens:,} tokens, which take only {tokens / self.fastest_tokens_per_s:.1f} s"
+        if by_itself:
+            return Unknown(
+                f"the server ends an answer by itself after {lasts}, so a free slot proves nothing. "
+                "Make it write on with --set workload.body.KEY=VALUE, such as its min_tokens or a logit_bias"
+            )
+        if tokens < room(self.slot_context) // 2:
+            return Spoiled(f"the server was faster than measured, and made all {lasts}")
+        if not self.slot_context:
+            return Unknown(f"the server does not tell its context, so the audit asks for at most {lasts}: too short")
+        return Unknown(
+            f"a slot's context leaves room for {lasts}: too short to tell a cancel from the answer's end. "
+            f"Give each slot {math.ceil(LONG_S * self.fastest_tokens_per_s / 1024) * 1024:,} tokens of context"
+        )

@@ -1,0 +1,97 @@
+"""`slothound audit`."""
+
+import sys
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from slothound.cli import options
+
+if TYPE_CHECKING:
+    from slothound.audit.model import Audit
+    from slothound.results.folder import RunFolder
+
+Only = Annotated[
+    list[str] | None, Option("--only", metavar="CHECK", help="Run only these checks. Repeat it, or use commas.")
+]
+Thorough = Annotated[bool, Option("--thorough", help="Fill socket buffers on a slow server too, and wait for a cap.")]
+Disruptive = Annotated[
+    bool, Option("--disruptive", help="Go ahead on a server that is in use, and run the check that can hang it.")
+]
+Baseline = Annotated[
+    Path | None, Option("--baseline", metavar="audit.json", help="An earlier result. Only new failures count.")
+]
+Overrides = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="A server.*, simulator.* or workload.* key. May be repeated."),
+]
+
+
+def audit(
+    url: options.Url = None,
+    model: options.Model = None,
+    hf: options.Hf = None,
+    sim: options.Sim = None,
+    out: options.Out = None,
+    only: Only = None,
+    thorough: Thorough = False,
+    disruptive: Disruptive = False,
+    baseline: Baseline = None,
+    overrides: Overrides = None,
+    llama_server: options.LlamaServer = None,
+    monitor_url: options.MonitorUrl = None,
+) -> None:
+    """Find the ways in which a server can lose capacity, with no scenario to write."""
+    from slothound.audit.choices import Choices, base_sweep, chosen, known_failures
+    from slothound.results.writer import RunWriter
+    from slothound.sweep.crew import Crew, Staffing
+
+    base = base_sweep(overrides or [], options.target_keys(url, model, hf, sim, monitor_url), simulated=sim is not None)
+    known = known_failures(baseline) if baseline else []
+    with closing(Crew(Staffing(workers=1), [base.base])) as crew:  # first, so that the worker loads while we do
+        from slothound.sweep.session import session  # isort: skip  # Locust must load before requests
+
+        from slothound.audit.checks import CHECKS
+        from slothound.audit.live import run_audit
+        from slothound.server.stage import Target
+        from slothound.sweep.observer import Observer
+
+        class Notes(Observer):
+            def note(self, text: str) -> None:
+                print(text, file=sys.stderr, flush=True)
+
+        checks = chosen(only or [], list(CHECKS))
+        choices = Choices(checks, thorough, disruptive, str(baseline) if baseline else None, known)
+        with closing(RunWriter.claim(out, "audit")) as writer:
+            with session(crew, writer, Target(sim is not None, llama_server), [base.base], [Notes()]) as controller:
+                result = run_audit(controller, base, choices)
+            raise Exit(_publish(controller.folder, result))
+
+
+def report_audit(path: Path) -> int:
+    """Reads the verdicts anew from an audit's raw records."""
+    import msgspec
+
+    from slothound.audit.choices import Choices
+    from slothound.audit.conduct import conduct
+    from slothound.audit.lab import Lab, recorded
+    from slothound.results.folder import RunFolder
+
+    folder = RunFolder(path)
+    choices = msgspec.convert(folder.info.options["audit"], Choices)
+    return _publish(folder, conduct(Lab(recorded(folder), folder.info.server, choices), folder))
+
+
+def _publish(folder: "RunFolder", result: "Audit") -> int:
+    from rich.console import Console
+
+    from slothound.audit.outputs import print_audit, write_audit
+    from slothound.report.table import plain
+
+    console = Console()
+    print_audit(result, console)
+    write_audit(folder, result)
+    console.out(plain(f"The reports are in {folder.path}"), highlight=False)
+    return result.exit_code

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from slothound.analysis import verdicts
 from slothound.analysis.bookkeeping import Books
+from slothound.analysis.pins import behind
 from slothound.analysis.slot_time import STATES, ZERO, Account, Bounded, HangUp, Span
 from slothound.analysis.tenancy import Sighting, Tenancy, between
 from slothound.analysis.visits import Glance, Seen, Speed, Visit
@@ -137,7 +138,9 @@ class Ledger:
         assert tenant.slot is not None
         if sighting:
             tenant.sightings.append(sighting)
-        last = tenant.sightings[-1]
+        last, visit = tenant.sightings[-1], tenant.visit
+        if visit and last.decoded >= visit.asked_tokens and behind(visit, last) and tenant.counts():
+            self._speed.waits_for_readers = True
         tenant.end = Bounded(last.sent_at, last.at, last.at)
         self._tenants[tenant.slot] = tenant
 

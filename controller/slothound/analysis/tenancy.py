@@ -129,6 +129,8 @@ class Tenancy:
             point = (self.start.estimate + (speed.prefill_s or 0), 0)
         tokens = self.final or visit.asked_tokens
         generated_at = point[0] + (tokens - point[1]) / rate if rate and point and tokens > point[1] else None
+        if visit.paced and speed.waits_for_readers:
+            generated_at = None
         if generated_at and self.final:
             return generated_at
         if visit.closed_at and earliest <= visit.closed_at <= latest and visit.outcome != "completed":

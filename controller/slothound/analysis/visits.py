@@ -95,6 +95,7 @@ class Speed:
         self._rates: deque[float] = deque(maxlen=64)
         self._floor = 0.0
         self.prefill_s: float | None = None
+        self.waits_for_readers = False  # a slot has been seen to stay busy after its last token
         self.full_length = True  # no answer has ended short of what was asked
 
     def measured(self, tokens: float, seconds: float) -> None:

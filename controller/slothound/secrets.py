@@ -8,7 +8,7 @@ from slothound.errors import BadInput
 
 API_KEY = "SLOTHOUND_API_KEY"
 _REFERENCE = re.compile(r"\$\{(SLOTHOUND_\w+)\}")
-_used: set[str] = set()
+_used: dict[str, str] = {}
 
 
 def secret(name: str) -> str:
@@ -17,7 +17,7 @@ def secret(name: str) -> str:
     if not (value.isascii() and value.isprintable()):
         raise BadInput(f"{name} holds a character that cannot go in a header. Set it to the key alone.")
     if value:
-        _used.add(value)
+        _used[name] = value
     return value
 
 
@@ -34,8 +34,12 @@ def request_headers(extra: Mapping[str, str], *, api_key: bool = True) -> dict[s
     return headers | {name: _REFERENCE.sub(_required, value) for name, value in extra.items()}
 
 
+def names_in_use() -> list[str]:
+    return list(_used)
+
+
 def redacted(text: str) -> str:
     """For what a server says, since some repeat the key that they were given."""
-    for value in _used:
+    for value in sorted(_used.values(), key=len, reverse=True):
         text = text.replace(value, "[secret]")
     return text

@@ -41,7 +41,7 @@ class _Adapter(HTTPAdapter):
         super().__init__(pool_maxsize=4096)
 
     def init_poolmanager(self, *args: Any, **kwargs: Any) -> None:
-        super().init_poolmanager(*args, **(kwargs | {"ssl_context": self._context}))
+        super().init_poolmanager(*args, ssl_context=self._context, **kwargs)
 
     def cert_verify(self, *args: Any, **kwargs: Any) -> None:
         """Left to the context, which requests would otherwise load its own authorities into."""

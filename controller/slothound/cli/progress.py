@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -34,7 +35,8 @@ class PlainProgress(Observer):
         self._simulated = ""
 
     def note(self, text: str) -> None:
-        print(text, file=sys.stderr, flush=True)
+        with suppress(OSError):  # a closed pipe or terminal is no reason to lose the run
+            print(text, file=sys.stderr, flush=True)
 
     def run_started(self, folder: RunFolder) -> None:
         server = folder.info.server
@@ -126,7 +128,8 @@ class TerminalProgress(PlainProgress):
         self._run_began_at = monotonic()
 
     def note(self, text: str) -> None:
-        self._bar.console.print(text, markup=False, highlight=False, emoji=False)
+        with suppress(OSError):
+            self._bar.console.print(text, markup=False, highlight=False, emoji=False)
 
     def attempt_started(self, attempt: Attempt) -> None:
         self._began_at = monotonic()
@@ -144,8 +147,13 @@ class TerminalProgress(PlainProgress):
             refresh=True,
         )
 
+    def load_stopping(self) -> None:
+        with suppress(OSError):
+            self._bar.update(self._task, description="waiting for idle slots", refresh=True)
+
     def close(self) -> None:
-        self._bar.stop()
+        with suppress(OSError):
+            self._bar.stop()
 
 
 def progress(lengths_s: dict[tuple[int, int], float | None]) -> PlainProgress:

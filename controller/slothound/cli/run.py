@@ -1,7 +1,8 @@
 """`slothound run` and `slothound resume`."""
 
+import shlex
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,6 +10,7 @@ from typer import Argument, Exit
 
 from slothound.cli import options
 from slothound.errors import EXIT_INTERRUPTED, BadInput, SlothoundError
+from slothound.sweep import interrupts
 
 if TYPE_CHECKING:
     from slothound.results.writer import RunWriter
@@ -35,6 +37,7 @@ def run(
     expect_workers: options.ExpectWorkers = 0,
 ) -> None:
     """Run a scenario's sweep, and say where the slot time went."""
+    interrupts.hold()
     from slothound.results.writer import RunWriter
     from slothound.scenario.loader import load
     from slothound.sweep.crew import Staffing
@@ -58,23 +61,25 @@ def resume(
     expect_workers: options.ExpectWorkers = 0,
 ) -> None:
     """Finish an interrupted run. Cells that are done are not run again."""
+    interrupts.hold()
     from slothound.results.folder import RunFolder
     from slothound.results.writer import RunWriter
     from slothound.scenario.sweep import Sweep
     from slothound.sweep.crew import Staffing
 
     info = RunFolder(folder).info
-    if info.command != "run":
+    if info.command != "run" or not {"document", "sim", "llama_server"} <= info.options.keys():
         raise BadInput(
             f"{folder} was made by `slothound {info.command}`, which has no sweep to finish. Start it again."
         )
     saved = info.options
-    if saved["remote_workers"] and not (ssh or expect_workers or workers):
+    if saved.get("remote_workers") and not (ssh or expect_workers or workers):
         raise BadInput(
             f"{folder} was measured from other machines. Name them again (--ssh, or --bind and --expect-workers), "
             "or choose this one with --workers."
         )
-    workers = saved["workers"] if workers is None else workers
+    if workers is None and bool(ssh or expect_workers) == bool(saved.get("remote_workers")):
+        workers = saved.get("workers")
     staffing = Staffing(workers, tuple(ssh or ()), ssh_command, remote_command, bind, expect_workers)
     sweep = Sweep.from_document(saved["document"])
     with closing(RunWriter(folder)) as writer:
@@ -119,7 +124,6 @@ def _measure(
 
         from slothound.cli.progress import progress
         from slothound.cli.publish import influx_observers
-        from slothound.results.folder import RUN
         from slothound.scenario.sweep import cell_length_s
         from slothound.server.stage import Target
         from slothound.sweep.order import interleaved, run_sweep
@@ -127,7 +131,7 @@ def _measure(
         planned = [] if sweep.base.search else interleaved(sweep)
         lengths_s = {(cell.number, repeat): cell_length_s(cell.scenario) for cell, repeat in planned}
         observers = [progress(lengths_s), *influx_observers(influx)]
-        early_exit = None
+        early_exit, message = None, ""
         try:
             with session(crew, writer, Target(sim, llama_server), scenarios, observers) as controller:
                 if resuming:
@@ -137,18 +141,27 @@ def _measure(
                     controller.begin(sweep, "run", {"workers": staffing.workers, "remote_workers": remote})
                 run_sweep(controller, sweep)
         except KeyboardInterrupt:
-            early_exit, message = EXIT_INTERRUPTED, f"Interrupted. To finish the sweep: slothound resume {writer.path}"
+            early_exit, message = EXIT_INTERRUPTED, "Interrupted."
         except SlothoundError as error:
             early_exit, message = error.exit_code, str(error)
-    if not (writer.path / RUN).exists():
-        if early_exit != EXIT_INTERRUPTED:
-            print(message, file=sys.stderr)
-        return early_exit or 0
-    from slothound.cli.report import report
+    return _conclude(writer, early_exit, message, resuming=resuming)
 
-    try:
-        exit_code = report(writer.path)
-    finally:
-        if early_exit:
-            print(message, file=sys.stderr)
-    return early_exit or exit_code
+
+def _conclude(writer: "RunWriter", early_exit: int | None, message: str, *, resuming: bool) -> int:
+    """Reports what there is. Why the run ended early comes last, where it is seen."""
+    from slothound.cli.report import report
+    from slothound.results.folder import RUN, RunFolder
+
+    if early_exit is None:
+        return report(writer.path)
+    if (writer.path / RUN).exists() and RunFolder(writer.path).attempts():
+        with suppress(SlothoundError):  # a disk that is too full for the records is too full for this
+            report(writer.path)
+        with suppress(OSError):
+            print(flush=True)
+        message += f"\nTo finish the sweep: slothound resume {shlex.quote(str(writer.path))}"
+    elif not resuming:
+        writer.discard()
+    with suppress(OSError):
+        print(message, file=sys.stderr)
+    return early_exit

@@ -55,7 +55,7 @@ class RunFolder:
             self.info = msgspec.convert(document, RunInfo)
         except (FileNotFoundError, NotADirectoryError):
             raise BadInput(f"{path} is not a run folder: it has no {RUN}.") from None
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
             raise BadInput(f"{path / RUN} cannot be read: {error}") from error
 
     def attempts(self) -> list[Attempt]:
@@ -86,7 +86,11 @@ class RunFolder:
         return [_salvage(records, started) for records, started in zip(found, in_flight, strict=True)]
 
     def trace_path(self, cell: int, attempt: int, seed: int) -> Path:
-        return self.path / TRACES / f"{cell}-{attempt}-{seed}.csv"
+        return trace_path(self.path, cell, attempt, seed)
+
+
+def trace_path(folder: Path, cell: int, attempt: int, seed: int) -> Path:
+    return folder / TRACES / f"{cell}-{attempt}-{seed}.csv"
 
 
 def _split(frame: "pl.DataFrame", attempts: list[Attempt]) -> "list[pl.DataFrame]":

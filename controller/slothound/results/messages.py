@@ -72,6 +72,13 @@ class Stop(Order, frozen=True):
     """Cuts what is in flight, and sends the last records."""
 
 
+class Hello(Struct, frozen=True, tag=True):
+    """A worker's first word."""
+
+    open_files: int
+    has_api_key: bool
+
+
 class Done(Struct, frozen=True, tag=True):
     number: int
     at: float  # on the worker's own clock

@@ -23,6 +23,16 @@ Outcome = Literal[
     "lost",
     "dropped",
 ]
+ProblemKind = Literal[
+    "interrupted",
+    "worker_lost",
+    "generator_lag",
+    "server_down",
+    "server_hung",
+    "server_busy",
+    "no_answers",
+    "not_started",
+]
 HANG_UPS = ("abandoned", "timed_out")
 FAILURES = ("timed_out", "truncated", "rejected", "server_error", "connect_error", "dropped")
 
@@ -109,7 +119,7 @@ class Poll(Row, frozen=True):
     server_rss_bytes: int | None = None  # these four only when the server is on the controller's machine
     server_cpu: float | None = None  # cores
     free_bytes: int | None = None
-    swapped_out_bytes: int | None = None  # since boot
+    swapped_out_bytes: int | None = None  # a counter; on macOS, the growth of the swap in use
 
 
 class SlotSample(Row, frozen=True):
@@ -145,9 +155,7 @@ class GapCount(Row, frozen=True):
 class Problem(Struct, frozen=True):
     """Why an attempt is not valid."""
 
-    kind: Literal[
-        "interrupted", "worker_lost", "generator_lag", "server_down", "server_hung", "server_busy", "no_answers"
-    ]
+    kind: ProblemKind
     message: str
 
 

@@ -34,6 +34,7 @@ def free_port(host: str, wanted: int | None = None) -> int:
 
 def environment() -> dict[str, str]:
     """A launched server gets the API key through its environment, never its arguments, and no other secret of ours."""
+    secret("HF_TOKEN")  # inherited for --hf, and so to be kept out of the log
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("SLOTHOUND_")}
     return inherited | ({"LLAMA_API_KEY": key} if (key := secret(API_KEY)) else {})
 

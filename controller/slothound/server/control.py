@@ -40,6 +40,10 @@ class Reply(NamedTuple):
         return field(self.json(), name, kind)
 
     @property
+    def loading(self) -> bool:
+        return self.status == 503 and b"oading" in self.body
+
+    @property
     def complaint(self) -> str:
         return redacted(f"HTTP {self.status}: {error_message(self.body.decode('utf-8', 'replace'))}".removesuffix(": "))
 
@@ -58,16 +62,19 @@ class Control:
         headers: Mapping[str, str] | None = None,
         *,
         api_key: bool = True,
+        timeout_s: float = 10,
     ) -> None:
+        self.timeout_s = timeout_s
         self.address = Address.parse(url)
         self.url = self.address.url
         self._session = session(self.url, tls_context(certificates) if self.address.tls else None)
         self._session.headers.update(request_headers(headers or {}, api_key=api_key) | {"Connection": "close"})
 
     def call(
-        self, path: str, body: object = None, *, params: Mapping[str, str] | None = None, timeout_s: float = 10
+        self, path: str, body: object = None, *, params: Mapping[str, str] | None = None, timeout_s: float | None = None
     ) -> Reply:
         """A GET or, with a body, a POST."""
+        timeout_s = timeout_s or self.timeout_s
         deadline = time.monotonic() + timeout_s
         try:
             with self._session.request(
@@ -92,6 +99,14 @@ class Control:
             raise kind(one_line(redacted(_root_cause(error)))) from None
         finally:
             self._session.close()  # urllib3 keeps the connection unless the answer also says `close`
+
+    def healthy(self, timeout_s: float) -> bool:
+        """Any answer will do, since not every server has /health, but for a model being loaded or a proxy's excuse."""
+        try:
+            reply = self.call("/health", timeout_s=timeout_s)
+        except NoAnswer:
+            return False
+        return not reply.loading and reply.status not in (502, 504)
 
     def authorised(self, reply: Reply) -> Reply:
         if reply.status != 401:

@@ -9,17 +9,19 @@ from slothound.server.control import Control, NoAnswer, Reply, Untrusted, field
 from slothound.text import one_line
 
 LOADING_S = 120
+HEALTH_S = 10
+SLOTS_STALLED = "the server did not answer /slots"
 
 
-def reach(control: Control, patience_s: float = 0) -> None:
-    """Waits while the server loads its model, and for `patience_s` while it does not answer."""
+def reach(control: Control, patience_s: float = 0) -> int:
+    """Waits while the server loads its model, and for `patience_s` while it is silent. Returns /health's status."""
     began_at = time.monotonic()
     while True:
         waited_s = time.monotonic() - began_at
         try:
-            reply = control.call("/health")
-            if reply.status != 503 or b"oading" not in reply.body:
-                return
+            reply = control.call("/health", timeout_s=min(HEALTH_S, control.timeout_s))
+            if not reply.loading:
+                return reply.status
             if waited_s > LOADING_S:
                 raise CannotMeasure(f"{control.url} is still loading its model after {LOADING_S} s. Try again later.")
         except Untrusted as error:
@@ -28,7 +30,7 @@ def reach(control: Control, patience_s: float = 0) -> None:
                 "certificate with --set server.ca_file=FILE. If it speaks plain HTTP, use http://."
             ) from None
         except NoAnswer as error:
-            if waited_s >= patience_s:
+            if time.monotonic() - began_at >= patience_s:
                 raise CannotMeasure(
                     f"Cannot reach {control.url}: {error}. Is the server running, and on that port?"
                 ) from None
@@ -47,12 +49,17 @@ def discover(control: Control, model: str | None) -> ServerFacts:
         if reply.status != 200:
             raise BadInput(f"{control.url} cannot serve the model {one_line(str(model))} ({reply.complaint}).")
         props = reply.json()
-    slots = control.authorised(control.call("/slots", params=params))
-    rows = slots.json()
+    slots = metrics = None
+    try:
+        slots = control.authorised(control.call("/slots", params=params))
+        metrics = control.call("/metrics", params=params)
+    except NoAnswer:
+        if not control.healthy(HEALTH_S):
+            raise
+    rows: Any = slots and slots.json()
     readable = (
         isinstance(rows, list) and bool(rows) and all(field(row, "is_processing", bool) is not None for row in rows)
     )
-    metrics = control.call("/metrics", params=params)
     return ServerFacts(
         url=control.url,
         model=model,
@@ -60,7 +67,7 @@ def discover(control: Control, model: str | None) -> ServerFacts:
         slot_context=(field(rows[0], "n_ctx", int) if readable else None)
         or field(field(props, "default_generation_settings", dict), "n_ctx", int),
         slots_off=None if readable else _why_no_slots(slots),
-        has_metrics=metrics.status == 200 and b"requests_" in metrics.body,
+        has_metrics=metrics is not None and metrics.status == 200 and b"requests_" in metrics.body,
         simulated=bool(field(props, "simulated", bool)),
         router=router,
         build=one_line(field(props, "build_info", str) or "") or None,
@@ -80,7 +87,9 @@ def _choose(models: list[Any], control: Control, *, router: bool) -> str | None:
     return str(loaded[0])
 
 
-def _why_no_slots(reply: Reply) -> str:
+def _why_no_slots(reply: Reply | None) -> str:
+    if reply is None:
+        return SLOTS_STALLED
     if reply.status == 501:
         return "the server's /slots endpoint is off; start llama-server with --slots, and without --no-slots"
     return (

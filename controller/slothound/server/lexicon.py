@@ -15,6 +15,10 @@ from slothound.wire.words import COMMON, LEAD, OWN_WORDS, SYLLABLES, Words
 _ENOUGH_WORDS = 64
 
 
+class DoesNotFit(BadInput):
+    """A request is larger than a slot."""
+
+
 class Tokenizer:
     def __init__(self, control: Control, model: str | None, endpoint: str) -> None:
         self._control, self._chat = control, endpoint == "chat"
@@ -52,13 +56,17 @@ class Tokenizer:
         return Lexicon(words, overheads[0], exact=len(set(overheads)) == 1)
 
 
-def check_fit(name: str, workload: Workload, facts: ServerFacts, tokenizer: Tokenizer, entries: list[Entry]) -> None:
+def check_fit(
+    name: str, workload: Workload, facts: ServerFacts, tokenizer: Tokenizer | None, entries: list[Entry]
+) -> None:
     """Refuses a request that a slot cannot hold: the server would fail it, or cut its output short."""
     if not facts.slot_context:
         return
     prompt, output = round(largest(workload.prompt_tokens)), round(largest(workload.output_tokens))
     what = f"prompt_tokens is up to {prompt:,}"
-    if entries:
+    if workload.prompts and not (entries and tokenizer):
+        return
+    if entries and tokenizer:
         longest = max(entries, key=lambda entry: len(plain_text(entry.messages)) + 3 * (entry.output_tokens or output))
         prompt = (tokenizer.count(longest.messages) or 0) + workload.shared_prefix_tokens + OWN_WORDS * workload.unique
         what, output = f"a prompt in {workload.prompts} has {prompt:,} tokens", longest.output_tokens or output
@@ -66,7 +74,7 @@ def check_fit(name: str, workload: Workload, facts: ServerFacts, tokenizer: Toke
     if needed > facts.slot_context:
         turns = f", over {workload.turns} turns" if workload.turns > 1 else ""
         slots = facts.slots or 1
-        raise BadInput(
+        raise DoesNotFit(
             f"clients.{name}: {what} and output_tokens up to {output:,}{turns}, but a slot's context holds "
             f"{facts.slot_context:,} tokens. Shorten them, or give the server more context for each slot "
             f"(ctx_size {needed * slots:,} for {slots} slot{'s' * (slots != 1)})."

@@ -21,6 +21,7 @@ _MAC_FACTS = {
     "thermal": ["pmset", "-g", "therm"],
 }
 _MAC_OPEN_MAX = 10240
+_SELECT_FILES = 1024
 
 
 def describe_host() -> dict[str, Any]:
@@ -58,6 +59,19 @@ def raise_open_file_limit() -> int:
     return soft
 
 
+def limit_worker_files() -> int:
+    """Returns how many files a worker may open.
+
+    On macOS gevent's loop waits with select(), which may fail as a whole past 1,024 descriptors. With the limit there,
+    only the connection that is one too many fails, and says why.
+    """
+    limit = raise_open_file_limit()
+    if sys.platform != "darwin" or os.environ.get("GEVENT_BACKEND") == "kqueue" or limit <= _SELECT_FILES:
+        return limit
+    resource.setrlimit(resource.RLIMIT_NOFILE, (_SELECT_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    return _SELECT_FILES
+
+
 def is_loopback(host: str) -> bool:
     with suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback
@@ -74,6 +88,7 @@ class Usage:
                 process = psutil.Process(pid)
                 self._processes = [process, *(process.children(True) if with_children else ())]
         self._first = True
+        self._swap_used_bytes, self._swap_growth_bytes = psutil.swap_memory().used, 0
 
     @classmethod
     def of_listener(cls, address: Address) -> Self | None:
@@ -97,4 +112,11 @@ class Usage:
                 rss_bytes = sum(process.memory_info().rss for process in self._processes)
                 cores = round(sum(process.cpu_percent() for process in self._processes) / 100, 3)
                 cpu, self._first = None if self._first else cores, False
-        return rss_bytes, cpu, psutil.virtual_memory().available, psutil.swap_memory().sout
+        return rss_bytes, cpu, psutil.virtual_memory().available, self._swapped_out_bytes()
+
+    def _swapped_out_bytes(self) -> int:
+        """On macOS psutil's counter is of page-outs, which leave out the compressor's swapping."""
+        swap = psutil.swap_memory()
+        self._swap_growth_bytes += max(0, swap.used - self._swap_used_bytes)
+        self._swap_used_bytes = swap.used
+        return self._swap_growth_bytes if sys.platform == "darwin" else swap.sout

@@ -12,11 +12,16 @@ from slothound.results.records import Poll, ServerFacts, SlotSample
 from slothound.results.tables import as_text
 from slothound.server.control import Control, NoAnswer
 from slothound.server.machine import Usage
+from slothound.text import one_line
 
 _QUEUED = re.compile(rb"^(?:llamacpp:requests_deferred|vllm:num_requests_waiting)(?:\{.*\})? (\d{1,9})", re.MULTILINE)
 _RUNNING = re.compile(
     rb"^(?:llamacpp:requests_processing|vllm:num_requests_running)(?:\{.*\})? (\d{1,9})", re.MULTILINE
 )
+
+
+class _Unreadable(NoAnswer):
+    """It answered, but not with its slots."""
 
 
 class _Params(Struct):
@@ -46,6 +51,7 @@ _decode_slots = msgspec.json.Decoder(list[_Slot]).decode
 class Look(NamedTuple):
     poll: Poll
     slots: list[SlotSample]
+    silent: bool = False  # no answer at all, not even a bad one
 
     @property
     def idle(self) -> bool:
@@ -53,7 +59,7 @@ class Look(NamedTuple):
 
     def relabelled(self, cell: int, attempt: int) -> "Look":
         poll = replace(self.poll, cell=cell, attempt=attempt)
-        return Look(poll, [replace(slot, cell=cell, attempt=attempt) for slot in self.slots])
+        return Look(poll, [replace(slot, cell=cell, attempt=attempt) for slot in self.slots], self.silent)
 
 
 class Monitor:
@@ -69,6 +75,7 @@ class Monitor:
         """/slots and /metrics in one burst, since each call restarts the wait in which the server notices a close."""
         slots: list[_Slot] = []
         queued = running = error = None
+        silent = False
         sent_at = answered_at = clock.now()
         try:
             if ask_server and self._facts.slots_off is None:
@@ -80,7 +87,8 @@ class Monitor:
                     sum(map(int, found)) if (found := gauge.findall(body)) else None for gauge in (_QUEUED, _RUNNING)
                 )
         except NoAnswer as failure:
-            error = None if slots else as_text(str(failure))
+            error = None if slots else as_text(one_line(str(failure)))
+            silent = not (slots or isinstance(failure, _Unreadable))
         sent_at, answered_at = round(sent_at, 6), round(answered_at if slots else clock.now(), 6)
         poll = Poll(
             cell, attempt, sent_at, answered_at, error, queued, running, *(self._usage.sample() if self._usage else ())
@@ -101,13 +109,14 @@ class Monitor:
                 )
                 for slot in slots
             ],
+            silent,
         )
 
     def _slots(self, timeout_s: float) -> list[_Slot]:
         reply = self._control.call("/slots", params=self._params, timeout_s=timeout_s)
         if reply.status != 200:
-            raise NoAnswer(reply.complaint)
+            raise _Unreadable(reply.complaint)
         try:
             return _decode_slots(reply.body)
         except (ValueError, RecursionError) as error:
-            raise NoAnswer(f"/slots is not a list of slots: {error}") from None
+            raise _Unreadable(f"/slots is not a list of slots: {error}") from None

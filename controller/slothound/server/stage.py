@@ -12,17 +12,21 @@ from msgspec.structs import replace
 from slothound.errors import BadInput, CannotMeasure
 from slothound.results.records import ServerFacts
 from slothound.scenario.model import Scenario
+from slothound.secrets import request_headers
 from slothound.server import commands
 from slothound.server.child import Child
 from slothound.server.control import Control, NoAnswer
-from slothound.server.discovery import discover, reach
+from slothound.server.discovery import SLOTS_STALLED, discover, reach
 from slothound.server.machine import Usage
 from slothound.server.monitor import Monitor
 from slothound.tls import read_certificates
 
 SERVER_LOG, PROXY_LOG, TRUTH = "server.log", "proxy.log", "truth.jsonl"
 PROXY_START_S = 15
-COMEBACK_S = 10  # for a server that is not ours, and was there before
+
+
+class LaunchFailed(CannotMeasure):
+    """A server or proxy of our own did not come up."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,15 @@ class Site:
     control: Control  # the server itself, behind any proxy
     monitor: Monitor
     certificates: str | None
+    front: Control  # where the load goes
+
+    def healthy(self, timeout_s: float | None = None) -> bool:
+        controls = {each.url: each for each in (self.control, self.front)}
+        return all(each.healthy(timeout_s or each.timeout_s) for each in controls.values())
+
+
+def named_model(scenario: Scenario) -> str | None:
+    return scenario.workload.model or next(iter(scenario.clients.values())).workload.model
 
 
 def check_target(scenario: Scenario, target: Target) -> None:
@@ -60,6 +73,9 @@ def check_target(scenario: Scenario, target: Target) -> None:
         commands.llama_server(commands.find_llama_server(target.llama_server), server)
     if scenario.proxy:
         commands.find_proxy(scenario.proxy)
+    read_certificates(server.ca_file)
+    for client in scenario.clients.values():
+        request_headers(client.workload.headers)  # which also marks its secrets, for a child's log to be rid of
 
 
 class Stage:
@@ -80,14 +96,20 @@ class Stage:
         url = server.url or self._launch(scenario)
         certificates = read_certificates(server.ca_file)
         first = next(iter(scenario.clients.values())).workload
-        headers, model = scenario.workload.headers or first.headers, scenario.workload.model or first.model
-        connect = partial(Control, certificates=certificates, headers=headers, api_key=self._target.send_api_key)
+        headers, model = scenario.workload.headers or first.headers, named_model(scenario)
+        connect = partial(
+            Control,
+            certificates=certificates,
+            headers=headers,
+            api_key=self._target.send_api_key,
+            timeout_s=server.hang_timeout,
+        )
         load_url = self._front(scenario, connect(url))
-        key = (url, load_url, server.monitor_url, self.server, certificates, headers, model)
-        if self._site is None or key != self._site_key:
+        key = (url, load_url, server.monitor_url, self.server, certificates, headers, model, server.hang_timeout)
+        if self._site is None or key != self._site_key or self._site.facts.slots_off == SLOTS_STALLED:
             control, loaded = connect(server.monitor_url or url), connect(load_url)
             for each in {control.url: control, loaded.url: loaded}.values():
-                reach(each, COMEBACK_S if each.url in self._seen else 0)
+                reach(each, server.hang_timeout if each.url in self._seen else 0)  # it may be restarting
                 self._seen.add(each.url)
             try:
                 facts = discover(control, model)
@@ -97,7 +119,7 @@ class Stage:
                 raise CannotMeasure(f"{control.url} stopped answering: {error}.{self.log_tail()}") from None
             facts = replace(facts, url=loaded.url, command=self.server.command if self.server else None)
             usage = Usage(self.server.pid) if self.server else Usage.of_listener(control.address)
-            self._site, self._site_key = Site(facts, control, Monitor(control, facts, usage), certificates), key
+            self._site, self._site_key = Site(facts, control, Monitor(control, facts, usage), certificates, loaded), key
         slots = self._site.facts.slots
         if scenario.needs.slots and slots != scenario.needs.slots:
             raise BadInput(
@@ -118,13 +140,15 @@ class Stage:
             )
         key = (command, server.host, server.port)
         if not (self.server and self.server.alive and key == self._server_key):
+            if self.server and not self.server.alive:
+                self._say(f"The server {self.server.fate} between cells.{self.server.log_tail()}")
             self._stop_server()
-            self._say(f"Starting {name}")
             port = commands.free_port(server.host, server.port)
+            self._say(f"Starting {name}")
             self._server_key, self._server_url = key, _url(server.host, port)
             command = [*command, "--host", server.host, "--port", str(port)]
             self.server = Child(command, self._folder / SERVER_LOG, commands.environment())
-            _await(self.server, name, self._server_url, server.start_timeout)
+            self._await(self.server, name, self._server_url, server.start_timeout)
         return self._server_url
 
     def _front(self, scenario: Scenario, upstream: Control) -> str:
@@ -135,23 +159,39 @@ class Stage:
         if block is None:
             return upstream.url
         if self.proxy is None:
-            reach(upstream)
+            healthy = reach(upstream)
             self._say("Starting the proxy")
             port = commands.free_port(host)
             command = commands.proxy(block, host, port, upstream.address, Path(self._scratch.name))
             self._proxy_key, self._proxy_url = key, _url(host, port)
             self.proxy = Child(command, self._folder / PROXY_LOG, commands.environment())
-            _await(self.proxy, "the proxy", self._proxy_url, PROXY_START_S, upstream.call("/health").status)
+            self._await(self.proxy, "the proxy", self._proxy_url, PROXY_START_S, healthy)
         return self._proxy_url
 
+    def _await(self, child: Child, name: str, url: str, timeout_s: float, healthy: int = 200) -> None:
+        control, began_at, last = Control(url), time.monotonic(), "no answer"
+        while child.alive and (waited_s := time.monotonic() - began_at) < timeout_s:
+            try:
+                reply = control.call("/health", timeout_s=2)
+                if reply.status == healthy:
+                    return
+                last = reply.complaint
+            except NoAnswer as error:
+                last = str(error)
+            time.sleep(min(0.02 + waited_s / 20, 0.5))
+        cause = f"after {timeout_s:g} s, /health gives {last}" if child.alive else f"it {child.fate}"
+        failure = LaunchFailed(f"Could not start {name}: {cause}.{child.log_tail()}")
+        self.reset()
+        raise failure
+
     def dead(self) -> str | None:
-        """Which of our own processes has exited."""
+        """Which of our own processes has ended, and how."""
         children = (("the server", self.server), ("the proxy", self.proxy))
-        return next((name for name, child in children if child and not child.alive), None)
+        return next((f"{name} {child.fate}" for name, child in children if child and not child.alive), None)
 
     def log_tail(self) -> str:
         child = self.proxy if self.proxy and not self.proxy.alive else self.server
-        return f" The end of its log:{tail}" if child and (tail := child.log_tail()) else ""
+        return child.log_tail() if child else ""
 
     def reset(self) -> None:
         """After a fault: the next `prepare` starts afresh."""
@@ -177,21 +217,3 @@ class Stage:
 def _url(host: str, port: int) -> str:
     reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{reachable}]:{port}" if ":" in reachable else f"http://{reachable}:{port}"
-
-
-def _await(child: Child, name: str, url: str, timeout_s: float, healthy: int = 200) -> None:
-    control, began_at, last = Control(url), time.monotonic(), "no answer"
-    while (waited_s := time.monotonic() - began_at) < timeout_s:
-        if not child.alive:
-            raise CannotMeasure(f"Could not start {name}: it exited. The end of its log:{child.log_tail()}")
-        try:
-            reply = control.call("/health", timeout_s=2)
-            if reply.status == healthy:
-                return
-            last = reply.complaint
-        except NoAnswer as error:
-            last = str(error)
-        time.sleep(min(0.02 + waited_s / 20, 0.5))
-    raise CannotMeasure(
-        f"Could not start {name}: after {timeout_s:g} s, /health gives {last}. The end of its log:{child.log_tail()}"
-    )

@@ -1,17 +1,22 @@
 """What the workers must know of a cell's prompts, found once and checked before any load."""
 
+import math
+import os
 from collections.abc import Callable
 from pathlib import Path
 
 from slothound.errors import CannotMeasure
 from slothound.results.messages import Lexicon
+from slothound.results.records import ServerFacts
 from slothound.scenario.distributions import typical
 from slothound.scenario.model import Scenario
 from slothound.scenario.prompt_file import Entry, take_prompts
 from slothound.server.control import NoAnswer
 from slothound.server.lexicon import Tokenizer, check_fit
-from slothound.server.stage import Site
+from slothound.server.stage import Site, Stage, named_model
 from slothound.wire.words import OWN_WORDS
+
+_CONTEXT_STEP = 256
 
 
 def read_prompt_files(scenarios: list[Scenario]) -> dict[str, list[Entry]]:
@@ -22,12 +27,45 @@ def read_prompt_files(scenarios: list[Scenario]) -> dict[str, list[Entry]]:
     return {name: take_prompts(Path(name), trace=trace).entries for name, trace in traced.items()}
 
 
+def _same_site(one: Scenario, other: Scenario) -> bool:
+    if one.server.url:
+        return one.server.url == other.server.url and named_model(one) == named_model(other)
+    return one.server == other.server
+
+
+def _foreseen(scenario: Scenario, *, simulated: bool) -> ServerFacts | None:
+    """The most context that a slot of a server not yet launched can have: llama-server rounds it up."""
+    server = scenario.server
+    if server.url or not server.ctx_size:
+        return None
+    shared = {"-kvu", "--kv-unified"} & set(server.args) or "LLAMA_ARG_KV_UNIFIED" in os.environ
+    slots = 1 if shared else server.parallel or 1
+    step = 1 if simulated else _CONTEXT_STEP
+    padded = math.ceil(server.ctx_size / step) * step
+    return ServerFacts("", slots=slots, slot_context=math.ceil(padded // slots / step) * step)
+
+
 class Briefing:
     def __init__(self, prompt_files: dict[str, list[Entry]], note: Callable[[str], None]) -> None:
         self.prompt_files = prompt_files
         self._note = note
         self._lexicons: dict[tuple[str, str | None, str], Lexicon] = {}
         self._fitting: set[tuple[str, int | None]] = set()
+
+    def preview(self, scenarios: list[Scenario], stage: Stage, *, simulated: bool) -> Site:
+        """Checks every cell as far as can be done with one launch. Returns the first cell's site."""
+        first = scenarios[0]
+        for scenario in scenarios:
+            if not _same_site(scenario, first) and (facts := _foreseen(scenario, simulated=simulated)):
+                for name, client in scenario.clients.items():
+                    check_fit(name, client.workload, facts, None, [])
+        others = {each.server.url: each for each in scenarios if each.server.url not in (None, first.server.url)}
+        for leader in (*others.values(), first):
+            site = stage.prepare(leader)
+            for scenario in scenarios:
+                if _same_site(scenario, leader):
+                    self.lexicons(scenario, site)
+        return site
 
     def lexicons(self, scenario: Scenario, site: Site) -> dict[str, Lexicon]:
         """Also refuses a prompt that does not fit a slot."""

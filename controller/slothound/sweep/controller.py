@@ -1,41 +1,44 @@
 """Runs cells and keeps the run folder. `run`, `resume`, `audit` and the web UI all go through it."""
 
-import platform
-import secrets
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import gevent
-import locust
 from msgspec.structs import replace
 
-from slothound import __version__, clock
-from slothound.errors import CannotMeasure
+from slothound.errors import SlothoundError
 from slothound.results.folder import RunFolder
-from slothound.results.messages import Plan
-from slothound.results.records import FORMAT, Attempt, RunInfo
+from slothound.results.records import Attempt, Problem, ProblemKind
 from slothound.results.writer import RunWriter
-from slothound.scenario.model import Scenario
 from slothound.scenario.prompt_file import Entry
 from slothound.scenario.sweep import Cell, Sweep
-from slothound.server.machine import describe_host, keep_awake
-from slothound.server.stage import Site, Stage, Target
-from slothound.sweep import placement
+from slothound.server.lexicon import DoesNotFit
+from slothound.server.machine import keep_awake
+from slothound.server.stage import LaunchFailed, Site, Stage, Target, named_model
 from slothound.sweep.attempt import Watch
 from slothound.sweep.briefing import Briefing
-from slothound.sweep.fleet import Fleet, Member
-from slothound.sweep.idleness import SEED_RANGE, Idleness
+from slothound.sweep.fitness import check_api_key, check_open_files
+from slothound.sweep.fleet import Fleet
+from slothound.sweep.idleness import Idleness, SlotsBusy
 from slothound.sweep.intake import Intake
 from slothound.sweep.live import Live
 from slothound.sweep.observer import Observer
+from slothound.sweep.planning import SEED_RANGE, Turn, WorkerLost, plan
+from slothound.sweep.run_info import check_same_server, run_info
 from slothound.sweep.sampler import SILENCE_S, Sampler
+from slothound.sweep.server_watch import ServerWatch
 
 if TYPE_CHECKING:
     from slothound.analysis.summary import AttemptAnalysis
 
-PLAN_S = 60
 _RETRIED = ("worker_lost", "generator_lag", "server_down", "server_hung")
+# What keeps one cell from starting and says nothing of the next.
+_SETBACKS: dict[type[SlothoundError], ProblemKind] = {
+    WorkerLost: "worker_lost",
+    LaunchFailed: "server_down",
+    DoesNotFit: "not_started",
+}
 
 
 class Controller:
@@ -52,13 +55,15 @@ class Controller:
         prompt_files: dict[str, list[Entry]] | None = None,
         stage: Stage | None = None,
     ) -> None:
+        """A `stage` that is given stays open afterwards."""
         self.writer = writer
         self.observers = list(observers)
         self.stage, self._owns_stage = stage or Stage(target, writer.path, self.say), stage is None
         self._fleet, self._target = fleet, target
         self._briefing = Briefing(prompt_files or {}, self.say_once)
-        self._idleness = Idleness(self.say_once)
+        self._idleness = Idleness(self.stage, self.say)
         self._attempts: Counter[int] = Counter()
+        self._last: Attempt | None = None  # of this process
         self._said: set[str] = set()
         keep_awake()
 
@@ -75,42 +80,22 @@ class Controller:
         self, sweep: Sweep, command: Literal["run", "audit", "ui"], options: dict[str, Any] | None = None
     ) -> None:
         """Makes every check that can be made before the load, and then writes run.json."""
-        first = sweep.base
-        site = self.stage.prepare(first)
-        for cell in sweep.cells:
-            if (cell.scenario.server, cell.scenario.simulator) == (first.server, first.simulator):
-                self._briefing.lexicons(cell.scenario, site)
-        seed = secrets.randbelow(10**9) if first.seed is None else first.seed
-        self.writer.begin(
-            RunInfo(
-                format=FORMAT,
-                id=secrets.token_hex(6),
-                name=first.name,
-                command=command,
-                started_at=clock.now(),
-                scenario=first.model_dump(mode="json") | {"seed": seed, "sweep": sweep.document.get("sweep") or {}},
-                seed=seed,
-                simulated=self._target.sim or site.facts.simulated,
-                versions={"slothound": __version__, "locust": locust.__version__, "python": platform.python_version()},
-                host=describe_host(),
-                server=site.facts,
-                options={
-                    "document": sweep.document,
-                    "sim": self._target.sim,
-                    "llama_server": self._target.llama_server,
-                    **(options or {}),
-                },
-            )
-        )
+        scenarios = [cell.scenario for cell in sweep.cells]
+        site = self._briefing.preview(scenarios, self.stage, simulated=self._target.sim)
+        members = self._fleet.muster(self.say)
+        for scenario in scenarios:
+            check_open_files(members, scenario)
+        self.writer.begin(run_info(sweep, command, self._target, site.facts, options or {}))
         self._open()
 
     def resume(self) -> None:
         self.writer.reopen()
         self.writer.end_open_attempts(RunFolder(self.writer.path))
         self._open()
-        for attempt in self.folder.attempts():
-            self._attempts[attempt.cell] = attempt.attempt
-            self._idleness.seed_bases.append(attempt.seed_base)
+        attempts = self.folder.attempts()
+        self._attempts = Counter({attempt.cell: attempt.attempt for attempt in attempts})
+        for attempt in attempts[-1:]:
+            self._idleness.claim(attempt.seed_base, attempt.seed_base + SEED_RANGE)
 
     def _open(self) -> None:
         self.folder = RunFolder(self.writer.path)
@@ -139,53 +124,97 @@ class Controller:
         until: Callable[[], bool] | None = None,
         enough: Callable[[Live], bool] | None = None,
     ) -> "AttemptAnalysis":
-        """With `until`, the caller starts users through Locust once `attempt_started` fires, and says when to stop."""
-        scenario, number = cell.scenario, self._attempts[cell.number] + 1
-        self._attempts[cell.number] = number
-        members = self._fleet.muster(self.say)
-        site = self._idleness.quiet_site(self.stage, scenario)
-        attempt = self._brief(cell, number, repeat, site, members, manual=until is not None)
-        intake = Intake(
-            self.writer, self.folder, members, Live(attempt, with_ledger=self._wants_ledger(scenario)), self.observers
-        )
-        sampler = Sampler(
-            site.monitor,
-            cell.number,
-            number,
-            intake.add_look,
-            timeout_s=scenario.server.hang_timeout,
-            ask_server=scenario.slots == "sample",
-            silence_s=silence_s,
-        )
-        watch = Watch(scenario, self._fleet, self.stage, site.control, intake, sampler)
-        self._fleet.on_batch = intake.add_batch
-        self.writer.add_attempt(attempt)
-        interrupted = True
+        """With `until`, the caller starts users through Locust once `attempt_started` fires, and says when to stop.
+
+        With `enough`, the cell ends early, and is valid, once that returns true.
+        """
+        self._attempts[cell.number] += 1
+        turn = Turn(cell, self._attempts[cell.number], repeat, manual=until is not None)
         try:
-            if self._idleness.last:
-                intake.add_look(self._idleness.last.relabelled(cell.number, number))
-            watch.run(self.observers, until, enough)
-            interrupted = False
-        finally:
-            for observer in self.observers:
-                observer.load_stopping()
-            watch.stop(interrupted=interrupted, manual=until is not None)
-            self.writer.add_attempt(watch.attempt)
-        if not any(problem.kind.startswith("server") for problem in watch.attempt.problems):
-            self._idleness.settle(sampler, scenario, intake.live.outcomes)
-        watch.check_aftermath()
-        self.writer.add_attempt(watch.attempt)
-        if intake.failure:
-            raise intake.failure
-        if any(problem.kind.startswith("server") for problem in watch.attempt.problems):
-            self.stage.reset()
-        analysis = self.analysed(watch.attempt)
+            site, attempt = self._prepare(turn)
+        except SlothoundError as error:
+            attempt = self._record_setback(turn, error)
+        else:
+            attempt = self._load(turn, site, attempt, silence_s, until, enough)
+        self._last = attempt
+        self.writer.check()
+        analysis = self.analysed(attempt)
         for observer in self.observers:
             observer.attempt_ended(analysis)
         return analysis
 
-    def _wants_ledger(self, scenario: Scenario) -> bool:
-        return scenario.slots == "sample" and any(observer.wants_ledger for observer in self.observers)
+    def _prepare(self, turn: Turn) -> tuple[Site, Attempt]:
+        scenario, info, send_api_key = turn.cell.scenario, self.folder.info, self._target.send_api_key
+        self._fleet.muster(self.say)  # first, so that the look at the idle slots is fresh when the load begins
+        site = self._idleness.quiet_site(scenario)
+        if info.command == "run" and scenario.server.url and not named_model(scenario):
+            check_same_server(info.server, site.facts)
+        members = self._fleet.muster(self.say)  # again: a model may have taken minutes to load
+        check_api_key(members if send_api_key else [])
+        check_open_files(members, scenario)
+        attempt = plan(turn, site, self._fleet, self._briefing, info.seed, send_api_key=send_api_key)
+        return site, replace(attempt, offsets=self.writer.offsets())
+
+    def _record_setback(self, turn: Turn, error: SlothoundError) -> Attempt:
+        """A cell of a sweep that cannot start is an invalid one. Raises `error` unless the sweep can go on."""
+        in_sweep, kind, last = self.folder.info.command == "run", _SETBACKS.get(type(error)), self._last
+        goes_on = kind is not None and (in_sweep or (kind == "worker_lost" and not turn.manual))
+        # The fault that spoiled this cell a moment ago is the better account of it.
+        retrying = last is not None and (last.cell, last.repeat) == (turn.cell.number, turn.repeat)
+        if not (goes_on or (in_sweep and last and not retrying)):
+            raise error
+        attempt = turn.record(replace(self.folder.info.server, command=None), seed_base=0)
+        kind = kind or ("server_busy" if isinstance(error, SlotsBusy) else "not_started")
+        attempt = replace(
+            attempt,
+            window_start_at=attempt.started_at,
+            window_end_at=attempt.started_at,
+            stopped_at=attempt.started_at,
+            problems=[Problem(kind, str(error))],
+            offsets=self.writer.offsets(),
+        )
+        self.writer.add_attempt(attempt)
+        if not goes_on:
+            raise error
+        for observer in self.observers:
+            observer.attempt_started(attempt)
+        return attempt
+
+    def _load(
+        self,
+        turn: Turn,
+        site: Site,
+        attempt: Attempt,
+        silence_s: tuple[float, float],
+        until: Callable[[], bool] | None,
+        enough: Callable[[Live], bool] | None,
+    ) -> Attempt:
+        scenario, observers = turn.cell.scenario, self.observers
+        limit_s, sampled = scenario.server.hang_timeout, scenario.slots == "sample"
+        live = Live(attempt, with_ledger=any(observer.wants_ledger for observer in observers))
+        sampler = Sampler(
+            site.monitor, attempt.cell, attempt.attempt, timeout_s=limit_s, ask_server=sampled, silence_s=silence_s
+        )
+        server = ServerWatch(self.stage, site, limit_s, sampled=sampler.watches)
+        intake = Intake(self.writer, self._fleet.members, live, server, observers)
+        watch = Watch(scenario, self._fleet, self.writer, intake, server, sampler, observers)
+        self._fleet.on_batch, sampler.on_look = intake.add_batch, intake.add_look
+        self.writer.add_attempt(attempt)
+        self.writer.check()
+        if self._idleness.last:
+            intake.add_look(self._idleness.last.relabelled(attempt.cell, attempt.attempt))
+        watch.run(until, lambda: bool(enough and enough(live)))
+        self._idleness.claim(attempt.seed_base, intake.highest_seed)
+        if not watch.server_failed:
+            self._idleness.settle(sampler, scenario, live.outcomes)
+        watch.conclude()
+        if intake.failure:
+            raise intake.failure
+        if watch.server_failed:
+            self.stage.reset()
+        elif sampler.failure:
+            self.say(f"The slots went unobserved for part of cell {attempt.cell}: {sampler.failure}")
+        return watch.attempt
 
     def analysed(self, attempt: Attempt) -> "AttemptAnalysis":
         """In a thread, so that the workers go on hearing from us however long it takes."""
@@ -195,64 +224,6 @@ class Controller:
             lambda: analyse(self.folder.records([attempt])[0])
         )
         return analysis
-
-    def _brief(
-        self, cell: Cell, number: int, repeat: int, site: Site, members: list[Member], *, manual: bool
-    ) -> Attempt:
-        scenario = cell.scenario
-        lexicons, document = self._briefing.lexicons(scenario, site), scenario.model_dump(mode="json")
-        placed = placement.shares(scenario, len(members), everywhere=manual)
-        quotas = placement.quotas(None if manual else scenario.requests, placed)
-        seed_base = 1 + secrets.randbelow(2**31 - SEED_RANGE - 1)
-        self._idleness.seed_bases.append(seed_base)
-        files = {name for client in scenario.clients.values() if (name := client.workload.prompts)}
-        plans = {
-            member: Plan(
-                cell=cell.number,
-                attempt=number,
-                scenario=document,
-                url=site.facts.url,
-                model=site.facts.model,
-                send_api_key=self._target.send_api_key,
-                certificates=site.certificates,
-                random_seed=f"{self.folder.info.seed} {repeat}",
-                seed_base=seed_base,
-                worker=member.name,
-                index=index,
-                workers=len(members),
-                clock_offset_s=member.clock_offset_s,
-                clock_error_s=round(member.clock_error_s, 6),
-                shares=placed[index],
-                quota=quotas[index],
-                lexicons=lexicons,
-                prompt_files={name: self._briefing.prompt_files[name] for name in files - member.prompt_files},
-            )
-            for index, member in enumerate(members)
-        }
-        for member, done in self._fleet.ask(plans, PLAN_S).items():
-            if done is None or done.error:
-                cause = done.error if done else "it does not answer"
-                raise CannotMeasure(f"Worker {member.name} cannot run cell {cell.number}: {cause}")
-            member.prompt_files |= files
-        facts = replace(site.facts, exact_prompts=all(lexicon.exact for lexicon in lexicons.values()))
-        if scenario.slots == "ignore":
-            facts = replace(facts, slots_off="the scenario says `slots: ignore`")
-        started_at = clock.now()
-        window_s = None if manual else scenario.window_s()
-        window_start_at = started_at + scenario.warmup
-        return Attempt(
-            cell.number,
-            number,
-            repeat,
-            cell.settings,
-            document,
-            facts,
-            seed_base,
-            started_at,
-            window_start_at,
-            window_end_at=None if window_s is None else window_start_at + window_s,
-            offsets=self.writer.offsets(),
-        )
 
     def close(self) -> None:
         if self._owns_stage:

@@ -13,10 +13,13 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from slothound.errors import BadInput
 from slothound.scenario.model import Scenario
 from slothound.server.child import Child
+from slothound.server.machine import raise_open_file_limit
+from slothound.sweep.addresses import host_and_port
 
-USERS_PER_WORKER = 1500
+USERS_PER_WORKER = 900 if sys.platform == "darwin" else 1500  # see limit_worker_files
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,24 @@ class Staffing:
     remote_command: str = "slothound"
     bind: str | None = None  # HOST:PORT, for workers that others start
     expect_workers: int = 0
+
+    def __post_init__(self) -> None:
+        if self.bind:
+            host_and_port(self.bind, "--bind")
+        elif self.expect_workers:
+            raise BadInput("--expect-workers needs --bind HOST:PORT, an address at which those workers can join.")
+        if self.workers == 0 and not (self.ssh or self.expect_workers):
+            raise BadInput(
+                "--workers 0 leaves nobody to send the load. Add --ssh HOST, or --bind and --expect-workers."
+            )
+        if not all(host.strip() for host in self.ssh):
+            raise BadInput("--ssh needs a host, as you would give it to ssh.")
+        try:
+            shlex.split(self.ssh_command)[0]
+        except (ValueError, IndexError):
+            raise BadInput(
+                "--ssh-command is empty, or has a quote that is not closed. Write it as 'ssh -p 2222'."
+            ) from None
 
     def local_workers(self, scenarios: list[Scenario]) -> int:
         if self.workers is not None:
@@ -45,6 +66,7 @@ class Staffing:
 
 class Crew:
     def __init__(self, staffing: Staffing, scenarios: list[Scenario]) -> None:
+        raise_open_file_limit()
         self.staffing = staffing
         self._logs = tempfile.TemporaryDirectory(prefix="slothound-")
         self._hosts: list[str | None] = [*[None] * staffing.local_workers(scenarios), *staffing.ssh]
@@ -56,6 +78,9 @@ class Crew:
     @property
     def size(self) -> int:
         return len(self._hosts)
+
+    def is_local(self, tag: str) -> bool:
+        return tag in self.children and self.children[tag][0] is None
 
     def connect(self, host: str, port: int) -> None:
         self._address = host, port
@@ -79,17 +104,23 @@ class Crew:
             address = "127.0.0.1", far_port
         # numpy's idle threads would spin on the cores that the server needs.
         env = os.environ | {"OPENBLAS_NUM_THREADS": "1", "VECLIB_MAXIMUM_THREADS": "1"}
+        if remote:  # or ssh's SendEnv could pass them on
+            env = {name: value for name, value in env.items() if not name.startswith("SLOTHOUND_")}
         child = Child(command, Path(self._logs.name, tag), env, stdin=True)
         self.children[tag] = remote, child
         if address:
             child.tell(f"{address[0]}:{address[1]} {tag}")
 
-    def replace(self, tag: str) -> None:
+    def remove(self, tag: str) -> str | None:
+        """Returns its host."""
         remote, child = self.children.pop(tag)
         child.stop(patience_s=0)
-        self._start(remote)
+        return remote
+
+    def replace(self, tag: str) -> None:
+        self._start(self.remove(tag))
 
     def close(self) -> None:
-        while self.children:
-            self.children.popitem()[1][1].stop(patience_s=0)
+        for tag in list(self.children):
+            self.remove(tag)
         self._logs.cleanup()

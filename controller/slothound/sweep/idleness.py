@@ -1,4 +1,4 @@
-"""Keeps one cell's leftovers out of the next: every cell starts on slots that hold nothing of ours."""
+"""Keeps one cell's leftovers out of the next: every cell starts on a live server whose slots hold nothing of ours."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -7,26 +7,37 @@ import gevent
 
 from slothound.errors import CannotMeasure
 from slothound.scenario.model import Scenario
+from slothound.server.child import Child
 from slothound.server.monitor import Look
 from slothound.server.stage import Site, Stage
 from slothound.sweep.sampler import Sampler
 
-SEED_RANGE = 100_000_000  # the wire seeds of one attempt
 _BLIND_WAIT_S = 2.5  # where nothing shows the slots: time for a quiet server to notice closed connections
 _STRANGERS_S = 3
+_UNREPORTED_SEEDS = 100_000  # what a lost worker may have sent after its last batch
+
+
+class SlotsBusy(CannotMeasure):
+    """A server that is not ours to restart still works on our requests."""
 
 
 class Idleness:
-    def __init__(self, note: Callable[[str], None]) -> None:
-        self.seed_bases: list[int] = []
+    def __init__(self, stage: Stage, say: Callable[[str], None]) -> None:
         self.last: Look | None = None  # the look on which the next cell starts
-        self._note = note
+        self._stage, self._say = stage, say
+        self._seeds: list[range] = []
+        self._loaded: Child | None = None  # the server of our own that had the last load
         self._shared = False  # others use this server too, so only our own requests are waited for
         self._waited_in_vain = False
 
+    def claim(self, first_seed: int, highest_seed: int) -> None:
+        """Requests with these wire seeds are ours."""
+        self._seeds.append(range(first_seed, highest_seed + _UNREPORTED_SEEDS))
+        self._loaded = self._stage.server
+
     def _ours(self, look: Look) -> bool:
-        seeds = [slot.seed for slot in look.slots if slot.busy and slot.seed is not None]
-        return any(0 <= seed - base < SEED_RANGE for seed in seeds for base in self.seed_bases)
+        busy = [slot.seed for slot in look.slots if slot.busy and slot.seed is not None]
+        return any(seed in seeds for seed in busy for seeds in self._seeds)
 
     def _settled(self, look: Look) -> bool:
         """A server that does not answer is not waited for: that is a fault of its own."""
@@ -39,36 +50,41 @@ class Idleness:
         elif outcomes.keys() & {"abandoned", "timed_out", "cut"}:
             gevent.sleep(_BLIND_WAIT_S)
 
-    def quiet_site(self, stage: Stage, scenario: Scenario) -> Site:
-        """Before a cell. A server of our own that stays busy is started again."""
-        site, limit_s = stage.prepare(scenario), scenario.server.idle_timeout
-        sampler = Sampler(
-            site.monitor,
-            0,
-            0,
-            lambda look: None,
-            timeout_s=scenario.server.hang_timeout,
-            ask_server=scenario.slots == "sample",
-        )
-        if not self._settled(sampler.look()) and not self._waited_in_vain:
-            sampler.wait_until(self._settled, limit_s if self.seed_bases else _STRANGERS_S)
-        self.last, self._waited_in_vain = sampler.last, False
-        assert self.last
-        if self._settled(self.last):
-            return site
-        if stage.server:
-            self._note(
-                f"The slots were still busy {limit_s:g} s after the load stopped, so the server is started again"
-            )
+    def quiet_site(self, scenario: Scenario) -> Site:
+        """Before a cell. A server of our own that is silent or stays busy is started again, once."""
+        stage, limit_s = self._stage, scenario.server.idle_timeout
+        site, look = self._wait(scenario)
+        silent = look.silent if site.monitor.sees_server and scenario.slots == "sample" else not site.healthy()
+        resized = bool(look.slots) and len(look.slots) != site.facts.slots
+        if silent or resized or (stage.server and stage.server is self._loaded and not self._settled(look)):
+            if stage.server:
+                why = "does not answer" if silent else f"still has busy slots {limit_s:g} s after the load stopped"
+                self._say(f"The server {why}, so it is started again.{stage.log_tail()}")
             stage.reset()
-            return self.quiet_site(stage, scenario) if self.seed_bases else stage.prepare(scenario)
-        if self._ours(self.last):
-            raise CannotMeasure(
+            site, look = self._wait(scenario)
+        if self._settled(look):
+            return site
+        if self._ours(look):
+            raise SlotsBusy(
                 f"The slots never went idle: {limit_s:g} s after the load stopped, the server is still working on "
-                "requests of ours. Restart it, or raise server.idle_timeout, and go on with `slothound resume`."
+                "requests of ours. Wait for it, or restart it; server.idle_timeout sets that limit."
             )
         self._shared = True
-        self._note(
-            "Others are using this server. Their slot time shows as `foreign`, and their load is in every latency"
+        self._say(
+            "The server is busy with requests that we cannot match to ours, so others may be using it. "
+            "Their slot time shows as `foreign`, and their load is in every latency"
         )
         return site
+
+    def _wait(self, scenario: Scenario) -> tuple[Site, Look]:
+        site = self._stage.prepare(scenario)
+        sampler = Sampler(
+            site.monitor, 0, 0, timeout_s=scenario.server.hang_timeout, ask_server=scenario.slots == "sample"
+        )
+        if not self._settled(sampler.look()):
+            had_load = self._seeds and self._stage.server is self._loaded
+            if not (had_load and self._waited_in_vain):
+                sampler.wait_until(self._settled, scenario.server.idle_timeout if had_load else _STRANGERS_S)
+        assert sampler.last
+        self.last, self._waited_in_vain = sampler.last, False
+        return site, sampler.last

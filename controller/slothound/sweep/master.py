@@ -1,17 +1,20 @@
 """Starts the Locust master that a command's workers join. By default it listens on loopback alone."""
 
 import logging
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import gevent
 from locust.env import Environment
+from locust.exception import RPCError
 
 from slothound.errors import CannotMeasure
 from slothound.server.commands import free_port
 from slothound.sweep.addresses import host_and_port
 from slothound.sweep.crew import Crew
 from slothound.sweep.fleet import Fleet
+from slothound.text import one_line
 
 
 @contextmanager
@@ -19,14 +22,15 @@ def master(crew: Crew) -> Iterator[Fleet]:
     logging.getLogger("locust").setLevel(logging.ERROR)
     host, port = host_and_port(crew.staffing.bind, "--bind") if crew.staffing.bind else ("127.0.0.1", 0)
     try:
-        if port:
-            free_port(host.strip("[]"), port)
-    except CannotMeasure:
+        host = str(socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0][4][0])  # ZeroMQ takes no name
+        free_port(host, port)
+        host = f"[{host}]" if ":" in host else host
+        runner = Environment().create_master_runner(host, port)
+    except (CannotMeasure, OSError, UnicodeError, RPCError):
         raise CannotMeasure(
-            f"--bind: cannot listen on {host}:{port}. Is it in use, or not an address of this machine?"
+            f"--bind: cannot listen on {one_line(host)}:{port}. Is it in use, or not an address of this machine?"
         ) from None
-    runner = Environment().create_master_runner(host, port)
-    crew.connect("127.0.0.1" if host == "0.0.0.0" else host, runner.server.port)
+    crew.connect({"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(host, host), runner.server.port)
     try:
         yield Fleet(runner, crew)
     finally:

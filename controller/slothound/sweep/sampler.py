@@ -25,31 +25,29 @@ class Sampler:
         monitor: Monitor,
         cell: int,
         attempt: int,
-        on_look: Callable[[Look], None],
+        on_look: Callable[[Look], None] = lambda look: None,
         *,
         timeout_s: float,
         ask_server: bool = True,
         silence_s: tuple[float, float] = SILENCE_S,
     ) -> None:
         self.watches = ask_server and monitor.sees_server
-        self.answered_at = monotonic()
+        self.on_look = on_look
         self.last: Look | None = None
-        self._monitor, self._key, self._on_look = monitor, (cell, attempt), on_look
+        self.failure: str | None = None  # why the first look that failed did
+        self._monitor, self._key = monitor, (cell, attempt)
         self._timeout_s, self._silence_s = timeout_s, silence_s
         self._asked_at: float | None = None
         self._loop: gevent.Greenlet[[], None] | None = None
 
-    def look(self, timeout_s: float | None = None) -> Look:
+    def look(self) -> Look:
         self._asked_at = clock.now()
-        look = self._monitor.look(*self._key, timeout_s or self._timeout_s, ask_server=self.watches)
-        self._record(look)
-        return look
+        return self._record(self._monitor.look(*self._key, self._timeout_s, ask_server=self.watches))
 
-    def _record(self, look: Look) -> None:
-        self._asked_at, self.last = None, look
-        if not look.poll.error:
-            self.answered_at = monotonic()
-        self._on_look(look)
+    def _record(self, look: Look) -> Look:
+        self._asked_at, self.last, self.failure = None, look, self.failure or look.poll.error
+        self.on_look(look)
+        return look
 
     def start(self) -> None:
         self._loop = gevent.spawn(self._sample)
@@ -63,20 +61,14 @@ class Sampler:
         if self._loop is not None:
             self._loop.kill()
         if self._asked_at is not None and clock.now() - self._asked_at > SILENCE_S[0]:
-            self._record(
-                Look(
-                    Poll(
-                        *self._key, round(self._asked_at, 6), round(clock.now(), 6), "no answer before the load stopped"
-                    ),
-                    [],
-                )
-            )
+            times = round(self._asked_at, 6), round(clock.now(), 6)
+            self._record(Look(Poll(*self._key, *times, "no answer to /slots before the load stopped"), [], silent=True))
 
     def wait_until(self, settled: Callable[[Look], bool], limit_s: float) -> bool:
         """With no load on. One early look costs a closed request one more second at most; later ones keep the rule."""
         deadline = monotonic() + limit_s
         gevent.sleep(_SETTLE_S)
-        while not settled(self.look(min(self._timeout_s, 10))):
+        while not settled(self.look()):
             if monotonic() >= deadline:
                 return False
             gevent.sleep(random.uniform(*SILENCE_S))

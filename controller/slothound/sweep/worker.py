@@ -4,30 +4,38 @@ import locust  # noqa: F401  # isort: skip  # it patches the standard library, s
 
 import logging
 import os
+import signal
 import sys
 from time import monotonic
+from typing import NoReturn
 
 import gevent
+import msgspec
 from gevent.event import Event as Signal
 from gevent.fileobject import FileObjectPosix
 from locust.env import Environment
+from zmq import ZMQError
 
-from slothound.errors import CannotMeasure
+from slothound import __version__
+from slothound.errors import EXIT_INTERRUPTED, CannotMeasure
+from slothound.results.messages import TO_CONTROLLER, Hello
 from slothound.scenario.model import Scenario
-from slothound.server.machine import keep_awake, raise_open_file_limit
+from slothound.secrets import API_KEY, secret
+from slothound.server.machine import keep_awake, limit_worker_files
 from slothound.sweep.addresses import host_and_port
 from slothound.users.station import Station
 
 ORPHANED_AFTER_S = 7
+_LAST_WORDS_S = 0.2
 
 
 def work(controller: str) -> None:
     """`controller` is HOST:PORT, or `-` to read that and a tag from standard input, and to quit when it closes."""
     logging.getLogger("locust").setLevel(logging.ERROR)
-    raise_open_file_limit()
+    hello = Hello(limit_worker_files(), has_api_key=bool(secret(API_KEY)))
     keep_awake()
     Scenario.model_rebuild()
-    tag = ""
+    tag, station = "", None
     if controller == "-":
         parent = FileObjectPosix(sys.stdin.fileno(), "r", close=False)
         controller, _, tag = parent.readline().strip().partition(" ")
@@ -35,25 +43,37 @@ def work(controller: str) -> None:
             return
         gevent.spawn(parent.read).link(lambda _: os._exit(0))
     host, port = host_and_port(controller, "--controller")
+
+    def leave(exit_code: int, message: str) -> NoReturn:
+        try:
+            if station:
+                station.stop()
+                gevent.sleep(_LAST_WORDS_S)
+            print(message, file=sys.stderr, flush=True)
+        finally:
+            os._exit(exit_code)  # ZeroMQ would wait for ever to deliver what is queued
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        gevent.signal_handler(number, leave, EXIT_INTERRUPTED, "Interrupted.")
     environment, heard = Environment(), Signal()
     environment.events.heartbeat_received.add_listener(lambda **_: heard.set())
+    print(f"Waiting for the controller at {controller}", file=sys.stderr, flush=True)
     try:
         runner = environment.create_worker_runner(host, port)
-    except ConnectionError:
-        raise CannotMeasure(
-            f"No controller answers at {controller}. Start it with --bind and --expect-workers."
-        ) from None
+    except (ConnectionError, ZMQError):
+        leave(
+            CannotMeasure.exit_code,
+            f"No controller answers at {controller}. Start it with --bind and --expect-workers.",
+        )
     station = Station(environment, tag)
+    runner.send_message(TO_CONTROLLER, {"version": __version__, "tag": tag, "body": msgspec.msgpack.encode(hello)})
+    print("Joined", file=sys.stderr, flush=True)
     heard_at = monotonic()
-    while not runner.greenlet.join(timeout=1):
+    while not runner.greenlet.join(timeout=0.5):
         heard_at = monotonic() if heard.is_set() else heard_at
         heard.clear()
         if monotonic() - heard_at > ORPHANED_AFTER_S:
-            station.stop()
-            print(
-                f"The controller at {controller} has been silent for {ORPHANED_AFTER_S} s.", file=sys.stderr, flush=True
-            )
-            os._exit(CannotMeasure.exit_code)  # ZeroMQ would wait for ever to deliver what is queued
+            leave(CannotMeasure.exit_code, f"The controller at {controller} has been silent for {ORPHANED_AFTER_S} s.")
     os._exit(0)
 
 

@@ -1,0 +1,48 @@
+"""What run.json says of a run."""
+
+import platform
+import secrets
+from typing import Any, Literal
+
+import locust
+
+from slothound import __version__, clock
+from slothound.errors import BadInput
+from slothound.results.records import FORMAT, RunInfo, ServerFacts
+from slothound.scenario.sweep import Sweep
+from slothound.server.machine import describe_host
+from slothound.server.stage import Target
+from slothound.text import one_line
+
+
+def run_info(
+    sweep: Sweep, command: Literal["run", "audit", "ui"], target: Target, server: ServerFacts, options: dict[str, Any]
+) -> RunInfo:
+    first = sweep.base
+    seed = secrets.randbelow(10**9) if first.seed is None else first.seed
+    return RunInfo(
+        format=FORMAT,
+        id=secrets.token_hex(6),
+        name=first.name,
+        command=command,
+        started_at=clock.now(),
+        scenario=first.model_dump(mode="json") | {"seed": seed, "sweep": sweep.document.get("sweep") or {}},
+        seed=seed,
+        simulated=target.sim or server.simulated,
+        versions={"slothound": __version__, "locust": locust.__version__, "python": platform.python_version()},
+        host=describe_host(),
+        server=server,
+        options={"document": sweep.document, "sim": target.sim, "llama_server": target.llama_server, **options},
+    )
+
+
+def check_same_server(was: ServerFacts, now: ServerFacts) -> None:
+    """A sweep compares its cells, so a server that comes back as another one must not get the rest of them."""
+    if now.url == was.url and (now.model, now.slots) != (was.model, was.slots):
+        raise BadInput(
+            one_line(
+                f"{now.url} is no longer the server that this run began on: it had {was.model} on {was.slots} slots, "
+                f"and has {now.model} on {now.slots}. Start it as it was, or begin a new run.",
+                1000,
+            )
+        )

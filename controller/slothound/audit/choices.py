@@ -72,6 +72,7 @@ def base_sweep(overrides: Sequence[str], target: Mapping[str, object], *, simula
     """The scenario that every experiment starts from: the target and the request's form, with a stand-in client."""
     document: dict[str, Any] = {
         "name": "audit",
+        "server": {"idle_timeout": 180},  # a server that never cancels must first finish what we abandoned
         "workload": {"prompt_tokens": PROMPT_TOKENS, "output_tokens": 16},
         "clients": {"probe": {"kind": "fast"}},
         "drain": 0,

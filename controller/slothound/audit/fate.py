@@ -38,7 +38,8 @@ class Fate(NamedTuple):
 def by_slots(staged: Staged) -> Fate:
     trial, leaver, due_at = staged.trial, staged.leavers[0], staged.due_at
     hang_up = next((each for each in trial.analysis.settlement.hang_ups if each.seed == leaver.seed), None)
-    busy_at = max((each.sent_at for each in trial.sightings(leaver) if each.busy), default=0)
+    seen = trial.sightings(leaver)
+    busy_at = max((each.sent_at for each in seen if each.busy), default=0)
     wasted = round(hang_up.tokens_for_nobody.estimate) if hang_up else 0
     if hang_up and hang_up.leaked and busy_at > due_at + GRACE_S:
         held_s = busy_at - staged.moment_at
@@ -51,7 +52,8 @@ def by_slots(staged: Staged) -> Fate:
     if free_at is None:
         raise Spoiled(_NO_POLL)
     free_s = free_at - staged.moment_at
-    cut_short = bool(hang_up and hang_up.tokens_for_nobody.high < (leaver.asked_tokens - leaver.frames) / 2)
+    # A count that is left over from the task before means a cancel too: during the prefill.
+    cut_short = any(not each.busy and 0 < (each.decoded or 0) < 0.9 * leaver.asked_tokens for each in seen)
     clause = f"was gone within {seconds(free_s)} of {staged.moment}, its {leaver.asked_tokens:,} tokens unfinished"
     return Fate(free_at, clause, {"free_within_s": free_s, "tokens_for_nobody": wasted}, cut_short)
 
@@ -102,7 +104,7 @@ def by_canary(staged: Staged, survey: Survey) -> Fate:
     after = seconds(sent_at(bird) - staged.moment_at)
     served = bird.outcome == "completed"
     clause = (
-        f"{'gave up' if served else 'kept'} its slot: with every slot taken, a canary sent {after} after {staged.moment} "
-        + fared
+        f"{'gave up' if served else 'kept'} its slot: every slot had been filled, "
+        f"and a canary sent {after} after {staged.moment} {fared}"
     )
     return Fate(closed_at(bird) if served else None, clause, figures)

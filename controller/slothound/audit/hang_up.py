@@ -43,10 +43,12 @@ def leavers(lab: Lab, company: int) -> int:
 def buffered_scene(
     lab: Lab, name: str, *, company: int = 0, stream: bool = False, silence_s: tuple[float, float] | None = None
 ) -> Scene:
-    """A program that gives up on its answer. It waits for one poll first, which shows that it had a slot."""
+    """A program that gives up on its answer. If there is time, it first lets a poll show it in a slot."""
     close_s = lab.survey.lead_s(leavers(lab, company))
-    close_s = close_s if lab.survey.witness == "canary" or stream else max(close_s, POLL_S)
-    leaver = once("buffered", lab.survey.tokens_for(LONG_S), stream=stream, timeouts={"total": close_s})
+    tokens = lab.survey.tokens_for(LONG_S)
+    if not (lab.survey.witness == "canary" or stream or lab.survey.least_s(tokens) < 2 * POLL_S):
+        close_s = max(close_s, POLL_S)
+    leaver = once("buffered", tokens, stream=stream, timeouts={"total": close_s})
     return Scene(name, leaver, close_s, company, silence_s=silence_s)
 
 
@@ -125,11 +127,8 @@ def fate(lab: Lab, staged: Staged) -> Fate:
         found = by_slots(staged)
     else:
         need_privacy(lab, trial)
-        if survey.witness == "metrics":
-            found = by_gauge(staged)
-        else:
-            found = by_canary(staged, survey)
-    if found.free_at is not None and not found.cut_short:
+        found = by_gauge(staged) if survey.witness == "metrics" else by_canary(staged, survey)
+    if found.free_at is not None and not (found.cut_short and survey.natural_tokens is None):
         if any((each.decoded or 0) == leaver.asked_tokens for each in trial.sightings(leaver)[-1:]):
             raise survey.too_short(leaver.asked_tokens)
         tokens = sure_tokens(lab, leaver.asked_tokens)

@@ -1,4 +1,4 @@
-"""An audit's reports: the terminal, audit.json, junit.xml and report.md."""
+"""An audit's reports: the terminal, audit.json, junit.xml, report.md and report.html."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -62,7 +62,7 @@ def _headlines(audit: Audit) -> Iterator[Finding]:
         )
         yield Finding(kind="audit", label="FAIL", tone="bad", sentence=sentence)
     elif verdicts["pass"] or verdicts["fail"]:
-        sentence = f"No {'new ' * bool(audit.baseline)}failure: {plural(verdicts['pass'], 'check')} passed."
+        sentence = f"No {'new ' * bool(audit.baseline)}failure: {verdicts['pass']} of {plural(len(audit.checks), 'check')} passed."
         yield Finding(kind="audit", label="PASS", tone="good", sentence=sentence)
     if known := named("fail", known=True):
         yield Finding(kind="audit", label="KNOWN", tone="warning", sentence=f"As in the baseline: {listing(known)}.")

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 # To a reader with a 4 KiB buffer, Linux blocks a write after about 105 kB. macOS may grow the buffer to 512 KiB.
 FILL_BYTES = 160_000 if sys.platform == "linux" else 700_000
-QUICK_S = 12  # without --thorough, the longest that an answer may take
+QUICK_S = 15  # without --thorough, the longest that an answer may take
 SHORT_TOKENS = 120
 SLOWDOWN = 3  # an answer that takes this many times its measured time was held up
 STILL_S = 2 * POLL_S

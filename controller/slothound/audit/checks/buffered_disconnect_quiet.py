@@ -12,6 +12,8 @@ def check(lab: Lab) -> Reading:
     evidence = f"A buffered request closed on a silent server {found.clause}"
     if not found.held:
         return Reading("pass", evidence, lab.survey.witness, found.figures)
-    if lab.survey.witness != "canary" and not lab.facts.command:
+    if lab.facts.router:
+        evidence += ". The request went through a router, which may not pass the close on"
+    elif lab.survey.witness != "canary" and not lab.facts.command:
         evidence += ". If something else polls /slots or /metrics every second, that can be the cause"
     return Reading("fail", evidence, lab.survey.witness, found.figures, try_streaming(lab, "buffered-quiet"))

@@ -28,7 +28,7 @@ def check(lab: Lab) -> Reading:
     prompt = min(_FIRST_TOKENS, most)
     prefill_s = _prefill_s(lab, prompt)
     while prefill_s < _PREFILL_S / 2 and prompt < most:
-        prompt = min(round(prompt * min(_PREFILL_S / prefill_s, 8)), most)
+        prompt = min(round(prompt * min(_PREFILL_S / prefill_s, 4)), most)
         prefill_s = _prefill_s(lab, prompt)
     if prefill_s < _SHORTEST_S:
         raise Unknown(

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from slothound.sweep.live import Live
 
 QUESTION = "Do /health and new requests still get answers while many readers are stalled?"
-_QUICK_S = 25
+_QUICK_S = 35
 _READERS_PER_S = 20
 
 

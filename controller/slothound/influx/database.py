@@ -58,10 +58,10 @@ class Database:
         bucket, org = (os.environ.get(name, "").strip() or "slothound" for name in (BUCKET, ORG))
         return cls(base_url(url, "--influx"), bucket, org)
 
-    def check(self) -> None:
+    def check(self, timeout_s: float = CHECK_TIMEOUT_S) -> None:
         """Tries the token and the bucket with a write that holds no point."""
         try:
-            self.write(b"\n", CHECK_TIMEOUT_S)
+            self.write(b"\n", timeout_s)
         except BadPoints:
             return  # InfluxDB 2 and 3 may object to the empty body, which they read last
 

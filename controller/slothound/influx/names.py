@@ -48,8 +48,8 @@ def span_ms(attempt: Attempt) -> tuple[int, int]:
 
 
 def dashboard_link(grafana: str, folder: RunFolder, *, live: bool = False) -> str:
-    attempts = folder.attempts()
-    query: dict[str, object] = {"var-run": run_name(folder.info), "from": int(folder.info.started_at * 1000)}
+    attempts, from_ms = folder.attempts(), int((folder.info.started_at - MARGIN_S) * 1000)
+    query: dict[str, object] = {"var-run": run_name(folder.info), "from": from_ms}
     if live or not attempts:
         query |= {"to": "now", "refresh": "5s"}
     else:

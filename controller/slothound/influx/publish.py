@@ -25,7 +25,7 @@ def publish(path: Path, url: str) -> str:
         raise BadInput(f"A run is still writing to {path}. Publish it when it has ended.") from None
     points = 0
     try:
-        database.check()
+        database.check(timeout_s=10)
         for lines in Feed(folder).ended():
             _write(database, lines)
             points += lines.count(b"\n") + 1

@@ -17,7 +17,7 @@ from slothound.results.records import Attempt
 
 Tags = Mapping[str, str]
 CLIENT_STATES = ("serving", "orphaned", "pinned", "stuck")
-RANKS = {"unknown": 0, "clean": 1, "leak": 2}  # across repeats, the highest is the cell's verdict
+RANKS = {"void": -1, "unknown": 0, "clean": 1, "leak": 2}  # across repeats, the highest is the cell's verdict
 _GRID_POINTS = 20_000  # at a time
 
 
@@ -62,7 +62,7 @@ def _grid(
         fields = {"state": state, "holder": client, "leaked": leaked, "label": label, "counted": counted and bool(span)}
         return {TIME: second * 10**9, "slot": slot, **fields}
 
-    cell = [shares(second, None, STATES) | {"verdict": account.verdict} for second in seconds]
+    cell = [shares(second, None, STATES) | {"leak_proven": account.verdict == "leak"} for second in seconds]
     clients = [shares(second, name, CLIENT_STATES) | {"client": name} for second in seconds for name in account.clients]
     holders = [holder(second, slot) for second in seconds for slot in slots]
     yield from batches("cell_time", tags, pl.DataFrame(cell))
@@ -97,7 +97,7 @@ def account_batches(tags: Tags, attempt: Attempt, account: Account, void: str | 
     for measurement, parts in (("cell_ledger", {"": (account, for_nobody)}), ("client_ledger", totals)):
         points = []
         for name, (part, tokens) in parts.items():
-            verdict, reason = ("unknown", void) if void else (part.verdict, part.reason)
+            verdict, reason = ("void", void) if void else (part.verdict, part.reason)
             if attempt.stopped_at is None and verdict != "leak":  # the folder lacks what a slow reader has read so far
                 verdict, reason = "unknown", "no leak is proven so far, and the cell is still running"
             point = {"at": attempt.started_at, "verdict": verdict, "rank": RANKS[verdict], "reason": reason}

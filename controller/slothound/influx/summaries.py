@@ -25,6 +25,7 @@ def boundary_batches(
     point = {
         "repeat": attempt.repeat,
         "status": status,
+        "is_simulated": int(info.simulated),  # a tag cannot be a panel's value
         "problem": void or "",
         "annotation": html.escape(f"{title}: {void or status}"),  # Grafana shows it as HTML
         "model": one_line(attempt.server.model or "") or None,

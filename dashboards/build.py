@@ -1,0 +1,376 @@
+"""What the dashboards show. After a change here, write the JSON files again: python dashboards/build.py [FOLDER]"""
+
+import json
+import sys
+from pathlib import Path
+
+from panels import VERDICT_WORDS, Json, Query, bars, dashboard, graph, row, table, timeline, word
+
+SHARE, SECONDS, BYTES, COUNT = "percentunit", "s", "decbytes", "locale"
+TOKEN_RATE, CORES = "suffix: tokens/s", "suffix: cores"
+LATEST = "latest = true"
+MEASURED = "counted = true AND phase = 'measure'"
+UNPACED = f"{MEASURED} AND paced = false"
+STATES = ("serving", "orphaned", "pinned", "stuck", "foreign", "idle", "unobserved")
+
+
+def share(field: str) -> str:
+    return f'sum("{field}") / sum("slot_s")'
+
+
+def fields(columns: dict[str, str]) -> dict[str, str]:
+    return {name: f'"{field}"' for name, field in columns.items()}
+
+
+def figure(measurement: str, path: str, by: str, where: str = LATEST) -> Query:
+    return Query(measurement, fields({path: path}), by, where)
+
+
+def figures(
+    title: str, description: str, measurement: str, by: str, columns: dict[str, str], where: str = LATEST
+) -> Json:
+    """A table of summary figures. A figure's name carries its unit."""
+    units = {}
+    for name, path in columns.items():
+        parts = set(path.split("."))
+        if any(part.endswith("_share") for part in parts):
+            units[name] = SHARE
+        elif parts & {"p50", "p95", "p99", "max", "half_left_s"}:
+            units[name] = SECONDS
+    return table(title, description, Query(measurement, fields(columns), by, where), units)
+
+
+SOURCE = word(
+    "Source",
+    "A simulated run's figures are the simulator's, and say nothing about a real server.",
+    Query("attempt", {"source": 'max("is_simulated")'}, where=""),
+    {"1": ("SIMULATED", "orange"), "0": ("Measured", "blue")},
+    width=4,
+)
+VERDICT = word(
+    "Verdict",
+    "LEAK: a slot was proven busy for nobody. CLEAN: a leak would have shown. UNKNOWN: too little evidence, or the "
+    "cell is still running. INVALID: no attempt of the cell can be trusted.",
+    Query("cell_ledger", {"verdict": 'max("rank")'}, "cell settings", where=""),
+    VERDICT_WORDS,
+    width=20,
+)
+ATTEMPTS = table(
+    "Attempts",
+    "Each execution of a cell. A void one is in no figure about the server. Click a status to show its time.",
+    Query(
+        "attempt",
+        fields({"repeat": "repeat", "status": "status", "problem": "problem", "from": "from_ms", "to": "to_ms"}),
+        "run cell settings attempt",
+        where="",
+    ),
+    {},
+)
+GENERATOR = [
+    row("The generator's health"),
+    graph(
+        "Worker CPU",
+        "A worker has one core. Near 1 it delays what it measures: add workers.",
+        Query("generator", {"cpu": 'max("cpu")'}, "worker", where=""),
+        CORES,
+        width=6,
+    ),
+    graph(
+        "Loop delay",
+        "How late a worker's timers fired, at worst. A cell in which the generator lagged is invalid.",
+        Query("generator", {"delay": 'max("loop_delay_max_s")'}, "worker", where=""),
+        SECONDS,
+        width=6,
+    ),
+    graph(
+        "Requests in flight",
+        "Open requests on each worker.",
+        Query("generator", {"requests": 'max("in_flight")'}, "worker", where=""),
+        COUNT,
+        width=6,
+    ),
+    graph(
+        "Worker memory",
+        "Each worker's resident memory.",
+        Query("generator", {"memory": 'max("rss_bytes")'}, "worker", where=""),
+        BYTES,
+        width=6,
+    ),
+    ATTEMPTS,
+]
+
+LEAKS = [
+    SOURCE,
+    VERDICT,
+    table(
+        "Verdict by client",
+        "The evidence for each verdict or, for UNKNOWN, what would settle it.",
+        Query("client_ledger", {"verdict": 'max("rank")', "reason": '"reason"'}, "cell settings client", where=""),
+        {},
+    ),
+    timeline(
+        "Slots",
+        "What each slot did, and for which client. Orphaned: busy after its client left. Pinned: waiting for a slow "
+        "reader. Leaked: either, beyond the grace period. Each second shows its longest state.",
+        Query("slot", {"state": 'last("label")'}, "slot"),
+    ),
+    bars(
+        "Leaked share",
+        "Of all slot time in the cell's window: the estimate, and the bounds that the evidence allows.",
+        Query(
+            "cell_ledger",
+            {"at least": share("leaked_s.low"), "estimate": share("leaked_s"), "at most": share("leaked_s.high")},
+            "cell",
+        ),
+        SHARE,
+        colour="red",
+    ),
+    bars(
+        "Leaked share by client",
+        "Each client's leaked time, as a share of all slot time in the cell's window.",
+        Query("client_ledger", {"leaked": share("leaked_s")}, "cell client"),
+        SHARE,
+        colour="red",
+    ),
+    bars(
+        "Tokens for nobody",
+        "Generated after their client had hung up.",
+        Query("client_ledger", {"tokens": 'sum("tokens_for_nobody")'}, "cell client"),
+        COUNT,
+        colour="orange",
+    ),
+    graph(
+        "Leaked share over time",
+        "The share of all slots that each client leaked.",
+        Query("client_time", {"leaked": share("leaked_s")}, "client"),
+        SHARE,
+        width=12,
+        style="stack",
+    ),
+    graph(
+        "Slot time by state",
+        "The states sum to 100%. Leaked time is the part of orphaned and pinned time beyond the grace period.",
+        Query("cell_time", {state: share(f"{state}_s") for state in STATES}),
+        SHARE,
+        width=12,
+        style="stack",
+    ),
+    graph(
+        "Release lag",
+        "How long a slot stayed busy after a hang-up, drawn at the hang-up. A healthy server takes up to about 1 s.",
+        Query("hang_up", {"lag": 'max("release_lag_s")'}, "client"),
+        SECONDS,
+        style="points",
+    ),
+    graph(
+        "Queue depth",
+        "Requests waiting for a slot, and those in one. The server needs --metrics.",
+        Query("server", {"queued": 'max("queued")', "running": 'max("running")'}),
+        COUNT,
+    ),
+    graph(
+        "Server memory",
+        "The server's resident memory and the machine's free memory, when the server is on the controller's machine.",
+        Query("server", {"resident": 'max("server_rss_bytes")', "free": 'min("free_bytes")'}),
+        BYTES,
+    ),
+    *GENERATOR,
+]
+
+STREAMING = [
+    SOURCE,
+    VERDICT,
+    figures(
+        "Latency by client",
+        "From each finished cell's summary. A p95 needs 72 samples to be bounded. Paced readers are left out: their "
+        "times are their own.",
+        "client_summary",
+        "cell settings client mode",
+        {
+            "TTFT p50": "ttft.p50",
+            "TTFT p95": "ttft.p95",
+            "TTFT samples": "ttft.n",
+            "per token p50": "tpot.p50",
+            "gap p99": "gap.p99",
+            "gap max": "gap.max",
+            "stalls": "stalls",
+            "total p50": "total.p50",
+            "errors": "error_share",
+        },
+        f"{LATEST} AND paced = false",
+    ),
+    graph(
+        "Time to first token",
+        "Of the measured requests sent in each interval, once they have ended. Buffered requests have none.",
+        Query("request", {"median": 'median("ttft_s")', "max": 'max("ttft_s")'}, "client", UNPACED),
+        SECONDS,
+        width=12,
+        style="points",
+    ),
+    graph(
+        "Longest chunk gap",
+        "The longest silence inside a stream, drawn at the request's start.",
+        Query("request", {"gap": 'max("gap_max_s")'}, "client", UNPACED),
+        SECONDS,
+        width=12,
+        style="points",
+    ),
+    row("Abandonment and memory"),
+    graph(
+        "Outcomes",
+        "Measured requests by how they ended, drawn at their start. `abandoned` is a hang-up on purpose.",
+        Query("request", {"requests": 'count("seed")'}, "outcome", MEASURED),
+        COUNT,
+        style="stack",
+    ),
+    graph(
+        "Held bytes",
+        "The most that a client's parser held at once in one request.",
+        Query("request", {"held": 'max("held_peak_bytes")'}, "client", MEASURED),
+        BYTES,
+        style="points",
+    ),
+    graph(
+        "Unread bytes",
+        "The most that lay in a slow reader's socket, waiting to be read.",
+        Query("request", {"unread": 'max("unread_peak_bytes")'}, "client", MEASURED),
+        BYTES,
+        style="points",
+    ),
+    figures(
+        "Abandonment",
+        "Who gave up, who left before a first token, the wait by which half would have left, and the share of "
+        "generated tokens that nobody read.",
+        "client_summary",
+        "cell settings client",
+        {
+            "requests": "requests",
+            "abandoned": "outcomes.abandoned",
+            "timed out": "outcomes.timed_out",
+            "left while waiting": "abandonment.left_share",
+            "half left by": "abandonment.half_left_s",
+            "tokens unread": "cost.unread_share",
+        },
+    ),
+    row("Streamed against buffered"),
+    bars(
+        "Wait for the first text",
+        "The median until the consumer had any text: the first token if streamed, the whole answer if buffered.",
+        figure("client_summary", "first_shown.p50", "client mode cell", f"{LATEST} AND paced = false"),
+        SECONDS,
+    ),
+    bars(
+        "Total time",
+        "The median, of completed requests.",
+        figure("client_summary", "total.p50", "client mode cell", f"{LATEST} AND paced = false"),
+        SECONDS,
+    ),
+    bars(
+        "Throughput by client",
+        "Tokens produced for each client in the window. One rule serves streamed and buffered requests.",
+        figure("client_summary", "tokens_per_s", "client mode cell"),
+        TOKEN_RATE,
+        colour="green",
+    ),
+    *GENERATOR,
+]
+
+BY_CELL = "cell settings run"
+SWEEPS = [
+    SOURCE,
+    word(
+        "Verdict by cell and run",
+        VERDICT["description"],
+        Query("cell_ledger", {"verdict": 'max("rank")'}, BY_CELL, where=""),
+        VERDICT_WORDS,
+        width=20,
+    ),
+    figures(
+        "Cells",
+        "Each finished cell of the chosen runs, pooled over its valid repeats. An invalid cell has no figures.",
+        "cell_summary",
+        BY_CELL,
+        {
+            "verdict": "verdict",
+            "valid": "valid",
+            "requests": "requests",
+            "tokens/s": "tokens_per_s",
+            "tokens/s from": "tokens_per_s.low",
+            "tokens/s to": "tokens_per_s.high",
+            "leaked": "leaked_share",
+            "TTFT p50": "ttft.p50",
+            "TTFT p95": "ttft.p95",
+            "TTFT samples": "ttft.n",
+            "errors": "error_share",
+        },
+    ),
+    bars(
+        "Throughput",
+        "Tokens produced for clients in the window. The table above has the 95% interval.",
+        figure("cell_summary", "tokens_per_s", BY_CELL),
+        TOKEN_RATE,
+        colour="green",
+    ),
+    bars(
+        "Goodput",
+        "The tokens of requests that completed within the scenario's targets.",
+        figure("cell_summary", "goodput_tokens_per_s", BY_CELL),
+        TOKEN_RATE,
+        colour="green",
+    ),
+    bars(
+        "Leaked slot time",
+        "Orphaned or pinned beyond the grace period, as a share of all slot time.",
+        figure("cell_summary", "leaked_share", BY_CELL),
+        SHARE,
+        colour="red",
+    ),
+    bars(
+        "TTFT p95",
+        "Without paced readers. With under 72 samples it is little more than the longest.",
+        figure("cell_summary", "ttft.p95", BY_CELL),
+        SECONDS,
+    ),
+    bars(
+        "Error share",
+        "Of the requests that ended. Timeouts and rejections count; hang-ups on purpose do not.",
+        figure("cell_summary", "error_share", BY_CELL),
+        SHARE,
+        colour="orange",
+    ),
+    bars(
+        "Mean queue depth",
+        "Requests waiting for a slot. The server needs --metrics.",
+        figure("cell_summary", "queue.mean", BY_CELL),
+        "short",
+    ),
+    figures(
+        "Clients",
+        "The same cells, by client. A paced reader's times are its own, not the server's.",
+        "client_summary",
+        "cell settings client run",
+        {
+            "verdict": "verdict",
+            "kind": "kind",
+            "paced": "paced",
+            "requests": "requests",
+            "tokens/s": "tokens_per_s",
+            "leaked": "leaked_share",
+            "release lag p50": "release_lag.p50",
+            "TTFT p95": "ttft.p95",
+            "total p95": "total.p95",
+        },
+    ),
+    *GENERATOR,
+]
+
+DASHBOARDS = {
+    "slot-leaks.json": dashboard("slothound-leaks", "Slot leaks", "Who held each slot, and was anyone there?", LEAKS),
+    "streaming.json": dashboard("slothound-streaming", "Streaming experience", "What the clients saw.", STREAMING),
+    "sweeps.json": dashboard("slothound-sweeps", "Sweeps", "Cells and runs side by side.", SWEEPS, several_runs=True),
+}
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent
+    for name, document in DASHBOARDS.items():
+        (folder / name).write_text(json.dumps(document, indent=1) + "\n")

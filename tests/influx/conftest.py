@@ -1,0 +1,9 @@
+import pytest
+
+from influx.influxd import influxdb
+
+
+@pytest.fixture(scope="module")
+def influx(tmp_path_factory):
+    with influxdb(tmp_path_factory.mktemp("influxd")) as server:
+        yield server

@@ -10,7 +10,7 @@ from llama import llama
 from runs import run
 
 pytestmark = [pytest.mark.real, pytest.mark.heavy, pytest.mark.xdist_group("real-leaks")]
-CHAT = {"kind": "fast", "workload": {"output_tokens": 1500}}
+CHAT = {"kind": "fast", "workload": {"output_tokens": 300}}
 BACKEND = {"kind": "buffered", "timeouts": {"total": 0.5}, "think_time": 1.5, "workload": {"output_tokens": 7000}}
 MIXES = {
     "buffered beside a stream": {"chat": CHAT, "backend": BACKEND},

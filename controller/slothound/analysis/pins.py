@@ -83,7 +83,7 @@ def released_on_time(tenancy: Tenancy) -> bool:
     assert visit
     assert tenancy.gone
     if not visit.paced:
-        return bool(tenancy.sightings) and visit.outcome in ("completed", "cut")
+        return bool(tenancy.sightings) and visit.outcome == "completed"
     if visit.closed_at is None or tenancy.gone.at < visit.closed_at:
         if visit.frames_read(tenancy.gone.at) < (tenancy.final or visit.asked_tokens) / 2:
             return True

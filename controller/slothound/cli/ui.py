@@ -1,6 +1,6 @@
 """`slothound ui`, and the way into the same page from Locust's own command line."""
 
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -43,20 +43,27 @@ def ui(
     bind: options.Bind = None,
     expect_workers: options.ExpectWorkers = 0,
 ) -> None:
-    """Start, resize and stop load from Locust's web UI, and watch the slots."""
+    """Start, resize and stop load from Locust's web UI, and watch the slots.
+
+    With --workers 0, the users run in this process.
+    """
     from slothound.scenario.loader import load
     from slothound.sweep.crew import Crew, Staffing
 
     sweep = load(scenario, overrides or [], options.target_keys(url, model, hf, sim, monitor_url))
-    staffing = Staffing(workers, tuple(ssh or ()), ssh_command, remote_command, bind, expect_workers)
-    with closing(Crew(staffing, [cell.scenario for cell in sweep.cells])) as crew:  # the workers load while we do
+    crew = None
+    if workers != 0 or ssh or bind or expect_workers:
+        staffing = Staffing(workers, tuple(ssh or ()), ssh_command, remote_command, bind, expect_workers)
+        crew = Crew(staffing, [cell.scenario for cell in sweep.cells])  # first, so that the workers load while we do
+    with closing(crew) if crew else nullcontext():
         from slothound.ui.serve import Listener, serve  # isort: skip  # Locust must load before requests
 
         from slothound.cli.publish import influx_observers
         from slothound.server.stage import Target
 
         at, target = Listener(web_host, web_port, web_allowed_hosts or []), Target(sim is not None, llama_server)
-        raise Exit(serve(sweep, overrides or [], target, crew, at, out, lambda: influx_observers(influx)))
+        shared = [*(overrides or []), *([f"simulator.profile={sim}"] if sim else [])]
+        raise Exit(serve(sweep, shared, target, crew, at, out, lambda: influx_observers(influx)))
 
 
 def extend_locust() -> None:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from slothound.analysis.slot_time import Account, Bounded, Span
-from slothound.analysis.wording import MISSING, between, count, listing, percent, seconds, sentence
+from slothound.analysis.wording import MISSING, Format, between, count, listing, percent, plural, seconds, sentence
 from slothound.results.records import Attempt, SlotSample
 from slothound.server.monitor import Look
 from slothound.sweep.observer import Observer
@@ -25,6 +25,7 @@ class Board(Observer):
         self._look: Look | None = None  # the poll that the settlement ends with
         self._spans: dict[int, list[Span]] = {}
         self._in_flight = 0
+        self._ended = False
 
     def attempt_started(self, attempt: Attempt) -> None:
         self._attempt = attempt
@@ -39,7 +40,7 @@ class Board(Observer):
 
     def attempt_ended(self, analysis: "AttemptAnalysis") -> None:
         """With hindsight the figures are the report's. The slots stay as the last poll under load showed them."""
-        self._settlement, self._in_flight = analysis.settlement, 0
+        self._settlement, self._ended = analysis.settlement, True
 
     def _extend(self, spans: list[Span]) -> None:
         """A running request is booked anew after each poll, so the new spans replace what they overlap."""
@@ -56,13 +57,13 @@ class Board(Observer):
         account = self._settlement.account if self._settlement else None
         look = self._look
         reason = attempt.server.slots_off or (account.reason if account else "the first poll of /slots is on its way")
-        end_at = max(look.poll.answered_at if look else 0, attempt.started_at + TIMELINE_S)
+        end_at = max(look.poll.answered_at if look else 0, attempt.started_at + TIMELINE_S / 4)
         return {
             "verdict": account.verdict if account else "unknown",
             "reason": sentence(reason),
             "headline": _headline(account) or sentence(reason),
             "figures": self._figures(attempt, account),
-            "timeline": (end_at - TIMELINE_S, end_at),
+            "timeline": (max(end_at - TIMELINE_S, attempt.started_at), end_at),
             "slots": [self._slot(sample) for sample in look.slots] if look else [],
             "clients": [_client(name, attempt, account) for name in attempt.scenario["clients"]],
         }
@@ -78,12 +79,13 @@ class Board(Observer):
             tokens = zip(*(client.tokens_for_nobody for client in account.clients.values()), strict=True)
             wasted = _bounded(Bounded(*map(sum, tokens)), count)
         busy = f"{sum(slot.busy for slot in slots)} of {len(slots)}" if slots else MISSING
+        last = "at the last poll under load" if self._ended else None
         return [
             ("Leaked share of slot time", *share),
             ("Leaked slot time", *leaked),
             ("Tokens for nobody", *wasted),
-            ("Slots busy", busy, f"{count(self._in_flight)} of ours in flight" if self._in_flight else ""),
-            ("Queue", count(queued), "requests waiting" if attempt.server.has_metrics else "needs --metrics"),
+            ("Slots busy", busy, last or f"{plural(self._in_flight, 'request')} of ours in flight"),
+            ("Queue", count(queued), (last or "requests waiting") if attempt.server.has_metrics else "needs --metrics"),
         ]
 
     def _slot(self, sample: SlotSample) -> dict[str, Any]:
@@ -101,7 +103,7 @@ class Board(Observer):
         }
 
 
-def _bounded(value: Bounded, show: Any) -> tuple[str, str]:
+def _bounded(value: Bounded, show: Format) -> tuple[str, str]:
     return show(value.estimate), between((value.low, value.high), show) if value.high else ""
 
 
@@ -111,7 +113,7 @@ def _headline(account: Account | None) -> str | None:
         return None
     names = [name for name, client in account.clients.items() if client.verdict == account.verdict]
     if account.verdict == "leak":
-        return f"{percent(account.leaked_s.estimate / account.slot_s)} of slot time leaked: {account.reason}."
+        return f"{percent(account.leaked_s.estimate / account.slot_s)} of slot time leaked. {account.reason}."
     if account.verdict == "unknown" and len(names) > 1:
         return f"No leak is proven, and there is not enough evidence to clear {listing(names)}."
     return None

@@ -24,7 +24,6 @@ from slothound.server.stage import Target
 from slothound.sweep.controller import Controller
 from slothound.sweep.fleet import Fleet
 from slothound.sweep.observer import Observer
-from slothound.ui.board import Board
 from slothound.ui.dispatch import Dispatcher
 from slothound.ui.menu import Menu
 from slothound.ui.order import Order, host_text, make_order
@@ -47,7 +46,6 @@ class Desk(Observer):
         self.environment, self.menu, self.target = environment, menu, target
         self.phase: Phase = "idle"
         self.runs: list[Run] = []  # those whose load began
-        self.board = Board()
         self.latest_note = ""
         self.stages = Stages(self.note)
         self.on_end: Callable[[Run], None] = lambda run: None  # of every start, also a failed one
@@ -76,7 +74,7 @@ class Desk(Observer):
         return run
 
     def _start(self, user_count: int, spawn_rate: float, **_: object) -> None:
-        if self.phase == "idle":
+        if self.phase == "idle" and host_text(self.menu.given.base, self.target):
             self.begin(make_order(self.menu.given.base, self.target, None))
         if self.phase == "loading":
             self._end_ramp()
@@ -99,13 +97,13 @@ class Desk(Observer):
     def _on_load(self) -> None:
         assert self._run
         scenario, environment = self._run.order.scenario, self.environment
-        workers = [member.node for member in self._fleet.members]
-        environment.dispatcher_class = lambda **_: Dispatcher(scenario, workers)  # type: ignore[assignment]
+        dispatcher = Dispatcher(scenario, [member.node for member in self._fleet.members])
+        environment.dispatcher_class = lambda **_: dispatcher  # type: ignore[assignment]
         environment.host = host_text(scenario, self._run.order.target)
         if isinstance(self._runner, MasterRunner):  # for the Current Ratio tab
             environment.user_classes = [type(name, (KINDS[each.kind],), {}) for name, each in scenario.clients.items()]
         if self.runs:
-            self.runs[-1].series.clear()
+            self.runs[-1].forget()
         self.runs.append(self._run)
         self.phase, self.latest_note = "loading", ""
         self._decided.set()
@@ -133,23 +131,24 @@ class Desk(Observer):
         except SlothoundError as error:
             run.error = error
             log.error("%s", error)
+        except Exception as error:  # the page must outlive it, and must not take the run for a good one
+            run.error = CannotMeasure(f"The run failed with {type(error).__name__}. The Logs tab has the details.")
+            log.exception("The run failed")
         finally:
             self.phase, self.latest_note = "idle", ""
             self._decided.set()
         self.on_end(run)
 
     def _measure(self, run: Run) -> None:
-        order, board = run.order, Board()
+        order = run.order
         with ExitStack() as stack:
             writer = stack.enter_context(closing(RunWriter.claim(self._folder(), order.scenario.name)))
-            outputs = self._outputs()
-            observers = [self, board, run, *outputs]
+            run.outputs = self._outputs()
+            observers = [self, run.board, run, *run.outputs]
             controller = Controller(self._fleet, writer, order.target, observers, stage=self.stages[order.target])
             stack.enter_context(closing(controller))
             controller.begin(order.sweep, "ui")
-            self.board = board
             controller.run_attempt(order.sweep.cells[0], until=run.is_over)
-        run.dashboard = next(filter(None, (getattr(output, "link", None) for output in outputs)), None)
 
     def _folder(self) -> Path | None:
         return self._out and self._out / f"{time.strftime('%Y%m%d-%H%M%S')}-{len(self.runs) + 1}"

@@ -47,7 +47,6 @@ def compose(given: Sweep, overrides: Sequence[str], target: Target) -> Menu:
         "server.ca_file": base.server.ca_file,
         "workload.model": base.workload.model,
         "workload.headers": base.workload.headers,
-        "simulator.profile": base.simulator.profile,
     }
     same_server = {key: value for key, value in keys.items() if value}
     kept = [text for text in overrides if text.strip().startswith(_SERVER_OVERRIDES)]

@@ -65,7 +65,7 @@ def _fields(client: Mapping[str, Any]) -> tuple[Field, ...]:
         own = (Field("batch.items", "Batch items"), Field("batch.fan_out", "Fan-out"))
     elif client["arrivals"]:
         own = (Field("arrivals.rate", "Requests/s"),) if client["arrivals"]["rate"] else ()
-    return (*own, *BY_KIND[client["kind"]], *_COMMON)
+    return (*own, *_COMMON, *BY_KIND[client["kind"]])
 
 
 def _text(value: Any, unit: str) -> str:
@@ -104,7 +104,8 @@ def describe(scenario: Scenario) -> dict[str, Any]:
 
 def edited(scenario: Scenario, rows_json: str | None) -> dict[str, Any]:
     """The document of one cell that lasts until it is stopped, with these rows for its clients."""
-    document = scenario.model_dump(mode="json") | {"duration": None, "requests": None, "search": None, "repeats": 1}
+    document: dict[str, Any] = scenario.model_dump(mode="json")
+    document |= {"duration": None, "requests": None, "search": None, "repeats": 1}
     if rows_json is None:
         return document
     try:

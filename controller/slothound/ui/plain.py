@@ -1,52 +1,42 @@
 """Makes plain `locust -f` run slothound's user classes: alone, as a master or as a worker, with or without the page."""
 
 import sys
-from argparse import Namespace
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import gevent
 from locust import events
 from locust.argument_parser import LocustArgumentParser
 from locust.env import Environment
 from locust.runners import MasterRunner, WorkerRunner
-from rich.console import Console
 
-from slothound.errors import BadInput, SlothoundError
-from slothound.scenario.source import Source
-from slothound.scenario.sweep import Sweep
+from slothound.errors import SlothoundError
 from slothound.server.machine import raise_open_file_limit
-from slothound.server.stage import Target, check_target
-from slothound.sweep.fleet import Fleet
 from slothound.sweep.observer import Observer
-from slothound.ui import mix
-from slothound.ui.address import LOOPBACK, web_port
-from slothound.ui.classes import as_sweep, own_classes
-from slothound.ui.desk import Desk
-from slothound.ui.menu import Menu, compose
-from slothound.ui.order import host_text
-from slothound.ui.run import Run
-from slothound.ui.swarm import ramp
-from slothound.ui.web import Pages
+from slothound.ui.address import LOOPBACK
+from slothound.ui.classes import own_classes
 from slothound.users.station import Station
 
-InfluxObservers = Callable[[str | None], Sequence[Observer]]
 LAST_ORDER_S = 3
 
 
-def extend_locust(influx_observers: InfluxObservers) -> None:
+def extend_locust(influx_observers: Callable[[str | None], Sequence[Observer]]) -> None:
     def on_init(environment: Environment, **_: object) -> None:
+        options = environment.parsed_options
         assert environment.runner
+        assert options
         if not own_classes(environment.user_classes):
             return
         raise_open_file_limit()
+        classes = own_classes(list((environment.available_user_classes or {}).values()))  # type: ignore[arg-type]
         try:
             if not isinstance(environment.runner, MasterRunner):
-                Station(environment, own_classes=own_classes(environment.user_classes))
+                Station(environment, own_classes=classes)
             if isinstance(environment.runner, WorkerRunner):
                 environment.events.quitting.add_listener(_await_last_order)
             else:
-                _control(environment, influx_observers)
+                from slothound.ui.plain_control import control  # a worker has no use for the analysis and the reports
+
+                control(environment, classes, lambda: influx_observers(options.slothound_influx))
         except SlothoundError as error:
             print(error, file=sys.stderr)
             environment.runner.quit()
@@ -72,59 +62,3 @@ def _await_last_order(environment: Environment, **_: object) -> None:
     if environment.runner.user_count:
         environment.runner.user_greenlets.join(timeout=LAST_ORDER_S)
         gevent.sleep(0.2)
-
-
-def _control(environment: Environment, influx_observers: InfluxObservers) -> None:
-    options, runner, web_ui, target = environment.parsed_options, environment.runner, environment.web_ui, Target()
-    assert options
-    assert runner
-    assert environment.parsed_locustfiles
-    overrides = options.slothound_set or []
-    sweep = as_sweep(environment.user_classes, Path(environment.parsed_locustfiles[0]), options.host, overrides)
-    if host_text(sweep.base, target):
-        check_target(sweep.base, target)
-    elif options.headless or options.autostart:
-        raise BadInput("There is no server to test. Give its address, such as --host http://localhost:8080.")
-    if environment.shape_class is None:
-        sweep = _with_counts(sweep, options)
-    menu = compose(sweep, overrides, target) if web_ui else Menu({sweep.base.name: sweep}, {})
-    out = Path(options.slothound_out) if options.slothound_out else None
-    desk = Desk(environment, Fleet(runner), menu, target, out, lambda: influx_observers(options.slothound_influx))
-    if web_ui:
-        web_port(web_ui.host or "0.0.0.0", web_ui.port, has_login=web_ui.web_login)
-        kinds = {name: each.kind for name, each in own_classes(environment.user_classes).items()}
-        Pages(web_ui, desk, kinds, options.web_base_path)
-    _follow(desk, environment, headless=web_ui is None)
-
-
-def _with_counts(sweep: Sweep, options: Namespace) -> Sweep:
-    """Without --users each client gets one, where Locust would start one in all."""
-    if options.spawn_rate is not None:
-        ramp(options.spawn_rate, "--spawn-rate")
-    if options.num_users is not None:
-        checked = mix.with_users(mix.edited(sweep.base, None), options.num_users, Source("--users"))
-        sweep = Sweep.from_document(sweep.document | {"users": checked.base.users}, sweep.source)
-    options.num_users = sum(sweep.base.user_counts().values())
-    return sweep
-
-
-def _follow(desk: Desk, environment: Environment, *, headless: bool) -> None:
-    """The findings go to standard error, which leaves standard output to --json. With no page, they come last."""
-    unprinted: list[Run] = []
-
-    def print_runs(**_: object) -> None:
-        while unprinted:
-            unprinted.pop().print(Console(stderr=True))
-
-    def on_end(run: Run) -> None:
-        assert environment.runner
-        environment.process_exit_code = run.exit_code
-        unprinted.append(run)
-        if not headless:
-            print_runs()
-        elif not run.is_over():  # a fault ended it, and Locust would wait out its run time
-            gevent.spawn(environment.runner.quit)
-
-    desk.on_end = on_end
-    environment.events.quitting.add_listener(lambda **_: desk.shut())
-    environment.events.quit.add_listener(print_runs)

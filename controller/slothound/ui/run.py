@@ -1,7 +1,8 @@
 """One start, as the page follows it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from rich.console import Console
 from slothound import clock
 from slothound.analysis.summary import Summary
 from slothound.analysis.wording import percent
-from slothound.errors import SlothoundError
+from slothound.errors import CannotMeasure, SlothoundError
 from slothound.report.outputs import write_text
 from slothound.report.table import plain
 from slothound.report.terminal import print_summary
@@ -19,6 +20,7 @@ from slothound.report.views import status
 from slothound.results.folder import RunFolder
 from slothound.results.records import Attempt, Request
 from slothound.sweep.observer import Observer
+from slothound.ui.board import Board
 from slothound.ui.order import Order
 from slothound.ui.statistics import Series, log_requests
 
@@ -36,11 +38,11 @@ class Run(Observer):
         on_unload: Callable[[], None],
     ) -> None:
         self.order = order
-        self.series = Series()
+        self.board, self.series = Board(), Series()
+        self.outputs: Sequence[Observer] = ()
         self.folder: RunFolder | None = None
         self.summary: Summary | None = None
         self.error: SlothoundError | None = None
-        self.dashboard: str | None = None
         self.stop_at = math.inf
         self._environment, self._limit_s = environment, limit_s
         self._on_load, self._on_unload = on_load, on_unload
@@ -60,6 +62,10 @@ class Run(Observer):
     def load_stopping(self) -> None:
         self._on_unload()
 
+    def forget(self) -> None:
+        """Only the latest run is drawn."""
+        self.board, self.series = Board(), Series()
+
     def is_over(self) -> bool:
         return clock.now() >= self.stop_at
 
@@ -67,7 +73,8 @@ class Run(Observer):
         """The cell's scenario holds only the first count, so each one is written down beside it."""
         assert self.folder
         self._user_counts += f"{clock.now():.6f},{users},{per_s:g}\n"
-        write_text(self.folder.path / USER_COUNTS, self._user_counts)
+        with suppress(CannotMeasure):  # the controller reports a full disk, and ends the run
+            write_text(self.folder.path / USER_COUNTS, self._user_counts)
 
     @property
     def exit_code(self) -> int:
@@ -95,7 +102,7 @@ class Run(Observer):
             "status": status(cell) if cell else "failed" if self.error else None,
             "leaked": percent(cell.leaked_share if cell else None),
             "has_report": self.report is not None,
-            "dashboard": self.dashboard,
+            "dashboard": next(filter(None, (getattr(output, "link", None) for output in self.outputs)), None),
             "problem": cell.problems[0].message if cell and cell.problems else None,
             "error": self.error and str(self.error),
         }

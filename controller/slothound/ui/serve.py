@@ -36,9 +36,15 @@ class Listener:
 
 
 def serve(
-    sweep: Sweep, overrides: Sequence[str], target: Target, crew: Crew, at: Listener, out: Path | None, outputs: Outputs
+    sweep: Sweep,
+    overrides: Sequence[str],
+    target: Target,
+    crew: Crew | None,
+    at: Listener,
+    out: Path | None,
+    outputs: Outputs,
 ) -> int:
-    """Until Ctrl-C. Returns the exit code."""
+    """Until Ctrl-C. Without a crew, the users run here. Returns the exit code."""
     del sys.argv[1:]  # Locust's page would parse them as its own
     setup_logging("INFO")
     logging.getLogger("locust").setLevel(logging.ERROR)
@@ -46,8 +52,7 @@ def serve(
     check_target(sweep.base, target)
     port = web_port(at.host, at.port)
     with ExitStack() as stack:
-        has_workers = crew.size or crew.staffing.expect_workers
-        fleet = stack.enter_context(master(crew)) if has_workers else _in_this_process()
+        fleet = stack.enter_context(master(crew)) if crew else _in_this_process()
         environment = fleet.runner.environment
         desk = Desk(environment, fleet, compose(sweep, overrides, target), target, out, outputs)
         desk.on_end = lambda run: run.print(Console())
@@ -63,7 +68,8 @@ def serve(
                 gevent.sleep(0.01)  # by then it listens
                 host = f"[{at.host}]" if ":" in at.host else at.host
                 print(f"The web UI is at http://{host}:{port}/ (Ctrl-C ends it)", flush=True)
-                gevent.wait([web_ui.greenlet])
+                assert web_ui.greenlet
+                web_ui.greenlet.join()
         except KeyboardInterrupt:
             return 0 if desk.phase == "idle" else EXIT_INTERRUPTED
     return 0

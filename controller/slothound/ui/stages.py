@@ -23,11 +23,14 @@ class Stages:
     def copy_logs(self, folder: Path) -> None:
         """All that was logged since the last run."""
         for path in Path(self._logs.name).iterdir():
-            with path.open("rb") as log:
-                if log.seek(self._copied_bytes.get(path, 0)) < path.stat().st_size:
-                    with (folder / path.name).open("ab") as copy:
-                        shutil.copyfileobj(log, copy)
-                self._copied_bytes[path] = log.tell()
+            try:
+                with path.open("rb") as log:
+                    if log.seek(self._copied_bytes.get(path, 0)) < path.stat().st_size:
+                        with (folder / path.name).open("ab") as copy:
+                            shutil.copyfileobj(log, copy)
+                    self._copied_bytes[path] = log.tell()
+            except OSError as error:
+                self._say(f"{folder / path.name} cannot be written: {error.strerror}")
 
     def close(self) -> None:
         while self._stages:

@@ -22,9 +22,9 @@ def log_requests(environment: Environment, requests: Iterable[Request]) -> None:
     entries = environment.stats.entries
     for request in requests:
         if request.ttft_s is not None:
-            entries[request.client, "TTFT"].log(request.ttft_s * 1000, 0)
+            entries[request.client, "TTFT"].log(round(request.ttft_s * 1000), 0)
         if request.stalls and not request.paced:
-            entries[request.client, "stall"].log(request.stalled_s * 1000, 0)
+            entries[request.client, "stall"].log(round(request.stalled_s * 1000), 0)
         if request.outcome in ("cut", "lost"):  # our doing, and neither a success nor a failure
             continue
         failed = request.outcome in FAILURES
@@ -52,10 +52,6 @@ class Series:
         self._steps: dict[str, dict[str, dict[int, _Step]]] = {
             figure: defaultdict(dict) for figure in ("ttft", "total", "stalls")
         }
-
-    def clear(self) -> None:
-        for clients in self._steps.values():
-            clients.clear()
 
     def add(self, requests: Iterable[Request]) -> None:
         for request in requests:

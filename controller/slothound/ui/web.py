@@ -118,11 +118,11 @@ class Pages:
         last = desk.runs[-1] if desk.runs else None
         view = {
             "phase": desk.phase,
-            "note": desk.latest_note,
+            "note": "" if desk.phase == "idle" else desk.latest_note,
             "refusal": self._refusal if desk.phase == "loading" else "",
             "runs": [run.view() for run in desk.runs],
             "findings": last.summary.findings if last and last.summary else [],
-            "board": desk.board.view(),
+            "board": last.board.view() if last else None,
             "series": last.series.view() if last and "series" in request.args else None,
         }
         return Response(msgspec.json.encode(view), mimetype="application/json", headers={"Cache-Control": "no-store"})

@@ -129,6 +129,6 @@ export function extendForm(form) {
   draw();
   form.prepend(panel);
   form.append(h("p", { class: "sh sh-dim sh-progress", role: "status" }));
-  form.elements.host.readOnly = menu.launched;
+  form.elements.host.disabled = menu.launched;
   if (!window.templateArgs.num_users && form.elements.userCount.value === "1") setUsers(form, mix.users);
 }

@@ -33,6 +33,7 @@ class PlainProgress(Observer):
         self._overruns: list[tuple[float, float]] = []  # how long cells took, against their plan
         self._began_at = self._shown_at = monotonic()
         self._simulated = ""
+        self._current = (0, 0)
 
     def note(self, text: str) -> None:
         with suppress(OSError):  # a closed pipe or terminal is no reason to lose the run
@@ -42,16 +43,23 @@ class PlainProgress(Observer):
         server = folder.info.server
         self._simulated = "[simulated] " if folder.info.simulated else ""
         slots = f", {server.slots} slot{'s' * (server.slots != 1)}" if server.slots else ""
-        self.note(
-            one_line(f"{self._simulated}{folder.info.name}: {server.model or 'the server'} at {server.url}{slots}")
-        )
-        for attempt in folder.attempts():
+        earlier = folder.attempts()
+        place = "" if earlier and server.command else f" at {server.url}"  # it is launched anew, on another port
+        self.note(one_line(f"{self._simulated}{folder.info.name}: {server.model or 'the server'}{place}{slots}"))
+        for attempt in earlier:
             if attempt.valid:
                 self._left.pop((attempt.cell, attempt.repeat), None)
 
     def attempt_started(self, attempt: Attempt) -> None:
-        self._began_at = self._shown_at = monotonic()
+        self._begin(attempt)
         self.note(f"{self._title(attempt)}{self._eta(attempt)}")
+
+    def _begin(self, attempt: Attempt) -> None:
+        """A cell is behind us only once another begins, since it may be tried again."""
+        self._began_at = self._shown_at = monotonic()
+        if self._current != (key := (attempt.cell, attempt.repeat)):
+            self._left.pop(self._current, None)
+            self._current = key
 
     def tick(self, live: "Live") -> None:
         if monotonic() - self._shown_at >= PLAIN_EVERY_S:
@@ -62,9 +70,8 @@ class PlainProgress(Observer):
         from slothound.analysis.summary import summarize_cell
         from slothound.report.terminal import cell_line
 
-        attempt = analysis.attempt
-        planned_s = self._left.pop((attempt.cell, attempt.repeat), None)
-        self._overruns.append((monotonic() - self._began_at, planned_s or 0))
+        if analysis.attempt.valid:
+            self._overruns.append((monotonic() - self._began_at, self._left.get(self._current) or 0))
         self.note(f"  {cell_line(summarize_cell([analysis]))}")
 
     def _title(self, attempt: Attempt) -> str:
@@ -132,7 +139,7 @@ class TerminalProgress(PlainProgress):
             self._bar.console.print(text, markup=False, highlight=False, emoji=False)
 
     def attempt_started(self, attempt: Attempt) -> None:
-        self._began_at = monotonic()
+        self._begin(attempt)
         self.note(self._title(attempt))
         self._bar.start()
 

@@ -120,5 +120,6 @@ def _salvage(records: Records, started: "pl.DataFrame") -> Records:
         stopped_at=last_at,
         problems=[Problem("interrupted", "the run ended before this cell did")],
     )
+    started = started.unique("seed", keep="last", maintain_order=True)
     requests = pl.concat([records.requests, started.join(records.requests, on="seed", how="anti")])
     return Records(attempt, requests, records.slots, records.polls, records.health, records.gaps)

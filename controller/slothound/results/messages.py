@@ -9,6 +9,7 @@ from slothound.scenario.prompt_file import Entry
 
 TO_WORKER = "slothound_order"
 TO_CONTROLLER = "slothound_reply"
+ORPHANED_AFTER_S = 7  # a worker that has not heard from its controller for this long stops its load, and quits
 
 
 class Lexicon(Struct, frozen=True):

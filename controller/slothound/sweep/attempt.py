@@ -126,8 +126,9 @@ class Watch:
     def _lose(self, member: Member, how: str | None) -> None:
         if how:
             self._problems.append(Problem("worker_lost", f"worker {member} {how}"))
+        heard_at = self._intake.posts[member].heard_at
         self._intake.write_off(member)
-        self._fleet.dismiss(member)
+        self._fleet.dismiss(member, loading_at=heard_at)
 
     def _stop(self, *, hasty: bool, manual: bool) -> None:
         """Tears the load down and collects the last records. It may be cut short, and called again."""

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from slothound import __version__, clock
 from slothound.errors import CannotMeasure
-from slothound.results.messages import TO_CONTROLLER, TO_WORKER, Batch, Done, Hello, Order, Ping
+from slothound.results.messages import ORPHANED_AFTER_S, TO_CONTROLLER, TO_WORKER, Batch, Done, Hello, Order, Ping
 from slothound.sweep.crew import Crew
 from slothound.text import one_line
 
@@ -56,6 +56,7 @@ class Fleet:
         self._expected = crew.staffing.expect_workers if crew else 1  # workers that are not ours to start
         self._waiting: dict[int, AsyncResult[Done | None]] = {}
         self._numbers = count(1)
+        self._strays_until = 0.0
         runner.register_message(TO_CONTROLLER, self._on_reply)
 
     def _member(self, node: str) -> Member:
@@ -95,6 +96,7 @@ class Fleet:
 
     def muster(self, say: Callable[[str], None]) -> list[Member]:
         """Waits for the workers, replaces those of our own that were lost, and measures every clock."""
+        gevent.sleep(max(0, self._strays_until - monotonic()))
         began_at, told = monotonic(), False
         while True:
             members, waited_s = self._answering(), monotonic() - began_at
@@ -174,8 +176,13 @@ class Fleet:
         node = self.runner.clients.get(member.node) if isinstance(self.runner, MasterRunner) else None
         return self.exited(member) or (node is not None and node.state == STATE_MISSING)
 
-    def dismiss(self, member: Member) -> None:
-        """A lost worker of our own is ended. Another's is told to quit, should it ever hear us again."""
+    def dismiss(self, member: Member, loading_at: float | None = None) -> None:
+        """A lost worker of our own is ended. Another's is told to quit, should it ever hear us again.
+
+        One that was under load at `loading_at` may still reach the server, so the next muster waits until it gives up.
+        """
+        if member.remote and loading_at:
+            self._strays_until = max(self._strays_until, loading_at + ORPHANED_AFTER_S + 1)
         if isinstance(self.runner, MasterRunner):
             self.runner.send_message("quit", client_id=member.node)
             with suppress(KeyError):

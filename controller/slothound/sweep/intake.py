@@ -32,6 +32,11 @@ class Post:
     turned_away: str | None = None  # why it did not take another: the key, or the network
 
 
+def _state(reader: Request) -> tuple[object, ...]:
+    """What someone who follows the folder needs in order to see a pinned slot."""
+    return reader.backpressure, reader.paused_at, reader.resumed_at, reader.first_token_at
+
+
 class Intake:
     def __init__(
         self, writer: RunWriter, members: list[Member], live: Live, server: ServerWatch, observers: Sequence[Observer]
@@ -50,7 +55,8 @@ class Intake:
             return
         for rows in (batch.ended, batch.health, batch.gaps):
             self._writer.add(rows)
-        self._writer.add(batch.started, tables.IN_FLIGHT)
+        changed = [each for each in batch.reading if _state(each) != _state(post.in_flight.get(each.seed, each))]
+        self._writer.add([*batch.started, *changed], tables.IN_FLIGHT)
         for seed, text in batch.traces.items():
             self._writer.add_trace(batch.cell, batch.attempt, seed, text)
         if batch.error:
@@ -70,7 +76,7 @@ class Intake:
         post.heard_at, post.last = monotonic(), batch
         post.strain.add(batch)
         post.in_flight |= {request.seed: request for request in (*batch.started, *batch.reading)}
-        self.highest_seed = max(self.highest_seed, 0, *(request.seed for request in (*batch.started, *batch.ended)))
+        self.highest_seed = max([self.highest_seed, *(each.seed for each in (*batch.started, *batch.ended))])
         for request in batch.ended:
             post.in_flight.pop(request.seed, None)
             if request.phase == "measure" and request.outcome != "cut":

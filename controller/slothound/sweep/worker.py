@@ -18,14 +18,13 @@ from zmq import ZMQError
 
 from slothound import __version__
 from slothound.errors import EXIT_INTERRUPTED, CannotMeasure
-from slothound.results.messages import TO_CONTROLLER, Hello
+from slothound.results.messages import ORPHANED_AFTER_S, TO_CONTROLLER, Hello
 from slothound.scenario.model import Scenario
 from slothound.secrets import API_KEY, secret
 from slothound.server.machine import keep_awake, limit_worker_files
 from slothound.sweep.addresses import host_and_port
 from slothound.users.station import Station
 
-ORPHANED_AFTER_S = 7
 _LAST_WORDS_S = 0.2
 
 

@@ -1,0 +1,89 @@
+"""The controller itself is interrupted or killed."""
+
+import signal
+import time
+
+import pytest
+
+from faults.staging import STEADY, assert_one_row_each, faults, is_gone, outcomes, relay_block, started, until
+from runs import Run, json_lines, slothound
+
+ENDLESS = STEADY | {"duration": 600}
+
+
+def test_ctrl_c_twice_leaves_a_partial_report_and_no_process(tmp_path):
+    with started(tmp_path, ENDLESS, "--sim") as running:
+        running.under_load(requests=4)
+        children = running.children()
+        running.process.send_signal(signal.SIGINT)
+        time.sleep(0.05)
+        running.process.send_signal(signal.SIGINT)
+        run = running.finish(130)
+    assert faults(run, 1) == [["interrupted"]]
+    assert set(outcomes(run, 1)) == {"completed", "cut"}
+    assert run.cells[0]["partial"] or "lagged" in run.stdout
+    assert run.stdout.endswith("\n\n")
+    assert run.stderr.endswith(f"Interrupted.\nTo finish the sweep: slothound resume {run.path}\n")
+    assert all(map(is_gone, children))
+    assert_one_row_each(run)
+
+
+def test_sigterm_between_cells_keeps_the_finished_cell(tmp_path):
+    scenario = STEADY | {"sweep": {"duration": [1, 600]}}
+    with started(tmp_path, scenario, "--sim") as running:
+        running.load_stopped(1)
+        time.sleep(0.1)  # into its analysis, or thereabouts
+        running.process.terminate()
+        run = running.finish(130)
+    assert faults(run, 1)[0] == []
+    assert run.cells[0]["outcomes"]["completed"] or "lagged" in run.stdout
+    assert_one_row_each(run)
+
+
+@pytest.mark.parametrize("moment", ["slothound.sweep.worker", "slothound.simulator"])
+def test_ctrl_c_during_start_up_leaves_no_run_and_no_process(tmp_path, moment):
+    with started(tmp_path, ENDLESS, "--sim") as running:
+        running.until(lambda: running.children(moment), f"{moment} started")
+        children = running.children()
+        running.process.send_signal(signal.SIGINT)
+        run = running.finish(130)
+    assert all(map(is_gone, children))
+    assert run.stderr.endswith("Interrupted.\n")
+    assert not (run.path / "run.json").exists()
+
+
+def test_after_kill_9_nothing_stays_and_resume_finishes_the_sweep(tmp_path):
+    scenario = STEADY | {"proxy": relay_block(tmp_path), "sweep": {"duration": [1, 3, 0.5]}}
+    with started(tmp_path, scenario, "--sim") as running:
+        running.under_load(2, requests=4)
+        children = running.children()
+        assert running.children("relay.py")
+        running.children("slothound.simulator")[0].suspend()  # so that it cannot heed a polite signal
+        second = slothound("resume", running.path)
+        running.process.kill()
+        killed_at = time.time()
+        until(lambda: all(map(is_gone, children)), "its processes ended", timeout_s=10)
+    assert second.returncode == 2
+    assert "Another slothound is writing" in second.stderr
+
+    path = running.path
+    for name in ("requests.csv", "slots.csv", "attempts.jsonl"):
+        with (path / name).open("a") as file:
+            file.write('2,1,"to')
+    assert slothound("report", path).returncode in (0, 3)
+    killed = Run(path).cells[1]
+    assert [problem["kind"] for problem in killed["problems"]] == ["interrupted"]
+    assert killed["outcomes"]["lost"] == 2
+
+    before = [line for line in (path / "attempts.jsonl").read_text().splitlines() if line.startswith('{"cell":1,')]
+    first_was_valid = Run(path).cells[0]["valid"]
+    with started(tmp_path, None) as running:
+        run = running.finish()
+    assert faults(run, 2)[:2] == [["interrupted"], []]
+    assert faults(run, 3)[-1] == []
+    if first_was_valid:
+        assert sum(line["cell"] == 1 for line in json_lines(path / "attempts.jsonl")) == len(before)
+    for cell in run.cells:
+        assert cell["requests"] == len(run.requests(cell=cell["cell"], phase="measure"))
+    assert outcomes(run, 2)["lost"] == 2
+    assert_one_row_each(run, killed_at=[killed_at])

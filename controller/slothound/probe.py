@@ -16,6 +16,7 @@ from os import PathLike
 from pathlib import Path
 
 COLUMNS = ("at_s", "mark", "event", "held_bytes", "unread_bytes")
+MARKS = ("accept", "read", "parse", "handoff")
 MAX_MARKS = 20_000
 
 

@@ -10,8 +10,8 @@ def compare(base: Path, new: Path, tolerance: float, out: Path | None) -> int:
     from rich.console import Console
 
     from slothound.analysis.comparison import compare_runs
-    from slothound.analysis.summary import analyse, summarize
     from slothound.report.comparison import print_comparison, write_comparison
+    from slothound.report.html.cells import Run
     from slothound.results.folder import RunFolder
 
     if not 0 <= tolerance <= 1:
@@ -22,9 +22,10 @@ def compare(base: Path, new: Path, tolerance: float, out: Path | None) -> int:
             out.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise BadInput(f"--out {out} cannot be used as a folder: {error.strerror}.") from error
-    before, after = (summarize(folder.info, [analyse(each) for each in folder.records()]) for folder in folders)
-    comparison = compare_runs(before, after, tolerance, (folders[0].info.scenario, folders[1].info.scenario))
+    before, after = map(Run.read, folders)
+    scenarios = before.folder.info.scenario, after.folder.info.scenario
+    comparison = compare_runs(before.summary, after.summary, tolerance, scenarios)
     print_comparison(comparison, Console())
     if out:
-        write_comparison(comparison, out)
+        write_comparison(comparison, out, (before, after))
     return comparison.exit_code

@@ -1,18 +1,27 @@
-"""`slothound report`: rebuilds a run's summary and reports from its raw records."""
+"""`slothound report`: rebuilds a run's or an audit's reports from its raw records, or charts one trace."""
 
 from pathlib import Path
 
 
-def report(folder: Path) -> int:
+def report(path: Path) -> int:
     from rich.console import Console
 
+    from slothound.report.html.traces import write_trace_html
     from slothound.report.outputs import write_reports
     from slothound.report.table import plain
     from slothound.report.terminal import print_summary
     from slothound.results.folder import RunFolder
 
-    summary = write_reports(RunFolder(folder))
     console = Console()
+    if path.suffix.lower() == ".csv" and not path.is_dir():
+        console.out(plain(f"The chart is in {write_trace_html(path)}"), highlight=False)
+        return 0
+    folder = RunFolder(path)
+    if folder.info.command == "audit":
+        from slothound.cli.audit import report_audit
+
+        return report_audit(path)
+    summary = write_reports(folder)
     print_summary(summary, console)
-    console.out(plain(f"The reports are in {folder}"), highlight=False)
+    console.out(plain(f"The reports are in {path}; open report.html for the charts."), highlight=False)
     return summary.exit_code

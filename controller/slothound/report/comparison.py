@@ -7,9 +7,11 @@ from rich.console import Console
 from slothound.analysis.comparison import Change, Comparison
 from slothound.analysis.wording import between, cell_name, figure_name, format_for, percent, signed_percent
 from slothound.report import terminal
+from slothound.report.files import json_text, write_text
+from slothound.report.html.cells import Run
+from slothound.report.html.comparison import comparison_html
 from slothound.report.junit import Case, junit_xml
 from slothound.report.markdown import document
-from slothound.report.outputs import json_text, write_text
 from slothound.report.table import Column, Table
 
 _ALWAYS_SHOWN = ("tokens_per_s", "leaked_share")
@@ -63,7 +65,7 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
         terminal.print_table(table, console)
 
 
-def write_comparison(comparison: Comparison, folder: Path) -> None:
+def write_comparison(comparison: Comparison, folder: Path, runs: tuple[Run, Run]) -> None:
     tables = [changes_table(comparison)] if comparison.cells else []
     page = document(comparison.name, subtitle(comparison), comparison.simulated, comparison.findings, tables)
     cases = [
@@ -78,4 +80,5 @@ def write_comparison(comparison: Comparison, folder: Path) -> None:
     cases += [Case("not compared", text, "skipped", text) for text in comparison.skipped]
     write_text(folder / "comparison.json", json_text(comparison))
     write_text(folder / "comparison.md", page)
+    write_text(folder / "comparison.html", comparison_html(comparison, subtitle(comparison), tables, runs))
     write_text(folder / "comparison.xml", junit_xml(comparison.name, cases, comparison.simulated))

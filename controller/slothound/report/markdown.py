@@ -1,10 +1,8 @@
 """report.md, which is fit for a CI job summary: findings first, details folded away, and a bounded size."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from slothound.analysis.model import Finding, Summary
-from slothound.analysis.wording import plural
 from slothound.report import views
 from slothound.report.table import Table, markdown_text
 
@@ -35,7 +33,4 @@ def document(
 
 
 def _bounded(table: Table) -> str:
-    if len(table.rows) > MAX_ROWS:
-        note = f"{plural(len(table.rows) - MAX_ROWS, 'more row')} left out. {table.note}"
-        table = replace(table, rows=table.rows[:MAX_ROWS], note=note)
-    return table.markdown()
+    return table.first(MAX_ROWS).markdown()

@@ -8,13 +8,14 @@ from rich import box
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from slothound.analysis.wording import MISSING
+from slothound.analysis.wording import MISSING, plural
 from slothound.text import one_line
 
 TEXT_LIMIT = 2000
 STYLES = {"bad": "bold red", "warning": "bold yellow", "good": "bold green", "info": "bold cyan"}
-_WORD_STYLES = {"leak": "bold red", "fail": "bold red", "invalid": "red", "clean": "green", "pass": "green"}
-_WORD_STYLES |= {"unknown": "yellow", "partial": "yellow", "regression": "bold red", "improvement": "green"}
+WORD_TONES = dict.fromkeys(("leak", "fail", "invalid", "regression"), "bad")
+WORD_TONES |= dict.fromkeys(("clean", "pass", "improvement"), "good") | dict.fromkeys(("unknown", "partial"), "warning")
+_WORD_STYLES = {word: STYLES[tone] for word, tone in WORD_TONES.items()}
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 
@@ -45,6 +46,12 @@ class Table:
     def keeping(self, indexes: Sequence[int]) -> "Table":
         rows = [[row[index] for index in indexes] for row in self.rows]
         return Table(self.title, [self.columns[index] for index in indexes], rows, self.note)
+
+    def first(self, limit: int, where: str = "left out") -> "Table":
+        if len(self.rows) <= limit:
+            return self
+        note = f"{plural(len(self.rows) - limit, 'more row')} {where}. {self.note}"
+        return Table(self.title, self.columns, self.rows[:limit], note)
 
     def without_empty_columns(self) -> "Table":
         empty = {"", MISSING}

@@ -3,7 +3,6 @@
 import re
 import textwrap
 from collections.abc import Sequence
-from dataclasses import replace
 
 from rich.console import Console
 from rich.text import Text
@@ -25,10 +24,7 @@ def print_summary(summary: Summary, console: Console) -> None:
     if len(summary.findings) > MAX_FINDINGS:
         console.print(Text(f"{plural(len(summary.findings) - MAX_FINDINGS, 'more finding')} in report.md", style="dim"))
     for table in views.main_tables(summary):
-        if len(table.rows) > MAX_ROWS:
-            more = f"{plural(len(table.rows) - MAX_ROWS, 'more row')} in report.md."
-            table = replace(table, rows=table.rows[:MAX_ROWS], note=f"{more} {table.note}")
-        print_table(table, console)
+        print_table(table.first(MAX_ROWS, "in report.md"), console)
 
 
 def print_heading(title: str, subtitle: str, simulated: bool, console: Console) -> None:

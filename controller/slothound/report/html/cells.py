@@ -1,0 +1,67 @@
+"""A run as its charts need it, and the choice of the cells that get charts of their own."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from slothound.analysis.attempt import AttemptAnalysis, analyse
+from slothound.analysis.model import CellSummary, Summary
+from slothound.analysis.summary import summarize
+from slothound.analysis.wording import cell_name
+from slothound.report import views
+from slothound.report.html.page import Chart, Panel
+from slothound.report.html.plot import Pen, client_pens
+from slothound.results.folder import RunFolder
+
+MAX_CELLS = 12
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: RunFolder
+    summary: Summary
+    attempts: Sequence[AttemptAnalysis]
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "Run":
+        attempts = [analyse(records) for records in folder.records()]
+        return cls(folder, summarize(folder.info, attempts), attempts)
+
+    @cached_property
+    def pens(self) -> dict[str, Pen]:
+        return client_pens(name for cell in self.summary.cells for name in cell.clients)
+
+    @cached_property
+    def _by_key(self) -> dict[tuple[int, int], AttemptAnalysis]:
+        return {(each.attempt.cell, each.attempt.attempt): each for each in self.attempts}
+
+    def behind(self, cell: CellSummary) -> list[AttemptAnalysis]:
+        return [self._by_key[cell.cell, number] for number in cell.attempts]
+
+    @cached_property
+    def ranked(self) -> list[CellSummary]:
+        """First the cell that leads each finding, then the others that findings name, then the rest."""
+        cells = {cell.cell: cell for cell in self.summary.cells}
+        named = [finding.cells for finding in self.summary.findings]
+        numbers = [*(number for each in named for number in each[:2]), *(n for each in named for n in each), *cells]
+        return [cells[number] for number in dict.fromkeys(numbers)]
+
+    def panels(
+        self, charts_of: Callable[[CellSummary], Sequence[Chart]], cells: Sequence[CellSummary], unfolded: int = 1
+    ) -> list[Panel]:
+        """`cells` are those with data, the most telling first. The folded ones follow in their own order."""
+        shown = [*cells[:unfolded], *sorted(cells[unfolded:MAX_CELLS], key=lambda cell: cell.cell)]
+        return [
+            Panel(self.title(cell), charts_of(cell), index >= unfolded, "" if cell.valid else views.status(cell))
+            for index, cell in enumerate(shown)
+        ]
+
+    def title(self, cell: CellSummary) -> str:
+        alone = len(self.summary.cells) == 1 and cell.valid
+        return "" if alone else "C" + cell_name(cell.cell, cell.settings)[1:]
+
+
+def left_out(cells: Sequence[CellSummary], limit: int = MAX_CELLS) -> str:
+    if len(cells) <= limit:
+        return ""
+    return f"{limit} of {len(cells):,} cells are drawn, first those that the findings name. summary.json has them all."

@@ -1,0 +1,133 @@
+"""What was run, against what, and whether the load generator kept up."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import polars as pl
+import yaml
+
+from slothound.analysis.attempt import AttemptAnalysis
+from slothound.analysis.model import CellSummary
+from slothound.analysis.wording import count, number, percent, seconds, size
+from slothound.report import views
+from slothound.report.html import plot
+from slothound.report.html.page import Chart, Panel, Section
+from slothound.report.table import Column, Table
+from slothound.results.records import RunInfo
+
+MAX_LISTING_CHARS = 30_000
+MAX_POINTS = 400
+HIDDEN = "[hidden]"
+_FACT_COLUMNS = [Column("", numeric=False), Column("", numeric=False)]
+
+
+def started(info: RunInfo) -> str:
+    return datetime.fromtimestamp(info.started_at, UTC).strftime("%Y-%m-%d %H:%M UTC")
+
+
+def facts(info: RunInfo) -> dict[str, str]:
+    server = info.server
+    found = {
+        "run": f"{info.id}, started {started(info)}, seed {info.seed}",
+        "server": server.url,
+        "model": server.model,
+        "build": server.build,
+        "slots": server.slots and count(server.slots),
+        "context of a slot": server.slot_context and f"{count(server.slot_context)} tokens",
+        "/slots": server.slots_off or "on",
+        "/metrics": "on" if server.has_metrics else "off",
+        "launched as": server.command and shlex.join(_without_secrets(server.command)),
+        "controller": ", ".join(
+            f"{key.removesuffix('_bytes')}: {size(value) if key.endswith('_bytes') else value}"
+            for key, value in info.host.items()
+            if value is not None
+        ),
+        "versions": ", ".join(f"{name} {version}" for name, version in info.versions.items()),
+    }
+    return {name: str(text) for name, text in found.items() if text}
+
+
+def server(info: RunInfo) -> Section:
+    return Section("Server", tables=[Table("Server", _FACT_COLUMNS, [list(item) for item in facts(info).items()])])
+
+
+def scenario(info: RunInfo) -> Section:
+    text = yaml.safe_dump(
+        _without_secrets(info.options.get("document") or info.scenario),
+        sort_keys=False,
+        allow_unicode=True,
+        default_flow_style=None,
+        width=110,
+    )
+    note = "run.json has it with every default filled in."
+    cut = " It is cut short here." * (len(text) > MAX_LISTING_CHARS)
+    return Section("Scenario", listing=text[:MAX_LISTING_CHARS], note=note + cut)
+
+
+def _without_secrets(node: Any, key: str = "") -> Any:
+    """The page is made to be mailed, so it shows no header's value and no key that was given as an argument."""
+    if isinstance(node, dict):
+        return {name: HIDDEN if key == "headers" else _without_secrets(each, name) for name, each in node.items()}
+    if isinstance(node, list):
+        flags = ("--api-key", "--hf-token", "-hft")
+        return [
+            HIDDEN
+            if before in flags or str(each).startswith(tuple(f"{flag}=" for flag in flags))
+            else _without_secrets(each, key)
+            for before, each in zip([None, *node], node, strict=False)
+        ]
+    return node
+
+
+def health(cells: Sequence[CellSummary], attempts: Sequence[AttemptAnalysis]) -> Section:
+    titles = ("workers", "peak CPU of a worker", "mean timer delay", "worst timer delay", "worker memory")
+    columns = [Column("cell"), Column("state", numeric=False), *map(Column, titles)]
+    columns += [Column("server memory"), Column("server CPU (cores)"), Column("problem", numeric=False)]
+    rows = [
+        [
+            str(cell.cell),
+            "valid" if cell.valid else views.status(cell),
+            count(own and own.workers),
+            percent(own and own.cpu_peak),
+            seconds(own and own.loop_delay_mean_s),
+            seconds(own and own.loop_delay_max_s),
+            size(own and own.rss_peak_bytes),
+            size(cell.server.rss_peak_bytes if cell.server else None),
+            number(cell.server.cpu_mean if cell.server else None),
+            "; ".join(problem.message for problem in cell.problems[:2]),
+        ]
+        for cell in sorted(cells, key=lambda cell: not cell.problems)
+        for own in [cell.generator]
+    ]
+    return Section(
+        "Generator health",
+        "A late timer in the generator would look like a slow server, so a cell in which it lagged is invalid.",
+        [Panel("", list(_health_charts(attempts)))],
+        [Table("Generator health", columns, rows).without_empty_columns()],
+    )
+
+
+def _health_charts(attempts: Sequence[AttemptAnalysis]) -> Iterator[Chart]:
+    beats = pl.concat(each.records.health for each in attempts) if attempts else pl.DataFrame()
+    if beats.height < 2:
+        return
+    zero_at = min(each.attempt.started_at for each in attempts)
+    since_s = pl.col("at") - zero_at
+    points = (
+        beats.group_by((since_s // pl.max_horizontal(1, since_s.max() / MAX_POINTS)).alias("bin"))
+        .agg(since_s.min(), pl.col("cpu").max(), pl.col("loop_delay_max_s").max() * 1000)
+        .sort("bin")
+    )
+    for column, title, y_axis in (
+        ("cpu", "CPU of the busiest worker", plot.share_axis("share of one core", rangemode="tozero")),
+        ("loop_delay_max_s", "Worst timer delay", plot.axis("milliseconds", rangemode="tozero")),
+    ):
+        line = {
+            "x": plot.short(points["at"]),
+            "y": plot.short(points[column]),
+            "line": {"color": plot.QUIET, "width": 1.5},
+        }
+        figure = plot.figure([line | {"mode": "lines"}], 110, xaxis=plot.axis("time in the run (s)"), yaxis=y_axis)
+        yield Chart(title, figure, half=True)

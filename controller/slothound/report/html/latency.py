@@ -1,0 +1,206 @@
+"""Where requests waited: the time split, the distributions, streamed beside buffered, and abandonment."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from slothound.analysis.anatomy import PARTS
+from slothound.analysis.model import CellSummary, StreamingCost
+from slothound.analysis.percentiles import Ranked
+from slothound.analysis.tally import pool
+from slothound.analysis.wording import count, number, seconds, settings_text
+from slothound.report import views
+from slothound.report.html import plot
+from slothound.report.html.cells import Run, left_out
+from slothound.report.html.page import Chart, Panel, Section
+from slothound.report.html.plot import Trace
+
+MAX_CLIENTS = 12
+MAX_PAIRS = 16
+MAX_STEPS = 120
+FLOOR_S = 1e-4  # a log scale has no zero, and frames that share a read have a gap of none
+# Paul Tol's light palette, so that no part is taken for a client.
+_PART_COLOURS = ("#aaaa00", "#bbcc33", "#ee8866", "#eedd88", "#c9d3df", "#ffaabb", "#99ddff")
+_PART_NAMES = [name.removesuffix("_s").replace("client", "the client's own") for name in PARTS]
+
+
+def distributions(run: Run) -> Section:
+    cells = [cell for cell in run.ranked if any(each.first_shown.n or each.ttft.n for each in cell.clients.values())]
+    return Section(
+        "Where requests waited",
+        "The server's own timings give prefill and decode. The rest is what the client saw beyond them.",
+        run.panels(lambda cell: [*_time_split(cell), *_distributions(run, cell)], cells),
+        [views.time_split_table(run.summary)],
+        note=left_out(cells),
+    )
+
+
+def _time_split(cell: CellSummary) -> Iterator[Chart]:
+    splits = {name: client.time_split for name, client in cell.clients.items() if client.time_split}
+    names = list(splits)[:MAX_CLIENTS]
+    if not names:
+        return
+    longest_s = max(sum(getattr(splits[name], part) for part in PARTS) for name in names)
+    bars = []
+    for part, title, colour in zip(PARTS, _PART_NAMES, _PART_COLOURS, strict=True):
+        times_s = [getattr(splits[name], part) for name in names]
+        if max(times_s) > longest_s / 1000:
+            texts = [f"{title} {seconds(time_s)}" for time_s in times_s]
+            bars.append(
+                {
+                    "type": "bar",
+                    "orientation": "h",
+                    "name": title,
+                    "x": plot.short(times_s),
+                    "text": [text * (s > len(text) * longest_s / 140) for text, s in zip(texts, times_s, strict=True)],
+                    "hovertext": texts,
+                    "hoverinfo": "text",
+                    "textposition": "inside",
+                    "insidetextanchor": "middle",
+                    "marker": {"color": colour, "line": {"color": "#fff", "width": 1}},
+                }
+            )
+    figure = plot.figure(
+        bars,
+        34 * len(names),
+        barmode="stack",
+        xaxis=plot.axis("mean time of a completed request (s)"),
+        yaxis=plot.rows_axis([plot.label(name) for name in names]),
+    )
+    yield Chart("A request's time, part by part", figure, _some(len(splits)))
+
+
+def _some(clients: int) -> str:
+    return f" {MAX_CLIENTS} of {clients} clients are drawn." * (clients > MAX_CLIENTS)
+
+
+def _distributions(run: Run, cell: CellSummary) -> Iterator[Chart]:
+    attempts = run.behind(cell)
+    bins = pl.concat(each.records.gaps for each in attempts)
+    waits, gaps = [], []
+    for name, client in list(cell.clients.items())[:MAX_CLIENTS]:
+        sample = "ttft" if client.stream else "first_shown"
+        times = Ranked(pool(each.tally(name) for each in attempts).sample(sample, f"{sample}.of_failed"))
+        style = run.pens[name].style()
+        if times.n:
+            waits.append(_steps(name if client.stream else f"{name}, buffered", times, style, tail=False))
+        own = bins.filter(pl.col("client") == name)
+        if not own.is_empty() and not client.paced:
+            gaps.append(_steps(name, Ranked(own["gap_s"].to_numpy(), own["count"].to_numpy()), style, tail=True))
+    some = _some(len(cell.clients))
+    if waits:
+        y_axis = plot.share_axis("share answered within this time", range=[0, 1.04])
+        x_axis = plot.log_time_axis("time to first token", (x for trace in waits for x in trace["x"]))
+        caption = "Of the requests that got a token. A buffered client's first token is its whole answer."
+        figure = plot.figure(waits, 200, half=True, xaxis=x_axis, yaxis=y_axis)
+        yield Chart("Time to first token", figure, caption + some, half=True)
+    if gaps:
+        y_axis = plot.share_axis("share at least this long (log scale)", type="log", dtick=1)
+        x_axis = plot.log_time_axis("gap between chunks", (x for trace in gaps for x in trace["x"]))
+        caption = "Stalls show as a tail to the right. Paced readers are left out: their gaps are their own."
+        figure = plot.figure(gaps, 200, half=True, xaxis=x_axis, yaxis=y_axis)
+        yield Chart("Gaps between chunks", figure, caption + some, half=True)
+
+
+def _steps(name: str, times: Ranked, style: Trace, *, tail: bool) -> Trace:
+    """Ranks are spread evenly and also crowd towards the slowest, so a single stall in a million is drawn."""
+    n = times.n
+    spread = np.concatenate([np.linspace(1, n, MAX_STEPS), n + 1 - np.geomspace(1, n, MAX_STEPS // 2)])
+    ranks = np.unique(spread.round().astype(int)).tolist()
+    x = [max(FLOOR_S, times.at(rank)) for rank in ranks]
+    y = [(n + 1 - rank if tail else rank) / n for rank in ranks]
+    if not tail:
+        x, y = [x[0], *x], [0, *y]
+    style["marker"]["maxdisplayed"] = 5
+    return style | {
+        "mode": "lines+markers",
+        "name": plot.label(f"{name} (n = {count(n)})", 80),
+        "x": plot.short(x),
+        "y": plot.short(y),
+        "line": style["line"] | {"shape": "vh" if tail else "hv"},
+        "hovertemplate": "%{y:.3~%} at %{x} s",
+    }
+
+
+def streaming(run: Run) -> Section:
+    pairs = run.summary.streaming[:MAX_PAIRS]
+    cells = {cell.cell: cell for cell in run.summary.cells}
+
+    def chart(title: str, unit: str, buffered_path: str, streamed_path: str) -> Iterator[Chart]:
+        bars = []
+        for mode, path in (("buffered", buffered_path), ("streamed", streamed_path)):
+            found = [(cells[getattr(pair, f"{mode}_cell")], f"clients.{pair.client}.{path}") for pair in pairs]
+            values = [cell.figure(full) for cell, full in found]
+            if not any(values):
+                return
+            colours = [run.pens[pair.client].colour for pair in pairs]
+            hollow = mode == "buffered"
+            bars.append(
+                {
+                    "type": "bar",
+                    "name": mode,
+                    "y": plot.short(values),
+                    "error_y": plot.error_bars(values, [cell.bounds.get(full) for cell, full in found], plot.INK),
+                    "hovertext": [f"{number(value)} {unit}" for value in values],
+                    "hoverinfo": "text+name",
+                    "marker": {
+                        "color": [plot.tint(colour, 0.15 if hollow else 1) for colour in colours],
+                        "line": {"color": colours, "width": 1.5},
+                    },
+                }
+            )
+        x_axis = plot.axis(tickvals=list(range(len(pairs))), ticktext=[_pair_name(pair, pairs) for pair in pairs])
+        figure = plot.figure(bars, 190, half=True, xaxis=x_axis, yaxis=plot.axis(unit), bargap=0.4, bargroupgap=0.08)
+        yield Chart(title, figure, half=True)
+
+    charts = [
+        *chart("Throughput", "tokens/s", "tokens_per_s", "tokens_per_s"),
+        *chart("Median wait for the first text", "seconds", "total.p50", "ttft.p50"),
+    ]
+    return Section(
+        "Streamed against buffered",
+        "Pairs of cells that differ only in whether one client streams. Whiskers are 95% intervals.",
+        [Panel("", charts)],
+        [views.streaming_table(run.summary)] if charts else [],
+        note=f"{MAX_PAIRS} of {len(run.summary.streaming)} pairs are drawn."
+        * (len(pairs) < len(run.summary.streaming)),
+    )
+
+
+def _pair_name(pair: StreamingCost, pairs: Sequence[StreamingCost]) -> str:
+    named = not pair.settings or any(other.client != pair.client for other in pairs)
+    return plot.label(" ".join([pair.client * named, settings_text(pair.settings)]), 60, wrap=18)
+
+
+def abandonment(run: Run) -> Section:
+    def left(cell: CellSummary) -> int:
+        return sum(client.abandonment.left for client in cell.clients.values() if client.abandonment)
+
+    def charts(cell: CellSummary) -> list[Chart]:
+        curves = {name: client.abandonment for name, client in cell.clients.items() if client.abandonment}
+        data, bends = [], []
+        for name, curve in list(curves.items())[:MAX_CLIENTS]:
+            style = run.pens[name].style()
+            style["line"]["shape"], style["marker"]["maxdisplayed"] = "hv", 6
+            waits_s, gone = zip(*curve.curve, strict=True)
+            title = plot.label(f"{name} ({count(curve.left)} of {count(curve.n)} left)", 80)
+            points = {"x": plot.short(waits_s), "y": plot.short(gone), "hovertemplate": "%{y:.1%} by %{x} s"}
+            data.append(style | points | {"mode": "lines+markers", "name": title})
+            if (bend_s := curve.bend_s) is not None:
+                height = max(share for wait_s, share in curve.curve if wait_s <= bend_s)
+                arrow = {"ax": -40, "ay": -40 - 16 * len(bends), "arrowcolor": run.pens[name].colour, "arrowhead": 2}
+                bends.append({"x": bend_s, "y": height, "text": f"bends at {seconds(bend_s)}", **arrow})
+        x_axis = plot.axis("wait for a first token (s)", rangemode="tozero")
+        y_axis = plot.share_axis("share who would have left", range=[0, 1.04])
+        return [Chart("", plot.figure(data, 230, xaxis=x_axis, yaxis=y_axis, annotations=bends), _some(len(curves)))]
+
+    cells = sorted(filter(left, run.ranked), key=left, reverse=True)
+    return Section(
+        "Abandonment",
+        "How many leave, against how long they have waited (a Kaplan-Meier estimate). Those who left before a first "
+        "token count, though their time to first token is censored. The curve follows from the scenario's patience: "
+        "it says what this server does to such users, and nothing about how patient real people are.",
+        run.panels(charts, cells),
+        note=left_out(cells).replace("that the findings name", "in which most left"),
+    )

@@ -1,0 +1,134 @@
+"""The look that all charts share, as Plotly's JSON.
+
+Plotly reads tags, entities and `%{...}` in its text, so whatever came from a scenario or a server goes through `label`.
+Colour never carries a meaning alone: a client also has a marker, and a slot state a pattern.
+"""
+
+import html
+import math
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from slothound.analysis.model import Interval
+from slothound.analysis.wording import seconds
+from slothound.report.html.page import Figure
+from slothound.text import one_line
+
+Trace = dict[str, Any]
+INK, QUIET, GRID, LEAK = "#1b2430", "#5a6573", "#e8ebef", "#b3200e"
+FONT = 'system-ui, -apple-system, "Segoe UI", "Liberation Sans", sans-serif'
+# From Okabe and Ito's palette and Paul Tol's, with no red: that is kept for leaks.
+_CLIENT_COLOURS = ("#0072b2", "#009e73", "#cc79a7", "#56b4e9", "#e69f00", "#332288", "#999933", "#882255")
+_GREYS = ("#1b2430", "#7b8794", "#46566b", "#a3adb8")
+_SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "star", "triangle-down")
+_DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
+LEGEND_ROW_PX = 22
+
+
+class Pen(NamedTuple):
+    colour: str
+    symbol: str = "circle"
+    dash: str = "solid"
+
+    def style(self) -> Trace:
+        return {
+            "line": {"color": self.colour, "dash": self.dash, "width": 2},
+            "marker": {"color": self.colour, "symbol": self.symbol, "size": 7},
+        }
+
+
+def client_pens(names: Iterable[str]) -> dict[str, Pen]:
+    """Once the colours run out they come round again, with another dash."""
+    n = len(_CLIENT_COLOURS)
+    return {
+        name: Pen(_CLIENT_COLOURS[index % n], _SYMBOLS[index % len(_SYMBOLS)], _DASHES[index // n % len(_DASHES)])
+        for index, name in enumerate(dict.fromkeys(names))
+    }
+
+
+def neutral_pen(index: int) -> Pen:
+    """For a line that is no client's."""
+    return Pen(_GREYS[index % len(_GREYS)], _SYMBOLS[index % len(_SYMBOLS)], _DASHES[index % len(_DASHES)])
+
+
+def tint(colour: str, strength: float) -> str:
+    """`colour` mixed with white."""
+    return "#" + bytes(round(255 - (255 - part) * strength) for part in bytes.fromhex(colour[1:])).hex()
+
+
+def label(text: str, limit: int = 60, wrap: int | None = None) -> str:
+    lines = textwrap.wrap(one_line(text, limit), wrap or limit)
+    return "<br>".join(html.escape(line, quote=False).replace("%{", "&#37;{") for line in lines)
+
+
+def short(values: Iterable[float | None]) -> list[float | None]:
+    """Four digits are more than a chart can show."""
+    return [None if value is None else float(f"{value:.4g}") for value in values]
+
+
+def axis(title: str = "", **more: Any) -> dict[str, Any]:
+    return {
+        "title": {"text": title, "standoff": 8, "font": {"size": 12, "color": QUIET}},
+        "gridcolor": GRID,
+        "zerolinecolor": "#b9c0c9",
+        "automargin": True,
+        "separatethousands": True,
+        "exponentformat": "none",
+        **more,
+    }
+
+
+def share_axis(title: str, **more: Any) -> dict[str, Any]:
+    return axis(title, tickformat=".3~%", **more)
+
+
+def rows_axis(names: Sequence[str], title: str = "", **more: Any) -> dict[str, Any]:
+    """Rows 0, 1, 2 ... from the top. Two of them may have the same name."""
+    ticks = {"tickvals": list(range(len(names))), "ticktext": list(names), "ticklabelstandoff": 6}
+    return axis(title, range=[len(names) - 0.4, -0.6], showgrid=False, zeroline=False, fixedrange=True, **ticks, **more)
+
+
+def log_time_axis(title: str, times_s: Iterable[float]) -> dict[str, Any]:
+    """Each tick carries its unit."""
+    logs = [math.log10(time_s) for time_s in times_s if time_s > 0] or [0]
+    low, high = min(logs) - 0.2, max(logs) + 0.2
+    steps = (1,) if high - low > 2.5 else (1, 2, 5) if high - low > 0.9 else (1, 1.5, 2, 3, 5, 7)
+    ticks = [step * 10.0**power for power in range(math.floor(low), math.ceil(high) + 1) for step in steps]
+    return axis(f"{title} (log scale)", type="log", range=[low, high], tickvals=ticks, ticktext=[*map(seconds, ticks)])
+
+
+def error_bars(values: Sequence[float | None], bounds: Sequence[Interval | None], colour: str) -> dict[str, Any]:
+    """An open side gets no whisker."""
+    below, above = [], []
+    for value, interval in zip(values, bounds, strict=True):
+        low, high = interval or (None, None)
+        below.append(0 if value is None or low is None else max(0, value - max(low, 0)))
+        above.append(0 if value is None or high is None else max(0, high - value))
+    return {"array": short(above), "arrayminus": short(below), "color": colour, "thickness": 1.2, "width": 3}
+
+
+def key(name: str, marker: dict[str, Any], **more: Any) -> Trace:
+    """An entry of the legend alone."""
+    return {"type": "bar", "x": [None], "y": [None], "orientation": "h", "name": name, "marker": marker, **more}
+
+
+def figure(data: Sequence[Trace], plot_px: int, *, half: bool = False, **layout: Any) -> Figure:
+    """`plot_px` is the height inside the axes. The legend lies above, and gets as many rows as its names need."""
+    names = [trace["name"] for trace in data if trace.get("name") and trace.get("showlegend", True)]
+    rows = math.ceil(sum(52 + 6 * len(name) for name in names) / (440 if half else 960))
+    top_px = 14 + LEGEND_ROW_PX * rows
+    legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal", "bgcolor": "#fff0"}
+    return {
+        "data": data,
+        "layout": {
+            "height": top_px + plot_px + 46,
+            "margin": {"l": 56, "r": 14, "t": top_px, "b": 46},
+            "font": {"family": FONT, "size": 12, "color": INK},
+            "showlegend": bool(names),
+            "legend": legend,
+            "hovermode": "closest",
+            "hoverlabel": {"bgcolor": "#fff", "font": {"color": INK}, "namelength": -1},
+            **layout,
+        },
+    }

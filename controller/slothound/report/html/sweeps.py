@@ -1,0 +1,233 @@
+"""Figures against each swept setting, and heat maps for two. An invalid cell is a marked gap, never a zero."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations, islice
+from typing import Any, NamedTuple
+
+from slothound.analysis.contrasts import families, settings_key, swept_keys, without
+from slothound.analysis.model import CellSummary
+from slothound.analysis.wording import between, format_for, setting_name, setting_value, settings_text
+from slothound.report import views
+from slothound.report.html import plot
+from slothound.report.html.cells import Run
+from slothound.report.html.page import Chart, Panel, Section
+from slothound.report.html.plot import Pen, Trace
+
+MAX_KEYS = 6
+MAX_LINES = 6
+MAX_CLIENTS = 8
+MAX_CLIENTS_APART = 2
+MAX_MAPS = 3
+MAX_LABELLED = 12  # ticks of an axis, and columns of a heat map with its figures written in
+
+
+class Measure(NamedTuple):
+    path: str
+    title: str
+    unit: str
+
+
+OF_CELLS = (
+    Measure("tokens_per_s", "Throughput", "tokens/s"),
+    Measure("goodput_tokens_per_s", "Goodput: tokens of requests that met the targets", "tokens/s"),
+    Measure("leaked_share", "Leaked slot time", "share of slot time"),
+    Measure("error_share", "Failed requests", "share of requests"),
+)
+OF_CLIENTS = (
+    Measure("ttft.p50", "Median time to first token", "seconds"),
+    Measure("ttft.p95", "p95 time to first token", "seconds"),
+    Measure("total.p50", "Median time to the whole answer", "seconds"),
+    Measure("total.p95", "p95 time to the whole answer", "seconds"),
+)
+
+
+class Line(NamedTuple):
+    name: str
+    pen: Pen
+    path: str
+    cells: Sequence[CellSummary]
+
+
+class Scale:
+    """Places a setting's values: numbers where they belong, and anything else side by side."""
+
+    def __init__(self, key: str, cells: Sequence[CellSummary]) -> None:
+        self.key = key
+        values = {self._identity(cell): cell.settings[key] for cell in cells if key in cell.settings}
+        self.numeric = all(type(value) in (int, float) for value in values.values())
+        ordered = sorted(values.items(), key=lambda item: item[1]) if self.numeric else list(values.items())
+        self.values = [value for _, value in ordered]
+        self.names = [plot.label(setting_value(key, value), 48, wrap=16) for value in self.values]
+        self._indexes = {identity: index for index, (identity, _) in enumerate(ordered)}
+
+    def _identity(self, cell: CellSummary) -> str:
+        return settings_key({"": cell.settings[self.key]})
+
+    def index(self, cell: CellSummary) -> int:
+        return self._indexes[self._identity(cell)]
+
+    def at(self, cell: CellSummary) -> float:
+        return float(cell.settings[self.key]) if self.numeric else self.index(cell)
+
+    def axis(self, evenly: bool = False) -> dict[str, Any]:
+        title, n = plot.label(setting_name(self.key)), len(self.values)
+        step = -(-n // MAX_LABELLED)
+        if evenly or not self.numeric:
+            ticks = {"tickvals": list(range(n))[::step], "ticktext": self.names[::step]}
+            return plot.axis(title, range=[-0.5, n - 0.5], showgrid=False, zeroline=False, **ticks)
+        ticks = {"tickvals": self.values[::step], "ticktext": self.names[::step]}
+        if n > 2 and 0 < 8 * self.values[0] <= self.values[-1] and self.values[n // 2] < 0.4 * self.values[-1]:
+            return plot.axis(f"{title} (log scale)", type="log", **ticks)
+        return plot.axis(title, zeroline=False, **ticks)
+
+
+def sweeps(run: Run) -> Section:
+    cells = run.summary.cells
+    scales = [scale for key in swept_keys(cells) if len((scale := Scale(key, cells)).values) > 1]
+    panels = [
+        Panel(f"Against {setting_name(scale.key)}", list(_against(run, scale)), folded=index > 0)
+        for index, scale in enumerate(sorted(scales, key=lambda scale: -len(scale.values))[:MAX_KEYS])
+    ]
+    pairs = islice(combinations(scales, 2), MAX_MAPS)
+    panels += [_heat_maps(cells, *pair, folded=index > 0) for index, pair in enumerate(pairs)]
+    return Section(
+        "The sweep",
+        "Whiskers are 95% intervals, and for leaked time the bounds that the polls allow. A hollow point has no "
+        "upper bound, for too few samples, or comes from an interrupted cell.",
+        sorted(panels, key=lambda panel: panel.folded),
+        note=f"{MAX_KEYS} of {len(scales)} settings are drawn." * (len(scales) > MAX_KEYS),
+    )
+
+
+def _value(cell: CellSummary, path: str) -> float | None:
+    """With no verdict, a leak of zero would read as a clean bill."""
+    value = cell.figure(path)
+    return None if path == "leaked_share" and cell.verdict == "unknown" and not value else value
+
+
+def _against(run: Run, scale: Scale) -> Iterator[Chart]:
+    every = families(run.summary.cells, scale.key)
+    count = min(len(every), MAX_LINES)
+    groups = [sorted(every[i * (len(every) - 1) // max(1, count - 1)], key=scale.at) for i in range(count)]
+    note = f"{count} of {len(every):,} combinations of the other settings are drawn." * (len(every) > count)
+
+    def by_family(path: str) -> list[Line]:
+        names = [settings_text(without(group[0].settings, scale.key)) if count > 1 else "" for group in groups]
+        return [Line(names[i], plot.neutral_pen(i), path, group) for i, group in enumerate(groups)]
+
+    # A paced reader's times measure its own reading.
+    clients = [*dict.fromkeys(n for group in groups for cell in group for n, c in cell.clients.items() if not c.paced)]
+    wanted = [(measure, by_family(measure.path), note) for measure in OF_CELLS]
+    limit = MAX_CLIENTS if count == 1 else MAX_CLIENTS_APART
+    some = f"{note} {limit} of {len(clients)} clients are drawn." if len(clients) > limit else note
+    if count == 1:
+        for measure in OF_CLIENTS:
+            lines = [Line(name, run.pens[name], f"clients.{name}.{measure.path}", groups[0]) for name in clients]
+            wanted.append((measure, lines[:limit], some))
+    else:
+        for name in clients[:limit]:
+            for measure in OF_CLIENTS:
+                titled = measure._replace(title=f"{measure.title}: {name}")
+                wanted.append((titled, by_family(f"clients.{name}.{measure.path}"), some))
+    for measure, lines, caption in wanted:
+        if drawn := [line for line in lines if any(_value(cell, line.path) is not None for cell in line.cells)]:
+            if measure.path.endswith("_share") and not any(_value(c, measure.path) for g in groups for c in g):
+                continue
+            invalid = [cell for group in groups for cell in group if not (cell.valid or cell.partial)]
+            yield _chart(measure, scale, drawn, invalid, caption)
+
+
+def _chart(measure: Measure, scale: Scale, lines: list[Line], invalid: list[CellSummary], caption: str) -> Chart:
+    spread = 0 if scale.numeric else min(0.08, 0.5 / len(lines))  # so that whiskers do not hide each other
+    data = [_line(line, scale, (index - (len(lines) - 1) / 2) * spread) for index, line in enumerate(lines)]
+    if invalid:
+        data.append(
+            {
+                "mode": "markers",
+                "name": "invalid cell",
+                "x": [scale.at(cell) for cell in invalid],
+                "y": [0.5] * len(invalid),
+                "yaxis": "y2",
+                "text": [f"cell {cell.cell} is invalid" for cell in invalid],
+                "hoverinfo": "text",
+                "marker": {"symbol": "x-thin-open", "size": 10, "color": plot.LEAK, "line": {"width": 2}},
+            }
+        )
+    y_axis = plot.share_axis if measure.path.endswith("_share") else plot.axis
+    figure = plot.figure(
+        data,
+        190,
+        half=True,
+        xaxis=scale.axis(),
+        yaxis=y_axis(measure.unit, rangemode="tozero"),
+        yaxis2={"overlaying": "y", "range": [0, 10], "visible": False},
+    )
+    return Chart(measure.title, figure, caption, half=True)
+
+
+def _line(line: Line, scale: Scale, shift: float) -> Trace:
+    values = [_value(cell, line.path) for cell in line.cells]
+    bounds = [cell.bounds.get(line.path) for cell in line.cells]
+    show, style = format_for(line.path), line.pen.style()
+    style["marker"]["symbol"] = [
+        line.pen.symbol + "-open" * (cell.partial or bool(interval and interval[1] is None))
+        for cell, interval in zip(line.cells, bounds, strict=True)
+    ]
+    return style | {
+        "mode": "lines+markers" if scale.numeric else "markers",
+        "name": plot.label(line.name),
+        "showlegend": bool(line.name),
+        "x": [scale.at(cell) + shift for cell in line.cells],
+        "y": plot.short(values),
+        "error_y": plot.error_bars(values, bounds, line.pen.colour),
+        "text": [
+            plot.label(f"cell {cell.cell}: {show(value)}" + (f" ({between(interval, show)})" if interval else ""))
+            for cell, value, interval in zip(line.cells, values, bounds, strict=True)
+        ],
+        "hoverinfo": "text+name" if line.name else "text",
+        "cliponaxis": False,
+    }
+
+
+def _heat_maps(cells: Sequence[CellSummary], one: Scale, other: Scale, folded: bool) -> Panel:
+    across, down = sorted((one, other), key=lambda scale: -len(scale.values))
+    planes: dict[str, list[CellSummary]] = {}
+    for cell in cells:
+        if across.key in cell.settings and down.key in cell.settings:
+            planes.setdefault(settings_key(without(without(cell.settings, across.key), down.key)), []).append(cell)
+    plane = max(planes.values(), key=len, default=[])
+    rest = without(without(plane[0].settings, across.key), down.key) if plane else {}
+    measures = [each for each in (*OF_CELLS[:3], OF_CLIENTS[1]) if any(_value(cell, each.path) for cell in plane)]
+    title = f"{setting_name(across.key)} and {setting_name(down.key)} together"
+    charts = [_heat_map(measure, plane, across, down) for measure in measures]
+    return Panel(f"{title}, with {settings_text(rest)}" if rest else title, charts, folded)
+
+
+def _heat_map(measure: Measure, cells: Sequence[CellSummary], across: Scale, down: Scale) -> Chart:
+    values: list[list[float | None]] = [[None] * len(across.values) for _ in down.values]
+    texts = [[""] * len(across.values) for _ in down.values]
+    for cell in cells:
+        row, column = down.index(cell), across.index(cell)
+        value = values[row][column] = _value(cell, measure.path)
+        shown = format_for(measure.path)(value) + views.TOO_FEW * (
+            measure.path == "ttft.p95" and bool(value) and "p95" in cell.ttft.too_few
+        )
+        texts[row][column] = plot.label(shown if cell.valid else views.status(cell))
+    trace = {
+        "type": "heatmap",
+        "z": [plot.short(row) for row in values],
+        "text": texts,
+        "texttemplate": "%{text}" if len(across.values) <= MAX_LABELLED else "",
+        "hoverinfo": "text",
+        "colorscale": [[0, "#f1f4f8"], [1, plot.LEAK if measure.path == "leaked_share" else "#1f3a5f"]],
+        "zmin": 0,
+        "zmax": max(value or 0 for row in values for value in row),
+        "xgap": 2,
+        "ygap": 2,
+        "colorbar": {"title": {"text": measure.unit, "side": "right"}, "thickness": 10, "outlinewidth": 0}
+        | ({"tickformat": ".3~%"} if measure.path.endswith("_share") else {}),
+    }
+    height_px = min(320, 70 + 30 * len(down.values))
+    figure = plot.figure([trace], height_px, xaxis=across.axis(evenly=True), yaxis=down.axis(evenly=True))
+    caption = f"Over all clients that read at full speed. {views.TOO_FEW} Too few samples." * (measure in OF_CLIENTS)
+    return Chart(measure.title, figure, caption, half=True)

@@ -1,0 +1,202 @@
+"""The slot timeline: a row per slot, a bar per request, a mark at each hang-up, and the queue underneath.
+
+Bars are never merged or thinned out, since that would show a request that did not happen. A cell with too many shows
+fewer slots and a shorter stretch instead, chosen around its leaks, and its caption says so.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from slothound.analysis.attempt import AttemptAnalysis
+from slothound.analysis.slot_time import Span
+from slothound.analysis.throughput import window
+from slothound.analysis.wording import between, count, percent, seconds
+from slothound.report.html import plot
+from slothound.report.html.page import Chart
+from slothound.report.html.plot import INK, QUIET, Pen, Trace
+from slothound.report.html.states import LOOKS
+
+MAX_SLOTS = 48
+MAX_BARS = 3000
+MAX_POLLS = 600
+MAX_KEYS = 16
+QUEUE_PX, GUTTER_PX = 70, 18
+LEAD = (
+    "Each row is one of the server's generation slots, and each bar a request in its client's colour. "
+    "A tall hatched bar is leaked time: the slot stayed busy, beyond the grace period, for a client that had hung up "
+    "or stopped reading. Polls come every 1.5 to 2 s, so an edge between two of them is an estimate. Drag to zoom."
+)
+
+
+def has_timeline(attempt: AttemptAnalysis) -> bool:
+    return attempt.settlement.account.measurable or bool(attempt.records.polls["queued"].max())
+
+
+def leakiest(repeats: Sequence[AttemptAnalysis], pens: Mapping[str, Pen], title: str = "") -> Chart:
+    worst = max(repeats, key=lambda each: each.settlement.account.leaked_s.estimate)
+    chart = timeline(worst, pens, title)
+    which = f" This is repeat {worst.attempt.repeat} of {len(repeats)}; none leaked more." * (len(repeats) > 1)
+    return replace(chart, caption=chart.caption + which)
+
+
+def timeline(attempt: AttemptAnalysis, pens: Mapping[str, Pen], title: str = "") -> Chart:
+    zero_at, end_at = window(attempt.records)
+    account = attempt.settlement.account
+    spans = [span for span in attempt.settlement.spans if span.state != "idle"] if account.measurable else []
+    slots = _slots(attempt.settlement.spans) if account.measurable else []
+    rows = {slot: row for row, slot in enumerate(slots)}
+    spans, from_at, to_at = _stretch([span for span in spans if span.slot in rows], zero_at, end_at)
+    data = [*_bars(spans, rows, pens, zero_at), *_hang_ups(attempt, rows, from_at, to_at, zero_at)]
+    queue = _queue(attempt, from_at, to_at, zero_at)
+    slots_px = len(slots) * max(13, min(34, 420 // max(1, len(slots))))
+    plot_px = slots_px + (QUEUE_PX + GUTTER_PX if queue else 0)
+    names = [str(slot) for slot in slots]
+    figure = plot.figure(
+        data + queue,
+        plot_px,
+        barmode="overlay",
+        xaxis=plot.axis(
+            "time in the measured window (s)", range=[from_at - zero_at, to_at - zero_at], anchor="y2" if queue else "y"
+        ),
+        yaxis=plot.rows_axis(names, "slot", domain=[1 - max(1, slots_px) / plot_px, 1], visible=bool(slots)),
+        yaxis2=plot.axis(
+            "queued<br>(requests)", domain=[0, QUEUE_PX / max(QUEUE_PX, plot_px)], rangemode="tozero", nticks=3
+        ),
+    )
+    notes = [_verdict(attempt)]
+    if not queue and attempt.records.polls["queued"].max() == 0:
+        notes.append("No poll found a request in the server's queue.")
+    if account.measurable and len(slots) < account.slots:
+        notes.append(f"Drawn are {len(slots)} of {count(account.slots)} slots: the leakiest, then the busiest.")
+    if to_at - from_at < end_at - zero_at:
+        notes.append(f"Drawn are {seconds(to_at - from_at)} of the {seconds(end_at - zero_at)} window.")
+    return Chart(title, figure, " ".join(notes))
+
+
+def _verdict(attempt: AttemptAnalysis) -> str:
+    account = attempt.settlement.account
+    if not (attempt.attempt.valid or attempt.interrupted):
+        return f"This attempt is invalid, and proves nothing: {attempt.attempt.problems[0].message.rstrip('.')}."
+    if not account.measurable:
+        return f"The slots cannot be drawn: {account.reason.rstrip('.')}."
+    low, share, high = (leaked_s / account.slot_s for leaked_s in account.leaked_s)
+    grace = f"a grace period of {seconds(attempt.scenario.grace)}"
+    if account.verdict == "leak":
+        return f"{percent(share)} of slot time leaked ({between((low, high), percent)}), with {grace}."
+    return f"The hatched time is an estimate that the polls do not prove, with {grace}." if share else ""
+
+
+def _slots(spans: Sequence[Span]) -> list[int]:
+    leaked_s: defaultdict[int, float] = defaultdict(float)
+    busy_s: defaultdict[int, float] = defaultdict(float)
+    for span in spans:
+        busy_s[span.slot] += (span.end_at - span.start_at) * (span.state != "idle")
+        leaked_s[span.slot] += (span.end_at - span.start_at) * span.leaked
+    return sorted(sorted(busy_s, key=lambda slot: (-leaked_s[slot], -busy_s[slot], slot))[:MAX_SLOTS])
+
+
+def _stretch(spans: list[Span], from_at: float, to_at: float) -> tuple[list[Span], float, float]:
+    """As much as MAX_BARS allows, from a little before the longest leak."""
+    if len(spans) <= MAX_BARS:
+        return spans, from_at, to_at
+    spans = sorted(spans, key=lambda span: span.start_at)
+    worst = max(range(len(spans)), key=lambda i: spans[i].leaked * (spans[i].end_at - spans[i].start_at))
+    first = max(0, min(worst - MAX_BARS // 4, len(spans) - MAX_BARS))
+    from_at = spans[first].start_at if first else from_at
+    to_at = spans[first + MAX_BARS].start_at if first + MAX_BARS < len(spans) else to_at
+    return [span for span in spans if span.end_at > from_at and span.start_at < to_at], from_at, to_at
+
+
+def _look(span: Span) -> str:
+    if span.state == "serving":
+        return "inferred" if span.seed is None else "prefill" if span.prefill else "serving"
+    return "grace" if span.state in ("orphaned", "pinned") and not span.leaked else span.state
+
+
+def _bars(spans: Sequence[Span], rows: Mapping[int, int], pens: Mapping[str, Pen], zero_at: float) -> list[Trace]:
+    groups: defaultdict[tuple[str, str | None], list[Span]] = defaultdict(list)
+    for span in spans:
+        groups[_look(span), span.client].append(span)
+    bars = []
+    for (kind, client), group in sorted(groups.items(), key=lambda item: list(LOOKS).index(item[0][0])):
+        look = LOOKS[kind]
+        who = f"<b>{plot.label(client)}</b>: " if client else ""
+        seed = "<br>seed %{customdata}" if group[0].seed is not None else ""
+        bars.append(
+            {
+                "type": "bar",
+                "orientation": "h",
+                "meta": {"look": kind, "client": client},
+                "y": [rows[span.slot] for span in group],
+                "base": [round(span.start_at - zero_at, 3) for span in group],
+                "x": [round(span.end_at - span.start_at, 3) for span in group],
+                "customdata": [span.seed for span in group] if seed else [],
+                "width": look.thickness,
+                "marker": look.marker(pens[client].colour if client else QUIET),
+                "hovertemplate": f"{who}{look.name}<br>%{{base:.2f}} s to %{{x:.2f}} s{seed}<extra></extra>",
+                "showlegend": False,
+                "legendgroup": client or kind,
+            }
+        )
+    seen = Counter(span.client for span in spans if span.client)
+    most = dict(seen.most_common(MAX_KEYS))
+    keys = [
+        plot.key(plot.label(name), {"color": pen.colour}, legendgroup=name)
+        for name, pen in pens.items()
+        if name in most
+    ]
+    # A sliver of prefill, which nobody could find in the chart, needs no key.
+    longest_s = {kind: 0.0 for kind, _ in groups}
+    for (kind, _), group in groups.items():
+        longest_s[kind] = max(longest_s[kind], *(span.end_at - span.start_at for span in group))
+    least_s = max((span.end_at for span in spans), default=0) - min((span.start_at for span in spans), default=0)
+    shown = [kind for kind in LOOKS if kind in longest_s and (kind != "prefill" or longest_s[kind] > least_s / 300)]
+    keys += [plot.key(LOOKS[k].name, LOOKS[k].marker("#9aa4b0"), legendgroup=k) for k in shown if k != "serving"]
+    return bars + keys
+
+
+def _hang_ups(
+    attempt: AttemptAnalysis, rows: Mapping[int, int], from_at: float, to_at: float, zero_at: float
+) -> list[Trace]:
+    """One that no poll placed in a slot has no row. One that came before its slot did is marked when it happened."""
+    found = [each for each in attempt.settlement.hang_ups if each.slot in rows and from_at <= each.closed_at <= to_at]
+    found = found[:MAX_BARS]
+    if not found:
+        return []
+    return [
+        {
+            "mode": "markers",
+            "name": "hang-up",
+            "x": [round(each.closed_at - zero_at, 3) for each in found],
+            "y": [rows[each.slot] - 0.3 for each in found if each.slot is not None],
+            "text": [plot.label(f"{each.client}, seed {each.seed}") for each in found],
+            "marker": {"symbol": "triangle-down", "size": 11, "color": INK, "line": {"color": "#fff", "width": 1}},
+            "hovertemplate": "%{text}<br>hung up at %{x:.2f} s<extra></extra>",
+        }
+    ]
+
+
+def _queue(attempt: AttemptAnalysis, from_at: float, to_at: float, zero_at: float) -> list[Trace]:
+    polls = attempt.records.polls.filter(pl.col("answered_at").is_between(from_at - 2, to_at + 2))
+    if not polls["queued"].max():
+        return []
+    # Where polls share a point, the deepest queue stands for them.
+    points = polls.group_by(pl.int_range(pl.len()) * MAX_POLLS // max(MAX_POLLS, polls.height), maintain_order=True)
+    polls = points.agg(pl.col("answered_at").first(), pl.col("queued").max())
+    return [
+        {
+            "mode": "lines+markers",
+            "meta": {"look": "queue"},
+            "x": (polls["answered_at"] - zero_at).round(2).to_list(),
+            "y": polls["queued"].to_list(),
+            "yaxis": "y2",
+            "fill": "tozeroy",
+            "fillcolor": plot.tint(QUIET, 0.2),
+            "line": {"color": QUIET, "width": 1.5},
+            "marker": {"size": 4},
+            "hovertemplate": "%{y} queued at %{x:.1f} s<extra></extra>",
+        }
+    ]

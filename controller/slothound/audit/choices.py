@@ -95,10 +95,11 @@ def base_sweep(overrides: Sequence[str], target: Mapping[str, object], *, simula
 def _check_key(key: str, *, simulated: bool, attached: bool) -> None:
     block, name, *_ = *key.split("."), ""
     shown = one_line(key, 120)
-    if not name or not (block in ("server", "simulator") or (block == "workload" and name in _WORKLOAD_KEYS)):
+    taken = {"server": bool(name), "simulator": bool(name), "proxy": True, "workload": name in _WORKLOAD_KEYS}
+    if not taken.get(block):
         raise BadInput(
             f"--set: {shown} is not a setting of an audit, which stages and sizes its own experiments. It takes "
-            f"server.*, simulator.* and {', '.join(f'workload.{each}' for each in _WORKLOAD_KEYS)}."
+            f"server.*, simulator.*, proxy and {', '.join(f'workload.{each}' for each in _WORKLOAD_KEYS)}."
         )
     if block == "simulator" and not simulated:
         raise BadInput(f"--set: {shown} is the simulator's, and would change nothing. Use --sim, or leave it out.")

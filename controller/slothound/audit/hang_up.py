@@ -59,6 +59,8 @@ def stage(lab: Lab, scene: Scene) -> Staged:
     due_s = start_s + scene.close_s + scene.prefill_s + QUEUED_S * scene.queued
     clients = {"leaver": scene.leaver | {"users": leavers(lab, scene.company), "start_after": start_s}}
     tokens = survey.tokens_for(LONG_S + due_s)
+    if (scene.queued or not scene.leaver.get("stream", True)) and tokens / survey.tokens_per_s < due_s + GRACE_S:
+        raise survey.too_short(tokens)
     if scene.company:
         clients["company"] = once("fast", tokens, users=scene.company, max_requests=50)
     if scene.queued:

@@ -17,7 +17,7 @@ from slothound.audit.model import Audit, CheckResult, Measured
 from slothound.audit.sizing import LONG_S
 from slothound.audit.trial import Knock, Trial
 from slothound.errors import CannotMeasure
-from slothound.report.outputs import json_text, write_text
+from slothound.report.files import json_text, write_text
 from slothound.scenario.sweep import Sweep
 from slothound.server.control import Control, NoAnswer
 from slothound.server.stage import Site

@@ -8,9 +8,10 @@ from rich.console import Console
 from slothound.analysis.model import Finding
 from slothound.analysis.wording import MISSING, count, format_for, listing, number, plural, seconds
 from slothound.audit.model import Audit, CheckResult
+from slothound.report.files import json_text, write_text
+from slothound.report.html.run import write_audit_html
 from slothound.report.junit import Case, Status, junit_xml
 from slothound.report.markdown import document
-from slothound.report.outputs import json_text, write_text
 from slothound.report.table import Column, Table
 from slothound.report.terminal import print_findings, print_heading, print_table
 from slothound.results.folder import RunFolder
@@ -27,6 +28,14 @@ def write_audit(folder: RunFolder, audit: Audit) -> None:
     write_text(folder.path / "audit.json", json_text(audit))
     write_text(folder.path / "report.md", markdown)
     write_text(folder.path / "junit.xml", junit_xml("audit", list(map(_case, audit.checks)), audit.simulated))
+    failures = [
+        Finding(kind="check", label="FAIL", tone="bad", sentence=f"{check.id}: {check.evidence}", cells=check.cells)
+        for check in audit.checks
+        if check.verdict == "fail"
+    ]
+    write_audit_html(
+        folder, _subtitle(audit), [*_headlines(audit), *failures, *_remedies(audit)], [tables[0], *details]
+    )
 
 
 def print_audit(audit: Audit, console: Console) -> None:
@@ -54,15 +63,13 @@ def _headlines(audit: Audit) -> Iterator[Finding]:
     def named(verdict: str, *, known: bool = False) -> list[str]:
         return [check.id for check in audit.checks if check.verdict == verdict and check.known == known]
 
-    verdicts = Counter(check.verdict for check in audit.checks)
+    verdicts, total = Counter(check.verdict for check in audit.checks), plural(len(audit.checks), "check")
     if failed := named("fail"):
         what = "is new since the baseline" if audit.baseline else "can cost this server capacity or latency"
-        sentence = (
-            f"{len(failed)} of {plural(len(audit.checks), 'check')} found a fault that {what}: {listing(failed)}."
-        )
+        sentence = f"{len(failed)} of {total} found a fault that {what}: {listing(failed)}."
         yield Finding(kind="audit", label="FAIL", tone="bad", sentence=sentence)
     elif verdicts["pass"] or verdicts["fail"]:
-        sentence = f"No {'new ' * bool(audit.baseline)}failure: {verdicts['pass']} of {plural(len(audit.checks), 'check')} passed."
+        sentence = f"No {'new ' * bool(audit.baseline)}failure: {verdicts['pass']} of {total} passed."
         yield Finding(kind="audit", label="PASS", tone="good", sentence=sentence)
     if known := named("fail", known=True):
         yield Finding(kind="audit", label="KNOWN", tone="warning", sentence=f"As in the baseline: {listing(known)}.")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from slothound.cli import options
+from slothound.sweep import interrupts
 
 if TYPE_CHECKING:
     from slothound.audit.model import Audit
@@ -44,6 +45,7 @@ def audit(
     monitor_url: options.MonitorUrl = None,
 ) -> None:
     """Find the ways in which a server can lose capacity, with no scenario to write."""
+    interrupts.hold()
     from slothound.audit.choices import Choices, base_sweep, chosen, known_failures
     from slothound.results.writer import RunWriter
     from slothound.sweep.crew import Crew, Staffing

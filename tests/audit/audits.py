@@ -1,0 +1,75 @@
+"""Runs the real `slothound audit`, and the servers that only its tests need."""
+
+import json
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cached_property
+
+from components import program
+from llama import free_port, wait_for
+from runs import Run, slothound
+
+DISCONNECTS = [
+    "stream-disconnect",
+    "prefill-disconnect",
+    "queued-disconnect",
+    "buffered-disconnect-quiet",
+    "buffered-disconnect-busy",
+    "monitoring-starves-cancel",
+]
+JUDGED = [*DISCONNECTS, "lazy-reader", "stalled-reader", "stream-buffering", "thread-exhaustion"]
+
+
+class Audit(Run):
+    @cached_property
+    def result(self):
+        return json.loads((self.path / "audit.json").read_text())
+
+    @property
+    def checks(self):
+        return {check["id"]: check for check in self.result["checks"]}
+
+    @property
+    def verdicts(self):
+        return {name: check["verdict"] for name, check in self.checks.items()}
+
+    def leavers(self, experiment):
+        """The requests that hung up in the last cell of that name."""
+        last = [each for each in self.attempts if each["settings"]["experiment"] == experiment][-1]
+        return self.requests(cell=last["cell"], client="leaver")
+
+
+def audit(path, *arguments, only=(), settings=()):
+    options = [*(["--only", ",".join(only)] if only else []), *(part for each in settings for part in ("--set", each))]
+    done = slothound("audit", "--out", path, *arguments, *options, timeout=400)
+    return Audit(path, done.returncode, done.stdout, done.stderr)
+
+
+def together(**calls):
+    """An audit mostly waits, so several share their time."""
+    with ThreadPoolExecutor(len(calls)) as pool:
+        futures = {name: pool.submit(call) for name, call in calls.items()}
+    return {name: future.result() for name, future in futures.items()}
+
+
+@contextmanager
+def nginx(folder, upstream, directives=""):
+    """Yields its URL. It hides /slots and /metrics, as a public proxy should."""
+    port = free_port()
+    folder = folder / f"nginx-{port}"
+    folder.mkdir()
+    scratch = "".join(f"{name}_temp_path {name};" for name in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    (folder / "nginx.conf").write_text(
+        f"""daemon off; master_process off; pid nginx.pid; events {{}}
+        http {{ access_log off; {scratch} server {{ listen 127.0.0.1:{port};
+            location ~ ^/(slots|metrics) {{ return 404; }}
+            location / {{ proxy_pass {upstream}; proxy_http_version 1.1; {directives} }} }} }}"""
+    )
+    command = [program("nginx"), "-p", folder, "-c", folder / "nginx.conf", "-e", "stderr"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_for(f"http://127.0.0.1:{port}/health", process)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.kill()

@@ -134,3 +134,12 @@ def test_report_rebuilds_the_same_files_from_the_records(audits, tmp_path):
     copy = shutil.copytree(found.path, tmp_path / "copy", ignore=shutil.ignore_patterns(*names))
     assert slothound("report", copy).returncode == 1
     assert [(copy / name).read_text() for name in names] == [(found.path / name).read_text() for name in names]
+
+
+def test_report_leaves_an_audit_alone_when_its_records_are_gone(audits, tmp_path):
+    found = audits["capped"]
+    copy = shutil.copytree(found.path, tmp_path / "copy")
+    (copy / "attempts.jsonl").write_text("")
+    done = slothound("report", copy)
+    assert (done.returncode, "untouched" in done.stderr) == (2, True)
+    assert (copy / "audit.json").read_text() == (found.path / "audit.json").read_text()

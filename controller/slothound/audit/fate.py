@@ -44,7 +44,7 @@ def by_slots(staged: Staged) -> Fate:
     if hang_up and hang_up.leaked and busy_at > due_at + GRACE_S:
         held_s = busy_at - staged.moment_at
         clause = (
-            f"was still in its slot {seconds(held_s)} after {staged.moment}, "
+            f"kept its slot for at least {seconds(held_s)} after {staged.moment}, "
             f"and the server made about {plural(wasted, 'token')} for nobody"
         )
         return Fate(None, clause, {"held_s": held_s, "tokens_for_nobody": wasted})

@@ -4,20 +4,13 @@ A check is a function of the lab, and of nothing else. The lab's source either r
 so the code that made the verdicts also rebuilds them from a run folder. An experiment that two checks name runs once.
 """
 
-from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
-from slothound.analysis.attempt import analyse
 from slothound.audit.choices import Choices
 from slothound.audit.sizing import Survey
-from slothound.audit.trial import Knock, Spoiled, Trial
-from slothound.errors import BadInput, CannotMeasure
-from slothound.results.folder import Records, RunFolder
+from slothound.audit.trial import Spoiled, Trial
 from slothound.results.records import ServerFacts
 
 if TYPE_CHECKING:
@@ -70,30 +63,3 @@ class Lab:
         """So that they run afresh."""
         while self._used:
             self._trials.pop(self._used.pop(), None)
-
-
-def knocks_path(folder: RunFolder, cell: int) -> Path:
-    return folder.path / f"health-{cell}.json"
-
-
-def recorded(folder: RunFolder) -> Callable[[Experiment], Trial]:
-    """A source that hands out each experiment's cells in the order in which they ran."""
-    last_attempts = {attempt.cell: attempt for attempt in folder.attempts()}
-    by_name: defaultdict[object, deque[Records]] = defaultdict(deque)
-    for records in folder.records(list(last_attempts.values())):
-        by_name[records.attempt.settings.get("experiment")].append(records)
-
-    def source(experiment: Experiment) -> Trial:
-        if not by_name[experiment.name]:
-            raise CannotMeasure(f"The audit ended before its experiment {experiment.name}.")
-        records = by_name[experiment.name].popleft()
-        if any(problem.kind == "interrupted" for problem in records.attempt.problems):
-            raise KeyboardInterrupt
-        path = knocks_path(folder, records.attempt.cell)
-        try:
-            knocks = msgspec.json.decode(path.read_bytes(), type=list[Knock]) if experiment.knock else []
-        except (OSError, ValueError) as error:
-            raise BadInput(f"{path} cannot be read: {error}") from error
-        return Trial(analyse(records), knocks)
-
-    return source

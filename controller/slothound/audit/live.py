@@ -12,8 +12,9 @@ from slothound.analysis.wording import number, plural
 from slothound.audit.choices import Choices
 from slothound.audit.conduct import conduct
 from slothound.audit.crowd import SIZES, THOROUGH_SIZES
-from slothound.audit.lab import Experiment, Lab, knocks_path
+from slothound.audit.lab import Experiment, Lab
 from slothound.audit.model import Audit, CheckResult, Measured
+from slothound.audit.replay import knocks_path
 from slothound.audit.sizing import LONG_S
 from slothound.audit.trial import Knock, Trial
 from slothound.errors import CannotMeasure

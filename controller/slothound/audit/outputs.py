@@ -23,8 +23,10 @@ _STATUS: dict[str, Status] = {"pass": "pass", "info": "pass", "fail": "failure",
 
 def write_audit(folder: RunFolder, audit: Audit) -> None:
     findings = [*_headlines(audit), *_remedies(audit)]
-    tables, details = [_checks(audit), _setting(audit, folder.info)], [_figures(audit)]
-    markdown = document("audit", _subtitle(audit), audit.simulated, findings, tables, details)
+    checks, figures = _checks(audit), _figures(audit)
+    markdown = document(
+        "audit", _subtitle(audit), audit.simulated, findings, [checks, _setting(audit, folder.info)], [figures]
+    )
     write_text(folder.path / "audit.json", json_text(audit))
     write_text(folder.path / "report.md", markdown)
     write_text(folder.path / "junit.xml", junit_xml("audit", list(map(_case, audit.checks)), audit.simulated))
@@ -33,9 +35,7 @@ def write_audit(folder: RunFolder, audit: Audit) -> None:
         for check in audit.checks
         if check.verdict == "fail"
     ]
-    write_audit_html(
-        folder, _subtitle(audit), [*_headlines(audit), *failures, *_remedies(audit)], [tables[0], *details]
-    )
+    write_audit_html(folder, _subtitle(audit), [*_headlines(audit), *failures, *_remedies(audit)], [checks, figures])
 
 
 def print_audit(audit: Audit, console: Console) -> None:
@@ -65,10 +65,10 @@ def _headlines(audit: Audit) -> Iterator[Finding]:
 
     verdicts, total = Counter(check.verdict for check in audit.checks), plural(len(audit.checks), "check")
     if failed := named("fail"):
-        what = "is new since the baseline" if audit.baseline else "can cost this server capacity or latency"
-        sentence = f"{len(failed)} of {total} found a fault that {what}: {listing(failed)}."
+        what = "a fault that the baseline does not have" if audit.baseline else "a fault"
+        sentence = f"{len(failed)} of {total} found {what}: {listing(failed)}."
         yield Finding(kind="audit", label="FAIL", tone="bad", sentence=sentence)
-    elif verdicts["pass"] or verdicts["fail"]:
+    elif (verdicts["pass"] or verdicts["fail"]) and not verdicts["unknown"]:
         sentence = f"No {'new ' * bool(audit.baseline)}failure: {verdicts['pass']} of {total} passed."
         yield Finding(kind="audit", label="PASS", tone="good", sentence=sentence)
     if known := named("fail", known=True):
@@ -76,7 +76,8 @@ def _headlines(audit: Audit) -> Iterator[Finding]:
     if audit.stopped:
         yield Finding(kind="audit", label="STOPPED", tone="warning", sentence=audit.stopped)
     elif unknown := named("unknown"):
-        yield Finding(kind="audit", label="UNKNOWN", tone="warning", sentence=f"Not settled: {listing(unknown)}.")
+        sentence = f"{len(unknown)} of {total} could not be settled: {listing(unknown)}."
+        yield Finding(kind="audit", label="UNKNOWN", tone="warning", sentence=sentence)
     elif not any(check.source for check in audit.checks):
         yield Finding(kind="audit", label="UNKNOWN", tone="warning", sentence="Every check was skipped.")
 

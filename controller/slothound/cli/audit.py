@@ -73,17 +73,11 @@ def audit(
 
 
 def report_audit(path: Path) -> int:
-    """Reads the verdicts anew from an audit's raw records."""
-    import msgspec
-
-    from slothound.audit.choices import Choices
-    from slothound.audit.conduct import conduct
-    from slothound.audit.lab import Lab, recorded
+    from slothound.audit.replay import replay
     from slothound.results.folder import RunFolder
 
     folder = RunFolder(path)
-    choices = msgspec.convert(folder.info.options["audit"], Choices)
-    return _publish(folder, conduct(Lab(recorded(folder), folder.info.server, choices), folder))
+    return _publish(folder, replay(folder))
 
 
 def _publish(folder: "RunFolder", result: "Audit") -> int:

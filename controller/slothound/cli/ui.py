@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from slothound.cli import options
+from slothound.sweep import interrupts
 
 _PAGE = "The page"
 
@@ -47,6 +48,7 @@ def ui(
 
     With --workers 0, the users run in this process.
     """
+    interrupts.hold()
     from slothound.scenario.loader import load
     from slothound.sweep.crew import Crew, Staffing
 

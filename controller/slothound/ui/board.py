@@ -114,6 +114,8 @@ def _headline(account: Account | None) -> str | None:
     names = [name for name, client in account.clients.items() if client.verdict == account.verdict]
     if account.verdict == "leak":
         return f"{percent(account.leaked_s.estimate / account.slot_s)} of slot time leaked. {account.reason}."
+    if account.verdict == "clean":
+        return sentence(account.reason.capitalize())
     if account.verdict == "unknown" and len(names) > 1:
         return f"No leak is proven, and there is not enough evidence to clear {listing(names)}."
     return None

@@ -143,6 +143,7 @@ class Desk(Observer):
         order = run.order
         with ExitStack() as stack:
             writer = stack.enter_context(closing(RunWriter.claim(self._folder(), order.scenario.name)))
+            stack.callback(lambda: None if run.folder else writer.discard())  # a start with no load leaves nothing
             run.outputs = self._outputs()
             observers = [self, run.board, run, *run.outputs]
             controller = Controller(self._fleet, writer, order.target, observers, stage=self.stages[order.target])

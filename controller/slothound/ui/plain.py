@@ -9,8 +9,8 @@ from locust.argument_parser import LocustArgumentParser
 from locust.env import Environment
 from locust.runners import MasterRunner, WorkerRunner
 
-from slothound.errors import SlothoundError
-from slothound.server.machine import raise_open_file_limit
+from slothound.errors import EXIT_INTERRUPTED, SlothoundError
+from slothound.server.machine import limit_worker_files
 from slothound.sweep.observer import Observer
 from slothound.ui.address import LOOPBACK
 from slothound.ui.classes import own_classes
@@ -26,10 +26,10 @@ def extend_locust(influx_observers: Callable[[str | None], Sequence[Observer]]) 
         assert options
         if not own_classes(environment.user_classes):
             return
-        raise_open_file_limit()
         classes = own_classes(list((environment.available_user_classes or {}).values()))  # type: ignore[arg-type]
         try:
             if not isinstance(environment.runner, MasterRunner):
+                limit_worker_files()
                 Station(environment, own_classes=classes)
             if isinstance(environment.runner, WorkerRunner):
                 environment.events.quitting.add_listener(_await_last_order)
@@ -41,6 +41,8 @@ def extend_locust(influx_observers: Callable[[str | None], Sequence[Observer]]) 
             print(error, file=sys.stderr)
             environment.runner.quit()
             sys.exit(error.exit_code)
+        except KeyboardInterrupt:
+            sys.exit(EXIT_INTERRUPTED)
 
     events.init_command_line_parser.add_listener(_add_options)
     events.init.add_listener(on_init)

@@ -43,7 +43,10 @@ def control(environment: Environment, classes: Classes, outputs: Outputs) -> Non
         web_port(web_ui.host or "0.0.0.0", web_ui.port, has_login=web_ui.web_login)
         kinds = {name: each.kind for name, each in classes.items()}
         Pages(web_ui, desk, kinds, options.web_base_path)
-    _follow(desk, environment, headless=web_ui is None)
+    unattended = options.headless or options.autostart
+    _follow(desk, environment, headless=web_ui is None, unattended=unattended)
+    if unattended:
+        desk.stages[target].prepare(sweep.base)  # now, or --run-time would count the model's loading
 
 
 def _with_counts(sweep: Sweep, options: Namespace) -> Sweep:
@@ -57,7 +60,7 @@ def _with_counts(sweep: Sweep, options: Namespace) -> Sweep:
     return sweep
 
 
-def _follow(desk: Desk, environment: Environment, *, headless: bool) -> None:
+def _follow(desk: Desk, environment: Environment, *, headless: bool, unattended: bool) -> None:
     """The findings go to standard error, which leaves standard output to --json. With no page, they come last."""
     unprinted: list[Run] = []
 
@@ -67,7 +70,8 @@ def _follow(desk: Desk, environment: Environment, *, headless: bool) -> None:
 
     def on_end(run: Run) -> None:
         assert environment.runner
-        environment.process_exit_code = run.exit_code
+        if run.folder or unattended:  # a start that the form refused has had its answer there
+            environment.process_exit_code = run.exit_code
         unprinted.append(run)
         if not headless:
             print_runs()

@@ -13,7 +13,7 @@ from slothound import clock
 from slothound.analysis.summary import Summary
 from slothound.analysis.wording import percent
 from slothound.errors import CannotMeasure, SlothoundError
-from slothound.report.outputs import write_text
+from slothound.report.files import write_text
 from slothound.report.table import plain
 from slothound.report.terminal import print_summary
 from slothound.report.views import status
@@ -40,7 +40,8 @@ class Run(Observer):
         self.order = order
         self.board, self.series = Board(), Series()
         self.outputs: Sequence[Observer] = ()
-        self.folder: RunFolder | None = None
+        self.folder: RunFolder | None = None  # once the load has begun
+        self._begun: RunFolder | None = None
         self.summary: Summary | None = None
         self.error: SlothoundError | None = None
         self.stop_at = math.inf
@@ -49,9 +50,10 @@ class Run(Observer):
         self._user_counts = "at,users,per_s\n"
 
     def run_started(self, folder: RunFolder) -> None:
-        self.folder = folder
+        self._begun = folder
 
     def attempt_started(self, attempt: Attempt) -> None:
+        self.folder = self._begun
         self.stop_at = min(self.stop_at, attempt.started_at + (self._limit_s or math.inf))
         self._on_load()
 

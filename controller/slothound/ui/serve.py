@@ -15,12 +15,12 @@ from rich.console import Console
 
 from slothound.errors import EXIT_INTERRUPTED
 from slothound.scenario.sweep import Sweep
-from slothound.server.machine import raise_open_file_limit
+from slothound.server.machine import limit_worker_files
 from slothound.server.stage import Target, check_target
 from slothound.sweep.crew import Crew
 from slothound.sweep.fleet import Fleet
+from slothound.sweep.interrupts import interruptible
 from slothound.sweep.master import master
-from slothound.sweep.session import interruptible
 from slothound.ui.address import web_port
 from slothound.ui.desk import Desk, Outputs
 from slothound.ui.menu import compose
@@ -48,7 +48,6 @@ def serve(
     del sys.argv[1:]  # Locust's page would parse them as its own
     setup_logging("INFO")
     logging.getLogger("locust").setLevel(logging.ERROR)
-    raise_open_file_limit()
     check_target(sweep.base, target)
     port = web_port(at.host, at.port)
     with ExitStack() as stack:
@@ -76,6 +75,7 @@ def serve(
 
 
 def _in_this_process() -> Fleet:
+    limit_worker_files()
     environment = Environment()
     runner = environment.create_local_runner()
     Station(environment)

@@ -13,9 +13,26 @@ def test_the_leak_leads_with_its_culprit_its_victim_and_its_cure():
     first = summary_of(leak_hunt()).findings[0]
     assert first.label == "LEAK"
     assert first.sentence.startswith("backend (buffered) left 6 requests running after it hung up: ")
-    assert "chat's longest time to first token was 1.5 s" in first.sentence
-    assert "Cell 2 (backend.stream: true) had no leak, and 100 ms" in first.sentence
+    assert "Cell 2 (backend.stream: true) had no leak, and there chat's" in first.sentence
+    assert "TTFT fell from 1.5 s to 100 ms" in first.sentence
     assert "1.2 GB" in first.sentence
+
+
+def test_a_leak_cites_no_harm_that_it_did_not_measure():
+    alone = summary_of(leak_hunt(simulated=True)[:1]).findings[0].sentence
+    assert "chat" not in alone
+    assert "memory" not in alone
+
+
+def test_a_clean_bill_names_its_cell_when_another_is_invalid():
+    trials = [Trial(cell=1).user(slot=0).poll(), Trial(cell=2, problem="generator_lag").user(slot=0).poll()]
+    assert said(summary_of(trials), "clean") == "No client leaked a slot in cell 1."
+
+
+def test_cells_that_never_ran_are_said():
+    trial = Trial(settings={"users": 1}).user()
+    trial.attempt.scenario["sweep"] = {"users": [1, 2, 4], "grace": [1, 2]}
+    assert said(summary_of([trial]), "partial").startswith("The run stopped after 1 of 6 cells")
 
 
 def test_clean_and_unknown_are_said():

@@ -4,10 +4,9 @@ The causes are tried from the client outwards, since a stream that its own reade
 server. Nothing follows from a client's settings alone.
 """
 
-import numpy as np
-
 from slothound.analysis.anatomy import MIN_FRAMES
-from slothound.analysis.model import Cause, Diagnosis, Queue
+from slothound.analysis.model import Cause, ClientSummary, Diagnosis, Queue
+from slothound.analysis.percentiles import Ranked
 from slothound.analysis.tally import Tally
 from slothound.analysis.wording import number, percent, seconds, size
 
@@ -17,6 +16,7 @@ STALLING_SHARE = 0.1
 UNSERVED_SHARE = 0.25
 BUSY_QUEUE = 0.5
 
+READS_SLOWLY = "reads slowly, as configured"
 TITLES: dict[Cause, str] = {
     "healthy": "healthy",
     "queue": "waiting in the server's queue",
@@ -33,6 +33,12 @@ def diagnose(tally: Tally, queue: Queue | None, ttft_target_s: float | None) -> 
     slow_s = ttft_target_s or SLOW_FIRST_TOKEN_S
     cause, evidence = _on_the_way(tally) or _at_the_server(tally, queue, slow_s) or _no_sign(tally, slow_s)
     return Diagnosis(cause=cause, evidence=evidence)
+
+
+def title(client: ClientSummary) -> str:
+    """A reader that was told to be slow is not at fault."""
+    cause = client.diagnosis.cause if client.diagnosis else "unknown"
+    return READS_SLOWLY if cause == "consumer" and client.kind in ("lazy", "stalled") else TITLES[cause]
 
 
 def _mean(tally: Tally, name: str) -> float:
@@ -60,7 +66,7 @@ def _on_the_way(tally: Tally) -> tuple[Cause, str] | None:
         if timed := tally.sums["behind.timed"]:
             evidence += f" that the server decoded in {seconds(tally.sums['behind.decode_s'] / timed)}"
         if render_s := _mean(tally, "behind.render_s"):
-            evidence += f", {seconds(render_s)} of it rendering"
+            evidence += f"; rendering took {seconds(render_s)}"
         if unread_bytes := _mean(tally, "behind.unread_bytes"):
             evidence += f", with up to {size(unread_bytes)} unread"
         return "consumer", evidence
@@ -129,4 +135,4 @@ def _unserved_share(tally: Tally) -> float:
 
 def _median_wait_s(tally: Tally) -> float:
     waits_s = tally.sample("ttft", "ttft.of_failed")
-    return float(np.median(waits_s)) if waits_s.size else 0.0
+    return Ranked(waits_s).percentile(50) if waits_s.size else 0.0

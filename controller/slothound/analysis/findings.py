@@ -1,17 +1,20 @@
 """A run's findings: sentences that an operator can repeat, the weightiest first. Every report renders the same ones."""
 
+import math
+import re
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from slothound.analysis import leak_findings, sweep_findings
 from slothound.analysis.cautions import cautions
-from slothound.analysis.diagnosis import TITLES
+from slothound.analysis.diagnosis import READS_SLOWLY, title
 from slothound.analysis.model import CellSummary, ClientSummary, Finding, Summary
 from slothound.analysis.wording import (
     cell_name,
     cells_text,
     count,
-    listing,
     number,
     percent,
     plural,
@@ -19,18 +22,25 @@ from slothound.analysis.wording import (
     sentence,
     settings_text,
 )
+from slothound.results.records import RunInfo
 
 T = TypeVar("T")
 CELLS_LISTED = 6
+_LONGER = re.compile(r"use a longer `duration`|raise `drain`")
 
 
-def findings(summary: Summary) -> list[Finding]:
+def findings(summary: Summary, info: RunInfo) -> list[Finding]:
     cells = summary.cells
     if not cells:
         return [Finding(kind="invalid", label="NO DATA", tone="bad", sentence="The run ended before any cell began.")]
     by_number = {cell.cell: cell for cell in cells}
-    return [
+    verdicts, others = (
+        [*leak_findings.other_verdicts(cells)],
+        [*sweep_findings.setting_effects(summary), *_diagnoses(cells)],
+    )
+    found = [
         *leak_findings.leaks(cells),
+        *_not_run(info, len(cells)),
         *_problems(cells),
         *_gates(summary),
         *(sweep_findings.capacity(each, by_number) for each in summary.capacity),
@@ -39,11 +49,20 @@ def findings(summary: Summary) -> list[Finding]:
         *_recovery(cells),
         *_jobs(cells),
         *_abandonment(cells),
-        *leak_findings.other_verdicts(cells),
-        *sweep_findings.setting_effects(summary),
-        *_diagnoses(cells),
+        # Where nobody hung up, the run was not about leaks, and a clean bill is its least news.
+        *(verdicts + others if any(cell.hang_ups for cell in cells) else others + verdicts),
         *cautions(cells),
     ]
+    if info.command == "ui":  # such a run lasts until Stop, so it has no `duration` or `drain` to raise
+        return [replace(each, sentence=_LONGER.sub("let it run longer", each.sentence)) for each in found]
+    return found
+
+
+def _not_run(info: RunInfo, cells: int) -> Iterator[Finding]:
+    planned = math.prod(map(len, info.scenario.get("sweep", {}).values()))
+    if info.command == "run" and not info.scenario.get("search") and cells < planned:
+        text = f"The run stopped after {cells:,} of {planned:,} cells, and says nothing of the rest. "
+        yield Finding(kind="partial", label="PARTIAL", tone="warning", sentence=f"{text}`slothound resume` runs them.")
 
 
 def _grouped(cells: list[CellSummary], keys: Callable[[CellSummary], list[T]]) -> dict[T, list[CellSummary]]:
@@ -161,24 +180,18 @@ def _diagnoses(cells: list[CellSummary]) -> Iterator[Finding]:
     groups = _grouped(
         cells, lambda cell: [(name, c.diagnosis.cause) for name, c in cell.clients.items() if c.diagnosis]
     )
-    intended = []
     for (name, cause), found in groups.items():
         diagnosis = found[-1].clients[name].diagnosis
-        if cause == "consumer" and found[-1].clients[name].kind in ("lazy", "stalled"):
-            intended.append(name)
-        elif diagnosis and cause != "healthy":
+        named = "no diagnosis" if cause == "unknown" else title(found[-1].clients[name])
+        if diagnosis and cause != "healthy" and named != READS_SLOWLY:
             example = f"In cell {found[-1].cell}, " if len(found) > 1 else ""
             evidence = (
                 example + diagnosis.evidence if example else diagnosis.evidence[:1].upper() + diagnosis.evidence[1:]
             )
-            title = "no diagnosis" if cause == "unknown" else TITLES[cause]
             yield Finding(
                 kind="diagnosis",
                 label="LATENCY",
                 tone="info" if cause == "unknown" else "warning",
-                sentence=f"{name}{_where(found, cells)}: {title}. {sentence(evidence)}",
+                sentence=f"{name}{_where(found, cells)}: {named}. {sentence(evidence)}",
                 cells=[cell.cell for cell in found],
             )
-    if intended:
-        text = f"{listing(intended)}: {TITLES['consumer']}, as the scenario intends."
-        yield Finding(kind="diagnosis", label="LATENCY", sentence=text)

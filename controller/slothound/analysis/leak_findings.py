@@ -2,21 +2,23 @@
 
 from collections.abc import Iterator
 
-from slothound.analysis.contrasts import difference
-from slothound.analysis.model import CellSummary, ClientSummary, Finding
+from slothound.analysis.anatomy import NOTICEABLE_S
+from slothound.analysis.contrasts import describe, difference, is_worse, weight
+from slothound.analysis.model import CellSummary, Difference, Finding
 from slothound.analysis.wording import (
     between,
     cell_name,
     cells_text,
     count,
     listing,
-    number,
     percent,
     plural,
     seconds,
     sentence,
     size,
 )
+
+FELT_SHARE = 0.1
 
 
 def leaks(cells: list[CellSummary]) -> Iterator[Finding]:
@@ -31,8 +33,7 @@ def leaks(cells: list[CellSummary]) -> Iterator[Finding]:
             among = f", the worst of {len(others) + 1} in which it leaked" if others else ""
             parts.append(f"That was {cell_name(worst.cell, worst.settings)}{among}.")
         parts += _harm_and_cure(name, worst, _cure(name, worst, cells))
-        if worst.server and worst.server.rss_peak_bytes:
-            parts.append(f"The server's memory peaked at {size(worst.server.rss_peak_bytes)}.")
+        parts += _peak_memory([worst])
         numbers = [cell.cell for cell in (worst, *others)]
         yield Finding(kind="leak", label="LEAK", tone="bad", sentence=" ".join(parts), cells=numbers)
 
@@ -61,45 +62,47 @@ def _changed(before: CellSummary, after: CellSummary) -> dict[str, object]:
 
 
 def _harm_and_cure(name: str, cell: CellSummary, cure: CellSummary | None) -> list[str]:
-    bystanders = [(other, client) for other, client in cell.clients.items() if other != name and client.ttft.n]
-    victim = max(bystanders, key=lambda pair: (not pair[1].paced, pair[1].ttft.p95), default=None)
-    parts, relief = [], ""
-    if victim:
-        other, client = victim
-        enough = "p95" not in client.ttft.too_few
+    """Another client's figure is cited only as evidence of harm: it was better in the cure, or it was queueing."""
+    others = [other for other in cell.clients if other != name]
+    if cure is None:
+        queued = [other for other in others if (found := cell.clients[other].diagnosis) and found.cause == "queue"]
+        return [f"Meanwhile {listing(queued)} waited in the server's queue."] if queued else []
+    clean = "had no leak" if cure.verdict != "leak" else f"had no leak from {name}"
+    text = f"C{cell_name(cure.cell, _changed(cell, cure))[1:]} {clean}"
+    reliefs = []
+    for paths in (("ttft.p95", "ttft.p50"), ("tokens_per_s",)):
+        changes = [difference(cell, cure, f"clients.{other}.{path}") for other in others for path in paths]
+        real = [each for each in changes if each and each.beyond_noise and not is_worse(each) and _felt(each)]
+        reliefs += [describe(max(real, key=lambda each: abs(each.new - each.base)))] if real else []
+    return [f"{text}, and there {listing(reliefs)}." if reliefs else f"{text}."]
 
-        def wait(figures: ClientSummary) -> str:
-            return seconds(figures.ttft.p95 if enough else figures.ttft.max)
 
-        parts.append(f"{other}'s {'p95' if enough else 'longest'} time to first token was {wait(client)}.")
-        if cure and other in cure.clients and cure.clients[other].ttft.n:
-            relief = f", and {wait(cure.clients[other])}"
-            gain = difference(cell, cure, f"clients.{other}.tokens_per_s")
-            if gain and gain.beyond_noise:
-                relief += f"; {other} got {number(gain.new)} tokens/s there, against {number(gain.base)}"
-    if cure:
-        clean = "had no leak" if cure.verdict != "leak" else f"had no leak from {name}"
-        parts.append(f"C{cell_name(cure.cell, _changed(cell, cure))[1:]} {clean}{relief}.")
-    return parts
+def _felt(change: Difference) -> bool:
+    timed = ".ttft." in change.path
+    return weight(change) >= FELT_SHARE and (not timed or abs(change.new - change.base) >= NOTICEABLE_S)
+
+
+def _peak_memory(cells: list[CellSummary]) -> list[str]:
+    """The simulator's memory says nothing about a server."""
+    peaks = [cell.server.rss_peak_bytes or 0 for cell in cells if cell.server and not cell.simulated]
+    return [f"The server's memory peaked at {size(max(peaks))}."] if any(peaks) else []
 
 
 def other_verdicts(cells: list[CellSummary]) -> Iterator[Finding]:
     """What is clean, if nothing leaked; and each client without a verdict, with what would settle it."""
-    cells = [cell for cell in cells if cell.valid or cell.partial]
     clean = [cell for cell in cells if cell.verdict == "clean"]
     if clean and not any(cell.verdict == "leak" for cell in cells):
         where = "" if len(cells) == 1 else " in any cell" if clean == cells else f" in {cells_text(_numbers(clean))}"
         text = f"No client leaked a slot{where}."
         if lags_s := [cell.bounds["release_lag.max"][1] or 0 for cell in clean if _all_released(cell)]:
             text += f" After a hang-up, a slot was free within {seconds(max(lags_s))}."
-        if peaks := [cell.server.rss_peak_bytes for cell in clean if cell.server and cell.server.rss_peak_bytes]:
-            text += f" The server's memory peaked at {size(max(peaks))}."
+        text = " ".join([text, *_peak_memory(clean)])
         yield Finding(kind="clean", label="CLEAN", tone="good", sentence=text, cells=_numbers(clean))
 
     undecided: dict[str, list[CellSummary]] = {}
     for cell in cells:
         for name, client in cell.clients.items():
-            if client.verdict == "unknown":
+            if client.verdict == "unknown" and (cell.valid or cell.partial):
                 undecided.setdefault(name, []).append(cell)
     alike: dict[tuple[str, tuple[int, ...]], list[str]] = {}
     for name, found in undecided.items():

@@ -66,7 +66,7 @@ def summarize(info: RunInfo, attempts: list[AttemptAnalysis]) -> Summary:
         timeouts=timeout_advice(cells),
         cells=[replace(cell, simulated=True) for cell in cells] if info.simulated else cells,
     )
-    return replace(summary, findings=findings(summary))
+    return replace(summary, findings=findings(summary, info))
 
 
 def _probe_gates(cell: CellSummary, attempts: list[AttemptAnalysis]) -> list[GateResult]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from slothound.analysis.anatomy import PARTS
 from slothound.analysis.contrasts import families, swept_keys
-from slothound.analysis.diagnosis import TITLES
+from slothound.analysis.diagnosis import title as diagnosis_title
 from slothound.analysis.model import CellSummary, ClientSummary, Percentiles, Summary
 from slothound.analysis.slot_time import STATES
 from slothound.analysis.wording import (
@@ -123,7 +123,7 @@ def clients_table(summary: Summary) -> Table:
 
 def streaming_table(summary: Summary) -> Table:
     several = len({pair.client for pair in summary.streaming}) > 1
-    columns = [_CLIENT, Column("with", numeric=False), Column("users"), Column("buffered tokens/s")]
+    columns = [_CLIENT, Column("with", numeric=False), Column("its users"), Column("buffered tokens/s")]
     columns += [Column("streamed tokens/s"), Column("TTFT"), Column("buffered total"), Column("streamed total")]
     columns += [Column("cost"), Column("95% interval")]
     rows = [
@@ -200,7 +200,7 @@ def time_split_table(summary: Summary) -> Table:
         [
             *start,
             *(seconds(getattr(client.time_split, name, None) or None) for name in PARTS),
-            f"{TITLES[client.diagnosis.cause]}: {client.diagnosis.evidence}" if client.diagnosis else "",
+            f"{diagnosis_title(client)}: {client.diagnosis.evidence}" if client.diagnosis else "",
         ]
         for _, start, client in _clients(summary)
         if client.time_split or client.diagnosis

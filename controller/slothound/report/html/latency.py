@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from slothound.analysis.anatomy import PARTS
+from slothound.analysis.anatomy import NOTICEABLE_S, PARTS
 from slothound.analysis.model import CellSummary, StreamingCost
 from slothound.analysis.percentiles import Ranked
 from slothound.analysis.tally import pool
@@ -27,6 +27,8 @@ _PART_NAMES = [name.removesuffix("_s").replace("client", "the client's own") for
 
 def distributions(run: Run) -> Section:
     cells = [cell for cell in run.ranked if any(each.first_shown.n or each.ttft.n for each in cell.clients.values())]
+    diagnosed = {finding.cells[-1] for finding in run.summary.findings if finding.kind == "diagnosis"}
+    cells.sort(key=lambda cell: cell.cell not in diagnosed)
     return Section(
         "Where requests waited",
         "The server's own timings give prefill and decode. The rest is what the client saw beyond them.",
@@ -85,6 +87,9 @@ def _distributions(run: Run, cell: CellSummary) -> Iterator[Chart]:
         style = run.pens[name].style()
         if times.n:
             waits.append(_steps(name if client.stream else f"{name}, buffered", times, style, tail=False))
+        if client.stream and (client.first_shown.p50 or 0) > 2 * (client.ttft.p50 or 0) + NOTICEABLE_S:
+            shown = Ranked(pool(each.tally(name) for each in attempts).sample("first_shown", "first_shown.of_failed"))
+            waits.append(_steps(f"{name}, shown", shown, run.pens[name]._replace(dash="dot").style(), tail=False))
         own = bins.filter(pl.col("client") == name)
         if not own.is_empty() and not client.paced:
             gaps.append(_steps(name, Ranked(own["gap_s"].to_numpy(), own["count"].to_numpy()), style, tail=True))
@@ -93,6 +98,7 @@ def _distributions(run: Run, cell: CellSummary) -> Iterator[Chart]:
         y_axis = plot.share_axis("share answered within this time", range=[0, 1.04])
         x_axis = plot.log_time_axis("time to first token", (x for trace in waits for x in trace["x"]))
         caption = "Of the requests that got a token. A buffered client's first token is its whole answer."
+        caption += " Dotted: when a client got round to showing it." * any(", shown" in each["name"] for each in waits)
         figure = plot.figure(waits, 200, half=True, xaxis=x_axis, yaxis=y_axis)
         yield Chart("Time to first token", figure, caption + some, half=True)
     if gaps:
@@ -150,7 +156,12 @@ def streaming(run: Run) -> Section:
                     },
                 }
             )
-        x_axis = plot.axis(tickvals=list(range(len(pairs))), ticktext=[_pair_name(pair, pairs) for pair in pairs])
+        x_axis = plot.axis(
+            tickvals=list(range(len(pairs))),
+            ticktext=[_pair_name(pair, pairs) for pair in pairs],
+            showgrid=False,
+            zeroline=False,
+        )
         figure = plot.figure(bars, 190, half=True, xaxis=x_axis, yaxis=plot.axis(unit), bargap=0.4, bargroupgap=0.08)
         yield Chart(title, figure, half=True)
 
@@ -174,12 +185,13 @@ def _pair_name(pair: StreamingCost, pairs: Sequence[StreamingCost]) -> str:
 
 
 def abandonment(run: Run) -> Section:
-    def left(cell: CellSummary) -> int:
-        return sum(client.abandonment.left for client in cell.clients.values() if client.abandonment)
+    def left(cell: CellSummary) -> float:
+        return max((each.abandonment.left_share for each in cell.clients.values() if each.abandonment), default=0)
 
     def charts(cell: CellSummary) -> list[Chart]:
         curves = {name: client.abandonment for name, client in cell.clients.items() if client.abandonment}
-        data, bends = [], []
+        data: list[Trace] = []
+        bends: list[Trace] = []
         for name, curve in list(curves.items())[:MAX_CLIENTS]:
             style = run.pens[name].style()
             style["line"]["shape"], style["marker"]["maxdisplayed"] = "hv", 6

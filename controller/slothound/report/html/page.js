@@ -13,7 +13,11 @@ async function draw(within) {
   for (const chart of within.querySelectorAll(".chart")) {
     if (chart.data || chart.closest("details:not([open])")) continue;
     const { data, layout } = JSON.parse(chart.nextElementSibling.textContent);
-    await Plotly.newPlot(chart, data, layout, config);
+    try {
+      await Plotly.newPlot(chart, data, layout, config);
+    } catch (error) {
+      console.error(error); // and the other charts are still drawn
+    }
     await new Promise((resume) => setTimeout(resume)); // the reader can scroll meanwhile
   }
   within.dataset.drawn = "";

@@ -17,7 +17,7 @@ from slothound.text import one_line
 
 Trace = dict[str, Any]
 INK, QUIET, GRID, LEAK = "#1b2430", "#5a6573", "#e8ebef", "#b3200e"
-FONT = 'system-ui, -apple-system, "Segoe UI", "Liberation Sans", sans-serif'
+FONT = '-apple-system, BlinkMacSystemFont, "Segoe UI", "Liberation Sans", sans-serif'
 # From Okabe and Ito's palette and Paul Tol's, with no red: that is kept for leaks.
 _CLIENT_COLOURS = ("#0072b2", "#009e73", "#cc79a7", "#56b4e9", "#e69f00", "#332288", "#999933", "#882255")
 _GREYS = ("#1b2430", "#7b8794", "#46566b", "#a3adb8")
@@ -73,6 +73,7 @@ def axis(title: str = "", **more: Any) -> dict[str, Any]:
         "gridcolor": GRID,
         "zerolinecolor": "#b9c0c9",
         "automargin": True,
+        "ticklabelstandoff": 4,
         "separatethousands": True,
         "exponentformat": "none",
         **more,
@@ -85,7 +86,7 @@ def share_axis(title: str, **more: Any) -> dict[str, Any]:
 
 def rows_axis(names: Sequence[str], title: str = "", **more: Any) -> dict[str, Any]:
     """Rows 0, 1, 2 ... from the top. Two of them may have the same name."""
-    ticks = {"tickvals": list(range(len(names))), "ticktext": list(names), "ticklabelstandoff": 6}
+    ticks = {"tickvals": list(range(len(names))), "ticktext": list(names)}
     return axis(title, range=[len(names) - 0.4, -0.6], showgrid=False, zeroline=False, fixedrange=True, **ticks, **more)
 
 
@@ -115,8 +116,9 @@ def key(name: str, marker: dict[str, Any], **more: Any) -> Trace:
 
 def figure(data: Sequence[Trace], plot_px: int, *, half: bool = False, **layout: Any) -> Figure:
     """`plot_px` is the height inside the axes. The legend lies above, and gets as many rows as its names need."""
-    names = [trace["name"] for trace in data if trace.get("name") and trace.get("showlegend", True)]
-    rows = math.ceil(sum(52 + 6 * len(name) for name in names) / (440 if half else 960))
+    data = [{"showlegend": bool(trace.get("name"))} | trace for trace in data]
+    names = [trace["name"] for trace in data if trace["showlegend"]]
+    rows = math.ceil(sum(46 + 5.6 * len(name) for name in names) / (440 if half else 960))
     top_px = 14 + LEGEND_ROW_PX * rows
     legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal", "bgcolor": "#fff0"}
     return {

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from slothound.analysis.attempt import AttemptAnalysis, analyse, standing
-from slothound.analysis.diagnosis import TITLES
+from slothound.analysis.diagnosis import title
 from slothound.analysis.model import CellSummary, Finding
 from slothound.errors import BadInput
 from slothound.report import views
@@ -57,8 +57,8 @@ def _samples(run: Run) -> Section:
             except BadInput:  # a folder is often passed on without its traces
                 continue
             diagnosis = cell.clients[name].diagnosis
-            title = f"{name}: {TITLES[diagnosis.cause]}" if diagnosis and diagnosis.cause != "unknown" else name
-            yield traces.trace_chart(title, marks, run.pens[name])
+            heading = f"{name}: {title(cell.clients[name])}" if diagnosis and diagnosis.cause != "unknown" else name
+            yield traces.trace_chart(heading, marks, run.pens[name])
 
     cells = [cell for cell in run.ranked if run.behind(cell)[0].records.requests["traced"].any()]
     per_client = run.folder.info.scenario.get("traces")
@@ -67,7 +67,7 @@ def _samples(run: Run) -> Section:
         traces.LEAD,
         run.panels(lambda cell: list(charts(cell)), cells[:MAX_TRACED_CELLS]),
         note=f"One request is drawn for each of up to {MAX_TRACED_CLIENTS} streaming clients. traces/ has up to "
-        f"{per_client} for each client and cell, and `slothound report FILE.csv` draws any of them. "
+        f"{per_client} for each client and cell, and the command slothound report FILE.csv draws any of them. "
         + left_out(cells, MAX_TRACED_CELLS).partition(" summary.json")[0],
     )
 
@@ -79,12 +79,13 @@ def write_audit_html(
     tables: Sequence[Table],
     attempts: Sequence[AttemptAnalysis] | None = None,
 ) -> None:
-    """A finding's `cells` are its experiments. The timelines of those that failed lie open."""
+    """A finding's `cells` are its experiments. The timelines of those that failed or leaked lie open."""
     info = folder.info
     analysed = [analyse(each) for each in folder.records()] if attempts is None else list(attempts)
     drawn = [each for each in standing(analysed) if timeline.has_timeline(each)][:MAX_EXPERIMENTS]
     pens = client_pens(name for each in drawn for name in each.scenario.clients)
     failed = {cell for finding in findings if finding.tone == "bad" for cell in finding.cells}
+    failed |= {each.attempt.cell for each in drawn if each.settlement.account.verdict == "leak"}
     opened = failed or {each.attempt.cell for each in drawn[:1]}
     panels = [
         Panel(

@@ -77,7 +77,7 @@ def shares(run: Run) -> Section:
         yaxis=plot.rows_axis(names),
         annotations=leaks,
     )
-    figure["layout"]["legend"] |= {"itemclick": False, "itemdoubleclick": False, "xref": "container"}
+    figure["layout"]["legend"] |= {"itemclick": False, "itemdoubleclick": False}
     figure["layout"]["margin"]["r"] = 96 if leaks else 24
     return Section(
         "Where the slot time went",

@@ -26,10 +26,10 @@ class Look(NamedTuple):
 LOOKS = {
     "serving": Look("serving", 0.5),
     "prefill": Look("prefill", 0.5, 0.5),
-    "inferred": Look("short requests, slot inferred", 0.18),
-    "grace": Look("client gone or behind, within grace", 0.5, 0.18, outline=QUIET),
+    "inferred": Look("slot inferred", 0.18),
+    "grace": Look("within grace", 0.5, 0.18, outline=QUIET),
     "orphaned": Look("LEAKED: client gone", 0.76, 1, "/", LEAK),
-    "pinned": Look("LEAKED: client not reading", 0.76, 1, "x", LEAK),
+    "pinned": Look("LEAKED: not reading", 0.76, 1, "x", LEAK),
     "leaked": Look("LEAKED", 0.76, 1, "/", LEAK),
     "stuck": Look("stuck", 0.5, 0.1, "|", QUIET),
     "foreign": Look("not our request", 0.5, 0.45),

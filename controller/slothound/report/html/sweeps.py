@@ -16,7 +16,7 @@ from slothound.report.html.plot import Pen, Trace
 MAX_KEYS = 6
 MAX_LINES = 6
 MAX_CLIENTS = 8
-MAX_CLIENTS_APART = 2
+MAX_CLIENTS_APART = 4
 MAX_MAPS = 3
 MAX_LABELLED = 12  # ticks of an axis, and columns of a heat map with its figures written in
 
@@ -93,7 +93,8 @@ def sweeps(run: Run) -> Section:
     return Section(
         "The sweep",
         "Whiskers are 95% intervals, and for leaked time the bounds that the polls allow. A hollow point has no "
-        "upper bound, for too few samples, or comes from an interrupted cell.",
+        "upper bound, for too few samples, or comes from an interrupted cell. Times are of the requests that got that "
+        "far, so where many fail or leave they flatter the server.",
         sorted(panels, key=lambda panel: panel.folded),
         note=f"{MAX_KEYS} of {len(scales)} settings are drawn." * (len(scales) > MAX_KEYS),
     )
@@ -126,7 +127,7 @@ def _against(run: Run, scale: Scale) -> Iterator[Chart]:
             wanted.append((measure, lines[:limit], some))
     else:
         for name in clients[:limit]:
-            for measure in OF_CLIENTS:
+            for measure in OF_CLIENTS if len(clients) == 1 else OF_CLIENTS[1:3]:
                 titled = measure._replace(title=f"{measure.title}: {name}")
                 wanted.append((titled, by_family(f"clients.{name}.{measure.path}"), some))
     for measure, lines, caption in wanted:
@@ -176,7 +177,6 @@ def _line(line: Line, scale: Scale, shift: float) -> Trace:
     return style | {
         "mode": "lines+markers" if scale.numeric else "markers",
         "name": plot.label(line.name),
-        "showlegend": bool(line.name),
         "x": [scale.at(cell) + shift for cell in line.cells],
         "y": plot.short(values),
         "error_y": plot.error_bars(values, bounds, line.pen.colour),

@@ -13,7 +13,7 @@ import polars as pl
 from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.slot_time import Span
 from slothound.analysis.throughput import window
-from slothound.analysis.wording import between, count, percent, seconds
+from slothound.analysis.wording import between, count, percent, plural, seconds
 from slothound.report.html import plot
 from slothound.report.html.page import Chart
 from slothound.report.html.plot import INK, QUIET, Pen, Trace
@@ -27,7 +27,8 @@ QUEUE_PX, GUTTER_PX = 70, 18
 LEAD = (
     "Each row is one of the server's generation slots, and each bar a request in its client's colour. "
     "A tall hatched bar is leaked time: the slot stayed busy, beyond the grace period, for a client that had hung up "
-    "or stopped reading. Polls come every 1.5 to 2 s, so an edge between two of them is an estimate. Drag to zoom."
+    "or stopped reading. Polls come every 1.5 to 2 s, so an edge between two of them is an estimate, and a thin bar "
+    "stands for requests too short for any poll to see. Drag to zoom."
 )
 
 
@@ -51,6 +52,7 @@ def timeline(attempt: AttemptAnalysis, pens: Mapping[str, Pen], title: str = "")
     spans, from_at, to_at = _stretch([span for span in spans if span.slot in rows], zero_at, end_at)
     data = [*_bars(spans, rows, pens, zero_at), *_hang_ups(attempt, rows, from_at, to_at, zero_at)]
     queue = _queue(attempt, from_at, to_at, zero_at)
+    deepest = max((depth or 0 for line in queue for depth in line["y"]), default=1)
     slots_px = len(slots) * max(13, min(34, 420 // max(1, len(slots))))
     plot_px = slots_px + (QUEUE_PX + GUTTER_PX if queue else 0)
     names = [str(slot) for slot in slots]
@@ -63,10 +65,16 @@ def timeline(attempt: AttemptAnalysis, pens: Mapping[str, Pen], title: str = "")
         ),
         yaxis=plot.rows_axis(names, "slot", domain=[1 - max(1, slots_px) / plot_px, 1], visible=bool(slots)),
         yaxis2=plot.axis(
-            "queued<br>(requests)", domain=[0, QUEUE_PX / max(QUEUE_PX, plot_px)], rangemode="tozero", nticks=3
+            "queued<br>(requests)",
+            domain=[0, QUEUE_PX / max(QUEUE_PX, plot_px)],
+            range=[0, 1.1 * deepest],
+            tickvals=[0, deepest],
         ),
     )
     notes = [_verdict(attempt)]
+    hang_ups = attempt.settlement.hang_ups if slots else []
+    if unplaced := sum(each.slot is None and from_at <= each.closed_at <= to_at for each in hang_ups):
+        notes.append(f"Not marked: {plural(unplaced, 'hang-up')} of requests that no poll saw in a slot.")
     if not queue and attempt.records.polls["queued"].max() == 0:
         notes.append("No poll found a request in the server's queue.")
     if account.measurable and len(slots) < account.slots:

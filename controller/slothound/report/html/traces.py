@@ -74,8 +74,9 @@ def trace_chart(title: str, marks: Sequence[Mark], pen: Pen) -> Chart:
     reads = [index for index, mark in enumerate(marks) if mark.name == "read"]
     views = [marks]
     if len(reads) > 3 * CLOSE_UP_READS:
-        first = len(reads) // 2
-        views.append(marks[reads[first] : reads[first + CLOSE_UP_READS]])
+        first, after = (reads[len(reads) // 2 + offset] for offset in (0, CLOSE_UP_READS))
+        accepted = marks[first - 1].name == "accept"  # it comes just before its read
+        views.append(marks[first - accepted : after - accepted])
     data: list[Trace] = []
     axes: dict[str, Any] = {}
     for column, view in enumerate(views):

@@ -9,14 +9,13 @@ from contextlib import contextmanager
 
 import pytest
 
-from influx.influxd import publish
 from runs import COMMAND, Run, rows, run, scenario_file, slothound
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("influx-outages")]
 
 SCENARIO = {
-    "workload": {"prompt_tokens": 8, "output_tokens": 20},
-    "simulator": {"tokens_per_s": 100},
+    "workload": {"prompt_tokens": 8, "output_tokens": 40},
+    "simulator": {"tokens_per_s": 300},
     "clients": {"chat": {"kind": "fast"}},
     "warmup": 0,
     "duration": "1s",
@@ -33,8 +32,10 @@ def assert_counts_equal(bucket, path):
 
 @contextmanager
 def running(tmp_path, bucket):
-    """A cell that goes on until the test interrupts it."""
-    command = [*COMMAND, "run", scenario_file(tmp_path, SCENARIO | {"duration": "170s"}), "--sim"]
+    """A cell that goes on until the test interrupts it. Its stalled reader pins a slot from the start."""
+    tab = {"kind": "stalled", "after_tokens": 2, "pause": "170s", "workload": {"output_tokens": 2000}}
+    endless = SCENARIO | {"duration": "170s", "grace": "500ms", "clients": SCENARIO["clients"] | {"tab": tab}}
+    command = [*COMMAND, "run", scenario_file(tmp_path, endless), "--sim", "backpressure"]
     command += ["--out", tmp_path / "my run", "--influx", bucket.influx.url]
     env = os.environ | bucket.env
     with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
@@ -53,6 +54,7 @@ def test_influxd_is_killed_restarted_and_killed_again(influx, tmp_path):
     with running(tmp_path, bucket) as process:
         for measurement in (*FILES, "attempt", "slot", "cell_time", "client_time", "cell_ledger", "client_ledger"):
             bucket.wait_for(f"SELECT * FROM {measurement} LIMIT 1")
+        bucket.wait_for("SELECT verdict FROM client_ledger WHERE client = 'tab' AND verdict = 'leak'")
         assert bucket.rows("SELECT status FROM attempt")[0]["status"] == "running"
         influx.kill()
         assert "The run goes on" in line_with("InfluxDB at", process)
@@ -72,7 +74,7 @@ def test_influxd_is_killed_restarted_and_killed_again(influx, tmp_path):
     assert Run(tmp_path / "my run").cells[0]["requests"] == bucket.dump()["cell_summary"][0]["requests"]
 
 
-def test_a_hung_influxd_holds_up_neither_the_run_nor_its_exit(influx, tmp_path):
+def test_a_hung_influxd_holds_up_neither_the_run_nor_its_exit_and_resume_fills_in(influx, tmp_path):
     bucket = influx.bucket()
     env = bucket.env | {"SLOTHOUND_INFLUX_WAIT_S": "0.5"}
     influx.process.send_signal(signal.SIGSTOP)
@@ -83,7 +85,9 @@ def test_a_hung_influxd_holds_up_neither_the_run_nor_its_exit(influx, tmp_path):
     assert "cannot be reached (no answer in 2 s). The run goes on" in done.stderr
     assert "InfluxDB lacks points of cell 1" in done.stderr
     assert done.cells[0]["outcomes"]["completed"]
-    publish(done.path, bucket)
+    resumed = slothound("resume", done.path, "--influx", influx.url, env=bucket.env)
+    assert resumed.returncode == 0
+    assert "lacks" not in resumed.stderr
     assert_counts_equal(bucket, done.path)
 
 

@@ -107,6 +107,14 @@ def test_an_invalid_attempt_gives_no_figure_about_the_server(bucket, tmp_path):
     assert not alerting(bucket, view)
 
 
+def test_a_cell_that_never_started_has_only_its_verdict(bucket, tmp_path):
+    times = dict.fromkeys(("window_start_at", "window_end_at", "stopped_at"), T0)
+    view = published(bucket, tmp_path, [retried(Trial(), 1, problems=[Problem("not_started", "no model")], **times)])
+    assert [(row["verdict"], row["reason"]) for row in shown(bucket, "Verdict by client", view)] == [
+        (-1, "left out: no model")
+    ]
+
+
 def test_repeats_pool_and_only_the_latest_summary_shows(bucket, tmp_path):
     cured = leak_hunt()[1]
     cured.attempt = replace(cured.attempt, cell=1, settings=leak_hunt()[0].attempt.settings)

@@ -1,9 +1,11 @@
-"""The process that streams a run: `python -m slothound.influx.follower URL FOLDER STATUS`.
+"""The process that streams a run: `python -m slothound.influx.follower URL STATUS`.
 
-Each line on its standard input is the number of attempts that are complete on disk, or END. The run folder is its
-only queue: while InfluxDB is down it holds one batch and reads no further.
+Each line on its standard input is the number of attempts that are complete on disk, or END; the first is a JSON pair
+of the folder and that number. The run folder is its only queue: while InfluxDB is down it holds one batch and reads
+no further.
 """
 
+import json
 import os
 import sys
 import threading
@@ -22,9 +24,9 @@ PERIOD_S = 1
 
 
 class Follower:
-    def __init__(self, database: Database, folder: RunFolder, status_path: Path) -> None:
+    def __init__(self, database: Database, folder: RunFolder, complete: int, status_path: Path) -> None:
         self._database, self._feed, self._status_path = database, Feed(folder), status_path
-        self._complete: int | None = int(sys.stdin.readline())  # None: all, since the run is over
+        self._complete: int | None = complete  # None: all, since the run is over
         self._news = threading.Event()
 
     def run(self) -> None:
@@ -71,5 +73,6 @@ class Follower:
 
 if __name__ == "__main__":
     os.nice(5)
-    Follower(Database.at(sys.argv[1]), RunFolder(Path(sys.argv[2])), Path(sys.argv[3])).run()
+    path, complete = json.loads(sys.stdin.readline())
+    Follower(Database.at(sys.argv[1]), RunFolder(Path(path)), complete, Path(sys.argv[2])).run()
     os._exit(0)  # the interpreter would wait for the listener's lock on standard input

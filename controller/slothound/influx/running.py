@@ -44,8 +44,8 @@ class Running:
             yield from boundary_batches(self._tags, self._info, self.attempt)
         for kind, frame in new.items():
             yield from rows.row_batches(kind, frame, self._tags, counted=True)
-        if stopped or self.attempt.server.slots_off:
-            return
+        if self.attempt.server.slots_off or (stopped and self.attempt.window_end_at is None):
+            return  # in the second case the window has ended, and this ledger cannot know
         self._take(pl.concat([started, new[Request]]), new[Poll], new[SlotSample])
         if last := self._fold(read_at - BEHIND_S):
             yield from self._ledger_batches(last)

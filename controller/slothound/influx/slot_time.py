@@ -98,7 +98,7 @@ def account_batches(tags: Tags, attempt: Attempt, account: Account, void: str | 
         points = []
         for name, (part, tokens) in parts.items():
             verdict, reason = ("void", void) if void else (part.verdict, part.reason)
-            if attempt.stopped_at is None and verdict != "leak":  # the folder lacks what a slow reader has read so far
+            if attempt.stopped_at is None and verdict != "leak":  # a leak may yet show
                 verdict, reason = "unknown", "no leak is proven so far, and the cell is still running"
             point = {"at": attempt.started_at, "verdict": verdict, "rank": RANKS[verdict], "reason": reason}
             point["counted"] = account.measurable and not void

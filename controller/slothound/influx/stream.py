@@ -4,6 +4,7 @@ A follower in a process of its own reads the run folder and sends it, so neither
 hold up the controller's loop. It hears of the run on its standard input, and answers in a status file.
 """
 
+import json
 import math
 import os
 import shlex
@@ -11,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,8 +23,8 @@ from slothound.errors import BadInput
 from slothound.influx.database import Database, Unreachable
 from slothound.influx.names import dashboard_link, grafana_url
 from slothound.results.folder import RunFolder
+from slothound.results.records import Attempt
 from slothound.server.child import Child
-from slothound.text import one_line
 
 if TYPE_CHECKING:
     from slothound.analysis.attempt import AttemptAnalysis
@@ -39,11 +40,12 @@ class Status(msgspec.Struct, frozen=True):
 
 
 def publish_command(folder: Path, url: str) -> str:
-    return one_line(shlex.join(["slothound", "publish", str(folder), "--influx", url]), 4096)
+    return shlex.join(["slothound", "publish", str(folder), "--influx", url])
 
 
 def _to_stderr(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    with suppress(OSError):  # a closed terminal must not end the run
+        print(text, file=sys.stderr, flush=True)
 
 
 def _wait_s() -> float:
@@ -54,77 +56,75 @@ def _wait_s() -> float:
 
 
 class Stream:
-    """Its methods are an `Observer`'s. Mix the two: `class Streaming(Stream, Observer)`. It can serve run after run."""
+    """It follows one run. Its methods are an `Observer`'s, so mix the two: `class Streaming(Stream, Observer)`."""
 
     def __init__(self, url: str, say: Callable[[str], None] = _to_stderr) -> None:
         """Raises BadInput for a wrong token or bucket. An InfluxDB that is down may come back, so the run goes on."""
         self._database, self._say, self._wait_s = Database.at(url), say, _wait_s()
         self._grafana = grafana_url(self._database.url)
         self.link: str | None = None  # opens the run in Grafana
-        self._follower: Child | None = None
+        self._folder: RunFolder | None = None
         self._error: str | None = None
         try:
             self._database.check()
         except Unreachable as error:
             self._report(str(error))
-
-    def run_started(self, folder: RunFolder) -> None:
-        self._folder = folder
         self._scratch = tempfile.TemporaryDirectory(prefix="slothound-")
         self._status_path = Path(self._scratch.name, "status")
-        self._status_path.write_bytes(msgspec.json.encode(Status(error=self._error)))
-        arguments = (self._database.url, folder.path, self._status_path)
-        # One thread, so that it cannot take the cores that the server needs.
+        # It loads now, before the load does, and has one thread: the server needs the cores.
         threads = dict.fromkeys(("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1")
         self._follower = Child(
-            [sys.executable, "-m", "slothound.influx.follower", *map(str, arguments)],
+            [sys.executable, "-m", "slothound.influx.follower", self._database.url, str(self._status_path)],
             Path(self._scratch.name, "log"),
             os.environ | threads,
             stdin=True,
         )
-        self._follower.tell(str(len(self._folder.attempts())))
-        self._show_link(live=True)
+
+    def run_started(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._follower.tell(json.dumps([str(folder.path), len(folder.attempts())]))
+        self._show_link(folder, live=True)
 
     def tick(self, live: object) -> None:
-        if self._follower:
-            self._report(self._status().error)
+        self._report(self._status().error)
 
     def attempt_ended(self, analysis: "AttemptAnalysis") -> None:
-        if self._follower:
-            self._follower.tell(str(len(self._folder.attempts())))
+        assert self._folder
+        self._follower.tell(str(len(self._folder.attempts())))
 
     def close(self) -> None:
-        follower, self._follower = self._follower, None
-        if follower is None:
-            return
-        follower.tell(END)
+        folder, self._folder = self._folder, None
+        with self._scratch, ExitStack() as stack:
+            stack.callback(self._follower.stop, patience_s=0)
+            if folder and (attempts := folder.attempts()):
+                self._finish(folder, attempts)
+
+    def _finish(self, folder: RunFolder, attempts: list[Attempt]) -> None:
+        self._follower.tell(END)
         deadline = time.monotonic() + self._wait_s
-        while follower.alive and time.monotonic() < deadline:
+        while self._follower.alive and time.monotonic() < deadline:
             time.sleep(0.02)
-        late = follower.alive
-        follower.stop(patience_s=0)
         status = self._status()
-        if cells := sorted({attempt.cell for attempt in self._folder.attempts()[status.whole :]}):
+        if cells := sorted({attempt.cell for attempt in attempts[status.whole :]}):
             cause = status.error or (
                 f"They were not sent within {self._wait_s:g} s of the run's end."
-                if late
-                else f"The process that sends them stopped.{follower.log_tail(1)}"
+                if self._follower.alive
+                else f"The process that sends them {self._follower.fate}.{self._follower.log_tail(1)}"
             )
             self._say(
                 f"InfluxDB lacks points of {cells_text(cells)}. {cause}\nThe run folder has them all. "
-                f"Send them with: {publish_command(self._folder.path, self._database.url)}"
+                f"Send them with: {publish_command(folder.path, self._database.url)}"
             )
-        self._show_link(live=False)
-        self._scratch.cleanup()
+        self._show_link(folder, live=False)
 
-    def _show_link(self, *, live: bool) -> None:
-        self.link = dashboard_link(self._grafana, self._folder, live=live)
+    def _show_link(self, folder: RunFolder, *, live: bool) -> None:
+        self.link = dashboard_link(self._grafana, folder, live=live)
         self._say(f"Dashboard: {self.link}")
 
     def _status(self) -> Status:
-        with suppress(OSError):  # a cleaner of old temporary files must not end a long run
+        with suppress(OSError):  # it has not written one yet
             return msgspec.json.decode(self._status_path.read_bytes(), type=Status)
-        return Status()
+        return Status(error=self._error)
 
     def _report(self, error: str | None) -> None:
         if error and not self._error:

@@ -15,7 +15,7 @@ from slothound.audit.fate import Fate, Staged, by_canary, by_gauge, by_slots, ca
 from slothound.audit.lab import Client, Experiment, Lab
 from slothound.audit.sizing import GRACE_S, LONG_S, POLL_S
 from slothound.audit.survey import need_privacy, once, sure_tokens
-from slothound.audit.trial import Spoiled, Trial, closed_at, sent_at
+from slothound.audit.trial import Skipped, Spoiled, Trial, closed_at, sent_at
 from slothound.results.records import Request
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Scene:
     close_s: float
     company: int = 0  # streams that run throughout
     queued: bool = False  # a blocker holds the last slot until well after the close
-    prefill_s: float = 0  # what may be left of a prefill at the close
+    prefill_s: float = 0  # what its prefill may still take after the close, or after its turn
     silence_s: tuple[float, float] | None = None
 
 
@@ -44,8 +44,8 @@ def buffered_scene(
     lab: Lab, name: str, *, company: int = 0, stream: bool = False, silence_s: tuple[float, float] | None = None
 ) -> Scene:
     """A program that gives up on its answer. If there is time, it first lets a poll show it in a slot."""
-    close_s = lab.survey.lead_s(leavers(lab, company))
-    tokens = lab.survey.tokens_for(LONG_S)
+    together = leavers(lab, company)
+    close_s, tokens = lab.survey.lead_s(together), lab.survey.long_tokens(together)
     if not (lab.survey.witness == "canary" or stream or lab.survey.least_s(tokens) < 2 * POLL_S):
         close_s = max(close_s, POLL_S)
     leaver = once("buffered", tokens, stream=stream, timeouts={"total": close_s})
@@ -56,7 +56,8 @@ def stage(lab: Lab, scene: Scene) -> Staged:
     survey, outside = lab.survey, lab.survey.witness == "canary"
     ahead = scene.company + scene.queued
     start_s = survey.lead_s(ahead) if ahead else 0
-    due_s = start_s + scene.close_s + scene.prefill_s + QUEUED_S * scene.queued
+    turn_s = start_s + scene.close_s + QUEUED_S * scene.queued
+    due_s = turn_s + scene.prefill_s
     clients = {"leaver": scene.leaver | {"users": leavers(lab, scene.company), "start_after": start_s}}
     tokens = survey.tokens_for(LONG_S + due_s)
     if (scene.queued or not scene.leaver.get("stream", True)) and tokens / survey.tokens_per_s < due_s + GRACE_S:
@@ -64,7 +65,7 @@ def stage(lab: Lab, scene: Scene) -> Staged:
     if scene.company:
         clients["company"] = once("fast", tokens, users=scene.company, max_requests=50)
     if scene.queued:
-        clients["blocker"] = once("abandoning", tokens, after=due_s)
+        clients["blocker"] = once("abandoning", tokens, after=turn_s)
     if outside:
         clients["canary"] = canary(due_s + GRACE_S + _SLACK_S, canary_limit_s(survey))
     watch_s = GRACE_S + _SLACK_S + (canary_limit_s(survey) + _SLACK_S if outside else POLL_S)
@@ -90,6 +91,8 @@ def _as_staged(lab: Lab, scene: Scene, trial: Trial) -> Staged:
         if request.client != "canary" and request.outcome == "completed" and _must_last(lab, scene, request):
             tokens = request.output_tokens or 0
             raise lab.survey.too_short(tokens, by_itself=tokens < request.asked_tokens)
+    if scene.queued and any(each.outcome == "rejected" for each in trial.all_requests if each.client == "leaver"):
+        raise Skipped("the server refuses a request when it is full, so none is ever queued")
     left = trial.requests("leaver", "abandoned", "timed_out")
     last_close_at = max(map(closed_at, left))
     company = trial.requests("company", "cut", "completed", "truncated") if scene.company else []
@@ -103,7 +106,7 @@ def _as_staged(lab: Lab, scene: Scene, trial: Trial) -> Staged:
     if not _queued(trial, left[0], [*company[: scene.company], blocker]):
         raise Spoiled("the slots were not all taken while the request waited, so it may not have been queued")
     turn_at = closed_at(blocker)
-    return Staged(trial, left, scene.company, turn_at, turn_at, turn_at, "its turn")
+    return Staged(trial, left, scene.company, turn_at, turn_at, turn_at + scene.prefill_s, "its turn")
 
 
 def _must_last(lab: Lab, scene: Scene, request: Request) -> bool:

@@ -50,6 +50,10 @@ class Survey:
     def tokens_for(self, seconds: float, prompt_tokens: int = PROMPT_TOKENS) -> int:
         return min(max(16, math.ceil(seconds * self.fastest_tokens_per_s)), room(self.slot_context, prompt_tokens))
 
+    def long_tokens(self, requests: int = 1) -> int:
+        """For each of so many requests that are hung up on. Slow prefills put the hang-up off."""
+        return self.tokens_for(LONG_S + SPEED_MARGIN * (self.lead_s(requests) - self.lead_s(0)))
+
     def lead_s(self, requests: int = 1) -> float:
         """By when so many requests, sent together, are all decoding."""
         return 0.6 + SPEED_MARGIN * requests * self.first_token_s
@@ -66,7 +70,7 @@ class Survey:
                 "Make it write on with --set workload.body.KEY=VALUE, such as its min_tokens or a logit_bias"
             )
         if tokens < room(self.slot_context) // 2:
-            return Spoiled(f"the server was faster than measured, and made all {lasts}")
+            return Spoiled(f"the answer had {lasts} at the fastest speed seen: too short for how the experiment went")
         if not self.slot_context:
             return Unknown(f"the server does not tell its context, so the audit asks for at most {lasts}: too short")
         return Unknown(

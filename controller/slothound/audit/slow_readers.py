@@ -153,4 +153,6 @@ def _by_slots(trial: Trial, reader: Request) -> Fate:
     if free_at is None:
         raise Spoiled("the answer was still being made when the experiment ended")
     free_s = free_at - sent_at(reader)
-    return Fate(free_at, f"had its slot freed within {seconds(free_s)}", {"free_within_s": free_s})
+    made = seen[-1].decoded or reader.asked_tokens
+    cut = f", its answer cut at {made:,} tokens" if not seen[-1].busy and made < reader.asked_tokens else ""
+    return Fate(free_at, f"had its slot freed within {seconds(free_s)}{cut}", {"free_within_s": free_s})

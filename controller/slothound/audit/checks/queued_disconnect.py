@@ -10,7 +10,7 @@ from slothound.audit.crowd import slots_to_fill
 from slothound.audit.fate import Fate, Staged
 from slothound.audit.hang_up import Scene, fate, stage
 from slothound.audit.lab import Lab
-from slothound.audit.sizing import LONG_S
+from slothound.audit.sizing import SPEED_MARGIN
 from slothound.audit.survey import once
 from slothound.audit.trial import Reading
 
@@ -29,8 +29,9 @@ def check(lab: Lab) -> Reading:
 
 
 def _fate(lab: Lab, form: str) -> Fate:
-    leaver = once("buffered", lab.survey.tokens_for(LONG_S), stream=form == "streamed", timeouts={"total": _CLOSE_S})
-    staged = stage(lab, Scene(f"queued-{form}", leaver, _CLOSE_S, company=slots_to_fill(lab) - 1, queued=True))
+    leaver = once("buffered", lab.survey.long_tokens(), stream=form == "streamed", timeouts={"total": _CLOSE_S})
+    company, prefill_s = slots_to_fill(lab) - 1, SPEED_MARGIN * lab.survey.first_token_s
+    staged = stage(lab, Scene(f"queued-{form}", leaver, _CLOSE_S, company, queued=True, prefill_s=prefill_s))
     found, tokens = fate(lab, staged), _tokens_made(staged)
     if found.held:
         return found

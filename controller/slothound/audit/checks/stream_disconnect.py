@@ -3,7 +3,6 @@
 from slothound.audit import remedies
 from slothound.audit.hang_up import Scene, fate, leavers, need_slot_before_close, stage
 from slothound.audit.lab import Lab
-from slothound.audit.sizing import LONG_S
 from slothound.audit.survey import once
 from slothound.audit.trial import Reading, Spoiled
 
@@ -11,8 +10,8 @@ QUESTION = "Does a stream that is closed while it decodes give up its slot?"
 
 
 def check(lab: Lab) -> Reading:
-    survey = lab.survey
-    close_s, tokens = survey.lead_s(leavers(lab, 0)), survey.tokens_for(LONG_S)
+    survey, together = lab.survey, leavers(lab, 0)
+    close_s, tokens = survey.lead_s(together), survey.long_tokens(together)
     leaver = once("abandoning", tokens, after=close_s, after_tokens=max(1, tokens // 8))
     staged = stage(lab, Scene("stream-closed", leaver, close_s))
     if not survey.bursts and not all(each.frames for each in staged.leavers):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from slothound.analysis.ledger import Settlement, settle
-from slothound.analysis.tally import Tally, pool, tally_requests
+from slothound.analysis.tally import Tallies, Tally, pool, tally_requests
 from slothound.analysis.throughput import Flow, flows, window
 from slothound.errors import BadInput
 from slothound.results.folder import Records
@@ -18,7 +18,7 @@ class AttemptAnalysis:
     records: Records
     scenario: Scenario
     settlement: Settlement
-    tallies: dict[tuple[str, bool], Tally]  # by (client, paced)
+    tallies: Tallies
     flows: dict[str, Flow]
 
     @property
@@ -45,16 +45,28 @@ class AttemptAnalysis:
 
 
 def analyse(records: Records) -> AttemptAnalysis:
+    return analyse_all([records])[0]
+
+
+def analyse_all(attempts: list[Records]) -> list[AttemptAnalysis]:
+    """Much quicker than one by one, where there are many."""
+    pairs = [(records, _scenario(records)) for records in attempts]
+    tallies = tally_requests([(records.requests, scenario) for records, scenario in pairs])
+    return [
+        AttemptAnalysis(records, scenario, settle(records), tally, flows(records, scenario))
+        for (records, scenario), tally in zip(pairs, tallies, strict=True)
+    ]
+
+
+def _scenario(records: Records) -> Scenario:
     try:
-        scenario = Scenario.model_validate(records.attempt.scenario)
+        return Scenario.model_validate(records.attempt.scenario)
     except ValidationError as error:
         first = error.errors()[0]
         raise BadInput(
             f"The recorded scenario of cell {records.attempt.cell} cannot be read: {'.'.join(map(str, first['loc']))}: "
             f"{first['msg']}. Use the version of slothound that made the run."
         ) from error
-    tallies = tally_requests(records.requests, scenario)
-    return AttemptAnalysis(records, scenario, settle(records), tallies, flows(records, scenario))
 
 
 def standing(attempts: list[AttemptAnalysis]) -> list[AttemptAnalysis]:

@@ -7,7 +7,7 @@ merely interrupted keeps its figures, marked as partial.
 from collections.abc import Sequence
 from typing import Any
 
-import polars as pl
+import numpy as np
 from msgspec.structs import replace
 
 from slothound.analysis import machines, throughput
@@ -22,7 +22,7 @@ from slothound.analysis.model import CellSummary, ClientSummary, Cost, Percentil
 from slothound.analysis.percentiles import Ranked, block, latency
 from slothound.analysis.recovery import recovery
 from slothound.analysis.slot_figures import client_accounts, slot_figures, time_to_idle_s
-from slothound.analysis.tally import LATENCIES, OUTCOMES, Tally, of_clients, pool
+from slothound.analysis.tally import LATENCIES, OUTCOMES, Tally, pool
 from slothound.scenario.gates import parse_gate
 
 Attempts = Sequence[AttemptAnalysis]
@@ -152,8 +152,12 @@ def _share(notes: Notes, name: str, repeats: Sequence[Tally]) -> float | None:
 def _gaps(notes: Notes, attempts: Attempts, client: str | None, failures: int) -> Percentiles:
     paced = {name for each in attempts for name, is_paced in each.tallies if is_paced}
     names = [client] if client else [name for name in attempts[0].scenario.clients if name not in paced]
-    bins = [each.records.gaps.filter(of_clients(names)) for each in attempts]
-    pooled, *each = (Ranked(rows["gap_s"].to_numpy(), rows["count"].to_numpy()) for rows in (pl.concat(bins), *bins))
+    bins = []
+    for rows in (each.records.gaps for each in attempts):
+        own = np.isin(rows["client"].to_numpy(), names)
+        bins.append((rows["gap_s"].to_numpy()[own], rows["count"].to_numpy()[own]))
+    pooled = Ranked(*map(np.concatenate, zip(*bins, strict=True)))
+    each = [Ranked(*pair) for pair in bins] if len(bins) > 1 else []
     return block(notes.under("gap"), pooled, each, failures)
 
 

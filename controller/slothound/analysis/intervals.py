@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
-from statistics import NormalDist, fmean, stdev
+from statistics import NormalDist, fmean
 
 import numpy as np
 
@@ -24,7 +24,7 @@ def t_margin(values: Sequence[float]) -> float:
     else:
         t = _Z + (_Z**3 + _Z) / (4 * df) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * df**2)
         t += (3 * _Z**7 + 19 * _Z**5 + 17 * _Z**3 - 15 * _Z) / (384 * df**3)
-    return t * stdev(values) / math.sqrt(len(values))
+    return t * math.dist(values, [fmean(values)] * len(values)) / math.sqrt(df * len(values))
 
 
 def rank(n: int, percentile: float) -> int:
@@ -73,7 +73,7 @@ class Notes:
     """For gates: a percentile's upper bound when unserved requests count as infinitely slow, and how many those are."""
 
     def under(self, name: str) -> "Notes":
-        return replace(self, prefix=f"{self.prefix}{name}.")
+        return Notes(f"{self.prefix}{name}.", self.bounds, self.unknown, self.ceilings)
 
     def bound(self, name: str, low: float, high: float) -> None:
         self.bounds[self.prefix + name] = (max(0.0, low), high if math.isfinite(high) else None)

@@ -1,8 +1,14 @@
-"""The server's queue, memory and CPU, and the load generator's own health, inside the measured windows."""
+"""The server's queue, memory and CPU, and the load generator's own health, inside the measured windows.
+
+These tables are small and a sweep has many, so they are read with numpy: a polars query costs more to set up.
+"""
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from slothound.analysis.model import GeneratorHealth, Queue, ServerLoad
 from slothound.analysis.throughput import window
@@ -10,44 +16,47 @@ from slothound.results.folder import Records
 
 SWAP_BYTES = 16 * 2**20  # an idle machine also pages out a little
 
-c = pl.col
+
+def _inside(records: Records, times: pl.Series, values: pl.Series) -> NDArray[Any]:
+    """Without the nulls."""
+    (start_at, end_at), at = window(records), times.to_numpy()
+    return values.to_numpy()[(start_at <= at) & (at <= end_at) & values.is_not_null().to_numpy()]
 
 
-def _polls(records: Records) -> pl.DataFrame:
-    return records.polls.filter(c("answered_at").is_between(*window(records)))
+def _polled(repeats: Sequence[Records], name: str) -> NDArray[Any]:
+    return np.concatenate([_inside(each, each.polls["answered_at"], each.polls[name]) for each in repeats])
+
+
+def _beats(repeats: Sequence[Records], name: str) -> NDArray[Any]:
+    return np.concatenate([_inside(each, each.health["at"], each.health[name]) for each in repeats])
 
 
 def queue(repeats: Sequence[Records]) -> Queue | None:
-    mean, peak = pl.concat(map(_polls, repeats)).select(mean=c("queued").mean(), peak=c("queued").max()).row(0)
-    return None if mean is None else Queue(mean=mean, max=peak)
+    queued = _polled(repeats, "queued")
+    return Queue(mean=float(queued.mean()), max=int(queued.max())) if queued.size else None
 
 
 def server_load(repeats: Sequence[Records]) -> ServerLoad | None:
-    swapped_out = c("swapped_out_bytes")
-    rss, cpu, free, swapped = (
-        pl.concat(map(_polls, repeats))
-        .select(
-            c("server_rss_bytes").max(),
-            c("server_cpu").mean(),
-            c("free_bytes").min(),
-            (swapped_out.max() - swapped_out.min()).over("attempt").max() > SWAP_BYTES,
-        )
-        .row(0)
-    )
-    if rss is None and free is None:
+    rss, cpu, free = (_polled(repeats, name) for name in ("server_rss_bytes", "server_cpu", "free_bytes"))
+    if not (rss.size or free.size):
         return None
-    return ServerLoad(rss_peak_bytes=rss, cpu_mean=cpu, free_min_bytes=free, swapped=swapped)
+    swapped_out = [np.ptp(found) for each in repeats if (found := _polled([each], "swapped_out_bytes")).size]
+    return ServerLoad(
+        rss_peak_bytes=int(rss.max()) if rss.size else None,
+        cpu_mean=float(cpu.mean()) if cpu.size else None,
+        free_min_bytes=int(free.min()) if free.size else None,
+        swapped=bool(max(swapped_out) > SWAP_BYTES) if swapped_out else None,
+    )
 
 
 def generator_health(repeats: Sequence[Records]) -> GeneratorHealth | None:
-    health = pl.concat(records.health.filter(c("at").is_between(*window(records))) for records in repeats)
-    if health.is_empty():
+    cpu = _beats(repeats, "cpu")
+    if not cpu.size:
         return None
-    figures = health.select(
-        workers=c("worker").n_unique().over("attempt").max(),
-        cpu_peak=c("cpu").max(),
-        loop_delay_mean_s=c("loop_delay_mean_s").mean(),
-        loop_delay_max_s=c("loop_delay_max_s").max(),
-        rss_peak_bytes=c("rss_bytes").max(),
+    return GeneratorHealth(
+        workers=max(len(set(_beats([each], "worker"))) for each in repeats),
+        cpu_peak=float(cpu.max()),
+        loop_delay_mean_s=float(_beats(repeats, "loop_delay_mean_s").mean()),
+        loop_delay_max_s=float(_beats(repeats, "loop_delay_max_s").max()),
+        rss_peak_bytes=int(_beats(repeats, "rss_bytes").max()),
     )
-    return GeneratorHealth(**figures.row(0, named=True))

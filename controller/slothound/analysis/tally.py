@@ -4,8 +4,9 @@ Every rule about a single request is a column expression here or in anatomy.py, 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import get_args
 
 import numpy as np
@@ -44,7 +45,7 @@ LATENCIES = {
 
 
 def of_clients(names: list[str]) -> pl.Expr:
-    return c("client").is_in(pl.Series(names, dtype=pl.String).implode())
+    return c("client").is_in(pl.lit(names, pl.List(pl.String)))
 
 
 def missed(targets: Targets) -> pl.Expr:
@@ -110,7 +111,10 @@ class Tally:
         return np.concatenate([np.empty(0), *(piece for name in names for piece in self.pieces[name])])
 
 
-def pool(tallies: Iterable[Tally]) -> Tally:
+def pool(parts: Iterable[Tally]) -> Tally:
+    tallies = list(parts)
+    if len(tallies) == 1:
+        return tallies[0]
     pooled = Tally()
     for tally in tallies:
         for name, value in tally.sums.items():
@@ -120,23 +124,50 @@ def pool(tallies: Iterable[Tally]) -> Tally:
     return pooled
 
 
-def tally_requests(requests: pl.DataFrame, scenario: Scenario) -> dict[tuple[str, bool], Tally]:
-    """A tally for each client, with its paced requests apart: the key is (client, paced)."""
+Tallies = dict[tuple[str, bool], Tally]  # by (client, paced)
+
+
+def tally_requests(attempts: Sequence[tuple[pl.DataFrame, Scenario]]) -> list[Tallies]:
+    """For each attempt, a tally for each client, with its paced requests apart.
+
+    Attempts with the same rules go through together: on a small one, setting the expressions up is the whole cost.
+    """
+    alike: dict[tuple[str, ...], list[int]] = {}
+    for index, (_, scenario) in enumerate(attempts):
+        alike.setdefault((repr(scenario.targets), *_jobs(scenario)), []).append(index)
+    found: list[Tallies] = [{} for _ in attempts]
+    for indexes in alike.values():
+        frames = [attempts[index][0] for index in indexes]
+        owners = pl.Series("owner", np.repeat(np.array(indexes, np.int32), [frame.height for frame in frames]))
+        sums = _sums(attempts[indexes[0]][1])
+        for part in pl.concat(frames).with_columns(owners).iter_slices(SLICE_ROWS):
+            _add(found, anatomy.with_split(part.rechunk().filter(c("phase") == "measure")), sums)
+    return found
+
+
+def _jobs(scenario: Scenario) -> list[str]:
+    return [name for name, client in scenario.clients.items() if client.batch]
+
+
+def _sums(scenario: Scenario) -> dict[str, pl.Expr]:
     too_slow = missed(scenario.targets)
-    jobs = [name for name, client in scenario.clients.items() if client.batch]  # their items wait their turn by design
-    sums = _SUMS | {
+    return _SUMS | {
         "good": COMPLETED & ~too_slow,
         "judged": COMPLETED | FAILED | _OUT_OF_PATIENCE | too_slow,
-        "late": (c("start_lag_s") > LATE_S) & (c("outcome") != "dropped") & ~of_clients(jobs),
+        # A job's items wait their turn by design.
+        "late": (c("start_lag_s") > LATE_S) & (c("outcome") != "dropped") & ~of_clients(_jobs(scenario)),
     }
-    tallies: defaultdict[tuple[str, bool], Tally] = defaultdict(Tally)
-    for part in requests.iter_slices(SLICE_ROWS):
-        measured = anatomy.with_split(part.filter(c("phase") == "measure"))
-        columns = measured.select("client", "paced", **sums, **_SAMPLES)
-        for key, rows in columns.partition_by("client", "paced", as_dict=True, include_key=False).items():
-            tally = tallies[str(key[0]), bool(key[1])]
-            for name in sums:
-                tally.sums[name] += rows[name].sum()  # type: ignore[operator]
-            for name in _SAMPLES:
-                tally.pieces[name].append(rows[name].drop_nulls().to_numpy())
-    return dict(tallies)
+
+
+def _add(found: list[Tallies], measured: pl.DataFrame, sums: dict[str, pl.Expr]) -> None:
+    keys = ("owner", "client", "paced")
+    groups = measured.select(*keys, **sums, **_SAMPLES).group_by(keys, maintain_order=True)
+    table = groups.agg(c(list(sums)).sum(), c(list(_SAMPLES)).drop_nulls())
+    tallies = [found[owner].setdefault((name, paced), Tally()) for owner, name, paced in table.select(keys).rows()]
+    for name in sums:
+        for tally, value in zip(tallies, table[name].to_list(), strict=True):
+            tally.sums[name] += value
+    for name in _SAMPLES:
+        values, ends = table[name].explode().drop_nulls().to_numpy(), table[name].list.len().cum_sum().to_list()
+        for tally, (start, end) in zip(tallies, pairwise([0, *ends]), strict=True):
+            tally.pieces[name].append(values[start:end])

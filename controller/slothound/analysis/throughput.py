@@ -5,7 +5,7 @@ unknown length, so it only widens the bounds.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -38,7 +38,7 @@ def flows(records: Records, scenario: Scenario) -> dict[str, Flow]:
     start_at, end_at = window(records)
     requests = records.requests
     # Batches shorter than a request would share it, and agree with each other for that reason alone.
-    typical_s = requests.select((c("closed_at") - c("sent_at")).median()).item() or 1.0
+    typical_s = cast(float | None, (requests["closed_at"] - requests["sent_at"]).median()) or 1.0
     batches = int(np.clip((end_at - start_at) / typical_s, MIN_BATCHES, MAX_BATCHES))
     rates = {name: np.zeros((batches, 2 * len(RATES))) for name in scenario.clients}
     if end_at > start_at:

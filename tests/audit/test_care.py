@@ -45,7 +45,7 @@ def test_a_server_in_use_is_refused_before_anything_is_sent(tmp_path):
 
 
 def test_other_traffic_gives_unknown_where_it_would_give_a_false_failure(tmp_path):
-    with simulator(tmp_path) as server, stranger(server):
+    with simulator(tmp_path, ctx_size=3200) as server, stranger(server):
         checks = ["stream-disconnect", "buffered-disconnect-quiet"]
         found = audit(tmp_path / "audit", "--url", server.url, "--disruptive", only=checks)
     assert (found.code, list(found.verdicts.values())) == (0, ["pass", "unknown"]), found.stdout

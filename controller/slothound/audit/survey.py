@@ -90,6 +90,7 @@ def sure_tokens(lab: Lab, asked_tokens: int) -> int:
 
 def need_privacy(lab: Lab, trial: Trial) -> None:
     if trial.foreign:
-        raise Spoiled("other people's requests reached the server meanwhile. Audit it when it is idle")
+        ending = Unknown if lab.choices.shared else Spoiled  # on a server in use, a second try only adds to the load
+        raise ending("other people's requests reached the server meanwhile. Audit it when it is idle")
     if lab.choices.shared and lab.survey.witness != "slots":
         raise Unknown("others use this server, and without /slots their requests look like ours. Audit it when idle")

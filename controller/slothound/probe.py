@@ -3,6 +3,7 @@
 It imports nothing but the standard library, and patches nothing. Call `read` when bytes reach you, `parse` when a
 whole event has become a value, and `handoff` when you have acted on it; `accept`, if you can tell, when the socket
 was ready. Held bytes are sampled at every mark, so a healthy stream draws a sawtooth.
+`slothound report FILE.csv` charts what `save` wrote.
 """
 
 import csv
@@ -11,7 +12,7 @@ import io
 import struct
 import termios
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from os import PathLike
 from pathlib import Path
 
@@ -51,9 +52,15 @@ class Probe:
         self.held_bytes += size
         self._mark("read", self._parsed + 1, None if self.fileno is None else unread_bytes(self.fileno), ago_s)
 
-    def parse(self, size: int) -> None:
-        """An event that took up `size` of the held bytes has become a value."""
-        self.held_bytes = max(0, self.held_bytes - size)
+    def reads(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """Passes the body's chunks on, and marks each as read."""
+        for chunk in chunks:
+            self.read(len(chunk))
+            yield chunk
+
+    def parse(self, size: int | None = None) -> None:
+        """An event that took up `size` of the held bytes has become a value. By default it took them all."""
+        self.held_bytes = 0 if size is None else max(0, self.held_bytes - size)
         self._parsed += 1
         self._mark("parse", self._parsed)
 

@@ -1,8 +1,10 @@
 import pytest
+from msgspec.structs import replace
 from pytest import approx
 
-from records import Trial, leak_hunt, summary_of
+from records import Trial, leak_hunt, run_info, summary_of
 from slothound.analysis import wording
+from slothound.analysis.summary import summarize
 
 
 def said(summary, kind):
@@ -30,9 +32,9 @@ def test_a_clean_bill_names_its_cell_when_another_is_invalid():
 
 
 def test_cells_that_never_ran_are_said():
-    trial = Trial(settings={"users": 1}).user()
-    trial.attempt.scenario["sweep"] = {"users": [1, 2, 4], "grace": [1, 2]}
-    assert said(summary_of([trial]), "partial").startswith("The run stopped after 1 of 6 cells")
+    trial = Trial(settings={"users": 1, "grace": 1}).user()
+    info = replace(run_info([trial]), scenario={"sweep": {"users": [1, 2, 4], "grace": [1, 2]}})
+    assert said(summarize(info, [trial.analysis()]), "partial").startswith("The run stopped after 1 of 6 cells")
 
 
 def test_clean_and_unknown_are_said():

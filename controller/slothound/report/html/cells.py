@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from slothound.analysis.attempt import AttemptAnalysis, analyse
+from slothound.analysis.attempt import AttemptAnalysis, analyse_all
 from slothound.analysis.model import CellSummary, Summary
 from slothound.analysis.summary import summarize
 from slothound.analysis.wording import cell_name
@@ -24,7 +24,7 @@ class Run:
 
     @classmethod
     def read(cls, folder: RunFolder) -> "Run":
-        attempts = [analyse(records) for records in folder.records()]
+        attempts = analyse_all(folder.records())
         return cls(folder, summarize(folder.info, attempts), attempts)
 
     @cached_property

@@ -117,7 +117,7 @@ def key(name: str, marker: dict[str, Any], **more: Any) -> Trace:
 def figure(data: Sequence[Trace], plot_px: int, *, half: bool = False, **layout: Any) -> Figure:
     """`plot_px` is the height inside the axes. The legend lies above, and gets as many rows as its names need."""
     data = [{"showlegend": bool(trace.get("name"))} | trace for trace in data]
-    names = [trace["name"] for trace in data if trace["showlegend"]]
+    names = [str(trace["name"]) for trace in data if trace["showlegend"]]
     rows = math.ceil(sum(46 + 5.6 * len(name) for name in names) / (440 if half else 960))
     top_px = 14 + LEGEND_ROW_PX * rows
     legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal", "bgcolor": "#fff0"}
@@ -125,10 +125,11 @@ def figure(data: Sequence[Trace], plot_px: int, *, half: bool = False, **layout:
         "data": data,
         "layout": {
             "height": top_px + plot_px + 46,
-            "margin": {"l": 56, "r": 14, "t": top_px, "b": 46},
+            "margin": {"l": 56, "r": 28, "t": top_px, "b": 46},
             "font": {"family": FONT, "size": 12, "color": INK},
             "showlegend": bool(names),
             "legend": legend,
+            "modebar": {"orientation": "v", "bgcolor": "#fff"},
             "hovermode": "closest",
             "hoverlabel": {"bgcolor": "#fff", "font": {"color": INK}, "namelength": -1},
             **layout,

@@ -31,11 +31,12 @@ class Books:
         return max(0.0, min(end_at, self.window_end_at) - max(start_at, self.window_start_at))
 
     def add_span(self, span: Span) -> None:
-        seconds = self.inside(span.start_at, span.end_at)
-        if seconds <= 0:
+        if span.start_at < self.window_start_at or span.end_at > self.window_end_at:
+            start_at = max(span.start_at, self.window_start_at)
+            span = span._replace(start_at=start_at, end_at=min(span.end_at, self.window_end_at))
+        if (seconds := span.end_at - span.start_at) <= 0:
             return
-        start_at = max(span.start_at, self.window_start_at)
-        self.spans.append(span._replace(start_at=start_at, end_at=min(span.end_at, self.window_end_at)))
+        self.spans.append(span)
         self.state_s[span.state] = self.state_s.get(span.state, 0) + seconds
         if span.client is not None:
             account = self.client(span.client)
@@ -49,6 +50,10 @@ class Books:
         if visit is None:
             assert tenancy.slot is not None
             self.add_span(Span(tenancy.slot, tenancy.start.estimate, tenancy.end.estimate, "foreign"))
+            return
+        if tenancy.slot is not None and visit.left_at is None and not visit.paced:  # most requests: nothing can leak
+            self._add_spans(tenancy, [], [], speed)
+            self.client(visit.client).released += bool(tenancy.gone and released_on_time(tenancy))
             return
         pinned = pins(tenancy, speed)
         leaks = [self._leaks(tenancy, pinned, view) for view in (_LOW, _ESTIMATE, _HIGH)]
@@ -107,8 +112,8 @@ class Books:
         if decode_at is None:
             decode_at = end_at if len(tenancy.sightings) > 1 else start_at
         waits, stops = [(pin.start.estimate, pin.end.estimate) for pin in pinned], standstills(tenancy)
-        edges = {start_at, end_at, left_at, decode_at, *(at for stretch in waits + stops + leaks for at in stretch)}
-        cuts = sorted(at for at in edges if start_at <= at <= end_at)
+        edges = {left_at, decode_at}.union(*waits, *stops, *leaks)
+        cuts = [start_at, *sorted([at for at in edges if start_at < at < end_at]), end_at]
         spans: list[Span] = []
         for from_at, to_at in pairwise(cuts):
             at = (from_at + to_at) / 2
@@ -135,4 +140,4 @@ class Books:
 
 
 def _within(at: float, stretches: list[Stretch]) -> bool:
-    return any(start_at <= at < end_at for start_at, end_at in stretches)
+    return bool(stretches) and any(start_at <= at < end_at for start_at, end_at in stretches)

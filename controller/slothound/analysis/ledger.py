@@ -5,6 +5,7 @@ poll. The live display folds records as they come; a report folds the run folder
 """
 
 import math
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 BLIND_AFTER_S = 3.5  # polls come every 1.5 to 2 s; what lies between two that are further apart is unobserved
 _SLICE = 20_000
-_REMEMBERED = 10_000  # hang-ups that seemed gone, in case one was only waiting to be accepted
+_REMEMBERED_S = 120  # hang-ups that seemed gone, in case one was only waiting to be accepted
 
 
 class _Gap(NamedTuple):
@@ -41,7 +42,7 @@ class Ledger:
         self.books = Books(attempt.scenario["grace"], attempt.window_start_at, attempt.window_end_at or math.inf)
         self._speed = Speed()
         self._visits: dict[int, Visit] = {}  # those that may yet show in a slot
-        self._departed: dict[int, Visit] = {}
+        self._departed: OrderedDict[int, Visit] = OrderedDict()
         self._freed: set[int] = set()  # out of their slots, and still being read
         self._tenants: dict[int, Tenancy] = {}
         self._last: Glance | None = None
@@ -154,8 +155,8 @@ class Ledger:
             self._freed.add(visit.seed)
         elif visit.left_at is not None and tenant.slot is None:
             self._departed[visit.seed] = visit
-            if len(self._departed) > _REMEMBERED:
-                del self._departed[next(iter(self._departed))]
+            while (oldest := next(iter(self._departed.values()))).sent_at < visit.sent_at - _REMEMBERED_S:
+                del self._departed[oldest.seed]
         if visit.outcome != "cut" and tenant.sightings:
             self._last_end = Bounded(*map(max, self._last_end, tenant.end))
 

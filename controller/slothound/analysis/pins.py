@@ -70,6 +70,8 @@ def pins(tenancy: Tenancy, speed: Speed) -> list[Pin]:
 
 def standstills(tenancy: Tenancy) -> list[tuple[float, float]]:
     """Where decoding made no progress from one poll to the next, with no prefill to explain it."""
+    if len(tenancy.sightings) < 2:
+        return []
     return [
         (earlier.at, later.at)
         for earlier, later in pairwise(tenancy.counts())
@@ -79,7 +81,7 @@ def standstills(tenancy: Tenancy) -> list[tuple[float, float]]:
 
 def released_on_time(tenancy: Tenancy) -> bool:
     """Whether the slot came free without waiting for this reader."""
-    visit, counts = tenancy.visit, tenancy.counts()
+    visit = tenancy.visit
     assert visit
     assert tenancy.gone
     if not visit.paced:
@@ -89,4 +91,5 @@ def released_on_time(tenancy: Tenancy) -> bool:
             return True
     elif visit.outcome != "completed" or not tenancy.sightings:
         return False
+    counts = tenancy.counts()
     return not visit.backpressure or bool(counts and not behind(visit, counts[-1]))

@@ -1,6 +1,8 @@
 """What the slot ledger knows of requests, polls and the server's speed."""
 
 from collections import deque
+from dataclasses import dataclass
+from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -75,7 +77,8 @@ class Seen(NamedTuple):
     decoded: int | None
 
 
-class Glance(NamedTuple):
+@dataclass(frozen=True)
+class Glance:
     """One answered poll. What it shows was true at some moment from `sent_at` to `at`, most likely just before `at`."""
 
     sent_at: float
@@ -83,7 +86,7 @@ class Glance(NamedTuple):
     slots: list[Seen]
     queued: int | None = None
 
-    @property
+    @cached_property
     def no_queue(self) -> bool:
         return self.queued == 0 or not all(seen.busy for seen in self.slots)
 
@@ -93,6 +96,7 @@ class Speed:
 
     def __init__(self) -> None:
         self._rates: deque[float] = deque(maxlen=64)
+        self._ranked: list[float] | None = None
         self._floor = 0.0
         self.prefill_s: float | None = None
         self.waits_for_readers = False  # a slot has been seen to stay busy after its last token
@@ -101,6 +105,7 @@ class Speed:
     def measured(self, tokens: float, seconds: float) -> None:
         if tokens >= 3 and seconds >= 0.003:
             self._rates.append(tokens / seconds)
+            self._ranked = None
 
     def at_least(self, tokens: float, seconds: float) -> None:
         """The tokens took this long or less: the time may include a queue and the prefill."""
@@ -115,11 +120,15 @@ class Speed:
         elif not visit.paced and visit.first_token_at and visit.last_token_at:
             self.measured(visit.frames - 1, visit.last_token_at - visit.first_token_at)
 
+    def _decile(self, tenths: int) -> float:
+        self._ranked = self._ranked or sorted(self._rates)
+        return self._ranked[len(self._ranked) * tenths // 10]
+
     def typical(self) -> float | None:
-        return sorted(self._rates)[len(self._rates) // 2] if self._rates else self._floor or None
+        return self._decile(5) if self._rates else self._floor or None
 
     def fastest(self, margin: bool = True) -> float | None:
         """A rate that generation is unlikely to beat. The margin is wider where only a floor is known."""
         if self._rates:
-            return sorted(self._rates)[len(self._rates) * 9 // 10] * (1.25 if margin else 1)
+            return self._decile(9) * (1.25 if margin else 1)
         return self._floor * (2 if margin else 1) or None

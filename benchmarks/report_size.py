@@ -25,8 +25,8 @@ from slothound.scenario.model import Scenario
 # name -> (cells, slots, seconds of each cell, seconds of a request)
 SHAPES = {
     "small": (2, 8, 30, 1.0),
-    "million": (1, 64, 4000, 0.2),
-    "slots": (1, 1024, 600, 2.0),
+    "million": (1, 64, 4140, 0.2),
+    "slots": (1, 1024, 300, 2.0),
     "cells": (1000, 8, 30, 1.0),
 }
 START_AT, POLL_S, LEAK_S, TOKENS = 1_800_000_000.0, 1.75, 8.0, 100

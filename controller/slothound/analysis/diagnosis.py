@@ -65,10 +65,10 @@ def _on_the_way(tally: Tally) -> tuple[Cause, str] | None:
         evidence = f"it spent {seconds(_mean(tally, 'behind.reading_s'))} on a stream"
         if timed := tally.sums["behind.timed"]:
             evidence += f" that the server decoded in {seconds(tally.sums['behind.decode_s'] / timed)}"
-        if render_s := _mean(tally, "behind.render_s"):
-            evidence += f"; rendering took {seconds(render_s)}"
         if unread_bytes := _mean(tally, "behind.unread_bytes"):
             evidence += f", with up to {size(unread_bytes)} unread"
+        if render_s := _mean(tally, "behind.render_s"):
+            evidence += f"; rendering took {seconds(render_s)}"
         return "consumer", evidence
     if _most(tally, "held", "timed"):
         span_s = _mean(tally, "held.span_s")

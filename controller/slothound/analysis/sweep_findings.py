@@ -30,6 +30,7 @@ from slothound.analysis.wording import (
 )
 
 CHANGES_NAMED = 3
+VALUES_NAMED = 6
 STRIKING = 0.25
 UNMET = {"fail": "fails", "unknown": "cannot be judged"}
 
@@ -133,7 +134,9 @@ def setting_effects(summary: Summary) -> Iterator[Finding]:
         trials = [(*pair, _changes(*pair, found)) for pair, found in zip(pairs, measured, strict=True)]
         base, new, changes = max(trials, key=lambda trial: sum(min(1.0, weight(change)) for change in trial[2]))
         if not changes:
-            values = listing(dict.fromkeys(setting_value(key, cell.settings[key]) for cell in groups[0]))
+            tried = list(dict.fromkeys(setting_value(key, cell.settings[key]) for cell in groups[0]))
+            few = len(tried) <= VALUES_NAMED
+            values = listing(tried) if few else f"{len(tried):,} values from {tried[0]} to {tried[-1]}"
             text = f"{setting_name(key)} at {values}: every difference is inside the noise."
             if hints := [change for found in measured for change in found if is_undecided(change, STRIKING)]:
                 hint = describe(max(hints, key=weight))

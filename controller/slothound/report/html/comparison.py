@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from slothound.analysis.comparison import CellComparison, Comparison
 from slothound.analysis.contrasts import HIGHER_IS_BETTER, describe, is_worse
-from slothound.analysis.wording import cell_name, figure_name
+from slothound.analysis.wording import cell_name, figure_name, percent
 from slothound.report.html import circumstances, plot, timeline
 from slothound.report.html.cells import MAX_CELLS, Run
 from slothound.report.html.page import Chart, Page, Panel, Section, render
@@ -67,11 +67,15 @@ def _changes(cell: CellComparison, tolerance: float) -> Iterator[Chart]:
         legend = {"name": name, "legendgroup": name, "showlegend": name not in named}
         data.append(pen.style() | point | legend | {"mode": "markers", "hoverinfo": "text"})
         named.add(name)
+    ticks = [step * round(reach, 1) / 2 for step in range(-2, 3)]
+    names = [f"{percent(abs(tick))} {'worse' if tick > 0 else 'better'}" if tick else "same" for tick in ticks]
     band = {"type": "rect", "x0": -tolerance, "x1": tolerance, "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
     figure = plot.figure(
         data,
         24 * len(scaled),
-        xaxis=plot.share_axis("← better    change    worse →", range=[-1.25 * reach, 1.25 * reach]),
+        xaxis=plot.axis(
+            "change from the base run", range=[-1.25 * reach, 1.25 * reach], tickvals=ticks, ticktext=names
+        ),
         yaxis=plot.rows_axis([plot.label(figure_name(change.difference.path)) for change, _ in scaled]),
         shapes=[band | {"fillcolor": "#eef1f5", "line": {"width": 0}}],
     )

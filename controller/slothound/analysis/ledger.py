@@ -6,7 +6,7 @@ poll. The live display folds records as they come; a report folds the run folder
 
 import math
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,14 +16,13 @@ from slothound.analysis.bookkeeping import Books
 from slothound.analysis.pins import behind
 from slothound.analysis.slot_time import STATES, ZERO, Account, Bounded, HangUp, Span
 from slothound.analysis.tenancy import Sighting, Tenancy, between
-from slothound.analysis.visits import Glance, Seen, Speed, Visit
+from slothound.analysis.visits import Glance, Seen, Speed, Visit, glances_in, visits_in
 from slothound.results.records import Attempt
 
 if TYPE_CHECKING:
     from slothound.results.folder import Records
 
 BLIND_AFTER_S = 3.5  # polls come every 1.5 to 2 s; what lies between two that are further apart is unobserved
-_SLICE = 20_000
 _REMEMBERED_S = 120  # hang-ups that seemed gone, in case one was only waiting to be accepted
 
 
@@ -291,26 +290,5 @@ def fold(attempt: Attempt, visits: Iterable[Visit], glances: Iterable[Glance]) -
 
 
 def settle(records: "Records") -> Settlement:
-    return fold(records.attempt, _visits(records), _glances(records))
-
-
-def _visits(records: "Records") -> Iterator[Visit]:
-    """A slice at a time: a sorted copy of a million requests would double the memory that they take."""
-    requests = records.requests.select(Visit._fields)
-    order = requests["sent_at"].arg_sort().slice(requests["sent_at"].null_count())
-    for start in range(0, len(order), _SLICE):
-        columns = requests[order.slice(start, _SLICE)].iter_columns()
-        yield from map(Visit, *(column.to_list() for column in columns))
-
-
-def _glances(records: "Records") -> Iterator[Glance]:
     queued = dict(records.polls.select("sent_at", "queued").iter_rows())
-    glance = None
-    for sent_at, answered_at, *seen in records.slots.select("sent_at", "answered_at", *Seen._fields).iter_rows():
-        if glance is None or glance.sent_at != sent_at:
-            if glance:
-                yield glance
-            glance = Glance(sent_at, answered_at, [], queued.get(sent_at))
-        glance.slots.append(Seen._make(seen))
-    if glance:
-        yield glance
+    return fold(records.attempt, visits_in(records.requests), glances_in(records.slots, queued))

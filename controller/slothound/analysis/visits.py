@@ -1,14 +1,20 @@
 """What the slot ledger knows of requests, polls and the server's speed."""
 
 from collections import deque
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from operator import attrgetter
-from typing import NamedTuple
+from itertools import groupby
+from operator import attrgetter, itemgetter
+from typing import TYPE_CHECKING, NamedTuple
 
 from slothound.results.records import HANG_UPS, Request
 
+if TYPE_CHECKING:
+    import polars as pl
+
 GATEWAY_TIMEOUT = 504
+_SLICE = 20_000
 
 
 class Visit(NamedTuple):
@@ -89,6 +95,22 @@ class Glance:
     @cached_property
     def no_queue(self) -> bool:
         return self.queued == 0 or not all(seen.busy for seen in self.slots)
+
+
+def visits_in(requests: "pl.DataFrame") -> Iterator[Visit]:
+    """In the order sent, a slice at a time: a sorted copy of a million requests would double their memory."""
+    requests = requests.select(Visit._fields)
+    order = requests["sent_at"].arg_sort().slice(requests["sent_at"].null_count())
+    for start in range(0, len(order), _SLICE):
+        columns = requests[order.slice(start, _SLICE)].iter_columns()
+        yield from map(Visit, *(column.to_list() for column in columns))
+
+
+def glances_in(slots: "pl.DataFrame", queued: Mapping[float, int | None]) -> Iterator[Glance]:
+    """`queued` is by the poll's `sent_at`."""
+    rows = slots.select("sent_at", "answered_at", *Seen._fields).iter_rows()
+    for (sent_at, at), poll in groupby(rows, itemgetter(0, 1)):
+        yield Glance(sent_at, at, [Seen(*row[2:]) for row in poll], queued.get(sent_at))
 
 
 class Speed:

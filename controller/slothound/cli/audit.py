@@ -41,6 +41,7 @@ def audit(
     disruptive: Disruptive = False,
     baseline: Baseline = None,
     overrides: Overrides = None,
+    influx: options.Influx = None,
     llama_server: options.LlamaServer = None,
     monitor_url: options.MonitorUrl = None,
 ) -> None:
@@ -57,6 +58,7 @@ def audit(
 
         from slothound.audit.checks import CHECKS
         from slothound.audit.live import run_audit
+        from slothound.cli.publish import influx_observers
         from slothound.server.stage import Target
         from slothound.sweep.observer import Observer
 
@@ -66,8 +68,9 @@ def audit(
 
         checks = chosen(only or [], list(CHECKS))
         choices = Choices(checks, thorough, disruptive, str(baseline) if baseline else None, known)
+        observers = [Notes(), *influx_observers(influx)]
         with closing(RunWriter.claim(out, "audit")) as writer:
-            with session(crew, writer, Target(sim is not None, llama_server), [base.base], [Notes()]) as controller:
+            with session(crew, writer, Target(sim is not None, llama_server), [base.base], observers) as controller:
                 result = run_audit(controller, base, choices)
             raise Exit(_publish(controller.folder, result))
 

@@ -14,4 +14,4 @@ SLOW_READER = (
 NO_COMPRESSION = Remedy(
     text="Turn compression off for text/event-stream in the proxy. In nginx, take it out of gzip_types."
 )
-NEWER_BUILD = Remedy(text="Use a newer llama-server: from build 9222 its pool of HTTP threads grows on demand.")
+NEWER_BUILD = Remedy(text="Use a newer llama-server: build 8224 runs out of HTTP threads, and 9222 does not.")

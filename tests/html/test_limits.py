@@ -5,7 +5,7 @@ import re
 
 import msgspec
 
-from records import Trial, leak_hunt, write_run
+from records import T0, Trial, leak_hunt, write_run
 from slothound.report.html import page, timeline
 from slothound.report.html.plot import client_pens
 from slothound.report.outputs import write_reports
@@ -74,3 +74,14 @@ def test_no_key_is_shown(tmp_path):
     assert "hunter" not in html
     assert "--threads 4" in html
     assert "X-Key" in html
+
+
+def test_a_hang_up_in_the_queue_is_not_pinned_on_the_slots_tenant():
+    clients = {"chat": {"kind": "fast"}, "backend": {"kind": "buffered"}}
+    trial = Trial({"clients": clients}, slots=1)
+    trial.request(at=0, total=10, slot=0)
+    sent = {"due_at": T0 + 3, "sent_at": T0 + 3, "closed_at": T0 + 4}
+    trial.request("backend", at=10, held=10, outcome="timed_out", asked_tokens=100, slot=0, **sent)
+    chart = timeline.timeline(trial.poll(queued=lambda at: int(3 < at < 10)).analysis(), client_pens(clients))
+    marks = {trace["name"]: trace["x"] for trace in chart.figure["data"] if trace.get("mode") == "markers"}
+    assert marks == {"hang-up, queued": [4]}

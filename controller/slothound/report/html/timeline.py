@@ -4,6 +4,7 @@ Bars are never merged or thinned out, since that would show a request that did n
 fewer slots and a shorter stretch instead, chosen around its leaks, and its caption says so.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ from dataclasses import replace
 import polars as pl
 
 from slothound.analysis.attempt import AttemptAnalysis
-from slothound.analysis.slot_time import Span
+from slothound.analysis.slot_time import HangUp, Span
 from slothound.analysis.throughput import window
 from slothound.analysis.wording import between, count, percent, plural, seconds
 from slothound.report.html import plot
@@ -169,21 +170,24 @@ def _bars(spans: Sequence[Span], rows: Mapping[int, int], pens: Mapping[str, Pen
 def _hang_ups(
     attempt: AttemptAnalysis, rows: Mapping[int, int], from_at: float, to_at: float, zero_at: float
 ) -> list[Trace]:
-    """One that no poll placed in a slot has no row. One that came before its slot did is marked when it happened."""
+    """One that no poll placed in a slot has no row. One that came before its slot did lies over another's bar."""
     found = [each for each in attempt.settlement.hang_ups if each.slot in rows and from_at <= each.closed_at <= to_at]
-    found = found[:MAX_BARS]
-    if not found:
-        return []
+    began_at = {span.seed: span.start_at for span in reversed(attempt.settlement.spans)}
+    groups: defaultdict[bool, list[HangUp]] = defaultdict(list)
+    for each in found[:MAX_BARS]:
+        groups[each.closed_at < began_at.get(each.seed, math.inf)].append(each)  # no span: after the window
     return [
         {
             "mode": "markers",
-            "name": "hang-up",
-            "x": [round(each.closed_at - zero_at, 3) for each in found],
-            "y": [rows[each.slot] - 0.3 for each in found if each.slot is not None],
-            "text": [plot.label(f"{each.client}, seed {each.seed}") for each in found],
-            "marker": {"symbol": "triangle-down", "size": 11, "color": INK, "line": {"color": "#fff", "width": 1}},
+            "name": "hang-up, queued" if queued else "hang-up",
+            "x": [round(each.closed_at - zero_at, 3) for each in group],
+            "y": [rows[each.slot] - 0.3 for each in group if each.slot is not None],
+            "text": [plot.label(f"{each.client}, seed {each.seed}") for each in group],
+            "marker": {"symbol": "triangle-down", "size": 11, "color": "#fff" if queued else INK}
+            | {"line": {"color": INK if queued else "#fff", "width": 1}},
             "hovertemplate": "%{text}<br>hung up at %{x:.2f} s<extra></extra>",
         }
+        for queued, group in sorted(groups.items())
     ]
 
 

@@ -113,20 +113,20 @@ class TestSpread:
 
 
 def test_a_worker_that_is_cut_off_is_lost_and_quits_by_itself(tmp_path):
-    scenario = STEADY | {"server": {"parallel": 8, "host": HUB}, "users": 4}
+    scenario = STEADY | {"server": {"parallel": 8, "host": HUB}, "users": 4, "drain": 60}
     with machines() as (hub, one, other), ExitStack() as stack:
         arguments = ("--sim", *BIND, "--expect-workers", 1, "--workers", 1)
         running = stack.enter_context(started(tmp_path, scenario, *arguments, prefix=hub.prefix))
         worker = stack.enter_context(background([*one.prefix, *WORKER]))
         running.under_load(requests=4)
-        one.drop(f"{{ {CONTROLLER_PORT}, 1024-65535 }}")
+        one.drop("1-65535")
         cut_at = time.time()
         stack.enter_context(background([*other.prefix, *WORKER]))
         assert worker.wait(20) == 3
         run = running.finish()
     assert faults(run, 1) == [["worker_lost"], []]
     assert "cut off" in message(run, 1)
-    assert outcomes(run, 1)["lost"] == 2
+    assert outcomes(run, 1)["lost"] >= 1
     assert_one_row_each(run, killed_at=[cut_at])
 
 

@@ -16,7 +16,7 @@ import pytest
 from components import program
 from faults.staging import STEADY, assert_one_row_each, background, faults, is_gone, started, until
 from llama import free_port
-from runs import COMMAND
+from runs import COMMAND, rows
 
 pytestmark = pytest.mark.real
 
@@ -68,7 +68,7 @@ def test_a_worker_through_ssh_is_replaced_and_never_outlives_the_controller(tmp_
         f'exec {shlex.join(COMMAND)} "$@"\n'
     )
     arguments = ("--sim", "--ssh", "far", "--ssh-command", ssh, "--remote-command", f"sh {remote}")
-    with started(tmp_path, STEADY | {"sweep": {"duration": [1, 600]}}, *arguments) as running:
+    with started(tmp_path, STEADY | {"sweep": {"duration": [1.5, 600]}}, *arguments) as running:
         running.under_load(2)
         far = server.children(recursive=True)
         assert any("worker" in each.cmdline() for each in far)
@@ -83,7 +83,10 @@ def test_a_worker_through_ssh_is_replaced_and_never_outlives_the_controller(tmp_
     assert faults(run, 1) == [["worker_lost"], []]
     assert "was lost before the load began" in run.stderr
     assert run.requests(cell=1, outcome="completed")
-    assert_one_row_each(run, [line for line in run.truth("received").values()], killed_at=[killed_at - 1, killed_at])
+    started_seeds = {row["seed"] for row in rows(run.path / "in_flight.csv")}
+    unended = started_seeds - {row["seed"] for row in run.all_requests}
+    received = [line for seed, line in run.truth("received").items() if seed not in unended]
+    assert_one_row_each(run, received, killed_at=[killed_at])
 
 
 def test_the_api_key_does_not_travel_even_where_ssh_would_send_it(tmp_path, sshd):

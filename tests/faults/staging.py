@@ -21,7 +21,8 @@ STEADY = {
     "workload": {"prompt_tokens": 32, "output_tokens": 40},
     "clients": {"chat": {"kind": "fast"}},
     "users": 2,
-    "duration": 2.5,
+    "duration": 2,
+    "drain": 0,
 }
 STEADY_SIMULATOR = {"profile": "fixed", "parallel": 8, "tokens_per_s": 40, "slowdown": 0}
 
@@ -69,10 +70,10 @@ class Running:
             f"attempt {attempt} of cell {cell} was under load",
         )
 
-    def load_stopped(self, cell=1):
+    def load_stopped(self, cell=1, attempt=1):
         def stopped():
             attempts = map(json.loads, whole_lines(self.path / "attempts.jsonl"))
-            return any(each["cell"] == cell and each["stopped_at"] for each in attempts)
+            return any((each["cell"], each["attempt"]) == (cell, attempt) and each["stopped_at"] for each in attempts)
 
         self.until(stopped, f"cell {cell} stopped")
 

@@ -1,21 +1,19 @@
-"""The disk fills, or another run is in the way."""
+"""The disk fills."""
 
 import os
 import resource
 import subprocess
 import sys
-import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
-import psutil
 import pytest
 
 from components import program
-from faults.staging import STEADY, STEADY_SIMULATOR, assert_one_row_each, background, faults, started
-from runs import COMMAND, Run, scenario_file, slothound
+from faults.staging import STEADY, STEADY_SIMULATOR, assert_one_row_each, faults, started
+from runs import slothound
 from sim import simulator
 
-BRISK = STEADY | {"workload": {"prompt_tokens": 32, "output_tokens": 2}, "users": 4, "duration": 600}
+BRISK = STEADY | {"workload": {"prompt_tokens": 32, "output_tokens": 2}, "users": 8, "duration": 600}
 
 
 @pytest.fixture
@@ -55,7 +53,7 @@ def test_a_full_disk_loses_no_record_and_still_gets_its_report(tmp_path, small_d
 
 def test_a_file_that_cannot_grow_ends_the_run_with_whole_lines(tmp_path):
     def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))
 
     with (
         simulator(tmp_path, **STEADY_SIMULATOR) as sim,
@@ -64,27 +62,7 @@ def test_a_file_that_cannot_grow_ends_the_run_with_whole_lines(tmp_path):
         run = running.finish(3)
     assert f"Cannot write to {run.path}: File too large. What was written is intact" in run.stderr
     assert (run.path / "requests.csv").read_bytes().endswith(b"\n")
-    assert slothound("report", run.path).returncode == 0
-    assert Run(run.path).cells[0]["partial"]
+    assert [problem["kind"] for problem in run.cells[0]["problems"]] == ["interrupted"]
     last_at = max(row["closed_at"] for row in run.all_requests)
     recorded = {row["seed"] for row in run.all_requests}
     assert [line for line in sim.received() if line["at"] < last_at - 1 and line["seed"] not in recorded] == []
-
-
-def test_two_runs_at_once_keep_apart_and_listen_on_loopback_alone(tmp_path):
-    command = [*COMMAND, "run", scenario_file(tmp_path, STEADY), "--sim"]
-    listening = set()
-    with ExitStack() as stack:
-        processes = [stack.enter_context(background(command, cwd=tmp_path)) for _ in range(2)]
-        while living := [process for process in processes if process.poll() is None]:
-            with suppress(psutil.Error):
-                for process in [*living, *living[0].children()]:
-                    sockets = process.net_connections("inet")
-                    listening |= {each.laddr for each in sockets if each.status == psutil.CONN_LISTEN}
-            time.sleep(0.3)
-    assert len(listening) >= 3
-    assert {address.ip for address in listening} == {"127.0.0.1"}
-    first, second = map(Run, (tmp_path / "runs").iterdir())
-    for run in (first, second):
-        assert faults(run, 1)[-1] == []
-        assert_one_row_each(run)

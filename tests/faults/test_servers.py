@@ -28,7 +28,7 @@ from sim import simulator
 
 SIMULATOR = "slothound.simulator"
 # Its one request would run for minutes, and is cut when the cell ends.
-LINGERING = STEADY | {"workload": {"prompt_tokens": 32, "output_tokens": 4000}, "duration": 1, "drain": 0}
+LINGERING = STEADY | {"workload": {"prompt_tokens": 32, "output_tokens": 4000}, "duration": 1}
 STRANGERS_SEED = 7
 
 
@@ -60,7 +60,7 @@ def stranger(port):
 
 
 def test_a_launched_server_that_crashes_or_hangs_is_launched_again(tmp_path):
-    scenario = with_limits(STEADY, hang_timeout=4) | {"sweep": {"users": [2, 3]}}
+    scenario = with_limits(STEADY, hang_timeout=3) | {"drain": 60, "duration": 1.9, "sweep": {"users": [2, 3]}}
     with started(tmp_path, scenario, "--sim") as running:
         running.under_load(1)
         running.children(SIMULATOR)[0].kill()
@@ -80,7 +80,11 @@ def test_a_launched_server_that_crashes_or_hangs_is_launched_again(tmp_path):
 @pytest.mark.real
 @pytest.mark.heavy
 def test_a_real_server_that_crashes_is_launched_again(tmp_path):
-    scenario = STEADY | {"server": {"parallel": 2}, "workload": {"prompt_tokens": 64, "output_tokens": 200}}
+    scenario = STEADY | {
+        "server": {"parallel": 2},
+        "workload": {"prompt_tokens": 64, "output_tokens": 200},
+        "drain": 60,
+    }
     key = "a-key-for-this-test"
     arguments = ("--model", "tiny", "--llama-server", llama_server())
     with started(tmp_path, scenario, *arguments, env={"SLOTHOUND_API_KEY": key}) as running:
@@ -123,7 +127,7 @@ def test_an_attached_server_that_restarts_and_then_goes_for_good(tmp_path):
 
 
 def test_stalled_slots_are_unobserved_and_no_verdict_is_given(tmp_path):
-    scenario = with_limits(STEADY, hang_timeout=3) | {"duration": 4, "drain": 0}
+    scenario = with_limits(STEADY, hang_timeout=3) | {"duration": 4}
     with (
         simulator(tmp_path, **STEADY_SIMULATOR) as sim,
         relayed(tmp_path, sim.url) as monitor_url,
@@ -176,7 +180,7 @@ def test_a_launched_server_that_stays_busy_or_freezes_in_the_wait_is_launched_ag
 
 def test_a_launched_server_that_others_use_is_not_restarted_for_ever(tmp_path):
     port = free_port()
-    scenario = with_limits(STEADY, port=port, idle_timeout=1) | {"duration": 1, "sweep": {"users": [2, 3]}}
+    scenario = with_limits(STEADY, port=port, idle_timeout=1) | {"duration": 0.5, "sweep": {"users": [2, 3]}}
     with stranger(port), started(tmp_path, scenario, "--sim") as running:
         run = running.finish()
     assert run.stderr.count("others may be using it") == 1

@@ -27,8 +27,8 @@ def with_file_limit(flags, limit):
 
 @pytest.fixture(scope="module")
 def battered(tmp_path_factory):
-    """One worker of two is killed in cell 1, one is frozen in cell 2, and both are killed before cell 4."""
-    scenario = STEADY | {"sweep": {"users": [4, 5, 2, 3]}}
+    """One worker of two is killed in cell 1, one is frozen in cell 2, and both are killed before cell 3."""
+    scenario = STEADY | {"drain": 60, "duration": 1.9, "sweep": {"users": [4, 5, 3]}}
     killed_at = []
     with started(tmp_path_factory.mktemp("battered"), scenario, "--sim", "--workers", 2) as running:
         running.under_load(1, requests=4)
@@ -38,7 +38,7 @@ def battered(tmp_path_factory):
         frozen = running.children(WORKER)[0]
         frozen.suspend()
         killed_at.append(time.time())
-        running.load_stopped(3)
+        running.load_stopped(2, attempt=2)
         for worker in running.children(WORKER):
             worker.kill()
         killed_at.append(time.time())
@@ -65,8 +65,8 @@ class TestLostWorkers:
     def test_lost_workers_are_replaced_even_between_cells(self, battered):
         run, _, frozen = battered
         assert is_gone(frozen)
-        assert faults(run, 4)[-1] == []
-        assert [len({row["worker"] for row in run.requests(cell=cell)}) for cell in (1, 2, 3, 4)] == [2] * 4
+        assert faults(run, 3)[-1] == []
+        assert [len({row["worker"] for row in run.requests(cell=cell)}) for cell in (1, 2, 3)] == [2] * 3
 
     def test_every_request_has_one_row(self, battered):
         assert_one_row_each(battered[0], killed_at=battered[1])
@@ -74,7 +74,7 @@ class TestLostWorkers:
 
 def test_a_cell_that_lags_twice_has_no_figures(tmp_path):
     """First the controller is suspended, which is no fault of the server's or a worker's. Then the worker is."""
-    scenario = STEADY | {"server": {"hang_timeout": 3}, "duration": 3}
+    scenario = STEADY | {"server": {"hang_timeout": 3}, "drain": 60}
     with started(tmp_path, scenario, "--sim") as running:
         for attempt, pause_s in ((1, 4.2), (2, 1)):
             running.under_load(attempt=attempt)

@@ -123,13 +123,10 @@ class TerminalProgress(PlainProgress):
         self._bar = Progress(
             BarColumn(14),
             TextColumn("{task.fields[eta]}", markup=False),
-            TextColumn(
-                "{task.description}", markup=False, table_column=Column(no_wrap=True, overflow="ellipsis", ratio=1)
-            ),
+            TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, overflow="ellipsis")),
             console=Console(stderr=True),
             auto_refresh=False,
             transient=True,
-            expand=True,
         )
         self._task = self._bar.add_task("", total=None, eta="")
         self._run_began_at = monotonic()

@@ -1,7 +1,7 @@
 """One execution of a cell: start the load, watch it to the end of the drain, stop it, and say if it can be trusted."""
 
 from collections.abc import Callable, Sequence
-from time import monotonic
+from time import monotonic, time
 
 from msgspec.structs import replace
 
@@ -21,6 +21,7 @@ TICK_S = 0.25
 PARKED_S = 4  # beyond the grace period: long enough to see whether readers that stalled for good keep their slots
 STOP_S = 10
 HASTY_STOP_S = 1
+LAST_LOOK_S = 0.4
 INTERRUPTED = Problem("interrupted", "the run ended before this cell did")
 
 
@@ -57,6 +58,8 @@ class Watch:
         except BaseException:
             self._problems.append(INTERRUPTED)
             self._stop(hasty=True, manual=True)
+            if not self._server.in_doubt:
+                self._sampler.look(LAST_LOOK_S)  # or the time since the last one would read as a stall of /slots
             raise
         finally:
             self._write([INTERRUPTED] if self._server.in_doubt and not self._problems else [])
@@ -85,13 +88,13 @@ class Watch:
             observer.attempt_started(attempt)
         ticked_at = 0.0
         while not (self._in_trouble() or (until() if until else self._over()) or enough()):
-            asleep_at = monotonic()
+            asleep_at = time()  # the monotonic clock stops while the machine sleeps
             intake.news.wait(TICK_S if until is None else 0.05)
             intake.news.clear()
             self._writer.check()
             if intake.failure:
                 raise intake.failure
-            if (asleep_s := monotonic() - asleep_at) > SILENT_S - 1:  # the others' silence is then our own
+            if (asleep_s := time() - asleep_at) > SILENT_S - 1:  # the others' silence is then our own
                 self._problems.append(Problem("generator_lag", f"the controller was suspended for {asleep_s:.0f} s"))
                 return
             if monotonic() - ticked_at >= TICK_S:

@@ -40,9 +40,9 @@ class Sampler:
         self._asked_at: float | None = None
         self._loop: gevent.Greenlet[[], None] | None = None
 
-    def look(self) -> Look:
+    def look(self, timeout_s: float | None = None) -> Look:
         self._asked_at = clock.now()
-        return self._record(self._monitor.look(*self._key, self._timeout_s, ask_server=self.watches))
+        return self._record(self._monitor.look(*self._key, timeout_s or self._timeout_s, ask_server=self.watches))
 
     def _record(self, look: Look) -> Look:
         self._asked_at, self.last, self.failure = None, look, self.failure or look.poll.error

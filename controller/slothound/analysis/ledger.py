@@ -187,23 +187,26 @@ class Ledger:
         return found
 
     def _fill(self, gaps: list[_Gap], unseen: list[tuple[Visit, float]], before: Glance, now: Glance) -> None:
-        """Shares the unseen requests' time out over the slots whose task changed. The rest is idle."""
+        """Pours the unseen requests' time into the slots whose task changed, the roomiest first. The rest is idle."""
         demand: dict[str, float] = {}
         for visit, seconds in unseen:
             demand[visit.client] = demand.get(visit.client, 0) + seconds
         first_at = min((visit.sent_at for visit, _ in unseen), default=now.at)
         room_s = sum(max(0, gap.end_at - max(gap.start_at, first_at)) for gap in gaps if gap.used)
-        scale = 1 / max(room_s, sum(demand.values()), 1e-9)
+        scale = min(1, room_s / max(sum(demand.values()), 1e-9))
+        owed = [(client, seconds * scale) for client, seconds in sorted(demand.items(), key=lambda item: item[1])]
         blind = now.at - before.at > BLIND_AFTER_S
-        for gap in gaps:
+        for gap in sorted(gaps, key=lambda gap: max(gap.start_at, first_at) - gap.end_at):
             at = gap.start_at
-            if gap.used and not blind and gap.end_at > max(at, first_at):
+            if gap.used and not blind and owed and gap.end_at > max(at, first_at):
                 at = max(at, first_at)
                 self.books.add_span(Span(gap.slot, gap.start_at, at, "idle"))
-                length_s = gap.end_at - at
-                for client, seconds in demand.items():
-                    end_at = at + length_s * seconds * scale
+                while owed and at < gap.end_at:
+                    client, seconds = owed.pop()
+                    end_at = min(at + seconds, gap.end_at)
                     self.books.add_span(Span(gap.slot, at, end_at, "serving", client))
+                    if end_at < at + seconds:
+                        owed.append((client, at + seconds - end_at))
                     at = end_at
             self.books.add_span(Span(gap.slot, at, gap.end_at, "unobserved" if blind and gap.used else "idle"))
 

@@ -26,17 +26,18 @@ def pair(tmp_path_factory):
         other.load_stopped(1)
         time.sleep(0.1)  # into its analysis, or thereabouts
         other.process.terminate()
+        intruder = slothound("resume", one.path)
         one.process.send_signal(signal.SIGINT)
         time.sleep(0.05)
         one.process.send_signal(signal.SIGINT)
         runs = one.finish(130), other.finish(130)
-        return *runs, list(map(is_gone, processes)), sockets
+        return *runs, list(map(is_gone, processes)), sockets, intruder
 
 
 @pytest.mark.xdist_group("pair")
 class TestTwoRunsAtOnce:
     def test_ctrl_c_twice_leaves_a_partial_report_and_no_process(self, pair):
-        run, _, gone, _ = pair
+        run, _, gone, *_ = pair
         assert faults(run, 1) == [["interrupted"]]
         assert set(outcomes(run, 1)) == {"completed", "cut"}
         assert run.cells[0]["partial"] or "lagged" in run.stdout
@@ -55,6 +56,10 @@ class TestTwoRunsAtOnce:
         for run in pair[:2]:
             assert_one_row_each(run)
 
+    def test_a_folder_that_is_being_written_is_refused_to_others(self, pair):
+        assert pair[4].returncode == 2
+        assert "Another slothound is writing" in pair[4].stderr
+
     def test_nothing_listens_beyond_loopback(self, pair):
         listening = [each.laddr.ip for each in pair[3] if each.status == psutil.CONN_LISTEN]
         assert listening == ["127.0.0.1"] * 2
@@ -72,18 +77,15 @@ def test_ctrl_c_during_start_up_leaves_no_run_and_no_process(tmp_path):
 
 
 def test_after_kill_9_nothing_stays_and_resume_finishes_the_sweep(tmp_path):
-    scenario = STEADY | {"proxy": relay_block(tmp_path), "sweep": {"duration": [0.5, 3, 0.4]}}
+    scenario = STEADY | {"proxy": relay_block(tmp_path), "sweep": {"duration": [0.5, 4, 0.4]}}
     with started(tmp_path, scenario, "--sim") as running:
         running.under_load(2, requests=4)
         children = running.children()
         assert running.children("relay.py")
         running.children("slothound.simulator")[0].suspend()  # so that it cannot heed a polite signal
-        second = slothound("resume", running.path)
         running.process.kill()
         killed_at = time.time()
         until(lambda: all(map(is_gone, children)), "its processes ended", timeout_s=10)
-    assert second.returncode == 2
-    assert "Another slothound is writing" in second.stderr
 
     path = running.path
     for name in ("requests.csv", "slots.csv", "attempts.jsonl"):

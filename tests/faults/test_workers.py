@@ -85,7 +85,7 @@ def test_a_cell_that_lags_twice_has_no_figures(tmp_path):
         run = running.finish(3)
     assert faults(run, 1) == [[], []]
     assert "the controller was suspended" in message(run, 1, 1)
-    assert re.search(r"worker w1 lagged: .* Use --workers 2\.", message(run, 1, 2))
+    assert re.search(r"worker w\d lagged: .* Use --workers 2\.", message(run, 1, 2))
     assert "Use --workers 2" in run.stdout
     (cell,) = run.cells
     assert (cell["valid"], cell["verdict"], cell["tokens_per_s"]) == (False, "unknown", None)
@@ -127,6 +127,6 @@ def test_running_out_of_descriptors_is_the_generators_fault(tmp_path):
     ):
         run = running.finish(3)
     assert faults(run, 1) == [[], []]
-    assert "worker w1 ran out of file descriptors" in run.stdout
+    assert "ran out of file descriptors" in run.stdout
     assert run.cells[0]["error_share"] is None
     assert_one_row_each(run, sim.received())

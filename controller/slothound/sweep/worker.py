@@ -28,8 +28,11 @@ from slothound.users.station import Station
 _LAST_WORDS_S = 0.2
 
 
-def work(controller: str) -> None:
-    """`controller` is HOST:PORT, or `-` to read that and a tag from standard input, and to quit when it closes."""
+def work(controller: str, *, local: bool = False) -> None:
+    """`controller` is HOST:PORT, or `-` to read that and a tag from standard input, and to quit when it closes.
+
+    A `local` worker knows from that pipe that a silent controller is only held up, so it drops its load and stays.
+    """
     logging.getLogger("locust").setLevel(logging.ERROR)
     hello = Hello(limit_worker_files(), has_api_key=bool(secret(API_KEY)))
     keep_awake()
@@ -72,9 +75,13 @@ def work(controller: str) -> None:
         heard_at = monotonic() if heard.is_set() else heard_at
         heard.clear()
         if monotonic() - heard_at > ORPHANED_AFTER_S:
+            if local:
+                station.stop()
+                heard_at = monotonic()
+                continue
             leave(CannotMeasure.exit_code, f"The controller at {controller} has been silent for {ORPHANED_AFTER_S} s.")
     os._exit(0)
 
 
 if __name__ == "__main__":
-    work("-")
+    work("-", local=True)

@@ -31,12 +31,14 @@ def check(lab: Lab) -> Reading:
     if tokens > room(lab.survey.slot_context):
         raise small_context(lab)
     slow = "filling the buffers of enough readers takes {} or more at this speed. Use --thorough"
-    if not lab.choices.thorough and (least_s := 2 * tokens / lab.survey.tokens_per_s) > _QUICK_S:
+    if not lab.choices.thorough and (least_s := 2 * tokens / lab.survey.fastest_tokens_per_s) > _QUICK_S:
         raise Skipped(slow.format(seconds(least_s)))
     busy = crowd(lab)
     readers = max(busy.at_once + 2, (os.cpu_count() or 1) - 1) + 2
     making_s = math.ceil(readers / busy.at_once) * tokens / busy.tokens_per_s + readers / _READERS_PER_S
-    if not lab.choices.thorough and making_s > _QUICK_S:
+    # One slow moment must not leave the check out, so the best speed so far counts too.
+    at_best_s = readers * tokens / lab.survey.fastest_tokens_per_s
+    if not lab.choices.thorough and min(making_s, at_best_s) > _QUICK_S:
         raise Skipped(slow.format(seconds(making_s)))
     trial = _run(lab, readers, tokens, making_s)
     found = _read(lab, trial, readers, making_s)

@@ -29,17 +29,18 @@ def check(lab: Lab) -> Reading:
 
 
 def _fate(lab: Lab, form: str) -> Fate:
-    leaver = once("buffered", lab.survey.long_tokens(), stream=form == "streamed", timeouts={"total": _CLOSE_S})
+    tokens = lab.survey.long_tokens(3)  # its own prefill and a canary's both come after its turn
+    leaver = once("buffered", tokens, stream=form == "streamed", timeouts={"total": _CLOSE_S})
     company, prefill_s = slots_to_fill(lab) - 1, SPEED_MARGIN * lab.survey.first_token_s
     staged = stage(lab, Scene(f"queued-{form}", leaver, _CLOSE_S, company, queued=True, prefill_s=prefill_s))
-    found, tokens = fate(lab, staged), _tokens_made(staged)
+    found, made = fate(lab, staged), _tokens_made(staged)
     if found.held:
         return found
-    if tokens <= max(_FEW_TOKENS, _MOMENT_S * lab.survey.fastest_tokens_per_s):
+    if made <= max(_FEW_TOKENS, _MOMENT_S * lab.survey.fastest_tokens_per_s):
         slot = ", though it did start in a slot" * bool(staged.trial.sightings(staged.leavers[0]))
         return found._replace(clause=found.clause + slot)
-    clause = f"got a slot all the same, and the server made {plural(tokens, 'token')} for nobody before it noticed"
-    return Fate(None, clause, {"tokens_for_nobody": tokens})
+    clause = f"got a slot all the same, and the server made {plural(made, 'token')} for nobody before it noticed"
+    return Fate(None, clause, {"tokens_for_nobody": made})
 
 
 def _tokens_made(staged: Staged) -> int:

@@ -141,7 +141,7 @@ class Trial:
 
     def records(self):
         frames = {
-            kind: pl.DataFrame(list(map(msgspec.structs.astuple, rows)), schema=tables._schema(kind), orient="row")
+            kind: pl.DataFrame(list(map(msgspec.structs.astuple, rows)), schema=tables.schema_of(kind), orient="row")
             for kind, rows in self.rows.items()
         }
         kinds = (Request, SlotSample, Poll, Health, GapCount)

@@ -114,6 +114,8 @@ def test_no_prompt_is_cached_unless_the_scenario_asks(mixed):
         for client in mixed.cells[1]["clients"]
     }
     assert max(cached["varied"] + cached["native"] + cached["whole"]) < 12  # the template's own tokens
+    hits = {name: client["cache_hits"] for name, client in mixed.cells[1]["clients"].items()}
+    assert (hits["varied"], hits["native"], hits["prefixed"]) == (0, 0, 2)
     assert cached["prefixed"][0] < 12  # though the first cell had a shared prefix too
     assert min(cached["prefixed"][1:]) >= 400
     assert min(cached["same"][1:]) >= 490

@@ -20,7 +20,7 @@ SWAP_BYTES = 16 * 2**20  # an idle machine also pages out a little
 def _inside(records: Records, times: pl.Series, values: pl.Series) -> NDArray[Any]:
     """Without the nulls."""
     (start_at, end_at), at = window(records), times.to_numpy()
-    return values.to_numpy()[(start_at <= at) & (at <= end_at) & values.is_not_null().to_numpy()]
+    return values.filter((start_at <= at) & (at <= end_at)).drop_nulls().to_numpy()
 
 
 def _polled(repeats: Sequence[Records], name: str) -> NDArray[Any]:

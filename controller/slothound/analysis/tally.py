@@ -72,7 +72,7 @@ _SUMS = {
     "stalled_s": c("stalled_s"),
     "retries": c("retry") > 0,
     "cache_known": c("cached_tokens").is_not_null(),
-    "cache_hits": c("cached_tokens") > 0,
+    "cache_hits": c("cached_tokens") > c("template_tokens").fill_null(0),
     "cached_tokens": c("cached_tokens"),
     "cacheable_tokens": pl.when(c("cached_tokens").is_not_null()).then("prompt_tokens"),
     "pressure_known": c("backpressure").is_not_null(),

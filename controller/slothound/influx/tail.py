@@ -15,7 +15,7 @@ _CHUNK_BYTES = 8 * 1024 * 1024
 class Tail:
     def __init__(self, folder: Path, attempt: Attempt, kind: type[Row], name: str | None = None) -> None:
         name = name or tables.FILES[kind]
-        self._path, self._offset, self._schema = folder / name, attempt.offsets.get(name, 0), tables._schema(kind)
+        self._path, self._offset, self._schema = folder / name, attempt.offsets.get(name, 0), tables.schema_of(kind)
         self._ours = (pl.col("cell") == attempt.cell) & (pl.col("attempt") == attempt.attempt)
         self.rows = 0  # read so far
 

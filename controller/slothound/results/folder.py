@@ -21,6 +21,7 @@ from slothound.results.records import (
     RunInfo,
     SlotSample,
 )
+from slothound.text import one_line
 
 if TYPE_CHECKING:
     import polars as pl
@@ -80,6 +81,12 @@ class RunFolder:
         kinds = (Request, SlotSample, Poll, Health, GapCount)
         columns = [by_attempt(kind, tables.FILES[kind]) for kind in kinds]
         found = [Records(attempt, *frames) for attempt, *frames in zip(attempts, *columns, strict=True)]
+        for records in found:
+            if strangers := set(records.requests["client"].unique()) - set(records.attempt.scenario["clients"]):
+                raise BadInput(
+                    f"{self.path / tables.FILES[Request]} names a client that cell {records.attempt.cell} does not "
+                    f"have ({one_line(str(strangers.pop()))}). Was the file edited?"
+                )
         if all(attempt.stopped_at is not None for attempt in attempts):
             return found
         in_flight = by_attempt(Request, tables.IN_FLIGHT)

@@ -73,6 +73,7 @@ class Request(Row, frozen=True):
     prompt_tokens: int | None = None  # the server's count, cached ones included
     asked_prompt_tokens: int | None = None
     cached_tokens: int | None = None
+    template_tokens: int = 0  # what any two prompts share, so finding that many cached is no hit
     status: int | None = None
     finish_reason: str | None = None
     reason: str | None = None  # what ended it early: a timeout's name, `patience`, `after_tokens`, `after`

@@ -44,7 +44,7 @@ def lines(rows: Iterable[Row]) -> bytes:
     return out.getvalue().encode()
 
 
-def _schema(kind: type[Row]) -> "pl.Schema":
+def schema_of(kind: type[Row]) -> "pl.Schema":
     import polars as pl
 
     types = {inspect.IntType: pl.Int64, inspect.FloatType: pl.Float64, inspect.BoolType: pl.Boolean}
@@ -63,7 +63,7 @@ def read(path: Path, kind: type[Row], offset: int = 0) -> "pl.DataFrame":
     """The rows from byte `offset` on. A column that the file lacks is null."""
     import polars as pl
 
-    schema = _schema(kind)
+    schema = schema_of(kind)
     try:
         with path.open("rb") as file:
             names = file.readline()

@@ -17,6 +17,7 @@ from slothound.users import figures
 from slothound.users.prompts import Prompt
 from slothound.users.role import Role
 from slothound.users.stream import Stream, Terms
+from slothound.wire.words import OWN_WORDS
 
 Reader = Callable[[Stream, Random], None]
 
@@ -155,6 +156,7 @@ class Call:
             due_at=round(self.due_at - role.shift.zero_at, 6),
             asked_tokens=self.prompt.output_tokens,
             asked_prompt_tokens=self.prompt.prompt_tokens,
+            template_tokens=plan.lexicons[role.name].overhead_tokens + OWN_WORDS // 2,
             fixed_length=role.fixed_length,
             stream=role.streams,
             paced=role.paced,

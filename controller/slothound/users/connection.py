@@ -5,15 +5,18 @@ import socket
 import ssl
 import struct
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 
 from slothound.probe import unread_bytes
 from slothound.wire.request import Address
 
 ETHERNET_SEGMENT = 1448
 TLS_RECORD = 16384
+_SO_TIMESTAMP = 29  # Linux's; the socket module has no name for it
+_TIMEVAL = struct.Struct("ll")
+_MAX_AGE_S = 0.5  # a cell with a longer delay is invalid anyway, so this means that the wall clock was set
 
 
 def hang_up(sock: socket.socket, *, reset: bool) -> None:
@@ -26,6 +29,17 @@ def hang_up(sock: socket.socket, *, reset: bool) -> None:
             if unread := unread_bytes(sock.fileno()):
                 os.read(sock.fileno(), unread)
     sock.close()
+
+
+def receive_with_age(sock: socket.socket, buffer: memoryview) -> tuple[int, float]:
+    """Also says how long the bytes had lain in the kernel. Only Linux tells; elsewhere the read's own time stands."""
+    size, notes, _, _ = sock.recvmsg_into([buffer], 64)
+    for _, kind, note in notes:
+        if kind == _SO_TIMESTAMP and len(note) == _TIMEVAL.size:
+            seconds, microseconds = _TIMEVAL.unpack(note)
+            age_s = time.time() - seconds - microseconds / 1e6
+            return size, age_s if 0 < age_s < _MAX_AGE_S else 0
+    return size, 0
 
 
 def full_at_bytes(sock: socket.socket) -> int:
@@ -43,6 +57,7 @@ class Connector:
         self._receive_buffer = receive_buffer
         self._address = address
         self._tls = tls
+        self.stamps_arrivals = sys.platform == "linux" and tls is None
         self._candidates = list(socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM))
         self._idle: list[socket.socket] = []
 
@@ -74,6 +89,8 @@ class Connector:
         sock = socket.socket(*candidate[:3])
         try:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if self.stamps_arrivals:
+                sock.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMP, 1)
             if self._receive_buffer:  # both are negotiated in the handshake, so they must come before it
                 sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, self._receive_buffer)
                 with suppress(OSError):  # macOS refuses this value, and keeps its loopback's large segment
@@ -96,11 +113,12 @@ class Connector:
             raise
         return secured
 
-    def receiver(self, sock: socket.socket) -> Callable[[int], bytes]:
+    def receiver(self, sock: socket.socket) -> Callable[[memoryview, int], int]:
         """The cheapest read that never waits. TLS reads whole records, or bytes would hide from the event loop."""
         if self._tls:
-            return lambda size: sock.recv(max(size, TLS_RECORD))
-        return partial(os.read, sock.fileno())
+            return lambda buffer, _: sock.recv_into(buffer, TLS_RECORD)
+        bare: socket.socket = sock._sock  # type: ignore[attr-defined]  # under gevent's wrapper, which is Python
+        return bare.recv_into
 
     def close(self) -> None:
         while self._idle:

@@ -93,7 +93,7 @@ def final(
         figures["first_answer_s"] = _since(times[answer.reasoning_frames], origin) if answer.answering else None
         figures["token_reads"] = 1
     if tokens and len(times) > 1:
-        marks = np.frombuffer(times)
+        marks = np.array(times)
         gaps = marks[1:] - marks[:-1]
         longest_s = float(gaps.max())
         figures["token_reads"] = 1 + int(np.count_nonzero(gaps))

@@ -77,7 +77,7 @@ class Shift:
         del self.calls[call.seed]
         self._awaited -= call.awaited
         self.ended.append(record)
-        if call.awaited and self.drained:
+        if (call.awaited and self.drained) or (not self.calls and self.exhausted):
             self.news.set()
 
     @property

@@ -7,7 +7,8 @@ from time import monotonic
 
 import gevent
 
-from slothound.users.connection import Connector, full_at_bytes, hang_up
+from slothound.probe import Probe
+from slothound.users.connection import Connector, full_at_bytes, hang_up, receive_with_age
 from slothound.users.stream import Stream, Terms
 from slothound.wire.errors import WireError
 from slothound.wire.http import Inflater, Response
@@ -16,11 +17,19 @@ from slothound.wire.sse import Framer
 
 GULP_BYTES = 16384
 SIP_BYTES = 256
+_BUFFER = memoryview(bytearray(GULP_BYTES))  # one for all streams: the parser copies what it keeps
 _READABLE = 1
+_STALE_S = 0.5  # a reused connection that closes this soon, without a word, was given up before the request came
 _LINGER_S = 0.05  # for the end of the HTTP body, which follows [DONE] in a write of its own
 
 
 class SocketStream(Stream):
+    __slots__ = (
+        "_age_s", "_collected", "_connector", "_dead", "_dialect", "_framer", "_incremental", "_inflater",
+        "_is_events", "_loop", "_receive", "_receive_plainly", "_resend", "_response", "_size", "_socket",
+        "_watcher",
+    )  # fmt: skip
+
     def __init__(self, terms: Terms, connector: Connector, dialect: Dialect) -> None:
         super().__init__(terms)
         self._connector, self._dialect = connector, dialect
@@ -34,6 +43,7 @@ class SocketStream(Stream):
         self._resend: bytes | None = None  # kept until a reused connection shows that it is alive
         self._dead = False
         self._size = GULP_BYTES
+        self._age_s = 0.0
         self._loop = gevent.get_hub().loop
 
     def open(self, body: bytes) -> None:
@@ -74,8 +84,19 @@ class SocketStream(Stream):
     def _adopt(self, sock: socket.socket) -> None:
         sock.settimeout(0)
         self._socket = sock
-        self._receive = self._connector.receiver(sock)
+        self._receive = self._receive_plainly = self._connector.receiver(sock)
+        if self._connector.stamps_arrivals and not self.terms.paced:
+            self._receive = self._receive_first
         self._watcher = self._loop.io(sock.fileno(), _READABLE)
+
+    def _receive_first(self, buffer: memoryview, size: int) -> int:
+        """Until the first token, a read is dated by its arrival, so that no delay of ours enters the TTFT."""
+        assert self._socket
+        if self.token_times or self._collected:
+            self._receive, self._age_s = self._receive_plainly, 0.0
+            return self._receive(buffer, size)
+        size, self._age_s = receive_with_age(self._socket, buffer[:size])
+        return size
 
     def _listen(self, *, sip: bool) -> None:
         self._size = SIP_BYTES if sip else GULP_BYTES
@@ -87,32 +108,41 @@ class SocketStream(Stream):
         self._awake.set()
 
     def _on_readable(self) -> None:
-        """Runs in the event loop, once for every read: nothing here may wait."""
+        """Runs in the event loop, once for every read: nothing here may wait, and every call counts."""
         try:
-            data = self._receive(self._size)
+            size = self._receive(_BUFFER, self._size)
         except (BlockingIOError, ssl.SSLWantReadError):
             return
         except OSError as error:
             self._on_closed(error.strerror or str(error))
             return
-        at = monotonic()
-        if not data:
+        at = monotonic() - self._age_s
+        if not size:
             self._on_closed(None)
             return
         response = self._response
         try:
-            response.feed(data)
-            if self.status is None:
-                self._resend = None
-                if response.status is None:
-                    return
-                self._on_head(response.status, at)
-            pieces = response.pieces
-            if pieces:
+            response.feed(_BUFFER[:size])
+            if self.status is None and not self._on_head(at):
+                return
+            if pieces := response.pieces:
                 piece = pieces.pop() if len(pieces) == 1 else self._all_pieces()
-                if self._inflater:
+                if self._inflater is not None:
                     piece = self._inflater.feed(piece)
-                self._on_body(piece, at)
+                framer, size = self._framer, len(piece)
+                self.bytes_read += size
+                if self.bytes_read > self._max_bytes:
+                    self._check_size()
+                if self.probe is not None:
+                    self._mark_read(self.probe, size, at)
+                if self._incremental:
+                    if framer.held_bytes + size > self.held_peak_bytes:
+                        self.held_peak_bytes = framer.held_bytes + size
+                    for event in framer.feed(piece):
+                        self._take_event(event, at)
+                else:
+                    self._collected.append((piece, at))
+                    self._body_at, self.held_peak_bytes = at, self.bytes_read
             if response.complete or self.answer.done:
                 self._on_end(at, whole=response.complete)
             elif len(self.token_times) >= self._wanted:
@@ -125,30 +155,22 @@ class SocketStream(Stream):
         self._response.pieces.clear()
         return joined
 
-    def _on_head(self, status: int, at: float) -> None:
+    def _on_head(self, at: float) -> bool:
+        """Whether the headers are whole."""
+        self._resend = None
+        if (status := self._response.status) is None:
+            return False
         self._is_events = self._take_head(status, self._response.headers, at)
         self._incremental = self._is_events and not self.terms.joins
         if self.compressed:
             self._inflater = Inflater(self._max_bytes)
+        return True
 
-    def _on_body(self, piece: bytes, at: float) -> None:
-        size, framer, probe = len(piece), self._framer, self.probe
-        self.bytes_read += size
-        if self.bytes_read > self._max_bytes:
-            self._check_size()
-        if probe:
-            probe.accept(ago_s=max(time.time() - self._loop.now(), monotonic() - at))  # the loop's time is its poll's
-            probe.read(size, ago_s=monotonic() - at)
-        if not self._incremental:
-            self._collected.append((piece, at))
-            self._body_at, self.held_peak_bytes = at, self.bytes_read
-            return
-        if framer.held_bytes + size > self.held_peak_bytes:
-            self.held_peak_bytes = framer.held_bytes + size
-        for event in framer.feed(piece):
-            self._take_event(event, at)
-        if probe and probe.held_bytes > framer.held_bytes:
-            probe.skip(probe.held_bytes - framer.held_bytes)
+    def _mark_read(self, probe: Probe, size: int, at: float) -> None:
+        if self._incremental and probe.held_bytes > self._framer.held_bytes:  # pings, which make no event
+            probe.held_bytes = self._framer.held_bytes
+        probe.accept(ago_s=max(time.time() - self._loop.now(), monotonic() - at))  # the loop's time is its poll's
+        probe.read(size, ago_s=monotonic() - at - self._age_s)
 
     def _on_end(self, at: float, *, whole: bool, cause: str = "the connection closed") -> None:
         if not self._is_events:
@@ -166,7 +188,7 @@ class SocketStream(Stream):
 
     def _on_closed(self, error: str | None) -> None:
         self._response.keep_alive = False
-        if self._resend:  # the server had already given up the idle connection: no fault of this request's
+        if self._resend and self.sent_at and monotonic() - self.sent_at < _STALE_S:
             self._stop_listening()
             self._dead = True
             return
@@ -191,6 +213,7 @@ class SocketStream(Stream):
     def _release(self) -> socket.socket:
         assert self._socket
         sock, self._socket = self._socket, None
+        self._receive = self._receive_plainly  # a bound method of its own would keep this stream from being freed
         self._watcher.stop()
         self._watcher.close()
         return sock
@@ -214,7 +237,7 @@ class SocketStream(Stream):
 
     def _on_tail(self) -> None:
         try:
-            self._response.feed(self._receive(GULP_BYTES))
+            self._response.feed(_BUFFER[: self._receive_plainly(_BUFFER, GULP_BYTES)])
         except (OSError, WireError):
             self._response.keep_alive = False
         self._stop_listening()

@@ -144,7 +144,8 @@ class Station:
                     (reading if call.reported else started).append(call.in_flight())
                     call.reported = True
         sequence = next(self._sequence)
-        finished = not self._spawning and self._runner.user_count <= parked and len(shift.calls) == parked
+        asking = (self._spawning or self._runner.user_count > parked) and not shift.exhausted
+        finished = not asking and len(shift.calls) == parked
         batch = Batch(
             shift.plan.cell,
             shift.plan.attempt,

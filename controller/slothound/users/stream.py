@@ -6,7 +6,6 @@ a token costs no switch of greenlet and no timer. Times here are on the monotoni
 
 import math
 from abc import ABC, abstractmethod
-from array import array
 from dataclasses import dataclass
 from time import monotonic
 from typing import NamedTuple
@@ -50,10 +49,19 @@ class Terms:
 
 
 class Stream(ABC):
+    # Slots keep what each frame touches in few cache lines.
+    __slots__ = (
+        "_awake", "_body_at", "_full_at_bytes", "_listening_at", "_max_bytes", "_max_frames", "_rendered",
+        "_wanted", "answer", "answered_at", "backpressure", "began_at", "bytes_read", "compressed",
+        "connect_s", "ending", "first_read_chars", "held_peak_bytes", "parked", "parse_wait_s", "paused_at",
+        "paused_frames", "probe", "render_s", "resumed_at", "retry_after_s", "sent_at", "shown_at", "status",
+        "terms", "token_times", "unread_peak_bytes",
+    )  # fmt: skip
+
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
         self.answer = Answer(keep_text=terms.keep_text)
-        self.token_times = array("d")  # the read that brought each token frame
+        self.token_times: list[float] = []  # the read that brought each token frame
         self.ending: Ending | None = None
         self.probe: Probe | None = None
         self.began_at = monotonic()
@@ -210,7 +218,7 @@ class Stream(ABC):
             times.append(at)
             if times[0] == at:
                 self.first_read_chars = self.answer.chars
-            if self.probe:
+            if self.probe is not None:
                 self.probe.parse(event.size)
                 if not self.terms.render:
                     self.probe.handoff()

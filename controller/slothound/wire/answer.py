@@ -123,7 +123,7 @@ class Answer:
         if chunk.choices:
             choice = chunk.choices[0]
             delta = choice.delta or choice.message
-            text = delta.content if delta else choice.text
+            text = choice.text if delta is None else delta.content
             if choice.finish_reason:
                 self.finish_reason = choice.finish_reason
         else:

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs only when it runs, so that `--help` and `check` start at once."""
 
+import gc
 import io
 import sys
 from pathlib import Path
@@ -11,6 +12,8 @@ from typer import Argument, Exit, Option
 from slothound import __version__
 from slothound.cli import audit, options, publish, run, ui
 from slothound.errors import EXIT_INTERRUPTED, SlothoundError
+
+GC_THRESHOLD = 50_000  # at the default of 700, collecting takes a tenth of every import and of the ledger's fold
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -103,6 +106,7 @@ def sim(
 
 
 def main() -> None:
+    gc.set_threshold(GC_THRESHOLD)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

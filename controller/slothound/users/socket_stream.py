@@ -100,7 +100,13 @@ class SocketStream(Stream):
 
     def _listen(self, *, sip: bool) -> None:
         self._size = SIP_BYTES if sip else GULP_BYTES
-        self._watcher.start(self._on_readable)
+        if self.terms.paced and self.token_times:  # its next frame is usually waiting: no need to ask the loop
+            read_before = -1
+            while self.bytes_read > read_before and not self._awake.is_set():
+                read_before = self.bytes_read
+                self._on_readable()
+        if not self._awake.is_set():
+            self._watcher.start(self._on_readable)
 
     def _stop_listening(self) -> None:
         if self._socket:

@@ -21,6 +21,7 @@ from slothound.wire.errors import WireError
 from slothound.wire.sse import MAX_FRAME_BYTES, Event
 
 REJECTIONS = (429, 503)
+_SAMPLE_EVERY_S = 0.1  # the kernel's unread bytes
 _BYTES_PER_TOKEN = 16 * 1024  # far more than a frame takes, even with log probabilities
 
 
@@ -52,6 +53,7 @@ class Stream(ABC):
     # Slots keep what each frame touches in few cache lines.
     __slots__ = (
         "_awake", "_body_at", "_full_at_bytes", "_listening_at", "_max_bytes", "_max_frames", "_rendered",
+        "_sampled_at",
         "_wanted", "answer", "answered_at", "backpressure", "began_at", "bytes_read", "compressed",
         "connect_s", "ending", "first_read_chars", "held_peak_bytes", "parked", "parse_wait_s", "paused_at",
         "paused_frames", "probe", "render_s", "resumed_at", "retry_after_s", "sent_at", "shown_at", "status",
@@ -84,7 +86,7 @@ class Stream(ABC):
         self._max_bytes = 2 * MAX_FRAME_BYTES + _BYTES_PER_TOKEN * terms.asked_tokens
         self._max_frames = self._wanted = 2 * terms.asked_tokens + 64
         self._body_at: float | None = None  # the last read, where the body is collected whole
-        self._listening_at = 0.0
+        self._listening_at = self._sampled_at = 0.0
         self._rendered = 0
         self._full_at_bytes = 0  # how much had arrived when the window first closed
         self._awake = Signal()
@@ -124,7 +126,9 @@ class Stream(ABC):
                 self.end("timed_out", "total")
             else:
                 gevent.sleep(min(at - now, total_at - now, 1.0))
-                self._sample_unread()
+                if (now := monotonic()) - self._sampled_at >= _SAMPLE_EVERY_S:
+                    self._sampled_at = now
+                    self._sample_unread()
 
     def hang_up(self, reason: str = "hang_up") -> None:
         self.end("abandoned", reason)

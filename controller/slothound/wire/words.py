@@ -26,4 +26,4 @@ class Words:
         self._by_byte = list(islice(cycle(words), 256))
 
     def text(self, count: int, rng: Random) -> str:
-        return rng.randbytes(count).decode("latin-1").translate(self._by_byte)
+        return "".join([self._by_byte[byte] for byte in rng.randbytes(count)])

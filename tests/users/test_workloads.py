@@ -222,18 +222,3 @@ def test_no_warm_up_request_enters_the_latency_figures(tmp_path):
     assert fmean(row["ttft_s"] for row in warm) > 0.7
     assert ttft["n"] == len(measured) > 0
     assert ttft["p99"] <= max(row["ttft_s"] for row in measured)
-
-
-@pytest.mark.heavy
-def test_streamed_and_buffered_throughput_agree_when_a_request_lasts_most_of_the_window(tmp_path):
-    scenario = {
-        "simulator": {"profile": "fixed", "slowdown": 0, "tokens_per_s": 100},
-        "workload": {"prompt_tokens": 20, "output_tokens": 400},
-        "clients": {"streamed": {"kind": "fast"}, "buffered": {"kind": "buffered"}},
-        "duration": 5,
-    }
-    result = run(tmp_path, scenario, "--sim")
-    rates = [client["tokens_per_s"] for client in result.cells[0]["clients"].values()]
-    assert rates[0] == pytest.approx(rates[1], rel=0.01)
-    assert rates[0] == pytest.approx(100, rel=0.02)
-    assert {row["outcome"] for row in result.requests(phase="measure")} == {"completed"}

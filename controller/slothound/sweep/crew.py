@@ -19,7 +19,7 @@ from slothound.server.child import Child
 from slothound.server.machine import raise_open_file_limit
 from slothound.sweep.addresses import host_and_port
 
-USERS_PER_WORKER = 900 if sys.platform == "darwin" else 1500  # see limit_worker_files
+USERS_PER_WORKER = 900  # fits one core at 50 tokens a second, and the 1,024 files of a worker on macOS
 
 
 @dataclass(frozen=True)

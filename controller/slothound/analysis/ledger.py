@@ -22,6 +22,7 @@ from slothound.results.records import Attempt
 if TYPE_CHECKING:
     from slothound.results.folder import Records
 
+BEHIND_S = 0.7  # in a live fold, a poll waits this long for the workers' news of the requests in it
 BLIND_AFTER_S = 3.5  # polls come every 1.5 to 2 s; what lies between two that are further apart is unobserved
 _REMEMBERED_S = 120  # hang-ups that seemed gone, in case one was only waiting to be accepted
 

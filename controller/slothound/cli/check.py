@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+from slothound.analysis.wording import plural
 from slothound.scenario.clients import BufferedClient
 from slothound.scenario.gates import parse_gate
 from slothound.scenario.loader import load
@@ -19,7 +20,7 @@ def check(scenario: str, overrides: list[str]) -> None:
     sweep = load(scenario, overrides)
     files = _prompt_files(sweep)
     base = sweep.base
-    print(f"{one_line(base.name)} is valid: {_count(len(sweep.cells), 'cell')}{_repeated(base)}.")
+    print(f"{one_line(base.name)} is valid: {plural(len(sweep.cells), 'cell')}{_repeated(base)}.")
     if base.description:
         print(one_line(base.description, 1000))
     print(f"\n{_table(sweep)}\n")
@@ -42,10 +43,6 @@ def _prompt_files(sweep: Sweep) -> dict[tuple[str, bool], Prompts]:
     return {(name, trace): take_prompts(Path(name), trace=trace) for name, trace in uses}
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _repeated(base: Scenario) -> str:
     return f", run {base.repeats} times" if base.repeats > 1 else ""
 
@@ -66,9 +63,9 @@ def _load(scenario: Scenario) -> str:
     users, parts = scenario.user_counts(), []
     for name, client in scenario.clients.items():
         if client.batch:
-            parts.append(f"{name} {_count(client.batch.items, 'item')}")
+            parts.append(f"{name} {plural(client.batch.items, 'item')}")
         elif arrivals := client.arrivals:
-            schedule = _count(len(arrivals.stages), "stage") if arrivals.stages else "trace"
+            schedule = plural(len(arrivals.stages), "stage") if arrivals.stages else "trace"
             parts.append(f"{name} {f'{arrivals.rate:g}/s' if arrivals.rate else schedule}")
         else:
             parts.append(f"{name} ×{users[name]}")
@@ -78,7 +75,7 @@ def _load(scenario: Scenario) -> str:
 def _length(scenario: Scenario) -> str:
     if (length_s := cell_length_s(scenario)) is not None:
         return _time(length_s)
-    return _count(scenario.requests, "request") if scenario.requests else "until done"
+    return plural(scenario.requests, "request") if scenario.requests else "until done"
 
 
 def _table(sweep: Sweep) -> str:
@@ -108,14 +105,14 @@ def _needs(sweep: Sweep) -> Iterator[str]:
     elif not (base.server.url or base.server.model or base.server.hf):
         yield "Needs: a target (--url, --model, --hf or --sim)."
     if base.needs.slots:
-        yield f"Needs: a server with exactly {_count(base.needs.slots, 'slot')}."
+        yield f"Needs: a server with exactly {plural(base.needs.slots, 'slot')}."
     for cell in sweep.cells:
         if cell.scenario.proxy:
             yield f"Needs: {cell.scenario.proxy.command[0]}, as a proxy."
 
 
 def _described(name: str, prompts: Prompts) -> str:
-    count = _count(len(prompts.entries), "prompt")
+    count = plural(len(prompts.entries), "prompt")
     return f"Prompts: {count} in {name}." if prompts.whole else f"Prompts: only the first {count} of {name} are used."
 
 

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from slothound import clock
-from slothound.analysis.wording import cell_name, percent
+from slothound.analysis.wording import cell_name, percent, plural
 from slothound.results.folder import RunFolder
 from slothound.results.records import Attempt
 from slothound.sweep.observer import Observer
@@ -42,7 +42,7 @@ class PlainProgress(Observer):
     def run_started(self, folder: RunFolder) -> None:
         server = folder.info.server
         self._simulated = "[simulated] " if folder.info.simulated else ""
-        slots = f", {server.slots} slot{'s' * (server.slots != 1)}" if server.slots else ""
+        slots = f", {plural(server.slots, 'slot')}" if server.slots else ""
         earlier = folder.attempts()
         place = "" if earlier and server.command else f" at {server.url}"  # it is launched anew, on another port
         self.note(one_line(f"{self._simulated}{folder.info.name}: {server.model or 'the server'}{place}{slots}"))

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import polars as pl
 
 from slothound import clock
-from slothound.analysis.ledger import Ledger
+from slothound.analysis.ledger import BEHIND_S, Ledger
 from slothound.analysis.slot_time import Span
-from slothound.analysis.visits import Glance, Seen, Visit
+from slothound.analysis.visits import Glance, Visit, glances_in, visits_in
 from slothound.influx import rows
 from slothound.influx.names import attempt_tags
 from slothound.influx.slot_time import account_batches, grid_batches, hang_up_batches
@@ -18,7 +18,6 @@ from slothound.results import tables
 from slothound.results.folder import RunFolder
 from slothound.results.records import Attempt, Poll, Request, SlotSample
 
-BEHIND_S = 0.7  # a poll waits this long for the workers' news of the requests in it
 REVISED_S = 20  # how far back the grid is corrected before the attempt ends
 
 
@@ -51,13 +50,15 @@ class Running:
             yield from self._ledger_batches(last)
 
     def _take(self, requests: pl.DataFrame, polls: pl.DataFrame, slots: pl.DataFrame) -> None:
-        for visit in map(Visit._make, requests.select(Visit._fields).drop_nulls("sent_at").iter_rows()):
+        for visit in visits_in(requests.unique("seed", keep="last")):  # a request's end replaces its start
             self._visits[visit.seed] = visit
         self._queued |= polls.select("sent_at", "queued").iter_rows()
-        for sent_at, at, *seen in slots.select("sent_at", "answered_at", *Seen._fields).iter_rows():
-            if sent_at not in self._glances:
-                self._glances[sent_at] = Glance(sent_at, at, [], self._queued.pop(sent_at, None))
-            self._glances[sent_at].slots.append(Seen._make(seen))
+        for glance in glances_in(slots, self._queued):
+            self._queued.pop(glance.sent_at, None)
+            if begun := self._glances.get(glance.sent_at):  # its rows came in two reads
+                begun.slots.extend(glance.slots)
+            else:
+                self._glances[glance.sent_at] = glance
 
     def _fold(self, until_at: float) -> Glance | None:
         last = None

@@ -4,12 +4,10 @@ from collections import Counter, deque
 from collections.abc import Iterable
 
 from slothound import clock
-from slothound.analysis.ledger import Ledger, Settlement
+from slothound.analysis.ledger import BEHIND_S, Ledger, Settlement
 from slothound.analysis.visits import Glance, Seen, Visit
 from slothound.results.records import Attempt, Request
 from slothound.server.monitor import Look
-
-BEHIND_S = 0.7  # a poll waits this long for the workers' news of the requests in it
 
 
 class Live:

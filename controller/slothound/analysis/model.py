@@ -117,7 +117,10 @@ class Figures(Part, frozen=True, kw_only=True):
     orphaned_share: float | None = None
     orphaned_prefill_s: float | None = None
     leaked_requests: int | None = None
+    unproven_requests: int | None = None  # they may have leaked too, between two polls
+    stuck_requests: int | None = None  # of the leaked ones
     hang_ups: int | None = None
+    cancelled_requests: int | None = None  # hang-ups after which the server was seen to stop early
     release_lag: Percentiles = field(default_factory=Percentiles)
     tokens_for_nobody: float | None = None
     context_for_nobody: int | None = None

@@ -174,6 +174,8 @@ class ServerFacts(Struct, frozen=True):
     exact_prompts: bool = False
     build: str | None = None
     command: list[str] | None = None  # where slothound launched it
+    left_out: dict[str, str] = {}  # request fields that it refuses, each with what follows from going without
+    model_slots: dict[str, int] = {}  # on a router: each watched model's slots, numbered on from the last model's
 
 
 class Attempt(Struct, frozen=True):
@@ -192,6 +194,7 @@ class Attempt(Struct, frozen=True):
     stopped_at: float | None = None  # the load was torn down; None if the controller died first
     problems: list[Problem] = []
     offsets: dict[str, int] = {}  # where its rows begin in each CSV file, in bytes
+    rows: dict[str, int] = {}  # how many it had written to each CSV file by then
 
     @property
     def valid(self) -> bool:

@@ -19,7 +19,7 @@ _SCALARS = """
     requests tokens_per_s requests_per_s goodput_tokens_per_s goodput_requests_per_s good_share error_share
     rejected_share stalls stalled_s late_starts dropped_starts retries cache_hits cached_share backpressure_share
     leaked_share leaked_s orphaned_share orphaned_prefill_s leaked_requests hang_ups tokens_for_nobody
-    context_for_nobody verdict
+    context_for_nobody unproven_requests stuck_requests cancelled_requests verdict
 """
 _SHARED = (
     *_SCALARS.split(),

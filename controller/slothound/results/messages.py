@@ -100,6 +100,7 @@ class Batch(Struct, frozen=True, tag=True):
     traces: dict[int, str]  # by seed
     drained: bool  # the window is over, and so is every request that it waits for
     finished: bool  # no user will send again
-    frames: int  # read by the requests in flight: a sign of life
+    frames: int  # token frames read since the attempt began
     parked: int  # readers that have stalled for good
     error: str | None = None  # a user's own code raised
+    waiting: dict[int, float] = {}  # by request id: for how many seconds it has been listening without a token

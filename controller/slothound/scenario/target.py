@@ -78,7 +78,7 @@ class Server(Block):
     idle_timeout: Period = 60
     """How long the slots may take to go idle between cells."""
     hang_timeout: Period = 30
-    """How long the server may answer nothing at all before it counts as hung."""
+    """How long the server may generate nothing, beyond what waiting requests should take, before it is hung."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

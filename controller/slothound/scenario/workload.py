@@ -92,6 +92,12 @@ class Workload(Block):
                 raise Invalid(f"is set by slothound, from {source}. Use that instead.", field)
         return body
 
+    @property
+    def named_model(self) -> str | None:
+        """A `model` in `body` is what the server gets."""
+        in_body = self.body.get("model")
+        return in_body if isinstance(in_body, str) else self.model
+
     def over(self, shared: "Workload") -> "Workload":
         """The keys that this workload was given, over `shared`. Headers and body fields are merged one by one."""
         own = {key: getattr(self, key) for key in self.model_fields_set}

@@ -3,9 +3,11 @@
 import time
 from typing import Any
 
-from slothound.errors import BadInput, CannotMeasure
+from slothound.errors import CannotMeasure
 from slothound.results.records import ServerFacts
 from slothound.server.control import Control, NoAnswer, Reply, Untrusted, field
+from slothound.server.gauges import read_gauges
+from slothound.server.models import Catalog, cannot_serve
 from slothound.text import one_line
 
 LOADING_S = 120
@@ -37,17 +39,14 @@ def reach(control: Control, patience_s: float = 0) -> int:
         time.sleep(0.25)
 
 
-def discover(control: Control, model: str | None) -> ServerFacts:
-    props = control.authorised(control.call("/props")).json()
-    listing = control.authorised(control.call("/v1/models"))
-    models = listing.field("data", list) or []
-    router = field(props, "role", str) == "router"
-    model = model or _choose(models, control, router=router)
-    params = {"model": model} if router and model else None
+def discover(catalog: Catalog, model: str | None) -> ServerFacts:
+    """On a router these are the facts of one model, which this loads."""
+    control, props = catalog.control, catalog.props
+    params = {"model": model} if catalog.router and model else None
     if params:
-        reply = control.call("/props", params=params, timeout_s=LOADING_S)  # this loads the model
+        reply = control.call("/props", params=params, timeout_s=LOADING_S)
         if reply.status != 200:
-            raise BadInput(f"{control.url} cannot serve the model {one_line(str(model))} ({reply.complaint}).")
+            raise cannot_serve(catalog, str(model), reply.complaint)
         props = reply.json()
     slots = metrics = None
     try:
@@ -67,24 +66,11 @@ def discover(control: Control, model: str | None) -> ServerFacts:
         slot_context=(field(rows[0], "n_ctx", int) if readable else None)
         or field(field(props, "default_generation_settings", dict), "n_ctx", int),
         slots_off=None if readable else _why_no_slots(slots),
-        has_metrics=metrics is not None and metrics.status == 200 and b"requests_" in metrics.body,
+        has_metrics=metrics is not None and read_gauges(metrics) is not None,
         simulated=bool(field(props, "simulated", bool)),
-        router=router,
+        router=catalog.router,
         build=one_line(field(props, "build_info", str) or "") or None,
     )
-
-
-def _choose(models: list[Any], control: Control, *, router: bool) -> str | None:
-    names: list[str] = [name for model in models if (name := field(model, "id", str))]
-    if not router or len(names) == 1:
-        return names[0] if names else None
-    loaded = [model["id"] for model in models if field(field(model, "status", dict), "value", str) == "loaded"]
-    if len(loaded) != 1:
-        raise BadInput(
-            f"{control.url} is a router with {len(names)} models ({one_line(', '.join(names))}), of which "
-            f"{len(loaded)} are loaded. Name one with --set workload.model=NAME."
-        )
-    return str(loaded[0])
 
 
 def _why_no_slots(reply: Reply | None) -> str:

@@ -1,6 +1,5 @@
 """One look at a server's slots and queue. When to look is the sampler's business."""
 
-import re
 from typing import NamedTuple
 
 import msgspec
@@ -10,18 +9,14 @@ from msgspec.structs import replace
 from slothound import clock
 from slothound.results.records import Poll, ServerFacts, SlotSample
 from slothound.results.tables import as_text
-from slothound.server.control import Control, NoAnswer
+from slothound.server.control import Control, NoAnswer, Reply
+from slothound.server.gauges import Gauges, read_gauges
 from slothound.server.machine import Usage
 from slothound.text import one_line
 
-_QUEUED = re.compile(rb"^(?:llamacpp:requests_deferred|vllm:num_requests_waiting)(?:\{.*\})? (\d{1,9})", re.MULTILINE)
-_RUNNING = re.compile(
-    rb"^(?:llamacpp:requests_processing|vllm:num_requests_running)(?:\{.*\})? (\d{1,9})", re.MULTILINE
-)
-
 
 class _Unreadable(NoAnswer):
-    """It answered, but not with its slots."""
+    """It answered, but not with its slots or its gauges."""
 
 
 class _Params(Struct):
@@ -65,7 +60,11 @@ class Look(NamedTuple):
 class Monitor:
     def __init__(self, control: Control, facts: ServerFacts, usage: Usage | None) -> None:
         self._control, self._facts, self._usage = control, facts, usage
-        self._params = {"model": facts.model, "autoload": "false"} if facts.router and facts.model else None
+        # One for each server that is watched. A poll must never make a router load a model.
+        self._queries: list[dict[str, str]] = [{"model": name, "autoload": "false"} for name in facts.model_slots] or [
+            {}
+        ]
+        self._shows_queue = False
 
     @property
     def sees_server(self) -> bool:
@@ -82,10 +81,7 @@ class Monitor:
                 slots = self._slots(timeout_s)
                 answered_at = clock.now()
             if ask_server and self._facts.has_metrics:
-                body = self._control.call("/metrics", params=self._params, timeout_s=timeout_s).body
-                queued, running = (
-                    sum(map(int, found)) if (found := gauge.findall(body)) else None for gauge in (_QUEUED, _RUNNING)
-                )
+                running, queued = self._gauges(timeout_s)
         except NoAnswer as failure:
             error = None if slots else as_text(one_line(str(failure)))
             silent = not (slots or isinstance(failure, _Unreadable))
@@ -113,10 +109,30 @@ class Monitor:
         )
 
     def _slots(self, timeout_s: float) -> list[_Slot]:
-        reply = self._control.call("/slots", params=self._params, timeout_s=timeout_s)
+        """Those of every model, numbered on from one to the next. If one model's cannot be read, none count."""
+        slots: list[_Slot] = []
+        for query in self._queries:
+            try:
+                found = _decode_slots(self._get("/slots", query, timeout_s).body)
+            except (ValueError, RecursionError) as error:
+                raise _Unreadable(f"/slots is not a list of slots: {error}") from None
+            if not found:
+                raise _Unreadable("/slots lists no slots")
+            slots += [replace(slot, id=len(slots) + slot.id) for slot in found]
+        return slots
+
+    def _gauges(self, timeout_s: float) -> Gauges:
+        running = queued = 0
+        for query in self._queries:
+            found = read_gauges(self._get("/metrics", query, timeout_s))
+            if found is None or (found.queued is None and self._shows_queue):
+                raise _Unreadable("/metrics did not give its counts of running and waiting requests")
+            self._shows_queue = found.queued is not None
+            running, queued = running + found.running, queued + (found.queued or 0)
+        return Gauges(running, queued if self._shows_queue else None)
+
+    def _get(self, path: str, query: dict[str, str], timeout_s: float) -> Reply:
+        reply = self._control.call(path, params=query, timeout_s=timeout_s)
         if reply.status != 200:
-            raise _Unreadable(reply.complaint)
-        try:
-            return _decode_slots(reply.body)
-        except (ValueError, RecursionError) as error:
-            raise _Unreadable(f"/slots is not a list of slots: {error}") from None
+            raise _Unreadable(f"{reply.complaint} (model {query['model']})" if query else reply.complaint)
+        return reply

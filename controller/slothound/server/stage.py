@@ -12,13 +12,16 @@ from msgspec.structs import replace
 from slothound.errors import BadInput, CannotMeasure
 from slothound.results.records import ServerFacts
 from slothound.scenario.model import Scenario
+from slothound.scenario.workload import Workload
 from slothound.secrets import request_headers
 from slothound.server import commands
 from slothound.server.child import Child
 from slothound.server.control import Control, NoAnswer
 from slothound.server.discovery import SLOTS_STALLED, discover, reach
 from slothound.server.machine import Usage
+from slothound.server.models import Catalog, choose_model
 from slothound.server.monitor import Monitor
+from slothound.server.router import discover_models
 from slothound.tls import read_certificates
 
 SERVER_LOG, PROXY_LOG, TRUTH = "server.log", "proxy.log", "truth.jsonl"
@@ -47,14 +50,20 @@ class Site:
     monitor: Monitor
     certificates: str | None
     front: Control  # where the load goes
+    catalog: Catalog  # what is on offer there
+    models: dict[str | None, ServerFacts]  # the monitored server's facts for each model, by its name in requests
+
+    def model_of(self, workload: Workload) -> str | None:
+        return workload.named_model or self.facts.model
 
     def healthy(self, timeout_s: float | None = None) -> bool:
         controls = {each.url: each for each in (self.control, self.front)}
         return all(each.healthy(timeout_s or each.timeout_s) for each in controls.values())
 
 
-def named_model(scenario: Scenario) -> str | None:
-    return scenario.workload.model or next(iter(scenario.clients.values())).workload.model
+def named_models(scenario: Scenario) -> tuple[str | None, ...]:
+    """Each once, in the clients' order. None stands for the server's own choice."""
+    return tuple(dict.fromkeys(client.workload.named_model for client in scenario.clients.values()))
 
 
 def check_target(scenario: Scenario, target: Target) -> None:
@@ -90,13 +99,14 @@ class Stage:
         self._server_url = self._proxy_url = ""
         self._site: Site | None = None
         self._seen: set[str] = set()
+        self.chosen_models: dict[str, str | None] = {}  # by URL: what the clients that name no model were given
 
     def prepare(self, scenario: Scenario) -> Site:
         server = scenario.server
         url = server.url or self._launch(scenario)
         certificates = read_certificates(server.ca_file)
         first = next(iter(scenario.clients.values())).workload
-        headers, model = scenario.workload.headers or first.headers, named_model(scenario)
+        headers, named = scenario.workload.headers or first.headers, named_models(scenario)
         connect = partial(
             Control,
             certificates=certificates,
@@ -105,21 +115,16 @@ class Stage:
             timeout_s=server.hang_timeout,
         )
         load_url = self._front(scenario, connect(url))
-        key = (url, load_url, server.monitor_url, self.server, certificates, headers, model, server.hang_timeout)
+        key = (url, load_url, server.monitor_url, self.server, certificates, headers, named, server.hang_timeout)
         if self._site is None or key != self._site_key or self._site.facts.slots_off == SLOTS_STALLED:
             control, loaded = connect(server.monitor_url or url), connect(load_url)
             for each in {control.url: control, loaded.url: loaded}.values():
                 reach(each, server.hang_timeout if each.url in self._seen else 0)  # it may be restarting
                 self._seen.add(each.url)
             try:
-                facts = discover(control, model)
-                if loaded.url != control.url:
-                    loaded.authorised(loaded.call("/v1/models"))
+                self._site, self._site_key = self._discover(control, loaded, named, certificates), key
             except NoAnswer as error:
                 raise CannotMeasure(f"{control.url} stopped answering: {error}.{self.log_tail()}") from None
-            facts = replace(facts, url=loaded.url, command=self.server.command if self.server else None)
-            usage = Usage(self.server.pid) if self.server else Usage.of_listener(control.address)
-            self._site, self._site_key = Site(facts, control, Monitor(control, facts, usage), certificates, loaded), key
         slots = self._site.facts.slots
         if scenario.needs.slots and slots != scenario.needs.slots:
             raise BadInput(
@@ -128,6 +133,26 @@ class Stage:
                 f"Start it with --parallel {scenario.needs.slots}, or let slothound launch it with --model."
             )
         return self._site
+
+    def _discover(
+        self, control: Control, loaded: Control, named: tuple[str | None, ...], certificates: str | None
+    ) -> Site:
+        monitored = Catalog.of(control)
+        front = monitored if loaded.url == control.url else Catalog.of(loaded, props_optional=True)
+        default = named[0]
+        if None in named:
+            default = self.chosen_models[loaded.url] = choose_model(
+                front, monitored, self.chosen_models.get(loaded.url)
+            )
+        in_use = list(dict.fromkeys(name or default for name in named))
+        if monitored.router:
+            facts, models = discover_models(monitored, front, in_use)
+        else:
+            facts = discover(monitored, default)
+            models = {name: replace(facts, model=name) for name in in_use}
+        facts = replace(facts, url=loaded.url, model=default, command=self.server.command if self.server else None)
+        usage = Usage(self.server.pid) if self.server else Usage.of_listener(control.address)
+        return Site(facts, control, Monitor(control, facts, usage), certificates, loaded, front, models)
 
     def _launch(self, scenario: Scenario) -> str:
         server = scenario.server

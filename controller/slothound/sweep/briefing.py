@@ -13,7 +13,7 @@ from slothound.scenario.model import Scenario
 from slothound.scenario.prompt_file import Entry, take_prompts
 from slothound.server.control import NoAnswer
 from slothound.server.lexicon import Tokenizer, check_fit
-from slothound.server.stage import Site, Stage, named_model
+from slothound.server.stage import Site, Stage, named_models
 from slothound.wire.words import OWN_WORDS
 
 _CONTEXT_STEP = 256
@@ -29,7 +29,7 @@ def read_prompt_files(scenarios: list[Scenario]) -> dict[str, list[Entry]]:
 
 def _same_site(one: Scenario, other: Scenario) -> bool:
     if one.server.url:
-        return one.server.url == other.server.url and named_model(one) == named_model(other)
+        return one.server.url == other.server.url and named_models(one) == named_models(other)
     return one.server == other.server
 
 
@@ -73,16 +73,14 @@ class Briefing:
         found = {}
         for name, client in scenario.clients.items():
             workload = client.workload
-            model = workload.model or site.facts.model
-            tokenizer, key = (
-                Tokenizer(site.control, model, workload.endpoint),
-                (site.control.url, model, workload.endpoint),
-            )
-            fit = (workload.model_dump_json(), site.facts.slot_context)
+            facts = site.models.get(site.model_of(workload), site.facts)
+            tokenizer = Tokenizer(site.control, facts.model, workload.endpoint)
+            key = (site.control.url, facts.model, workload.endpoint)
+            fit = (workload.model_dump_json(), facts.slot_context)
             try:
                 found[name] = lexicon = self._lexicons[key] = self._lexicons.get(key) or tokenizer.lexicon()
                 if fit not in self._fitting:
-                    check_fit(name, workload, site.facts, tokenizer, self.prompt_files.get(workload.prompts or "", []))
+                    check_fit(name, workload, facts, tokenizer, self.prompt_files.get(workload.prompts or "", []))
                     self._fitting.add(fit)
             except NoAnswer as error:
                 raise CannotMeasure(f"{site.control.url} stopped answering: {error}.") from None

@@ -15,7 +15,7 @@ from slothound.scenario.prompt_file import Entry
 from slothound.scenario.sweep import Cell, Sweep
 from slothound.server.lexicon import DoesNotFit
 from slothound.server.machine import keep_awake
-from slothound.server.stage import LaunchFailed, Site, Stage, Target, named_model
+from slothound.server.stage import LaunchFailed, Site, Stage, Target, named_models
 from slothound.sweep.attempt import Watch
 from slothound.sweep.briefing import Briefing
 from slothound.sweep.fitness import check_api_key, check_open_files
@@ -147,7 +147,7 @@ class Controller:
         scenario, info, send_api_key = turn.cell.scenario, self.folder.info, self._target.send_api_key
         self._fleet.muster(self.say)  # first, so that the look at the idle slots is fresh when the load begins
         site = self._idleness.quiet_site(scenario)
-        if info.command == "run" and scenario.server.url and not named_model(scenario):
+        if info.command == "run" and scenario.server.url and named_models(scenario) == (None,):
             check_same_server(info.server, site.facts)
         members = self._fleet.muster(self.say)  # again: a model may have taken minutes to load
         check_api_key(members if send_api_key else [])

@@ -5,6 +5,7 @@ controller. The shell reads a pipe from the controller, and ends its group when 
 which has no death signal.
 """
 
+import json
 import os
 import signal
 import subprocess
@@ -17,7 +18,8 @@ from subprocess import DEVNULL, PIPE
 from typing import IO, Any
 
 from slothound.errors import CannotMeasure
-from slothound.secrets import names_in_use, redacted
+from slothound.secrets import concealed, redacted
+from slothound.server.redactor import CONCEALED
 from slothound.text import one_line
 
 _JANITOR = "trap '' TERM HUP; read line; kill -s TERM 0; sleep 2; kill -s KILL 0"
@@ -43,9 +45,10 @@ class Child:
                     env={"PATH": os.defpath},
                     process_group=0,
                 )
-                if names := names_in_use():
+                if values := concealed():
                     reading, writing = (ours.enter_context(open(*end)) for end in zip(os.pipe(), "rw", strict=True))  # noqa: PTH123
-                    self._join([sys.executable, "-m", "slothound.server.redactor", *names], reading, output, None)
+                    told = os.environ | {CONCEALED: json.dumps(values)}
+                    self._join([sys.executable, "-m", "slothound.server.redactor"], reading, output, told)
                     output = writing
                 self._process = self._join(command, PIPE if stdin else DEVNULL, output, env)
         except OSError as error:

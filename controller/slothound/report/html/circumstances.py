@@ -11,6 +11,7 @@ import yaml
 from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.model import CellSummary
 from slothound.analysis.wording import count, number, percent, seconds, size
+from slothound.header_values import hidden
 from slothound.report import views
 from slothound.report.html import plot
 from slothound.report.html.page import Chart, Panel, Section
@@ -55,7 +56,7 @@ def server(info: RunInfo) -> Section:
 
 def scenario(info: RunInfo) -> Section:
     text = yaml.safe_dump(
-        _without_secrets(info.options.get("document") or info.scenario),
+        _without_secrets(hidden(info.options.get("document") or info.scenario)),
         sort_keys=False,
         allow_unicode=True,
         default_flow_style=None,
@@ -66,16 +67,16 @@ def scenario(info: RunInfo) -> Section:
     return Section("Scenario", listing=text[:MAX_LISTING_CHARS], note=note + cut)
 
 
-def _without_secrets(node: Any, key: str = "") -> Any:
-    """The page is made to be mailed, so it shows no header's value and no key that was given as an argument."""
+def _without_secrets(node: Any) -> Any:
+    """The page is made to be mailed, so it shows no key that was given as an argument."""
     if isinstance(node, dict):
-        return {name: HIDDEN if key == "headers" else _without_secrets(each, name) for name, each in node.items()}
+        return {name: _without_secrets(each) for name, each in node.items()}
     if isinstance(node, list):
         flags = ("--api-key", "--hf-token", "-hft")
         return [
             HIDDEN
             if before in flags or str(each).startswith(tuple(f"{flag}=" for flag in flags))
-            else _without_secrets(each, key)
+            else _without_secrets(each)
             for before, each in zip([None, *node], node, strict=False)
         ]
     return node

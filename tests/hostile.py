@@ -128,6 +128,9 @@ class _Handler(BaseHTTPRequestHandler):
         if "completion" not in self.path:
             self._not_found()
             return
+        if "X-Slothound-Preflight" in self.headers:
+            self._json(200, {})
+            return
         self.body = json.loads(raw)
         mode = self.headers.get("X-Mode", self.server.mode)
         self.server.log.append((mode, self.body.get("seed")))

@@ -41,6 +41,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if "X-Slothound-Preflight" in self.headers:
+            return self._plain(200, b"{}")
         if (name := body.get("script")) is None:
             return self._plain(404, b"")
         seen = {

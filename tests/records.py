@@ -13,7 +13,8 @@ import itertools
 import msgspec
 import polars as pl
 
-from slothound.analysis.summary import analyse, summarize, summarize_cell
+from slothound.analysis.capacity import next_probe
+from slothound.analysis.summary import analyse, probe_history, summarize, summarize_cell
 from slothound.results import tables
 from slothound.results.folder import ATTEMPTS, RUN, Records, RunFolder
 from slothound.results.records import (
@@ -28,7 +29,7 @@ from slothound.results.records import (
     ServerFacts,
     SlotSample,
 )
-from slothound.scenario.model import Scenario
+from slothound.scenario.model import Scenario, Search
 
 T0 = 1_800_000_000.0
 CHAT = {"clients": {"chat": {"kind": "fast"}}}
@@ -176,6 +177,22 @@ def write_run(path, trials, name="staged"):
         (path / file).write_bytes(tables.header(kind) + b"".join(tables.lines(trial.rows[kind]) for trial in trials))
     (path / tables.IN_FLIGHT).write_bytes(tables.header(Request))
     return RunFolder(path)
+
+
+def search_run(load, others=({},), gate="ttft.p50 < 1s"):
+    """The trials of a search from 1 to 16 users, for each of `others`. `load(trial, settings, repeat)` fills one."""
+    search, trials, cells = Search(max=16), [], {}
+    scenario = {**CHAT, "search": {"max": 16}, "gates": [gate]}
+    for index, other in enumerate(others):
+        probes = []
+        while (value := next_probe(search, probe_history(search, probes))) is not None:
+            cell = cells.setdefault((index, value), len(cells) + 1)
+            repeat = 1 + sum(each.attempt.cell == cell for each in probes)
+            settings = {**other, "users": int(value)}
+            trials.append(Trial(scenario, cell=cell, attempt=repeat, repeat=repeat, settings=settings))
+            load(trials[-1], settings, repeat)
+            probes.append(trials[-1].analysis())
+    return trials
 
 
 def leak_hunt(*, simulated=False, gates=()):

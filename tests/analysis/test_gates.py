@@ -1,6 +1,8 @@
 import pytest
 
-from records import CHAT, Trial, leak_hunt, summary_of
+from records import CHAT, Trial, leak_hunt, summary_of, write_run
+from slothound.report.outputs import write_reports
+from slothound.report.views import cells_table
 
 
 def gated(gate, fast=200, **trial):
@@ -19,19 +21,64 @@ def result(trial):
     ("gate", "status"),
     [
         ("ttft.p50 < 250ms", "pass"),
-        ("ttft.p50 < 205ms", "fail"),  # the median is 199 ms, and its interval reaches 214 ms
-        ("ttft.p50 > 195ms", "fail"),
+        ("ttft.p50 < 205ms", "unknown"),  # the median is 199 ms, and its interval reaches 214 ms
+        ("ttft.p50 < 195ms", "fail"),
+        ("ttft.p50 > 195ms", "unknown"),
+        ("ttft.p50 > 205ms", "fail"),
         ("ttft.p50 > 150ms", "pass"),
-        ("ttft.p50 != 200ms", "fail"),
+        ("ttft.p50 != 200ms", "unknown"),
         ("clients.chat.outcomes.timed_out == 0", "pass"),
         ("error_share <= 0", "pass"),
         ("requests != 200", "fail"),
         ("requests == 199", "fail"),
     ],
 )
-def test_a_gate_is_judged_on_the_unfavourable_bound(gate, status):
+def test_a_pass_needs_the_bound_and_a_breach_the_figure(gate, status):
     summary = summary_of([gated(gate)])
-    assert (summary.gates[0].status, summary.exit_code) == (status, int(status != "pass"))
+    code, label = {"pass": (0, "PASS"), "fail": (1, "FAIL"), "unknown": (3, "UNKNOWN")}[status]
+    assert (summary.gates[0].status, summary.exit_code, summary.findings[0].label) == (status, code, label)
+
+
+def test_where_only_the_bound_fails_the_gate_is_not_proven():
+    summary = summary_of([gated("ttft.p50 < 205ms")])
+    assert "is not proven: 199 ms, but it may be as much as 214 ms" in summary.findings[0].sentence
+    assert (summary.findings[0].tone, cells_table(summary).rows[0][-1]) == ("warning", "not proven")
+
+
+@pytest.mark.parametrize(("fast", "failed", "status"), [(195, 5, "unknown"), (185, 15, "fail"), (5, 5, "fail")])
+def test_failures_are_a_breach_once_they_reach_the_percentile(fast, failed, status):
+    trial = gated("ttft.p95 < 1s", fast=fast)
+    for _ in range(failed):
+        trial.request(at=1, ttft=None, outcome="server_error")
+    assert result(trial).status == status
+    assert f"{failed} requests failed" in result(trial).reason
+
+
+def test_a_breach_outranks_a_gate_that_cannot_be_judged():
+    trial = Trial({**CHAT, "gates": ["ttft.p99 < 9s", "ttft.p50 < 100ms"]}).user()
+    summary = summary_of([trial])
+    assert (summary.exit_code, [each.label for each in summary.findings[:2]]) == (1, ["FAIL", "UNKNOWN"])
+
+
+def test_a_gate_that_fails_in_several_cells_quotes_the_worst():
+    scenario = {**CHAT, "gates": ["ttft.p50 < 100ms"]}
+    trials = [Trial(scenario, cell=cell).user(ttft=ttft) for cell, ttft in enumerate((0.3, 0.9, 0.05, 0.5), 1)]
+    assert summary_of(trials).findings[0].sentence.endswith("fails in cells 1, 2 and 4. The worst is cell 2: 900 ms.")
+
+
+@pytest.mark.parametrize(("key", "values"), [("timeouts.total", (1, 5)), ("stream", (False, True)), ("users", (1, 2))])
+def test_a_client_that_is_swept_away_takes_its_gates_and_settings_with_it(tmp_path, key, values):
+    trials = []
+    for backend, value in [(None, None), (None, None), *(({"kind": "buffered"}, value) for value in values)]:
+        scenario = {"clients": {"chat": {"kind": "fast"}, "backend": backend}}
+        scenario["gates"] = ["clients.backend.error_share < 1%"]
+        settings = {"clients.backend": backend, f"clients.backend.{key}": value}
+        trials.append(Trial(scenario, cell=len(trials) + 1, settings=settings).user())
+        if backend:
+            trials[-1].user("backend")
+    summary = write_reports(write_run(tmp_path, trials))
+    assert ([gate.cell for gate in summary.gates], summary.exit_code) == ([3, 4], 0)
+    assert not any("null and null" in each.sentence or "off and off" in each.sentence for each in summary.findings)
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,7 @@ def test_a_repeat_that_stays_invalid_is_left_out_and_fails_the_run():
 def test_an_interrupted_cell_keeps_its_figures_as_partial():
     summary = summary_of([Trial(problem="interrupted").user(total=2)])
     (cell,) = summary.cells
-    assert (cell.valid, cell.partial, cell.tokens_per_s, summary.exit_code) == (False, True, approx(50), 0)
+    assert (cell.valid, cell.partial, cell.tokens_per_s, summary.exit_code) == (False, True, approx(50), 3)
 
 
 def test_a_cell_interrupted_in_its_warm_up_has_no_rates():

@@ -15,6 +15,7 @@ from slothound.analysis.comparison import compare_runs
 from slothound.analysis.summary import Summary
 from slothound.cli.report import report
 from slothound.errors import BadInput, CannotMeasure
+from slothound.report import views
 from slothound.report.outputs import write_reports
 from slothound.report.table import markdown_text
 from slothound.report.terminal import cell_line, print_summary
@@ -149,3 +150,21 @@ def test_any_mix_of_records_gives_finite_figures_inside_their_bounds(tmp_path, s
             if (value := cell.figure(path)) is not None:
                 assert low - 1e-9 <= value <= (value if high is None else high) + 1e-9, path
     assert compare_runs(summary, summary, 0).exit_code != 1
+
+
+def test_a_leak_figure_needs_a_verdict_and_its_bounds_do_not():
+    summary = summary_of(leak_hunt()[1:])
+    (cell,) = summary.cells
+    backend = msgspec.structs.replace(cell.clients["backend"], leaked_requests=3, unproven_requests=5)
+    changes = {"verdict": "unknown", "leaked_share": 0.1, "bounds": {"leaked_share": (0, 0.4)}}
+    doubted = msgspec.structs.replace(cell, clients={"backend": backend}, **changes)
+    summary = msgspec.structs.replace(summary, cells=[doubted])
+
+    def first_row(table):
+        return {column.title: text for column, text in zip(table.columns, table.rows[0], strict=True)}
+
+    row = first_row(views.cells_table(summary))
+    assert (row.get("leaked"), row["leak bounds"]) == (None, "0% to 40%")
+    row = first_row(views.clients_table(summary))
+    assert (row["requests proven leaked"], row["more unproven"]) == ("3", "5")
+    assert (row["timed out"], row["failed"]) == ("20", "0")

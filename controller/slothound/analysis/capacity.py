@@ -1,15 +1,17 @@
 """The capacity search: bisection on a grid, and then one confirming repeat on each side of the boundary.
 
-A value's latest result steers the search, so a confirmation that disagrees moves it on. The answer is the highest
-value below the boundary that never failed.
+Only a breach lowers the ceiling. If the values just under it are not proven, because a bound still crosses a limit, a
+second bisection finds the highest one that is. A gate that cannot be judged at all never sends the search down: less
+load would give it even fewer samples. A value's latest result counts, so a repeat that disagrees moves the search on.
 """
 
 import math
 from typing import NamedTuple
 
+from slothound.analysis.gates import Result
 from slothound.scenario.model import Search
 
-History = list[tuple[float, bool]]
+History = list[tuple[float, Result]]  # each probe's value, and the result of all its repeats up to then
 ROUNDS = 3  # the search stops after this many bisections' worth of probes, however noisy the server
 
 
@@ -17,19 +19,23 @@ class Boundary(NamedTuple):
     passes: float | None
     fails: float | None
     confirmed: bool
+    unproven: float | None = None  # the highest value between the two
 
 
 def next_probe(search: Search, history: History) -> float | None:
-    """The value to measure next, or None when the search is over. `history` is every (value, gates passed) so far."""
-    points = math.floor((search.max - search.min) / search.step + 1e-9) + 1
+    """The value to measure next, or None when the search is over."""
     if len(history) >= max_probes(search):
         return None
     results = _results(search, history)
-    high = min((index for index, passed in results.items() if not passed[-1]), default=points)
-    low = max((index for index in results if index < high), default=-1)
-    if high - low > 1:
-        return _value(search, (low + high) // 2)
-    return next((_value(search, index) for index in (low, high) if len(results.get(index, ())) == 1), None)
+    passes, fails = _sides(search, results)
+    doubted = (index for index, each in results.items() if passes < index < fails and each[-1] != "unknown")
+    for high in (fails, min(doubted, default=fails)):
+        low = max((index for index in results if index < high), default=-1)
+        if high - low > 1:
+            return _value(search, (low + high) // 2)
+        if unconfirmed := [index for index in (low, high) if len(results.get(index, ())) == 1]:
+            return _value(search, unconfirmed[0])
+    return _value(search, passes) if len(results.get(passes, ())) == 1 else None
 
 
 def max_probes(search: Search) -> int:
@@ -38,23 +44,30 @@ def max_probes(search: Search) -> int:
 
 def boundary(search: Search, history: History) -> Boundary:
     results = _results(search, history)
-    ceiling = min((index for index, passed in results.items() if not passed[-1]), default=math.inf)
-    low = max((index for index, passed in results.items() if index < ceiling and all(passed)), default=None)
-    failed = (index for index, passed in results.items() if not all(passed) and (low is None or index > low))
-    high = min(failed, default=None)
-    sides = [index for index in (low, high) if index is not None]
-    adjacent = low is None or high is None or high - low == 1
+    passes, fails = _sides(search, results)
+    unproven = max((index for index in results if passes < index < fails), default=None)
+    sides = [results[index] for index in (passes, fails) if index in results]
+    agreed = all(len(each) > 1 and not {"pass", "fail"} <= set(each) for each in sides)
     return Boundary(
-        None if low is None else _value(search, low),
-        None if high is None else _value(search, high),
-        adjacent and bool(sides) and all(len(results[index]) > 1 and len(set(results[index])) == 1 for index in sides),
+        _value(search, passes) if passes in results else None,
+        _value(search, fails) if fails in results else None,
+        agreed and fails - passes == 1,
+        None if unproven is None else _value(search, unproven),
     )
 
 
-def _results(search: Search, history: History) -> dict[int, list[bool]]:
-    results: dict[int, list[bool]] = {}
-    for value, passed in history:
-        results.setdefault(round((value - search.min) / search.step), []).append(passed)
+def _sides(search: Search, results: dict[int, list[Result]]) -> tuple[int, int]:
+    """The highest proven point under the lowest breach, and that breach. Either is off the grid if there is none."""
+    points = math.floor((search.max - search.min) / search.step + 1e-9) + 1
+    fails = min((index for index, each in results.items() if each[-1] == "fail"), default=points)
+    proven = (index for index, each in results.items() if index < fails and each[-1] == "pass" and "fail" not in each)
+    return max(proven, default=-1), fails
+
+
+def _results(search: Search, history: History) -> dict[int, list[Result]]:
+    results: dict[int, list[Result]] = {}
+    for value, result in history:
+        results.setdefault(round((value - search.min) / search.step), []).append(result)
     return results
 
 

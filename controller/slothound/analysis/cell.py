@@ -15,15 +15,14 @@ from slothound.analysis.abandonment import abandonment
 from slothound.analysis.anatomy import PARTS
 from slothound.analysis.attempt import AttemptAnalysis, standing
 from slothound.analysis.diagnosis import diagnose
-from slothound.analysis.gates import judge
-from slothound.analysis.intervals import Notes, ratio, t_margin
+from slothound.analysis.gates import judge_all
+from slothound.analysis.intervals import Notes, ratio
 from slothound.analysis.jobs import job
 from slothound.analysis.model import CellSummary, ClientSummary, Cost, Percentiles, Queue, TimeSplit
 from slothound.analysis.percentiles import Ranked, block, latency
 from slothound.analysis.recovery import recovery
 from slothound.analysis.slot_figures import client_accounts, slot_figures, time_to_idle_s
 from slothound.analysis.tally import LATENCIES, OUTCOMES, Tally, pool
-from slothound.scenario.gates import parse_gate
 
 Attempts = Sequence[AttemptAnalysis]
 _SHARES = {
@@ -43,13 +42,13 @@ def summarize_cell(attempts: list[AttemptAnalysis]) -> CellSummary:
     used = usable or repeats
     first, records = used[0], [each.records for each in used]
     problems = list(dict.fromkeys(problem for each in repeats for problem in each.attempt.problems))
-    notes = Notes()
+    notes = Notes(one_sample=first.scenario.search is not None)
     figures: dict[str, Any]
     if usable:
         queue = machines.queue(records)
         clients = {name: _client(notes.under(f"clients.{name}"), used, name, queue) for name in first.scenario.clients}
         figures = _figures(notes, used, None) | {
-            "throughput_interval": "repeats" if len(used) > 1 else "batch means",
+            "throughput_interval": "repeats" if len(used) > 1 and not notes.one_sample else "batch means",
             "queue": queue,
             "time_to_idle_s": time_to_idle_s(notes, used),
             "recovery": recovery(notes, used),
@@ -82,7 +81,15 @@ def summarize_cell(attempts: list[AttemptAnalysis]) -> CellSummary:
         unknown=notes.unknown,
         **figures,
     )
-    return replace(cell, gates=[judge(parse_gate(text), cell, notes) for text in first.scenario.gates])
+    return replace(cell, served=_served(used, cell), gates=judge_all(first.scenario, cell, notes))
+
+
+def _served(attempts: Attempts, cell: CellSummary) -> bool:
+    """Clients that hang up before any answer still get what they came for, where the slots show what followed."""
+    tally = pool(each.tally() for each in attempts)
+    if tally.sums["completed"] or tally.sums["flowing"] or cell.tokens_per_s or cell.requests_per_s:
+        return True
+    return cell.verdict == "leak" or (cell.verdict == "clean" and not tally.sums["judged"])
 
 
 def _identity(attempts: Attempts, name: str) -> dict[str, Any]:
@@ -145,7 +152,8 @@ def _share(notes: Notes, name: str, repeats: Sequence[Tally]) -> float | None:
     share = ratio(sum(tally.sums[part] for tally in repeats), sum(tally.sums[whole] for tally in repeats))
     each = [tally.sums[part] / tally.sums[whole] for tally in repeats if tally.sums[whole]]
     if share is not None and len(each) > 1:
-        notes.bound(name, share - t_margin(each), min(1.0, share + t_margin(each)))
+        low, high = notes.across(share, each)
+        notes.bound(name, low, min(1.0, high))
     return share
 
 

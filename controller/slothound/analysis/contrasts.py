@@ -9,7 +9,7 @@ from slothound.analysis.intervals import widening, wilson
 from slothound.analysis.model import CellSummary, Difference, Interval
 from slothound.analysis.wording import figure_name, figure_text, signed_percent
 
-HIGHER_IS_BETTER = ("tokens_per_s", "goodput_requests_per_s")
+HIGHER_IS_BETTER = ("tokens_per_s", "goodput_requests_per_s", "good_share")
 # Scheduling shifts every request of a run alike, by about this much, so no interval within a run shows it.
 JITTER_S = {"ttft": 0.005, "total": 0.005, "tpot": 0.0001}
 
@@ -28,10 +28,12 @@ def swept_keys(cells: Iterable[CellSummary]) -> list[str]:
 
 
 def families(cells: Iterable[CellSummary], key: str) -> list[list[CellSummary]]:
-    """Groups of cells that agree on every setting but `key`."""
+    """Groups of cells that agree on every setting but `key`. A client's key means nothing where it is left out."""
+    block, *inside = key.split(".")
+    client = inside[0] if block == "clients" and len(inside) > 1 else None
     groups: dict[str, list[CellSummary]] = {}
     for cell in cells:
-        if key in cell.settings:
+        if key in cell.settings and (client is None or client in cell.clients):
             groups.setdefault(settings_key(without(cell.settings, key)), []).append(cell)
     return list(groups.values())
 

@@ -1,13 +1,12 @@
 """A run's findings: sentences that an operator can repeat, the weightiest first. Every report renders the same ones."""
 
-import math
 import re
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from msgspec.structs import replace
 
-from slothound.analysis import leak_findings, sweep_findings
+from slothound.analysis import leak_findings, run_findings, sweep_findings
 from slothound.analysis.cautions import cautions
 from slothound.analysis.diagnosis import READS_SLOWLY, title
 from slothound.analysis.model import CellSummary, ClientSummary, Finding, Summary
@@ -40,9 +39,11 @@ def findings(summary: Summary, info: RunInfo) -> list[Finding]:
     )
     found = [
         *leak_findings.leaks(cells),
-        *_not_run(info, len(cells)),
-        *_problems(cells),
-        *_gates(summary),
+        *run_findings.nothing_served(summary),
+        *run_findings.problems(cells),
+        *run_findings.unmet_gates(summary),
+        *run_findings.unfinished(summary),
+        *run_findings.met_gates(summary),
         *(sweep_findings.capacity(each, by_number) for each in summary.capacity),
         *filter(None, map(sweep_findings.streaming, summary.streaming)),
         *map(sweep_findings.timeout, summary.timeouts),
@@ -58,13 +59,6 @@ def findings(summary: Summary, info: RunInfo) -> list[Finding]:
     return found
 
 
-def _not_run(info: RunInfo, cells: int) -> Iterator[Finding]:
-    planned = math.prod(map(len, info.scenario.get("sweep", {}).values()))
-    if info.command == "run" and not info.scenario.get("search") and cells < planned:
-        text = f"The run stopped after {cells:,} of {planned:,} cells, and says nothing of the rest. "
-        yield Finding(kind="partial", label="PARTIAL", tone="warning", sentence=f"{text}`slothound resume` runs them.")
-
-
 def _grouped(cells: list[CellSummary], keys: Callable[[CellSummary], list[T]]) -> dict[T, list[CellSummary]]:
     groups: dict[T, list[CellSummary]] = {}
     for cell in cells:
@@ -75,39 +69,6 @@ def _grouped(cells: list[CellSummary], keys: Callable[[CellSummary], list[T]]) -
 
 def _where(found: list[CellSummary], cells: list[CellSummary]) -> str:
     return "" if len(cells) == 1 else f" in {cells_text([cell.cell for cell in found])}"
-
-
-def _problems(cells: list[CellSummary]) -> Iterator[Finding]:
-    troubled = _grouped(cells, lambda cell: list({(problem.kind, cell.valid) for problem in cell.problems}))
-    for (kind, valid), found in sorted(troubled.items()):
-        message = next(problem.message for problem in found[0].problems if problem.kind == kind)
-        numbers = [cell.cell for cell in found]
-        if valid:
-            text = f"A repeat of {cells_text(numbers)} was left out: {message}"
-        elif all(cell.partial for cell in found):
-            text = f"The figures of {cells_text(numbers)} cover only {seconds(found[0].window_s)}: {message}"
-        else:
-            text = f"There are no figures for {cells_text(numbers)}: {message}"
-        if kind == "interrupted":
-            yield Finding(kind="partial", label="PARTIAL", tone="warning", sentence=sentence(text), cells=numbers)
-        else:
-            yield Finding(kind="invalid", label="INVALID", tone="bad", sentence=sentence(text), cells=numbers)
-
-
-def _gates(summary: Summary) -> Iterator[Finding]:
-    gates = [gate for gate in summary.gates if gate.binding]
-    unmet = [gate for gate in gates if not gate.passed]
-    for text, status in dict.fromkeys((gate.gate, gate.status) for gate in unmet):
-        results = [gate for gate in unmet if (gate.gate, gate.status) == (text, status)]
-        numbers = [gate.cell for gate in results]
-        where = "" if len(summary.cells) == 1 else f" in {cells_text(numbers)}"
-        example = f". In cell {numbers[0]}" if len(numbers) > 1 else ""
-        said = sentence(f"The gate {text} {sweep_findings.UNMET[status]}{where}{example}: {results[0].reason}")
-        yield Finding(kind="gate", label="FAIL", tone="bad", sentence=said, cells=numbers)
-    if gates and not unmet:
-        n = len({gate.gate for gate in gates})
-        said = "The gate holds" if n == 1 else f"All {n} gates hold"
-        yield Finding(kind="gate", label="PASS", tone="good", sentence=said + " in every cell" * (len(gates) > n) + ".")
 
 
 def _each_cell(lead: str, results: list[tuple[CellSummary, str]]) -> str:

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from statistics import NormalDist, fmean
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,15 +17,20 @@ _Z = NormalDist().inv_cdf(1 - _TAIL)
 _STUDENT_T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
 
 
-def t_margin(values: Sequence[float]) -> float:
-    """Half the width of Student's interval for the mean of two or more values."""
-    df = len(values) - 1
+def t_factor(n: int) -> float:
+    """Half the width of Student's interval for the mean of `n` values, in standard deviations."""
+    df = n - 1
     if df <= len(_STUDENT_T):
         t = _STUDENT_T[df - 1]
     else:
         t = _Z + (_Z**3 + _Z) / (4 * df) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * df**2)
         t += (3 * _Z**7 + 19 * _Z**5 + 17 * _Z**3 - 15 * _Z) / (384 * df**3)
-    return t * math.dist(values, [fmean(values)] * len(values)) / math.sqrt(df * len(values))
+    return t / math.sqrt(n)
+
+
+def t_margin(values: Sequence[float]) -> float:
+    """Half the width of Student's interval for the mean of two or more values."""
+    return t_factor(len(values)) * math.dist(values, [fmean(values)] * len(values)) / math.sqrt(len(values) - 1)
 
 
 def rank(n: int, percentile: float) -> int:
@@ -62,6 +68,15 @@ def ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None
 
 
+class WithUnserved(NamedTuple):
+    """A time as a gate sees it, when the requests that were not served count as infinitely slow."""
+
+    unserved: int
+    low: float = math.inf
+    value: float = math.inf
+    high: float = math.inf
+
+
 @dataclass(frozen=True)
 class Notes:
     """What a cell knows about its figures besides their values, by dotted path."""
@@ -69,11 +84,20 @@ class Notes:
     prefix: str = ""
     bounds: dict[str, Interval] = field(default_factory=dict)
     unknown: dict[str, str] = field(default_factory=dict)
-    ceilings: dict[str, tuple[float, int]] = field(default_factory=dict)
-    """For gates: a percentile's upper bound when unserved requests count as infinitely slow, and how many those are."""
+    with_unserved: dict[str, WithUnserved] = field(default_factory=dict)
+    one_sample: bool = False
+    """The repeats are a search's, which measures a value twice at most. Student's interval for two values is too
+    wide to prove anything, so they count as one longer repeat, and the interval must take in each of them."""
 
     def under(self, name: str) -> "Notes":
-        return Notes(f"{self.prefix}{name}.", self.bounds, self.unknown, self.ceilings)
+        return replace(self, prefix=f"{self.prefix}{name}.")
+
+    def across(self, value: float, repeats: Sequence[float]) -> tuple[float, float]:
+        """The interval around a pooled figure that its values in two or more repeats call for."""
+        if self.one_sample:
+            return min(value, *repeats), max(value, *repeats)
+        margin = t_margin(repeats)
+        return value - margin, value + margin
 
     def bound(self, name: str, low: float, high: float) -> None:
         self.bounds[self.prefix + name] = (max(0.0, low), high if math.isfinite(high) else None)
@@ -85,6 +109,5 @@ class Notes:
         """The mean of one value for each repeat, with its interval noted."""
         value = fmean(repeats)
         if len(repeats) > 1:
-            margin = t_margin(repeats)
-            self.bound(name, value - margin, value + margin)
+            self.bound(name, *self.across(value, repeats))
         return value

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from slothound.analysis.slot_time import Verdict
-from slothound.results.records import Problem
+from slothound.results.records import FAILURES, Problem
 
 Interval = tuple[float, float | None]  # None: open above
 
@@ -125,6 +125,20 @@ class Figures(Part, frozen=True, kw_only=True):
     tokens_for_nobody: float | None = None
     context_for_nobody: int | None = None
 
+    @property
+    def errors(self) -> int:
+        """The failures, without the requests that a client gave up at its own timeouts."""
+        return sum(self.outcomes[name] for name in FAILURES if name != "timed_out")
+
+    @property
+    def ended(self) -> int:
+        return self.requests - self.outcomes["cut"] - self.outcomes["lost"]
+
+    @property
+    def known_leak(self) -> float | None:
+        """`leaked_share`, where a verdict stands behind it. Without one, a zero would read as a clean bill."""
+        return None if self.verdict == "unknown" else self.leaked_share
+
 
 class ClientSummary(Figures, frozen=True, kw_only=True):
     kind: str
@@ -161,6 +175,10 @@ class GeneratorHealth(Part, frozen=True, kw_only=True):
     rss_peak_bytes: int
 
 
+# Why a gate is `unknown`. `bound`: the figure meets the limit, and its unfavourable bound does not.
+Doubt = Literal["bound", "samples", "no_figure", "no_verdict", "invalid"]
+
+
 class GateResult(Part, frozen=True, kw_only=True):
     gate: str
     cell: int
@@ -169,6 +187,7 @@ class GateResult(Part, frozen=True, kw_only=True):
     judged_on: float | None  # the unfavourable bound; None where that is infinite or unknown
     reason: str
     binding: bool = True  # false for a capacity search's probe, which is meant to fail at some point
+    doubt: Doubt | None = None
 
     @property
     def passed(self) -> bool:
@@ -186,6 +205,7 @@ class CellSummary(Figures, frozen=True, kw_only=True):
     failed_repeats: int  # still invalid after their retry
     window_s: float  # summed over repeats
     slots: int | None
+    served: bool = True  # some request got a token or an answer, or the load never waited for one
     throughput_interval: Literal["repeats", "batch means"] | None = None
     queue: Queue | None = None
     time_to_idle_s: float | None = None
@@ -232,13 +252,23 @@ class Difference(Part, frozen=True, kw_only=True):
 class Capacity(Part, frozen=True, kw_only=True):
     key: str
     settings: dict[str, Any]  # the other swept keys
-    value: float | None  # the highest that passed every time
+    value: float | None  # the highest that is proven to meet the gates
     cell: int | None
-    fails_at: float | None  # None: no probe above `value` failed
+    fails_at: float | None  # the lowest with a breach; None: no probe had one
     failed_gates: list[GateResult]  # at `fails_at`
+    unproven_at: float | None = None  # the highest between those two: it has no breach, and no proof either
+    unproven_gates: list[GateResult] = []
     finished: bool
     confirmed: bool
-    probes: list[tuple[float, bool]]
+    probes: list[tuple[float, bool]]  # each value as it was measured, and whether it was proven by then
+
+
+class Unfinished(Part, frozen=True, kw_only=True):
+    """What a run planned and never measured."""
+
+    unit: Literal["cell", "search", "repeat"]
+    begun: int
+    planned: int
 
 
 class StreamingCost(Part, frozen=True, kw_only=True):
@@ -290,9 +320,15 @@ class Summary(Part, frozen=True, kw_only=True):
     simulated: bool
     model: str | None
     exit_code: int
+    unfinished: Unfinished | None = None
     findings: list[Finding] = []  # the weightiest first
     gates: list[GateResult] = []
     capacity: list[Capacity] = []
     streaming: list[StreamingCost] = []
     timeouts: list[TimeoutAdvice] = []
     cells: list[CellSummary]
+
+    @property
+    def nothing_served(self) -> bool:
+        valid = [cell for cell in self.cells if cell.valid]
+        return bool(valid) and not any(cell.served for cell in valid)

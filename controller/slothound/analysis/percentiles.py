@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from slothound.analysis.intervals import Notes, rank, rank_interval, t_margin
+from slothound.analysis.intervals import Notes, WithUnserved, rank, rank_interval
 from slothound.analysis.model import Percentiles
 from slothound.analysis.tally import Floats, Tally, pool
 from slothound.scenario.figures import PERCENTILES, samples_needed
@@ -49,18 +49,20 @@ def block(
     values = {}
     for percentile in PERCENTILES:
         name = f"p{percentile}"
-        value = margin = 0.0
+        value = least = most = 0.0
         if times.n:
-            value = values[name] = times.percentile(percentile)
+            value = least = most = values[name] = times.percentile(percentile)
             if len(repeats) > 1 and all(each.n >= samples_needed(percentile) for each in repeats):
-                margin = t_margin([each.percentile(percentile) for each in repeats])
+                least, most = notes.across(value, [each.percentile(percentile) for each in repeats])
             low, high = map(times.at, rank_interval(times.n, percentile))
-            notes.bound(name, min(low, value - margin), max(high, value + margin))
+            notes.bound(name, min(low, least), max(high, most))
         if endless := never + int((waiting_s > value).sum()):
-            ceiling = served.at(rank_interval(served.n + endless, percentile)[1])
-            notes.ceilings[notes.prefix + name] = (max(ceiling, value + margin), endless)
+            n = served.n + endless
+            low, high = map(served.at, rank_interval(n, percentile))
+            middle = served.at(rank(n, percentile))
+            notes.with_unserved[notes.prefix + name] = WithUnserved(endless, low, middle, max(high, most))
     if never:
-        notes.ceilings[notes.prefix + "max"] = (math.inf, never)
+        notes.with_unserved[notes.prefix + "max"] = WithUnserved(never)
     return Percentiles(
         p50=values.get("p50"),
         p95=values.get("p95"),

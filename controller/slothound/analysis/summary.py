@@ -6,14 +6,15 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from slothound.analysis.attempt import AttemptAnalysis, analyse, standing
-from slothound.analysis.capacity import boundary, next_probe
+from slothound.analysis.capacity import History, boundary, next_probe
 from slothound.analysis.cell import summarize_cell
+from slothound.analysis.checks import exit_code, run_cases
 from slothound.analysis.contrasts import families, without
 from slothound.analysis.findings import findings
-from slothound.analysis.model import Capacity, CellSummary, ClientSummary, Finding, GateResult, Summary
+from slothound.analysis.gates import Result, result_of, worst_first
+from slothound.analysis.model import Capacity, CellSummary, ClientSummary, Finding, Summary, Unfinished
 from slothound.analysis.streaming import streaming_costs
 from slothound.analysis.timeouts import timeout_advice
-from slothound.errors import EXIT_FAILED, CannotMeasure
 from slothound.results.records import FORMAT, RunInfo
 from slothound.scenario.model import Search
 
@@ -24,15 +25,29 @@ __all__ = [
     "Finding",
     "Summary",
     "analyse",
-    "gates_pass",
+    "probe_history",
+    "probe_result",
     "summarize",
     "summarize_cell",
 ]
 
 
-def gates_pass(attempt: AttemptAnalysis) -> bool:
-    """Whether one attempt, on its own, is valid and passes every gate."""
-    return attempt.attempt.valid and all(gate.passed for gate in summarize_cell([attempt]).gates)
+def probe_history(search: Search, attempts: list[AttemptAnalysis]) -> History:
+    """What steers one search. `attempts` are those of its cells, in the order in which they ran."""
+    history: History = []
+    repeats = defaultdict(list)
+    for each in standing(attempts):
+        if each.attempt.valid:  # our own trouble is no evidence of the server's limit
+            repeats[each.attempt.cell].append(each)
+            history.append(probe_result(search, repeats[each.attempt.cell]))
+    return history
+
+
+def probe_result(search: Search, repeats: list[AttemptAnalysis]) -> tuple[float, Result]:
+    """One value of a search, over its repeats so far."""
+    cell = summarize_cell(repeats)
+    result = result_of(*cell.gates)
+    return float(cell.settings[search.key]), "unknown" if result == "pass" and not cell.served else result
 
 
 def summarize(info: RunInfo, attempts: list[AttemptAnalysis]) -> Summary:
@@ -42,45 +57,42 @@ def summarize(info: RunInfo, attempts: list[AttemptAnalysis]) -> Summary:
         by_cell[each.attempt.cell].append(each)
     cells = [summarize_cell(by_cell[number]) for number in sorted(by_cell)]
     search = attempts[0].scenario.search if attempts else None
-    capacity = []
-    if search:
-        cells = [replace(cell, gates=_probe_gates(cell, by_cell[cell.cell])) for cell in cells]
-        capacity = [_capacity(search, family, attempts) for family in families(cells, search.key)]
-    gates = [gate for cell in cells for gate in cell.gates]
-    if not cells or any(cell.failed_repeats for cell in cells):
-        exit_code = CannotMeasure.exit_code
-    elif any(gate.binding and not gate.passed for gate in gates) or any(each.value is None for each in capacity):
-        exit_code = EXIT_FAILED
-    else:
-        exit_code = 0
+    capacity = [_capacity(search, family, attempts) for family in families(cells, search.key)] if search else []
     summary = Summary(
         format=FORMAT,
         id=info.id,
         name=info.name,
         simulated=info.simulated or any(cell.simulated for cell in cells),
         model=info.server.model,
-        exit_code=exit_code,
-        gates=gates,
+        exit_code=0,
+        unfinished=_unfinished(info, attempts, len(capacity) if search else len(cells)),
+        gates=[gate for cell in cells for gate in cell.gates],
         capacity=capacity,
         streaming=streaming_costs(cells),
         timeouts=timeout_advice(cells),
         cells=[replace(cell, simulated=True) for cell in cells] if info.simulated else cells,
     )
-    return replace(summary, findings=findings(summary, info))
+    summary = replace(summary, findings=findings(summary, info))
+    return replace(summary, exit_code=exit_code(run_cases(summary)))
 
 
-def _probe_gates(cell: CellSummary, attempts: list[AttemptAnalysis]) -> list[GateResult]:
-    """The search judged each repeat on its own, so a probed cell shows the worst of those results."""
-    repeats = [each for each in standing(attempts) if each.attempt.valid]
-    judged = [summarize_cell([each]).gates for each in repeats] if len(repeats) > 1 else [cell.gates]
-    return [replace(min(results, key=lambda gate: gate.passed), binding=False) for results in zip(*judged, strict=True)]
+def _unfinished(info: RunInfo, attempts: list[AttemptAnalysis], begun: int) -> Unfinished | None:
+    """`begun` counts cells, or searches: each combination of the swept settings has one."""
+    if info.command != "run" or not attempts:
+        return None
+    scenario, planned = attempts[0].scenario, math.prod(map(len, info.scenario.get("sweep", {}).values()))
+    if begun < planned:
+        return Unfinished(unit="search" if scenario.search else "cell", begun=begun, planned=planned)
+    repeats = len(standing(attempts))
+    if not scenario.search and repeats < begun * scenario.repeats:
+        return Unfinished(unit="repeat", begun=repeats, planned=begun * scenario.repeats)
+    return None
 
 
 def _capacity(search: Search, family: list[CellSummary], attempts: list[AttemptAnalysis]) -> Capacity:
     values = {cell.cell: float(cell.settings[search.key]) for cell in family}
-    probes = [each for each in standing(attempts) if each.attempt.cell in values and each.attempt.valid]
-    history = [(values[each.attempt.cell], gates_pass(each)) for each in probes]
-    passes, fails, confirmed = boundary(search, history)
+    history = probe_history(search, [each for each in attempts if each.attempt.cell in values])
+    found = boundary(search, history)
 
     def at(value: float | None) -> list[CellSummary]:
         return [cell for cell in family if value is not None and math.isclose(values[cell.cell], value)]
@@ -89,11 +101,13 @@ def _capacity(search: Search, family: list[CellSummary], attempts: list[AttemptA
     return Capacity(
         key=search.key,
         settings=without(family[0].settings, search.key),
-        value=passes,
-        cell=next((cell.cell for cell in at(passes)), None),
-        fails_at=fails,
-        failed_gates=[gate for cell in at(fails) for gate in cell.gates if not gate.passed],
+        value=found.passes,
+        cell=next((cell.cell for cell in at(found.passes)), None),
+        fails_at=found.fails,
+        failed_gates=[gate for cell in at(found.fails) for gate in cell.gates if gate.status == "fail"],
+        unproven_at=found.unproven,
+        unproven_gates=worst_first([gate for cell in at(found.unproven) for gate in cell.gates if not gate.passed]),
         finished=finished,
-        confirmed=finished and confirmed,
-        probes=history,
+        confirmed=finished and found.confirmed,
+        probes=[(value, result == "pass") for value, result in history],
     )

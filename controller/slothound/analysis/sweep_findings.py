@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 
+from slothound.analysis.checks import search_status
 from slothound.analysis.contrasts import describe, differences, families, is_undecided, swept_keys, weight, without
+from slothound.analysis.gates import VERBS, result_of
 from slothound.analysis.model import (
     Capacity,
     CellSummary,
     Difference,
     Finding,
+    GateResult,
     StreamingCost,
     Summary,
     TimeoutAdvice,
@@ -32,43 +35,57 @@ from slothound.analysis.wording import (
 CHANGES_NAMED = 3
 VALUES_NAMED = 6
 STRIKING = 0.25
-UNMET = {"fail": "fails", "unknown": "cannot be judged"}
+GATES_NAMED = 2
+
+
+def amount(key: str, value: float) -> str:
+    """A value of a searched key."""
+    if key.endswith("users"):
+        return plural(value, "user")
+    if key.endswith("arrivals.rate"):
+        return f"{value:g} requests/s"
+    return f"{setting_name(key)}: {setting_value(key, value)}"
 
 
 def capacity(found: Capacity, cells: dict[int, CellSummary]) -> Finding:
-    def amount(value: float) -> str:
-        if found.key.endswith("users"):
-            return plural(value, "user")
-        if found.key.endswith("arrivals.rate"):
-            return f"{value:g} requests/s"
-        return f"{setting_name(found.key)}: {setting_value(found.key, value)}"
+    def at(value: float, gates: list[GateResult]) -> str:
+        why = "; ".join(f"{gate.gate} {VERBS[result_of(gate)]} ({gate.reason})" for gate in gates[:GATES_NAMED])
+        return sentence(f"With {amount(found.key, value)}, {why or 'there was no breach, and no proof either'}")
 
-    if found.value is None or found.cell is None:
-        parts = [f"No value of {setting_name(found.key)} that was tried met the gates{under(found.settings)}."]
-    else:
+    status, name, others = search_status(found), setting_name(found.key), under(found.settings)
+    if found.value is not None and found.cell is not None:
         tokens_per_s = cells[found.cell].tokens_per_s
         rate = "" if tokens_per_s is None else f", at {number(tokens_per_s)} tokens/s"
-        parts = [f"The server meets the gates with {amount(found.value)}{under(found.settings)}{rate}."]
-    if found.fails_at is not None:
-        gates = sorted(found.failed_gates, key=lambda gate: gate.status)[:2]
-        why = "; ".join(f"{gate.gate} {UNMET[gate.status]} ({gate.reason})" for gate in gates)
-        parts.append(sentence(f"With {amount(found.fails_at)}, {why}"))
-    proven = any(gate.status == "fail" for gate in found.failed_gates)
+        parts = [f"The server meets the gates with {amount(found.key, found.value)}{others}{rate}."]
+    elif status == "failure":
+        parts = [f"No value of {name} that was tried met the gates{others}."]
+    else:
+        parts = [f"The capacity is unknown{others}: no value of {name} was proven to meet the gates."]
     if not found.finished:
-        parts.append("The search did not finish.")
-    elif found.fails_at is None:
+        parts.insert(0, "The search did not finish; `slothound resume` goes on with it.")
+    if found.unproven_at is not None:
+        parts.append(at(found.unproven_at, found.unproven_gates))
+    if found.fails_at is not None:
+        parts.append(at(found.fails_at, found.failed_gates))
+    if found.finished and found.unproven_at is not None:
+        advice = "More requests in each cell would settle the values between."
+        if found.value is None:
+            advice = "More requests in each cell would settle it."
+        measurable = all(gate.doubt in ("bound", "samples") for gate in found.unproven_gates)
+        parts += [advice] if measurable else []
+    elif found.finished and found.fails_at is None:
         parts.append("That is the top of the search: raise `search.max` to find the limit.")
-    elif not proven:
-        parts.append("No breach was measured there, so the real limit may be higher.")
-    elif found.value is not None:
+    elif status == "pass":
         confirmed = "A repeat of each confirmed it."
         parts.append(confirmed if found.confirmed else "Repeats disagreed near that boundary, so it is approximate.")
+    limit_found = status == "pass" and found.confirmed and found.fails_at is not None
+    quoted = [gate.cell for gate in (*found.unproven_gates, *found.failed_gates)]
     return Finding(
         kind="capacity",
         label="CAPACITY",
-        tone="bad" if found.value is None else "good" if found.confirmed and proven else "warning",
+        tone="bad" if status == "failure" else "good" if limit_found else "warning",
         sentence=" ".join(parts),
-        cells=[] if found.cell is None else [found.cell],
+        cells=list(dict.fromkeys(filter(None, [found.cell, *quoted]))),
     )
 
 

@@ -87,11 +87,14 @@ def rates(notes: Notes, repeats: Sequence[Flow], windows_s: Sequence[float]) -> 
     means = np.array([flow.known.mean(axis=0) for flow in repeats])
     known = np.average(means, axis=0, weights=windows_s)
     doubtful = np.average([flow.doubtful.mean(axis=0) for flow in repeats], axis=0, weights=windows_s)
-    spread = means if len(repeats) > 1 else repeats[0].known
+    batches = np.concatenate([flow.known for flow in repeats])
     for index, name in enumerate(RATES):
         low, high = float(known[index]), float(known[index] + doubtful[index])
-        margin = t_margin(spread[:, index].tolist())
-        notes.bound(name, low - margin, high + margin)
+        least, most = notes.across(low, means[:, index].tolist()) if len(repeats) > 1 else (low, low)
+        if len(repeats) == 1 or notes.one_sample:
+            margin = t_margin(batches[:, index].tolist())
+            least, most = min(least, low - margin), max(most, low + margin)
+        notes.bound(name, least, most + high - low)
         if high - low > MAX_DOUBT * high:
             notes.explain(name, "answers that overlap the window were cut before they could be counted; raise `drain`")
         else:

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from slothound.header_values import hidden
 from slothound.text import one_line
 
 MISSING = "–"
@@ -83,7 +84,11 @@ def format_for(path: str) -> Format:
 
 _NAMES = {
     "tokens_per_s": "throughput",
-    "goodput_requests_per_s": "goodput",
+    "goodput_tokens_per_s": "goodput",
+    "goodput_requests_per_s": "rate of good requests",
+    "good_share": "share of good requests",
+    "gap.max": "longest gap",
+    "tpot.p95": "p95 time per token",
     "leaked_share": "leaked slot time",
     "error_share": "error share",
     "job.completion_s": "job time",
@@ -94,7 +99,7 @@ _NAMES = {
     "total.p95": "p95 total time",
     "tpot.p50": "median time per token",
 }
-_UNITS = {"tokens_per_s": " tokens/s", "goodput_requests_per_s": " requests/s"}
+_UNITS = {"tokens_per_s": " tokens/s", "goodput_tokens_per_s": " tokens/s", "goodput_requests_per_s": " requests/s"}
 
 
 def figure_name(path: str) -> str:
@@ -117,6 +122,7 @@ def setting_name(key: str) -> str:
 
 
 def setting_value(key: str, value: object) -> str:
+    value = hidden({key: value})[key]
     *parents, name = key.split(".")
     limit = name == "cap" or parents[-1:] in (["timeouts"], ["patience"], ["targets"])
     timed = limit or name in _TIME_KEYS

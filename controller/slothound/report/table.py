@@ -14,7 +14,9 @@ from slothound.text import one_line
 TEXT_LIMIT = 2000
 STYLES = {"bad": "bold red", "warning": "bold yellow", "good": "bold green", "info": "bold cyan"}
 WORD_TONES = dict.fromkeys(("leak", "fail", "invalid", "regression"), "bad")
-WORD_TONES |= dict.fromkeys(("clean", "pass", "improvement"), "good") | dict.fromkeys(("unknown", "partial"), "warning")
+WORD_TONES |= dict.fromkeys(("clean", "pass", "improvement"), "good") | dict.fromkeys(
+    ("unknown", "partial", "not proven"), "warning"
+)
 _WORD_STYLES = {word: STYLES[tone] for word, tone in WORD_TONES.items()}
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 

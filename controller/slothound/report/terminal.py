@@ -7,15 +7,21 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
+from slothound.analysis.gates import result_of
 from slothound.analysis.model import CellSummary, Finding, Summary
 from slothound.analysis.wording import cell_name, number, percent, plural, seconds
 from slothound.report import views
 from slothound.report.table import STYLES, Table, plain
-from slothound.results.records import FAILURES
 
 MAX_FINDINGS = 12
 MAX_ROWS = 24
 MAX_WIDTH = 120
+_GATES = {
+    "pass": "gates pass",
+    "fail": "a gate fails",
+    "not proven": "a gate is not proven",
+    "unknown": "a gate cannot be judged",
+}
 
 
 def print_summary(summary: Summary, console: Console) -> None:
@@ -62,13 +68,15 @@ def cell_line(cell: CellSummary) -> str:
         parts[0] = f"{parts[0]} by {', '.join(leakers)}" if cell.valid else f"{parts[0]}, leak by {', '.join(leakers)}"
         parts.append(f"{percent(cell.leaked_share)} of slot time")
     parts.append(plural(cell.requests, "request"))
-    if failed := sum(cell.outcomes[name] for name in FAILURES):
-        parts.append(f"{failed:,} failed")
+    if cell.errors:
+        parts.append(f"{cell.errors:,} failed")
+    if timed_out := cell.outcomes["timed_out"]:
+        parts.append(f"{timed_out:,} timed out")
     if cell.tokens_per_s is not None:
         parts.append(f"{number(cell.tokens_per_s)} tokens/s")
     if cell.ttft.n:
         parts.append(f"median TTFT {seconds(cell.ttft.p50)}")
     if cell.gates:
-        parts.append("gates pass" if all(gate.passed for gate in cell.gates) else "gates do not pass")
+        parts.append(_GATES[result_of(*cell.gates)])
     simulated = " [simulated]" if cell.simulated else ""
     return plain(f"{cell_name(cell.cell, cell.settings)}: {', '.join(parts)}{simulated}")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from slothound.analysis.anatomy import PARTS
 from slothound.analysis.contrasts import families, swept_keys
 from slothound.analysis.diagnosis import title as diagnosis_title
+from slothound.analysis.gates import result_of, worst_first
 from slothound.analysis.model import CellSummary, ClientSummary, Percentiles, Summary
 from slothound.analysis.slot_time import STATES
 from slothound.analysis.wording import (
@@ -22,7 +23,6 @@ from slothound.analysis.wording import (
     size,
 )
 from slothound.report.table import Column, Table
-from slothound.results.records import FAILURES
 
 SIMULATED = "These figures are the simulator's, not a real server's."
 TOO_FEW = "†"
@@ -67,56 +67,76 @@ def _clients(summary: Summary) -> Iterator[tuple[CellSummary, list[str], ClientS
 def cells_table(summary: Summary) -> Table:
     keys = swept_keys(summary.cells)
     columns = [_CELL, *(Column(setting_name(key).replace(".", " "), numeric=False) for key in keys)]
-    columns += [Column("verdict", numeric=False), Column("leaked"), Column("leak bounds", spare=2)]
+    columns += [Column("verdict", numeric=False), Column("leaked"), Column("leak bounds", spare=1)]
     batched = any(cell.throughput_interval == "batch means" for cell in summary.cells)
     interval = "batch-means interval" if batched else "95% interval"
-    columns += [Column("tokens/s"), Column(interval, spare=4), Column("good requests", spare=1)]
-    columns += [Column("peak queue", spare=3), Column("server memory", spare=2), Column("gates", numeric=False)]
+    columns += [
+        Column("tokens/s"),
+        Column(interval, spare=4),
+        Column("good tokens/s"),
+        Column("good requests", spare=2),
+    ]
+    wasteful = any(number(cell.goodput_tokens_per_s) != number(cell.tokens_per_s) for cell in summary.cells)
+    columns += [Column("peak queue", spare=3), Column("server memory", spare=3), Column("gates", numeric=False)]
     rows = [
         [
             str(cell.cell),
             *(setting_value(key, cell.settings[key]) if key in cell.settings else "" for key in keys),
             status(cell),
-            _leaked(cell.verdict, cell.leaked_share),
-            between(cell.bounds.get("leaked_share"), percent) if cell.verdict == "leak" else "",
+            percent(cell.known_leak),
+            leak_bounds(cell),
             number(cell.tokens_per_s),
             between(cell.bounds.get("tokens_per_s")),
+            number(cell.goodput_tokens_per_s) if wasteful else "",
             percent(cell.good_share),
             count(cell.queue.max if cell.queue else None),
             size(cell.server.rss_peak_bytes if cell.server else None),
-            "" if not cell.gates else "pass" if all(gate.passed for gate in cell.gates) else "fail",
+            result_of(*cell.gates) if cell.gates else "",
         ]
         for cell in _in_order(summary)
     ]
-    return _table("Cells", columns, rows)
+    note = "Good tokens are those of answers that were delivered, within any targets." * wasteful
+    return _table("Cells", columns, rows, note)
 
 
-def _leaked(verdict: str, share: float | None) -> str:
-    """A zero without evidence would read as a clean bill."""
-    return MISSING if verdict == "unknown" and not share else percent(share)
+def leak_bounds(cell: CellSummary, client: str | None = None) -> str:
+    """Wherever the polls leave room for a leak, whatever the verdict."""
+    bounds = cell.bounds.get("leaked_share" if client is None else f"clients.{client}.leaked_share")
+    return between(bounds, percent) if bounds and bounds[1] != 0 else ""
 
 
 def clients_table(summary: Summary) -> Table:
-    columns = [_CELL, _CLIENT, Column("verdict", numeric=False), Column("leaked", spare=3), Column("done")]
-    columns += [Column("left", spare=1), Column("failed"), Column("tokens/s", spare=2), Column("TTFT p50")]
+    columns = [_CELL, _CLIENT, Column("verdict", numeric=False), Column("leaked", spare=3)]
+    columns += [
+        Column("leak bounds", spare=6),
+        Column("requests proven leaked", spare=6),
+        Column("more unproven", spare=6),
+    ]
+    columns += [Column("done"), Column("left", spare=1), Column("timed out"), Column("failed")]
+    columns += [Column("tokens/s", spare=2), Column("TTFT p50")]
     columns += [Column("TTFT p95"), Column("total p50", spare=1), Column("gap p99", spare=5)]
-    columns += [Column("diagnosis", numeric=False, spare=4)]
+    columns += [Column("longest gap", spare=2), Column("diagnosis", numeric=False, spare=4)]
     rows = [
         [
             *start,
             client.verdict,
-            _leaked(client.verdict, client.leaked_share),
+            percent(client.known_leak),
+            leak_bounds(cell, start[1]),
+            count(client.leaked_requests if client.leaked_requests or client.unproven_requests else None),
+            count(client.unproven_requests or None),
             count(client.outcomes["completed"]),
             count(client.outcomes["abandoned"] or None),
-            count(sum(client.outcomes[name] for name in FAILURES)),
+            count(client.outcomes["timed_out"] or None),
+            count(client.errors),
             number(client.tokens_per_s),
             percentile_text(client.ttft, "p50"),
             percentile_text(client.ttft, "p95"),
             percentile_text(client.total, "p50"),
             percentile_text(client.gap, "p99"),
+            seconds(client.gap.max if client.stalls and not client.paced else None),
             client.diagnosis.cause if client.diagnosis else "",
         ]
-        for _, start, client in _clients(summary)
+        for cell, start, client in _clients(summary)
     ]
     return _table("Clients", columns, rows)
 
@@ -174,23 +194,24 @@ def timeouts_table(summary: Summary) -> Table:
 
 def gates_table(summary: Summary) -> Table:
     columns = [_CELL, *(Column(title, numeric=False) for title in ("gate", "result", "measured"))]
-    gates = sorted(summary.gates, key=lambda gate: gate.passed)
-    return _table("Gates", columns, [[str(gate.cell), gate.gate, gate.status, gate.reason] for gate in gates])
+    rows = [[str(gate.cell), gate.gate, result_of(gate), gate.reason] for gate in worst_first(summary.gates)]
+    return _table("Gates", columns, rows)
 
 
 def states_table(summary: Summary) -> Table:
-    columns = [_CELL, *map(Column, STATES), Column("release lag p95"), Column("time to idle")]
+    columns = [_CELL, *map(Column, STATES), Column("freed within"), Column("time to idle")]
     rows = [
         [
             str(cell.cell),
             *(percent(cell.states[state] or None) for state in STATES),
-            seconds(cell.release_lag.p95),
+            seconds(None if cell.release_lag.failures else cell.release_lag.max),
             seconds(cell.time_to_idle_s),
         ]
         for cell in summary.cells
         if cell.states
     ]
-    return _table("Where the slot time went", columns, rows)
+    note = "Freed within: the longest time from a hang-up until a poll saw its slot free, if one saw each of them free."
+    return _table("Where the slot time went", columns, rows, note * any(row[-2] != MISSING for row in rows))
 
 
 def time_split_table(summary: Summary) -> Table:

@@ -1,8 +1,9 @@
 """The order in which a sweep's cells run: repeats interleaved, or a capacity search. Finished work is never redone."""
 
 import json
+from typing import Any
 
-from slothound.analysis.capacity import History, next_probe
+from slothound.header_values import hidden
 from slothound.results.records import Attempt
 from slothound.scenario.model import Search
 from slothound.scenario.sweep import Cell, Sweep
@@ -23,38 +24,38 @@ def interleaved(sweep: Sweep) -> list[tuple[Cell, int]]:
 
 def run_sweep(controller: Controller, sweep: Sweep) -> None:
     earlier = controller.folder.attempts()
-    done = {(attempt.cell, attempt.repeat): attempt for attempt in earlier if attempt.valid}
     if search := sweep.base.search:
         numbers = {_key(attempt.settings): attempt.cell for attempt in earlier}
         for cell in sweep.cells:
-            _search(controller, sweep, cell, search, numbers, done)
+            unset = {search.key: None}
+            own = [each for each in earlier if _key(each.settings | unset) == _key(cell.settings | unset)]
+            _search(controller, sweep, cell, search, numbers, own)
         return
+    done = {(attempt.cell, attempt.repeat) for attempt in earlier if attempt.valid}
     for cell, repeat in interleaved(sweep):
         if (cell.number, repeat) not in done:
             controller.run_cell(cell, repeat)
 
 
-def _key(settings: object) -> str:
-    return json.dumps(settings, sort_keys=True)
+def _key(settings: dict[str, Any]) -> str:
+    return json.dumps(hidden(settings), sort_keys=True)
 
 
 def _search(
-    controller: Controller,
-    sweep: Sweep,
-    base: Cell,
-    search: Search,
-    numbers: dict[str, int],
-    done: dict[tuple[int, int], Attempt],
+    controller: Controller, sweep: Sweep, base: Cell, search: Search, numbers: dict[str, int], earlier: list[Attempt]
 ) -> None:
-    history: History = []
+    """`earlier` are this search's attempts from before it was resumed."""
+    # Only a search needs the analysis before its first cell, which these imports hold up.
+    from slothound.analysis.capacity import next_probe
+    from slothound.analysis.summary import probe_history, probe_result
+
+    probes = [controller.analysed(attempt) for attempt in earlier if attempt.valid]
+    history = probe_history(search, probes)
     while (value := next_probe(search, history)) is not None:
         settings = sweep.variant(base, search.key, value, 0).settings
         cell = sweep.variant(base, search.key, value, numbers.setdefault(_key(settings), len(numbers) + 1))
-        repeat = 1 + sum(probed == value for probed, _ in history)
-        earlier = done.get((cell.number, repeat))
-        analysis = controller.analysed(earlier) if earlier else controller.run_cell(cell, repeat)
-        if not analysis.attempt.valid:  # our own trouble is no evidence of the server's limit
+        repeats = [each for each in probes if each.attempt.cell == cell.number]
+        probes.append(controller.run_cell(cell, 1 + len(repeats)))
+        if not probes[-1].attempt.valid:  # our own trouble is no evidence of the server's limit
             return
-        from slothound.analysis.summary import gates_pass  # not before the first cell, which it would hold up
-
-        history.append((value, gates_pass(analysis)))
+        history.append(probe_result(search, [*repeats, probes[-1]]))

@@ -101,9 +101,7 @@ def sweeps(run: Run) -> Section:
 
 
 def _value(cell: CellSummary, path: str) -> float | None:
-    """With no verdict, a leak of zero would read as a clean bill."""
-    value = cell.figure(path)
-    return None if path == "leaked_share" and cell.verdict == "unknown" and not value else value
+    return cell.known_leak if path == "leaked_share" else cell.figure(path)
 
 
 def _against(run: Run, scale: Scale) -> Iterator[Chart]:

@@ -1,0 +1,50 @@
+"""The exit code, junit.xml and the findings tell one story."""
+
+from xml.etree import ElementTree
+
+import pytest
+from msgspec.structs import replace
+
+from records import CHAT, Trial, run_info
+from slothound.analysis.summary import summarize
+from slothound.report.junit import summary_junit
+
+GATED = {**CHAT, "gates": ["ttft.p50 < 1s"]}
+UNGATED_TIMEOUTS = {"ttft": None, "outcome": "timed_out", "reason": "first_token"}
+RUNS = {
+    "sound": (0, "PASS", lambda: [Trial(GATED).user()], {}),
+    "breach": (1, "FAIL", lambda: [Trial(GATED).user(ttft=2)], {}),
+    "too few samples": (3, "UNKNOWN", lambda: [Trial(GATED).user(total=10)], {}),
+    "interrupted": (3, "PARTIAL", lambda: [Trial(problem="interrupted").user()], {}),
+    "a cell is missing": (3, "PARTIAL", lambda: [Trial(GATED, settings={"users": 1}).user()], {"users": [1, 2]}),
+    "a repeat is missing": (3, "PARTIAL", lambda: [Trial({**GATED, "repeats": 3}).user()], {}),
+    "a repeat was interrupted": (
+        3,
+        "PARTIAL",
+        lambda: [Trial(GATED).user(), Trial(GATED, attempt=2, repeat=2, problem="interrupted").user()],
+        {},
+    ),
+    "all timed out": (3, "NO DATA", lambda: [Trial().user(**UNGATED_TIMEOUTS)], {}),
+    "all still waiting": (3, "NO DATA", lambda: [Trial().user(ttft=None, total=90, outcome="cut")], {}),
+    "no request": (3, "NO DATA", lambda: [Trial({**CHAT, "gates": ["requests < 9"]})], {}),
+    "one cell served nothing": (0, None, lambda: [Trial().user(), Trial(cell=2).user(**UNGATED_TIMEOUTS)], {}),
+    "a breach beside an invalid cell": (
+        1,
+        "INVALID",
+        lambda: [Trial(GATED).user(ttft=2), Trial(GATED, cell=2, problem="server_down")],
+        {},
+    ),
+}
+
+
+@pytest.mark.parametrize(("code", "label", "trials", "sweep"), RUNS.values(), ids=RUNS)
+def test_a_run(code, label, trials, sweep):
+    staged = trials()
+    summary = summarize(replace(run_info(staged), scenario={"sweep": sweep}), [each.analysis() for each in staged])
+    totals = ElementTree.fromstring(summary_junit(summary)).attrib
+    labels = [finding.label for finding in summary.findings]
+    assert summary.exit_code == code
+    assert (totals["failures"] != "0", "FAIL" in labels) == (code == 1, code == 1)
+    assert code == 1 or (totals["errors"] != "0") == (code == 3)
+    assert label in (None, labels[0])
+    assert code == 0 or "PASS" not in labels

@@ -9,13 +9,14 @@ import time
 import urllib.error
 import urllib.parse
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 import pytest
 
-from llama import free_port, wait_for
+from llama import free_port
 from runs import Run
 
 _OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -41,6 +42,18 @@ class Program:
             answer = error
         with answer:
             return answer.status, answer.headers, answer.read().decode()
+
+    def wait_for_page(self):
+        deadline = time.monotonic() + 120
+        while True:
+            with suppress(OSError):
+                return self.ask("/worker-count")
+            assert self.process.poll() is None
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+
+    def children(self, module):
+        return [child for child in psutil.Process(self.process.pid).children() if module in child.cmdline()]
 
     def json(self, path, form=None):
         return json.loads(self.ask(path, form)[2])
@@ -75,10 +88,11 @@ class Program:
 
 
 @contextmanager
-def _program(folder, command, *arguments, page=True, env=None):
+def _program(folder, command, *arguments, page=True, env=None, prefix=()):
+    """With a `prefix`, it runs in another network namespace, and its page is not waited for."""
     port = free_port()
     log = Path(folder) / f"{port}.log"
-    words = [sys.executable, "-m", *command.split(), *arguments, *(["--web-port", port] if page else [])]
+    words = [*prefix, sys.executable, "-m", *command.split(), *arguments, *(["--web-port", port] if page else [])]
     with log.open("w") as output:
         process = subprocess.Popen(
             list(map(str, words)),
@@ -91,8 +105,8 @@ def _program(folder, command, *arguments, page=True, env=None):
         )
     started = Program(process, Path(folder), log, f"http://127.0.0.1:{port}" if page else None)
     try:
-        if page:
-            wait_for(f"{started.url}/worker-count", process, timeout_s=120)
+        if page and not prefix:
+            started.wait_for_page()
         yield started
     except BaseException:
         print(started.output)

@@ -39,8 +39,7 @@ def _users(ui):
 
 
 def _children(ui, module):
-    children = psutil.Process(ui.process.pid).children()
-    return [child.pid for child in children if module in child.cmdline()]
+    return [child.pid for child in ui.children(module)]
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +80,7 @@ def session(program, tmp_path_factory):
         psutil.Process(_children(ui, "slothound.sweep.worker")[0]).kill()
         seen.spoiled = ui.last_run()
         seen.spoiled_view, seen.spoiled_state = ui.json("/slothound/live")["runs"][-1], ui.json("/stats/requests")
+        seen.spoiled_live = ui.json("/slothound/live?series")
         seen.children = psutil.Process(ui.process.pid).children()
         seen.code = ui.interrupt()
     return seen
@@ -157,6 +157,13 @@ def test_a_lost_worker_ends_the_run_and_the_page_says_so(session):
     assert session.spoiled_view["status"] == "invalid"
     assert "exited" in session.spoiled_view["problem"]
     assert (session.spoiled_state["state"], session.spoiled_state["user_count"]) == ("stopped", 0)
+
+
+def test_an_invalid_run_has_no_verdict_and_no_figure(session):
+    board = session.spoiled_live["board"]
+    assert (board["verdict"], board["figures"], session.spoiled_live["series"]) == ("invalid", [], None)
+    assert {(client["verdict"], client.get("leaked")) for client in board["clients"]} == {("unknown", None)}
+    assert session.spoiled_view["leaked"] == "–"
 
 
 def test_ctrl_c_leaves_nothing_running(session):

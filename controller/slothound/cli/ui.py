@@ -28,7 +28,8 @@ def ui(
     llama_server: options.LlamaServer = None,
     monitor_url: options.MonitorUrl = None,
     web_host: Annotated[
-        str, Option(metavar="ADDRESS", help="Listen here. The page has no login.", rich_help_panel=_PAGE)
+        str,
+        Option(metavar="ADDRESS", help="Listen here. Beyond loopback, it asks for a password.", rich_help_panel=_PAGE),
     ] = "127.0.0.1",
     web_port: Annotated[
         int, Option(min=0, max=65535, metavar="N", help="0 picks a free one.", rich_help_panel=_PAGE)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Literal
+from uuid import uuid4
 
 import gevent
 from gevent.event import Event as Signal
@@ -46,6 +47,7 @@ class Desk(Observer):
         self.environment, self.menu, self.target = environment, menu, target
         self.phase: Phase = "idle"
         self.runs: list[Run] = []  # those whose load began
+        self.latest_start = ""  # names it, so that an order that was meant for an earlier one can be told
         self.latest_note = ""
         self.stages = Stages(self.note)
         self.on_end: Callable[[Run], None] = lambda run: None  # of every start, also a failed one
@@ -67,6 +69,7 @@ class Desk(Observer):
         if self.phase != "idle":
             raise BadInput("A run is still on. Stop it, or wait for its report, and start again.")
         self.phase, self.latest_note = "starting", "Checking the server"
+        self.latest_start = uuid4().hex
         self._run = run = Run(self.environment, order, limit_s, self._on_load, self._on_unload)
         self._decided.clear()
         self._greenlet = gevent.spawn(self._conduct, run)

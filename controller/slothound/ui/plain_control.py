@@ -40,7 +40,7 @@ def control(environment: Environment, classes: Classes, outputs: Outputs) -> Non
     out = Path(options.slothound_out) if options.slothound_out else None
     desk = Desk(environment, Fleet(runner), menu, target, out, outputs)
     if web_ui:
-        web_port(web_ui.host or "0.0.0.0", web_ui.port, has_login=web_ui.web_login)
+        web_port(web_ui.host or "0.0.0.0", web_ui.port)
         kinds = {name: each.kind for name, each in classes.items()}
         Pages(web_ui, desk, kinds, options.web_base_path)
     unattended = options.headless or options.autostart

@@ -10,7 +10,7 @@ from locust.env import Environment
 from rich.console import Console
 
 from slothound import clock
-from slothound.analysis.summary import Summary
+from slothound.analysis.summary import CellSummary, Summary
 from slothound.analysis.wording import percent
 from slothound.errors import CannotMeasure, SlothoundError
 from slothound.report.files import write_text
@@ -91,18 +91,29 @@ class Run(Observer):
             print_summary(self.summary, console)
             console.out(plain(f"The reports are in {self.folder.path}"), highlight=False)
 
+    @property
+    def _cell(self) -> CellSummary | None:
+        return self.summary.cells[0] if self.summary and self.summary.cells else None
+
+    @property
+    def invalid(self) -> bool:
+        """Whether it is known that its figures say nothing about the server."""
+        return bool(self.error or (self._cell and not self._cell.valid))
+
+    def board_view(self) -> dict[str, Any] | None:
+        return self.board.view(clock.now(), self._cell, invalid=self.invalid)
+
     def view(self) -> dict[str, Any]:
         assert self.folder
-        info, summary = self.folder.info, self.summary
-        cell = summary.cells[0] if summary and summary.cells else None
+        info, cell = self.folder.info, self._cell
         return {
             "id": info.id,
             "name": info.name,
             "started_at": info.started_at,
             "simulated": info.simulated,
             "folder": str(self.folder.path),
-            "status": status(cell) if cell else "failed" if self.error else None,
-            "leaked": percent(cell.leaked_share if cell else None),
+            "status": "failed" if self.error else status(cell) if cell else None,
+            "leaked": percent(cell.leaked_share if cell and not self.invalid else None),
             "has_report": self.report is not None,
             "dashboard": next(filter(None, (getattr(output, "link", None) for output in self.outputs)), None),
             "problem": cell.problems[0].message if cell and cell.problems else None,

@@ -18,15 +18,23 @@ from slothound.ui.desk import Desk
 from slothound.ui.order import make_order
 
 
-def take_form(desk: Desk, form: Mapping[str, str], own_kinds: Mapping[str, str]) -> dict[str, str]:
+class RunEnded(BadInput):
+    """A new user count came for a run that is no longer on."""
+
+
+def take_form(
+    desk: Desk, form: Mapping[str, str], own_kinds: Mapping[str, str], *, from_browser: bool
+) -> dict[str, str]:
     """Starts a run, or checks a new count for the one that is on. Returns the fields for Locust.
 
     `own_kinds` are the kinds of the locustfile's classes, which play the clients of their names.
     """
+    if update := _is_update(desk, form, from_browser=from_browser):
+        _check_still_on(desk, form.get("edit_start"))
     shaped = desk.environment.shape_class is not None
     users = None if shaped else _users(form)
     per_s = 1 if shaped else ramp(form.get("spawn_rate", ""), "Ramp up")
-    if desk.phase == "loading" and not form.keys() & {"host", "scenario", "clients"}:
+    if update:
         sweep = mix.with_users(desk.runs[-1].order.sweep.document, users)
     else:
         cell = desk.menu.cell(form.get("scenario"), form.get("cell"))
@@ -42,6 +50,23 @@ def take_form(desk: Desk, form: Mapping[str, str], own_kinds: Mapping[str, str])
             withheld = API_KEY in str(error) and not order.target.send_api_key
             raise BadInput(f"{error} The key goes only to a server that is named at start.") if withheld else error
     return {"user_count": str(sum(sweep.base.user_counts().values())), "spawn_rate": str(per_s)}
+
+
+def _is_update(desk: Desk, form: Mapping[str, str], *, from_browser: bool) -> bool:
+    """Locust posts Start and Update to one address. A program may also start a run with nothing but a user count."""
+    if "edit_dialog" in form:
+        return True
+    return not form.keys() & {"host", "scenario", "cell", "clients"} and (from_browser or desk.phase != "idle")
+
+
+def _check_still_on(desk: Desk, start: str | None) -> None:
+    """`start` is the one that was on when the dialog opened."""
+    if start and start != desk.latest_start and desk.phase != "idle":
+        raise RunEnded("The run has ended, and another has started since. Nothing was changed: load the page again.")
+    if desk.phase == "starting":
+        raise BadInput("The run is still starting. Change the number of users once its load is on.")
+    if desk.phase != "loading" or desk.runs[-1].is_over():
+        raise RunEnded("The run has ended, so the number of users was not changed. Press New to start another.")
 
 
 def _number(text: object, label: str) -> float:

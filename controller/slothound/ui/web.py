@@ -5,7 +5,7 @@ The scripts in static/ get data as JSON and write it into the page as text.
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from flask import Blueprint, Response, abort, jsonify, render_template, request, send_file
@@ -19,10 +19,19 @@ from slothound.text import one_line
 from slothound.ui import mix
 from slothound.ui.desk import Desk
 from slothound.ui.guard import guard
+from slothound.ui.login import require_token
 from slothound.ui.order import host_text, launches
-from slothound.ui.swarm import take_form
+from slothound.ui.swarm import RunEnded, take_form
 
 _HEAD = '<link rel="stylesheet" href="slothound/static/page.css"><script type="module" src="slothound/static/page.js"></script>'  # noqa: E501
+
+
+class _Refusal(NamedTuple):
+    """Of a new user count. Locust closes that dialog without showing the answer, so its tab asks us for it."""
+
+    dialog: str
+    text: str
+    outlasts_run: bool
 
 
 class Pages:
@@ -31,9 +40,10 @@ class Pages:
         assert app
         self._web_ui, self._desk, self._own_kinds = web_ui, desk, own_kinds
         self._locust: dict[str, Any] = dict(app.view_functions)
-        self._refusal = ""  # of a new user count: Locust closes that dialog without showing the answer
+        self._refusal: _Refusal | None = None
         web_ui.userclass_picker_is_active = False  # the form has the mix
         guard(web_ui)
+        require_token(web_ui)
         protect: Callable[[Any], Any] = web_ui.auth_required_if_enabled
         for view in (self.index, self.swarm, self.stop, self.request_stats):
             app.view_functions[f"locust.{view.__name__}"] = protect(view)
@@ -71,11 +81,12 @@ class Pages:
 
     def swarm(self) -> Any:
         desk, form = self._desk, request.form
-        self._refusal = ""
+        self._refusal = None
         try:
-            checked = take_form(desk, form, self._own_kinds)
+            checked = take_form(desk, form, self._own_kinds, from_browser="Origin" in request.headers)
         except SlothoundError as error:
-            self._refusal = str(error) if desk.phase == "loading" else ""
+            if "edit_dialog" in form:
+                self._refusal = _Refusal(form["edit_dialog"], str(error), isinstance(error, RunEnded))
             return jsonify(success=False, message=str(error))
         declared = self._web_ui.template_args["extra_options"]  # by the locustfile, for this form
         fields = [(key, value) for key, value in form.items(multi=True) if key in declared]
@@ -119,13 +130,19 @@ class Pages:
         view = {
             "phase": desk.phase,
             "note": "" if desk.phase == "idle" else desk.latest_note,
-            "refusal": self._refusal if desk.phase == "loading" else "",
+            "start": desk.latest_start,
+            "refusal": self._refusal_for(request.args.get("dialog")),
             "runs": [run.view() for run in desk.runs],
             "findings": last.summary.findings if last and last.summary else [],
-            "board": last.board.view() if last else None,
-            "series": last.series.view() if last and "series" in request.args else None,
+            "board": last.board_view() if last else None,
+            "series": last.series.view() if last and "series" in request.args and not last.invalid else None,
         }
         return Response(msgspec.json.encode(view), mimetype="application/json", headers={"Cache-Control": "no-store"})
+
+    def _refusal_for(self, dialog: str | None) -> str:
+        refusal = self._refusal
+        current = refusal and refusal.dialog == dialog and (refusal.outlasts_run or self._desk.phase == "loading")
+        return refusal.text if refusal and current else ""
 
     def report(self, run_id: str) -> Response:
         paths = [run.report for run in self._desk.runs if run.folder and run.folder.info.id == run_id]

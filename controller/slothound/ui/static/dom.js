@@ -24,8 +24,8 @@ export const table = (name, heads, rows) =>
 
 export const clockTime = (at) => new Date(at * 1000).toLocaleTimeString();
 
-export async function get(path) {
-  const response = await fetch(`slothound/${path}`);
+export async function get(path, limitMs) {
+  const response = await fetch(`slothound/${path}`, { signal: limitMs && AbortSignal.timeout(limitMs) });
   if (!response.ok) throw new Error(`${path}: HTTP ${response.status}`);
   return response.json();
 }

@@ -23,6 +23,18 @@ function setUsers(form, users) {
   input.dispatchEvent(new Event("input", { bubbles: true }));
 }
 
+// Ties Locust's Edit dialog to the run that is on as it opens. Returns the name under which a refusal is kept.
+export function extendEdit(form) {
+  const dialog = String(Math.random());
+  const start = h("input", { type: "hidden", name: "edit_start" });
+  form.append(h("input", { type: "hidden", name: "edit_dialog", value: dialog }), start);
+  get("live").then(
+    (live) => (start.value = live.start),
+    () => {}, // the banner tells of it
+  );
+  return dialog;
+}
+
 export function extendForm(form) {
   const panel = h("div", { class: "sh sh-mix" });
   const posted = h("input", { type: "hidden", name: "clients" });

@@ -2,19 +2,22 @@
 
 import { chartsTab } from "./charts.js";
 import { get, h } from "./dom.js";
-import { extendForm } from "./form.js";
+import { extendEdit, extendForm } from "./form.js";
 import { badge, links, slotsTab } from "./slots.js";
 
 const POLL_MS = 1000;
+const PATIENCE_MS = 5000;
 const ROWS =
   "Each request counts once: as total (completed), hang-up (left on purpose) or failed. TTFT and stall rows hold " +
   "further times of those same requests, and are not part of Aggregated.";
+const INVALID = "This run is invalid. What Locust shows of it below is no measurement of the server.";
 
 const banner = h("div", { class: "sh sh-banner", role: "status" });
 const panel = h("section", { class: "sh" });
 const shown = new Map();
 let live = null;
 let silent = false;
+let dialog = ""; // this tab's latest Edit
 
 const tab = () => new URLSearchParams(location.search).get("tab") ?? "stats";
 
@@ -29,20 +32,22 @@ function show(element, parts) {
 function verdict() {
   const run = live.runs.at(-1);
   if (silent) return [badge("no answer", "warning"), "slothound does not answer. What stands here is old."];
-  if (!run || !live.board) return [live.note];
-  const trouble = live.refusal || run.error || run.problem;
+  const alert = (text) => text && h("p", { class: "sh-trouble", role: "alert" }, text);
+  if (!run || !live.board || live.phase === "starting") return [live.note, alert(live.refusal)];
+  const { silent: unanswered, headline } = live.board;
   return [
     badge(run.status ?? live.board.verdict),
     run.simulated && badge("simulated", "warning"),
-    h("span", { class: "sh-reason" }, live.note ? `${live.note}…` : live.board.headline),
+    h("span", { class: "sh-reason" }, live.note && !unanswered ? `${live.note}…` : headline),
     links(run),
-    trouble && h("p", { class: "sh-trouble", role: "alert" }, trouble),
+    [live.refusal, run.error || run.problem].map(alert),
   ];
 }
 
 function draw() {
   for (const form of document.querySelectorAll("form")) {
     if (form.elements.host && !form.querySelector(".sh-mix")) extendForm(form);
+    if (form.elements.userCount && !form.elements.host && !form.elements.edit_dialog) dialog = extendEdit(form);
     const [progress, text] = [form.querySelector(".sh-progress"), live?.note ? `${live.note}…` : ""];
     if (progress && progress.textContent !== text) progress.textContent = text;
   }
@@ -51,16 +56,16 @@ function draw() {
   if (!banner.isConnected) tabs.after(banner, panel);
   show(banner, verdict());
   const views = {
-    slots: () => slotsTab(live),
-    charts: () => chartsTab(live, tabs.clientWidth),
-    stats: () => h("p", { class: "sh-dim sh-caption" }, ROWS),
+    slots: () => (silent ? h("p", {}, "The slots are not shown while slothound does not answer.") : slotsTab(live)),
+    charts: () => (live.board?.invalid ? h("p", {}, INVALID) : chartsTab(live, tabs.clientWidth)),
+    stats: () => h("p", { class: "sh-dim sh-caption" }, live.board?.invalid ? INVALID : ROWS),
   };
   show(panel, views[tab()]?.() ?? []);
 }
 
 async function poll() {
   try {
-    live = await get(tab() === "charts" ? "live?series" : "live");
+    live = await get(`live?dialog=${dialog}${tab() === "charts" ? "&series" : ""}`, PATIENCE_MS);
     silent = false;
   } catch {
     silent = true;

@@ -13,7 +13,8 @@ const STATES = {
   unobserved: "no answer",
 };
 
-export const badge = (text, tone = text) => h("span", { class: `sh-badge sh-${tone.toLowerCase()}` }, text);
+export const badge = (text, tone = text) =>
+  h("span", { class: `sh-badge sh-${tone.toLowerCase().replace(" ", "-")}` }, text);
 const swatch = (state) => h("i", { class: `sh-swatch sh-is-${state}` });
 
 export const links = (run) => [
@@ -42,7 +43,7 @@ function slots(board, ended) {
   ]);
   const axis = h("div", { class: "sh-axis" }, board.timeline.map((at) => h("span", {}, clockTime(at))));
   return [
-    h("h3", {}, ended ? "Slots, at the last poll under load" : "Slots"),
+    h("h3", {}, ended && !board.silent ? "Slots, at the last poll under load" : "Slots"),
     table("Slots", ["Slot", "State", "Client", "Tokens", axis], rows),
     h(
       "div",
@@ -82,7 +83,7 @@ export function slotsTab({ board, findings, phase, runs: all }) {
   );
   return [
     findings.map(({ label, tone, sentence }) => h("p", { class: "sh-finding" }, badge(label, tone), sentence)),
-    h("div", { class: "sh-figures" }, figures),
+    figures.length > 0 && h("div", { class: "sh-figures" }, figures),
     board.slots.length > 0 ? slots(board, phase !== "loading") : h("p", {}, `No slots to show: ${board.reason}`),
     h("h3", {}, "Clients"),
     clients(board),

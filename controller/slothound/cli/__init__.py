@@ -1,7 +1,7 @@
 """The commands. Each imports what it needs only when it runs, so that `--help` and `check` start at once."""
 
 import gc
-import io
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -10,8 +10,9 @@ import typer
 from typer import Argument, Exit, Option
 
 from slothound import __version__
-from slothound.cli import audit, options, publish, run, ui
+from slothound.cli import audit, console, options, publish, run, ui
 from slothound.errors import EXIT_INTERRUPTED, SlothoundError
+from slothound.secrets import API_KEY, redacted, secret
 
 GC_THRESHOLD = 50_000  # at the default of 700, collecting takes a tenth of every import and of the ledger's fold
 
@@ -93,26 +94,29 @@ def worker(controller: Annotated[str, Option(metavar="HOST:PORT", help="The cont
 def sim(
     profile: Annotated[str, Argument(metavar="[PROFILE]", help=", ".join(options.SIM_PROFILES))] = "llama-server",
     port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 picks a free one.")] = 8080,
-    host: Annotated[str, Option(metavar="ADDRESS")] = "127.0.0.1",
+    host: Annotated[str, Option(metavar="ADDRESS", help=f"Beyond loopback, it needs {API_KEY}.")] = "127.0.0.1",
     truth: Annotated[Path | None, Option(metavar="FILE", help="Log the ground truth here.")] = None,
     overrides: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Such as parallel=8.")] = None,
 ) -> None:
     """Run the simulator on its own."""
+    from slothound.listening import is_loopback, require_key_beyond_loopback
     from slothound.scenario.overrides import parse_override
     from slothound.simulator.serve import serve
     from slothound.simulator.settings import checked_settings
 
+    if host and not (is_loopback(host) or secret("LLAMA_API_KEY").strip(",")):
+        require_key_beyond_loopback(host, "--host")
+        os.environ["LLAMA_API_KEY"] = secret(API_KEY)
     serve(checked_settings({"profile": profile, **dict(map(parse_override, overrides or []))}), host, port, truth)
 
 
 def main() -> None:
     gc.set_threshold(GC_THRESHOLD)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    console.outlast_readers()
     try:
         app(options.with_optional_profile(sys.argv[1:]), prog_name="slothound")
     except SlothoundError as error:
-        print(error, file=sys.stderr)
+        print(redacted(str(error), headers=False), file=sys.stderr)
         sys.exit(error.exit_code)
     except KeyboardInterrupt:
         sys.exit(EXIT_INTERRUPTED)

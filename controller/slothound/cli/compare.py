@@ -12,11 +12,11 @@ def compare(base: Path, new: Path, tolerance: float, out: Path | None) -> int:
     from slothound.analysis.comparison import compare_runs
     from slothound.report.comparison import print_comparison, write_comparison
     from slothound.report.html.cells import Run
-    from slothound.results.folder import RunFolder
+    from slothound.results.integrity import intact_folder
 
     if not 0 <= tolerance <= 1:
         raise BadInput(f"--tolerance is a share from 0% to 100%, such as 5% or 0.05, and not {tolerance:g}.")
-    folders = RunFolder(base), RunFolder(new)
+    folders = intact_folder(base), intact_folder(new)
     if out:
         try:
             out.mkdir(parents=True, exist_ok=True)
@@ -25,7 +25,7 @@ def compare(base: Path, new: Path, tolerance: float, out: Path | None) -> int:
     before, after = map(Run.read, folders)
     scenarios = before.folder.info.scenario, after.folder.info.scenario
     comparison = compare_runs(before.summary, after.summary, tolerance, scenarios)
-    print_comparison(comparison, Console())
     if out:
         write_comparison(comparison, out, (before, after))
+    print_comparison(comparison, Console())
     return comparison.exit_code

@@ -10,13 +10,13 @@ def report(path: Path) -> int:
     from slothound.report.outputs import write_reports
     from slothound.report.table import plain
     from slothound.report.terminal import print_summary
-    from slothound.results.folder import RunFolder
+    from slothound.results.integrity import intact_folder
 
     console = Console()
     if path.suffix.lower() == ".csv" and not path.is_dir():
         console.out(plain(f"The chart is in {write_trace_html(path)}"), highlight=False)
         return 0
-    folder = RunFolder(path)
+    folder = intact_folder(path)
     if folder.info.command == "audit":
         from slothound.cli.audit import report_audit
 

@@ -6,10 +6,10 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit
+from typer import Argument, Exit, Option
 
 from slothound.cli import options
-from slothound.errors import EXIT_INTERRUPTED, BadInput, SlothoundError
+from slothound.errors import EXIT_INTERRUPTED, BadInput, CannotMeasure, SlothoundError
 from slothound.sweep import interrupts
 
 if TYPE_CHECKING:
@@ -45,12 +45,17 @@ def run(
     sweep = load(scenario, overrides or [], options.target_keys(url, model, hf, sim, monitor_url))
     _refuse_idle_axes(sweep, simulated=sim is not None)
     staffing = Staffing(workers, tuple(ssh or ()), ssh_command, remote_command, bind, expect_workers)
+    source = str(Path(scenario).absolute()) if Path(scenario).is_file() else scenario
     with closing(RunWriter.claim(out, sweep.base.name)) as writer:
-        raise Exit(_measure(sweep, writer, staffing, sim is not None, llama_server, influx, resuming=False))
+        raise Exit(_measure(sweep, writer, staffing, sim is not None, llama_server, influx, source))
 
 
 def resume(
     folder: Annotated[Path, Argument(metavar="DIR", help="The folder of an interrupted run.")],
+    overrides: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="A header's value again, which the folder does not keep."),
+    ] = None,
     influx: options.Influx = None,
     llama_server: options.LlamaServer = None,
     workers: options.Workers = None,
@@ -62,9 +67,10 @@ def resume(
 ) -> None:
     """Finish an interrupted run. Cells that are done are not run again."""
     interrupts.hold()
+    from slothound.cli.saved_sweep import saved_sweep
     from slothound.results.folder import RunFolder
+    from slothound.results.integrity import intact_folder
     from slothound.results.writer import RunWriter
-    from slothound.scenario.sweep import Sweep
     from slothound.sweep.crew import Staffing
 
     info = RunFolder(folder).info
@@ -81,13 +87,10 @@ def resume(
     if workers is None and bool(ssh or expect_workers) == bool(saved.get("remote_workers")):
         workers = saved.get("workers")
     staffing = Staffing(workers, tuple(ssh or ()), ssh_command, remote_command, bind, expect_workers)
-    sweep = Sweep.from_document(saved["document"])
+    sweep = saved_sweep(folder, saved, overrides or [])
     with closing(RunWriter(folder)) as writer:
-        raise Exit(
-            _measure(
-                sweep, writer, staffing, saved["sim"], llama_server or saved["llama_server"], influx, resuming=True
-            )
-        )
+        intact_folder(folder, to_append=True)
+        raise Exit(_measure(sweep, writer, staffing, saved["sim"], llama_server or saved["llama_server"], influx, None))
 
 
 def _refuse_idle_axes(sweep: "Sweep", *, simulated: bool) -> None:
@@ -113,12 +116,12 @@ def _measure(
     sim: bool,
     llama_server: str | None,
     influx: str | None,
-    *,
-    resuming: bool,
+    source: str | None,
 ) -> int:
+    """`source` is the file or shipped name of a new run's scenario, and None for a run that is resumed."""
     from slothound.sweep.crew import Crew
 
-    scenarios = [cell.scenario for cell in sweep.cells]
+    scenarios, resuming = [cell.scenario for cell in sweep.cells], source is None
     with closing(Crew(staffing, scenarios)) as crew:  # first, so that the workers load while we do
         from slothound.sweep.session import session  # isort: skip  # Locust must load before requests
 
@@ -138,7 +141,8 @@ def _measure(
                     controller.resume()
                 else:
                     remote = bool(staffing.ssh or staffing.expect_workers)
-                    controller.begin(sweep, "run", {"workers": staffing.workers, "remote_workers": remote})
+                    saved = {"workers": staffing.workers, "remote_workers": remote, "source": source}
+                    controller.begin(sweep, "run", saved)
                 run_sweep(controller, sweep)
         except KeyboardInterrupt:
             early_exit, message = EXIT_INTERRUPTED, "Interrupted."
@@ -150,18 +154,17 @@ def _measure(
 def _conclude(writer: "RunWriter", early_exit: int | None, message: str, *, resuming: bool) -> int:
     """Reports what there is. Why the run ended early comes last, where it is seen."""
     from slothound.cli.report import report
-    from slothound.results.folder import RUN, RunFolder
 
+    writer.check_place()
     if early_exit is None:
         return report(writer.path)
-    if (writer.path / RUN).exists() and RunFolder(writer.path).attempts():
-        with suppress(SlothoundError):  # a disk that is too full for the records is too full for this
-            report(writer.path)
-        with suppress(OSError):
-            print(flush=True)
-        message += f"\nTo finish the sweep: slothound resume {shlex.quote(str(writer.path))}"
+    if writer.has_attempts:
+        with suppress(BadInput):  # records that are damaged cannot be resumed either
+            with suppress(CannotMeasure):  # a disk that is too full for the records is too full for this
+                report(writer.path)
+            message += f"\nTo finish the sweep: slothound resume {shlex.quote(str(writer.path))}"
+        print(flush=True)
     elif not resuming:
         writer.discard()
-    with suppress(OSError):
-        print(message, file=sys.stderr)
+    print(message, file=sys.stderr)
     return early_exit

@@ -10,6 +10,7 @@ from slothound.influx.feed import Feed
 from slothound.influx.names import dashboard_link, grafana_url, run_name
 from slothound.influx.stream import publish_command
 from slothound.results.folder import RunFolder
+from slothound.results.integrity import intact_folder
 from slothound.results.writer import RunWriter
 
 RETRIES_AFTER_S = (1, 4)
@@ -23,6 +24,7 @@ def publish(path: Path, url: str) -> str:
         RunWriter(path).close()
     except BadInput:  # its requests in flight would be sent as lost
         raise BadInput(f"A run is still writing to {path}. Publish it when it has ended.") from None
+    intact_folder(path)
     points = 0
     try:
         database.check(timeout_s=10)

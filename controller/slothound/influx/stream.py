@@ -94,7 +94,7 @@ class Stream:
 
     def close(self) -> None:
         folder, self._folder = self._folder, None
-        with self._scratch, ExitStack() as stack:
+        with self._scratch, ExitStack() as stack, suppress(BadInput):  # the writer says what became of the folder
             stack.callback(self._follower.stop, patience_s=0)
             if folder and (attempts := folder.attempts()):
                 self._finish(folder, attempts)

@@ -8,6 +8,7 @@ from slothound.errors import BadInput
 from slothound.results import tables
 from slothound.results.folder import Records, RunFolder
 from slothound.results.records import Attempt, GapCount, Health, Poll, Request, Row, SlotSample
+from slothound.results.resaved import open_as_written
 
 _CHUNK_BYTES = 8 * 1024 * 1024
 
@@ -23,7 +24,7 @@ class Tail:
         """The whole lines since the last call, up to about byte `end`."""
         parts = [pl.DataFrame(schema=self._schema)]
         try:
-            with self._path.open("rb") as file:
+            with open_as_written(self._path) as file:
                 names = file.readline()
                 self._offset = file.seek(max(self._offset, len(names)))
                 while end is None or self._offset < end:

@@ -6,13 +6,13 @@ from slothound.report.html.cells import Run
 from slothound.report.html.run import write_run_html
 from slothound.report.junit import summary_junit
 from slothound.report.markdown import summary_markdown
-from slothound.results.folder import RunFolder
+from slothound.results.folder import SUMMARY, RunFolder
 
 
 def write_reports(folder: RunFolder) -> Summary:
     run = Run.read(folder)
     summary = run.summary
-    write_text(folder.path / "summary.json", json_text(summary))
+    write_text(folder.path / SUMMARY, json_text(summary))
     write_text(folder.path / "report.md", summary_markdown(summary))
     write_text(folder.path / "junit.xml", summary_junit(summary))
     write_run_html(run)

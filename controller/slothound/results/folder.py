@@ -1,6 +1,7 @@
 """Reads a run folder."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from slothound.errors import BadInput
+from slothound.header_values import hidden
 from slothound.results import tables
 from slothound.results.records import (
     FORMAT,
@@ -21,6 +23,7 @@ from slothound.results.records import (
     RunInfo,
     SlotSample,
 )
+from slothound.results.stored import stored_attempt
 from slothound.text import one_line
 
 if TYPE_CHECKING:
@@ -29,6 +32,8 @@ if TYPE_CHECKING:
 RUN = "run.json"
 ATTEMPTS = "attempts.jsonl"
 TRACES = "traces"
+SUMMARY = "summary.json"
+_HAS_HEADERS = re.compile(rb'"headers":\s*\{\s*"')
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,7 @@ class RunFolder:
                     f"{path} is in format {document['format']}, and this slothound reads up to format {FORMAT}. "
                     "Upgrade slothound."
                 )
-            self.info = msgspec.convert(document, RunInfo)
+            self.info = msgspec.convert(document | {"scenario": hidden(document["scenario"])}, RunInfo)
         except (FileNotFoundError, NotADirectoryError):
             raise BadInput(f"{path} is not a run folder: it has no {RUN}.") from None
         except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
@@ -63,7 +68,7 @@ class RunFolder:
         """In the order in which they ran."""
         path = self.path / ATTEMPTS
         try:
-            found = [msgspec.json.decode(line, type=Attempt) for line in path.read_bytes().split(b"\n")[:-1]]
+            found = list(map(_attempt, path.read_bytes().split(b"\n")[:-1]))
         except (OSError, ValueError) as error:
             raise BadInput(f"{path} cannot be read: {error}") from error
         return list({(attempt.cell, attempt.attempt): attempt for attempt in found}.values())
@@ -76,7 +81,7 @@ class RunFolder:
 
         def by_attempt(kind: type[Row], name: str) -> "list[pl.DataFrame]":
             frame = tables.read(self.path / name, kind, min(attempt.offsets.get(name, 0) for attempt in attempts))
-            return _split(frame, attempts)
+            return split(frame, attempts)
 
         kinds = (Request, SlotSample, Poll, Health, GapCount)
         columns = [by_attempt(kind, tables.FILES[kind]) for kind in kinds]
@@ -96,11 +101,17 @@ class RunFolder:
         return trace_path(self.path, cell, attempt, seed)
 
 
+def _attempt(line: bytes) -> Attempt:
+    """A folder that an earlier slothound wrote still has its headers' values."""
+    attempt = msgspec.json.decode(line, type=Attempt)
+    return stored_attempt(attempt) if _HAS_HEADERS.search(line) else attempt
+
+
 def trace_path(folder: Path, cell: int, attempt: int, seed: int) -> Path:
     return folder / TRACES / f"{cell}-{attempt}-{seed}.csv"
 
 
-def _split(frame: "pl.DataFrame", attempts: list[Attempt]) -> "list[pl.DataFrame]":
+def split(frame: "pl.DataFrame", attempts: list[Attempt]) -> "list[pl.DataFrame]":
     """An attempt's rows lie together, so each part is a slice and nothing is copied."""
     import polars as pl
 

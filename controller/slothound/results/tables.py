@@ -5,15 +5,16 @@ A row is always one line, so a line with no line feed is a torn write, and is le
 
 import csv
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 import msgspec
 from msgspec import inspect
 
 from slothound.errors import BadInput
 from slothound.results.records import GapCount, Health, Poll, Request, Row, SlotSample
+from slothound.results.resaved import open_as_written
 
 if TYPE_CHECKING:
     import polars as pl
@@ -26,6 +27,8 @@ FILES: dict[type[Row], str] = {
     GapCount: "gaps.csv",
 }
 IN_FLIGHT = "in_flight.csv"
+POLLED = (FILES[Poll], FILES[SlotSample])  # the sampler adds to these until the slots are idle, after the load
+KINDS: dict[str, type[Row]] = {name: kind for kind, name in FILES.items()} | {IN_FLIGHT: Request}
 
 
 def as_text(value: str) -> str:
@@ -59,27 +62,29 @@ def schema_of(kind: type[Row]) -> "pl.Schema":
     return schema
 
 
-def read(path: Path, kind: type[Row], offset: int = 0) -> "pl.DataFrame":
+def read(path: Path, kind: type[Row], offset: int = 0, columns: Sequence[str] | None = None) -> "pl.DataFrame":
     """The rows from byte `offset` on. A column that the file lacks is null."""
     import polars as pl
 
     schema = schema_of(kind)
     try:
-        with path.open("rb") as file:
+        with open_as_written(path) as file:
             names = file.readline()
             start = max(offset, file.tell())
             file.seek(0, io.SEEK_END)
-            whole = start == len(names) and _ends_whole(file)
+            whole = start == len(names) and _ends_whole(file) and not isinstance(file, io.BytesIO)
             file.seek(start)
             source = path if whole else names + file.read().rpartition(b"\n")[0]
-        frame = pl.read_csv(source, schema_overrides=schema, infer_schema=False)
+        frame = pl.read_csv(source, columns=columns, schema_overrides=schema, infer_schema=False)
     except (OSError, pl.exceptions.PolarsError) as error:
         raise BadInput(f"{path} cannot be read: {str(error).splitlines()[0]}") from error
     return frame.select(
-        name if name in frame.columns else pl.lit(None, kind).alias(name) for name, kind in schema.items()
+        name if name in frame.columns else pl.lit(None, kind).alias(name)
+        for name, kind in schema.items()
+        if columns is None or name in columns
     )
 
 
-def _ends_whole(file: io.BufferedReader) -> bool:
+def _ends_whole(file: BinaryIO) -> bool:
     file.seek(-1, io.SEEK_END)
     return file.read(1) == b"\n"

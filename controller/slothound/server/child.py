@@ -83,7 +83,8 @@ class Child:
     def log_tail(self, lines: int = 8) -> str:
         """A sentence to follow a message, with what it last wrote. Empty if it wrote nothing."""
         self._wait(0 if self.alive else 1)
-        with self._log.open("rb") as log:
+        last: list[str] = []
+        with suppress(OSError), self._log.open("rb") as log:  # its folder may have been moved
             log.seek(max(self._log_start, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
             last = log.read().decode("utf-8", "replace").splitlines()[-lines:]
         tail = "".join(f"\n    {line}" for text in last if (line := one_line(redacted(text))))

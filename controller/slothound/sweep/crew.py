@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from slothound.errors import BadInput
+from slothound.listening import key_launched_server
 from slothound.scenario.model import Scenario
 from slothound.server.child import Child
 from slothound.server.machine import raise_open_file_limit
@@ -67,6 +68,8 @@ class Staffing:
 class Crew:
     def __init__(self, staffing: Staffing, scenarios: list[Scenario]) -> None:
         raise_open_file_limit()
+        if not (staffing.ssh or staffing.expect_workers):  # a worker elsewhere would not have the key
+            key_launched_server(scenarios)
         self.staffing = staffing
         self._logs = tempfile.TemporaryDirectory(prefix="slothound-")
         self._hosts: list[str | None] = [*[None] * staffing.local_workers(scenarios), *staffing.ssh]

@@ -10,6 +10,8 @@ from slothound.header_values import is_private
 from slothound.redaction import Secret, without
 
 API_KEY = "SLOTHOUND_API_KEY"
+WORKER_SECRET = "SLOTHOUND_WORKER_SECRET"
+_NOT_FOR_SERVERS = (WORKER_SECRET, "SLOTHOUND_WEB_TOKEN")
 _REFERENCE = re.compile(r"\$\{(SLOTHOUND_\w+)\}")
 _CACHED_CHARS = 2000
 _secrets: dict[str, Secret] = {}  # by value
@@ -34,6 +36,8 @@ def secret(name: str, *, after_user: bool = False) -> str:
 
 
 def _required(reference: re.Match[str]) -> str:
+    if reference[1] in _NOT_FOR_SERVERS:
+        raise BadInput(f"A header of the scenario would send {reference[1]} to the server. Use another variable.")
     if value := secret(reference[1]):
         return value
     raise BadInput(f"A header of the scenario needs {reference[1]}, which is not set in the environment.")

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
@@ -18,7 +19,16 @@ pytestmark = pytest.mark.real
 CONTROLLER_PORT, SERVER_PORT = 5557, 8080
 BIND = ("--bind", f"{HUB}:{CONTROLLER_PORT}")
 WORKER = [*COMMAND, "worker", "--controller", f"{HUB}:{CONTROLLER_PORT}"]
-KEY = "a-key-for-this-test"
+KEY, SECRET = "a-key-for-this-test", "a-secret-of-these-machines"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def credentials():
+    """Beyond loopback, a launched server needs the first and the controller the second."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SLOTHOUND_API_KEY", KEY)
+        patch.setenv("SLOTHOUND_WORKER_SECRET", SECRET)
+        yield
 
 
 def leak_hunt(folder):
@@ -46,15 +56,15 @@ def clock_ahead(seconds):
 @pytest.fixture(scope="module")
 def spread(tmp_path_factory):
     """One worker's clock is 30 s ahead, and neither can see the prompt file, which is gone once it has been read."""
-    folder, env = tmp_path_factory.mktemp("spread"), {"SLOTHOUND_API_KEY": KEY}
+    folder = tmp_path_factory.mktemp("spread")
     skewed = clock_ahead(30)
     with machines() as (hub, one, other), ExitStack() as stack:
         arguments = ("--sim", *BIND, "--expect-workers", 2)
-        running = stack.enter_context(started(folder, leak_hunt(folder), *arguments, prefix=hub.prefix, env=env))
+        running = stack.enter_context(started(folder, leak_hunt(folder), *arguments, prefix=hub.prefix))
         running.until(lambda: "Starting the simulator" in running.stderr, "the prompts were read")
         (folder / "prompts.jsonl").unlink()
         workers = [
-            stack.enter_context(background([*machine.prefix, *WORKER], env=env | extra))
+            stack.enter_context(background([*machine.prefix, *WORKER], env=extra))
             for machine, extra in ((one, {}), (other, skewed))
         ]
         running.under_load()
@@ -103,13 +113,52 @@ class TestSpread:
         assert {row["worker"] for row in chats} == {"w1", "w2"}
         assert all(77 <= truth[row["seed"]]["prompt_tokens"] < 100 for row in chats)
 
-    def test_the_key_is_in_no_file_output_or_command_line(self, spread):
+    @pytest.mark.parametrize("secret", [KEY, SECRET])
+    def test_no_secret_is_in_a_file_output_or_command_line(self, spread, secret):
         run, command_lines, _ = spread
-        assert KEY not in "".join([*command_lines, run.stdout, run.stderr])
-        assert [path.name for path in run.path.rglob("*.*") if KEY.encode() in path.read_bytes()] == []
+        assert secret not in "".join([*command_lines, run.stdout, run.stderr])
+        assert [path.name for path in run.path.rglob("*.*") if secret.encode() in path.read_bytes()] == []
 
     def test_the_workers_quit_with_the_run(self, spread):
         assert spread[2] == [0, 0]
+
+
+def test_only_a_worker_with_the_secret_joins(tmp_path):
+    def refusal(secret):
+        env = {"SLOTHOUND_WORKER_SECRET": secret}
+        with background([*one.prefix, *WORKER], env=env, stderr=PIPE, text=True) as worker:
+            assert worker.wait(60) == 2
+            return worker.stderr.read()
+
+    scenario = STEADY | {"server": {"parallel": 8, "host": HUB}}
+    with (
+        machines() as (hub, one, other),
+        started(tmp_path, scenario, "--sim", *BIND, "--expect-workers", 1, prefix=hub.prefix) as running,
+    ):
+        assert "so SLOTHOUND_WORKER_SECRET must be set" in refusal("")
+        assert "do not have the same SLOTHOUND_WORKER_SECRET" in refusal("the-secret-of-other-machines")
+        running.until(lambda: "Turned away a worker" in running.stderr, "the controller said so")
+        assert not (running.path / "run.json").exists()
+        with background([*other.prefix, *WORKER]):
+            run = running.finish()
+    assert {row["worker"] for row in run.requests(outcome="completed")} == {"w1"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env", "said"),
+    [
+        (("run", "leak-hunt", "--sim", *BIND), {"SLOTHOUND_WORKER_SECRET": ""}, "SLOTHOUND_WORKER_SECRET must be set"),
+        (("run", "leak-hunt", "--sim", *BIND), {"SLOTHOUND_WORKER_SECRET": "short"}, "fewer than 16 characters"),
+        (("sim", "--host", HUB), {"SLOTHOUND_API_KEY": ""}, "Set SLOTHOUND_API_KEY"),
+    ],
+)
+def test_nothing_listens_beyond_loopback_without_a_credential(tmp_path, arguments, env, said):
+    with (
+        machines() as (hub, *_),
+        background([*hub.prefix, *COMMAND, *arguments], env=env, cwd=tmp_path, stderr=PIPE, text=True) as process,
+    ):
+        assert process.wait(60) == 2
+        assert said in process.stderr.read()
 
 
 def test_a_worker_that_is_cut_off_is_lost_and_quits_by_itself(tmp_path):

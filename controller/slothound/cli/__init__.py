@@ -84,7 +84,7 @@ app.command()(publish.publish)
 
 @app.command()
 def worker(controller: Annotated[str, Option(metavar="HOST:PORT", help="The controller's --bind address.")]) -> None:
-    """Be a worker for a controller on another machine."""
+    """Be a worker for a controller on another machine. Both need the same SLOTHOUND_WORKER_SECRET."""
     from slothound.sweep.worker import work
 
     work(controller)

@@ -63,7 +63,10 @@ RemoteCommand = Annotated[
 Bind = Annotated[
     str | None,
     Option(
-        "--bind", metavar="HOST:PORT", help="Listen for workers here. Trusted networks only.", rich_help_panel=_WORKERS
+        "--bind",
+        metavar="HOST:PORT",
+        help="Listen for workers here. Beyond loopback, all need one SLOTHOUND_WORKER_SECRET.",
+        rich_help_panel=_WORKERS,
     ),
 ]
 ExpectWorkers = Annotated[

@@ -1,7 +1,7 @@
 """The worker processes that the controller starts itself, here or through ssh.
 
 It imports no Locust, so that the workers can load theirs while the controller loads its own. A worker learns the
-controller's address on its standard input, and quits when that closes.
+controller's address and its own ticket on its standard input, and quits when that closes.
 """
 
 import math
@@ -19,6 +19,7 @@ from slothound.scenario.model import Scenario
 from slothound.server.child import Child
 from slothound.server.machine import raise_open_file_limit
 from slothound.sweep.addresses import host_and_port
+from slothound.sweep.worker_secret import worker_secret
 
 USERS_PER_WORKER = 900  # fits one core at 50 tokens a second, and the 1,024 files of a worker on macOS
 
@@ -36,7 +37,7 @@ class Staffing:
 
     def __post_init__(self) -> None:
         if self.bind:
-            host_and_port(self.bind, "--bind")
+            worker_secret(host_and_port(self.bind, "--bind")[0], "--bind")
         elif self.expect_workers:
             raise BadInput("--expect-workers needs --bind HOST:PORT, an address at which those workers can join.")
         if self.workers == 0 and not (self.ssh or self.expect_workers):
@@ -74,6 +75,7 @@ class Crew:
         self._logs = tempfile.TemporaryDirectory(prefix="slothound-")
         self._hosts: list[str | None] = [*[None] * staffing.local_workers(scenarios), *staffing.ssh]
         self._address: tuple[str, int] | None = None
+        self._ticket = ""
         self.children: dict[str, tuple[str | None, Child]] = {}  # by tag
         for _ in range(self._hosts.count(None)):
             self._start(None)
@@ -85,10 +87,10 @@ class Crew:
     def is_local(self, tag: str) -> bool:
         return tag in self.children and self.children[tag][0] is None
 
-    def connect(self, host: str, port: int) -> None:
-        self._address = host, port
+    def connect(self, host: str, port: int, ticket: str) -> None:
+        self._address, self._ticket = (host, port), ticket
         for tag, (_, child) in self.children.items():
-            child.tell(f"{host}:{port} {tag}")
+            child.tell(f"{host}:{port} {tag} {self._ticket}")
         for remote in self.staffing.ssh:
             self._start(remote)
 
@@ -112,7 +114,7 @@ class Crew:
         child = Child(command, Path(self._logs.name, tag), env, stdin=True)
         self.children[tag] = remote, child
         if address:
-            child.tell(f"{address[0]}:{address[1]} {tag}")
+            child.tell(f"{address[0]}:{address[1]} {tag} {self._ticket}")
 
     def remove(self, tag: str) -> str | None:
         """Returns its host."""

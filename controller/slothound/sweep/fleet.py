@@ -17,6 +17,8 @@ from msgspec.structs import replace
 from slothound import __version__, clock
 from slothound.errors import CannotMeasure
 from slothound.results.messages import ORPHANED_AFTER_S, TO_CONTROLLER, TO_WORKER, Batch, Done, Hello, Order, Ping
+from slothound.secrets import WORKER_SECRET
+from slothound.sweep.channel import Server
 from slothound.sweep.crew import Crew
 from slothound.text import one_line
 
@@ -24,6 +26,7 @@ JOIN_S = 120
 REJOIN_S = 20  # for another's worker to take the place of one that was lost
 SILENT_S = 4  # ten batches
 _PINGS = 5
+_WORKER = "slothound worker --controller HOST:PORT"
 _REPLIES = msgspec.msgpack.Decoder(Hello | Done | Batch)
 
 
@@ -98,6 +101,7 @@ class Fleet:
         """Waits for the workers, replaces those of our own that were lost, and measures every clock."""
         gevent.sleep(max(0, self._strays_until - monotonic()))
         began_at, told = monotonic(), False
+        refused_before: float = self._refused() if self.members else 0
         while True:
             members, waited_s = self._answering(), monotonic() - began_at
             own = self._tend_crew(members, waited_s, say)
@@ -110,8 +114,13 @@ class Fleet:
                 break
             joined = f"{len(members)} of {len(own) + self._expected}"
             if waited_s > (REJOIN_S if self.members and not starting else JOIN_S):
-                way_out = "" if starting else " Start each with: slothound worker --controller HOST:PORT"
+                way_out = (
+                    "" if starting else f" Give each this {WORKER_SECRET}, if one is set, and start it with: {_WORKER}"
+                )
                 raise CannotMeasure(f"Only {joined} workers joined in {waited_s:.0f} s.{way_out}")
+            if self._refused() > refused_before:
+                say(f"Turned away a worker that has another {WORKER_SECRET} or none, or another version of slothound")
+                refused_before = math.inf
             if waited_s > 3 and not told:
                 say(f"Waiting for workers: {joined} have joined")
                 told = True
@@ -120,6 +129,10 @@ class Fleet:
             self._ping_all(members)
         self.members = members
         return members
+
+    def _refused(self) -> int:
+        server = self.runner.server if isinstance(self.runner, MasterRunner) else None
+        return server.refused if isinstance(server, Server) else 0
 
     def _tend_crew(self, answering: list[Member], waited_s: float, say: Callable[[str], None]) -> set[str]:
         """Returns the tags of our own workers."""

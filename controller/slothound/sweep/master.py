@@ -12,6 +12,7 @@ from locust.exception import RPCError
 from slothound.errors import CannotMeasure
 from slothound.server.commands import free_port
 from slothound.sweep.addresses import host_and_port
+from slothound.sweep.channel import Server, secure_locust
 from slothound.sweep.crew import Crew
 from slothound.sweep.fleet import Fleet
 from slothound.text import one_line
@@ -21,6 +22,7 @@ from slothound.text import one_line
 def master(crew: Crew) -> Iterator[Fleet]:
     logging.getLogger("locust").setLevel(logging.ERROR)
     host, port = host_and_port(crew.staffing.bind, "--bind") if crew.staffing.bind else ("127.0.0.1", 0)
+    secure_locust(own_workers_only=not crew.staffing.bind)
     try:
         host = str(socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0][4][0])  # ZeroMQ takes no name
         free_port(host, port)
@@ -30,7 +32,8 @@ def master(crew: Crew) -> Iterator[Fleet]:
         raise CannotMeasure(
             f"--bind: cannot listen on {one_line(host)}:{port}. Is it in use, or not an address of this machine?"
         ) from None
-    crew.connect({"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(host, host), runner.server.port)
+    assert isinstance(runner.server, Server)
+    crew.connect({"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(host, host), runner.server.port, runner.server.ticket)
     try:
         yield Fleet(runner, crew)
     finally:

@@ -23,13 +23,15 @@ from slothound.scenario.model import Scenario
 from slothound.secrets import API_KEY, secret
 from slothound.server.machine import keep_awake, limit_worker_files
 from slothound.sweep.addresses import host_and_port
+from slothound.sweep.channel import secure_locust
+from slothound.sweep.worker_secret import worker_secret
 from slothound.users.station import Station
 
 _LAST_WORDS_S = 0.2
 
 
 def work(controller: str, *, local: bool = False) -> None:
-    """`controller` is HOST:PORT, or `-` to read that and a tag from standard input, and to quit when it closes.
+    """`controller` is HOST:PORT, or `-` to read that, a tag and a ticket from standard input, and quit when it closes.
 
     A `local` worker knows from that pipe that a silent controller is only held up, so it drops its load and stays.
     """
@@ -37,14 +39,17 @@ def work(controller: str, *, local: bool = False) -> None:
     hello = Hello(limit_worker_files(), has_api_key=bool(secret(API_KEY)))
     keep_awake()
     Scenario.model_rebuild()
-    tag, station = "", None
+    tag, ticket, station = "", "", None
     if controller == "-":
         parent = FileObjectPosix(sys.stdin.fileno(), "r", close=False)
-        controller, _, tag = parent.readline().strip().partition(" ")
+        controller, tag, ticket, *_ = *str(parent.readline()).split(), "", "", ""
         if not controller:
             return
         gevent.spawn(parent.read).link(lambda _: os._exit(0))
     host, port = host_and_port(controller, "--controller")
+    if not ticket:
+        worker_secret(host, "--controller")
+    secure_locust(ticket=ticket)
 
     def leave(exit_code: int, message: str) -> NoReturn:
         try:

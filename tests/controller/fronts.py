@@ -10,6 +10,7 @@ from slothound.scenario.model import Scenario
 from slothound.server.stage import Stage, Target
 
 GENERATION = ("/v1/chat/completions", "/v1/completions", "/completion")
+GAUGES = "llamacpp:requests_processing {}\nllamacpp:requests_deferred {}\n"
 MISSING = 404, {"error": "no such page"}
 
 
@@ -26,6 +27,26 @@ def slots(count, context=4096, busy=(), seed=None):
 
 def llama_pages(name="backend.gguf", count=2):
     return {"/props": {"total_slots": count}, "/v1/models": listing(name), "/slots": slots(count)}
+
+
+def router_pages(most=4, loaded=()):
+    shown = {"a": slots(2, 4096), "b": slots(3, 512, busy=[1]), "c": slots(1)}
+    entries = [
+        listing(name, aliases=[f"alias-{name}"], status={"value": "loaded" if name in loaded else "unloaded"})
+        for name in shown
+    ]
+
+    def props(query):
+        if not query:
+            return {"role": "router", "max_instances": most}
+        return {} if query["model"] in shown else (400, {"error": "not found"})
+
+    return {
+        "/props": props,
+        "/v1/models": {"data": [entry["data"][0] for entry in entries]},
+        "/slots": lambda query: shown[query["model"]],
+        "/metrics": lambda query: GAUGES.format(*{"a": (2, 5), "b": (1, 4), "c": (0, 0)}[query["model"]]),
+    }
 
 
 class _Handler(BaseHTTPRequestHandler):

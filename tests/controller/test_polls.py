@@ -2,12 +2,13 @@
 
 import shutil
 import subprocess
+import threading
 from contextlib import contextmanager
 
 import pytest
 
 from components import llama_server
-from controller.fronts import cell, front, listing, prepared, slots, staged
+from controller.fronts import GAUGES, cell, front, prepared, router_pages, slots, staged
 from llama import free_port, wait_for
 from runs import rows, run
 from slothound.errors import BadInput
@@ -15,27 +16,6 @@ from slothound.server.tiny import tiny_model
 from slothound.sweep.briefing import Briefing
 
 TWO = {"chat": {"model": "a"}, "backend": {"model": "b"}}
-GAUGES = "llamacpp:requests_processing {}\nllamacpp:requests_deferred {}\n"
-
-
-def router_pages(most=4, loaded=()):
-    shown = {"a": slots(2, 4096), "b": slots(3, 512, busy=[1]), "c": slots(1)}
-    entries = [
-        listing(name, aliases=[f"alias-{name}"], status={"value": "loaded" if name in loaded else "unloaded"})
-        for name in shown
-    ]
-
-    def props(query):
-        if not query:
-            return {"role": "router", "max_instances": most}
-        return {} if query["model"] in shown else (400, {"error": "not found"})
-
-    return {
-        "/props": props,
-        "/v1/models": {"data": [entry["data"][0] for entry in entries]},
-        "/slots": lambda query: shown[query["model"]],
-        "/metrics": lambda query: GAUGES.format(*{"a": (2, 5), "b": (1, 4), "c": (0, 0)}[query["model"]]),
-    }
 
 
 def test_a_poll_covers_every_model_in_use_and_loads_none(tmp_path):
@@ -58,6 +38,29 @@ def test_a_poll_in_which_one_model_fails_has_failed(tmp_path):
         look = site.monitor.look(1, 1, 5)
     assert (look.slots, look.idle, look.silent) == ([], False, False)
     assert look.poll.error == "HTTP 400: not loaded (model b)"
+
+
+def test_a_poll_makes_its_calls_at_once(tmp_path):
+    def once_all_have_come(page):
+        return lambda query: (together.wait(20), page(query))[1]
+
+    together = threading.Barrier(4)
+    with front(router_pages()) as router:
+        site = prepared(tmp_path, cell(router.url, TWO))
+        router.pages |= {path: once_all_have_come(router.pages[path]) for path in ("/slots", "/metrics")}
+        assert len(site.monitor.look(1, 1, 30).slots) == 5
+
+
+def test_late_gauges_neither_hold_a_poll_up_nor_pile_up(tmp_path):
+    release = threading.Event()
+    with front(router_pages()) as router:
+        monitor = prepared(tmp_path, cell(router.url, {"chat": {"model": "a"}})).monitor
+        router.pages["/metrics"] = lambda query: (release.wait(60), GAUGES.format(1, 1))[1]
+        router.gets.clear()
+        looks = [monitor.look(1, 1, 60) for _ in range(3)]
+        release.set()
+    assert [(len(look.slots), look.poll.queued, look.poll.error) for look in looks] == [(2, None, None)] * 3
+    assert [path for path, _ in router.gets].count("/metrics") == 1
 
 
 def test_models_that_cannot_be_loaded_together_are_not_polled(tmp_path):

@@ -36,16 +36,15 @@ def test_https_with_a_prefix_a_key_headers_and_body_fields(tmp_path, secured):
     result = run(tmp_path, scenario, "--url", f"{secured.url}/team/llm/v1/", env=env)
 
     assert [row["outcome"] for row in result.requests()] == ["completed"] * 6
-    seen = {each["body"]["seed"]: each for each in secured.seen}
     expected = {
-        "chat": ("/team/llm/v1/chat/completions", "found-model", "messages", "max_tokens"),
-        "lazy": ("/team/llm/v1/completions", "named", "prompt", "max_tokens"),
-        "app": ("/team/llm/completion", "found-model", "prompt", "n_predict"),
+        "/team/llm/v1/chat/completions": ("found-model", "messages", "max_tokens"),
+        "/team/llm/v1/completions": ("named", "prompt", "max_tokens"),
+        "/team/llm/completion": ("found-model", "prompt", "n_predict"),
     }
-    for row in result.requests():
-        path, model, prompt, limit = expected[row["client"]]
-        request = seen[row["seed"]]
-        assert (request["path"], request["body"]["model"], request["body"][limit]) == (path, model, 7)
+    assert {request["path"] for request in secured.seen} == expected.keys()
+    for request in secured.seen:
+        model, prompt, limit = expected[request["path"]]
+        assert (request["body"]["model"], request["body"][limit]) == (model, 7)
         assert request["body"][prompt]
         assert (request["body"]["top_k"], request["body"]["ignore_eos"]) == (3, True)
         assert (request["headers"]["Authorization"], request["headers"]["X-Team"]) == (f"Bearer {KEY}", "t-blue")
@@ -70,4 +69,4 @@ def test_a_connection_that_the_server_gave_up_is_no_error(tmp_path):
             tmp_path, {"clients": {"eager": client, "idle": client | {"think_time": 0.5}}}, "--url", server.url
         )
     assert [row["outcome"] for row in result.requests()] == ["completed"] * 6
-    assert sorted(each["body"]["seed"] for each in server.seen) == sorted(row["seed"] for row in result.all_requests)
+    assert len(server.seen) == len(result.all_requests)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from slothound.analysis.wording import plural
-from slothound.scenario.clients import BufferedClient
+from slothound.header_values import hidden
 from slothound.scenario.gates import parse_gate
 from slothound.scenario.loader import load
 from slothound.scenario.model import Scenario
@@ -81,7 +81,7 @@ def _length(scenario: Scenario) -> str:
 def _table(sweep: Sweep) -> str:
     rows = [["cell", *map(one_line, sweep.swept), "length", "load"]]
     for cell in sweep.cells:
-        settings = map(_setting, cell.settings.values())
+        settings = map(_setting, hidden(cell.settings).values())
         rows.append([str(cell.number), *settings, _length(cell.scenario), _load(cell.scenario)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
@@ -142,7 +142,7 @@ def _null_gates(sweep: Sweep) -> Iterator[str]:
     for gate in map(parse_gate, sweep.base.gates):
         if gate.path[0] == "clients" and gate.path[2] == "ttft":
             clients = ((cell, cell.scenario.clients.get(gate.path[1])) for cell in sweep.cells)
-            if cells := [cell for cell, client in clients if isinstance(client, BufferedClient) and not client.stream]:
+            if cells := [cell for cell, client in clients if client and not client.streams]:
                 yield f"the gate '{gate.text}' cannot pass in {_where(cells, sweep)}: a buffered request has no TTFT."
 
 

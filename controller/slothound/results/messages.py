@@ -60,6 +60,7 @@ class Plan(Order, frozen=True, kw_only=True):
     quota: int | None  # measured requests
     lexicons: dict[str, Lexicon]
     prompt_files: dict[str, list[Entry]]  # only those that this worker does not have yet
+    left_out: dict[str, list[str]] = {}  # by client: the usual fields that its requests go without
 
 
 class Start(Order, frozen=True, kw_only=True):
@@ -104,3 +105,4 @@ class Batch(Struct, frozen=True, tag=True):
     parked: int  # readers that have stalled for good
     error: str | None = None  # a user's own code raised
     waiting: dict[int, float] = {}  # by request id: for how many seconds it has been listening without a token
+    longest_prompts: dict[str, int] = {}  # by client: the most tokens sent so far, estimated where nothing counts them

@@ -114,6 +114,10 @@ class BaseClient(Block):
     keep_alive: Flag = True
 
     @property
+    def streams(self) -> bool:
+        return True
+
+    @property
     def closed_loop(self) -> bool:
         """Whether it is played by a share of the scenario's users."""
         return self.arrivals is None and self.batch is None
@@ -197,6 +201,10 @@ class BufferedClient(BaseClient):
     kind: Literal["buffered"]
     stream: Flag = False
     """Stream, and assemble the answer locally."""
+
+    @property
+    def streams(self) -> bool:
+        return self.stream
 
 
 Client = Annotated[

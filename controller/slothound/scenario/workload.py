@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator
 
+from slothound.header_values import ONLY_VARIABLES, VARIABLE
 from slothound.scenario.base import Block, Invalid
 from slothound.scenario.distributions import Length
 from slothound.scenario.units import Flag, Text, TokenCount, number
@@ -14,14 +15,12 @@ ENDPOINT_PATHS = {"/v1/chat/completions": "chat", "/v1/completions": "completion
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~]*")
-_VARIABLE = r"\$\{SLOTHOUND_[A-Z0-9_]+\}"
-# Nothing but variables, after a scheme such as Bearer or as the values of cookies.
-_ONLY_VARIABLES = re.compile(rf"(?:[A-Za-z-]{{1,16}} )?(?:(?:[\w.-]+=)?{_VARIABLE}(?:; ?)?)+")
 _SECRET_HEADERS = {"authorization", "proxy-authorization", "x-api-key", "api-key", "cookie"}
 _FRAMING_HEADERS = {"content-length", "transfer-encoding"}
+_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "n_predict")
 _OWN_BODY_FIELDS = {
     "stream": "the client's kind (and `stream`, on a buffered client)",
-    **dict.fromkeys(("max_tokens", "max_completion_tokens", "n_predict"), "workload.output_tokens"),
+    **dict.fromkeys(_LIMIT_FIELDS, "workload.output_tokens"),
     **dict.fromkeys(("messages", "prompt"), "workload.prompts or workload.prompt_tokens"),
 }
 
@@ -40,9 +39,9 @@ def _check_header(name: str, value: str) -> None:
         raise Invalid("holds a line break or another character that is not printable ASCII.", name)
     if "${SLOTHOUND_INFLUX_TOKEN}" in value:
         raise Invalid("would send the InfluxDB token to the server under test. Use another variable.", name)
-    if "${" in re.sub(_VARIABLE, "", value):
+    if "${" in re.sub(VARIABLE, "", value):
         raise Invalid("can read only variables that are written like ${SLOTHOUND_NAME}, in capitals.", name)
-    if name.lower() in _SECRET_HEADERS and not _ONLY_VARIABLES.fullmatch(value):
+    if name.lower() in _SECRET_HEADERS and not ONLY_VARIABLES.fullmatch(value):
         raise Invalid(
             "holds a secret, and scenarios are copied into run folders. Set SLOTHOUND_API_KEY in the environment "
             "for a bearer key, or write ${SLOTHOUND_NAME} here and set that variable.",
@@ -71,7 +70,7 @@ class Workload(Block):
     headers: dict[str, Text] = Field(default={})
     """Extra headers. `${SLOTHOUND_NAME}` in a value is read from the worker's environment."""
     body: dict[str, JsonValue] = Field(default={})
-    """Extra fields of the request body."""
+    """Extra fields of the request body. A null leaves a field out, also one that slothound adds."""
 
     @field_validator("headers")
     @classmethod
@@ -88,15 +87,15 @@ class Workload(Block):
     @classmethod
     def _check_body(cls, body: dict[str, JsonValue]) -> dict[str, JsonValue]:
         for field, source in _OWN_BODY_FIELDS.items():
-            if field in body:
-                raise Invalid(f"is set by slothound, from {source}. Use that instead.", field)
+            if field in body and not (field in _LIMIT_FIELDS and body[field] is None):
+                renaming = " With max_tokens: null, it is sent under this name." * (field == "max_completion_tokens")
+                raise Invalid(f"is set by slothound, from {source}. Use that instead.{renaming}", field)
         return body
 
     @property
     def named_model(self) -> str | None:
-        """A `model` in `body` is what the server gets."""
-        in_body = self.body.get("model")
-        return in_body if isinstance(in_body, str) else self.model
+        """A `model` in `body` is what the server gets. Empty where `body` leaves the model out."""
+        return str(self.body["model"] or "") if "model" in self.body else self.model or None
 
     def over(self, shared: "Workload") -> "Workload":
         """The keys that this workload was given, over `shared`. Headers and body fields are merged one by one."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 import requests
+import urllib3
 
 from slothound.errors import BadInput
 from slothound.secrets import API_KEY, redacted, request_headers, secret
@@ -65,10 +66,15 @@ class Control:
         timeout_s: float = 10,
     ) -> None:
         self.timeout_s = timeout_s
+        self._certificates, self._api_key = certificates, api_key
         self.address = Address.parse(url)
         self.url = self.address.url
-        self._session = session(self.url, tls_context(certificates) if self.address.tls else None)
-        self._session.headers.update(request_headers(headers or {}, api_key=api_key) | {"Connection": "close"})
+        self._tls = tls_context(certificates) if self.address.tls else None
+        self._headers = request_headers(headers or {}, api_key=api_key) | {"Connection": "close"}
+
+    def with_headers(self, headers: Mapping[str, str]) -> "Control":
+        """These in place of its own."""
+        return Control(self.url, self._certificates, headers, api_key=self._api_key, timeout_s=self.timeout_s)
 
     def call(
         self, path: str, body: object = None, *, params: Mapping[str, str] | None = None, timeout_s: float | None = None
@@ -76,10 +82,12 @@ class Control:
         """A GET or, with a body, a POST."""
         timeout_s = timeout_s or self.timeout_s
         deadline = time.monotonic() + timeout_s
+        client = session(self.url, self._tls)  # its own, since calls may overlap
         try:
-            with self._session.request(
+            with client.request(
                 "GET" if body is None else "POST",
                 self.url + path,
+                headers=self._headers,
                 json=body,
                 params=params,
                 timeout=timeout_s,
@@ -87,18 +95,19 @@ class Control:
                 allow_redirects=False,
             ) as response:
                 content = bytearray()
-                for chunk in response.iter_content(65536):
+                # A plain read would wait for a full buffer, however long a trickle of keep-alives takes to fill it.
+                while chunk := response.raw.read1(65536, decode_content=True):
                     content += chunk
                     if len(content) > MAX_BYTES or time.monotonic() > deadline:
                         raise NoAnswer(f"the answer to {path} does not end")
                 return Reply(response.status_code, bytes(content))
-        except requests.Timeout:
+        except (requests.Timeout, urllib3.exceptions.ReadTimeoutError):
             raise NoAnswer(f"no answer to {path} in {timeout_s:g} s") from None
-        except requests.RequestException as error:
+        except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
             kind = Untrusted if isinstance(error, requests.exceptions.SSLError) else NoAnswer
             raise kind(one_line(redacted(_root_cause(error)))) from None
         finally:
-            self._session.close()  # urllib3 keeps the connection unless the answer also says `close`
+            client.close()  # urllib3 keeps the connection unless the answer also says `close`
 
     def healthy(self, timeout_s: float) -> bool:
         """Any answer will do, since not every server has /health, but for a model being loaded or a proxy's excuse."""

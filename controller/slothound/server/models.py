@@ -58,11 +58,14 @@ class Catalog:
         aliased = (name for name, entry in self.entries.items() if model in (field(entry, "aliases", list) or ()))
         return next(aliased, None)
 
+    def in_state(self, *states: str) -> list[str]:
+        """A router gives each model's state in its list."""
+        return [name for name, entry in self.entries.items() if field(entry.get("status"), "value", str) in states]
+
     def loaded(self) -> list[str]:
         """Empty where the server does not tell."""
-        states = {name: field(field(entry, "status", dict), "value", str) for name, entry in self.entries.items()}
-        if any(states.values()):
-            return [name for name, state in states.items() if state in ("loaded", "sleeping")]
+        if (loaded := self.in_state("loaded", "loading", "sleeping")) or self.router:
+            return loaded
         if self.llama_server:
             return list(self.entries)
         for path, member, name, state in _LOADED_LISTS:
@@ -73,6 +76,14 @@ class Catalog:
                 }
                 return [listed for listed in self.entries if listed in names]
         return []
+
+    @property
+    def mlx_folder(self) -> str | None:
+        """The only folder that mlx-lm lists is the one that it was started with."""
+        return next((name for name in self.entries if self.mlx and name.startswith("/")), None)
+
+    def display_name(self, model: str | None) -> str | None:
+        return (self.mlx_folder or model) if model == MLX_DEFAULT else model
 
     def describe(self) -> str:
         names = [one_line(name, 120) for name in list(self.entries)[:_LISTED]]
@@ -85,18 +96,27 @@ def choose_model(front: Catalog, monitored: Catalog, earlier: str | None) -> str
     names = list(front.entries)
     if not names:  # a proxy that hides the list, in front of a router that insists on a name
         return choose_model(monitored, monitored, earlier) if monitored.router and monitored.entries else None
-    if front.mlx and names[-1].startswith("/"):  # it lists a folder only if it was started with that one
+    if front.mlx_folder or (front.mlx and earlier == MLX_DEFAULT):
         return MLX_DEFAULT
-    if len(names) == 1:
-        return names[0]
     if earlier in names:
         return earlier
+    if len(names) == 1:
+        return MLX_DEFAULT if front.mlx and _has_default(front.control) else names[0]
     loaded = front.loaded()
-    if not loaded and monitored is not front:
+    if not loaded and monitored.llama_server:
         loaded = [name for name in monitored.loaded() if name in names]
     if len(loaded) == 1:
         return loaded[0]
     raise BadInput(_ask_for_a_name(front, loaded))
+
+
+def _has_default(mlx: Control) -> bool:
+    """Whether mlx-lm was started with a model, which its list, being of its download cache, may lack.
+
+    Asking for a default that it lacks unloads its model, so this is only for a server with no other model to run.
+    """
+    question = {"model": MLX_DEFAULT, "prompt": "Hello", "max_tokens": 1}
+    return mlx.call("/v1/completions", question).status == 200
 
 
 def _ask_for_a_name(front: Catalog, loaded: Sequence[str]) -> str:
@@ -108,6 +128,16 @@ def _ask_for_a_name(front: Catalog, loaded: Sequence[str]) -> str:
     )
 
 
-def cannot_serve(catalog: Catalog, model: str, why: str) -> BadInput:
-    offer = f" It offers {catalog.describe()}. Name one with --set workload.model=NAME." * bool(catalog.entries)
-    return BadInput(f"{catalog.control.url} cannot serve the model {one_line(model)} ({why}).{offer}")
+def check_offered(catalog: Catalog, models: Sequence[str | None]) -> None:
+    """Loads nothing. Only a router's list is sure to be whole: other servers take names that they do not list."""
+    for model in models if catalog.router and catalog.entries else ():
+        if model and not catalog.listed_as(model):
+            raise cannot_serve(catalog, model, "it is not in the router's list")
+
+
+def cannot_serve(catalog: Catalog, model: str | None, why: str) -> BadInput:
+    what = f"the model {one_line(model)}" if model else "a request that names no model"
+    offer = f" It offers {catalog.describe()}." * bool(catalog.entries)
+    return BadInput(
+        f"{catalog.control.url} cannot serve {what} ({why}).{offer} Name one with --set workload.model=NAME."
+    )

@@ -1,5 +1,8 @@
 """One look at a server's slots and queue. When to look is the sampler's business."""
 
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from threading import Thread
 from typing import NamedTuple
 
 import msgspec
@@ -13,6 +16,8 @@ from slothound.server.control import Control, NoAnswer, Reply
 from slothound.server.gauges import Gauges, read_gauges
 from slothound.server.machine import Usage
 from slothound.text import one_line
+
+TOGETHER_S = 0.5  # gauges that are read further than this from the slots are of another moment
 
 
 class _Unreadable(NoAnswer):
@@ -57,13 +62,16 @@ class Look(NamedTuple):
         return Look(poll, [replace(slot, cell=cell, attempt=attempt) for slot in self.slots], self.silent)
 
 
+class _Answer(NamedTuple):
+    reply: Reply
+    at: float
+
+
 class Monitor:
     def __init__(self, control: Control, facts: ServerFacts, usage: Usage | None) -> None:
         self._control, self._facts, self._usage = control, facts, usage
-        # One for each server that is watched. A poll must never make a router load a model.
-        self._queries: list[dict[str, str]] = [{"model": name, "autoload": "false"} for name in facts.model_slots] or [
-            {}
-        ]
+        self._models: list[str | None] = [*facts.model_slots] or [None]
+        self._metrics: list[Future[_Answer]] = []
         self._shows_queue = False
 
     @property
@@ -71,68 +79,100 @@ class Monitor:
         return self._facts.slots_off is None or self._facts.has_metrics
 
     def look(self, cell: int, attempt: int, timeout_s: float, *, ask_server: bool = True) -> Look:
-        """/slots and /metrics in one burst, since each call restarts the wait in which the server notices a close."""
-        slots: list[_Slot] = []
-        queued = running = error = None
+        """Makes all its calls at once, so that a server that answers only between batches answers them together."""
+        samples: list[SlotSample] = []
+        gauges = error = None
         silent = False
-        sent_at = answered_at = clock.now()
+        sent_at = round(clock.now(), 6)
         try:
             if ask_server and self._facts.slots_off is None:
-                slots = self._slots(timeout_s)
-                answered_at = clock.now()
-            if ask_server and self._facts.has_metrics:
-                running, queued = self._gauges(timeout_s)
+                samples, gauges = self._slots_and_gauges(cell, attempt, sent_at, timeout_s)
+            elif ask_server and self._facts.has_metrics:
+                gauges = self._gauges(_results(self._ask("/metrics", timeout_s)))
         except NoAnswer as failure:
-            error = None if slots else as_text(one_line(str(failure)))
-            silent = not (slots or isinstance(failure, _Unreadable))
-        sent_at, answered_at = round(sent_at, 6), round(answered_at if slots else clock.now(), 6)
-        poll = Poll(
-            cell, attempt, sent_at, answered_at, error, queued, running, *(self._usage.sample() if self._usage else ())
-        )
-        return Look(
-            poll,
-            [
+            error, silent = as_text(one_line(str(failure))), not isinstance(failure, _Unreadable)
+        answered_at = max((sample.answered_at for sample in samples), default=round(clock.now(), 6))
+        running, queued = gauges or (None, None)
+        usage = self._usage.sample() if self._usage else ()
+        return Look(Poll(cell, attempt, sent_at, answered_at, error, queued, running, *usage), samples, silent)
+
+    def _slots_and_gauges(
+        self, cell: int, attempt: int, sent_at: float, timeout_s: float
+    ) -> tuple[list[SlotSample], Gauges | None]:
+        """Every model's slots, numbered on from one to the next. If one model's cannot be read, none count."""
+        asked = self._ask("/slots", timeout_s)
+        # Calls that the server has not answered must not pile up on its HTTP threads.
+        with_gauges = self._facts.has_metrics and all(call.done() for call in self._metrics)
+        if with_gauges:
+            self._metrics = self._ask("/metrics", timeout_s)
+        answers = _results(asked)
+        samples: list[SlotSample] = []
+        for answer in answers:
+            first = len(samples)
+            samples += [
                 SlotSample(
                     cell,
                     attempt,
                     sent_at,
-                    answered_at,
-                    slot.id,
+                    answer.at,
+                    first + slot.id,
                     slot.is_processing,
                     slot.params.seed if slot.params else None,
                     slot.id_task,
                     slot.decoded,
                 )
-                for slot in slots
-            ],
-            silent,
-        )
+                for slot in _slots(answer.reply)
+            ]
+        return samples, self._gauges_beside(answers) if with_gauges else None
 
-    def _slots(self, timeout_s: float) -> list[_Slot]:
-        """Those of every model, numbered on from one to the next. If one model's cannot be read, none count."""
-        slots: list[_Slot] = []
-        for query in self._queries:
-            try:
-                found = _decode_slots(self._get("/slots", query, timeout_s).body)
-            except (ValueError, RecursionError) as error:
-                raise _Unreadable(f"/slots is not a list of slots: {error}") from None
-            if not found:
-                raise _Unreadable("/slots lists no slots")
-            slots += [replace(slot, id=len(slots) + slot.id) for slot in found]
-        return slots
+    def _gauges_beside(self, slots: list[_Answer]) -> Gauges | None:
+        """None unless they show the same moment as the slots."""
+        if wait(self._metrics, TOGETHER_S).not_done:
+            return None
+        with suppress(NoAnswer):
+            answers = _results(self._metrics)
+            if all(abs(one.at - other.at) <= TOGETHER_S for one, other in zip(answers, slots, strict=True)):
+                return self._gauges(answers)
+        return None
 
-    def _gauges(self, timeout_s: float) -> Gauges:
+    def _gauges(self, answers: list[_Answer]) -> Gauges:
         running = queued = 0
-        for query in self._queries:
-            found = read_gauges(self._get("/metrics", query, timeout_s))
+        for answer in answers:
+            found = read_gauges(answer.reply)
             if found is None or (found.queued is None and self._shows_queue):
                 raise _Unreadable("/metrics did not give its counts of running and waiting requests")
             self._shows_queue = found.queued is not None
             running, queued = running + found.running, queued + (found.queued or 0)
         return Gauges(running, queued if self._shows_queue else None)
 
-    def _get(self, path: str, query: dict[str, str], timeout_s: float) -> Reply:
-        reply = self._control.call(path, params=query, timeout_s=timeout_s)
-        if reply.status != 200:
-            raise _Unreadable(f"{reply.complaint} (model {query['model']})" if query else reply.complaint)
-        return reply
+    def _ask(self, path: str, timeout_s: float) -> list[Future[_Answer]]:
+        """One call for each model. An executor would keep the process from exiting while a call hangs."""
+        calls: list[Future[_Answer]] = [Future() for _ in self._models]
+        for model, call in zip(self._models, calls, strict=True):
+            Thread(target=self._get, args=(path, model, timeout_s, call), daemon=True).start()
+        return calls
+
+    def _get(self, path: str, model: str | None, timeout_s: float, call: Future[_Answer]) -> None:
+        query = {"model": model, "autoload": "false"} if model else None  # a poll must never load a model
+        try:
+            reply = self._control.call(path, params=query, timeout_s=timeout_s)
+            if reply.status != 200:
+                raise _Unreadable(f"{reply.complaint} (model {model})" if model else reply.complaint)
+            call.set_result(_Answer(reply, round(clock.now(), 6)))
+        except Exception as error:
+            call.set_exception(error)
+
+
+def _results(calls: list[Future[_Answer]]) -> list[_Answer]:
+    wait(calls)
+    return [call.result() for call in calls]
+
+
+def _slots(reply: Reply) -> list[_Slot]:
+    try:
+        slots = _decode_slots(reply.body)
+    except (ValueError, RecursionError) as error:
+        raise _Unreadable(f"/slots is not a list of slots: {error}") from None
+    if not slots:
+        raise _Unreadable("/slots lists no slots")
+    return slots

@@ -1,6 +1,6 @@
 """A llama-server router runs a server for each model. Those that a cell uses are watched as one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -16,18 +16,36 @@ _NOT_LOCATED = (
 
 
 def discover_models(
-    router: Catalog, front: Catalog, models: Sequence[str | None]
+    router: Catalog, models: Sequence[str | None], send: Callable[[str | None], int] | None
 ) -> tuple[ServerFacts, dict[str | None, ServerFacts]]:
-    """The facts of all that must be watched, and those of each of `models`, which are the names sent to `front`."""
-    direct = front.router or not front.entries
-    names = {model: router.listed_as(model) or (model if direct else None) for model in models}
-    watched = [name for name in names.values() if name]
-    if not all(names.values()):  # a gateway's own name may stand for any of them
-        watched += router.loaded()
-    found = {name: discover(router, name) for name in dict.fromkeys(watched)}
-    nothing = ServerFacts(router.control.url, slots_off=_NOT_LOCATED, router=True)
-    whole = _combined(found, field(router.props, "max_instances", int)) if found else nothing
-    return whole, {model: found[name] if name else nothing for model, name in names.items()}
+    """The facts of all that must be watched, and those of each of `models`, which are the names in requests.
+
+    A gateway may know them by other names than the router does. There, `send` sends a request through it for one
+    model, and returns the request's id.
+    """
+    found: dict[str, ServerFacts] = {}
+    unknown = ServerFacts(router.control.url, slots_off=_NOT_LOCATED, router=True)
+    each: dict[str | None, ServerFacts] = {}
+    for model in models:
+        if send:
+            names = _locate(router, model, send(model))
+        else:
+            names = [router.listed_as(model) or model] if model else router.loaded()
+        found |= {name: discover(router, name) for name in names if name not in found}
+        each[model] = found[names[0]] if len(names) == 1 else unknown
+    return _combined(found, field(router.props, "max_instances", int)) if found else unknown, each
+
+
+def _locate(router: Catalog, model: str | None, request_id: int) -> list[str]:
+    """The router's models that may have served a request. An idle slot still shows its last one."""
+    now = Catalog.of(router.control)
+    awake = now.in_state("loaded", "loading")
+    for name in awake:
+        slots = now.control.call("/slots", params={"model": name, "autoload": "false"}).json()
+        seeds = [field(field(slot, "params", dict), "seed", int) for slot in slots] if isinstance(slots, list) else []
+        if request_id in seeds:
+            return [name]
+    return [name for name in awake if name == now.listed_as(model)] or awake
 
 
 def _combined(found: dict[str, ServerFacts], most_loaded: int | None) -> ServerFacts:

@@ -4,6 +4,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from dataclasses import replace as replace_fields
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from slothound.server.discovery import SLOTS_STALLED, discover, reach
 from slothound.server.machine import Usage
 from slothound.server.models import Catalog, choose_model
 from slothound.server.monitor import Monitor
+from slothound.server.preflight import Preflight
 from slothound.server.router import discover_models
 from slothound.tls import read_certificates
 
@@ -52,13 +54,19 @@ class Site:
     front: Control  # where the load goes
     catalog: Catalog  # what is on offer there
     models: dict[str | None, ServerFacts]  # the monitored server's facts for each model, by its name in requests
+    default_model: str | None  # the name that a client sends if it has none of its own
+    gateway: bool  # the load goes to something that does not just pass the monitored server on
 
     def model_of(self, workload: Workload) -> str | None:
-        return workload.named_model or self.facts.model
+        return _model_of(workload, self.default_model)
 
     def healthy(self, timeout_s: float | None = None) -> bool:
         controls = {each.url: each for each in (self.control, self.front)}
         return all(each.healthy(timeout_s or each.timeout_s) for each in controls.values())
+
+
+def _model_of(workload: Workload, default: str | None) -> str | None:
+    return default if workload.named_model is None else workload.named_model or None
 
 
 def named_models(scenario: Scenario) -> tuple[str | None, ...]:
@@ -122,7 +130,7 @@ class Stage:
                 reach(each, server.hang_timeout if each.url in self._seen else 0)  # it may be restarting
                 self._seen.add(each.url)
             try:
-                self._site, self._site_key = self._discover(control, loaded, named, certificates), key
+                self._site, self._site_key = self._discover(scenario, control, loaded, certificates), key
             except NoAnswer as error:
                 raise CannotMeasure(f"{control.url} stopped answering: {error}.{self.log_tail()}") from None
         slots = self._site.facts.slots
@@ -134,25 +142,35 @@ class Stage:
             )
         return self._site
 
-    def _discover(
-        self, control: Control, loaded: Control, named: tuple[str | None, ...], certificates: str | None
-    ) -> Site:
-        monitored = Catalog.of(control)
-        front = monitored if loaded.url == control.url else Catalog.of(loaded, props_optional=True)
-        default = named[0]
+    def _discover(self, scenario: Scenario, control: Control, loaded: Control, certificates: str | None) -> Site:
+        monitored, named = Catalog.of(control), named_models(scenario)
+        front, gateway = replace_fields(monitored, control=loaded), False
+        if scenario.server.monitor_url and loaded.url != control.url:
+            front = Catalog.of(loaded, props_optional=True)
+            gateway = not (front.llama_server and front.entries.keys() == monitored.entries.keys())
+        default = named[0] or None
         if None in named:
-            default = self.chosen_models[loaded.url] = choose_model(
-                front, monitored, self.chosen_models.get(loaded.url)
-            )
-        in_use = list(dict.fromkeys(name or default for name in named))
+            default = choose_model(front, monitored, self.chosen_models.get(loaded.url))
+            self.chosen_models[loaded.url] = default
+        users = {_model_of(client.workload, default): name for name, client in scenario.clients.items()}
+
+        def send(model: str | None) -> int:
+            client = scenario.clients[users[model]]
+            preflight = Preflight(front, users[model], client.workload, model, client.streams, with_id=True)
+            preflight.run()
+            return preflight.request_id
+
         if monitored.router:
-            facts, models = discover_models(monitored, front, in_use)
+            facts, models = discover_models(monitored, list(users), send if gateway else None)
         else:
             facts = discover(monitored, default)
-            models = {name: replace(facts, model=name) for name in in_use}
-        facts = replace(facts, url=loaded.url, model=default, command=self.server.command if self.server else None)
+            models = {model: replace(facts, model=model) for model in users}
+        command = self.server.command if self.server else None
+        facts = replace(facts, url=loaded.url, model=front.display_name(default), command=command)
         usage = Usage(self.server.pid) if self.server else Usage.of_listener(control.address)
-        return Site(facts, control, Monitor(control, facts, usage), certificates, loaded, front, models)
+        return Site(
+            facts, control, Monitor(control, facts, usage), certificates, loaded, front, models, default, gateway
+        )
 
     def _launch(self, scenario: Scenario) -> str:
         server = scenario.server

@@ -13,7 +13,9 @@ from slothound.scenario.model import Scenario
 from slothound.scenario.prompt_file import Entry, take_prompts
 from slothound.server.control import NoAnswer
 from slothound.server.lexicon import Tokenizer, check_fit
+from slothound.server.models import check_offered
 from slothound.server.stage import Site, Stage, named_models
+from slothound.sweep.request_fields import RequestFields
 from slothound.wire.words import OWN_WORDS
 
 _CONTEXT_STEP = 256
@@ -27,9 +29,13 @@ def read_prompt_files(scenarios: list[Scenario]) -> dict[str, list[Entry]]:
     return {name: take_prompts(Path(name), trace=trace).entries for name, trace in traced.items()}
 
 
+def _addresses(scenario: Scenario) -> tuple[str | None, str | None]:
+    return scenario.server.url, scenario.server.monitor_url
+
+
 def _same_site(one: Scenario, other: Scenario) -> bool:
     if one.server.url:
-        return one.server.url == other.server.url and named_models(one) == named_models(other)
+        return _addresses(one) == _addresses(other) and named_models(one) == named_models(other)
     return one.server == other.server
 
 
@@ -48,6 +54,7 @@ def _foreseen(scenario: Scenario, *, simulated: bool) -> ServerFacts | None:
 class Briefing:
     def __init__(self, prompt_files: dict[str, list[Entry]], note: Callable[[str], None]) -> None:
         self.prompt_files = prompt_files
+        self.fields = RequestFields(note)
         self._note = note
         self._lexicons: dict[tuple[str, str | None, str], Lexicon] = {}
         self._fitting: set[tuple[str, int | None]] = set()
@@ -63,8 +70,11 @@ class Briefing:
         for leader in (*others.values(), first):
             site = stage.prepare(leader)
             for scenario in scenarios:
+                if scenario.server.url == leader.server.url and not site.gateway:
+                    check_offered(site.catalog, named_models(scenario))
                 if _same_site(scenario, leader):
                     self.lexicons(scenario, site)
+                    self.fields.omissions(scenario, site)
         return site
 
     def lexicons(self, scenario: Scenario, site: Site) -> dict[str, Lexicon]:

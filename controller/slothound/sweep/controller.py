@@ -85,7 +85,8 @@ class Controller:
         members = self._fleet.muster(self.say)
         for scenario in scenarios:
             check_open_files(members, scenario)
-        self.writer.begin(run_info(sweep, command, self._target, site.facts, options or {}))
+        facts = replace(site.facts, left_out=self._briefing.fields.omissions(scenarios[0], site).refused)
+        self.writer.begin(run_info(sweep, command, self._target, facts, options or {}))
         self._open()
 
     def resume(self) -> None:

@@ -57,6 +57,7 @@ class Turn:
 def plan(turn: Turn, site: Site, fleet: Fleet, briefing: Briefing, run_seed: int, *, send_api_key: bool) -> Attempt:
     scenario, members = turn.cell.scenario, fleet.members
     lexicons, document = briefing.lexicons(scenario, site), scenario.model_dump(mode="json")
+    omissions = briefing.fields.omissions(scenario, site)
     placed = placement.shares(scenario, len(members), everywhere=turn.manual)
     quotas = placement.quotas(None if turn.manual else scenario.requests, placed)
     seed_base = 1 + secrets.randbelow(2**31 - SEED_RANGE - 1)
@@ -67,7 +68,7 @@ def plan(turn: Turn, site: Site, fleet: Fleet, briefing: Briefing, run_seed: int
             attempt=turn.attempt,
             scenario=document,
             url=site.facts.url,
-            model=site.facts.model,
+            model=site.default_model,
             send_api_key=send_api_key,
             certificates=site.certificates,
             random_seed=f"{run_seed} {turn.repeat}",
@@ -81,6 +82,7 @@ def plan(turn: Turn, site: Site, fleet: Fleet, briefing: Briefing, run_seed: int
             quota=quotas[index],
             lexicons=lexicons,
             prompt_files={name: briefing.prompt_files[name] for name in files - member.prompt_files},
+            left_out=omissions.by_client,
         )
         for index, member in enumerate(members)
     }
@@ -98,7 +100,8 @@ def plan(turn: Turn, site: Site, fleet: Fleet, briefing: Briefing, run_seed: int
                 f"Worker {member} cannot run cell {turn.cell.number}: {done.error.removesuffix('.')}.{advice}"
             )
         member.prompt_files |= files
-    facts = replace(site.facts, exact_prompts=all(lexicon.exact for lexicon in lexicons.values()))
+    exact = all(lexicon.exact for lexicon in lexicons.values())
+    facts = replace(site.facts, exact_prompts=exact, left_out=omissions.refused)
     if scenario.slots == "ignore":
         facts = replace(facts, slots_off="the scenario says `slots: ignore`")
     return turn.record(facts, seed_base)

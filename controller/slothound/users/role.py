@@ -6,7 +6,7 @@ from random import Random
 
 import requests
 
-from slothound.scenario.clients import BufferedClient, SlowClient, StreamingClient
+from slothound.scenario.clients import SlowClient, StreamingClient
 from slothound.secrets import request_headers
 from slothound.tls import session
 from slothound.users.app_stream import AppStream
@@ -27,15 +27,13 @@ class Role:
         self.users = shift.scenario.user_counts().get(name, 1)  # on all workers
         self.entries = shift.prompt_files[workload.prompts] if workload.prompts else []
         self.prompts = Prompts(workload, plan.lexicons[name], self.entries, plan.seed_base)
-        self.streams = client.stream if isinstance(client, BufferedClient) else True
+        self.streams = client.streams
         streaming = client if isinstance(client, StreamingClient) else None
         self.parser = streaming.parser if streaming else "incremental"
         self.render = (
             streaming.render if streaming and (streaming.render.per_chunk or streaming.render.per_1k_chars) else None
         )
         self.paced = isinstance(client, SlowClient) or self.render is not None
-        self.attributable = "seed" not in workload.body
-        self.fixed_length = bool(workload.body.get("ignore_eos", workload.ignore_eos)) and "stop" not in workload.body
         closing = {} if client.keep_alive else {"Connection": "close"}
         self.dialect = Dialect(
             shift.address,
@@ -44,8 +42,9 @@ class Role:
             stream=self.streams,
             ignore_eos=workload.ignore_eos,
             headers=closing | request_headers(workload.headers, api_key=plan.send_api_key),
-            extra=workload.body,
+            extra=dict.fromkeys(plan.left_out.get(name, ())) | workload.body,
         )
+        self.attributable, self.fixed_length = self.dialect.sends_id, self.dialect.fixes_length
         self.connector = Connector(
             shift.address, shift.tls, client.receive_buffer if isinstance(client, SlowClient) else None
         )

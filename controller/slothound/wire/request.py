@@ -7,6 +7,11 @@ from urllib.parse import quote, urlsplit
 import msgspec
 
 PATHS = {"chat": "/v1/chat/completions", "completions": "/v1/completions", "completion": "/completion"}
+LIMITS = {
+    "chat": ("max_tokens", "max_completion_tokens"),
+    "completions": ("max_tokens", "max_completion_tokens"),
+    "completion": ("n_predict",),
+}
 Message = dict[str, Any]
 
 
@@ -42,7 +47,7 @@ def plain_text(messages: Sequence[Message]) -> str:
 
 
 class Dialect:
-    """Builds one client's requests."""
+    """Builds one client's requests. A field that is None in `extra` is left out."""
 
     def __init__(
         self,
@@ -57,15 +62,18 @@ class Dialect:
     ) -> None:
         self.url = address.url + PATHS[endpoint]
         self._chat = endpoint == "chat"
-        self._limit = "n_predict" if endpoint == "completion" else "max_tokens"
-        self._fields: dict[str, Any] = {"stream": stream}
+        dropped = {name for name, value in extra.items() if value is None}
+        self._limit = next((name for name in LIMITS[endpoint] if name not in dropped), None)
+        fields: dict[str, Any] = {"stream": stream}
         if model:
-            self._fields["model"] = model
-        if ignore_eos:
-            self._fields["ignore_eos"] = True
+            fields["model"] = model
+        if ignore_eos and self._limit:  # with no limit, the answer would never end
+            fields["ignore_eos"] = True
         if stream and endpoint != "completion":
-            self._fields["stream_options"] = {"include_usage": True}
-        self._fields |= extra
+            fields["stream_options"] = {"include_usage": True}
+        self._fields = {name: value for name, value in (fields | dict(extra)).items() if name not in dropped}
+        self.sends_id = "seed" not in extra
+        self.fixes_length = bool(self._limit and self._fields.get("ignore_eos")) and "stop" not in self._fields
         defaults = {
             "Host": address.authority,
             "User-Agent": "slothound",
@@ -77,9 +85,16 @@ class Dialect:
         lines = [f"POST {address.prefix}{PATHS[endpoint]} HTTP/1.1", *map(": ".join, self.headers.items())]
         self._head = "\r\n".join([*lines, "Content-Length: "]).encode()
 
+    def fields(self, messages: Sequence[Message], output_tokens: int, seed: int) -> dict[str, Any]:
+        fields: dict[str, Any] = {"messages": messages} if self._chat else {"prompt": plain_text(messages)}
+        if self._limit:
+            fields[self._limit] = output_tokens
+        if self.sends_id:
+            fields["seed"] = seed
+        return fields | self._fields
+
     def body(self, messages: Sequence[Message], output_tokens: int, seed: int) -> bytes:
-        prompt = {"messages": messages} if self._chat else {"prompt": plain_text(messages)}
-        return msgspec.json.encode({**prompt, self._limit: output_tokens, "seed": seed, **self._fields})
+        return msgspec.json.encode(self.fields(messages, output_tokens, seed))
 
     def message(self, body: bytes) -> bytes:
         return b"%b%d\r\n\r\n%b" % (self._head, len(body), body)

@@ -67,6 +67,7 @@ def summarize_cell(attempts: list[AttemptAnalysis]) -> CellSummary:
     cell = CellSummary(
         cell=first.attempt.cell,
         settings=first.attempt.settings,
+        targets=first.scenario.targets.model_dump(exclude_none=True),
         simulated=first.attempt.server.simulated,
         valid=bool(valid),
         partial=bool(usable and not valid),

@@ -114,6 +114,7 @@ class Figures(Part, frozen=True, kw_only=True):
     states: dict[str, float] | None = None  # shares of all slot time
     leaked_share: float | None = None
     leaked_s: float | None = None
+    leaked_s_by_cause: dict[str, float] | None = None
     orphaned_share: float | None = None
     orphaned_prefill_s: float | None = None
     leaked_requests: int | None = None
@@ -197,6 +198,7 @@ class GateResult(Part, frozen=True, kw_only=True):
 class CellSummary(Figures, frozen=True, kw_only=True):
     cell: int
     settings: dict[str, Any]
+    targets: dict[str, float] = {}  # the scenario's, in seconds
     simulated: bool
     valid: bool
     partial: bool  # interrupted: the figures are over what there is of the window
@@ -238,6 +240,8 @@ class Difference(Part, frozen=True, kw_only=True):
     new: float
     low: float | None
     high: float | None
+    change_low: float | None = None  # the interval of `change`
+    change_high: float | None = None
 
     @property
     def change(self) -> float | None:
@@ -305,11 +309,14 @@ class TimeoutAdvice(Part, frozen=True, kw_only=True):
     best_cell: int | None  # None: it changed nothing
 
 
+Tone = Literal["bad", "warning", "good", "info"]
+
+
 class Finding(Part, frozen=True, kw_only=True):
     kind: str  # leak, clean, unknown, invalid, gate, capacity, streaming, timeout, setting, recovery, job, ...
     label: str
     sentence: str
-    tone: Literal["bad", "warning", "good", "info"] = "info"
+    tone: Tone = "info"
     cells: list[int] = []
 
 
@@ -319,6 +326,8 @@ class Summary(Part, frozen=True, kw_only=True):
     name: str
     simulated: bool
     model: str | None
+    build: str | None = None
+    started_at: float | None = None
     exit_code: int
     unfinished: Unfinished | None = None
     findings: list[Finding] = []  # the weightiest first

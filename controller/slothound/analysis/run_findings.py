@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from slothound.analysis.gates import VERBS, furthest_off, result_of, worst_first
-from slothound.analysis.model import CellSummary, Finding, GateResult, Summary
+from slothound.analysis.model import CellSummary, Finding, GateResult, Summary, Unfinished
 from slothound.analysis.wording import cells_text, count, listing, seconds, sentence
 from slothound.results.records import Problem
 
@@ -11,12 +11,13 @@ PROBLEMS_NAMED = 4
 _UNITS = {"cell": "cells", "search": "searches", "repeat": "repeats of its cells"}
 
 
+def progress(left: Unfinished) -> str:
+    return f"{count(left.begun)} of {count(left.planned)} {_UNITS[left.unit]}"
+
+
 def unfinished(summary: Summary) -> Iterator[Finding]:
     if left := summary.unfinished:
-        text = (
-            f"The run stopped after {count(left.begun)} of {count(left.planned)} {_UNITS[left.unit]}, "
-            "and says nothing of the rest. `slothound resume` runs them."
-        )
+        text = f"The run stopped after {progress(left)}, and says nothing of the rest. `slothound resume` runs them."
         yield Finding(kind="partial", label="PARTIAL", tone="warning", sentence=text)
 
 

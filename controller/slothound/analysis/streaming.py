@@ -26,7 +26,7 @@ def _cost(key: str, buffered_cell: CellSummary, streamed_cell: CellSummary) -> S
     # Tokens of a stream that then failed were read, and those of a failed buffered request were not: no fair pair.
     fair = all((client.error_share or 0) <= 0.05 for client in (buffered, streamed))
     if fair and change and change.change is not None and change.low is not None and change.high is not None:
-        cost, bounds = -change.change, (-change.high / change.base, -change.low / change.base)
+        cost, bounds = -change.change, (-change.high / change.base, min(1, -change.low / change.base))
     return StreamingCost(
         client=name,
         settings=without(buffered_cell.settings, key),

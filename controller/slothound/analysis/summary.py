@@ -64,6 +64,8 @@ def summarize(info: RunInfo, attempts: list[AttemptAnalysis]) -> Summary:
         name=info.name,
         simulated=info.simulated or any(cell.simulated for cell in cells),
         model=info.server.model,
+        build=info.server.build,
+        started_at=info.started_at,
         exit_code=0,
         unfinished=_unfinished(info, attempts, len(capacity) if search else len(cells)),
         gates=[gate for cell in cells for gate in cell.gates],

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 
 from slothound.header_values import hidden
 from slothound.text import one_line
@@ -53,6 +54,10 @@ def size(size_bytes: float | None) -> str:
         return MISSING
     power = min(4, int(math.log10(max(size_bytes, 1)) // 3))
     return f"{number(size_bytes / 1000**power)} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def moment(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%d %H:%M UTC")
 
 
 def between(bounds: tuple[float | None, float | None] | None, show: Format = number) -> str:

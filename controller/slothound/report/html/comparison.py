@@ -18,12 +18,13 @@ _OTHER = plot.Pen("#7b8794")
 
 
 def comparison_html(comparison: Comparison, subtitle: str, tables: Sequence[Table], runs: tuple[Run, Run]) -> str:
-    cells = sorted(comparison.cells, key=lambda cell: not cell.regressions)[:MAX_CELLS]
+    cells = sorted(comparison.cells, key=lambda cell: (not cell.regressions, not cell.open_questions))[:MAX_CELLS]
     note = f"{MAX_CELLS} of {len(comparison.cells):,} cells are drawn." * (len(comparison.cells) > MAX_CELLS)
 
     def panel(cell: CellComparison, charts: Iterator[Chart]) -> Panel:
         title = "C" + cell_name(cell.new_cell, cell.settings)[1:]
-        return Panel(title, list(charts), folded=cell is not cells[0], flag="regression" * bool(cell.regressions))
+        flag = "regression" if cell.regressions else "not proven" if cell.open_questions else ""
+        return Panel(title, list(charts), folded=cell is not cells[0], flag=flag)
 
     base, new = (circumstances.facts(run.folder.info) for run in runs)
     columns = [Column(title, numeric=False) for title in ("", "base", "new")]
@@ -57,8 +58,9 @@ def _changes(cell: CellComparison, tolerance: float) -> Iterator[Chart]:
         each, pen = change.difference, _PENS.get(change.judgement, _OTHER)
         harm = abs(each.new - each.base) / scale * (1 if is_worse(each) else -1)
         flipped = each.path.endswith(HIGHER_IS_BETTER)
-        ends = (-math.inf if each.low is None else each.low, math.inf if each.high is None else each.high)
-        low, high = sorted(min(2 * EDGE, max(-2 * EDGE, (-end if flipped else end) / scale)) for end in ends)
+        least, most = (each.low, each.high) if each.path.endswith("_share") else (each.change_low, each.change_high)
+        ends = (-math.inf if least is None else least, math.inf if most is None else most)
+        low, high = sorted(min(2 * EDGE, max(-2 * EDGE, -end if flipped else end)) for end in ends)
         at = min(EDGE, max(-EDGE, harm))
         reach = max(reach, abs(at))
         name = change.judgement if change.judgement in _PENS else "no proven change"

@@ -115,7 +115,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.connection.close()  # before socketserver's shutdown(), which would send a FIN
 
     def mode_refuse(self):
-        self._json(500, {"error": {"code": 500, "message": "refused", "type": "server_error"}})
+        self._json(500, {"error": {"code": 500, "message": "out of order", "type": "server_error"}})
 
     def do_GET(self):
         if self.path.partition("?")[0] == "/v1/models":

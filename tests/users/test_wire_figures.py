@@ -63,14 +63,18 @@ def played(tmp_path_factory):
     clients = {name: (name, client) for name, client in CLIENTS.items()} | OTHERS
     scenario = {
         "clients": {
-            name: {"max_requests": 1, **client, "workload": {"body": {"script": script}}}
+            name: {"max_requests": 1, **client, "workload": {"body": {"script": script, "client": name}}}
             for name, (script, client) in clients.items()
         }
     }
     with scripted(SCRIPTS) as server:
         result = run(tmp_path_factory.mktemp("run"), scenario, "--url", server.url)
-    seen = {each["body"]["seed"]: each for each in server.seen}
-    return lambda client: [row | {"seen": seen[row["seed"]]} for row in result.requests(client=client)]
+
+    def rows_of(client):
+        rows, seen = result.requests(client=client), [each for each in server.seen if each["body"]["client"] == client]
+        return [row | {"seen": each} for row, each in zip(rows, seen[-len(rows) :], strict=True)]
+
+    return rows_of
 
 
 @pytest.fixture

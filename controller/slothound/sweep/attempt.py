@@ -11,6 +11,7 @@ from slothound.results.records import Attempt, Problem
 from slothound.results.writer import RunWriter
 from slothound.scenario.model import Scenario
 from slothound.sweep.fleet import SILENT_S, Fleet, Member
+from slothound.sweep.hang_watch import HangWatch
 from slothound.sweep.intake import Intake
 from slothound.sweep.observer import Observer
 from slothound.sweep.sampler import Sampler
@@ -39,8 +40,10 @@ class Watch:
         self.attempt: Attempt = intake.live.attempt
         self._scenario, self._fleet, self._writer, self._observers = scenario, fleet, writer, observers
         self._intake, self._server, self._sampler = intake, server, sampler
+        self._hangs = HangWatch(scenario, server, intake.progress)
         self._problems: list[Problem] = []
         self._finished_at: float | None = None
+        self._due_to_end_at: float | None = None
         self._stopped_at: float | None = None
 
     @property
@@ -55,6 +58,8 @@ class Watch:
         try:
             self._load(until, enough)
             self._stop(hasty=False, manual=until is not None)
+            if not self.server_failed and (problem := self._server.outwait()):
+                self._blame_server(problem)
         except BaseException:
             self._problems.append(INTERRUPTED)
             self._stop(hasty=True, manual=True)
@@ -62,13 +67,20 @@ class Watch:
                 self._sampler.look(LAST_LOOK_S)  # or the time since the last one would read as a stall of /slots
             raise
         finally:
-            self._write([INTERRUPTED] if self._server.in_doubt and not self._problems else [])
+            in_doubt = self._server.in_doubt or self._hangs.in_doubt
+            self._write([INTERRUPTED] if in_doubt and not self._problems else [])
 
     def conclude(self) -> None:
         """Adds what only shows once the load is off."""
         if not self.server_failed and (problem := self._server.aftermath()):
-            self._problems = [problem, *(each for each in self._problems if each.kind != "no_answers")]
+            self._blame_server(problem)
+        if all(each.kind == "no_answers" for each in self._problems) and (problem := self._hangs.aftermath()):
+            self._blame_server(problem)
         self._write([])
+        self._intake.failure = self._intake.failure or self._hangs.beyond_retry()
+
+    def _blame_server(self, problem: Problem) -> None:
+        self._problems = [problem, *(each for each in self._problems if each.kind != "no_answers")]
 
     def _write(self, unsettled: list[Problem]) -> None:
         self.attempt = replace(self.attempt, problems=[*self._problems, *unsettled])
@@ -104,13 +116,19 @@ class Watch:
                     observer.tick(intake.live)
 
     def _over(self) -> bool:
+        """A request that is overdue at the end is not cut, until it is served or shows a hang."""
+        if self._due_to_end_at is None and self._due_to_end():
+            self._due_to_end_at = clock.now()
+        return self._due_to_end_at is not None and not self._hangs.overdue(self._due_to_end_at)
+
+    def _due_to_end(self) -> bool:
         batches, now = [post.last for post in self._intake.posts.values()], clock.now()
         if (end_at := self.attempt.window_end_at) is not None:
             return now >= end_at + self._scenario.drain or all(batch and batch.drained for batch in batches)
-        if not all(batch and batch.finished for batch in batches):
-            return False
-        self._finished_at = self._finished_at or now
         parked = any(batch and batch.parked for batch in batches)
+        if not all(batch and batch.finished for batch in batches):
+            return parked and self._hangs.deadlocked()
+        self._finished_at = self._finished_at or now
         return not parked or now >= self._finished_at + min(self._scenario.drain, self._scenario.grace + PARKED_S)
 
     def _in_trouble(self) -> bool:
@@ -122,7 +140,7 @@ class Watch:
                 self._lose(member, f"was silent for {SILENT_S} s: it is dead, frozen or cut off")
             elif post.skipped:
                 self._lose(member, "was cut off, and some of its records never arrived")
-        if not self._problems and (problem := self._server.problem()):
+        if not self._problems and (problem := self._hangs.problem()):
             self._problems.append(problem)
         return bool(self._problems) or any(post.strain.shortage for post in posts.values())
 
@@ -140,6 +158,7 @@ class Watch:
             self._stopped_at = clock.now()
             for observer in self._observers:
                 observer.load_stopping()
+        self._hangs.stop()
         self._sampler.stop()
         end_at = self.attempt.window_end_at or self._stopped_at
         answers = self._fleet.ask(dict.fromkeys(intake.posts, Stop()), HASTY_STOP_S if hasty else STOP_S)

@@ -6,6 +6,7 @@ from time import monotonic
 
 from gevent.event import Event as Signal
 
+from slothound import clock
 from slothound.errors import BadInput, SlothoundError
 from slothound.results import tables
 from slothound.results.messages import Batch
@@ -15,7 +16,9 @@ from slothound.server.monitor import Look
 from slothound.sweep.fleet import Member
 from slothound.sweep.live import Live
 from slothound.sweep.observer import Observer
+from slothound.sweep.progress import Progress
 from slothound.sweep.server_watch import ServerWatch
+from slothound.sweep.speeds import Speeds
 from slothound.sweep.validity import Strain
 
 
@@ -39,9 +42,17 @@ def _state(reader: Request) -> tuple[object, ...]:
 
 class Intake:
     def __init__(
-        self, writer: RunWriter, members: list[Member], live: Live, server: ServerWatch, observers: Sequence[Observer]
+        self,
+        writer: RunWriter,
+        members: list[Member],
+        live: Live,
+        server: ServerWatch,
+        observers: Sequence[Observer],
+        speeds: dict[str | None, Speeds] | None = None,
     ) -> None:
+        """`speeds`, by model, holds what earlier attempts measured on this server, and is added to."""
         self.live = live
+        self.progress = Progress(live.attempt, {} if speeds is None else speeds)
         self.posts = {member: Post(Strain(live.attempt.window_start_at)) for member in members}
         self.news = Signal()
         self.failure: SlothoundError | None = None  # raised by the controller's loop, not in Locust's listener
@@ -62,8 +73,9 @@ class Intake:
         if batch.error:
             self.failure = BadInput(f"A user class on worker {member} raised {batch.error}")
         if batch.frames > (post.last.frames if post.last else 0):
-            self._server.alive_at = monotonic()
+            self._server.heard_at = monotonic()
         self._update(post, batch)
+        self.progress.add_batch(member, batch, post.in_flight, clock.now())
         self._server.add_requests(batch.ended)
         self.live.add_requests(batch.ended, (*batch.started, *batch.reading))
         self.live.in_flight = sum(len(each.in_flight) for each in self.posts.values())
@@ -90,11 +102,13 @@ class Intake:
         self._writer.add([look.poll])
         self._writer.add(look.slots)
         self._server.add_look(look)
+        self.progress.add_slots(look.slots, clock.now())
         self.live.add_look(look)
 
     def write_off(self, member: Member) -> None:
         """Its requests in flight become `lost`, and nothing more from it is taken."""
         lost = list(self.posts.pop(member).in_flight.values())
+        self.progress.forget(member)
         self._writer.add(lost)
         for observer in self._observers:
             observer.requests_ended(lost)

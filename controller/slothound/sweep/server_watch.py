@@ -9,20 +9,24 @@ from collections import Counter
 from collections.abc import Iterable
 from time import monotonic
 
-from slothound.results.records import Problem, Request
+import gevent
+
+from slothound.results.records import HANG_UPS, Problem, Request
 from slothound.server.monitor import Look
 from slothound.server.stage import Site, Stage
 
 _REFUSED = "Connection refused"
 _TOGETHER_S = 5  # two signs within this time have one cause
 _HEALTH_S = 3
+_RETRY_S = 0.25
 _MAX_ERRORS = 100
 
 
 class ServerWatch:
     def __init__(self, stage: Stage, site: Site, hang_timeout_s: float, *, sampled: bool) -> None:
-        self.alive_at = monotonic()  # it last sent a client or the sampler anything
-        self._stage, self._site, self._limit_s, self._sampled = stage, site, hang_timeout_s, sampled
+        self.site = site
+        self.heard_at = monotonic()  # it last sent a client or the sampler anything, or answered /health
+        self._stage, self._limit_s, self._sampled = stage, hang_timeout_s, sampled
         self._refused_at = self._broken_at = self._renumbered_at = self._checked_at = -math.inf
         self._newest_task = -1
         self._forgot_tasks = False
@@ -33,8 +37,8 @@ class ServerWatch:
     def add_requests(self, ended: Iterable[Request]) -> None:
         now = monotonic()
         for request in ended:
-            if request.status:
-                self.alive_at = now
+            if request.status and not (request.paced or request.outcome in (*HANG_UPS, "cut")):
+                self.heard_at = now
             if request.outcome == "truncated":
                 self._broken_at = now
             if request.outcome == "connect_error" and _REFUSED in (request.error or ""):
@@ -47,7 +51,7 @@ class ServerWatch:
     def add_look(self, look: Look) -> None:
         self._look_failed = bool(look.poll.error)
         if self._sampled and not look.silent:
-            self.alive_at = monotonic()
+            self.heard_at = monotonic()
         if _REFUSED in (look.poll.error or ""):
             self._refused_at = monotonic()
         if look.slots:
@@ -61,25 +65,41 @@ class ServerWatch:
         """Whether only `aftermath` can clear the server."""
         return self._look_failed if self._sampled else not self._answered
 
-    def problem(self) -> Problem | None:
-        """While the load is on."""
+    @property
+    def launched(self) -> bool:
+        return self._stage.server is not None
+
+    def problem(self, allowed_s: float = 0) -> Problem | None:
+        """While the load is on. For `allowed_s`, the work in hand may keep it from answering anything."""
         if down := self._down():
             return Problem("server_down", self._with_log(down))
-        if monotonic() - self.alive_at > self._limit_s:
-            if self._sampled or not self._healthy():
-                asked = "the sampler" if self._sampled else "/health"
-                hung = f"the server hung: it answered neither {asked} nor a client for {self._limit_s:g} s"
-                return Problem("server_hung", self._with_log(hung))
-            self.alive_at = monotonic()
+        return self.silent() if monotonic() - self.heard_at > self._limit_s + allowed_s else None
+
+    def silent(self) -> Problem | None:
+        """/slots waits for a whole batch of a prefill, so it takes /health to show that nothing answers."""
+        heard_at = self.heard_at
+        if self._healthy():
+            self.heard_at = monotonic()
+        if self.heard_at > heard_at:
+            return None
+        return self.hung(f"it answered neither /health nor a client for {monotonic() - heard_at:.0f} s")
+
+    def hung(self, how: str) -> Problem:
+        return Problem("server_hung", self._with_log(f"the server hung: {how}"))
+
+    def outwait(self) -> Problem | None:
+        """Once the load is off: gives a server whose polls have failed what is left of its time, and no more."""
+        while self._look_failed and not self._healthy():
+            if problem := self.problem():
+                return problem
+            gevent.sleep(_RETRY_S)
         return None
 
     def aftermath(self) -> Problem | None:
         """Once the load is off: a hang that began too late for `problem` to see."""
         if down := self._down():
             return Problem("server_down", self._with_log(down))
-        if self.in_doubt and not self._healthy():
-            return Problem("server_hung", self._with_log("the server hung: even with the load off, /health fails"))
-        return None
+        return self.silent() if self.in_doubt else None
 
     def no_answers(self) -> Problem | None:
         if self._errors and not self._answered:
@@ -100,7 +120,7 @@ class ServerWatch:
         return None
 
     def _healthy(self) -> bool:
-        return self._site.healthy(min(_HEALTH_S, self._limit_s))
+        return self.site.healthy(min(_HEALTH_S, self._limit_s))
 
     def _with_log(self, message: str) -> str:
         return f"{message}.{tail}" if (tail := self._stage.log_tail()) else message

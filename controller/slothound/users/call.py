@@ -20,6 +20,7 @@ from slothound.users.stream import Stream, Terms
 from slothound.wire.words import OWN_WORDS
 
 Reader = Callable[[Stream, Random], None]
+_BYTES_PER_PROMPT_TOKEN = 3  # prose takes about four
 
 
 def sleep_until(at: float) -> None:
@@ -52,6 +53,7 @@ class Call:
     retrieval_s: float = 0
     late_s: float = 0
     reported: bool = False
+    reported_tokens: bool = False
 
     @property
     def awaited(self) -> bool:
@@ -108,6 +110,7 @@ class Call:
 
     def _exchange(self, terms: Terms, reader: Reader, rng: Random) -> None:
         body = self.role.dialect.body(self.prompt.messages, self.prompt.output_tokens, self.seed)
+        self.role.shift.add_prompt(self.role.name, self.prompt.prompt_tokens or len(body) // _BYTES_PER_PROMPT_TOKEN)
         self.stream = stream = self.role.stream(terms)
         try:
             if monotonic() >= terms.leave_at:
@@ -139,6 +142,7 @@ class Call:
 
     def in_flight(self) -> Request:
         assert self.stream
+        self.reported, self.reported_tokens = True, bool(self.stream.tokens)
         return self._record(figures.progress(self.stream, self.role.shift.zero_at) | {"outcome": "lost"})
 
     def _record(self, found: dict[str, Any]) -> Request:

@@ -36,6 +36,8 @@ class Shift:
         self.seeds = count(plan.seed_base + plan.index, plan.workers)
         self.calls: dict[int, Call] = {}
         self.ended: list[Request] = []
+        self.frames = 0  # that the server was seen to send
+        self.longest_prompts: dict[str, int] = {}  # by client
         self.traces: dict[int, str] = {}
         self.gaps = {name: GapHistogram() for name in self.scenario.clients}
         self.news = Signal()  # the controller is waiting for what has just happened
@@ -73,7 +75,11 @@ class Shift:
         self.calls[call.seed] = call
         self._awaited += call.awaited
 
+    def add_prompt(self, client: str, tokens: int) -> None:
+        self.longest_prompts[client] = max(tokens, self.longest_prompts.get(client, 0))
+
     def finish(self, call: "Call", record: Request) -> None:
+        self.frames += call.stream.take_progress() if call.stream else 0
         del self.calls[call.seed]
         self._awaited -= call.awaited
         self.ended.append(record)

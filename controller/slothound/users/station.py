@@ -28,6 +28,7 @@ FLUSH_S = 0.4
 GAPS_EVERY = 10  # batches
 SPAWN_TOGETHER = 4  # users; then the loop turns, so that the first answers are read on time
 REACH_S = 5
+SILENT_STREAM_S = 1  # a stream that has begun counts as waiting after a gap this long
 _ORDERS = msgspec.msgpack.Decoder(Ping | Plan | Start | Stop)
 
 
@@ -136,13 +137,18 @@ class Station:
         assert self._vitals
         started: list[Request] = []
         reading: list[Request] = []
-        parked = 0
+        waiting: dict[int, float] = {}
+        parked, now = 0, monotonic()
         for call in shift.calls.values():
-            if call.stream and call.stream.sent_at:
-                parked += call.stream.parked
-                if not call.reported or call.role.paced:
+            if (stream := call.stream) and stream.sent_at:
+                parked += stream.parked
+                shift.frames += stream.take_progress()
+                waited_s = stream.waiting_s(now)
+                if waited_s is not None and (waited_s >= SILENT_STREAM_S or not stream.tokens):
+                    waiting[call.seed] = waited_s
+                fell_silent = call.seed in waiting and stream.tokens and not call.reported_tokens
+                if not call.reported or call.role.paced or fell_silent:
                     (reading if call.reported else started).append(call.in_flight())
-                    call.reported = True
         sequence = next(self._sequence)
         asking = (self._spawning or self._runner.user_count > parked) and not shift.exhausted
         finished = not asking and len(shift.calls) == parked
@@ -158,9 +164,11 @@ class Station:
             shift.traces,
             shift.drained,
             finished,
-            sum(call.stream.tokens for call in shift.calls.values() if call.stream),
+            shift.frames,
             parked,
             self._error,
+            waiting,
+            shift.longest_prompts,
         )
         shift.ended, shift.traces = [], {}
         self._send(batch)

@@ -22,6 +22,7 @@ from slothound.wire.sse import MAX_FRAME_BYTES, Event
 
 REJECTIONS = (429, 503)
 _SAMPLE_EVERY_S = 0.1  # the kernel's unread bytes
+_FRAME_BYTES = 64  # less than a token frame takes, and more than a few pings
 _BYTES_PER_TOKEN = 16 * 1024  # far more than a frame takes, even with log probabilities
 
 
@@ -52,8 +53,8 @@ class Terms:
 class Stream(ABC):
     # Slots keep what each frame touches in few cache lines.
     __slots__ = (
-        "_awake", "_body_at", "_full_at_bytes", "_listening_at", "_max_bytes", "_max_frames", "_rendered",
-        "_sampled_at",
+        "_awake", "_body_at", "_full_at_bytes", "_listening", "_listening_at", "_max_bytes", "_max_frames", "_rendered",
+        "_rested_at", "_sampled_at", "_told_frames", "_told_unread_bytes",
         "_wanted", "answer", "answered_at", "backpressure", "began_at", "bytes_read", "compressed",
         "connect_s", "ending", "first_read_chars", "held_peak_bytes", "parked", "parse_wait_s", "paused_at",
         "paused_frames", "probe", "render_s", "resumed_at", "retry_after_s", "sent_at", "shown_at", "status",
@@ -86,8 +87,9 @@ class Stream(ABC):
         self._max_bytes = 2 * MAX_FRAME_BYTES + _BYTES_PER_TOKEN * terms.asked_tokens
         self._max_frames = self._wanted = 2 * terms.asked_tokens + 64
         self._body_at: float | None = None  # the last read, where the body is collected whole
-        self._listening_at = self._sampled_at = 0.0
-        self._rendered = 0
+        self._listening_at = self._rested_at = self._sampled_at = 0.0
+        self._listening = False
+        self._rendered = self._told_frames = self._told_unread_bytes = 0
         self._full_at_bytes = 0  # how much had arrived when the window first closed
         self._awake = Signal()
 
@@ -95,6 +97,28 @@ class Stream(ABC):
     def tokens(self) -> int:
         """The token frames read so far."""
         return len(self.token_times)
+
+    def waiting_s(self, now: float) -> float | None:
+        """For how long it has been ready for a token and had none. None while it does not read, by its own choice."""
+        writing = not (self._listening_at or self.paused_at)
+        if self.sent_at is None or self.ending or not (self._listening or writing):
+            return None
+        return now - max(self.token_times[-1] if self.token_times else self.sent_at, self._rested_at)
+
+    def take_progress(self) -> int:
+        """The token frames that the server has sent since the last call: at least one, if they lie unread.
+
+        What a slow reader takes from behind a closed window may have been generated long ago, and does not count.
+        """
+        frames, self._told_frames = self.tokens - self._told_frames, self.tokens
+        if not self.terms.paced:
+            return frames
+        socket = None if self._listening else self._receive_socket()
+        unread = (socket and unread_bytes(socket[0])) or 0
+        grown, self._told_unread_bytes = unread - self._told_unread_bytes, unread
+        if self.backpressure and not self._listening:
+            return 0
+        return frames or int(grown >= _FRAME_BYTES)
 
     def read(self, tokens: int | None = None, seconds: float | None = None) -> bool:
         """Reads this many more tokens, or until `seconds` after the request, or to the end. False once it has ended."""
@@ -129,6 +153,7 @@ class Stream(ABC):
                 if (now := monotonic()) - self._sampled_at >= _SAMPLE_EVERY_S:
                     self._sampled_at = now
                     self._sample_unread()
+                self._rested_at = now
 
     def hang_up(self, reason: str = "hang_up") -> None:
         self.end("abandoned", reason)
@@ -167,6 +192,7 @@ class Stream(ABC):
     def _wait(self, until_at: float, *, sip: bool) -> None:
         self._listening_at = now = monotonic()
         self._awake.clear()
+        self._listening = True
         self._listen(sip=sip)
         gap_s = min(self.terms.timeouts.gap or math.inf, self.terms.patience_gap_s)
         while not self._awake.is_set():
@@ -178,6 +204,7 @@ class Stream(ABC):
             else:  # the first token wakes nobody, so look again within one gap
                 self._awake.wait(min(limit_at - now, until_at - now, gap_s, 3600))
                 now = monotonic()
+        self._listening = False
 
     def _render(self, render: Render) -> None:
         ready_at = began_at = monotonic()

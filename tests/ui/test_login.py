@@ -63,6 +63,15 @@ def test_a_short_token_is_refused(program, tmp_path):
 
 
 @pytest.mark.real
+def test_a_master_beyond_loopback_needs_the_workers_secret(program, tmp_path):
+    (tmp_path / "mine.py").write_text(LOCUSTFILE)
+    arguments = ["-f", "mine.py", "--master", "--master-bind-host", HUB]
+    with machines() as (hub, *_), program(tmp_path, "locust", *arguments, prefix=hub.prefix) as master:
+        assert master.wait() == 2
+    assert "SLOTHOUND_WORKER_SECRET" in master.output
+
+
+@pytest.mark.real
 @pytest.mark.parametrize(
     "words", ["slothound ui|--sim --workers 0 --web-host 0.0.0.0", "locust|-f mine.py --web-host *"]
 )

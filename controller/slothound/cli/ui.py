@@ -50,6 +50,7 @@ def ui(
     With --workers 0, the users run in this process.
     """
     interrupts.hold()
+    from slothound.listening import key_launched_server
     from slothound.scenario.loader import load
     from slothound.sweep.crew import Crew, Staffing
 
@@ -58,6 +59,8 @@ def ui(
     if workers != 0 or ssh or bind or expect_workers:
         staffing = Staffing(workers, tuple(ssh or ()), ssh_command, remote_command, bind, expect_workers)
         crew = Crew(staffing, [cell.scenario for cell in sweep.cells])  # first, so that the workers load while we do
+    else:
+        key_launched_server([cell.scenario for cell in sweep.cells])
     with closing(crew) if crew else nullcontext():
         from slothound.ui.serve import Listener, serve  # isort: skip  # Locust must load before requests
 

@@ -1,7 +1,5 @@
 """Where the page listens."""
 
-import ipaddress
-
 from slothound.errors import CannotMeasure
 from slothound.server.commands import free_port
 from slothound.text import one_line
@@ -18,10 +16,3 @@ def web_port(host: str, port: int) -> int:
             f"The page cannot listen on {one_line(host)}:{port}. Is that in use, or not an address of this machine? "
             "Choose another --web-port or --web-host."
         ) from None
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

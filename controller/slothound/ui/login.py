@@ -8,8 +8,8 @@ from flask import Response, request
 from locust.web import WebUI
 
 from slothound.errors import BadInput
+from slothound.listening import is_loopback
 from slothound.secrets import secret
-from slothound.ui.address import is_loopback
 
 WEB_TOKEN = "SLOTHOUND_WEB_TOKEN"
 MIN_LENGTH = 16

@@ -11,6 +11,7 @@ from locust.runners import MasterRunner, WorkerRunner
 
 from slothound.errors import EXIT_INTERRUPTED, SlothoundError
 from slothound.server.machine import limit_worker_files
+from slothound.sweep.channel import secure_locust
 from slothound.sweep.observer import Observer
 from slothound.ui.address import LOOPBACK
 from slothound.ui.classes import own_classes
@@ -44,6 +45,7 @@ def extend_locust(influx_observers: Callable[[str | None], Sequence[Observer]]) 
         except KeyboardInterrupt:
             sys.exit(EXIT_INTERRUPTED)
 
+    secure_locust()
     events.init_command_line_parser.add_listener(_add_options)
     events.init.add_listener(on_init)
 

@@ -96,6 +96,24 @@ class _Handler(BaseHTTPRequestHandler):
     def mode_too_many(self):
         self._json(429, {"error": {"code": 429, "message": "slow down"}}, {"Retry-After": str(RETRY_AFTER_S)})
 
+    def mode_too_many_until(self):
+        until = self.date_time_string(time.time() + RETRY_AFTER_S + 1)
+        self._json(503, {"error": {"message": "come back later"}}, {"Retry-After": until})
+
+    def mode_empty(self):
+        """It claims its tokens all the same."""
+        self._answer("", "length")
+
+    def mode_aborted(self):
+        self._answer(" one two", "abort")
+
+    def _answer(self, text, finish_reason):
+        if self.body.get("stream"):
+            self._stream([_ANSWER[0], _delta({"content": text}), _delta({}, finish_reason), *_ANSWER[-2:]])
+        else:
+            choice = {"finish_reason": finish_reason, "message": {"role": "assistant", "content": text}}
+            self._json(200, {"choices": [choice], "usage": USAGE})
+
     def mode_gzip(self):
         self._stream([gzip.compress(b"".join(_ANSWER))], {"Content-Encoding": "gzip"})
 

@@ -19,6 +19,8 @@ EXPECTED = {
     "html_error": ("server_error", "HTTP 502: 502 Bad Gateway"),
     "redirect": ("server_error", "HTTP 307"),
     "too_many": ("rejected", "slow down"),
+    "too_many_until": ("rejected", "come back later"),
+    "aborted": ("server_error", "finish_reason abort"),
     "gzip": ("completed", ""),
     "gzip_bomb": ("server_error", "unpacks to more than"),
     "close_delimited": ("completed", ""),
@@ -37,7 +39,7 @@ def ordeal(tmp_path_factory):
     clients = {"good": {"kind": "fast", "think_time": 0.2}}
     for reader, settings in READERS.items():
         for mode in EXPECTED:
-            limit = {} if mode in ("refuse", "too_many") else {"max_requests": 1}
+            limit = {} if mode in ("refuse", "too_many", "too_many_until") else {"max_requests": 1}
             workload = {"headers": {"X-Mode": mode}}
             clients[f"{reader}-{mode}"] = {
                 **settings,
@@ -74,9 +76,20 @@ def test_a_server_that_refuses_everything_is_not_hammered(ordeal):
     assert 2 <= len(ordeal[0].requests(client="fast-refuse", phase="measure")) <= 8
 
 
-def test_retry_after_is_honoured(ordeal):
-    rows = ordeal[0].requests(client="fast-too_many")
+@pytest.mark.parametrize("mode", ["too_many", "too_many_until"])
+def test_retry_after_is_honoured(ordeal, mode):
+    rows = ordeal[0].requests(client=f"fast-{mode}")
     assert min(later["sent_at"] - earlier["closed_at"] for earlier, later in pairwise(rows)) >= RETRY_AFTER_S - 0.01
+
+
+def test_a_cell_of_empty_answers_is_invalid(tmp_path):
+    with hostile("empty") as server:
+        result = run(tmp_path, {"clients": READERS, "requests": 6}, "--url", server.url, code=3)
+    assert {(row["client"], row["outcome"]) for row in result.requests()} == {
+        (name, "server_error") for name in READERS
+    }
+    assert [problem["kind"] for problem in result.attempts[-1]["problems"]] == ["no_answers"]
+    assert "the answer is empty" in result.stdout
 
 
 def test_every_request_has_one_row(ordeal):

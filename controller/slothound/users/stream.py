@@ -7,7 +7,7 @@ a token costs no switch of greenlet and no timer. Times here are on the monotoni
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from time import monotonic
+from time import monotonic, time
 from typing import NamedTuple
 
 import gevent
@@ -18,6 +18,7 @@ from slothound.results.records import Outcome
 from slothound.scenario.clients import Render, Timeouts
 from slothound.wire.answer import Answer, error_message
 from slothound.wire.errors import WireError
+from slothound.wire.retry_after import retry_after_s
 from slothound.wire.sse import MAX_FRAME_BYTES, Event
 
 REJECTIONS = (429, 503)
@@ -239,8 +240,7 @@ class Stream(ABC):
         """Whether the body is an event stream."""
         self.status, self.answered_at = status, at
         self.compressed = "gzip" in headers.get("content-encoding", "")
-        if (retry_after := headers.get("retry-after", "").strip()).isdecimal():
-            self.retry_after_s = float(retry_after)
+        self.retry_after_s = retry_after_s(headers, time())
         return status == 200 and "event-stream" in headers.get("content-type", "").lower()
 
     def _take_event(self, event: Event, at: float) -> None:
@@ -268,12 +268,20 @@ class Stream(ABC):
         if self.probe:
             self.probe.parse(len(body))
             self.probe.handoff()
-        self.end("completed", at=at)
+        self._complete(at)
+
+    def _complete(self, at: float) -> None:
+        try:
+            self.answer.conclude(self.terms.asked_tokens, self.tokens)
+        except WireError as error:
+            self.end("server_error", error=str(error), at=at)
+        else:
+            self.end("completed", at=at)
 
     def _end_of_events(self, at: float, *, whole: bool, cause: str = "the connection closed") -> None:
         """`whole`: HTTP's own framing says that nothing is missing."""
         if self.answer.finish_reason and (self.answer.done or whole):
-            self.end("completed", at=at)
+            self._complete(at)
         else:
             cause = "the stream ended" if whole or self.answer.done else cause
             self.end("truncated", error=f"{cause} before the answer finished", at=at)

@@ -76,7 +76,7 @@ class Intake:
             self._server.heard_at = monotonic()
         self._update(post, batch)
         self.progress.add_batch(member, batch, post.in_flight, clock.now())
-        self._server.add_requests(batch.ended)
+        self._server.add_requests(batch.started, batch.ended)
         self.live.add_requests(batch.ended, (*batch.started, *batch.reading))
         self.live.in_flight = sum(len(each.in_flight) for each in self.posts.values())
         self.news.set()

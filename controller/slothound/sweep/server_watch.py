@@ -1,25 +1,26 @@
-"""Tells a server that has crashed, restarted or hung from one that is only slow or overloaded.
-
-No single sign is enough. A full listen queue refuses connections on macOS, and a slot may take a task that is older
-than its last one, so each of those needs a second sign before the server is blamed.
-"""
+"""Tells a server that has crashed, restarted or fallen silent from one that is only slow or overloaded."""
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from time import monotonic
 
 import gevent
 
+from slothound import clock
 from slothound.results.records import HANG_UPS, Problem, Request
 from slothound.server.monitor import Look
 from slothound.server.stage import Site, Stage
+from slothound.sweep.restarts import Restart, Restarts
 
 _REFUSED = "Connection refused"
-_TOGETHER_S = 5  # two signs within this time have one cause
 _HEALTH_S = 3
 _RETRY_S = 0.25
 _MAX_ERRORS = 100
+_RESTARTS: dict[Restart, str] = {
+    "renumbered": "its task numbers began again",
+    "cut_and_refused": "it cut its streams and refused connections",
+}
 
 
 class ServerWatch:
@@ -27,43 +28,50 @@ class ServerWatch:
         self.site = site
         self.heard_at = monotonic()  # it last sent a client or the sampler anything, or answered /health
         self._stage, self._limit_s, self._sampled = stage, hang_timeout_s, sampled
-        self._refused_at = self._broken_at = self._renumbered_at = self._checked_at = -math.inf
-        self._newest_task = -1
-        self._forgot_tasks = False
+        self._restarts = Restarts(site.facts)
+        self._refused = False  # a connection, since /health was last asked about that
         self._errors: Counter[str] = Counter()
-        self._answered = False
+        self._answered = self._begun = False  # a request did not fail; one was cut in the middle of its answer
+        self._fails_midway = False
         self._look_failed = False
 
-    def add_requests(self, ended: Iterable[Request]) -> None:
+    def add_requests(self, started: Iterable[Request], ended: Sequence[Request]) -> None:
         now = monotonic()
+        self._restarts.add_requests(started, ended)
         for request in ended:
             if request.status and not (request.paced or request.outcome in (*HANG_UPS, "cut")):
                 self.heard_at = now
-            if request.outcome == "truncated":
-                self._broken_at = now
             if request.outcome == "connect_error" and _REFUSED in (request.error or ""):
-                self._refused_at = now
-            if request.outcome not in ("server_error", "connect_error"):
-                self._answered |= request.outcome not in ("cut", "dropped") or bool(request.frames)
-            elif (error := request.error or request.outcome) in self._errors or len(self._errors) < _MAX_ERRORS:
+                self._add_refusal(request.closed_at or clock.now())
+            self._count(request)
+
+    def _count(self, request: Request) -> None:
+        empty = request.outcome == "truncated" and not request.frames and request.status == 200
+        if empty or request.outcome in ("server_error", "connect_error"):
+            self._fails_midway |= bool(request.frames)
+            if (error := request.error or request.outcome) in self._errors or len(self._errors) < _MAX_ERRORS:
                 self._errors[error] += 1
+        elif request.outcome in ("cut", "dropped"):
+            self._begun |= bool(request.frames)
+        else:
+            self._answered = True
+
+    def _add_refusal(self, at: float) -> None:
+        self._refused = True
+        self._restarts.add_refusal(at)
 
     def add_look(self, look: Look) -> None:
         self._look_failed = bool(look.poll.error)
         if self._sampled and not look.silent:
             self.heard_at = monotonic()
         if _REFUSED in (look.poll.error or ""):
-            self._refused_at = monotonic()
-        if look.slots:
-            newest = max(-1 if slot.task is None else slot.task for slot in look.slots)
-            if newest < self._newest_task:
-                self._renumbered_at, self._forgot_tasks = monotonic(), self._forgot_tasks or newest < 0
-            self._newest_task = newest
+            self._add_refusal(look.poll.answered_at)
+        self._restarts.add_slots(look.slots)
 
     @property
     def in_doubt(self) -> bool:
         """Whether only `aftermath` can clear the server."""
-        return self._look_failed if self._sampled else not self._answered
+        return self._look_failed if self._sampled else not (self._answered or self._begun)
 
     @property
     def launched(self) -> bool:
@@ -71,7 +79,7 @@ class ServerWatch:
 
     def problem(self, allowed_s: float = 0) -> Problem | None:
         """While the load is on. For `allowed_s`, the work in hand may keep it from answering anything."""
-        if down := self._down():
+        if down := self._down(clock.now()):
             return Problem("server_down", self._with_log(down))
         return self.silent() if monotonic() - self.heard_at > self._limit_s + allowed_s else None
 
@@ -97,34 +105,27 @@ class ServerWatch:
 
     def aftermath(self) -> Problem | None:
         """Once the load is off: a hang that began too late for `problem` to see."""
-        if down := self._down():
+        if down := self._down(math.inf):
             return Problem("server_down", self._with_log(down))
         return self.silent() if self.in_doubt else None
 
     def no_answers(self) -> Problem | None:
-        if self._errors and not self._answered:
+        if self._errors and not (self._answered or (self._begun and not self._fails_midway)):
             return Problem("no_answers", f"every request failed, most with: {self._errors.most_common(1)[0][0]}")
         return None
 
-    def _down(self) -> str | None:
+    def _down(self, now: float) -> str | None:
         if dead := self._stage.dead():
             return f"{dead} during the cell"
-        if self._refused_at > self._checked_at:
-            self._checked_at = monotonic()
+        if self._refused:
+            self._refused = False
             if not self._healthy():
                 return "the server went down during the cell: it refused connections"
-        if _together(self._refused_at, self._broken_at):
-            return "the server restarted during the cell: it cut its streams and refused connections"
-        if self._forgot_tasks or any(_together(self._renumbered_at, at) for at in (self._refused_at, self._broken_at)):
-            return "the server restarted during the cell: its task numbers began again"
-        return None
+        restart = self._restarts.restart(now)
+        return restart and f"the server restarted during the cell: {_RESTARTS[restart]}"
 
     def _healthy(self) -> bool:
         return self.site.healthy(min(_HEALTH_S, self._limit_s))
 
     def _with_log(self, message: str) -> str:
         return f"{message}.{tail}" if (tail := self._stage.log_tail()) else message
-
-
-def _together(one_at: float, other_at: float) -> bool:
-    return math.isfinite(one_at) and abs(one_at - other_at) < _TOGETHER_S

@@ -134,9 +134,9 @@ class Trial:
         self.rows[GapCount] += [GapCount(*self.key, client, gap_s, n) for gap_s, n in counts.items()]
         return self
 
-    def health(self, cpu=0.1, delay=0.001):
+    def health(self, cpu=0.1, delay=0.001, worst=None):
         self.rows[Health] += [
-            Health(*self.key, "w1", T0 + at, cpu, delay, delay, 1, 10**8) for at in range(int(self.end))
+            Health(*self.key, "w1", T0 + at, cpu, delay, worst or delay, 1, 10**8) for at in range(int(self.end))
         ]
         return self
 
@@ -167,6 +167,10 @@ def cell_of(trials):
 
 def summary_of(trials, name="staged"):
     return summarize(run_info(trials, name), [trial.analysis() for trial in trials])
+
+
+def said(summary, kind):
+    return " ".join(finding.sentence for finding in summary.findings if finding.kind == kind)
 
 
 def write_run(path, trials, name="staged"):

@@ -23,6 +23,13 @@ CASES = {
     "consumer": ("consumer", {**TIMED, "total": 8, "render_s": 7.5, "token_reads": 5, "unread_peak_bytes": 9000}),
     "still rendering after the close": ("consumer", {**TIMED, "render_s": 5, "token_reads": 5}),
     "cheap rendering": ("healthy", {**TIMED, "render_s": 0.1}),
+    "all fail": ("failing", {**TIMED, "outcome": "server_error"}),
+    "all are refused": ("failing", {"ttft": None, "outcome": "rejected"}),
+    "all go silent": ("hanging", {"outcome": "timed_out", "reason": "gap"}),
+    "still silent at the end": ("hanging", {"outcome": "cut", "total": 60, "last_token_at": T0 + 1}),
+    "no token by the end": ("waiting", {"outcome": "cut", "total": 60, "ttft": None}),
+    "its own time limit": ("timeouts", {"outcome": "timed_out", "reason": "total"}),
+    "a twentieth of the answer": ("incomplete", {**TIMED, "asked_tokens": 2000}),
     "too short": ("unknown", {"tokens": 2}),
 }
 
@@ -39,7 +46,13 @@ def test_a_lazy_reader_is_blamed_only_when_it_falls_behind(total, cause):
     assert trial.cell().clients["chat"].diagnosis.cause == cause
 
 
-def test_a_buffered_client_has_no_diagnosis():
+@pytest.mark.parametrize(("every", "cause"), [(0.5, "failing"), (5, "failing"), (30, "healthy")])
+def test_a_client_is_not_healthy_on_the_few_requests_that_get_through(every, cause):
+    trial = Trial().user(every=0.5, **TIMED).user(every=every, ttft=None, outcome="rejected")
+    assert trial.cell().clients["chat"].diagnosis.cause == cause
+
+
+def test_a_sound_buffered_client_has_no_diagnosis():
     assert Trial({"clients": {"chat": {"kind": "buffered"}}}).user().cell().clients["chat"].diagnosis is None
 
 
@@ -60,6 +73,7 @@ def test_the_parts_of_a_request():
     ("kind", "request_", "expected"),
     [
         ("fast", {"ttft": 2.19, "total": 2.19}, {"delivery_s": 2}),
+        ("fast", {"ttft": 0.19, "total": 2.19, "parse_wait_s": 2, "held_peak_bytes": 24_000}, {"client_s": 2}),
         ("buffered", {"total": 3.19}, {"queue_s": 1, "decode_s": 2}),
         ("lazy", {"ttft": 0.19, "total": 20.19}, {"decode_s": 2, "client_s": 18}),
     ],

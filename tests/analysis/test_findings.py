@@ -2,13 +2,12 @@ import pytest
 from msgspec.structs import replace
 from pytest import approx
 
-from records import Trial, leak_hunt, run_info, summary_of
+from records import CHAT, Trial, leak_hunt, run_info, said, summary_of
 from slothound.analysis import wording
+from slothound.analysis.contrasts import difference
 from slothound.analysis.summary import summarize
-
-
-def said(summary, kind):
-    return " ".join(finding.sentence for finding in summary.findings if finding.kind == kind)
+from slothound.analysis.timeouts import timeout_advice
+from slothound.results.records import Problem
 
 
 def test_the_leak_leads_with_its_culprit_its_victim_and_its_cure():
@@ -50,7 +49,9 @@ def jittery(trial, tokens, **request):
     return trial
 
 
-@pytest.mark.parametrize(("tokens", "expected"), [(101, "inside the noise"), (150, "rose from 100 to 150 tokens/s")])
+@pytest.mark.parametrize(
+    ("tokens", "expected"), [(101, "inside the noise"), (150, "worst at 1 (100 tokens/s) and best at 2 (150 tokens/s)")]
+)
 def test_a_settings_effect_is_named_or_called_noise(tokens, expected):
     trials = [jittery(Trial(cell=n, settings={"users": n}), each) for n, each in enumerate((100, tokens), 1)]
     assert expected in said(summary_of(trials), "setting")
@@ -125,6 +126,79 @@ def test_a_cap_that_frees_slot_time_is_the_best():
     (advice,) = summary.timeouts
     assert (advice.best_cell, advice.measured[0].freed_share) == (2, approx(6 * 6.9 / 120, abs=0.05))
     assert "is best at 2s" in said(summary, "timeout") and "frees 3" in said(summary, "timeout")
+
+
+def test_no_advice_rests_on_a_leak_figure_that_has_no_verdict():
+    cells = []
+    for number, (trial, limit) in enumerate(zip(leak_hunt(), (2, 10), strict=True), 1):
+        cells.append(replace(trial.cell(), cell=number, settings={"clients.backend.timeouts.total": limit}))
+    cells[1] = replace(cells[1], verdict="unknown", leaked_share=0.0)
+    (advice,) = timeout_advice(cells)
+    assert [each.freed_share for each in advice.measured] == [None, None]
+    assert difference(*cells, "leaked_share") is None
+    unpolled = [Trial(cell=n, settings={"server.timeout": n}).user() for n in (1, 2)]
+    assert "goodput and failures were the same" in said(summary_of(unpolled), "timeout")
+
+
+def test_tokens_that_a_client_threw_away_are_no_gain():
+    """In the second cell backend reads 40 tokens every 3 s and gives up, which is a fifth of all the tokens."""
+    summary = summary_of(leak_hunt())
+    setting = said(summary, "setting")
+    assert "goodput rose from 31.2 to 48.1 tokens/s" in setting and "throughput" not in setting
+    assert "the time limit that the scenario gives this client" in said(summary, "timed_out")
+    assert not said(summary, "failures")
+
+
+def stalling(longest_gaps_s, **scenario):
+    trials = []
+    for cell, (batch, gap_s) in enumerate(longest_gaps_s.items(), 1):
+        trial = Trial({**CHAT, **scenario}, cell=cell, settings={"server.args": batch})
+        trial.user(total=20, every=15, stalls=1, stalled_s=gap_s, gap_max_s=gap_s)
+        trials.append(trial.gaps("chat", {0.02: 200, gap_s: 2}))
+    return summary_of(trials)
+
+
+def test_stalls_are_told_by_their_worst_cell():
+    (finding,) = [each for each in stalling({"a": 4.5, "b": 15.9, "c": 1.4}).findings if each.kind == "diagnosis"]
+    assert "In cell 2, the worst, 100% of streams stalled, and the longest gap was 15.9 s" in finding.sentence
+    assert finding.cells == [2, 1, 3]
+
+
+def test_a_setting_is_judged_by_the_scenarios_target_and_has_a_winner():
+    text = said(stalling({"a": 4.5, "b": 15.9, "c": 1.4}, targets={"gap": 1}), "setting")
+    assert text.startswith(
+        "By longest gap, whose target is 1 s, server.args is worst at b (15.9 s) and best at c (1.4 s)."
+    )
+
+
+def test_meeting_the_target_outranks_throughput():
+    trials = [
+        Trial({**CHAT, "targets": {"ttft": 1}}, cell=cell, settings={"server.parallel": cell}).user(
+            ttft=ttft, tokens=tokens, total=3, every=0.5
+        )
+        for cell, (ttft, tokens) in enumerate([(0.5, 100), (2, 900), (0.4, 100)], 1)
+    ]
+    text = said(summary_of(trials), "setting")
+    assert "met the targets (ttft 1 s), server.parallel is worst at 2 (0%) and best at 1 (100%)" in text
+    assert "The noise cannot tell the best from 3." in text
+
+
+def test_cells_share_a_finding_only_if_they_share_its_reason():
+    trials = [Trial(cell=cell) for cell in (1, 2, 3)]
+    for trial, message in zip(trials, ("no model", "it does not fit", "no model"), strict=True):
+        trial.attempt = replace(trial.attempt, problems=[Problem("not_started", message)])
+    expected = "There are no figures for cells 1 and 3: no model. There are no figures for cell 2: it does not fit."
+    assert said(summary_of(trials), "invalid") == expected
+
+    summary = summary_of([Trial(cell=1).user(tokens=2), Trial(cell=2).user(ttft=3, total=5)])
+    assert sorted(finding.cells for finding in summary.findings if finding.kind == "diagnosis") == [[1], [2]]
+
+
+def test_a_note_quotes_its_worst_cell():
+    trials = [Trial(cell=cell).user(every=0.1) for cell in (1, 2, 3)]
+    for trial, every in zip(trials, (30, 3, 10), strict=True):
+        trial.user(every=every, ttft=None, total=0.01, outcome="rejected")
+    assert "(cells 1, 2 and 3). In cell 2, the worst, 3.2% were" in said(summary_of(trials), "rejected")  # 10 of 310
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,7 @@ def test_nothing_but_failures_fails():
     ("trial", "status", "why"),
     [
         (lambda: gated("ttft.p99 < 1s", fast=71), "unknown", "p99 needs 368, and there are 71"),
-        (lambda: gated("ttft.p99 < 1ms", fast=71), "fail", "too few samples"),
+        (lambda: gated("ttft.p99 < 1ms", fast=71), "fail", "170 ms, and at least 167 ms"),
         (lambda: gated("ttft.p50 < 1s", problem="generator_lag"), "unknown", "invalid"),
         (lambda: gated("ttft.p50 < 1s", problem="interrupted"), "unknown", "interrupted"),
         (lambda: gated("queue.max < 5"), "unknown", "--metrics"),

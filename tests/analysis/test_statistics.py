@@ -142,7 +142,10 @@ def test_prompt_cache_hits_are_reported_and_unknown_without_counts():
     assert (trial.cell().cache_hits, trial.cell().cached_share) == (None, None)
     trial.request(at=1, prompt_tokens=100, cached_tokens=0)
     trial.request(at=2, prompt_tokens=100, cached_tokens=80)
-    assert (trial.cell().cache_hits, trial.cell().cached_share) == (1, 0.4)
+    assert (trial.cell().cache_hits, trial.cell().cached_share) == (1, None)  # 128 of 328 tokens are not accounted for
+    assert trial.cell().bounds["cached_share"] == (80 / 328, 208 / 328)
+    trial.request(at=3, prompt_tokens=1800, cached_tokens=720)
+    assert (trial.cell().cache_hits, trial.cell().cached_share) == (2, 0.4)
 
 
 def test_paced_readers_stay_out_of_the_cells_times():

@@ -42,7 +42,7 @@ def compared(tmp_path, capsys):
         ({"tokens": 800}, 1, "throughput fell from 1,000 to 800 tokens/s (-20%)"),
         ({"tokens": 1200}, 0, "BETTER"),
         ({"ttft": 0.3}, 1, "chat's median TTFT rose from 200 ms to 300 ms"),
-        ({"failing": 20}, 1, "error share rose from 0% to 20%"),
+        ({"failing": 20}, 1, "share failed or timed out rose from 0% to 20%"),
         ({"failing": 1}, 0, "No regression"),
     ],
 )

@@ -2,7 +2,8 @@
 
 The server's `timings` give prefill and decode; the rest is what the client saw beyond them. A stream that arrived in
 less time than the server took to decode it was held on its way, so that part of its wait is delivery and not queue.
-The parts add up to the request's time, so decode is then only as much as the client saw of it.
+Likewise, time for which tokens lay in the client's parser is the client's own. The parts add up to the request's time,
+so decode is then only as much as the client saw of it.
 """
 
 import polars as pl
@@ -21,6 +22,9 @@ _OPEN_S = c("closed_at") - c("first_token_at")
 _READING_S = pl.when(_OPEN_S.is_not_null()).then(pl.max_horizontal(_OPEN_S, "render_s"))
 _TIMED = (c("outcome") == "completed") & (c("server_prefill_s") + c("server_decode_s") + _WAIT_S).is_not_null()
 _SLOW_BY_CHOICE = c("kind").is_in(["lazy", "stalled"])
+_LONG = c("stream") & (c("frames") >= MIN_FRAMES)
+_UNPARSED = _LONG & ~_SLOW_BY_CHOICE & (c("parse_wait_s") - c("render_s") > NOTICEABLE_S)
+_UNPARSED &= c("held_peak_bytes") > c("bytes_read") / 4
 
 
 def with_split(requests: pl.DataFrame) -> pl.DataFrame:
@@ -31,26 +35,25 @@ def with_split(requests: pl.DataFrame) -> pl.DataFrame:
     after_s = (c("closed_at") - c("sent_at") - _WAIT_S + decode_in_wait_s - c("server_decode_s")).clip(0)
     held_s = pl.when("stream").then(decode_in_wait_s)
     own_s = pl.when("paced").then(after_s).otherwise(pl.min_horizontal(after_s, "render_s"))
+    decode_s = c("server_decode_s") - held_s.fill_null(0)
+    unparsed_s = pl.when(_UNPARSED).then(pl.min_horizontal("parse_wait_s", decode_s)).otherwise(0)
     parts = (
         c("retrieval_s"),
         c("connect_s").fill_null(0),
         spare_s - decode_in_wait_s,
         c("server_prefill_s"),
-        c("server_decode_s") - held_s.fill_null(0),
+        decode_s - unparsed_s,
         after_s - own_s + held_s.fill_null(0),
-        own_s + c("start_lag_s") + (_READING_S - _OPEN_S).fill_null(0),
+        own_s + unparsed_s + c("start_lag_s") + (_READING_S - _OPEN_S).fill_null(0),
     )
     split = {f"split.{name}": pl.when(_TIMED).then(part) for name, part in zip(PARTS, parts, strict=True)}
     return requests.with_columns(**split, held_s=pl.when(_TIMED).then(held_s))
 
 
-_LONG = c("stream") & (c("frames") >= MIN_FRAMES)
 _BEHIND = (_SLOW_BY_CHOICE | (c("render_s") > 0)) & pl.coalesce(
     1.25 * c("server_decode_s") + NOTICEABLE_S < _READING_S,
     (c("unread_peak_bytes") >= BACKLOG_BYTES) | c("backpressure") | (c("render_s") > 0.9 * _READING_S),
 )
-_UNPARSED = ~_SLOW_BY_CHOICE & (c("parse_wait_s") - c("render_s") > NOTICEABLE_S)
-_UNPARSED &= c("held_peak_bytes") > c("bytes_read") / 4
 # Frames also share a read when they are made faster than they are read, so clumps count only with a wait between them.
 _CLUMPED = (c("frames") >= CLUMP_FRAMES * c("token_reads")) & ~c("paced") & (c("render_s") == 0)
 _CLUMPED &= pl.coalesce("server_decode_s", _WAIT_S + _SPAN_S) > NOTICEABLE_S * c("token_reads")
@@ -67,11 +70,12 @@ SUMS = {
     "timed": _TIMED,
     **{f"split.{name}": c(f"split.{name}") for name in PARTS},
     **_sign("long", _LONG, **_READS),
-    **_sign("unparsed", _LONG & _UNPARSED, wait_s=c("parse_wait_s"), held_bytes=c("held_peak_bytes")),
+    **_sign("unparsed", _UNPARSED, wait_s=c("parse_wait_s"), held_bytes=c("held_peak_bytes")),
     **_sign(
         "behind",
         c("stream") & _BEHIND,
         reading_s=_READING_S,
+        after_close_s=_READING_S - _OPEN_S,
         render_s=c("render_s"),
         unread_bytes=c("unread_peak_bytes"),
         timed=c("server_decode_s").is_not_null(),
@@ -79,7 +83,7 @@ SUMS = {
     ),
     **_sign("held", _LONG & _TIMED & (_HELD | _CLUMPED), **_READS, span_s=_SPAN_S, decode_s=c("server_decode_s")),
     **_sign("clumped", _LONG & _CLUMPED, **_READS),
-    **_sign("stalling", (c("stalls") > 0) & ~c("paced"), time_s=c("stalled_s"), longest_s=c("gap_max_s")),
+    **_sign("stalling", (c("stalls") > 0) & ~c("paced"), time_s=c("stalled_s")),
     "flowing": c("frames") > 0,
     "starved": (c("outcome") == "timed_out") & (c("frames") == 0),
 }

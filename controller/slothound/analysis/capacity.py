@@ -48,6 +48,7 @@ def boundary(search: Search, history: History) -> Boundary:
     unproven = max((index for index in results if passes < index < fails), default=None)
     sides = [results[index] for index in (passes, fails) if index in results]
     agreed = all(len(each) > 1 and not {"pass", "fail"} <= set(each) for each in sides)
+    agreed &= all("fail" not in each for index, each in results.items() if index < passes)
     return Boundary(
         _value(search, passes) if passes in results else None,
         _value(search, fails) if fails in results else None,

@@ -8,23 +8,27 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import polars as pl
 from msgspec.structs import replace
 
 from slothound.analysis import machines, throughput
 from slothound.analysis.abandonment import abandonment
 from slothound.analysis.anatomy import PARTS
 from slothound.analysis.attempt import AttemptAnalysis, standing
-from slothound.analysis.diagnosis import diagnose
+from slothound.analysis.diagnosis import Surroundings, diagnose
 from slothound.analysis.gates import judge_all
+from slothound.analysis.hang_up_harm import collateral, lockout
 from slothound.analysis.intervals import Notes, ratio
 from slothound.analysis.jobs import job
-from slothound.analysis.model import CellSummary, ClientSummary, Cost, Percentiles, Queue, TimeSplit
+from slothound.analysis.model import CellSummary, ClientSummary, Cost, Percentiles, Queue, Shortfall, TimeSplit
 from slothound.analysis.percentiles import Ranked, block, latency
 from slothound.analysis.recovery import recovery
 from slothound.analysis.slot_figures import client_accounts, slot_figures, time_to_idle_s
-from slothound.analysis.tally import LATENCIES, OUTCOMES, Tally, pool
+from slothound.analysis.tally import FAILED, LATENCIES, OUTCOMES, Tally, pool
+from slothound.text import one_line
 
 Attempts = Sequence[AttemptAnalysis]
+MAX_CACHE_DOUBT = 0.2  # of the prompt tokens
 _SHARES = {
     "good_share": ("good", "judged"),
     "error_share": ("failed", "ended"),
@@ -46,8 +50,13 @@ def summarize_cell(attempts: list[AttemptAnalysis]) -> CellSummary:
     figures: dict[str, Any]
     if usable:
         queue = machines.queue(records)
-        clients = {name: _client(notes.under(f"clients.{name}"), used, name, queue) for name in first.scenario.clients}
-        figures = _figures(notes, used, None) | {
+        figures = _figures(notes, used, None)
+        clients = {
+            name: _client(notes.under(f"clients.{name}"), used, name, queue, figures.get("orphaned_prefill_s"))
+            for name in first.scenario.clients
+        }
+        figures |= {
+            "lockout": lockout(records) if figures["error_share"] else None,
             "throughput_interval": "repeats" if len(used) > 1 and not notes.one_sample else "batch means",
             "queue": queue,
             "time_to_idle_s": time_to_idle_s(notes, used),
@@ -77,6 +86,7 @@ def summarize_cell(attempts: list[AttemptAnalysis]) -> CellSummary:
         window_s=sum(each.window_s for each in used),
         slots=first.settlement.account.slots or first.attempt.server.slots,
         generator=machines.generator_health(records),
+        left_out=first.attempt.server.left_out,
         clients=clients,
         bounds=notes.bounds,
         unknown=notes.unknown,
@@ -109,17 +119,34 @@ def _outcomes(attempts: Attempts, client: str | None) -> dict[str, Any]:
     return {"requests": tally.count("requests"), "outcomes": {name: tally.count(name) for name in OUTCOMES}}
 
 
-def _client(notes: Notes, attempts: Attempts, name: str, queue: Queue | None) -> ClientSummary:
-    scenario = attempts[0].scenario
-    identity, batch = _identity(attempts, name), scenario.clients[name].batch
-    tally = pool(each.tally(name) for each in attempts)
+def _client(
+    notes: Notes, attempts: Attempts, name: str, queue: Queue | None, orphaned_prefill_s: float | None
+) -> ClientSummary:
+    scenario, records = attempts[0].scenario, [each.records for each in attempts]
+    identity, client = _identity(attempts, name), scenario.clients[name]
+    tally, figures = pool(each.tally(name) for each in attempts), _figures(notes, attempts, name)
+    around = Surroundings(
+        streams=identity["stream"],
+        ttft_target_s=scenario.targets.ttft,
+        queue=queue,
+        orphaned_prefill_s=orphaned_prefill_s,
+        longest_gap_s=figures["gap"].max,
+        commonest_error=_commonest_error(attempts, name) if tally.sums["failed"] else None,
+    )
     return ClientSummary(
         **identity,
-        **_figures(notes, attempts, name),
-        diagnosis=diagnose(tally, queue, scenario.targets.ttft) if identity["stream"] else None,
-        job=job(notes, [each.records for each in attempts], name, batch.items) if batch else None,
-        abandonment=abandonment(tally, expected=scenario.clients[name].patience.first_token is not None),
+        **figures,
+        diagnosis=diagnose(tally, around),
+        collateral=collateral(records, name) if tally.sums["failed"] or tally.sums["went_silent"] else None,
+        job=job(notes, records, name, client, client.batch.items) if client.batch else None,
+        abandonment=abandonment(tally, expected=client.patience.first_token is not None),
     )
+
+
+def _commonest_error(attempts: Attempts, client: str) -> str | None:
+    own = (pl.col("client") == client) & (pl.col("phase") == "measure") & FAILED
+    errors = pl.concat(each.records.requests.filter(own)["error"] for each in attempts).drop_nulls()
+    return one_line(min(errors.mode()), 120) if errors.len() else None
 
 
 def _figures(notes: Notes, attempts: Attempts, client: str | None) -> dict[str, Any]:
@@ -131,7 +158,8 @@ def _figures(notes: Notes, attempts: Attempts, client: str | None) -> dict[str, 
     return {
         **_outcomes(attempts, client),
         **throughput.rates(notes, flows, [each.window_s for each in attempts]),
-        **{name: _share(notes, name, tallies) for name in _SHARES},
+        **{name: _share(notes, name, tallies) for name in _SHARES if name != "cached_share"},
+        "cached_share": _cached_share(notes, tallies, whole),
         **{name: latency(notes, name, timed) for name in LATENCIES},
         **{name: latency(notes, name, tallies) for name in ("start_lag", "time_to_rejection")},
         **slot_figures(notes, attempts, client),
@@ -143,6 +171,9 @@ def _figures(notes: Notes, attempts: Attempts, client: str | None) -> dict[str, 
         "retries": whole.count("retries"),
         "cache_hits": whole.count("cache_hits") if whole.sums["cache_known"] else None,
         "tokens_from_frames": bool(whole.sums["from_frames"]),
+        "filtered_answers": whole.count("filtered"),
+        "short_answers": _shortfall(whole, "short"),
+        "cut_prompts": _shortfall(whole, "cut_prompt"),
         "cost": _cost(notes, attempts, client, whole),
         "time_split": _time_split(notes, streams),
     }
@@ -158,6 +189,28 @@ def _share(notes: Notes, name: str, repeats: Sequence[Tally]) -> float | None:
     return share
 
 
+def _cached_share(notes: Notes, repeats: Sequence[Tally], whole: Tally) -> float | None:
+    """Only a finished answer tells what came from the cache, and a retry is likelier both to finish and to hit."""
+    share = _share(notes, "cached_share", repeats)
+    cached, known, untold = (whole.sums[name] for name in (*_SHARES["cached_share"], "cache_unknown_tokens"))
+    if share is None or not untold:
+        return share
+    low, high = notes.bounds.get(f"{notes.prefix}cached_share", (share, share))
+    notes.bound(
+        "cached_share", min(low, cached / (known + untold)), max(high or 0, (cached + untold) / (known + untold))
+    )
+    if untold <= MAX_CACHE_DOUBT * (known + untold):
+        return share
+    notes.explain("cached_share", "too many requests ended before the server said what came from its cache")
+    return None
+
+
+def _shortfall(tally: Tally, sign: str) -> Shortfall:
+    n = tally.count(sign)
+    asked, counted = (ratio(tally.sums[f"{sign}.{name}"], n) for name in ("asked", "counted"))
+    return Shortfall(n=n, asked_tokens=asked, counted_tokens=counted)
+
+
 def _gaps(notes: Notes, attempts: Attempts, client: str | None, failures: int) -> Percentiles:
     paced = {name for each in attempts for name, is_paced in each.tallies if is_paced}
     names = [client] if client else [name for name in attempts[0].scenario.clients if name not in paced]
@@ -171,18 +224,25 @@ def _gaps(notes: Notes, attempts: Attempts, client: str | None, failures: int) -
 
 
 def _cost(notes: Notes, attempts: Attempts, client: str | None, tally: Tally) -> Cost:
-    read, prompt = tally.count("tokens_read"), tally.count("prompt_tokens")
+    read = None if tally.sums["uncounted"] else tally.count("tokens_read")
+    prompt = None if tally.sums["unsized_prompts"] else tally.count("prompt_tokens")
     unread: int | None = sum(account.tokens_unread for account in client_accounts(attempts, client))
     if tally.sums["hung_up"] and not all(each.settlement.account.measurable for each in attempts):
         notes.explain("cost", "only /slots shows what was generated for a client that hung up")
         unread = None
+    if read is None or prompt is None:
+        notes.explain("cost", throughput.NO_COUNT if read is None else "the server did not count the prompts' tokens")
+    generated = None if read is None or unread is None else read + unread
     price = attempts[0].scenario.price
+    total = None
+    if price and prompt is not None and generated is not None:
+        total = (prompt * price.prompt + generated * price.output) / 1e6
     return Cost(
         prompt_tokens=prompt,
         tokens_read=read,
-        tokens_generated=None if unread is None else read + unread,
-        unread_share=None if unread is None else ratio(unread, read + unread),
-        price=(prompt * price.prompt + (read + unread) * price.output) / 1e6 if price and unread is not None else None,
+        tokens_generated=generated,
+        unread_share=None if unread is None or generated is None else ratio(unread, generated),
+        price=total,
         unread_price=unread * price.output / 1e6 if price and unread is not None else None,
         currency=price.currency if price else None,
     )

@@ -344,7 +344,7 @@ def _check(cell: CellComparison) -> Case:
 def _of_cells(cells: list[CellComparison]) -> Iterator[Finding]:
     def finding(cell: CellComparison, clauses: list[str], kind: str, label: str, tone: Tone) -> Finding:
         more = f"; and {len(clauses) - CHANGES_NAMED} more" if len(clauses) > CHANGES_NAMED else ""
-        lead = f"With {settings_text(cell.settings)}, " if cell.settings else "Against the base run, "
+        lead = f"In {cell_name(cell.new_cell, cell.settings)}, " if cell.settings else "Against the base run, "
         text = f"{lead}{'; '.join(clauses[:CHANGES_NAMED])}{more}."
         return Finding(kind=kind, label=label, tone=tone, sentence=text, cells=[cell.new_cell])
 

@@ -8,10 +8,9 @@ from typing import Any
 
 from slothound.analysis.intervals import t_factor, widening, wilson
 from slothound.analysis.model import CellSummary, Difference, Figures
-from slothound.analysis.wording import figure_name, figure_text, signed_percent
+from slothound.analysis.wording import figure_name, figure_text, format_for, seconds, signed_percent
 from slothound.scenario.figures import samples_needed
 
-HIGHER_IS_BETTER = ("tokens_per_s", "goodput_requests_per_s", "good_share")
 # Scheduling shifts every request of a run alike, by about this much, so no interval within a run shows it.
 JITTER_S = {"ttft": 0.005, "total": 0.005, "tpot": 0.0001}
 NEGLIGIBLE = 0.01
@@ -74,7 +73,7 @@ def _lost_share(figures: Figures) -> float:
 
 def flatters(base: CellSummary, new: CellSummary, path: str) -> bool:
     """A time is of the requests that got that far, so it falls when the slow ones fail. That is no gain."""
-    if not path.startswith("clients.") or path.endswith("_per_s"):
+    if format_for(path) is not seconds or path.endswith(("recovery.time_s", "gap.max")):
         return False
     quick, slow = sorted((base, new), key=lambda cell: cell.figure(path) or 0)
     return _lost_share(_owner(quick, path)) > _lost_share(_owner(slow, path)) + SURVIVOR_BIAS
@@ -185,8 +184,12 @@ def repeats_to_settle(base: CellSummary, new: CellSummary, change: Difference) -
     return None
 
 
+def is_higher_better(path: str) -> bool:
+    return path.endswith(("_per_s", "good_share"))
+
+
 def is_worse(change: Difference) -> bool:
-    return (change.new < change.base) == change.path.endswith(HIGHER_IS_BETTER)
+    return (change.new < change.base) == is_higher_better(change.path)
 
 
 def weight(change: Difference) -> float:

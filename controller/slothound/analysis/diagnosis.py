@@ -1,38 +1,67 @@
-"""Names what holds a streaming client's answers up, from the signs that anatomy.py counts.
+"""Names what holds a client's answers up, from the signs that anatomy.py and answers.py count.
 
-The causes are tried from the client outwards, since a stream that its own reader holds up says little about the
-server. Nothing follows from a client's settings alone.
+Answers that never came are named first. Then the causes are tried from the client outwards, since a stream that its
+own reader holds up says little about the server. Nothing follows from a client's settings alone.
 """
 
-from slothound.analysis.anatomy import MIN_FRAMES
+from typing import NamedTuple
+
+from slothound.analysis.anatomy import MIN_FRAMES, NOTICEABLE_S
+from slothound.analysis.answers import SILENT_S
 from slothound.analysis.model import Cause, ClientSummary, Diagnosis, Queue
 from slothound.analysis.percentiles import Ranked
 from slothound.analysis.tally import Tally
-from slothound.analysis.wording import number, percent, seconds, size
+from slothound.analysis.wording import count, listing, number, percent, plural, seconds, size
+from slothound.results.records import FAILURES
 
 SLOW_FIRST_TOKEN_S = 1.0  # unless the scenario has a target
 LONG_QUEUE_S = 0.25
 STALLING_SHARE = 0.1
 UNSERVED_SHARE = 0.25
+UNHEALTHY_SHARE = 0.05  # of requests that went wrong: too few to hide another cause, and too many for `healthy`
 BUSY_QUEUE = 0.5
 
 READS_SLOWLY = "reads slowly, as configured"
 TITLES: dict[Cause, str] = {
     "healthy": "healthy",
+    "failing": "requests fail",
+    "hanging": "answers hang",
+    "waiting": "answers do not begin",
+    "timeouts": "it gives up at its own timeout",
     "queue": "waiting in the server's queue",
     "prefill": "slow prefill",
     "stalls": "stalls between chunks",
     "proxy": "buffered by a proxy",
     "parser": "buffered by the parser",
     "consumer": "the consumer cannot keep up",
+    "incomplete": "not the answers that it asked for",
     "unknown": "unknown",
 }
 
 
-def diagnose(tally: Tally, queue: Queue | None, ttft_target_s: float | None) -> Diagnosis:
-    slow_s = ttft_target_s or SLOW_FIRST_TOKEN_S
-    cause, evidence = _on_the_way(tally) or _at_the_server(tally, queue, slow_s) or _no_sign(tally, slow_s)
-    return Diagnosis(cause=cause, evidence=evidence)
+class Surroundings(NamedTuple):
+    """What a diagnosis needs to know besides a client's tally."""
+
+    streams: bool
+    ttft_target_s: float | None
+    queue: Queue | None
+    orphaned_prefill_s: float | None  # of the whole cell
+    longest_gap_s: float | None
+    commonest_error: str | None
+
+
+def diagnose(tally: Tally, around: Surroundings) -> Diagnosis | None:
+    """Of a client that does not stream, only what went wrong with its answers can be told."""
+    slow_s = around.ttft_target_s or SLOW_FIRST_TOKEN_S
+    found = _no_answers(tally, around, UNSERVED_SHARE)
+    if around.streams:
+        found = found or _on_the_way(tally) or _at_the_server(tally, around, slow_s)
+    found = found or _no_answers(tally, around, UNHEALTHY_SHARE) or _incomplete(tally)
+    return found or (_no_sign(tally, slow_s) if around.streams else None)
+
+
+def _found(cause: Cause, sign: str, severity: float, evidence: str) -> Diagnosis:
+    return Diagnosis(cause=cause, evidence=evidence, sign=sign, severity=severity)
 
 
 def title(client: ClientSummary) -> str:
@@ -55,77 +84,141 @@ def _clumps(tally: Tally, sign: str) -> str:
     return f"{number(_mean(tally, f'{sign}.frames'))} frames came in {reads} read{'' if reads == '1' else 's'}"
 
 
-def _on_the_way(tally: Tally) -> tuple[Cause, str] | None:
-    if _most(tally, "unparsed", "long"):
-        return "parser", (
-            f"tokens lay read but not parsed for {seconds(_mean(tally, 'unparsed.wait_s'))}, "
-            f"with up to {size(_mean(tally, 'unparsed.held_bytes'))} held"
-        )
-    if _most(tally, "behind", "flowing"):
-        evidence = f"it spent {seconds(_mean(tally, 'behind.reading_s'))} on a stream"
-        if timed := tally.sums["behind.timed"]:
-            evidence += f" that the server decoded in {seconds(tally.sums['behind.decode_s'] / timed)}"
-        if unread_bytes := _mean(tally, "behind.unread_bytes"):
-            evidence += f", with up to {size(unread_bytes)} unread"
-        if render_s := _mean(tally, "behind.render_s"):
-            evidence += f"; rendering took {seconds(render_s)}"
-        return "consumer", evidence
-    if _most(tally, "held", "timed"):
-        span_s = _mean(tally, "held.span_s")
-        return "proxy", (
-            f"{_clumps(tally, 'held')}{f' over {seconds(span_s)}' if span_s else ''}, "
-            f"though the server took {seconds(_mean(tally, 'held.decode_s'))} to decode them"
-        )
-    if _most(tally, "clumped", "long"):
-        return "unknown", (
-            f"{_clumps(tally, 'clumped')}; without the server's timings, "
-            "a buffering proxy cannot be told from a server that sends in bursts"
-        )
+def _no_answers(tally: Tally, around: Surroundings, least: float) -> Diagnosis | None:
+    """Where at least that share of the requests failed, hung or timed out: whichever of those is commonest."""
+    errors = {name: n for name in FAILURES if name != "timed_out" and (n := tally.count(name))}
+    failed, silent, waiting = sum(errors.values()), tally.count("went_silent"), tally.count("never_began")
+    timed_out = tally.count("timed_out") - tally.count("went_silent.timed_out")
+    among = tally.count("ended") + tally.count("left_hanging")
+    if not among or failed + silent + waiting + timed_out < least * among:
+        return None
+    most = max(failed, silent, waiting, timed_out)
+    share, some = most / among, f"{count(most)} of {plural(among, 'request')}"
+    if most == failed:
+        kinds = listing(f"{count(n)} {name}" for name, n in errors.items()) if len(errors) > 1 else next(iter(errors))
+        error = f', most often with "{around.commonest_error}"' if around.commonest_error else ""
+        return _found("failing", " ".join(errors), share, f"{some} failed ({kinds}){error}")
+    if most == silent:
+        evidence = f"{some} went silent in mid-answer, until the client gave up or the cell ended"
+        return _found("hanging", "silent", share, evidence)
+    if (depth := _backlog(around)) and (most == waiting or tally.sums["starved"] > timed_out / 2):
+        ended = "still had no token when the cell ended" if most == waiting else "timed out"
+        return _found("queue", "starved" if most == waiting else "timed_out", share, f"{some} {ended}, {depth}")
+    if most == waiting:
+        evidence = f"{some} had waited over {seconds(SILENT_S)} for a first token when the cell ended"
+        return _found("waiting", "waiting", share, evidence)
+    evidence = f"{some} outlasted the time limit that the scenario gives this client; the server sent no error for them"
+    return _found("timeouts", "timed_out", share, evidence)
+
+
+def _backlog(around: Surroundings) -> str | None:
+    if around.queue and around.queue.mean >= BUSY_QUEUE:
+        return f"while the server's queue held {number(around.queue.mean)} on average"
     return None
 
 
-def _at_the_server(tally: Tally, queue: Queue | None, slow_s: float) -> tuple[Cause, str] | None:
+def _incomplete(tally: Tally) -> Diagnosis | None:
+    signs = {
+        "filtered": "were ended by the server's content filter",
+        "short": "were far shorter than was asked",
+        "cut_prompt": "answered a prompt that may have been cut",
+    }
+    sign, completed = max(signs, key=tally.count), tally.count("completed")
+    if not completed or tally.count(sign) < UNHEALTHY_SHARE * completed:
+        return None
+    evidence = f"{count(tally.count(sign))} of {plural(completed, 'answer')} {signs[sign]}"
+    return _found("incomplete", sign, tally.count(sign) / completed, evidence)
+
+
+def _on_the_way(tally: Tally) -> Diagnosis | None:
+    if _most(tally, "unparsed", "long"):
+        wait_s, held = _mean(tally, "unparsed.wait_s"), size(_mean(tally, "unparsed.held_bytes"))
+        evidence = f"on average, tokens lay read but not parsed for {seconds(wait_s)}, and held bytes peaked at {held}"
+        return _found("parser", "unparsed", wait_s, evidence)
+    if _most(tally, "behind", "flowing"):
+        return _found("consumer", "behind", _mean(tally, "behind.reading_s"), _behind(tally))
+    if _most(tally, "held", "timed"):
+        span_s, decode_s = _mean(tally, "held.span_s"), _mean(tally, "held.decode_s")
+        evidence = (
+            f"on average, {_clumps(tally, 'held')}{f' over {seconds(span_s)}' if span_s else ''}, "
+            f"though the server took {seconds(decode_s)} to decode them"
+        )
+        return _found("proxy", "held", decode_s - span_s, evidence)
+    if _most(tally, "clumped", "long"):
+        evidence = (
+            f"on average, {_clumps(tally, 'clumped')}; without the server's timings, "
+            "a buffering proxy cannot be told from a server that sends in bursts"
+        )
+        return _found("unknown", "clumped", tally.sums["clumped.frames"] / tally.sums["clumped.reads"], evidence)
+    return None
+
+
+def _behind(tally: Tally) -> str:
+    """Its time runs to the end of rendering, and its backlog is sampled between reads, so it says so."""
+    verb = "read and render" if tally.sums["behind.render_s"] else "read"
+    evidence = f"on average it took {seconds(_mean(tally, 'behind.reading_s'))} to {verb} a stream"
+    if timed := tally.sums["behind.timed"]:
+        evidence += f" that the server decoded in {seconds(tally.sums['behind.decode_s'] / timed)}"
+    if (after_s := _mean(tally, "behind.after_close_s")) > NOTICEABLE_S:
+        evidence += f" (the last {seconds(after_s)} came after the final read, where total time ends)"
+    if unread_bytes := _mean(tally, "behind.unread_bytes"):
+        evidence += f", and between two reads {size(unread_bytes)} piled up in the kernel"
+    return evidence
+
+
+def _at_the_server(tally: Tally, around: Surroundings, slow_s: float) -> Diagnosis | None:
     """Of several causes, the one that costs a request the most time."""
-    sums = tally.sums
-    found: list[tuple[float, Cause, str]] = []
+    sums, queue = tally.sums, around.queue
+    found: list[tuple[float, Diagnosis]] = []
+
+    def add(cause: Cause, sign: str, cost_s: float, evidence: str) -> None:
+        found.append((cost_s, _found(cause, sign, cost_s, evidence)))
+
     if sums["timed"]:
         queue_s, prefill_s = sums["split.queue_s"] / sums["timed"], sums["split.prefill_s"] / sums["timed"]
         # With a queue that the server reports as always empty, the wait was spent somewhere else.
         if queue_s > min(LONG_QUEUE_S, slow_s / 2):
-            waited = f"a request waited {seconds(queue_s)} beyond its {seconds(prefill_s)} of prefill"
+            waited = f"on average a request waited {seconds(queue_s)} beyond its {seconds(prefill_s)} of prefill"
             if queue is None or queue.max:
-                found.append((queue_s, "queue", waited + (f", with up to {queue.max} queued" if queue else "")))
+                add("queue", "waited", queue_s, waited + (f", with up to {queue.max} queued" if queue else ""))
+            elif (around.orphaned_prefill_s or 0) > queue_s:
+                wasted = f"the server spent {seconds(around.orphaned_prefill_s)} in prefill for clients that had left"
+                add("queue", "orphaned_prefill", queue_s, f"{waited}, while {wasted}")
             else:
-                elsewhere = "but no poll found a queue: look at the network, a proxy or other requests' prefill"
-                found.append((queue_s, "unknown", f"{waited}, {elsewhere}"))
+                elsewhere = "but no poll found a queue: look at other requests' prefill, a proxy or the network"
+                add("unknown", "waited", queue_s, f"{waited}, {elsewhere}")
         if prefill_s > queue_s and prefill_s + queue_s > slow_s:
-            found.append((prefill_s, "prefill", f"prefill took {seconds(prefill_s)}, the queue {seconds(queue_s)}"))
-    if queue and queue.mean >= BUSY_QUEUE:
-        depth = f"while the server's queue held {number(queue.mean)} on average"
-        if _unserved_share(tally) > UNSERVED_SHARE:
-            found.append((0, "queue", f"{percent(_unserved_share(tally))} of requests got no token, {depth}"))
+            evidence = f"on average, prefill took {seconds(prefill_s)} and the queue {seconds(queue_s)}"
+            add("prefill", "prefill", prefill_s, evidence)
+    if depth := _backlog(around):
+        if (share := _unserved_share(tally)) > UNSERVED_SHARE:
+            found.append((0, _found("queue", "no_token", share, f"{percent(share)} of requests got no token, {depth}")))
         elif not sums["timed"] and (wait_s := _median_wait_s(tally)) > LONG_QUEUE_S:
-            found.append((wait_s, "queue", f"the first token took {seconds(wait_s)}, {depth}"))
+            add("queue", "first_token", wait_s, f"the median first token took {seconds(wait_s)}, {depth}")
     if sums["stalling"] and sums["stalling"] >= STALLING_SHARE * sums["flowing"]:
+        longest_s = around.longest_gap_s or float(tally.sample("longest_stall").max(initial=0))
         evidence = (
             f"{percent(sums['stalling'] / sums['flowing'])} of streams stalled, "
-            f"for {seconds(_mean(tally, 'stalling.longest_s'))} at their longest gap"
+            f"and the longest gap was {seconds(longest_s)}"
         )
-        found.append((sums["stalling.time_s"] / sums["flowing"], "stalls", evidence))
-    return max(found)[1:] if found else None
+        found.append((sums["stalling.time_s"] / sums["flowing"], _found("stalls", "stalling", longest_s, evidence)))
+    return max(found, key=lambda each: each[0])[1] if found else None
 
 
-def _no_sign(tally: Tally, slow_s: float) -> tuple[Cause, str]:
+def _no_sign(tally: Tally, slow_s: float) -> Diagnosis:
     if not tally.sums["flowing"]:
-        return "unknown", "no measured request got a token"
-    if _unserved_share(tally) > UNSERVED_SHARE:
-        return "unknown", f"{percent(_unserved_share(tally))} of requests got no token, and no queue was seen"
-    first_token = f"the first token took {seconds(_median_wait_s(tally))}"
-    if not tally.sums["timed"] and _median_wait_s(tally) > slow_s:
-        return "unknown", f"{first_token}; without the server's timings, queue and prefill cannot be told apart"
+        return _found("unknown", "no_tokens", 0, "no measured request got a token")
+    if (share := _unserved_share(tally)) > UNSERVED_SHARE:
+        return _found("unknown", "no_token", share, f"{percent(share)} of requests got no token, and no queue was seen")
+    wait_s = _median_wait_s(tally)
+    first_token = f"the median first token took {seconds(wait_s)}"
+    if not tally.sums["timed"] and wait_s > slow_s:
+        evidence = f"{first_token}; without the server's timings, queue and prefill cannot be told apart"
+        return _found("unknown", "first_token", wait_s, evidence)
     if not tally.sums["long"]:
-        return "unknown", f"{first_token}, but streams of under {MIN_FRAMES} frames are too short to judge"
-    return "healthy", f"{first_token}, and {_clumps(tally, 'long')}"
+        evidence = f"{first_token}, but streams of under {MIN_FRAMES} frames are too short to judge"
+        return _found("unknown", "few_frames", wait_s, evidence)
+    return _found("healthy", "none", 0, f"{first_token}, and on average {_clumps(tally, 'long')}")
 
 
 def _unserved_share(tally: Tally) -> float:

@@ -106,8 +106,10 @@ def _judge(gate: Gate, cell: CellSummary, notes: Notes) -> GateResult:
     because = f", but {endless}" if holds(value) and not holds(judged) else ""
     if shortage := _too_few(path, cell, unserved):
         # Too few samples can still prove a breach, and never a pass.
-        reason = f"{show(value)}{because or ', from too few samples: ' + shortage}"
-        return unknown("samples", reason) if any(map(holds, (low, high, math.inf))) else result("fail", reason)
+        if any(map(holds, (low, high, math.inf))):
+            return unknown("samples", f"{show(value)}, from too few samples: {shortage}")
+        least = f", and at least {show(low)}" if low < value and show(low) != show(value) else ""
+        return result("fail", show(value) + (because or least))
     worst = low if gate.op.startswith(">") or (gate.op == "==" and holds(high)) else high
     if gate.op == "!=":
         worst = min(max(limit, low), high)

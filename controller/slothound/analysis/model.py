@@ -31,9 +31,9 @@ class Percentiles(Part, frozen=True, kw_only=True):
 
 
 class Cost(Part, frozen=True, kw_only=True):
-    prompt_tokens: int
+    prompt_tokens: int | None
     tokens_generated: int | None
-    tokens_read: int
+    tokens_read: int | None
     unread_share: float | None
     price: float | None
     unread_price: float | None
@@ -70,12 +70,36 @@ class Abandonment(Part, frozen=True, kw_only=True):
     curve: list[tuple[float, float]]  # steps of (wait in seconds, share who would have left by then)
 
 
-Cause = Literal["healthy", "queue", "prefill", "stalls", "proxy", "parser", "consumer", "unknown"]
+Cause = Literal[
+    "healthy",
+    "failing",
+    "hanging",
+    "waiting",
+    "timeouts",
+    "queue",
+    "prefill",
+    "stalls",
+    "proxy",
+    "parser",
+    "consumer",
+    "incomplete",
+    "unknown",
+]
 
 
 class Diagnosis(Part, frozen=True, kw_only=True):
     cause: Cause
     evidence: str
+    sign: str = ""  # which of the cause's signs was seen
+    severity: float = 0  # a time or a share, by which cells with the same sign are ranked
+
+
+class Shortfall(Part, frozen=True, kw_only=True):
+    """`n` requests of which the server counted far fewer tokens than were asked for. The others are their means."""
+
+    n: int
+    asked_tokens: float | None
+    counted_tokens: float | None
 
 
 class Figures(Part, frozen=True, kw_only=True):
@@ -109,6 +133,9 @@ class Figures(Part, frozen=True, kw_only=True):
     cached_share: float | None = None
     backpressure_share: float | None = None
     tokens_from_frames: bool = False  # some token counts are of frames, since the server gave none
+    filtered_answers: int | None = None  # the server's content filter ended them
+    short_answers: Shortfall | None = None
+    cut_prompts: Shortfall | None = None
     cost: Cost | None = None
     time_split: TimeSplit | None = None
     states: dict[str, float] | None = None  # shares of all slot time
@@ -141,12 +168,30 @@ class Figures(Part, frozen=True, kw_only=True):
         return None if self.verdict == "unknown" else self.leaked_share
 
 
+class Collateral(Part, frozen=True, kw_only=True):
+    """Of a client's `broken` answers, `followed` broke off just as the client `after` hung up."""
+
+    after: str
+    broken: int
+    followed: int
+    chance: float  # of as many, had the two nothing to do with each other
+
+
+class Lockout(Part, frozen=True, kw_only=True):
+    """After `hang_ups`, the server refused every request to the end, though none of ours was in flight."""
+
+    hang_ups: int
+    refused: int
+    for_s: float
+
+
 class ClientSummary(Figures, frozen=True, kw_only=True):
     kind: str
     stream: bool
     paced: bool  # its times measure its own reading
     users: int | None  # None under open-loop load
     diagnosis: Diagnosis | None = None
+    collateral: Collateral | None = None
     job: Job | None = None
     abandonment: Abandonment | None = None
 
@@ -212,6 +257,8 @@ class CellSummary(Figures, frozen=True, kw_only=True):
     queue: Queue | None = None
     time_to_idle_s: float | None = None
     recovery: Recovery | None = None
+    lockout: Lockout | None = None  # in the worst repeat
+    left_out: dict[str, str] = {}  # request fields that the server refuses, each with what follows from that
     server: ServerLoad | None = None
     generator: GeneratorHealth | None = None
     clients: dict[str, ClientSummary]

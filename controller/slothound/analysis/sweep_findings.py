@@ -1,22 +1,16 @@
-"""What a sweep shows, in sentences: capacity, streaming's cost, timeouts, and what each other setting changed."""
-
-from collections.abc import Iterator
+"""What a sweep shows, in sentences: capacity, streaming's cost and timeouts."""
 
 from slothound.analysis.checks import search_status
-from slothound.analysis.contrasts import describe, differences, families, is_undecided, swept_keys, weight, without
 from slothound.analysis.gates import VERBS, result_of
 from slothound.analysis.model import (
     Capacity,
     CellSummary,
-    Difference,
     Finding,
     GateResult,
     StreamingCost,
-    Summary,
     TimeoutAdvice,
     TimeoutSetting,
 )
-from slothound.analysis.streaming import is_stream_key
 from slothound.analysis.timeouts import MATERIAL
 from slothound.analysis.wording import (
     between,
@@ -32,9 +26,6 @@ from slothound.analysis.wording import (
     under,
 )
 
-CHANGES_NAMED = 3
-VALUES_NAMED = 6
-STRIKING = 0.25
 GATES_NAMED = 2
 
 
@@ -104,19 +95,28 @@ def streaming(pair: StreamingCost) -> Finding | None:
         share = f"{percent(abs(pair.cost))} of its throughput ({between(bounds, percent)})"
         text = f"Streaming {verb} {pair.client} {share}{setting}: {rates}."
     if pair.ttft_s is not None and pair.buffered_total_s is not None:
-        text += f" The first token came after {seconds(pair.ttft_s)} in place of {seconds(pair.buffered_total_s)}."
+        waits = f"{seconds(pair.ttft_s)} in place of {seconds(pair.buffered_total_s)}"
+        text += f" The median wait for the first text was {waits}."
     return Finding(kind="streaming", label="STREAM", sentence=text, cells=[pair.buffered_cell, pair.streamed_cell])
 
 
-def timeout(advice: TimeoutAdvice) -> Finding:
+def timeout(advice: TimeoutAdvice, cells: dict[int, CellSummary]) -> Finding:
     name, loosest = setting_name(advice.key), advice.measured[-1]
     shown = {each.cell: setting_value(advice.key, each.value) for each in advice.measured}
     best = next((each for each in advice.measured if each.cell == advice.best_cell), None)
     if best is None:
+        known = {
+            "goodput": all(cells[cell].goodput_tokens_per_s is not None for cell in shown),
+            "failures": True,
+            "leaked slot time": all(cells[cell].known_leak is not None for cell in shown),
+        }
+        same = listing(figure for figure, measured in known.items() if measured)
+        missing = [figure for figure, measured in known.items() if not measured]
         text = (
-            f"{name} changed nothing{under(advice.settings)}: at {listing(shown.values())}, "
-            "goodput, failures and leaked slot time were the same within the noise."
+            f"{name} changed nothing{' that was measured' * bool(missing)}{under(advice.settings)}: "
+            f"at {listing(shown.values())}, {same} were the same within the noise."
         )
+        text += f" Not every cell has a figure for {listing(missing)}." if missing else ""
     else:
         text = f"Of the settings measured, {name} is best at {shown[best.cell]}{under(advice.settings)}."
         told = {each.cell: _trade(each) for each in (best, advice.measured[0]) if each is not loosest}
@@ -135,44 +135,3 @@ def _trade(setting: TimeoutSetting) -> str:
             f"{verb} {percent(abs(freed))} of slot time" if abs(freed) >= MATERIAL else "frees no leaked time"
         )
     return " and ".join(effects)
-
-
-def setting_effects(summary: Summary) -> Iterator[Finding]:
-    """For each swept key that has no finding of its own: from its first value to the one that changed the most."""
-    told = {each.key for each in summary.capacity} | {each.key for each in summary.timeouts}
-    priced = any(pair.cost is not None for pair in summary.streaming)
-    cells = [cell for cell in summary.cells if cell.valid]
-    for key in swept_keys(cells):
-        groups = [family for family in families(cells, key) if len(family) > 1]
-        if key in told or not groups or (priced and is_stream_key(key)):
-            continue
-        pairs = [(family[0], cell) for family in groups for cell in reversed(family[1:])]
-        measured = differences(pairs)
-        trials = [(*pair, _changes(*pair, found)) for pair, found in zip(pairs, measured, strict=True)]
-        base, new, changes = max(trials, key=lambda trial: sum(min(1.0, weight(change)) for change in trial[2]))
-        if not changes:
-            tried = list(dict.fromkeys(setting_value(key, cell.settings[key]) for cell in groups[0]))
-            few = len(tried) <= VALUES_NAMED
-            values = listing(tried) if few else f"{len(tried):,} values from {tried[0]} to {tried[-1]}"
-            text = f"{setting_name(key)} at {values}: every difference is inside the noise."
-            if hints := [change for found in measured for change in found if is_undecided(change, STRIKING)]:
-                hint = describe(max(hints, key=weight))
-                text = f"{setting_name(key)} at {values}: {hint}, but too few requests ran to tell that from noise."
-        else:
-            step = f"from {setting_value(key, base.settings[key])} to {setting_value(key, new.settings[key])}"
-            named = "; ".join(map(describe, changes[:CHANGES_NAMED]))
-            text = f"{setting_name(key)} {step}{under(without(base.settings, key))}: {named}."
-            quiet = len(groups) - len({first.cell for first, _, found in trials if found})
-            if quiet:
-                text += f" In {quiet} of {len(groups)} combinations of the other settings it stayed inside the noise."
-        yield Finding(kind="setting", label="SETTING", sentence=text, cells=[base.cell, new.cell])
-
-
-def _changes(base: CellSummary, new: CellSummary, found: list[Difference]) -> list[Difference]:
-    """Those beyond the noise: the cell's first, and then the largest of each client's."""
-    real = [change for change in found if change.beyond_noise and weight(change) >= MATERIAL]
-    if any(change.path == "tokens_per_s" for change in real) and base.good_share == new.good_share:
-        real = [change for change in real if change.path != "goodput_requests_per_s"]
-    of_clients = sorted((change for change in real if change.path.startswith("clients.")), key=weight, reverse=True)
-    one_each = {change.path.rpartition(".")[0]: change for change in reversed(of_clients)}
-    return [change for change in real if change not in of_clients][:2] + sorted(one_each.values(), key=weight)[::-1]

@@ -1,6 +1,7 @@
 """Boils an attempt's measured requests down to sums and samples, which add up across clients and repeats.
 
-Every rule about a single request is a column expression here or in anatomy.py, so no Python loop meets a request.
+Every rule about a single request is a column expression here or in anatomy.py and answers.py, so no Python
+loop meets a request.
 """
 
 from collections import defaultdict
@@ -13,7 +14,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from slothound.analysis import anatomy
+from slothound.analysis import anatomy, answers
 from slothound.results.records import FAILURES, HANG_UPS, Outcome
 from slothound.scenario.model import Scenario, Targets
 
@@ -61,6 +62,7 @@ def missed(targets: Targets) -> pl.Expr:
 
 
 _REACHED_MODEL = c("sent_at").is_not_null() & ~c("outcome").is_in(["rejected", "connect_error"])
+_PROMPT_TOKENS = pl.when(_REACHED_MODEL).then(pl.coalesce("prompt_tokens", "asked_prompt_tokens"))
 _SUMS = {
     "requests": _EVERY,
     **{outcome: c("outcome") == outcome for outcome in OUTCOMES},
@@ -72,13 +74,15 @@ _SUMS = {
     "stalled_s": c("stalled_s"),
     "retries": c("retry") > 0,
     "cache_known": c("cached_tokens").is_not_null(),
-    "cache_hits": c("cached_tokens") > c("template_tokens").fill_null(0),
+    "cache_hits": c("cached_tokens") > answers.TEMPLATE_TOKENS,
     "cached_tokens": c("cached_tokens"),
     "cacheable_tokens": pl.when(c("cached_tokens").is_not_null()).then("prompt_tokens"),
+    "cache_unknown_tokens": pl.when(c("cached_tokens").is_null()).then(_PROMPT_TOKENS),
+    "unsized_prompts": _REACHED_MODEL & COMPLETED & _PROMPT_TOKENS.is_null(),
     "pressure_known": c("backpressure").is_not_null(),
     "pressure": c("backpressure"),
     "from_frames": COMPLETED & (c("tokens_counted_by") == "frames"),
-    "prompt_tokens": pl.when(_REACHED_MODEL).then(pl.coalesce("prompt_tokens", "asked_prompt_tokens")),
+    "prompt_tokens": _PROMPT_TOKENS,
     "tokens_read": c("output_tokens"),
     **{f"{name}.failed": due & FAILED for name, (_, due, _) in LATENCIES.items()},
     **{f"{name}.left": due & left & time.is_null() for name, (time, due, left) in LATENCIES.items()},
@@ -92,6 +96,7 @@ _SAMPLES = {
         for name, (time, due, _) in LATENCIES.items()
         if name != "tpot"
     },
+    "longest_stall": pl.when((c("stalls") > 0) & ~c("paced")).then("gap_max_s"),
     "start_lag": pl.when(c("outcome") != "dropped").then("start_lag_s"),
     "time_to_rejection": pl.when(c("outcome") == "rejected").then(_LASTED_S),
     "left_after": pl.when(_LEFT_WAITING & c("reason").ne_missing("after_tokens")).then(_LASTED_S),
@@ -132,16 +137,18 @@ def tally_requests(attempts: Sequence[tuple[pl.DataFrame, Scenario]]) -> list[Ta
 
     Attempts with the same rules go through together: on a small one, setting the expressions up is the whole cost.
     """
-    alike: dict[tuple[str, ...], list[int]] = {}
+    alike: dict[str, list[int]] = {}
     for index, (_, scenario) in enumerate(attempts):
-        alike.setdefault((repr(scenario.targets), *_jobs(scenario)), []).append(index)
+        rules = (scenario.targets, _jobs(scenario), answers.full_length_clients(scenario))
+        alike.setdefault(repr(rules), []).append(index)
     found: list[Tallies] = [{} for _ in attempts]
     for indexes in alike.values():
         frames = [attempts[index][0] for index in indexes]
         owners = pl.Series("owner", np.repeat(np.array(indexes, np.int32), [frame.height for frame in frames]))
         sums = _sums(attempts[indexes[0]][1])
         for part in pl.concat(frames).with_columns(owners).iter_slices(SLICE_ROWS):
-            _add(found, anatomy.with_split(part.rechunk().filter(c("phase") == "measure")), sums)
+            measured = answers.with_earlier_prompts(part.rechunk()).filter(c("phase") == "measure")
+            _add(found, anatomy.with_split(measured), sums)
     return found
 
 
@@ -152,7 +159,8 @@ def _jobs(scenario: Scenario) -> list[str]:
 def _sums(scenario: Scenario) -> dict[str, pl.Expr]:
     too_slow = missed(scenario.targets)
     return _SUMS | {
-        "good": COMPLETED & ~too_slow,
+        **answers.sums(of_clients(answers.full_length_clients(scenario))),
+        "good": COMPLETED & ~too_slow & ~answers.FILTERED,
         "judged": COMPLETED | FAILED | _OUT_OF_PATIENCE | too_slow,
         # A job's items wait their turn by design.
         "late": (c("start_lag_s") > LATE_S) & (c("outcome") != "dropped") & ~of_clients(_jobs(scenario)),

@@ -1,7 +1,7 @@
 """Timeout advice: what each swept setting kills, against the leaked slot time that it frees.
 
-Both are measured against the loosest setting. The best setting is the one with the most goodput; among those that
-the noise cannot tell from it, the one that leaks least, then the one that kills least, and then the
+Both are measured against the loosest setting. Of the settings that meet the gates, the best has the most goodput; among
+those that the noise cannot tell from it, the one that leaks least, then the one that kills least, and then the
 tightest. Goodput is counted in tokens, since killing the long requests would raise a count of requests.
 """
 
@@ -44,7 +44,7 @@ def _advise(key: str, cells: list[CellSummary]) -> TimeoutAdvice:
     measured = []
     for cell in cells:
         killed, share = _killed(key, cell)
-        floor, waste, usual = _killed(key, loosest)[1], cell.leaked_share, loosest.leaked_share
+        floor, waste, usual = _killed(key, loosest)[1], cell.known_leak, loosest.known_leak
         measured.append(
             TimeoutSetting(
                 value=cell.settings[key],
@@ -68,9 +68,14 @@ def _advise(key: str, cells: list[CellSummary]) -> TimeoutAdvice:
 
 
 def _best(key: str, cells: list[CellSummary]) -> CellSummary:
+    """A cell never wins by a figure that it lacks."""
+    cells = [cell for cell in cells if all(gate.passed for gate in cell.gates)] or cells
+    cells = [cell for cell in cells if cell.goodput_tokens_per_s is not None] or cells
     top = max(cells, key=lambda cell: cell.goodput_tokens_per_s or 0)
     cells = [cell for cell in cells if not _differ(top, cell, _GOODPUT)]
-    least = min(cells, key=lambda cell: cell.leaked_share or 0)
+    least = min(cells, key=lambda cell: math.inf if cell.known_leak is None else cell.known_leak)
+    if least.verdict == "clean":
+        cells = [cell for cell in cells if cell.verdict != "unknown" or not cell.hang_ups]
     cells = [cell for cell in cells if not _differ(least, cell, "leaked_share")]
     return min(cells, key=lambda cell: _killed(key, cell)[1] or 0)
 

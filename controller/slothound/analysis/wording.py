@@ -95,7 +95,7 @@ _NAMES = {
     "gap.max": "longest gap",
     "tpot.p95": "p95 time per token",
     "leaked_share": "leaked slot time",
-    "error_share": "error share",
+    "error_share": "share failed or timed out",
     "job.completion_s": "job time",
     "recovery.time_s": "time to recover",
     "ttft.p50": "median TTFT",

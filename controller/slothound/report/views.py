@@ -143,12 +143,19 @@ def clients_table(summary: Summary) -> Table:
 
 def streaming_table(summary: Summary) -> Table:
     several = len({pair.client for pair in summary.streaming}) > 1
-    columns = [_CLIENT, Column("with", numeric=False), Column("its users"), Column("buffered tokens/s")]
+    columns = [
+        _CLIENT,
+        Column("cells", numeric=False),
+        Column("with", numeric=False, spare=1),
+        Column("its users"),
+        Column("buffered tokens/s"),
+    ]
     columns += [Column("streamed tokens/s"), Column("TTFT"), Column("buffered total"), Column("streamed total")]
     columns += [Column("cost"), Column("95% interval")]
     rows = [
         [
             pair.client if several else "",
+            f"{pair.buffered_cell}, {pair.streamed_cell}",
             settings_text({key: value for key, value in pair.settings.items() if not key.endswith("users")}),
             count(pair.users),
             number(pair.buffered_tokens_per_s),

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from slothound.analysis.comparison import CellComparison, Comparison
-from slothound.analysis.contrasts import HIGHER_IS_BETTER, describe, is_worse
+from slothound.analysis.contrasts import describe, is_higher_better, is_worse
 from slothound.analysis.wording import cell_name, figure_name, percent
 from slothound.report.html import circumstances, plot, timeline
 from slothound.report.html.cells import MAX_CELLS, Run
@@ -57,7 +57,7 @@ def _changes(cell: CellComparison, tolerance: float) -> Iterator[Chart]:
     for row, (change, scale) in enumerate(scaled):
         each, pen = change.difference, _PENS.get(change.judgement, _OTHER)
         harm = abs(each.new - each.base) / scale * (1 if is_worse(each) else -1)
-        flipped = each.path.endswith(HIGHER_IS_BETTER)
+        flipped = is_higher_better(each.path)
         least, most = (each.low, each.high) if each.path.endswith("_share") else (each.change_low, each.change_high)
         ends = (-math.inf if least is None else least, math.inf if most is None else most)
         low, high = sorted(min(2 * EDGE, max(-2 * EDGE, -end if flipped else end)) for end in ends)

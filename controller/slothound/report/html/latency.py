@@ -27,11 +27,12 @@ _PART_NAMES = [name.removesuffix("_s").replace("client", "the client's own") for
 
 def distributions(run: Run) -> Section:
     cells = [cell for cell in run.ranked if any(each.first_shown.n or each.ttft.n for each in cell.clients.values())]
-    diagnosed = {finding.cells[-1] for finding in run.summary.findings if finding.kind == "diagnosis"}
+    diagnosed = {finding.cells[0] for finding in run.summary.findings if finding.kind == "diagnosis"}
     cells.sort(key=lambda cell: cell.cell not in diagnosed)
     return Section(
         "Where requests waited",
-        "The server's own timings give prefill and decode. The rest is what the client saw beyond them.",
+        "The server's own timings give prefill and decode. The rest is what the client saw beyond them. Time for "
+        "which a proxy or the client's parser held decoded tokens back is theirs, and not decode.",
         run.panels(lambda cell: [*_time_split(cell), *_distributions(run, cell)], cells),
         [views.time_split_table(run.summary)],
         note=left_out(cells),

@@ -29,9 +29,9 @@ class Measure(NamedTuple):
 
 OF_CELLS = (
     Measure("tokens_per_s", "Throughput", "tokens/s"),
-    Measure("goodput_tokens_per_s", "Goodput: tokens of requests that met the targets", "tokens/s"),
+    Measure("goodput_tokens_per_s", "Goodput: tokens of answers delivered within any targets", "tokens/s"),
     Measure("leaked_share", "Leaked slot time", "share of slot time"),
-    Measure("error_share", "Failed requests", "share of requests"),
+    Measure("error_share", "Requests that failed or timed out", "share of requests"),
 )
 OF_CLIENTS = (
     Measure("ttft.p50", "Median time to first token", "seconds"),

@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from itertools import groupby, pairwise
 from pathlib import Path
+from statistics import median
 from typing import Any, NamedTuple
 
 from slothound.analysis.wording import count, plural, seconds, size
@@ -21,6 +22,7 @@ from slothound.report.html.plot import Pen, Trace
 SLIVERS = 300
 CLOSE_UP_READS = 12
 SILENCE_S = 0.25
+USUAL_GAPS = 2
 MAX_TRACE_BYTES = 50_000_000
 LEAD = (
     "Held bytes have been read and not yet parsed. They are sampled after each read and each parse, so a healthy "
@@ -72,7 +74,7 @@ def read_trace(path: Path) -> list[Mark]:
 
 def trace_chart(title: str, marks: Sequence[Mark], pen: Pen) -> Chart:
     reads = [index for index, mark in enumerate(marks) if mark.name == "read"]
-    views = [marks]
+    views, pause_s = [marks], _pause_s([marks[index].at_s for index in reads])
     if len(reads) > 3 * CLOSE_UP_READS:
         first, after = (reads[len(reads) // 2 + offset] for offset in (0, CLOSE_UP_READS))
         accepted = marks[first - 1].name == "accept"  # it comes just before its read
@@ -81,7 +83,9 @@ def trace_chart(title: str, marks: Sequence[Mark], pen: Pen) -> Chart:
     axes: dict[str, Any] = {}
     for column, view in enumerate(views):
         x, top, bottom = ("2", "3", "4") if column else ("", "", "2")
-        data += [trace | {"xaxis": f"x{x}", "yaxis": f"y{top}"} for trace in _bytes(view, pen, keyed=not column)]
+        data += [
+            trace | {"xaxis": f"x{x}", "yaxis": f"y{top}"} for trace in _bytes(view, pen, pause_s, keyed=not column)
+        ]
         data.append(_ticks(view) | {"xaxis": f"x{x}", "yaxis": f"y{bottom}"})
         domain = [0.72, 1] if column else [0, 0.64 if len(views) > 1 else 1]
         name = f"close-up of {CLOSE_UP_READS} reads (s)" if column else "time since the request was sent (s)"
@@ -94,9 +98,15 @@ def trace_chart(title: str, marks: Sequence[Mark], pen: Pen) -> Chart:
         f" in {seconds(max(mark.at_s for mark in marks))}; at most {size(max(mark.held_bytes for mark in marks))} held"
     )
     if unread_bytes := max(mark.unread_bytes or 0 for mark in marks):
-        caption += f", and {size(unread_bytes)} unread in the kernel"
+        caption += f", and {size(unread_bytes)} still unread in the kernel just after a read"
     thinned = f" Thinned to {count(SLIVERS)} slivers of time, keeping the peaks." * (len(reads) > SLIVERS)
     return Chart(title, plot.figure(data, 190, **axes), f"{caption}.{thinned}")
+
+
+def _pause_s(reads_at_s: Sequence[float]) -> float:
+    """A wait that is long beside this stream's usual one, or beside the whole of it, is a pause."""
+    gaps_s = [later - earlier for earlier, later in pairwise(reads_at_s)]
+    return min(SILENCE_S, USUAL_GAPS * median(gaps_s), sum(gaps_s) / CLOSE_UP_READS) if gaps_s else 0
 
 
 def _thinned(points: Sequence[tuple[float, int]]) -> list[tuple[float, int]]:
@@ -112,16 +122,16 @@ def _thinned(points: Sequence[tuple[float, int]]) -> list[tuple[float, int]]:
     return kept
 
 
-def _bytes(marks: Sequence[Mark], pen: Pen, keyed: bool) -> list[Trace]:
+def _bytes(marks: Sequence[Mark], pen: Pen, pause_s: float, keyed: bool) -> list[Trace]:
     held = _thinned([(mark.at_s, mark.held_bytes) for mark in marks if mark.name in ("read", "parse")])
-    # Across a silence the level is kept: a line straight to the next read would look like a ramp.
+    # Across a pause the level is kept: a line straight to the next read would look like a ramp.
     points = held[:1]
     for (before_s, level), point in pairwise(held):
-        points += [(point[0], level), point] if point[0] - before_s > SILENCE_S else [point]
+        points += [(point[0], level), point] if point[0] - before_s > pause_s else [point]
     unread = _thinned([(mark.at_s, mark.unread_bytes) for mark in marks if mark.unread_bytes is not None])
     lines = [("held by the client", points, {"color": pen.colour, "width": 1.3})]
     if unread:
-        lines.append(("unread in the kernel", unread, {"color": plot.INK, "width": 1.3, "dash": "dot"}))
+        lines.append(("unread in the kernel after a read", unread, {"color": plot.INK, "width": 1.3, "dash": "dot"}))
     return [
         {
             "mode": "lines",

@@ -71,6 +71,9 @@ class Routes:
         client.refuse(refusal.code, refusal.kind, refusal.message, **refusal.details)
 
     def _authorize(self, incoming: Incoming) -> None:
+        from_a_page = b"origin" in incoming.headers or incoming.headers.get(b"sec-fetch-site", b"none") != b"none"
+        if from_a_page and not self._api_keys:
+            raise _Refusal(403, "permission_error", "A web page may not use a simulator that has no API key")
         if not self._api_keys or incoming.path in _PUBLIC:
             return
         given = incoming.headers.get(b"authorization") or incoming.headers.get(b"x-api-key", b"")

@@ -13,19 +13,22 @@ T0 = 1000.0
 IDLE = (False, None, None)
 
 
-def settle(visits, polls, window_s=12.0):
-    """`polls` maps a time to each slot's (busy, seed, decoded). The seed doubles as the task."""
-    clients = dict.fromkeys(visit.client for visit in visits)
-    attempt = Attempt(
-        1, 1, 1, {}, {"grace": 2, "clients": clients}, ServerFacts("url"), 0, T0, T0, T0 + window_s, T0 + 99
-    )
+def settle(visits, polls, window_s=12.0, model_slots=None):
+    """`polls` maps a time, or a slow poll's two, to each slot's (busy, seed, decoded). The seed doubles as the task.
+
+    With `model_slots`, each client asks for the model of its own name.
+    """
+    clients = {visit.client: {"workload": {"model": visit.client}} for visit in visits}
+    server = ServerFacts("url", model_slots=model_slots or {})
+    attempt = Attempt(1, 1, 1, {}, {"grace": 2, "clients": clients}, server, 0, T0, T0, T0 + window_s, T0 + 99)
+    polls = {at if isinstance(at, tuple) else (at - 0.002, at): slots for at, slots in polls.items()}
     glances = [
         Glance(
-            T0 + at - 0.002,
+            T0 + sent,
             T0 + at,
             [Seen(slot, busy, seed, seed, decoded) for slot, (busy, seed, decoded) in enumerate(slots)],
         )
-        for at, slots in polls.items()
+        for (sent, at), slots in polls.items()
     ]
     return fold(attempt, sorted(visits, key=lambda visit: visit.sent_at), glances)
 
@@ -136,6 +139,94 @@ def test_clean_needs_three_hang_ups_that_would_have_shown_a_leak(hang_ups, asked
     )
 
 
+def quits(client="quitter", first_seed=1, every_s=2):
+    """Five streams that are hung up on after 21 tokens."""
+    times = [(every_s * n + 0.5, every_s * n + 0.7) for n in range(5)]
+    return [visit(first_seed + n, client, "abandoned", *each, *each, frames=21) for n, each in enumerate(times)]
+
+
+@pytest.mark.parametrize("shown_busy", [False, True], ids=["gone at the answer", "still there"])
+def test_a_prefill_that_holds_a_poll_up_is_leaked_for_a_client_that_left(shown_busy):
+    agent = visit(1, "agent", "timed_out", 0, 1, asked_tokens=16, asked_prompt_tokens=1500)
+    polls = {0: [IDLE], (1.8, 8): [(shown_busy, 1, 1)], 10: [(False, 1, 1)], 12: [(False, 1, 1)]}
+    account = settle([agent], polls).account
+    client = account.clients["agent"]
+    assert (client.verdict, client.reason) == ("leak", "1 request stayed in prefill, for nobody, after it hung up")
+    assert client.leaked_s_by_cause["prefill"] == pytest.approx(5, abs=0.01)  # from 1 s and 2 s of grace, to 8 s
+    assert account.state_s["idle"] == pytest.approx(4, abs=0.3)
+
+
+def test_a_slow_poll_proves_nothing_while_others_get_tokens():
+    agent = visit(1, "agent", "timed_out", 0, 1, asked_tokens=16)
+    chat = visit(2, "chat", "completed", 0, 11, 0.1, 11, frames=1000, gap_max_s=0.02)
+    rest = [(False, 1, 1), (False, 2, 1000)]
+    account = settle([agent, chat], {0: [IDLE] * 2, (1.8, 8): [(False, 1, 1), (True, 2, 700)], 12: rest}).account
+    assert (account.clients["agent"].verdict, account.leaked_s.low) == ("unknown", 0)
+    assert account.state_s["unobserved"] > 6
+
+
+def test_a_server_whose_polls_are_always_slow_proves_no_prefill():
+    agent = visit(1, "agent", "timed_out", 0, 1, asked_tokens=16)
+    account = settle([agent], {(-5, 0): [IDLE], (1.8, 6.8): [(False, 1, 0)], (8.5, 13.5): [(False, 1, 0)]}).account
+    assert (account.verdict, account.leaked_s.low) == ("unknown", 0)
+
+
+def test_a_hang_up_that_waits_for_a_neighbours_prefill_is_named_as_that():
+    quitter = visit(1, "quitter", "abandoned", 0, 3, 0.1, 1, frames=90)
+    rag = visit(2, "rag", "completed", 1, 9.5, 9, 9.5, frames=50, asked_tokens=50)
+    polls = {0: [IDLE] * 2, (1.8, 9): [(False, 1, 91), (True, 2, 1)], 11: [(False, 1, 91), (False, 2, 50)]}
+    clients = settle([quitter, rag], polls, window_s=11).account.clients
+    assert clients["quitter"].leaked_s_by_cause == {"neighbour": pytest.approx(4)}
+    assert clients["rag"].verdict == "clean"
+
+
+def test_slots_that_pass_from_one_hang_up_to_the_next_leak_nothing_and_are_not_idle():
+    waiting = [visit(n, "quitter", "abandoned", n / 4, n / 4 + 1) for n in range(1, 41)]
+    polls = {0: [IDLE]} | {at: [(True, 4 * at - 3, 1)] for at in (2, 4, 6, 8, 10)} | {12: [(False, 40, 1)]}
+    account = settle(waiting, polls, window_s=10).account
+    assert account.leaked_s.estimate == 0
+    assert account.state_s["idle"] < 0.5
+
+
+@pytest.mark.parametrize("model_slots", [None, {"chat": 1, "backend": 1}], ids=["not watched", "watched"])
+def test_a_client_on_another_model_is_judged_on_that_models_slots(model_slots):
+    chat = [visit(n, "chat", "completed", 4 * n - 4, 4 * n - 1, 4 * n - 3.9, 4 * n - 1, frames=1000) for n in (1, 2, 3)]
+    backend = [visit(10 + n, "backend", "timed_out", n, n + 1, asked_tokens=9000, stream=False) for n in (0, 3, 6, 9)]
+    own = [shown for n in (1, 2, 3) for shown in ((True, n, 650), (False, n, 1000))]
+    other = [(True, 10, 600 * step) for step in range(1, 7)]
+    polls = every_two_seconds(own, other) if model_slots else every_two_seconds(own)
+    clients = settle(chat + backend, polls, model_slots=model_slots).account.clients
+    assert (clients["chat"].verdict, clients["backend"].verdict) == ("clean", "leak" if model_slots else "unknown")
+
+
+def test_no_client_is_clean_while_some_requests_are_served_elsewhere():
+    here, there = (visit(seed, "chat", "completed", 0, 3, 0.1, 3, frames=1000) for seed in (20, 21))
+    polls = every_two_seconds(
+        [(False, min(n, 5), 22) for n in range(1, 7)], [(True, 20, 650)] + [(False, 20, 1000)] * 5
+    )
+    assert settle([*quits(), here], polls).account.verdict == "clean"
+    quitter = settle([*quits(), here, there], polls).account.clients["quitter"]
+    assert (quitter.verdict, "whose slots were not watched" in quitter.reason) == ("unknown", True)
+
+
+def test_a_slot_that_stands_still_after_a_hang_up_is_stuck_and_makes_no_tokens():
+    side = visit(1, "side", "timed_out", 0, 1, 0.02, 1, frames=50)
+    settled = settle([side], every_two_seconds([(True, 1, 50)] * 6))
+    client = settled.account.clients["side"]
+    assert (client.verdict, client.stuck_requests, client.tokens_for_nobody.estimate) == ("leak", 1, 0)
+    assert (settled.account.state_s["stuck"], settled.account.state_s["orphaned"]) == (pytest.approx(11), 0)
+    assert [hang_up.stuck for hang_up in settled.hang_ups] == [True]
+
+
+def test_a_leak_that_no_poll_proves_is_counted_and_drawn_apart():
+    first = visit(1, "backend", "timed_out", 0, 1, asked_tokens=700, stream=False)
+    second = visit(2, "backend", "timed_out", 7.6, 8.3, asked_tokens=350, stream=False)
+    slot = [(True, 1, 200), (True, 1, 400), (True, 1, 600), (True, 2, 40), (True, 2, 240), (False, 2, 350)]
+    settled = settle([first, second], every_two_seconds(slot))
+    assert settled.account.clients["backend"].reason == "at least 1 request kept running after it hung up"
+    assert {(span.seed, span.proven) for span in settled.spans if span.leaked} == {(1, True), (2, False)}
+
+
 def random_history(rng, leaky):
     """Four slots, each a row of buffered or streamed requests at 100 tokens a second, and what polls would show."""
     stays, visits = [[] for _ in range(4)], []
@@ -166,7 +257,7 @@ def random_history(rng, leaky):
         return at < end, seed, max(0, round((min(at, end) - start - 0.05) * 100))
 
     polls, at = {}, 0.0
-    while at < 64:
+    while at < 76:
         polls[at] = [seen(row, at) for row in stays]
         at += rng.uniform(1.5, 2)
     every = [stay for row in stays for stay in row]
@@ -182,6 +273,5 @@ def test_bounds_hold_on_random_histories(leaky):
         assert account.slot_s == pytest.approx(240)
         assert account.leaked_s.low <= leaked_s <= account.leaked_s.high + 1e-6
         assert account.leaked_s.estimate == pytest.approx(leaked_s, abs=0.02 * 240)
-        # A short stay after a hang-up, if no poll saw it, is taken to be none.
-        assert 240 - account.state_s["idle"] == pytest.approx(busy_s, abs=(0.05 if leaky else 0.1) * 240)
+        assert 240 - account.state_s["idle"] == pytest.approx(busy_s, abs=0.05 * 240)
         assert (account.clients["chat"].verdict, account.verdict) == ("clean", "leak" if leaky else "clean")

@@ -4,13 +4,13 @@ import math
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from slothound.analysis.pins import Pin, pins, released_on_time, standstills
+from slothound.analysis.pins import Pin, pins, released_on_time, standstills, stuck_since
 from slothound.analysis.slot_time import ZERO, Bounded, ClientAccount, HangUp, Span, State
 from slothound.analysis.tenancy import Tenancy
-from slothound.analysis.visits import Speed
+from slothound.analysis.visits import Speed, Visit
 
 Stretch = tuple[float, float]
-_LOW, _ESTIMATE, _HIGH = range(3)
+_ESTIMATE, _HIGH = 1, 2  # the views of a `Bounded`
 
 
 @dataclass
@@ -20,7 +20,6 @@ class Books:
     window_end_at: float = math.inf
     state_s: dict[State, float] = field(default_factory=dict)
     clients: dict[str, ClientAccount] = field(default_factory=dict)
-    leaked_outside: set[str] = field(default_factory=set)  # clients with a proven leak outside the window
     spans: list[Span] = field(default_factory=list)
     hang_ups: list[HangUp] = field(default_factory=list)
 
@@ -43,6 +42,8 @@ class Books:
             account.state_s[span.state] = account.state_s.get(span.state, 0) + seconds
             if span.prefill and span.state == "orphaned":
                 account.orphaned_prefill_s += seconds
+            if span.leaked:
+                account.leaked_s_by_cause[span.cause] = account.leaked_s_by_cause.get(span.cause, 0) + seconds
 
     def add_tenancy(self, tenancy: Tenancy, speed: Speed, *, witnessed: bool) -> None:
         """`witnessed` is false where our own teardown may have been what freed the slot."""
@@ -51,80 +52,117 @@ class Books:
             assert tenancy.slot is not None
             self.add_span(Span(tenancy.slot, tenancy.start.estimate, tenancy.end.estimate, "foreign"))
             return
+        account = self.client(visit.client)
+        account.seen += tenancy.slot is not None and not tenancy.inferred
         if tenancy.slot is not None and visit.left_at is None and not visit.paced:  # most requests: nothing can leak
             self._add_spans(tenancy, [], [], speed)
-            self.client(visit.client).released += bool(tenancy.gone and released_on_time(tenancy))
+            account.released += bool(tenancy.gone and released_on_time(tenancy))
             return
-        pinned = pins(tenancy, speed)
-        leaks = [self._leaks(tenancy, pinned, view) for view in (_LOW, _ESTIMATE, _HIGH)]
-        low_s, estimate_s, high_s = (sum(self.inside(*stretch) for stretch in leak) for leak in leaks)
-        account = self.client(visit.client)
-        account.leaked_s = account.leaked_s.plus(Bounded(min(low_s, estimate_s), estimate_s, max(high_s, estimate_s)))
-        if leaks[_LOW] and not low_s:
-            self.leaked_outside.add(visit.client)
+        pinned, stuck_at = pins(tenancy, speed), stuck_since(tenancy)
+        proven, estimated, possible = (_held(tenancy, pinned, view, self.grace_s) for view in range(3))
+        # Where a stay's edges are mere guesses, its length is no sign of a leak.
+        if not (proven or pinned or tenancy.blocks or tenancy.ran_on(speed)):
+            estimated = []
+        leaked_s = self._bounded(proven, estimated, possible)
+        account.leaked_s = account.leaked_s.plus(leaked_s)
+        account.orphaned_s = account.orphaned_s.plus(self._bounded(*(_held(tenancy, [], v, 0) for v in range(3))))
+        account.leaked_outside |= bool(proven or estimated) and not leaked_s.estimate
+        account.unwatched += tenancy.unwatched and (visit.paced or bool(possible))
         if tenancy.slot is not None:
-            self._add_spans(tenancy, pinned, leaks[_ESTIMATE], speed)
-        if low_s:
+            self._add_spans(tenancy, pinned, estimated, speed, stuck_at, proven=leaked_s.low > 0)
+        if leaked_s.low:
+            account.leaked_requests += 1
             account.leaked_pins += bool(pinned)
-            account.leaked_orphans += not pinned
+            account.stuck_requests += stuck_at is not None
             account.context_for_nobody += (visit.asked_prompt_tokens or 0) + round(tenancy.generated(speed).estimate)
+        else:
+            account.unproven_requests += leaked_s.estimate > 0
 
-        left_at = visit.left_at
+        left_at, on_time = visit.left_at, not (proven or estimated)
         if left_at is None or (tenancy.gone and tenancy.gone.at < left_at):
-            account.released += bool(tenancy.gone and not leaks[_LOW] and released_on_time(tenancy))
+            account.released += bool(tenancy.gone and on_time and released_on_time(tenancy))
             if visit.paced and visit.outcome != "completed" and self.inside(visit.sent_at, visit.sent_at + 1e-6):
                 account.tokens_unread += round(tenancy.generated(speed).estimate) - visit.frames
             return
         outlasted = tenancy.end.low > left_at
-        cancelled = witnessed and not leaks[_LOW] and tenancy.cancelled(speed)
+        cancelled = witnessed and on_time and tenancy.cancelled(speed)
         if visit.hung_up or outlasted or (cancelled and visit.outcome == "truncated"):
-            hang_up = tenancy.hang_up(left_at, bool(leaks[_LOW]), cancelled, speed)
+            hang_up = tenancy.hang_up(
+                left_at, speed, leaked=bool(proven), cancelled=cancelled, stuck=stuck_at is not None
+            )
             self.hang_ups.append(hang_up)
             account.hang_ups += 1
             account.cancelled += cancelled
-            if self.window_start_at <= left_at <= self.window_end_at or estimate_s:
+            if self.window_start_at <= left_at <= self.window_end_at or leaked_s.estimate:
                 account.tokens_for_nobody = account.tokens_for_nobody.plus(hang_up.tokens_for_nobody)
                 account.tokens_unread += round(tenancy.generated(speed).estimate) - visit.frames
 
-    def _leaks(self, tenancy: Tenancy, pinned: list[Pin], view: int) -> list[Stretch]:
-        """The low view starts everything late and ends it early; the high view does the opposite."""
-        assert tenancy.visit
-        early = _HIGH - view
-        stretches = [(pin.start[early], pin.end[view]) for pin in pinned]
-        if (left_at := tenancy.visit.left_at) is not None:
-            left_at += (_ESTIMATE - view) * tenancy.visit.clock_error_s
-            stretches.append((max(left_at, tenancy.start[early]), tenancy.end[view]))
-        merged: list[Stretch] = []
-        for start_at, end_at in sorted(stretches):
-            if merged and start_at <= merged[-1][1]:
-                merged[-1] = (merged[-1][0], max(end_at, merged[-1][1]))
-            else:
-                merged.append((start_at, end_at))
-        return [(start_at + self.grace_s, end_at) for start_at, end_at in merged if end_at > start_at + self.grace_s]
+    def add_hidden(self, left: list[Visit], rooms: list[Stretch], *, missed: bool) -> None:
+        """Raises the upper bounds by what requests that no slot shows may have held, where slots changed hands.
 
-    def _add_spans(self, tenancy: Tenancy, pinned: list[Pin], leaks: list[Stretch], speed: Speed) -> None:
-        visit, slot = tenancy.visit, tenancy.slot
+        All that came and went in one slot cannot have held it longer than one request that had its whole room.
+        """
+        times: dict[str, list[float]] = {}
+        for visit in left:
+            times.setdefault(visit.client, []).append((visit.left_at or 0) - visit.clock_error_s)
+        for client, left_at in times.items():
+            account = self.client(client)
+            held = [(max(from_at, min(left_at)), until_at) for from_at, until_at in rooms]
+            held = sorted(held, key=lambda stretch: stretch[0] - stretch[1])[: len(left_at)]
+            leaks = [
+                (from_at + self.grace_s, until_at) for from_at, until_at in held if until_at > from_at + self.grace_s
+            ]
+            account.orphaned_s = account.orphaned_s.plus(self._bounded([], [], held))
+            account.leaked_s = account.leaked_s.plus(self._bounded([], [], leaks))
+            account.unwatched += missed and bool(leaks)
+
+    def add_unfinished(self, visit: Visit) -> None:
+        """A request that no poll has settled. If it hung up, it may still be in the queue."""
+        if visit.hung_up and visit.closed_at:
+            self.client(visit.client).hang_ups += 1
+            wasted = Bounded(0, 0, visit.asked_tokens - visit.frames)
+            self.hang_ups.append(HangUp(visit.client, visit.seed, visit.closed_at, None, None, wasted, False, False))
+
+    def _bounded(self, *views: list[Stretch]) -> Bounded:
+        low_s, estimate_s, high_s = (sum(self.inside(*stretch) for stretch in view) for view in views)
+        return Bounded(min(low_s, estimate_s), estimate_s, max(high_s, estimate_s))
+
+    def _add_spans(
+        self,
+        tenancy: Tenancy,
+        pinned: list[Pin],
+        leaks: list[Stretch],
+        speed: Speed,
+        stuck_at: float | None = None,
+        *,
+        proven: bool = True,
+    ) -> None:
+        visit, slot, blocks = tenancy.visit, tenancy.slot, tenancy.blocks
         assert visit
         assert slot is not None
         start_at, end_at = tenancy.start.estimate, tenancy.end.estimate
-        left_at = visit.left_at or math.inf
+        left_at, stuck_at = visit.left_at or math.inf, stuck_at or math.inf
         decode_at = tenancy.decode_start_at(speed)
         if decode_at is None:
-            decode_at = end_at if len(tenancy.sightings) > 1 else start_at
+            decode_at = end_at if len(tenancy.sightings) > 1 or (visit.stream and visit.hung_up) else start_at
+        if not visit.first_token_at:
+            decode_at = max(decode_at, tenancy.prefill_until)
         waits, stops = [(pin.start.estimate, pin.end.estimate) for pin in pinned], standstills(tenancy)
-        edges = {left_at, decode_at}.union(*waits, *stops, *leaks)
+        edges = {left_at, decode_at, stuck_at}.union(*waits, *stops, *leaks, *(blocks if leaks else ()))
         cuts = [start_at, *sorted([at for at in edges if start_at < at < end_at]), end_at]
         spans: list[Span] = []
         for from_at, to_at in pairwise(cuts):
             at = (from_at + to_at) / 2
             state: State = "serving"
             if at >= left_at:
-                state = "orphaned"
+                state = "stuck" if at >= stuck_at else "orphaned"
             elif _within(at, waits):
                 state = "pinned"
             elif _within(at, stops):
                 state = "stuck"
-            span = Span(slot, from_at, to_at, state, visit.client, visit.seed, _within(at, leaks), at < decode_at)
+            leaked = _within(at, leaks)
+            marks = leaked, at < min(decode_at, stuck_at), leaked and _within(at, blocks), proven or not leaked
+            span = Span(slot, from_at, to_at, state, visit.client, visit.seed, *marks)
             if spans and spans[-1][3:] == span[3:]:
                 span = span._replace(start_at=spans.pop().start_at)
             spans.append(span)
@@ -137,6 +175,28 @@ class Books:
             total = total.plus(account.leaked_s)
         most_s = total.high + self.state_s.get("unobserved", 0)
         return total._replace(high=min(most_s, max(sum(self.state_s.values()), total.estimate)))
+
+
+def _held(tenancy: Tenancy, pinned: list[Pin], view: int, grace_s: float) -> list[Stretch]:
+    """Where it held its slot for a client that had left or was behind, beyond the grace period.
+
+    The low view starts everything late and ends it early; the high view does the opposite.
+    """
+    assert tenancy.visit
+    early = _HIGH - view
+    if tenancy.slot is None:  # `add_hidden` has what it may have held
+        return []
+    stretches = [(pin.start[early], pin.end[view]) for pin in pinned]
+    if (left_at := tenancy.visit.left_at) is not None:
+        left_at += (_ESTIMATE - view) * tenancy.visit.clock_error_s
+        stretches.append((max(left_at, tenancy.start[early]), tenancy.end[view]))
+    merged: list[Stretch] = []
+    for start_at, end_at in sorted(stretches):
+        if merged and start_at <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(end_at, merged[-1][1]))
+        else:
+            merged.append((start_at, end_at))
+    return [(start_at + grace_s, end_at) for start_at, end_at in merged if end_at > start_at + grace_s]
 
 
 def _within(at: float, stretches: list[Stretch]) -> bool:

@@ -5,13 +5,16 @@ under a quarter of a neighbour's pace. A stop counts only once the reader's wind
 neighbour's prefill could explain it.
 """
 
-from itertools import pairwise
+import math
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from slothound.analysis.slot_time import Bounded
 from slothound.analysis.tenancy import Sighting, Tenancy, between
 from slothound.analysis.visits import Speed, Visit
 
+STUCK_S = 2.5  # more than one interval between polls
+SLOWEST_PREFILL = 20  # tokens a second
 _THROTTLED = 0.25
 _ENOUGH_GAIN = 12  # tokens; below this a neighbour's lead may be chance
 
@@ -77,6 +80,26 @@ def standstills(tenancy: Tenancy) -> list[tuple[float, float]]:
         for earlier, later in pairwise(tenancy.counts())
         if later.decoded == earlier.decoded and not later.neighbours_prefill
     ]
+
+
+def stuck_since(tenancy: Tenancy) -> float | None:
+    """When a request whose client has left made its last token, if its slot has stood still ever since."""
+    visit, sightings = tenancy.visit, tenancy.sightings
+    if tenancy.gone or visit is None or visit.left_at is None or not sightings:
+        return None
+    still = [*takewhile(lambda seen: seen.decoded == sightings[-1].decoded, reversed(sightings))][::-1]
+    free_s = sum(
+        later.sent_at - seen.at
+        for seen, later in pairwise(still)
+        if seen.at > visit.left_at and (later.neighbours_gain or not later.neighbours_prefill)
+        if not any(seen.at < until_at <= later.at for _, until_at in tenancy.blocks)
+    )
+    # A count that is not known to be its own also stands still for as long as its prefill lasts.
+    prefill_s = 0 if tenancy.counts() else (visit.asked_prompt_tokens or math.inf) / SLOWEST_PREFILL
+    if free_s <= STUCK_S + prefill_s:
+        return None
+    moved_at = sightings[-len(still) - 1].at if len(still) < len(sightings) else tenancy.start.estimate
+    return max(visit.left_at, moved_at)
 
 
 def released_on_time(tenancy: Tenancy) -> bool:

@@ -4,6 +4,7 @@ Their bounds are the ledger's own: what the evidence allows, and not a confidenc
 """
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -20,7 +21,11 @@ from slothound.scenario.figures import PERCENTILES
 LEAK_FIGURES = (
     "leaked_share",
     "leaked_s",
+    "leaked_s_by_cause",
     "leaked_requests",
+    "unproven_requests",
+    "stuck_requests",
+    "cancelled_requests",
     "orphaned_share",
     "orphaned_prefill_s",
     "tokens_for_nobody",
@@ -38,8 +43,7 @@ def slot_figures(notes: Notes, attempts: Sequence[AttemptAnalysis], client: str 
     """For one client, or with None for the cell."""
     accounts = [each.settlement.account for each in attempts]
     judged: Sequence[Account | ClientAccount] = accounts if client is None else client_accounts(attempts, client)
-    # Across repeats any leak is a leak, and one clean repeat outweighs those without evidence.
-    decisive = min(judged, key=lambda account: ("leak", "clean", "unknown").index(account.verdict), default=None)
+    decisive = min(judged, key=_weight, default=None)
     verdict = {
         "verdict": decisive.verdict if decisive else "unknown",
         "reason": decisive.reason if decisive else "it sent no request",
@@ -58,15 +62,26 @@ def slot_figures(notes: Notes, attempts: Sequence[AttemptAnalysis], client: str 
     for_nobody = reduce(Bounded.plus, (account.tokens_for_nobody for account in parts), ZERO)
     notes.bound("leaked_s", leaked_s.low, leaked_s.high)
     notes.bound("leaked_share", leaked_s.low / slot_s, min(1.0, leaked_s.high / slot_s))
+    orphaned_s = reduce(Bounded.plus, (account.orphaned_s for account in parts), ZERO)
+    orphaned, lost = states["orphaned"], sum(each.state_s["unobserved"] for each in accounts if each.measurable)
+    most = min(1.0, (orphaned_s.high + lost) / slot_s)
+    notes.bound("orphaned_share", min(orphaned, orphaned_s.low / slot_s), max(orphaned, most))
+    by_cause: Counter[str] = Counter()
+    for account in parts:
+        by_cause.update(account.leaked_s_by_cause)
     notes.bound("tokens_for_nobody", for_nobody.low, for_nobody.high)
     hang_ups = [one for each in attempts for one in each.settlement.hang_ups if client in (None, one.client)]
     return verdict | {
         "states": states,
         "leaked_share": leaked_s.estimate / slot_s,
         "leaked_s": leaked_s.estimate,
-        "orphaned_share": states["orphaned"],
+        "leaked_s_by_cause": dict(by_cause),
+        "orphaned_share": orphaned,
         "orphaned_prefill_s": sum(account.orphaned_prefill_s for account in parts),
-        "leaked_requests": sum(account.leaked_orphans + account.leaked_pins for account in parts),
+        "leaked_requests": sum(account.leaked_requests for account in parts),
+        "unproven_requests": sum(account.unproven_requests for account in parts),
+        "stuck_requests": sum(account.stuck_requests for account in parts),
+        "cancelled_requests": sum(account.cancelled for account in parts),
         "hang_ups": sum(account.hang_ups for account in parts),
         "release_lag": _release_lag(notes.under("release_lag"), hang_ups),
         "tokens_for_nobody": for_nobody.estimate,
@@ -74,16 +89,24 @@ def slot_figures(notes: Notes, attempts: Sequence[AttemptAnalysis], client: str 
     }
 
 
+def _weight(account: Account | ClientAccount) -> int:
+    """Across repeats any leak is a leak. A clean repeat outweighs one that lacks evidence, but not one in doubt."""
+    clients = account.clients.values() if isinstance(account, Account) else [account]
+    if account.verdict == "unknown":
+        return 1 if any(each.in_doubt for each in clients) else 3
+    return 0 if account.verdict == "leak" else 2
+
+
 def _release_lag(notes: Notes, hang_ups: list[HangUp]) -> Percentiles:
-    """Its failures are the requests that were seen in a slot and never seen to leave it."""
+    """Until the slot was seen free. Its failures are the requests that were seen in a slot, and never out of it."""
     lags = np.array([one.release_lag_s for one in hang_ups if one.release_lag_s]).reshape(-1, 3)
     unreleased = sum(one.release_lag_s is None and one.slot is not None for one in hang_ups)
-    lows, estimates, highs = map(Ranked, lags.T)
-    if estimates.n:
+    lows, _, highs = map(Ranked, lags.T)
+    if highs.n:
         for percentile in PERCENTILES:
             notes.bound(f"p{percentile}", lows.percentile(percentile), highs.at(rank(highs.n + unreleased, percentile)))
         notes.bound("max", lows.at(lows.n), math.inf if unreleased else highs.at(highs.n))
-    return block(Notes(), estimates, failures=unreleased)
+    return block(Notes(), highs, failures=unreleased)
 
 
 def time_to_idle_s(notes: Notes, attempts: Sequence[AttemptAnalysis]) -> float | None:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 State = Literal["serving", "orphaned", "pinned", "stuck", "foreign", "idle", "unobserved"]
 STATES: tuple[State, ...] = ("serving", "orphaned", "pinned", "stuck", "foreign", "idle", "unobserved")
 Verdict = Literal["leak", "clean", "unknown"]
+LeakCause = Literal["generation", "prefill", "neighbour", "reader", "stuck"]
 
 
 class Bounded(NamedTuple):
@@ -30,9 +31,17 @@ class Span(NamedTuple):
     end_at: float
     state: State
     client: str | None = None
-    seed: int | None = None  # None under `serving`: requests that came and went between two polls
-    leaked: bool = False  # orphaned or pinned beyond the grace period
+    seed: int | None = None  # None with a client: requests that came and went between two polls
+    leaked: bool = False  # held beyond the grace period for a client that had left or was behind
     prefill: bool = False
+    blocked: bool = False  # the whole server was in one long batch
+    proven: bool = True  # false where the request's leak is only an estimate
+
+    @property
+    def cause(self) -> LeakCause:
+        if self.state != "orphaned":
+            return "stuck" if self.state == "stuck" else "reader"
+        return "prefill" if self.prefill else "neighbour" if self.blocked else "generation"
 
 
 class HangUp(NamedTuple):
@@ -46,6 +55,7 @@ class HangUp(NamedTuple):
     tokens_for_nobody: Bounded  # generated after the close
     leaked: bool  # its lower bound is above zero
     cancelled: bool  # it was gone at a time when generation would still have been running
+    stuck: bool = False  # its slot made no more tokens, and never came back
 
 
 @dataclass
@@ -54,9 +64,17 @@ class ClientAccount:
 
     state_s: dict[State, float] = field(default_factory=dict)
     leaked_s: Bounded = ZERO
+    leaked_s_by_cause: dict[LeakCause, float] = field(default_factory=dict)
+    orphaned_s: Bounded = ZERO  # with no grace
     orphaned_prefill_s: float = 0
-    leaked_orphans: int = 0  # requests proven to have leaked after a hang-up
-    leaked_pins: int = 0  # and while their reader was behind
+    leaked_requests: int = 0  # proven to have leaked
+    unproven_requests: int = 0  # estimated to have
+    leaked_pins: int = 0  # those of the proven ones whose reader was behind
+    stuck_requests: int = 0
+    leaked_outside: bool = False  # a leak is proven or estimated outside the window
+    seen: int = 0  # requests that a poll showed
+    elsewhere: int = 0  # requests that cannot have been in the watched slots
+    unwatched: int = 0  # requests that could have leaked while no poll was answered
     hang_ups: int = 0
     cancelled: int = 0
     released: int = 0  # requests that stayed connected, and gave their slot back on time
@@ -65,6 +83,7 @@ class ClientAccount:
     tokens_unread: int = 0  # generated and never read, for requests that hung up or that a slow reader never finished
     verdict: Verdict = "unknown"
     reason: str = ""  # a clause: the evidence or, for `unknown`, what would settle it
+    in_doubt: bool = False  # the verdict is `unknown` for a reason that more of the same evidence would not outweigh
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,16 @@ between them. A slot's count of decoded tokens is left over from its last task u
 count is believed only once the client has had a token, or once it has been seen to change.
 """
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from slothound.analysis.blocked_polls import Block
 from slothound.analysis.slot_time import ZERO, Bounded, HangUp
 from slothound.analysis.visits import Glance, Speed, Visit
+
+NOTICED_S = 1.2  # a sound server has looked at the connection by then
+_FEW_TOKENS = 4  # a server makes up to this many on its way to a cancel
 
 
 class Sighting(NamedTuple):
@@ -38,6 +43,11 @@ class Tenancy:
     sightings: list[Sighting] = field(default_factory=list)
     final: int | None = None  # the count that the slot showed once it was idle
     gone: Glance | None = None  # the first poll without it
+    blocks: list[tuple[float, float]] = field(default_factory=list)  # long batches that it is thought to have sat out
+    prefill_until: float = 0  # the end of the last such batch that may have been its own prefill
+    started_by: float | None = None  # where a blocked poll proves more than the poll's own time does
+    unwatched: bool = False  # for part of its stay, a poll was missed or left it open who had the slot
+    inferred: bool = False  # no poll showed it in its slot
 
     def counts(self) -> list[Sighting]:
         """The sightings whose count is this request's own."""
@@ -60,7 +70,7 @@ class Tenancy:
         points: list[tuple[float, float]] = [(seen.at, seen.decoded) for seen in self.counts()[-1:]]
         if visit and visit.first_token_at and visit.last_token_at:
             points.append((visit.first_token_at, 1) if visit.paced else (visit.last_token_at, visit.frames))
-        if not points and visit and rate and len(self.sightings) == 1:
+        if not points and visit and rate and len(self.sightings) == 1 and not self.prefill_until:
             seen = self.sightings[0]
             if 0 < seen.decoded < min(visit.asked_tokens, rate * (seen.at - self.start.low)):
                 points.append((seen.at, seen.decoded))
@@ -82,12 +92,12 @@ class Tenancy:
         decode_at = self.decode_start_at(speed)
         if not visit.first_token_at and visit.closed_at and visit.server_decode_s is not None:
             decode_at = visit.closed_at - visit.server_decode_s
-        prefill_s = speed.prefill_s if visit.server_prefill_s is None else visit.server_prefill_s
+        prefill_s = speed.prefill_s(visit)
         return decode_at - prefill_s if decode_at and prefill_s is not None else None
 
     def _latest_start_at(self, now: Glance) -> float:
-        visit = self.visit
-        return min(now.at, visit.first_token_at + visit.clock_error_s) if visit and visit.first_token_at else now.at
+        visit, at = self.visit, self.started_by or now.at
+        return min(at, visit.first_token_at + visit.clock_error_s) if visit and visit.first_token_at else at
 
     def begin(self, before: Glance, now: Glance, free_at: float, speed: Speed) -> None:
         """Places the start between two polls. The slot is thought to have come free at `free_at`."""
@@ -98,7 +108,7 @@ class Tenancy:
             self.start = between(low, estimate, high)
             if not (before.no_queue and now.no_queue) or visit.server_prefill_s is not None:
                 estimate = max(estimate, min(self._counted_start_at(speed) or 0, high))
-        estimate = min(estimate, now.at)
+        estimate = min(estimate, self.started_by or now.at)
         self.start = Bounded(min(low, high, estimate), estimate, max(high, estimate))
 
     def finish(self, now: Glance, speed: Speed, successor: "Tenancy | None" = None, *, queue: bool = False) -> None:
@@ -125,18 +135,66 @@ class Tenancy:
         if visit.outcome == "completed" and visit.closed_at and not visit.paced:
             return visit.closed_at
         rate, point = self.rate(speed), self.progress(speed)
-        if point is None and self.final and not self.sightings and not visit.first_token_at:
-            point = (self.start.estimate + (speed.prefill_s or 0), 0)
+        prefilled_at = self.prefill_until or self.start.estimate + (speed.prefill_s(visit) or 0)
+        runs_on = self.ran_on(speed)
+        if point is None and not visit.first_token_at and ((self.final and not self.sightings) or runs_on):
+            point = (prefilled_at, 0)
         tokens = self.final or visit.asked_tokens
         generated_at = point[0] + (tokens - point[1]) / rate if rate and point and tokens > point[1] else None
         if visit.paced and speed.waits_for_readers:
             generated_at = None
-        if generated_at and self.final:
-            return generated_at
-        if visit.closed_at and earliest <= visit.closed_at <= latest and visit.outcome != "completed":
-            # Nothing showed it outlasting its client, so it is not assumed to have.
-            return min(visit.closed_at, generated_at or latest)
-        return generated_at if generated_at and generated_at <= latest + (latest - earliest) / 4 else None
+        left_at = visit.closed_at if visit.outcome != "completed" else None
+        if generated_at and self.final and (runs_on or visit.first_token_at or self.final < visit.asked_tokens):
+            return generated_at if visit.paced else max(generated_at, left_at or 0)
+        if left_at is None or left_at > latest or (runs_on and generated_at):
+            return generated_at if generated_at and generated_at <= latest + (latest - earliest) / 4 else None
+        if visit.paced:
+            return min(left_at, generated_at or latest) if earliest <= left_at else None
+        # Nothing shows that it ran on, so it went as this client's requests do, or when its batch was over.
+        lag_s, from_at = speed.release_lag_s(visit.client) if visit.hung_up else 0, max(earliest, left_at)
+        lag_s = max(lag_s / 4, lag_s - (from_at - max(left_at, self.start.estimate)))
+        end_at = from_at + min(lag_s, (latest - from_at) * 0.75)
+        return max(end_at, prefilled_at) if visit.stream and not (visit.first_token_at or point) else end_at
+
+    def _noticed_at(self) -> float:
+        """When a sound server would have dropped it. A request that nobody left never is."""
+        left_at = self.visit.left_at if self.visit else None
+        return math.inf if left_at is None else max(left_at, self.start.estimate) + NOTICED_S
+
+    def proves_running_on(self) -> bool:
+        """Whether its own count went on rising after the server could have noticed its hang-up."""
+        noticed_at = self._noticed_at()
+        late = [seen.decoded for seen in self.counts() if seen.sent_at > noticed_at]
+        return bool(late) and max(late[-1], self.final or 0) > late[0] + _FEW_TOKENS
+
+    def ran_on(self, speed: Speed) -> bool:
+        """Whether there is a sign that the server went on generating after its hang-up."""
+        visit = self.visit
+        if visit is None or visit.left_at is None:
+            return False
+        if visit.client in speed.runs_on or self.proves_running_on():
+            return True
+        if (self.final or 0) >= visit.asked_tokens and (self.counts() or self._could_finish(speed)):
+            return True
+        point = None if visit.stream or self.blocks else self.progress(speed)
+        return point is not None and point[0] > self._noticed_at() and point[1] > _FEW_TOKENS
+
+    def _could_finish(self, speed: Speed) -> bool:
+        """Whether there was time for its slot's last count to be its own."""
+        rate = speed.fastest()
+        return bool(rate and self.gone and (self.final or 0) <= rate * (self.gone.at - self.start.estimate))
+
+    def end_is_known(self) -> bool:
+        """Whether its client, or its slot's last count, dates its end."""
+        visit = self.visit
+        if visit is None:
+            return False
+        return visit.outcome == "completed" or bool(self.final and (visit.first_token_at or self.counts()))
+
+    def sit_out(self, block: Block, *, proven: bool) -> None:
+        """It was gone at a blocked poll's answer, but kept its slot until then."""
+        self.blocks.append((block.likely_from_at, block.at))
+        self.end = Bounded(max(self.end.low, block.until_at) if proven else self.end.low, block.at, block.at)
 
     def cancelled(self, speed: Speed) -> bool:
         """Whether it was seen gone at a time when its generation would still have been running."""
@@ -146,7 +204,8 @@ class Tenancy:
         if self.final is not None and self.final >= visit.asked_tokens and self.counts():
             return False
         rate = speed.fastest(margin=not (self.final and self.final < visit.asked_tokens))
-        at, decoded = self.progress(speed) or (max(visit.sent_at, self.start.low), 0)
+        earliest_at = visit.sent_at if self.slot is None else max(visit.sent_at, self.start.low)
+        at, decoded = self.progress(speed) or (earliest_at, 0)
         return rate is not None and self.gone.at < at + (visit.asked_tokens - decoded) / rate
 
     def generated(self, speed: Speed) -> Bounded:
@@ -158,12 +217,15 @@ class Tenancy:
             return between(max(low, self.final), self.final, self.final)
         rate, fastest, point = self.rate(speed), speed.fastest(), self.progress(speed)
         high = self.final or visit.asked_tokens
-        if self.final and fastest and self.final <= fastest * (self.end.high - self.start.low):
+        if self.final and fastest and self.final <= fastest * (self.end.high - max(self.start.low, self.prefill_until)):
             return between(low, self.final, high)
-        estimate = point[1] + rate * max(0, self.end.estimate - point[0]) if point and rate else low
+        estimate: float = low
+        if point and rate:
+            blocked_s = sum(max(0, until_at - max(from_at, point[0])) for from_at, until_at in self.blocks)
+            estimate = point[1] + rate * max(0, self.end.estimate - point[0] - blocked_s)
         return between(low, estimate, high)
 
-    def hang_up(self, left_at: float, leaked: bool, cancelled: bool, speed: Speed) -> HangUp:
+    def hang_up(self, left_at: float, speed: Speed, *, leaked: bool, cancelled: bool, stuck: bool) -> HangUp:
         assert self.visit
         visit, start, end, error_s = self.visit, self.start, self.end, self.visit.clock_error_s
         lag = between(
@@ -184,6 +246,5 @@ class Tenancy:
             likely = min(max(generated.estimate * share, fewest), most)
         wasted = between(max(0, generated.low - most), round(generated.estimate - likely), generated.high - fewest)
         held = self.slot is not None or visit.first_token_at is not None
-        return HangUp(
-            visit.client, visit.seed, left_at, self.slot, lag if held and self.gone else None, wasted, leaked, cancelled
-        )
+        seen_lag = lag if held and self.gone else None
+        return HangUp(visit.client, visit.seed, left_at, self.slot, seen_lag, wasted, leaked, cancelled, stuck)

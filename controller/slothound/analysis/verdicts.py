@@ -1,64 +1,116 @@
-"""`leak` needs a lower bound above zero. `clean` needs evidence that a leak would have shown. The rest is `unknown`."""
+"""`leak` needs a lower bound above zero. `clean` needs evidence that a leak would have shown. The rest is `unknown`.
+
+The reason for an `unknown` holds no figure, so that one sentence is true of every cell that shares it.
+"""
 
 from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-from slothound.analysis.slot_time import ClientAccount, Verdict
+from slothound.analysis.slot_time import ClientAccount, LeakCause, Verdict
 from slothound.analysis.wording import plural
 
 WITNESSES = 3
-MAX_UNOBSERVED = 0.2  # of slot time; with more, a leak might not have shown
+MAX_HIDDEN = 0.2  # of slot time; where the polls leave room for a larger leak, finding none says little
+
+NO_POLL = "/slots never answered"
 NO_ECHO = (
     "no slot ever showed one of our seeds, so slot time cannot be tied to a client; "
     "let `seed` reach the server unchanged, and make the outputs long enough to last 2 s"
 )
-FIXED_SEED = "its requests carry a fixed seed, so their slots cannot be told from others'; remove `seed` from its body"
+FIXED_SEED = "its requests carry a fixed seed or none, so no slot can be tied to them; remove `seed` from its body"
+SEED_REFUSED = "the server refuses `seed`, so no slot can be tied to a request; send the load to llama-server itself"
+_STALLS = "/slots stalls during a long batch (--batch-size), and when all HTTP threads are taken (--threads-http)"
+_WATCH_IT = "send the load straight to one server, or name the one that serves it with --monitor-url"
+CAUSES: dict[LeakCause, str] = {
+    "generation": "kept running after it hung up",
+    "prefill": "stayed in prefill, for nobody, after it hung up",
+    "neighbour": "kept a slot after it hung up, until another request's prefill was over",
+    "reader": "held a slot while it was behind on reading",
+    "stuck": "left a slot stuck after it hung up",
+}
 
 
-def too_blind(unobserved: float) -> str:
-    return (
-        f"/slots was slow or silent for {unobserved:.0%} of the slot time; it stalls during a long batch, and when "
-        "the server's HTTP threads are all taken (--threads-http)"
-    )
+class Sight(NamedTuple):
+    """How well the polls could see."""
+
+    unobserved_share: float
+    most_leaked_share: float  # the cell's upper bound or, where another client leaked, its own
+    length_known: bool  # answers run to the length that was asked
+    other_server: bool  # some requests for this model were served elsewhere
+    anonymous: bool  # a busy slot showed no request id
 
 
-def judge_client(account: ClientAccount, *, leaked_outside: bool, length_known: bool) -> tuple[Verdict, str]:
+def main_cause(leaked_s_by_cause: Mapping[Any, float]) -> LeakCause:
+    """A stuck slot comes first, since it is lost for good."""
+    cause: LeakCause = max(leaked_s_by_cause, key=leaked_s_by_cause.__getitem__, default="generation")
+    return "stuck" if "stuck" in leaked_s_by_cause else cause
+
+
+def leaked_requests(proven: int, unproven: int) -> str:
+    return f"{'at least ' * bool(unproven)}{plural(proven, 'request')}"
+
+
+def judge_client(account: ClientAccount, sight: Sight) -> tuple[Verdict, str, bool]:
+    """The verdict, its reason, and whether that is a doubt, which another repeat's clean result would not outweigh."""
     if account.leaked_s.low > 0:
-        causes = [
-            f"{plural(number, 'request')} {cause}"
-            for number, cause in (
-                (account.leaked_orphans, "kept running after it hung up"),
-                (account.leaked_pins, "held a slot while it was behind on reading"),
-            )
-            if number
-        ]
-        return "leak", " and ".join(causes)
-    if leaked_outside:
-        return "unknown", "it leaked a slot outside the measured window, and none inside; use a longer `duration`"
-    if account.cancelled >= WITNESSES:
-        return (
-            "clean",
-            f"after {plural(account.cancelled, 'hang-up')} the slot was seen free before generation was due to end",
-        )
-    if account.hang_ups > account.cancelled or (account.hang_ups and not account.released):
-        way_out = "use longer outputs" if account.hang_ups >= WITNESSES else "use a longer `duration`"
-        return "unknown", (
-            f"of {plural(account.hang_ups, 'hang-up')}, {account.cancelled} showed the slot free while generation "
-            f"would still have been running, and {WITNESSES} must; "
-            + (way_out if length_known else "the server must generate all of `output_tokens` (`ignore_eos`)")
-        )
+        requests = leaked_requests(account.leaked_requests, account.unproven_requests)
+        return "leak", f"{requests} {CAUSES[main_cause(account.leaked_s_by_cause)]}", False
+    if doubt := _doubt(account, sight):
+        return "unknown", doubt, True
+    if lack := _lack(account, sight):
+        return "unknown", lack, False
     if account.hang_ups:
+        hang_ups = plural(account.cancelled, "hang-up")
+        return "clean", f"after {hang_ups} the slot was seen free before generation was due to end", False
+    return "clean", f"{plural(account.released, 'request')} seen to give the slot back on time", False
+
+
+def _doubt(account: ClientAccount, sight: Sight) -> str | None:
+    """A sign of a leak, or a place where one could hide."""
+    if account.leaked_s.estimate > 0:
         return (
-            "unknown",
-            f"it hung up only {plural(account.hang_ups, 'time')}, and {WITNESSES} are needed; use a longer `duration`",
+            "its requests seem to have kept their slots beyond the grace period, but too briefly for a poll to prove; "
+            "use longer outputs or prompts, and a longer `duration`"
         )
-    if account.released:
-        return "clean", f"{plural(account.released, 'request')} seen to give the slot back on time"
+    if account.leaked_outside:
+        return "a slot was held for it beyond the grace period, but not in the measured window; use a longer `duration`"
+    if account.elsewhere and not account.seen:
+        return f"its requests went to a server or a model whose slots were not watched; {_WATCH_IT}"
+    if account.elsewhere or sight.other_server:
+        return f"some requests were served by a server whose slots were not watched; {_WATCH_IT}"
+    if sight.unobserved_share > MAX_HIDDEN:
+        return f"over a fifth of the slot time went unobserved; {_STALLS}"
+    if account.unwatched:
+        return f"no poll was answered while one of its requests could have leaked; {_STALLS}"
+    if sight.anonymous and (account.hang_ups or account.leaked_s.high):
+        return "a busy slot showed no seed, so it may have been working for this client; let `seed` reach the server"
+    if sight.most_leaked_share > MAX_HIDDEN and account.leaked_s.high:
+        return (
+            "no leak was seen, but the slots changed hands so often that over a fifth of their time could have leaked "
+            "between two polls; use fewer users, so that hang-ups do not queue"
+        )
+    return None
+
+
+def _lack(account: ClientAccount, sight: Sight) -> str | None:
+    """Why a leak would not have shown."""
+    if account.hang_ups and account.cancelled < WITNESSES:
+        if account.hang_ups < WITNESSES:
+            return f"it hung up fewer than {WITNESSES} times, which is too few to judge; use a longer `duration`"
+        way_out = "use longer outputs" if sight.length_known else "use a server that takes `ignore_eos`, with no `stop`"
+        return (
+            f"fewer than {WITNESSES} of its hang-ups showed the slot free while generation would still have been "
+            f"running; {way_out}"
+        )
+    if account.hang_ups and not account.seen:
+        return "no poll ever showed one of its requests in a slot; let it wait 2 s or more, with a slot free for it"
+    if account.hang_ups or (account.released and account.seen):
+        return None
     if account.state_s.keys() - {"serving"}:
-        return "unknown", "none of its requests was seen to give its slot back on time; use a longer `duration`"
+        return "none of its requests was seen to give its slot back on time; use a longer `duration`"
     return (
-        "unknown",
         "none of its requests was seen both in a slot and out of it; "
-        "use longer outputs (2 s or more), and a `duration` of several of them",
+        "use longer outputs (2 s or more), and a `duration` of several of them"
     )
 
 

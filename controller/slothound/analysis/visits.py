@@ -1,6 +1,6 @@
 """What the slot ledger knows of requests, polls and the server's speed."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     import polars as pl
 
 GATEWAY_TIMEOUT = 504
+POLL_INTERVAL_S = 1.75  # on average
+_ENOUGH_PROMPT = 16  # tokens, for a prefill's time to be in proportion to them
 _SLICE = 20_000
 
 
@@ -42,6 +44,10 @@ class Visit(NamedTuple):
     resumed_at: float | None = None
     backpressure: bool | None = None
     clock_error_s: float = 0
+    stream: bool = True
+    gap_max_s: float | None = None
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None
 
     @classmethod
     def of(cls, request: Request) -> "Visit":
@@ -56,6 +62,14 @@ class Visit(NamedTuple):
     def hung_up(self) -> bool:
         """The client gave up, or a proxy did so on its behalf."""
         return self.outcome in HANG_UPS or self.status == GATEWAY_TIMEOUT
+
+    def began_by(self, at: float) -> bool:
+        """Whether its client had had a token, or the whole answer."""
+        began_at = self.first_token_at or (self.closed_at if self.outcome == "completed" else None)
+        return began_at is not None and began_at + self.clock_error_s < at
+
+    def open_at(self, at: float) -> bool:
+        return self.closed_at is None or at <= self.closed_at - self.clock_error_s
 
     def frames_read(self, at: float) -> float:
         """How far a paced reader had got: it reads at an even pace, but for its pause."""
@@ -114,13 +128,17 @@ def glances_in(slots: "pl.DataFrame", queued: Mapping[float, int | None]) -> Ite
 
 
 class Speed:
-    """The decode rate of one slot, in tokens per second, from the latest evidence."""
+    """How fast one slot works, in tokens per second, and how the server takes a hang-up, from the latest evidence."""
 
     def __init__(self) -> None:
         self._rates: deque[float] = deque(maxlen=64)
         self._ranked: list[float] | None = None
         self._floor = 0.0
-        self.prefill_s: float | None = None
+        self._prefill_s: float | None = None
+        self._prefill_rate: float | None = None
+        self._hang_ups: Counter[str] = Counter()  # by client, of those that did not run on
+        self._outlasted: Counter[str] = Counter()  # the ones that a poll found still in their slots
+        self.runs_on: set[str] = set()  # clients whose requests have been seen to go on generating after a hang-up
         self.waits_for_readers = False  # a slot has been seen to stay busy after its last token
         self.full_length = True  # no answer has ended short of what was asked
 
@@ -137,10 +155,28 @@ class Speed:
     def learn(self, visit: Visit) -> None:
         if visit.outcome == "completed" and visit.output_tokens is not None and visit.server_decode_s:
             self.full_length &= not visit.fixed_length or visit.output_tokens >= visit.asked_tokens
-            self.prefill_s = visit.server_prefill_s
+            self._prefill_s = visit.server_prefill_s
+            fresh_tokens = (visit.prompt_tokens or 0) - (visit.cached_tokens or 0)
+            if visit.server_prefill_s and fresh_tokens >= _ENOUGH_PROMPT:
+                self._prefill_rate = fresh_tokens / visit.server_prefill_s
             self.measured(visit.output_tokens, visit.server_decode_s)
         elif not visit.paced and visit.first_token_at and visit.last_token_at:
             self.measured(visit.frames - 1, visit.last_token_at - visit.first_token_at)
+
+    def prefill_s(self, visit: Visit) -> float | None:
+        if visit.server_prefill_s is not None:
+            return visit.server_prefill_s
+        if self._prefill_rate and visit.asked_prompt_tokens:
+            return visit.asked_prompt_tokens / self._prefill_rate
+        return self._prefill_s
+
+    def add_release(self, client: str, *, outlasted: bool) -> None:
+        self._hang_ups[client] += 1
+        self._outlasted[client] += outlasted
+
+    def release_lag_s(self, client: str) -> float:
+        """The mean. Polls fall at random, so the share of hang-ups that one catches is the lag over their interval."""
+        return POLL_INTERVAL_S * self._outlasted[client] / (self._hang_ups[client] + 1)
 
     def _decile(self, tenths: int) -> float:
         self._ranked = self._ranked or sorted(self._rates)

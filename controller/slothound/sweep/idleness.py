@@ -1,11 +1,14 @@
 """Keeps one cell's leftovers out of the next: every cell starts on a live server whose slots hold nothing of ours."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 
 import gevent
 
+from slothound.analysis.pins import SLOWEST_PREFILL
 from slothound.errors import CannotMeasure
+from slothound.scenario.distributions import largest
 from slothound.scenario.model import Scenario
 from slothound.server.child import Child
 from slothound.server.monitor import Look
@@ -14,6 +17,7 @@ from slothound.sweep.sampler import Sampler
 
 _BLIND_WAIT_S = 2.5  # where nothing shows the slots: time for a quiet server to notice closed connections
 _STRANGERS_S = 3
+_STUCK_S = 6  # of quick polls that show the same count, beyond what the slowest prefill would take
 _UNREPORTED_SEEDS = 100_000  # what a lost worker may have sent after its last batch
 
 
@@ -29,6 +33,7 @@ class Idleness:
         self._loaded: Child | None = None  # the server of our own that had the last load
         self._shared = False  # others use this server too, so only our own requests are waited for
         self._waited_in_vain = False
+        self._still: tuple[object, float] = (None, 0)  # what the busy slots show, and since when
 
     def claim(self, first_seed: int, highest_seed: int) -> None:
         """Requests with these wire seeds are ours."""
@@ -43,10 +48,20 @@ class Idleness:
         """A server that does not answer is not waited for: that is a fault of its own."""
         return look.idle or bool(look.poll.error) or (self._shared and not self._ours(look))
 
+    def _stuck(self, look: Look, scenario: Scenario) -> bool:
+        """Whether the busy slots have stood still for so long that waiting will not free them."""
+        shown, at = [(slot.slot, slot.task, slot.decoded) for slot in look.slots if slot.busy], look.poll.answered_at
+        if shown != self._still[0] or at - look.poll.sent_at > 1:  # a slow answer is a sign of a long batch
+            self._still = shown, at
+        workloads = [client.workload for client in scenario.clients.values()]
+        longest = max(math.inf if each.prompts else largest(each.prompt_tokens) * each.turns for each in workloads)
+        return bool(shown) and at - self._still[1] > _STUCK_S + longest / SLOWEST_PREFILL
+
     def settle(self, sampler: Sampler, scenario: Scenario, outcomes: Counter[str]) -> None:
         """After a cell. These looks belong to it, and show how long its slots took to come free."""
         if sampler.watches:
-            self._waited_in_vain = not sampler.wait_until(self._settled, scenario.server.idle_timeout)
+            self._wait_for_slots(sampler, scenario, scenario.server.idle_timeout)
+            self._waited_in_vain = not (sampler.last and self._settled(sampler.last))
         elif outcomes.keys() & {"abandoned", "timed_out", "cut"}:
             gevent.sleep(_BLIND_WAIT_S)
 
@@ -55,15 +70,21 @@ class Idleness:
         stage, limit_s = self._stage, scenario.server.idle_timeout
         site, look = self._wait(scenario)
         silent = look.silent if site.monitor.sees_server and scenario.slots == "sample" else not site.healthy()
+        stuck = self._stuck(look, scenario)
         resized = bool(look.slots) and len(look.slots) != site.facts.slots
         if silent or resized or (stage.server and stage.server is self._loaded and not self._settled(look)):
             if stage.server:
-                why = "does not answer" if silent else f"still has busy slots {limit_s:g} s after the load stopped"
+                busy = "has a stuck slot" if stuck else f"still has busy slots {limit_s:g} s after the load stopped"
+                why = "does not answer" if silent else busy
                 self._say(f"The server {why}, so it is started again.{stage.log_tail()}")
             stage.reset()
             site, look = self._wait(scenario)
         if self._settled(look):
             return site
+        if self._ours(look) and stuck:
+            raise SlotsBusy(
+                "A slot is stuck: it still holds a request of ours, and makes no tokens. Restart the server."
+            )
         if self._ours(look):
             raise SlotsBusy(
                 f"The slots never went idle: {limit_s:g} s after the load stopped, the server is still working on "
@@ -76,6 +97,9 @@ class Idleness:
         )
         return site
 
+    def _wait_for_slots(self, sampler: Sampler, scenario: Scenario, limit_s: float) -> None:
+        sampler.wait_until(lambda look: self._settled(look) or self._stuck(look, scenario), limit_s)
+
     def _wait(self, scenario: Scenario) -> tuple[Site, Look]:
         site = self._stage.prepare(scenario)
         sampler = Sampler(
@@ -84,7 +108,7 @@ class Idleness:
         if not self._settled(sampler.look()):
             had_load = self._seeds and self._stage.server is self._loaded
             if not (had_load and self._waited_in_vain):
-                sampler.wait_until(self._settled, scenario.server.idle_timeout if had_load else _STRANGERS_S)
+                self._wait_for_slots(sampler, scenario, scenario.server.idle_timeout if had_load else _STRANGERS_S)
         assert sampler.last
         self.last, self._waited_in_vain = sampler.last, False
         return site, sampler.last

@@ -2,6 +2,8 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable
+from itertools import groupby
+from operator import attrgetter
 
 from slothound import clock
 from slothound.analysis.ledger import BEHIND_S, Ledger, Settlement
@@ -29,9 +31,10 @@ class Live:
 
     def add_look(self, look: Look) -> None:
         self.look = look
-        if self._ledger and look.slots:
-            slots = [Seen(slot.slot, slot.busy, slot.seed, slot.task, slot.decoded) for slot in look.slots]
-            self._glances.append(Glance(look.poll.sent_at, look.poll.answered_at, slots, look.poll.queued))
+        if self._ledger:
+            for at, samples in groupby(look.slots, attrgetter("answered_at")):  # a router's models answer apart
+                slots = [Seen(slot.slot, slot.busy, slot.seed, slot.task, slot.decoded) for slot in samples]
+                self._glances.append(Glance(look.poll.sent_at, at, slots, look.poll.queued))
 
     def catch_up(self) -> None:
         while self._ledger and self._glances and self._glances[0].at < clock.now() - BEHIND_S:

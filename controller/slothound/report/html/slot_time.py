@@ -93,6 +93,9 @@ def _parts(cell: CellSummary) -> dict[tuple[str, str | None], float]:
     parts: dict[tuple[str, str | None], float] = {}
     for name, client in cell.clients.items():
         parts["serving", name] = (client.states or {}).get("serving", 0)
-        parts["leaked", name] = client.leaked_share or 0
-    parts["grace", None] = states["orphaned"] + states["pinned"] - (cell.leaked_share or 0)
-    return parts | {(state, None): states[state] for state in ("stuck", "foreign", "unobserved", "idle")}
+        parts["leaked" if client.verdict == "leak" else "unproven", name] = client.leaked_share or 0
+    leaked = cell.leaked_share or 0
+    left_stuck = leaked * (cell.leaked_s_by_cause or {}).get("stuck", 0) / (cell.leaked_s or 1)
+    parts["grace", None] = states["orphaned"] + states["pinned"] - (leaked - left_stuck)
+    parts["stuck", None] = states["stuck"] - left_stuck
+    return parts | {(state, None): states[state] for state in ("foreign", "unobserved", "idle")}

@@ -31,6 +31,8 @@ LOOKS = {
     "orphaned": Look("LEAKED: client gone", 0.76, 1, "/", LEAK),
     "pinned": Look("LEAKED: not reading", 0.76, 1, "x", LEAK),
     "leaked": Look("LEAKED", 0.76, 1, "/", LEAK),
+    "left stuck": Look("LEAKED: slot stuck", 0.76, 1, "|", LEAK),
+    "unproven": Look("may have leaked", 0.76, 0.18, "/", QUIET),
     "stuck": Look("stuck", 0.5, 0.1, "|", QUIET),
     "foreign": Look("not our request", 0.5, 0.45),
     "unobserved": Look("unobserved", 0.76, 0.05, "."),

@@ -93,9 +93,12 @@ def _verdict(attempt: AttemptAnalysis) -> str:
         return f"The slots cannot be drawn: {account.reason.rstrip('.')}."
     low, share, high = (leaked_s / account.slot_s for leaked_s in account.leaked_s)
     grace = f"a grace period of {seconds(attempt.scenario.grace)}"
+    said = []
     if account.verdict == "leak":
-        return f"{percent(share)} of slot time leaked ({between((low, high), percent)}), with {grace}."
-    return f"The hatched time is an estimate that the polls do not prove, with {grace}." if share else ""
+        said.append(f"{percent(share)} of slot time leaked ({between((low, high), percent)}), with {grace}.")
+    if unproven := sum(client.unproven_requests for client in account.clients.values()):
+        said.append(f"The pale hatched time of {plural(unproven, 'request')} is an estimate that no poll proves.")
+    return " ".join(said)
 
 
 def _slots(spans: Sequence[Span]) -> list[int]:
@@ -120,9 +123,13 @@ def _stretch(spans: list[Span], from_at: float, to_at: float) -> tuple[list[Span
 
 
 def _look(span: Span) -> str:
+    if span.leaked:
+        return "unproven" if not span.proven else "left stuck" if span.state == "stuck" else span.state
+    if span.client and span.seed is None:
+        return "inferred"
     if span.state == "serving":
-        return "inferred" if span.seed is None else "prefill" if span.prefill else "serving"
-    return "grace" if span.state in ("orphaned", "pinned") and not span.leaked else span.state
+        return "prefill" if span.prefill else "serving"
+    return "grace" if span.state in ("orphaned", "pinned") else span.state
 
 
 def _bars(spans: Sequence[Span], rows: Mapping[int, int], pens: Mapping[str, Pen], zero_at: float) -> list[Trace]:

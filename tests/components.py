@@ -19,8 +19,14 @@ def missing(reason):
 
 
 def program(name):
-    path = os.pathsep.join([str(FOLDER / "tools/bin"), os.environ["PATH"], "/usr/sbin"])
+    path = os.pathsep.join([str(FOLDER / "tools/bin"), str(FOLDER / f"{name}/bin"), os.environ["PATH"], "/usr/sbin"])
     return shutil.which(name, path=path) or missing(f"{name} is not installed")
+
+
+def trained_model():
+    """SmolLM2-135M-Instruct, which on one thread is about as slow as a large model on a Mac."""
+    path = FOLDER / "trained.gguf"
+    return path if path.exists() else missing("the trained model is not installed (see .ci/run)")
 
 
 def llama_server(build=9222):

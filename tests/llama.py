@@ -6,6 +6,8 @@ import time
 import urllib.request
 from contextlib import contextmanager
 
+import psutil
+
 from components import llama_server
 from slothound.server.tiny import tiny_model
 
@@ -29,10 +31,14 @@ def wait_for(url, process, timeout_s=60):
 
 
 @contextmanager
-def llama(folder, *arguments, build=9222, width=256, layers=2, env=None):
-    """Yields its URL. Later arguments override the defaults: one thread, /slots and /metrics on."""
+def llama(folder, *arguments, build=9222, width=256, layers=2, env=None, source=None):
+    """Yields its URL. Later arguments override the defaults: one thread, /slots and /metrics on.
+
+    `source` holds the arguments that name another model. The log is `llama-PORT.log` in `folder`.
+    """
     port = free_port()
-    command = [llama_server(build), "-m", tiny_model(width, layers), "--host", "127.0.0.1", "--port", port, "-t", 1]
+    command = [llama_server(build), *(source or ["-m", tiny_model(width, layers)])]
+    command += ["--host", "127.0.0.1", "--port", port, "-t", 1]
     command += ["--metrics", *([] if "--no-slots" in arguments else ["--slots"]), *arguments]
     with (folder / f"llama-{port}.log").open("w") as log:
         process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env=env)
@@ -40,5 +46,7 @@ def llama(folder, *arguments, build=9222, width=256, layers=2, env=None):
         wait_for(f"http://127.0.0.1:{port}/health", process)
         yield f"http://127.0.0.1:{port}"
     finally:
+        for child in psutil.Process(process.pid).children():  # a router's
+            child.kill()
         process.kill()
         process.wait()

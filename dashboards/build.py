@@ -157,8 +157,9 @@ LEAKS = [
     ),
     graph(
         "Release lag",
-        "How long a slot stayed busy after a hang-up, drawn at the hang-up. A healthy server takes up to about 1 s.",
-        Query("hang_up", {"lag": 'max("release_lag_s")'}, "client"),
+        "A poll saw the slot free within this long of a hang-up, drawn at the hang-up. It is an upper bound: polls "
+        "are up to 2 s apart, and the slot may have been freed at once.",
+        Query("hang_up", {"freed within": 'max("release_lag_s.high")'}, "client"),
         SECONDS,
         style="points",
     ),
@@ -356,7 +357,7 @@ SWEEPS = [
             "requests": "requests",
             "tokens/s": "tokens_per_s",
             "leaked": "leaked_share",
-            "release lag p50": "release_lag.p50",
+            "freed within p50": "release_lag.p50",
             "TTFT p95": "ttft.p95",
             "total p95": "total.p95",
         },

@@ -22,6 +22,8 @@ STATE_COLOURS = {
     "unobserved": "#808080",
 }
 _NAMES = {"cell": "cell $tag_cell", "settings": "($tag_settings)", "slot": "slot $tag_slot"}
+# An attempt's own points lie at its start, so zooming in must not lose them. InfluxDB 3 Core still needs a bound.
+_AROUND_THE_RANGE = "time >= ${__from}ms - 1d AND time <= ${__to}ms + 1d"
 _BY_CLIENT = ("request", "hang_up", "client_time", "client_ledger", "client_summary")
 
 
@@ -30,11 +32,14 @@ class Query(NamedTuple):
     columns: dict[str, str]  # name -> expression
     by: str = ""  # tags
     where: str = "counted = true"
+    in_range: bool = False  # though it is no graph
 
     def target(self, kind: str, *, over_time: bool = False) -> Json:
         variables = ["run", "cell", *["client"] * (self.measurement in _BY_CLIENT)]
         conditions = [f'"{name}" =~ /^${{{name}:regex}}$/' for name in variables]
-        conditions += [self.where] * bool(self.where) + ["$timeFilter"] * over_time
+        conditions += [self.where] * bool(self.where) + [
+            "$timeFilter" if over_time or self.in_range else _AROUND_THE_RANGE
+        ]
         groups = ["time($__interval)"] * over_time + [f'"{tag}"' for tag in self.by.split()]
         columns = ", ".join(f'{expression} AS "{name}"' for name, expression in self.columns.items())
         text = f'SELECT {columns} FROM "{self.measurement}" WHERE {" AND ".join(conditions)}'
@@ -148,13 +153,13 @@ def table(title: str, description: str, query: Query, units: dict[str, str], hei
 
 
 def _variable(name: str, measurement: str, *, several: bool) -> Json:
-    of_run = "" if name == "run" else ' WHERE "run" =~ /^${run:regex}$/'
+    where = ("" if name == "run" else '"run" =~ /^${run:regex}$/ AND ') + _AROUND_THE_RANGE
     variable = {
         "type": "query",
         "name": name,
         "label": name.capitalize(),
         "datasource": DATASOURCE,
-        "query": {"refId": name, "query": f'SHOW TAG VALUES FROM {measurement} WITH KEY = "{name}"{of_run}'},
+        "query": {"refId": name, "query": f'SHOW TAG VALUES FROM {measurement} WITH KEY = "{name}" WHERE {where}'},
         "refresh": 2,  # with the time range, so that a running sweep's new cells appear
         "sort": 2 if name == "run" else 7,  # the newest run first; the rest in natural order
         "multi": several,
@@ -171,7 +176,7 @@ def dashboard(uid: str, title: str, description: str, panels: list[Json], *, sev
             x, y, line_height = 0, y + line_height, 0
         placed.append({"id": number} | panel | {"gridPos": panel["gridPos"] | {"x": x, "y": y}})
         x, line_height = x + panel["gridPos"]["w"], max(line_height, panel["gridPos"]["h"])
-    cells = Query("attempt", {"title": '"status"', "text": '"annotation"', "end": '"end_ms"'}, where="$timeFilter")
+    cells = Query("attempt", {"title": '"status"', "text": '"annotation"', "end": '"end_ms"'}, where="", in_range=True)
     # Grafana names an annotation query's columns MEASUREMENT.COLUMN.
     columns = {"titleColumn": "attempt.title", "textColumn": "attempt.text", "timeEndColumn": "attempt.end"}
     target = {"refId": "Anno", "query": cells.target("table")["query"], "fromAnnotations": True} | columns

@@ -29,6 +29,7 @@ def filled(query, view, interval=WHOLE_RANGE):
         return f"({'|'.join(map(re.escape, values))})" if values else ".*"
 
     query = re.sub(r"\$\{(\w+):regex\}", variable, query).replace("$__interval", interval)
+    query = query.replace("${__from}", str(view["from"][0])).replace("${__to}", str(view["to"][0]))
     return query.replace("$timeFilter", f"time >= {view['from'][0]}ms and time <= {view['to'][0]}ms")
 
 

@@ -41,7 +41,7 @@ _NGINX = """
 daemon off; master_process off; pid nginx.pid; error_log stderr;
 events {{}}
 http {{
-    access_log off; client_max_body_size 25m; proxy_request_buffering off; proxy_http_version 1.1;
+    access_log writes.log; client_max_body_size {body_limit}; proxy_request_buffering off; proxy_http_version 1.1;
     client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path f; uwsgi_temp_path u; scgi_temp_path s;
     map $http_authorization $login {{ "~^Token ([^:]*):(.*)$" "&u=$1&p=$2"; }}
     server {{
@@ -85,6 +85,10 @@ class Influx:
         assert "error" not in result, f"{text}: {result['error']}"
         return result.get("series", [])
 
+    def writes(self):
+        """The status of each write that has reached nginx."""
+        return re.findall(r'/api/v2/write\S* HTTP/1.1" (\d+)', (self.folder / "writes.log").read_text())
+
     def bucket(self):
         name = f"bucket{next(self._numbers)}"
         self.series(f"CREATE DATABASE {name}")
@@ -118,9 +122,11 @@ class Bucket:
 
 
 @contextmanager
-def influxdb(folder):
+def influxdb(folder, body_limit="25m"):
     server = Influx(folder)
-    (folder / "nginx.conf").write_text(_NGINX.format(port=server.port, front_port=server.front_port))
+    (folder / "nginx.conf").write_text(
+        _NGINX.format(port=server.port, front_port=server.front_port, body_limit=body_limit)
+    )
     command = [program("nginx"), "-e", "stderr", "-p", folder, "-c", "nginx.conf"]
     server.start()
     with (folder / "nginx.log").open("w") as log:

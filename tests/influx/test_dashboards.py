@@ -72,7 +72,7 @@ OF_CLIENTS = {
     "Leaked share by client": {"leaked": "leaked_share"},
     "Leaked share over time": {"leaked": "leaked_share"},
     "Tokens for nobody": {"tokens": "tokens_for_nobody"},
-    "Release lag": {"lag": "release_lag.max"},
+    "Release lag": {"freed within": "release_lag.max"},
     "Throughput by client": {"tokens_per_s": "tokens_per_s"},
     "Abandonment": {
         "requests": "requests",
@@ -89,7 +89,7 @@ OF_CLIENTS = {
         "requests": "requests",
         "tokens/s": "tokens_per_s",
         "leaked": "leaked_share",
-        "release lag p50": "release_lag.p50",
+        "freed within p50": "release_lag.p50",
         "TTFT p95": "ttft.p95",
         "total p95": "total.p95",
     },

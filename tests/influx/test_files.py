@@ -1,19 +1,15 @@
-"""What can be checked of the Grafana and Compose files with no Grafana and no Docker engine."""
+"""What can be checked of the Grafana files and the image with no Grafana and no Docker engine."""
 
 import json
-import os
 import re
-import shutil
 import subprocess
 import sys
 import tomllib
 
 import pytest
-import typer
 
 import components
 from influx.grafana import ALERT, DASHBOARDS, FOLDER, PANELS, ROOT, provisioning
-from slothound.cli import app
 
 _KINDS = {
     "stat": "Stat",
@@ -103,69 +99,10 @@ def test_every_reference_leads_somewhere():
     assert set(re.findall(r"/d/([\w-]+)", text)) == {"slothound-leaks"} < set(by_uid)
 
 
-def services(tmp_path, settings, *arguments):
-    """As Compose resolves them, with `settings` as the .env file."""
-    (tmp_path / "env").write_text(settings)
-    command = [components.program("docker-compose"), "--env-file", tmp_path / "env", *arguments]
-    env = {"PATH": os.defpath, "HOME": str(tmp_path)}
-    done = subprocess.run([*command, "config", "--format", "json"], cwd=ROOT, env=env, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    return json.loads(done.stdout)["services"]
-
-
-@pytest.mark.real
-def test_compose_starts_two_pinned_services_on_loopback(tmp_path):
-    found = services(tmp_path, (ROOT / ".env.example").read_text())
-    assert set(found) == {"influxdb", "grafana"}
-    for service in found.values():
-        assert re.search(r":\d+\.\d+\.\d+$", service["image"])
-        assert [port["host_ip"] for port in service["ports"]] == ["127.0.0.1"]
-        assert service["healthcheck"]["test"]
-        assert any(volume["type"] == "volume" for volume in service["volumes"])
-        assert not any(value for name, value in service["environment"].items() if "PASSWORD" in name)
-    mounts = {volume["target"]: volume["source"] for volume in found["grafana"]["volumes"] if volume["type"] == "bind"}
-    for kind in ("datasources", "dashboards", "alerting"):
-        assert provisioning(kind)["apiVersion"] == 1
-        assert mounts[f"/etc/grafana/provisioning/{kind}"] == str(FOLDER / "provisioning" / kind)
-    path = provisioning("dashboards")["providers"][0]["options"]["path"]
-    assert mounts[path] == str(FOLDER)
-    home = found["grafana"]["environment"]["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"]
-    assert home.removeprefix(f"{path}/") in DASHBOARDS
-    (datasource,) = provisioning("datasources")["datasources"]
-    assert datasource["url"] == f"http://influxdb:{found['influxdb']['ports'][0]['target']}"
-    assert datasource["jsonData"]["dbName"] == found["influxdb"]["environment"]["INFLUXDB_DB"]
-    assert datasource["user"] == found["influxdb"]["environment"]["INFLUXDB_READ_USER"]
-
-
-@pytest.mark.real
-def test_the_load_profile_gives_commands_that_slothound_takes(tmp_path):
-    found = services(tmp_path, "SERVER_URL=http://mac:8080\nWORKERS=5\nINFLUXDB_PASSWORD=abc", "--profile", "load")
-    parsed = {}
-    for name in ("controller", "worker"):
-        command, *arguments = found[name]["command"]
-        parsed[name] = typer.main.get_command(app).commands[command].make_context(command, arguments).params
-        assert "ports" not in found[name]
-    assert (parsed["controller"]["url"], parsed["controller"]["expect_workers"]) == ("http://mac:8080", 5)
-    assert found["worker"]["scale"] == 5
-    assert parsed["worker"]["controller"] == parsed["controller"]["bind"].replace("0.0.0.0", "controller")
-    assert found["influxdb"]["environment"]["INFLUXDB_HTTP_AUTH_ENABLED"] == "true"
-    assert found["controller"]["environment"]["SLOTHOUND_INFLUX_TOKEN"] == "slothound:abc"
-    assert all((ROOT / each["source"]).is_dir() for each in found["controller"]["volumes"] if each["type"] == "bind")
-
-
-@pytest.mark.real
-def test_grafanas_admin_password_is_the_given_one_or_random(tmp_path):
-    shell, option, script = services(tmp_path, "")["grafana"]["entrypoint"]
-    if sys.platform != "linux":
-        pytest.skip("the container's kernel is Linux")
-    script = script.replace("$$", "$").replace("/run.sh", "printenv GF_SECURITY_ADMIN_PASSWORD")
-    given, first, second = (
-        subprocess.check_output([shutil.which(shell), option, script], env={"GRAFANA_PASSWORD": value}, text=True)
-        for value in ("a b$c", "", "")
-    )
-    assert given == "a b$c\n"
-    assert first != second
-    assert len(first) > 30
+def test_every_query_has_both_time_bounds():
+    queries = re.findall(r'"query": "((?:SELECT|SHOW)(?:[^"\\]|\\.)*)"', json.dumps([DASHBOARDS, ALERT]))
+    assert len(queries) > len(PANELS)
+    assert [text for text in queries if not re.search(r"\$timeFilter|time >= .*__from.* time <= .*__to", text)] == []
 
 
 def test_the_image_gets_all_that_the_wheel_needs_and_nothing_else():

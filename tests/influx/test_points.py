@@ -1,5 +1,6 @@
 """Staged run folders, published to a real influxd or followed as they grow."""
 
+import shutil
 from collections import Counter
 from contextlib import closing
 
@@ -8,8 +9,8 @@ import pytest
 from msgspec.structs import replace
 from pytest import approx
 
-from influx.grafana import PANELS, alerting, shown
-from influx.influxd import TOKEN, view_of
+from influx.grafana import DASHBOARDS, PANELS, ROOT, alerting, filled, shown
+from influx.influxd import TOKEN, influxdb, view_of
 from records import CHAT, T0, Trial, leak_hunt, write_run
 from slothound import clock
 from slothound.errors import BadInput
@@ -64,6 +65,59 @@ def test_requests_of_one_instant_are_all_kept_in_a_few_series(bucket, tmp_path):
     assert counts == {"completed": 6000, "rejected": 6000, "dropped": 1}
     assert len(bucket.rows("SHOW SERIES FROM request")) == 3
     assert bucket.rows("SELECT count(ttft_s) FROM request")[0]["count"] == 6000  # undefined is absent, not 0
+
+
+def test_a_small_run_goes_in_one_write(bucket, tmp_path):
+    before = len(bucket.influx.writes())
+    published(bucket, tmp_path, leak_hunt())
+    assert len(bucket.dump()) > 10
+    assert bucket.influx.writes()[before:] == ["204", "204"]  # the first only tries the token
+
+
+@pytest.mark.parametrize(("limit", "requests"), [("1m", 12_000), ("4k", 100), ("100", 1)])
+def test_batches_shrink_to_a_proxys_body_limit(limit, requests, tmp_path, monkeypatch):
+    trial = Trial()
+    for index in range(requests):
+        trial.request(at=6 + index / 1000)
+    with influxdb(tmp_path, body_limit=limit) as influx:
+        bucket = influx.bucket()
+        for name, value in bucket.env.items():
+            monkeypatch.setenv(name, value)
+        if limit == "100":
+            with pytest.raises(BadInput, match=r"even a single point.*client_max_body_size"):
+                published(bucket, tmp_path / "run", [trial])
+            return
+        published(bucket, tmp_path / "run", [trial])
+        assert bucket.rows("SELECT count(seed) FROM request")[0]["count"] == requests
+        assert 1 <= influx.writes().count("413") <= 6
+
+
+def test_tiles_and_variables_outlast_a_zoom_and_end_a_day_from_the_range(bucket, tmp_path):
+    view = published(bucket, tmp_path, leak_hunt())
+    zoomed, later = (view | {"from": [int(at * 1000)], "to": [int(at * 1000) + 5000]} for at in (T0 + 30, T0 + 90_000))
+    assert [row["verdict"] for row in shown(bucket, "Verdict", zoomed)] == [2, 1]
+    assert not any(shown(bucket, title, later) for title in PANELS)
+    variables = DASHBOARDS["sweeps.json"]["templating"]["list"]
+    assert all(bucket.rows(filled(variable["query"]["query"], zoomed)) for variable in variables)
+
+
+def test_damaged_records_are_refused_before_anything_is_sent(bucket, tmp_path):
+    path = write_run(tmp_path, leak_hunt()).path / "slots.csv"
+    path.write_bytes(path.read_bytes()[:-4])
+    before = bucket.influx.writes()
+    with pytest.raises(BadInput, match=r"slots\.csv is damaged"):
+        publish(tmp_path, bucket.influx.url)
+    assert bucket.influx.writes() == before
+
+
+def test_a_file_that_windows_saved_gives_the_same_points(bucket, tmp_path, monkeypatch):
+    publish(shutil.copytree(ROOT / "tests/fixtures/format-1", tmp_path / "run"), bucket.influx.url)
+    for path in (tmp_path / "run").glob("*.csv"):
+        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n").replace(b"True", b"TRUE"))
+    fresh = bucket.influx.bucket()
+    monkeypatch.setenv("SLOTHOUND_INFLUX_BUCKET", fresh.name)
+    publish(tmp_path / "run", bucket.influx.url)
+    assert fresh.dump() == bucket.dump()
 
 
 def test_a_field_has_one_type_whatever_the_values(bucket, tmp_path):

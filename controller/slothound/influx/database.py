@@ -4,13 +4,14 @@ Every write is synchronous: the client's batching interface loses errors, and bl
 """
 
 import os
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from http import HTTPStatus
 
 from influxdb_client.client.influxdb_client import InfluxDBClient
 from influxdb_client.rest import ApiException
 from influxdb_client.service.write_service import WriteService
-from urllib3.exceptions import HTTPError
+from urllib3.exceptions import HTTPError, ProtocolError
 from urllib3.exceptions import TimeoutError as TimedOut
 
 from slothound.errors import BadInput, CannotMeasure
@@ -22,6 +23,9 @@ from slothound.tls import tls_context
 TOKEN, BUCKET, ORG = "SLOTHOUND_INFLUX_TOKEN", "SLOTHOUND_INFLUX_BUCKET", "SLOTHOUND_INFLUX_ORG"
 WRITE_TIMEOUT_S = 30
 CHECK_TIMEOUT_S = 2
+BODY_BYTES = 5_000_000  # InfluxDB 3 takes 10 MB, and the others more
+_BUFFERED_BYTES = 128 * 1024  # a smaller body is sent whole before any proxy can hang up on it
+_COMPOSE_TOKEN = "docker compose exec influxdb cat /credentials/influxdb-token"
 
 
 class Unreachable(CannotMeasure):
@@ -36,6 +40,28 @@ class BadPoints(Refused):
     """The token and the bucket are right, and the body is not."""
 
 
+class TooLarge(Refused):
+    """A smaller body may pass."""
+
+
+def joined(batches: Iterable[bytes]) -> Iterator[bytes]:
+    """As few bodies as will do, since InfluxDB 3 takes a second to answer each. No batch is split."""
+    waiting: list[bytes] = []
+    size_bytes = 0
+    for batch in batches:
+        if waiting and size_bytes + len(batch) > BODY_BYTES:
+            yield b"\n".join(waiting)
+            waiting, size_bytes = [], 0
+        waiting.append(batch)
+        size_bytes += len(batch) + 1
+    if waiting:
+        yield b"\n".join(waiting)
+
+
+def _token() -> str:
+    return secret(TOKEN, after_user=True)
+
+
 def base_url(text: str, place: str) -> str:
     if "@" in text:
         raise BadInput(f"{place}: the URL holds a user name or password. Take it out; InfluxDB's go in {TOKEN}.")
@@ -47,11 +73,12 @@ def base_url(text: str, place: str) -> str:
         ) from None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Database:
     url: str
     bucket: str
     org: str
+    body_bytes: int = BODY_BYTES  # it shrinks to what InfluxDB, and any proxy in front of it, takes
 
     @classmethod
     def at(cls, url: str) -> "Database":
@@ -61,13 +88,25 @@ class Database:
     def check(self, timeout_s: float = CHECK_TIMEOUT_S) -> None:
         """Tries the token and the bucket with a write that holds no point."""
         try:
-            self.write(b"\n", timeout_s)
+            self._post(b"\n", timeout_s)
         except BadPoints:
             return  # InfluxDB 2 and 3 may object to the empty body, which they read last
 
-    def write(self, lines: bytes, timeout_s: float = WRITE_TIMEOUT_S) -> None:
+    def write(self, lines: bytes) -> None:
+        start = 0
+        while start < len(lines):
+            end = _line_end(lines, start, self.body_bytes)
+            try:
+                self._post(lines[start:end], WRITE_TIMEOUT_S)
+                start = end + 1
+            except TooLarge:
+                if lines.find(b"\n", start, end) < 0:
+                    raise
+                self.body_bytes = (end - start) // 2
+
+    def _post(self, lines: bytes, timeout_s: float) -> None:
         context = tls_context(None) if self.url.startswith("https:") else None
-        with InfluxDBClient(self.url, secret(TOKEN), timeout=int(timeout_s * 1000), ssl_context=context) as client:
+        with InfluxDBClient(self.url, _token(), timeout=int(timeout_s * 1000), ssl_context=context) as client:
             try:
                 _, status, _ = WriteService(client.api_client).post_write_with_http_info(  # type: ignore[no-untyped-call]
                     self.org, self.bucket, lines, precision="ns", content_type="text/plain; charset=utf-8"
@@ -75,6 +114,8 @@ class Database:
             except ApiException as error:
                 raise self._failure(error.status, error.body or error.reason or "") from None
             except (HTTPError, OSError) as error:
+                if isinstance(error, ProtocolError) and len(lines) > _BUFFERED_BYTES:
+                    raise self._failure(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "") from None  # some only hang up
                 # urllib3 counts a refused connection among its timeouts, so the root cause comes first.
                 cause = getattr(error.__cause__, "strerror", None) or (
                     f"no answer in {timeout_s:g} s" if isinstance(error, TimedOut) else one_line(str(error), 120)
@@ -91,17 +132,31 @@ class Database:
             return Unreachable(f"{place} cannot take points now ({said if status else text}).")
         if status in (401, 403):
             return Refused(
-                f"{place} {'refused the token' if secret(TOKEN) else 'wants a token'} ({said}). Set {TOKEN} to one "
-                f"that may write to {self.bucket!r}; for InfluxDB 1 it is USER:PASSWORD."
+                f"{place} {'refused the token' if _token() else 'wants a token'} ({said}). Set {TOKEN} to one "
+                f"that may write to {self.bucket!r}; for InfluxDB 1 it is USER:PASSWORD. For slothound's own "
+                f"containers: export {TOKEN}=$({_COMPOSE_TOKEN})"
             )
         if status == 404:
             return Refused(
                 f"{place} has no bucket {self.bucket!r} ({said}). Create it, or name another in {BUCKET} and {ORG}. "
                 "If it exists, check that this is the address of InfluxDB 1.8 or later."
             )
-        if status in (400, 413, 422):
+        if status == 413:
+            return TooLarge(
+                f"{place} refuses even a single point as too large ({said}). Raise the limit on a request's body "
+                "there, or in the proxy in front of it (nginx: client_max_body_size)."
+            )
+        if status in (400, 422):
             return BadPoints(
                 f"{place} refused points ({said}). Name a bucket in {BUCKET} that is slothound's alone, "
                 "and keeps data as old as this run."
             )
         return Refused(f"{self.url} does not answer as InfluxDB does ({said}). Check the address in --influx.")
+
+
+def _line_end(lines: bytes, start: int, limit_bytes: int) -> int:
+    """Of the last line that ends within the limit or, failing that, of the first."""
+    if len(lines) - start <= limit_bytes:
+        return len(lines)
+    ends = (lines.rfind(b"\n", start, start + limit_bytes + 1), lines.find(b"\n", start), len(lines))
+    return next(end for end in ends if end >= 0)

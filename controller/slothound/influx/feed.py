@@ -1,7 +1,7 @@
 """Turns a run folder into batches of points. Streaming and `publish` both read it, and end with the same points.
 
 An attempt's points are `counted` if its cell's summary rests on it. When that changes (it proves invalid, or a
-resumed run replaces it) they are all written again. The caller must deliver each batch before it asks for the next.
+resumed run replaces it) they are all written again. The caller must deliver every batch, and in order.
 """
 
 import math
@@ -22,7 +22,7 @@ from slothound.text import one_line
 
 class Feed:
     def __init__(self, folder: RunFolder) -> None:
-        self.whole = 0  # the attempts, from the first on, whose last batch has been delivered
+        self.whole = 0  # the attempts, from the first on, whose last batch has been handed out
         self._folder = folder
         self._counted: dict[tuple[int, int], bool] = {}  # as each (cell, attempt) was written
         self._running: Running | None = None

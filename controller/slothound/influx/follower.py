@@ -15,7 +15,7 @@ from pathlib import Path
 import msgspec
 
 from slothound.errors import SlothoundError
-from slothound.influx.database import Database, Unreachable
+from slothound.influx.database import Database, Unreachable, joined
 from slothound.influx.feed import Feed
 from slothound.influx.stream import END, Status
 from slothound.results.folder import RunFolder
@@ -27,6 +27,7 @@ class Follower:
     def __init__(self, database: Database, folder: RunFolder, complete: int, status_path: Path) -> None:
         self._database, self._feed, self._status_path = database, Feed(folder), status_path
         self._complete: int | None = complete  # None: all, since the run is over
+        self._delivered = 0  # the attempts of which InfluxDB has everything
         self._news = threading.Event()
 
     def run(self) -> None:
@@ -52,7 +53,7 @@ class Follower:
         self._news.clear()
 
     def _send(self, batches: Iterable[bytes]) -> None:
-        for lines in batches:
+        for lines in joined(batches):
             while True:
                 last_try = self._complete is None
                 try:
@@ -63,11 +64,12 @@ class Follower:
                         raise
                     self._report(str(error))
                     self._pause()
+            self._delivered = self._feed.whole
             self._report(None)
 
     def _report(self, error: str | None) -> None:
         draft = self._status_path.with_suffix(".new")
-        draft.write_bytes(msgspec.json.encode(Status(self._feed.whole, error)))
+        draft.write_bytes(msgspec.json.encode(Status(self._delivered, error)))
         draft.replace(self._status_path)
 
 

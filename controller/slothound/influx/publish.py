@@ -5,7 +5,7 @@ from pathlib import Path
 
 from slothound.analysis.wording import plural
 from slothound.errors import BadInput
-from slothound.influx.database import Database, Unreachable
+from slothound.influx.database import Database, Unreachable, joined
 from slothound.influx.feed import Feed
 from slothound.influx.names import dashboard_link, grafana_url, run_name
 from slothound.influx.stream import publish_command
@@ -28,7 +28,7 @@ def publish(path: Path, url: str) -> str:
     points = 0
     try:
         database.check(timeout_s=10)
-        for lines in Feed(folder).ended():
+        for lines in joined(Feed(folder).ended()):
             _write(database, lines)
             points += lines.count(b"\n") + 1
     except Unreachable as error:

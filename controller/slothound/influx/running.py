@@ -29,7 +29,8 @@ class Running:
         self._announced = False
         self._ledger = Ledger(attempt)
         self._visits: dict[int, Visit] = {}  # read, and not yet folded
-        self._glances: dict[float, Glance] = {}
+        self._glances: dict[tuple[float, float], Glance] = {}  # on a router, a poll has one for each model
+        self._slots: set[int] = set()
         self._queued: dict[float, int | None] = {}
         self._spans: list[Span] = []
         self._from = int(attempt.window_start_at)
@@ -54,11 +55,10 @@ class Running:
             self._visits[visit.seed] = visit
         self._queued |= polls.select("sent_at", "queued").iter_rows()
         for glance in glances_in(slots, self._queued):
-            self._queued.pop(glance.sent_at, None)
-            if begun := self._glances.get(glance.sent_at):  # its rows came in two reads
+            if begun := self._glances.get((glance.sent_at, glance.at)):  # its rows came in two reads
                 begun.slots.extend(glance.slots)
             else:
-                self._glances[glance.sent_at] = glance
+                self._glances[glance.sent_at, glance.at] = glance
 
     def _fold(self, until_at: float) -> Glance | None:
         last = None
@@ -66,7 +66,10 @@ class Running:
         for glance in [glance for glance in self._glances.values() if glance.at < until_at]:
             while waiting and waiting[-1].sent_at - waiting[-1].clock_error_s <= glance.at:
                 self._ledger.add_visit(self._visits.pop(waiting.pop().seed))
-            self._ledger.add_glance(last := self._glances.pop(glance.sent_at))
+            self._ledger.add_glance(last := self._glances.pop((glance.sent_at, glance.at)))
+            self._slots.update(each.slot for each in glance.slots)
+        if last:
+            self._queued = {sent_at: queued for sent_at, queued in self._queued.items() if sent_at >= last.sent_at}
         return last
 
     def _ledger_batches(self, last: Glance) -> Iterator[bytes]:
@@ -78,7 +81,7 @@ class Running:
         yield from hang_up_batches(self._tags, seen, counted=True)
         yield from account_batches(self._tags, self.attempt, settlement.account)
         seconds = range(self._from, math.ceil(min(last.at, self.attempt.window_end_at or math.inf)))
-        slots = [each.slot for each in last.slots]
+        slots = sorted(self._slots)
         yield from grid_batches(
             self._tags, settlement.account, self._spans + settlement.spans, slots, seconds, counted=True
         )

@@ -46,7 +46,8 @@ class Secret:
         self._wholes = {each.translate(_FOLDED) for each in spellings}
         self._common = value.isalnum() and _ordinary(value) and (len(value) < _PART or value.lower() in _COMMON)
         self._common |= len(value) < 4
-        self._parts = set() if self._common else _parts(spellings)
+        one_word = value.isalpha() and len(value) <= 10 and _ordinary(value)  # and so not found inside a longer one
+        self._parts = set() if self._common or one_word else _parts(spellings)
         self._random = _parts(run for run in re.findall(r"[A-Za-z0-9]{12,}", value) if _RANDOM.search(run))
         self._encoded = _parts(_encodings(value.encode()))
         folded = value.translate(_FOLDED)

@@ -82,6 +82,10 @@ def test_a_common_word_goes_where_it_stands_as_the_key(key):
         assert clean(key, once) == once
 
 
+def test_a_rare_word_goes_wherever_it_stands_alone():
+    assert clean("refuse", "connection refused for refuse") == "connection refused for [secret]"
+
+
 def test_the_user_and_password_of_any_url_go():
     assert without([], "via https://ann:pa55@proxy:3128/x, mail a@b") == "via https://[secret]@proxy:3128/x, mail a@b"
     assert without([], r"http:\/\/ann:pa55@proxy") == r"http:\/\/[secret]@proxy"

@@ -101,11 +101,12 @@ def test_tiles_and_variables_outlast_a_zoom_and_end_a_day_from_the_range(bucket,
     assert all(bucket.rows(filled(variable["query"]["query"], zoomed)) for variable in variables)
 
 
-def test_damaged_records_are_refused_before_anything_is_sent(bucket, tmp_path):
+@pytest.mark.parametrize(("ending", "said"), [(b"", "is damaged"), (b"#N/A\n", "cannot be read")])
+def test_damaged_records_are_refused_before_anything_is_sent(ending, said, bucket, tmp_path):
     path = write_run(tmp_path, leak_hunt()).path / "slots.csv"
-    path.write_bytes(path.read_bytes()[:-4])
+    path.write_bytes(path.read_bytes()[:-1] + ending)
     before = bucket.influx.writes()
-    with pytest.raises(BadInput, match=r"slots\.csv is damaged"):
+    with pytest.raises(BadInput, match=f"slots.csv {said}"):
         publish(tmp_path, bucket.influx.url)
     assert bucket.influx.writes() == before
 

@@ -24,7 +24,9 @@ def compare(base: Path, new: Path, tolerance: float, out: Path | None) -> int:
             raise BadInput(f"--out {out} cannot be used as a folder: {error.strerror}.") from error
     before, after = map(Run.read, folders)
     scenarios = before.folder.info.scenario, after.folder.info.scenario
-    comparison = compare_runs(before.summary, after.summary, tolerance, scenarios)
+    names = base.resolve().name, new.resolve().name
+    names = names if names[0] != names[1] else (str(base), str(new))
+    comparison = compare_runs(before.summary, after.summary, tolerance, scenarios, names)
     if out:
         write_comparison(comparison, out, (before, after))
     print_comparison(comparison, Console())

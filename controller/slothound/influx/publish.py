@@ -1,6 +1,7 @@
 """Sends a whole run folder."""
 
 import time
+from itertools import zip_longest
 from pathlib import Path
 
 from slothound.analysis.wording import plural
@@ -9,6 +10,7 @@ from slothound.influx.database import Database, Unreachable, joined
 from slothound.influx.feed import Feed
 from slothound.influx.names import dashboard_link, grafana_url, run_name
 from slothound.influx.stream import publish_command
+from slothound.influx.tail import records_of
 from slothound.results.folder import RunFolder
 from slothound.results.integrity import intact_folder
 from slothound.results.writer import RunWriter
@@ -24,7 +26,9 @@ def publish(path: Path, url: str) -> str:
         RunWriter(path).close()
     except BadInput:  # its requests in flight would be sent as lost
         raise BadInput(f"A run is still writing to {path}. Publish it when it has ended.") from None
-    intact_folder(path)
+    attempts = intact_folder(path).attempts()
+    for attempt, following in zip_longest(attempts, attempts[1:]):  # a value that cannot be read stops it here too
+        folder.check_clients(records_of(folder, attempt, following))
     points = 0
     try:
         database.check(timeout_s=10)

@@ -87,15 +87,18 @@ class RunFolder:
         columns = [by_attempt(kind, tables.FILES[kind]) for kind in kinds]
         found = [Records(attempt, *frames) for attempt, *frames in zip(attempts, *columns, strict=True)]
         for records in found:
-            if strangers := set(records.requests["client"].unique()) - set(records.attempt.scenario["clients"]):
-                raise BadInput(
-                    f"{self.path / tables.FILES[Request]} names a client that cell {records.attempt.cell} does not "
-                    f"have ({one_line(str(strangers.pop()))}). Was the file edited?"
-                )
+            self.check_clients(records)
         if all(attempt.stopped_at is not None for attempt in attempts):
             return found
         in_flight = by_attempt(Request, tables.IN_FLIGHT)
         return [_salvage(records, started) for records, started in zip(found, in_flight, strict=True)]
+
+    def check_clients(self, records: Records) -> None:
+        if strangers := set(records.requests["client"].unique()) - set(records.attempt.scenario["clients"]):
+            raise BadInput(
+                f"{self.path / tables.FILES[Request]} names a client that cell {records.attempt.cell} does not "
+                f"have ({one_line(str(strangers.pop()))}). Was the file edited?"
+            )
 
     def trace_path(self, cell: int, attempt: int, seed: int) -> Path:
         return trace_path(self.path, cell, attempt, seed)

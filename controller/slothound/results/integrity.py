@@ -75,6 +75,8 @@ def _damage(folder: RunFolder, *, to_append: bool) -> "Iterator[Damage]":
 
         counted = {(cell.cell, *cell.attempts): cell.requests or 0 for cell in summarised}
         yield from row_damage(folder, attempts, counted)
+        if to_append:
+            folder.records()  # which raises for a value that cannot be read
     for name in changed:
         fault = "its values, or the order of its rows, are not those that the run wrote, as after a spreadsheet's save"
         yield name, f"{fault} (if you meant to change them, delete {CHECKSUMS})"

@@ -49,7 +49,7 @@ def _whole_file(path: Path, _version: tuple[int, int]) -> bytes:
 
 
 def _as_written(lines: Iterable[str]) -> bytes:
-    rows, out = filter(any, csv.reader(lines)), io.StringIO()
+    rows, out = (row for row in csv.reader(lines) if any(map(str.strip, row))), io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
     for names in islice(rows, 1):
         writer.writerow(names)

@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 import polars as pl
@@ -10,7 +9,7 @@ import yaml
 
 from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.model import CellSummary
-from slothound.analysis.wording import count, number, percent, seconds, size
+from slothound.analysis.wording import count, moment, number, percent, seconds, size
 from slothound.header_values import hidden
 from slothound.report import views
 from slothound.report.html import plot
@@ -25,7 +24,7 @@ _FACT_COLUMNS = [Column("", numeric=False), Column("", numeric=False)]
 
 
 def started(info: RunInfo) -> str:
-    return datetime.fromtimestamp(info.started_at, UTC).strftime("%Y-%m-%d %H:%M UTC")
+    return moment(info.started_at)
 
 
 def facts(info: RunInfo) -> dict[str, str]:

@@ -205,19 +205,19 @@ def test_open_loop_latency_counts_from_the_due_time(tmp_path):
 
 
 def test_no_warm_up_request_enters_the_latency_figures(tmp_path):
-    """32 users start together on 2 slots, and then think, so that only the opening burst queues for long."""
-    client = {"kind": "fast", "think_time": {"dist": "uniform", "min": 3, "max": 6}}
+    """32 users start together on 2 slots, and ask once, so that only the opening burst queues for long."""
+    clients = {"burst": {"kind": "fast", "users": 32, "max_requests": 1}}
+    clients["chat"] = {"kind": "fast", "think_time": 0.3}
     scenario = ROOMY | {
         "server": {"parallel": 2},
-        "users": 32,
         "warmup": 2.5,
         "duration": 3,
         "workload": {"prompt_tokens": 20, "output_tokens": 20},
     }
-    result = run(tmp_path, scenario | {"clients": {"chat": client}}, "--sim")
+    result = run(tmp_path, scenario | {"clients": clients}, "--sim")
 
-    warm, measured = result.requests(phase="warmup"), result.requests(phase="measure")
-    ttft = result.cells[0]["clients"]["chat"]["ttft"]
+    warm, measured = result.requests(phase="warmup", client="burst"), result.requests(phase="measure")
+    ttft = result.cells[0]["ttft"]
     assert len(warm) == 32
     assert fmean(row["ttft_s"] for row in warm) > 0.7
     assert ttft["n"] == len(measured) > 0

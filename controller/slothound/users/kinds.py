@@ -20,6 +20,7 @@ from slothound.scenario.distributions import draw
 from slothound.users.role import Role
 from slothound.users.schedules import play
 from slothound.users.stream import Stream
+from slothound.users.timers import SLACK_S
 
 Settings = TypeVar("Settings", bound=BaseClient)
 DEFAULT_ABANDON_TOKENS = 20
@@ -42,10 +43,7 @@ class LlmUser(User, Generic[Settings]):
     def ask(self) -> None:
         role: Role = self.environment.slothound.role(type(self).__name__)
         self.behaviour = cast("Settings", role.client)
-        try:
-            play(role, self.read)
-        except Exception as error:
-            self.environment.slothound.report_error(error)
+        play(role, self.read, self.environment.slothound.report_error)
         if role.shift.manual:
             Signal().wait()  # Locust would replace a user that had stopped
         raise StopUser
@@ -68,7 +66,7 @@ class LazyReader(LlmUser[LazyClient]):
         each_s, next_at, taken = 1 / self.behaviour.tokens_per_s, 0.0, 0
         while stream.read(tokens=1):
             # It keeps to its deadlines, but earns no credit while the server is the slower one.
-            next_at = max(next_at, monotonic() - max(each_s, 0.01)) if taken else monotonic()
+            next_at = max(next_at, monotonic() - max(each_s, 0.01 + SLACK_S)) if taken else monotonic()
             next_at += (stream.tokens - taken) * each_s
             taken = stream.tokens
             stream.rest_until(next_at)

@@ -61,9 +61,7 @@ class Strain:
     def lag(self) -> str | None:
         mean_s = self.delay_sum_s / max(self.rows, 1)
         if mean_s > MAX_MEAN_DELAY_S or self.delay_max_s > MAX_DELAY_S or self.saturated:
-            return (
-                f"its timers ran {mean_s * 1000:.1f} ms late on average and {self.delay_max_s * 1000:.0f} ms at worst"
-            )
+            return f"its reads ran {mean_s * 1000:.1f} ms late on average and {self.delay_max_s * 1000:.0f} ms at worst"
         if self.late_starts > max(_FEW_LATE, MAX_LATE_SHARE * self.starts):
             return f"it started {self.late_starts:,} of {self.starts:,} requests more than {LATE_S * 1000:.0f} ms late"
         return None

@@ -13,7 +13,7 @@ import requests
 import sseclient
 from gevent.event import Event as Signal
 
-from slothound.users.connection import full_at_bytes, hang_up
+from slothound.users.connection import hang_up
 from slothound.users.stream import Stream, Terms
 from slothound.wire.errors import WireError
 from slothound.wire.request import Dialect
@@ -107,9 +107,9 @@ class AppStream(Stream):
         self._asked.clear()
         self._awake.set()
 
-    def _receive_socket(self) -> tuple[int, int] | None:
+    def _receive_socket(self) -> socket.socket | None:
         sock = self._socket
-        return (sock.fileno(), full_at_bytes(sock)) if sock and sock.fileno() >= 0 else None
+        return sock if sock and sock.fileno() >= 0 else None
 
     def close(self) -> None:
         assert self.ending

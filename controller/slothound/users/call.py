@@ -17,6 +17,7 @@ from slothound.users import figures
 from slothound.users.prompts import Prompt
 from slothound.users.role import Role
 from slothound.users.stream import Stream, Terms
+from slothound.users.timers import SLACK_S
 from slothound.wire.words import OWN_WORDS
 
 Reader = Callable[[Stream, Random], None]
@@ -52,6 +53,7 @@ class Call:
     stream: Stream | None = None
     retrieval_s: float = 0
     late_s: float = 0
+    slack_s: float = 0  # the system woke the worker this late on purpose, which is no part of any latency
     reported: bool = False
     reported_tokens: bool = False
 
@@ -62,7 +64,9 @@ class Call:
 
     def run(self, reader: Reader, rng: Random) -> Request:
         shift, lanes = self.role.shift, self.lanes
-        self.late_s = max(0, monotonic() - self.due_at)
+        late_s = max(0, monotonic() - self.due_at)
+        self.slack_s = min(late_s, SLACK_S)
+        self.late_s = late_s - self.slack_s
         shift.begin(self)
         admitted = dropped = False
         try:
@@ -89,7 +93,7 @@ class Call:
         return Terms(
             asked_tokens=self.prompt.output_tokens,
             timeouts=client.timeouts,
-            leave_at=self.due_at + patience_s(client.patience.first_token),
+            leave_at=self.due_at + self.slack_s + patience_s(client.patience.first_token),
             patience_gap_s=patience_s(client.patience.gap),
             render=role.render,
             joins=role.parser == "join" or not role.streams,
@@ -131,7 +135,7 @@ class Call:
             closed_at = round(monotonic() - shift.zero_at, 6)
             return self._record({"outcome": "dropped" if dropped else "cut", "closed_at": closed_at})
         from_due = role.client.arrivals is not None or self.retrieval_s > 0
-        origin = self.due_at if from_due else stream.sent_at or stream.began_at
+        origin = self.due_at + self.slack_s if from_due else stream.sent_at or stream.began_at
         histogram = shift.gaps[role.name] if self.phase == "measure" else None
         found = figures.final(stream, shift.zero_at, origin, shift.scenario.stall, histogram)
         if role.client.kind == "buffered":  # it acts on the whole answer, however that arrived
@@ -169,7 +173,7 @@ class Call:
             item=self.item,
             turn=self.turn,
             retry=self.retry,
-            start_lag_s=round(max(0, began_at - self.due_at - self.retrieval_s), 6),
+            start_lag_s=round(max(0, began_at - self.due_at - self.slack_s - self.retrieval_s), 6),
             late_s=round(self.late_s, 6),
             retrieval_s=round(self.retrieval_s, 6),
             clock_error_s=plan.clock_error_s,

@@ -16,6 +16,8 @@ ETHERNET_SEGMENT = 1448
 TLS_RECORD = 16384
 _SO_TIMESTAMP = 29  # Linux's; the socket module has no name for it
 _TIMEVAL = struct.Struct("ll")
+_TCP_INFO = struct.Struct("84xI144xI")  # Linux's tcpi_advmss and tcpi_rcv_wnd
+_TAIL_BYTES = 32
 _MAX_AGE_S = 0.5  # a cell with a longer delay is invalid anyway, so this means that the wall clock was set
 
 
@@ -42,12 +44,23 @@ def receive_with_age(sock: socket.socket, buffer: memoryview) -> tuple[int, floa
     return size, 0
 
 
-def full_at_bytes(sock: socket.socket) -> int:
-    """The unread bytes from which a socket's window counts as closed.
+def window_open(sock: socket.socket) -> bool | None:
+    """Whether the server may send another whole segment. Only Linux tells, from 6.2 on."""
+    if sys.platform == "linux":
+        with suppress(OSError, struct.error):
+            segment, window = _TCP_INFO.unpack(sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size))
+            return bool(window >= segment)
+    return None
 
-    Linux charges its own bookkeeping to the buffer, and closes the window on small frames at about a third of it.
-    """
-    return sock.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) // (4 if sys.platform == "linux" else 2)
+
+def unread_tail(sock: socket.socket, unread: int) -> bytes | None:
+    """The last bytes that have arrived, which stay unread. None under TLS."""
+    if isinstance(sock, ssl.SSLSocket):
+        return None
+    try:
+        return sock.recv(unread, socket.MSG_PEEK)[-_TAIL_BYTES:]
+    except OSError:
+        return b""
 
 
 class Connector:

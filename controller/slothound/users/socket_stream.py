@@ -8,7 +8,7 @@ from time import monotonic
 import gevent
 
 from slothound.probe import Probe
-from slothound.users.connection import Connector, full_at_bytes, hang_up, receive_with_age
+from slothound.users.connection import Connector, hang_up, receive_with_age
 from slothound.users.stream import Stream, Terms
 from slothound.wire.errors import WireError
 from slothound.wire.http import Inflater, Response
@@ -213,8 +213,8 @@ class SocketStream(Stream):
             self._release().close()
             self._write(message, None)
 
-    def _receive_socket(self) -> tuple[int, int] | None:
-        return (self._socket.fileno(), full_at_bytes(self._socket)) if self._socket else None
+    def _receive_socket(self) -> socket.socket | None:
+        return self._socket
 
     def _release(self) -> socket.socket:
         assert self._socket

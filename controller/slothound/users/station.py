@@ -22,6 +22,7 @@ from slothound.users.figures import outside_text
 from slothound.users.kinds import KINDS, LlmUser
 from slothound.users.role import Role
 from slothound.users.shift import Shift
+from slothound.users.timers import SLACK_S
 from slothound.users.vitals import Vitals
 
 FLUSH_S = 0.4
@@ -62,9 +63,11 @@ class Station:
     def role(self, name: str) -> Role:
         return self._roles[name]
 
-    def report_error(self, error: Exception) -> None:
-        logging.getLogger(__name__).exception("A user raised")
+    def report_error(self, error: BaseException) -> None:
+        logging.getLogger(__name__).error("A user raised", exc_info=error)
         self._error = outside_text(f"{type(error).__name__}: {error}")
+        if self._shift:
+            self._shift.news.set()
 
     def _on_order(self, msg: Message, **_: object) -> None:
         if msg.data["version"] != __version__:
@@ -121,7 +124,7 @@ class Station:
         for number, name in enumerate(filter(None, chain.from_iterable(turns)), 1):
             classes[name](self._environment).start(self._scheduled if shift.manual else self._runner.user_greenlets)
             if number % SPAWN_TOGETHER == 0:
-                gevent.sleep(1e-4)
+                gevent.sleep(0 if SLACK_S else 1e-4)
         self._spawning = False
         self._runner.user_greenlets.join()
         shift.news.set()

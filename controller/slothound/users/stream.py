@@ -5,6 +5,7 @@ a token costs no switch of greenlet and no timer. Times here are on the monotoni
 """
 
 import math
+import socket
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from time import monotonic, time
@@ -16,13 +17,16 @@ from gevent.event import Event as Signal
 from slothound.probe import Probe, unread_bytes
 from slothound.results.records import Outcome
 from slothound.scenario.clients import Render, Timeouts
+from slothound.users.connection import unread_tail, window_open
 from slothound.wire.answer import Answer, error_message
 from slothound.wire.errors import WireError
+from slothound.wire.pressure import LEVEL_S, Pressure
 from slothound.wire.retry_after import retry_after_s
 from slothound.wire.sse import MAX_FRAME_BYTES, Event
 
 REJECTIONS = (429, 503)
 _SAMPLE_EVERY_S = 0.1  # the kernel's unread bytes
+_LAST_BYTES = (b"\r\n0\r\n\r\n", b"[DONE]")
 _FRAME_BYTES = 64  # less than a token frame takes, and more than a few pings
 _BYTES_PER_TOKEN = 16 * 1024  # far more than a frame takes, even with log probabilities
 
@@ -54,12 +58,11 @@ class Terms:
 class Stream(ABC):
     # Slots keep what each frame touches in few cache lines.
     __slots__ = (
-        "_awake", "_body_at", "_full_at_bytes", "_listening", "_listening_at", "_max_bytes", "_max_frames", "_rendered",
-        "_rested_at", "_sampled_at", "_told_frames", "_told_unread_bytes",
-        "_wanted", "answer", "answered_at", "backpressure", "began_at", "bytes_read", "compressed",
-        "connect_s", "ending", "first_read_chars", "held_peak_bytes", "parked", "parse_wait_s", "paused_at",
-        "paused_frames", "probe", "render_s", "resumed_at", "retry_after_s", "sent_at", "shown_at", "status",
-        "terms", "token_times", "unread_peak_bytes",
+        "_awake", "_body_at", "_listening", "_listening_at", "_max_bytes", "_max_frames", "_pressure", "_rendered",
+        "_rested_at", "_sampled_at", "_told_frames", "_told_unread_bytes", "_wanted", "answer", "answered_at",
+        "backpressure", "began_at", "bytes_read", "compressed", "connect_s", "ending", "first_read_chars",
+        "held_peak_bytes", "parked", "parse_wait_s", "paused_at", "paused_frames", "probe", "render_s", "resumed_at",
+        "retry_after_s", "sent_at", "shown_at", "status", "terms", "token_times", "unread_peak_bytes",
     )  # fmt: skip
 
     def __init__(self, terms: Terms) -> None:
@@ -91,7 +94,7 @@ class Stream(ABC):
         self._listening_at = self._rested_at = self._sampled_at = 0.0
         self._listening = False
         self._rendered = self._told_frames = self._told_unread_bytes = 0
-        self._full_at_bytes = 0  # how much had arrived when the window first closed
+        self._pressure: Pressure | None = None
         self._awake = Signal()
 
     @property
@@ -114,8 +117,8 @@ class Stream(ABC):
         frames, self._told_frames = self.tokens - self._told_frames, self.tokens
         if not self.terms.paced:
             return frames
-        socket = None if self._listening else self._receive_socket()
-        unread = (socket and unread_bytes(socket[0])) or 0
+        sock = None if self._listening else self._receive_socket()
+        unread = (sock and unread_bytes(sock.fileno())) or 0
         grown, self._told_unread_bytes = unread - self._told_unread_bytes, unread
         if self.backpressure and not self._listening:
             return 0
@@ -150,10 +153,11 @@ class Stream(ABC):
             if now >= total_at:
                 self.end("timed_out", "total")
             else:
-                gevent.sleep(min(at - now, total_at - now, 1.0))
+                settled = self._pressure is not None and self._pressure.settled
+                gevent.sleep(min(at - now, total_at - now, 1.0 if settled else LEVEL_S))
                 if (now := monotonic()) - self._sampled_at >= _SAMPLE_EVERY_S:
                     self._sampled_at = now
-                    self._sample_unread()
+                    self._sample_unread(now)
                 self._rested_at = now
 
     def hang_up(self, reason: str = "hang_up") -> None:
@@ -163,7 +167,7 @@ class Stream(ABC):
         """The first ending stands."""
         if self.ending is None:
             self.ending = Ending(outcome, at or monotonic(), reason, error)
-            if outcome == "completed" and self.bytes_read <= self._full_at_bytes:
+            if outcome == "completed" and self._pressure and self.bytes_read <= self._pressure.arrived_bytes:
                 self.backpressure = False  # the whole answer fitted, so the server never had to wait
             self._stop_listening()
 
@@ -222,13 +226,19 @@ class Stream(ABC):
                 self.probe.handoff()
         self.render_s += monotonic() - began_at
 
-    def _sample_unread(self) -> None:
-        socket = self._receive_socket()
-        if socket and (unread := unread_bytes(socket[0])) is not None:
-            self.unread_peak_bytes = max(self.unread_peak_bytes or 0, unread)
-            if unread >= socket[1] and not self.backpressure:
-                self._full_at_bytes = self.bytes_read + unread
-            self.backpressure = self._full_at_bytes > 0
+    def _sample_unread(self, now: float) -> None:
+        sock = self._receive_socket()
+        if sock and (unread := unread_bytes(sock.fileno())) is not None:
+            self._pressure = pressure = self._pressure or Pressure()
+            is_open = None if pressure.settled else window_open(sock)
+            pressure.add(now, self.bytes_read, unread, is_open, lambda: self._all_arrived(sock, unread))
+            self.unread_peak_bytes, self.backpressure = pressure.peak_bytes, pressure.pressed
+
+    def _all_arrived(self, sock: socket.socket, unread: int) -> bool:
+        if (tail := unread_tail(sock, unread)) is not None:
+            return any(last in tail for last in _LAST_BYTES)
+        frame_bytes = self.bytes_read / self.tokens if self.tokens else _BYTES_PER_TOKEN
+        return self.bytes_read + unread >= 0.9 * frame_bytes * self.terms.asked_tokens
 
     # From here on, what a transport calls and provides.
 
@@ -305,5 +315,4 @@ class Stream(ABC):
         self._awake.set()
 
     @abstractmethod
-    def _receive_socket(self) -> tuple[int, int] | None:
-        """The socket's descriptor, and the unread bytes at which its window has closed."""
+    def _receive_socket(self) -> socket.socket | None: ...

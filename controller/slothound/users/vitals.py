@@ -1,16 +1,28 @@
-"""Watches the worker itself, so that its own lag is never taken for the server's."""
+"""Watches the worker itself, so that its own lag is never taken for the server's.
+
+What delays a measurement is the time that an event waits for the loop. A timer shows that, unless the system delays
+timers on purpose. Then a thread wakes the loop as a socket would, and the time runs from when it does.
+"""
 
 import time
 from time import monotonic
 
 import gevent
 import psutil
+from gevent.monkey import get_original
 
 from slothound.results.records import Health
 from slothound.users.shift import Shift
+from slothound.users.timers import SLACK_S
 
 TICK_S = 0.02
 PERIOD_S = 1.0
+_sleep_in_thread = get_original("time", "sleep")
+
+
+def _nap() -> float:
+    _sleep_in_thread(TICK_S)
+    return monotonic()
 
 
 class Vitals:
@@ -25,7 +37,10 @@ class Vitals:
     def _tick(self) -> None:
         while True:
             due_at = monotonic() + TICK_S
-            gevent.sleep(TICK_S)
+            if SLACK_S:  # a process that is frozen holds the thread up too, so the slack excuses only so much
+                due_at = min(gevent.get_hub().threadpool.apply(_nap), due_at + SLACK_S)
+            else:
+                gevent.sleep(TICK_S)
             self._delays.append(max(0.0, monotonic() - due_at))
             if due_at - self._since_at >= PERIOD_S:
                 self._add_row()

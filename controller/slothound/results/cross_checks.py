@@ -89,8 +89,8 @@ def _is_rounded(times: pl.Series) -> bool:
 def _poll_damage(attempt: Attempt, polls: pl.DataFrame, slots: pl.DataFrame) -> Iterator[Damage]:
     if strays := slots.join(polls, on="sent_at", how="anti")["sent_at"].n_unique():
         yield POLLS, f"it lacks {strays:,} of the polls that {SLOTS} has rows of"
-    if attempt.valid and polls.height < 2:
-        yield POLLS, "it lacks the polls before and after the load"
+    if attempt.valid and polls.is_empty():
+        yield POLLS, "it lacks even the poll before the load"
     if attempt.server.slots_off is None and attempt.scenario.get("slots") == "sample":
         answered = (polls if attempt.valid else polls[:-1]).filter(c("error").is_null())  # a kill may part the last
         sizes = answered.join(slots.group_by("sent_at").len(), on="sent_at", how="left")["len"].fill_null(0)

@@ -1,9 +1,17 @@
-PYTHON ?= python3
+# A Mac's own python3 is too old, so Homebrew's are tried after it.
+RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
+FOUND = $(shell for name in python3 python3.15 python3.14 python3.13 python3.12 python3.11; do $$name $(RECENT) 2>/dev/null && echo $$name && break; done)
 BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest --dist loadgroup
 
-.PHONY: demo install test lint
+WHICH := -c 'import sys; print(sys.base_prefix, sys.version)' 2>/dev/null
+
+# .venv is made anew if its Python is gone, as after an upgrade, or is not the PYTHON that was asked for.
+HAVE := $(shell $(BIN)/python $(WHICH))
+STALE := $(shell [ -n "$(HAVE)" ] && [ "$(HAVE)" = "$(if $(PYTHON),$(shell $(PYTHON) $(WHICH)),$(HAVE))" ] || echo stale)
+
+.PHONY: demo install test lint stale
 
 demo: $(INSTALLED)
 	$(BIN)/slothound run leak-hunt --sim --set duration=12s
@@ -21,9 +29,9 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-$(INSTALLED): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "slothound needs Python 3.11 or newer. On a Mac: brew install python, or make PYTHON=python3.13")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+$(INSTALLED): pyproject.toml constraints.txt $(STALE)
+	@$(or $(PYTHON),$(if $(STALE),$(FOUND),$(BIN)/python),false) $(RECENT) || { echo "slothound needs Python 3.11 or newer. On a Mac: brew install python, or make PYTHON=python3.13"; exit 1; }
+	$(if $(STALE),$(or $(PYTHON),$(FOUND)) -m venv --clear .venv)
+	$(BIN)/pip install --quiet --only-binary :all: --constraint constraints.txt --editable '.[dev]'
 	$(BIN)/python -m compileall -q controller
 	touch $@

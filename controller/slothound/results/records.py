@@ -176,6 +176,7 @@ class ServerFacts(Struct, frozen=True):
     command: list[str] | None = None  # where slothound launched it
     left_out: dict[str, str] = {}  # request fields that it refuses, each with what follows from going without
     model_slots: dict[str, int] = {}  # on a router: each watched model's slots, numbered on from the last model's
+    model_file: str | None = None  # the name and size of the file that llama-server loaded
 
 
 class Attempt(Struct, frozen=True):

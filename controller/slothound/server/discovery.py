@@ -1,6 +1,7 @@
 """Asks a server what it is and what it can show. Features are detected, never derived from a name or a version."""
 
 import time
+from pathlib import PurePath
 from typing import Any
 
 from slothound.errors import CannotMeasure
@@ -70,7 +71,16 @@ def discover(catalog: Catalog, model: str | None) -> ServerFacts:
         simulated=bool(field(props, "simulated", bool)),
         router=catalog.router,
         build=one_line(field(props, "build_info", str) or "") or None,
+        model_file=_model_file(catalog, props),
     )
+
+
+def _model_file(catalog: Catalog, props: Any) -> str | None:
+    """A router's list gives sizes only for the models that happen to be loaded."""
+    name = one_line(PurePath(field(props, "model_path", str) or "").name)
+    entries = () if catalog.router else catalog.entries.values()
+    size = next((field(entry.get("meta"), "size", int) for entry in entries), None)
+    return (f"{name} ({size:,} bytes of weights)" if size else name) if name else None
 
 
 def _why_no_slots(reply: Reply | None) -> str:

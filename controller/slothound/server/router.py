@@ -53,6 +53,7 @@ def _combined(found: dict[str, ServerFacts], most_loaded: int | None) -> ServerF
     whole = replace(
         next(iter(found.values())),
         model_slots=model_slots,
+        model_file=", ".join(facts.model_file for facts in found.values() if facts.model_file) or None,
         slots=sum(model_slots.values()) or None,
         slot_context=min((facts.slot_context for facts in found.values() if facts.slot_context), default=None),
         slots_off=next((facts.slots_off for facts in found.values() if facts.slots_off), None),

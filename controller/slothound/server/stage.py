@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from slothound.errors import BadInput, CannotMeasure
+from slothound.listening import require_key_beyond_loopback
 from slothound.results.records import ServerFacts
 from slothound.scenario.model import Scenario
 from slothound.scenario.workload import Workload
@@ -88,6 +89,8 @@ def check_target(scenario: Scenario, target: Target) -> None:
         )
     if not (target.sim or server.url):
         commands.llama_server(commands.find_llama_server(target.llama_server), server)
+    if scenario.proxy or not server.url:
+        require_key_beyond_loopback(server.host, "server.host")
     if scenario.proxy:
         commands.find_proxy(scenario.proxy)
     read_certificates(server.ca_file)
@@ -150,8 +153,8 @@ class Stage:
             gateway = not (front.llama_server and front.entries.keys() == monitored.entries.keys())
         default = named[0] or None
         if None in named:
-            default = choose_model(front, monitored, self.chosen_models.get(loaded.url))
-            self.chosen_models[loaded.url] = default
+            url = scenario.server.url or control.url
+            default = self.chosen_models[url] = choose_model(front, monitored, self.chosen_models.get(url))
         users = {_model_of(client.workload, default): name for name, client in scenario.clients.items()}
 
         def send(model: str | None) -> int:

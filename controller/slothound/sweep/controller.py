@@ -15,9 +15,10 @@ from slothound.scenario.prompt_file import Entry
 from slothound.scenario.sweep import Cell, Sweep
 from slothound.server.lexicon import DoesNotFit
 from slothound.server.machine import keep_awake
-from slothound.server.stage import LaunchFailed, Site, Stage, Target, named_models
+from slothound.server.stage import LaunchFailed, Site, Stage, Target
 from slothound.sweep.attempt import Watch
 from slothound.sweep.briefing import Briefing
+from slothound.sweep.fingerprints import check_unchanged, fingerprints
 from slothound.sweep.fitness import check_api_key, check_open_files
 from slothound.sweep.fleet import Fleet
 from slothound.sweep.idleness import Idleness, SlotsBusy
@@ -25,7 +26,8 @@ from slothound.sweep.intake import Intake
 from slothound.sweep.live import Live
 from slothound.sweep.observer import Observer
 from slothound.sweep.planning import SEED_RANGE, Turn, WorkerLost, plan
-from slothound.sweep.run_info import check_same_server, run_info
+from slothound.sweep.run_info import run_info
+from slothound.sweep.same_server import KnownServers
 from slothound.sweep.sampler import SILENCE_S, Sampler
 from slothound.sweep.server_watch import ServerWatch
 
@@ -62,6 +64,7 @@ class Controller:
         self._fleet, self._target = fleet, target
         self._briefing = Briefing(prompt_files or {}, self.say_once)
         self._idleness = Idleness(self.stage, self.say)
+        self._servers = KnownServers()
         self._attempts: Counter[int] = Counter()
         self._last: Attempt | None = None  # of this process
         self._said: set[str] = set()
@@ -86,20 +89,28 @@ class Controller:
         for scenario in scenarios:
             check_open_files(members, scenario)
         facts = replace(site.facts, left_out=self._briefing.fields.omissions(scenarios[0], site).refused)
-        self.writer.begin(run_info(sweep, command, self._target, facts, options or {}))
+        taken = fingerprints(scenarios, self._briefing.prompt_files, simulated=self._target.sim)
+        self.writer.begin(run_info(sweep, command, self._target, facts, {**(options or {}), "fingerprints": taken}))
         self._open()
 
     def resume(self) -> None:
+        if taken := RunFolder(self.writer.path).info.options.get("fingerprints"):
+            check_unchanged(taken, self._briefing.prompt_files)
         self.writer.reopen()
         self.writer.end_open_attempts(RunFolder(self.writer.path))
         self._open()
         attempts = self.folder.attempts()
         self._attempts = Counter({attempt.cell: attempt.attempt for attempt in attempts})
+        for attempt in attempts:
+            if attempt.seed_base:  # one that never started has no facts of its own
+                self._servers.learn(attempt.scenario, attempt.server)
+        self.stage.chosen_models |= self._servers.chosen_models
         for attempt in attempts[-1:]:
             self._idleness.claim(attempt.seed_base, attempt.seed_base + SEED_RANGE)
 
     def _open(self) -> None:
         self.folder = RunFolder(self.writer.path)
+        self._servers.learn(self.folder.info.scenario, self.folder.info.server)
         for observer in self.observers:
             observer.run_started(self.folder)
 
@@ -148,8 +159,8 @@ class Controller:
         scenario, info, send_api_key = turn.cell.scenario, self.folder.info, self._target.send_api_key
         self._fleet.muster(self.say)  # first, so that the look at the idle slots is fresh when the load begins
         site = self._idleness.quiet_site(scenario)
-        if info.command == "run" and scenario.server.url and named_models(scenario) == (None,):
-            check_same_server(info.server, site.facts)
+        if info.command == "run":
+            self._servers.check(scenario.model_dump(mode="json"), site.facts)
         members = self._fleet.muster(self.say)  # again: a model may have taken minutes to load
         check_api_key(members if send_api_key else [])
         check_open_files(members, scenario)

@@ -7,12 +7,10 @@ from typing import Any, Literal
 import locust
 
 from slothound import __version__, clock
-from slothound.errors import BadInput
 from slothound.results.records import FORMAT, RunInfo, ServerFacts
 from slothound.scenario.sweep import Sweep
 from slothound.server.machine import describe_host
 from slothound.server.stage import Target
-from slothound.text import one_line
 
 
 def run_info(
@@ -34,15 +32,3 @@ def run_info(
         server=server,
         options={"document": sweep.document, "sim": target.sim, "llama_server": target.llama_server, **options},
     )
-
-
-def check_same_server(was: ServerFacts, now: ServerFacts) -> None:
-    """A sweep compares its cells, so a server that comes back as another one must not get the rest of them."""
-    if now.url == was.url and (now.model, now.slots) != (was.model, was.slots):
-        raise BadInput(
-            one_line(
-                f"{now.url} is no longer the server that this run began on: it had {was.model} on {was.slots} slots, "
-                f"and has {now.model} on {now.slots}. Start it as it was, or begin a new run.",
-                1000,
-            )
-        )

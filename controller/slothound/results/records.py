@@ -86,7 +86,8 @@ class Request(Row, frozen=True):
     turn: int = 1
     retry: int = 0
     start_lag_s: float = 0  # from when it could have started (due, plus retrieval) until it did
-    late_s: float = 0  # the worker's own part of that: from `due_at` until it got to the request
+    # The worker's own part of that: from `due_at` until it got to the request, less what coalesced timers explain.
+    late_s: float = 0
     retrieval_s: float = 0
     connect_s: float | None = None  # None on a reused connection
     server_prefill_s: float | None = None  # the server's own `timings`
@@ -103,7 +104,7 @@ class Request(Row, frozen=True):
     bytes_read: int = 0
     held_peak_bytes: int = 0
     unread_peak_bytes: int | None = None  # the kernel's, sampled whenever a paced reader goes back to its socket
-    backpressure: bool | None = None  # its receive window closed
+    backpressure: bool | None = None  # what lay unread stopped growing, while the server had more to send
     compressed: bool = False
     traced: bool = False
     clock_error_s: float = 0  # how far its `_at` times may be off the controller's clock
@@ -139,7 +140,7 @@ class Health(Row, frozen=True):
     worker: str
     at: float
     cpu: float  # cores
-    loop_delay_mean_s: float  # how late its timers fired
+    loop_delay_mean_s: float  # how long an event waited for the worker
     loop_delay_max_s: float
     in_flight: int
     rss_bytes: int
@@ -177,6 +178,11 @@ class ServerFacts(Struct, frozen=True):
     left_out: dict[str, str] = {}  # request fields that it refuses, each with what follows from going without
     model_slots: dict[str, int] = {}  # on a router: each watched model's slots, numbered on from the last model's
     model_file: str | None = None  # the name and size of the file that llama-server loaded
+
+    @property
+    def models(self) -> str | None:
+        """For a heading: on a router, every model in use."""
+        return ", ".join(self.model_slots) if len(self.model_slots) > 1 else self.model
 
 
 class Attempt(Struct, frozen=True):

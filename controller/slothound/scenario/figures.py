@@ -19,10 +19,12 @@ _SCALARS = """
     requests tokens_per_s requests_per_s goodput_tokens_per_s goodput_requests_per_s good_share error_share
     rejected_share stalls stalled_s late_starts dropped_starts retries cache_hits cached_share backpressure_share
     leaked_share leaked_s orphaned_share orphaned_prefill_s leaked_requests hang_ups tokens_for_nobody
-    context_for_nobody unproven_requests stuck_requests cancelled_requests verdict
+    context_for_nobody unproven_requests stuck_requests cancelled_requests filtered_answers verdict
 """
 _SHARED = (
     *_SCALARS.split(),
+    *_under("short_answers", "n asked_tokens counted_tokens"),
+    *_under("cut_prompts", "n asked_tokens counted_tokens"),
     *(path for block in _BLOCKS.split() for path in _under(block, "p50 p95 p99 max n failures")),
     *_under("outcomes", "completed abandoned timed_out truncated rejected server_error connect_error cut lost dropped"),
     *_under("states", "serving orphaned pinned stuck foreign idle unobserved"),

@@ -80,6 +80,8 @@ class Briefing:
     def lexicons(self, scenario: Scenario, site: Site) -> dict[str, Lexicon]:
         """Also refuses a prompt that does not fit a slot."""
         self.prompt_files |= read_prompt_files([] if self._has_files(scenario) else [scenario])
+        if len(site.facts.model_slots) > 1 and site.facts.slots_off:
+            self._note(f"There will be no leak verdict: {site.facts.slots_off}")
         found = {}
         for name, client in scenario.clients.items():
             workload = client.workload

@@ -30,6 +30,7 @@ from slothound.sweep.run_info import run_info
 from slothound.sweep.same_server import KnownServers
 from slothound.sweep.sampler import SILENCE_S, Sampler
 from slothound.sweep.server_watch import ServerWatch
+from slothound.sweep.speeds import Speeds
 
 if TYPE_CHECKING:
     from slothound.analysis.summary import AttemptAnalysis
@@ -65,6 +66,7 @@ class Controller:
         self._briefing = Briefing(prompt_files or {}, self.say_once)
         self._idleness = Idleness(self.stage, self.say)
         self._servers = KnownServers()
+        self._speeds: dict[str, dict[str | None, Speeds]] = {}  # by server, then by model
         self._attempts: Counter[int] = Counter()
         self._last: Attempt | None = None  # of this process
         self._said: set[str] = set()
@@ -208,7 +210,8 @@ class Controller:
             site.monitor, attempt.cell, attempt.attempt, timeout_s=limit_s, ask_server=sampled, silence_s=silence_s
         )
         server = ServerWatch(self.stage, site, limit_s, sampled=sampler.watches)
-        intake = Intake(self.writer, self._fleet.members, live, server, observers)
+        speeds = self._speeds.setdefault(scenario.model_dump_json(include={"server", "simulator", "proxy"}), {})
+        intake = Intake(self.writer, self._fleet.members, live, server, observers, speeds)
         watch = Watch(scenario, self._fleet, self.writer, intake, server, sampler, observers)
         self._fleet.on_batch, sampler.on_look = intake.add_batch, intake.add_look
         self.writer.add_attempt(attempt)

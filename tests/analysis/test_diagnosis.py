@@ -84,3 +84,13 @@ def test_time_beyond_the_servers_goes_to_its_cause(kind, request_, expected):
 
 def test_no_split_without_timings():
     assert split() is None
+
+
+def test_a_slow_renderers_time_can_be_reconciled_with_its_total():
+    trial = Trial()
+    trial.request(at=0, total=5.2, render_s=7.5, paced=True, unread_peak_bytes=19_600, **TIMED)
+    trial.request(at=28, total=2, render_s=1.8, paced=True, unread_peak_bytes=5000, outcome="cut")
+    chat = trial.cell().clients["chat"]
+    assert chat.total.p50 == 5.2  # 0.2 s to the first token, and then 7.5 s less the 2.5 s
+    for part in ("took 7.5 s to read and render", "the last 2.5 s came after", "between two reads 19.6 kB"):
+        assert part in chat.diagnosis.evidence

@@ -166,7 +166,9 @@ def test_a_claim_is_true_of_every_cell_that_it_names(seed):
             assert len({(each.cause, each.sign) for each in found}) == 1
             assert found[0].severity == max(each.severity for each in found)
         elif finding.kind == "leak":
-            assert named[0].clients[client].verdict == "leak"
+            worst = named[0].clients[client]
+            share = NUMBER.findall(re.search(r"\S+ of slot time", finding.sentence)[0])[0]
+            assert worst.verdict == "leak" and is_among(share, [(".leaked_share", worst.leaked_share)])
         elif finding.kind == "clean":
             assert {cell.verdict for cell in named} == {"clean"}
         elif finding.kind == "setting" and "leaked slot time" in finding.sentence:

@@ -66,21 +66,21 @@ def _sign(name: str, shown: pl.Expr, **evidence: pl.Expr) -> dict[str, pl.Expr]:
 
 
 _READS = {"frames": c("frames"), "reads": c("token_reads")}
+_BACKLOG = {
+    "reading_s": _READING_S,
+    "after_close_s": _READING_S - _OPEN_S,
+    "render_s": c("render_s"),
+    "unread_bytes": c("unread_peak_bytes"),
+    "timed": c("server_decode_s").is_not_null(),
+    "decode_s": c("server_decode_s"),
+}
 SUMS = {
     "timed": _TIMED,
     **{f"split.{name}": c(f"split.{name}") for name in PARTS},
     **_sign("long", _LONG, **_READS),
     **_sign("unparsed", _UNPARSED, wait_s=c("parse_wait_s"), held_bytes=c("held_peak_bytes")),
-    **_sign(
-        "behind",
-        c("stream") & _BEHIND,
-        reading_s=_READING_S,
-        after_close_s=_READING_S - _OPEN_S,
-        render_s=c("render_s"),
-        unread_bytes=c("unread_peak_bytes"),
-        timed=c("server_decode_s").is_not_null(),
-        decode_s=c("server_decode_s"),
-    ),
+    **_sign("behind", c("stream") & _BEHIND, **_BACKLOG),
+    **_sign("behind_to_the_end", c("stream") & _BEHIND & (c("outcome") == "completed"), **_BACKLOG),
     **_sign("held", _LONG & _TIMED & (_HELD | _CLUMPED), **_READS, span_s=_SPAN_S, decode_s=c("server_decode_s")),
     **_sign("clumped", _LONG & _CLUMPED, **_READS),
     **_sign("stalling", (c("stalls") > 0) & ~c("paced"), time_s=c("stalled_s")),

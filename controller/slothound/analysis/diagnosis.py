@@ -136,7 +136,7 @@ def _on_the_way(tally: Tally) -> Diagnosis | None:
         evidence = f"on average, tokens lay read but not parsed for {seconds(wait_s)}, and held bytes peaked at {held}"
         return _found("parser", "unparsed", wait_s, evidence)
     if _most(tally, "behind", "flowing"):
-        return _found("consumer", "behind", _mean(tally, "behind.reading_s"), _behind(tally))
+        return _behind(tally)
     if _most(tally, "held", "timed"):
         span_s, decode_s = _mean(tally, "held.span_s"), _mean(tally, "held.decode_s")
         evidence = (
@@ -153,17 +153,24 @@ def _on_the_way(tally: Tally) -> Diagnosis | None:
     return None
 
 
-def _behind(tally: Tally) -> str:
-    """Its time runs to the end of rendering, and its backlog is sampled between reads, so it says so."""
-    verb = "read and render" if tally.sums["behind.render_s"] else "read"
-    evidence = f"on average it took {seconds(_mean(tally, 'behind.reading_s'))} to {verb} a stream"
-    if timed := tally.sums["behind.timed"]:
-        evidence += f" that the server decoded in {seconds(tally.sums['behind.decode_s'] / timed)}"
-    if (after_s := _mean(tally, "behind.after_close_s")) > NOTICEABLE_S:
+def _behind(tally: Tally) -> Diagnosis:
+    """Of completed streams, as the table's total time is, unless there are none.
+
+    Its time runs to the end of rendering, and its backlog is sampled between reads, so it says so.
+    """
+    sign = "behind_to_the_end" if tally.sums["behind_to_the_end"] else "behind"
+    reading_s = _mean(tally, f"{sign}.reading_s")
+    verb = "read and render" if tally.sums[f"{sign}.render_s"] else "read"
+    evidence = f"on average it took {seconds(reading_s)} to {verb} a stream"
+    if sign == "behind":
+        evidence = f"on average it spent {seconds(reading_s)} on a stream without finishing it"
+    elif timed := tally.sums[f"{sign}.timed"]:
+        evidence += f" that the server decoded in {seconds(tally.sums[f'{sign}.decode_s'] / timed)}"
+    if (after_s := _mean(tally, f"{sign}.after_close_s")) > NOTICEABLE_S:
         evidence += f" (the last {seconds(after_s)} came after the final read, where total time ends)"
-    if unread_bytes := _mean(tally, "behind.unread_bytes"):
+    if unread_bytes := _mean(tally, f"{sign}.unread_bytes"):
         evidence += f", and between two reads {size(unread_bytes)} piled up in the kernel"
-    return evidence
+    return _found("consumer", "behind", reading_s, evidence)
 
 
 def _at_the_server(tally: Tally, around: Surroundings, slow_s: float) -> Diagnosis | None:

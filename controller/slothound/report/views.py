@@ -95,7 +95,7 @@ def cells_table(summary: Summary) -> Table:
         ]
         for cell in _in_order(summary)
     ]
-    note = "Good tokens are those of answers that were delivered, within any targets." * wasteful
+    note = "Good tokens leave out answers that failed, were given up or missed a target." * wasteful
     return _table("Cells", columns, rows, note)
 
 

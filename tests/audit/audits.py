@@ -5,6 +5,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
+from xml.etree import ElementTree
 
 from components import program
 from llama import free_port, wait_for
@@ -33,6 +34,15 @@ class Audit(Run):
     @property
     def verdicts(self):
         return {name: check["verdict"] for name, check in self.checks.items()}
+
+    def assert_outputs_agree(self):
+        junit = ElementTree.parse(self.path / "junit.xml").getroot()
+        assert (junit.get("failures") != "0", junit.get("errors") != "0") == (self.code == 1, self.code == 3)
+        assert ("\nFAIL " in self.stdout) == (self.code == 1), self.stdout
+        assert self.code == 0 or "\nPASS " not in self.stdout
+        assert self.result["exit_code"] == self.code
+        for check in self.checks.values():
+            assert (check["verdict"] == "unknown") == bool(check["settled_by"])
 
     def leavers(self, experiment):
         """The requests that hung up in the last cell of that name."""

@@ -48,7 +48,8 @@ def test_other_traffic_gives_unknown_where_it_would_give_a_false_failure(tmp_pat
     with simulator(tmp_path, ctx_size=3200) as server, stranger(server):
         checks = ["stream-disconnect", "buffered-disconnect-quiet"]
         found = audit(tmp_path / "audit", "--url", server.url, "--disruptive", only=checks)
-    assert (found.code, list(found.verdicts.values())) == (0, ["pass", "unknown"]), found.stdout
+    assert (found.code, list(found.verdicts.values())) == (3, ["pass", "unknown"]), found.stdout
+    found.assert_outputs_agree()
     assert "Other people's requests" in found.checks["buffered-disconnect-quiet"]["evidence"]
 
 
@@ -63,6 +64,8 @@ def test_nothing_measured_is_exit_code_3(tmp_path):
     assert "It sends" in skipped.stderr
     assert (failing.code, set(failing.verdicts.values())) == (3, {"unknown"})
     assert "HTTP 502" in failing.result["stopped"]
+    skipped.assert_outputs_agree()
+    failing.assert_outputs_agree()
 
 
 def test_ctrl_c_keeps_the_verdicts_so_far(tmp_path):

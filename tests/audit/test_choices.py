@@ -43,8 +43,9 @@ def test_the_tiny_model_gets_room_unless_the_user_sized_it():
 
 def test_a_baseline_is_a_file_or_its_folder(tmp_path):
     checks = [{"id": "a", "verdict": "fail"}, {"id": "b", "verdict": "unknown"}]
+    checks.append({"id": "c", "verdict": "fail", "fault": "stuck"})
     (tmp_path / "audit.json").write_text(json.dumps({"checks": checks}))
-    assert known_failures(tmp_path) == known_failures(tmp_path / "audit.json") == ["a"]
+    assert known_failures(tmp_path) == known_failures(tmp_path / "audit.json") == ["a", "c:stuck"]
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,9 @@ def test_9222_leaks_buffered_requests_and_the_simulator_agrees(tmp_path):
     assert (real.code, real.result["simulated"], simulated.result["simulated"]) == (1, False, True)
     for name in BUFFERED_LEAK:
         assert real.checks[name]["source"] == "slots"
-        assert real.checks[name]["remedy"][0]["measured_here"]
+        upgrade, measured, *_ = real.checks[name]["remedy"]
+        assert ("October 2026" in upgrade["text"], upgrade["measured_here"]) == (True, False)
+        assert measured["measured_here"]
 
 
 def test_6999_also_runs_out_of_threads(tmp_path):
@@ -53,7 +55,7 @@ def test_the_buffered_leak_is_found_from_outside(tmp_path):
     check = found.checks["buffered-disconnect-busy"]
     assert (check["verdict"], check["source"]) == ("fail", "canary"), found.stdout
     assert "canary" in check["evidence"]
-    assert check["remedy"][0]["measured_here"]
+    assert check["remedy"][1]["measured_here"]
 
 
 def test_gzip_in_nginx_holds_the_stream_back(tmp_path):

@@ -118,6 +118,16 @@ def test_the_server_is_idle_at_the_end(audits):
         assert "shutdown" not in {row["ending"] for row in found.truth().values()}
 
 
+def test_the_exit_code_the_terminal_and_junit_agree(audits):
+    for found in audits.values():
+        found.assert_outputs_agree()
+    assert audits["cramped"].code == 3
+
+
+def test_the_first_remedy_for_llama_servers_buffered_leak_is_to_upgrade(audits):
+    assert audits["one_slot"].checks[QUEUED]["remedy"][0]["text"].startswith("Upgrade llama.cpp")
+
+
 def test_every_report_has_every_check(audits):
     found = audits["one_slot"]
     cases = {case.get("name"): case for case in ElementTree.parse(found.path / "junit.xml").iter("testcase")}
@@ -141,5 +151,5 @@ def test_report_leaves_an_audit_alone_when_its_records_are_gone(audits, tmp_path
     copy = shutil.copytree(found.path, tmp_path / "copy")
     (copy / "attempts.jsonl").write_text("")
     done = slothound("report", copy)
-    assert (done.returncode, "untouched" in done.stderr) == (2, True)
+    assert (done.returncode, "attempts.jsonl" in done.stderr) == (2, True)
     assert (copy / "audit.json").read_text() == (found.path / "audit.json").read_text()

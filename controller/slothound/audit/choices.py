@@ -27,8 +27,10 @@ class Choices(Struct, frozen=True):
     thorough: bool = False
     disruptive: bool = False
     baseline: str | None = None
-    known: list[str] = []  # the checks that fail in the baseline
+    known: list[str] = []  # what fails in the baseline, as `failure_name` calls it
     shared: bool = False  # others were using the server when the audit began
+    named: bool = False  # the checks were named with --only
+    looks_for_harm: bool = False  # false in a folder that has no experiments on bystanders and lost capacity
 
 
 def chosen(only: Sequence[str], ids: Sequence[str]) -> list[str]:
@@ -45,10 +47,16 @@ def chosen(only: Sequence[str], ids: Sequence[str]) -> list[str]:
 class _Check(Struct):
     id: str
     verdict: str
+    fault: str | None = None
 
 
 class _Baseline(Struct):
     checks: list[_Check]
+
+
+def failure_name(check: str, fault: str | None) -> str:
+    """A check that now fails in another way than in the baseline has a new failure."""
+    return f"{check}:{fault}" if fault else check
 
 
 def known_failures(baseline: Path) -> list[str]:
@@ -65,7 +73,7 @@ def known_failures(baseline: Path) -> list[str]:
         raise BadInput(f"{place} cannot be read: {error.strerror}. Name an earlier audit's audit.json.") from None
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{place} is not an audit's result ({one_line(str(error))}). Name an audit.json.") from None
-    return [check.id for check in checks if check.verdict == "fail"]
+    return [failure_name(check.id, check.fault) for check in checks if check.verdict == "fail"]
 
 
 def base_sweep(overrides: Sequence[str], target: Mapping[str, object], *, simulated: bool) -> Sweep:

@@ -10,12 +10,14 @@ request's turn comes. From outside, the leavers take every slot that the company
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from slothound.audit.crowd import roll_call, slots_to_fill
+from slothound.audit.aftermath import gauge_wait_s, run_hang_ups
+from slothound.audit.bystanders import Neighbours, need_no_harm
+from slothound.audit.crowd import slots_to_fill
 from slothound.audit.fate import Fate, Staged, by_canary, by_gauge, by_slots, canary, canary_limit_s
 from slothound.audit.lab import Client, Experiment, Lab
 from slothound.audit.sizing import GRACE_S, LONG_S, POLL_S
 from slothound.audit.survey import need_privacy, once, sure_tokens
-from slothound.audit.trial import Skipped, Spoiled, Trial, closed_at, sent_at
+from slothound.audit.trial import NotApplicable, Spoiled, Trial, closed_at, sent_at, tokens_made
 from slothound.results.records import Request
 
 if TYPE_CHECKING:
@@ -28,6 +30,7 @@ _SLACK_S = 0.5
 @dataclass(frozen=True)
 class Scene:
     name: str
+    what: str  # names the request that hangs up
     leaver: Client  # it closes by itself, `close_s` after it asks
     close_s: float
     company: int = 0  # streams that run throughout
@@ -49,7 +52,8 @@ def buffered_scene(
     if not (lab.survey.witness == "canary" or stream or lab.survey.least_s(tokens) < 2 * POLL_S):
         close_s = max(close_s, POLL_S)
     leaver = once("buffered", tokens, stream=stream, timeouts={"total": close_s})
-    return Scene(name, leaver, close_s, company, silence_s=silence_s)
+    what = f"a {'stream' if stream else 'buffered request'} that was closed"
+    return Scene(name, what, leaver, close_s, company, silence_s=silence_s)
 
 
 def stage(lab: Lab, scene: Scene) -> Staged:
@@ -69,30 +73,32 @@ def stage(lab: Lab, scene: Scene) -> Staged:
     if outside:
         clients["canary"] = canary(due_s + GRACE_S + _SLACK_S, canary_limit_s(survey))
     watch_s = GRACE_S + _SLACK_S + (canary_limit_s(survey) + _SLACK_S if outside else POLL_S)
+    least_s = max(due_s + _SLACK_S, start_s + scene.close_s + GRACE_S * bool(ahead))  # so that harm to others shows
 
     def enough(live: "Live") -> bool:
         if outside:
             return bool(live.outcomes["completed"])
         look = live.look
-        if not look or look.poll.error or look.poll.sent_at < live.attempt.started_at + due_s + _SLACK_S:
+        if not look or look.poll.error or look.poll.sent_at < live.attempt.started_at + least_s:
             return False
         busy = sum(slot.busy for slot in look.slots) if look.slots else look.poll.running or 0
         return busy <= scene.company and not look.poll.queued
 
-    fresh = not lab.has_run(scene.name)
-    trial = lab.run(Experiment(scene.name, clients, due_s + watch_s, enough, scene.silence_s))
-    if outside and fresh:
-        roll_call(lab)
+    idle_s = gauge_wait_s(lab, ahead * tokens + scene.leaver["workload"]["output_tokens"])
+    experiment = Experiment(scene.name, clients, due_s + watch_s, enough, scene.silence_s, idle_s=idle_s)
+    trial = run_hang_ups(lab, experiment, scene.what)
+    if ahead:
+        need_no_harm(lab, Neighbours(scene.name, scene.what, scene.leaver, scene.close_s, ahead), trial)
     return _as_staged(lab, scene, trial)
 
 
 def _as_staged(lab: Lab, scene: Scene, trial: Trial) -> Staged:
     for request in trial.all_requests:
         if request.client != "canary" and request.outcome == "completed" and _must_last(lab, scene, request):
-            tokens = request.output_tokens or 0
+            tokens = tokens_made(request)
             raise lab.survey.too_short(tokens, by_itself=tokens < request.asked_tokens)
     if scene.queued and any(each.outcome == "rejected" for each in trial.all_requests if each.client == "leaver"):
-        raise Skipped("the server refuses a request when it is full, so none is ever queued")
+        raise NotApplicable("the server refuses a request when it is full, so none is ever queued")
     left = trial.requests("leaver", "abandoned", "timed_out")
     last_close_at = max(map(closed_at, left))
     company = trial.requests("company", "cut", "completed", "truncated") if scene.company else []

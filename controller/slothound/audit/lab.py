@@ -5,12 +5,13 @@ so the code that made the verdicts also rebuilds them from a run folder. An expe
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from slothound.analysis.wording import sentence
 from slothound.audit.choices import Choices
 from slothound.audit.sizing import Survey
-from slothound.audit.trial import Spoiled, Trial
+from slothound.audit.trial import Hung, Spoiled, Trial, way_out
 from slothound.results.records import ServerFacts
 
 if TYPE_CHECKING:
@@ -27,6 +28,9 @@ class Experiment:
     enough: "Callable[[Live], bool] | None" = None  # ends it sooner
     silence_s: tuple[float, float] | None = None  # between polls, in place of the sampler's safe pace
     knock: bool = False  # call /health throughout; a server that hangs is then a result, and no fault
+    patience_s: float = 0  # for so long, a sound server may make no token for us
+    idle_s: float | None = None  # the longest wait for the server to go idle afterwards
+    may_be_refused: bool = False  # a server that refuses all of it is a result too
 
 
 class Lab:
@@ -37,6 +41,11 @@ class Lab:
         self._source = source
         self._trials: dict[str, Trial] = {}
         self._used: list[str] = []
+        self.history: list[Trial] = []  # every experiment, in the order in which they ran
+
+    @property
+    def hang_ups(self) -> int:
+        return sum(len(trial.closed_early) for trial in self.history)
 
     def has_run(self, name: str) -> bool:
         return name in self._trials
@@ -44,15 +53,25 @@ class Lab:
     def run(self, experiment: Experiment, *, again: bool = False) -> Trial:
         name = experiment.name
         if again or name not in self._trials:
-            self._trials[name] = self._source(experiment)
+            self._trials[name] = self._source(replace(experiment, patience_s=experiment.patience_s + self._backlog_s()))
+            self.history.append(self._trials[name])
             if hasattr(self, "survey"):
                 self.survey = self.survey.after(self._trials[name])
         self._used.append(name)
         trial = self._trials[name]
         for problem in trial.analysis.attempt.problems:
-            if not (experiment.knock and problem.kind == "server_hung"):
-                raise Spoiled(problem.message)
+            if problem.kind == "server_hung":
+                if not experiment.knock:
+                    raise Hung(f"In the experiment {name}, {sentence(problem.message)}", trial)
+            elif not (experiment.may_be_refused and problem.kind == "no_answers"):
+                raise Spoiled(problem.message, way_out(trial.all_requests if problem.kind == "no_answers" else []))
         return trial
+
+    def _backlog_s(self) -> float:
+        """From outside, nothing shows whether the server is still working on what the last experiment left."""
+        if not hasattr(self, "survey") or self.survey.witness != "canary":
+            return 0
+        return self.history[-1].unfinished_tokens / self.survey.tokens_per_s
 
     def take_cells(self) -> list[int]:
         """The cells that were used since the last call."""

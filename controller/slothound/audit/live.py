@@ -1,5 +1,7 @@
 """Runs an audit against a server: each experiment is a cell of the same controller that runs any scenario."""
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -8,6 +10,7 @@ import gevent
 import msgspec
 
 from slothound import clock
+from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.wording import number, plural
 from slothound.audit.choices import Choices
 from slothound.audit.conduct import conduct
@@ -23,6 +26,7 @@ from slothound.scenario.sweep import Sweep
 from slothound.server.control import Control, NoAnswer
 from slothound.server.stage import Site
 from slothound.sweep.controller import Controller
+from slothound.sweep.live import Live
 from slothound.sweep.sampler import SILENCE_S, Sampler
 
 KNOCK_S = 2  # how long /health may take
@@ -90,17 +94,38 @@ def _run(controller: Controller, base: Sweep, experiment: Experiment, cell_numbe
     # A kept connection would hold one of the server's HTTP threads into the next step.
     clients = {name: client | {"keep_alive": False} for name, client in experiment.clients.items()}
     document: dict[str, Any] = base.document | {"clients": clients, "duration": experiment.duration_s}
-    if experiment.knock:  # its own silence is the result
-        document["server"] = document.get("server", {}) | {"hang_timeout": (experiment.duration_s or 0) + 30}
+    server = base.base.server
+    limits = {
+        # With `knock`, the server's own silence is the result.
+        "hang_timeout": server.hang_timeout + experiment.patience_s + (experiment.duration_s or 0) * experiment.knock,
+        "idle_timeout": min(server.idle_timeout, experiment.idle_s or server.idle_timeout),
+    }
+    document["server"] = document.get("server", {}) | limits
     cell = replace(Sweep.from_document(document).cells[0], number=cell_number, settings={"experiment": experiment.name})
     silence_s = experiment.silence_s or SILENCE_S
+
+    def enough(live: Live) -> bool:
+        """A cell would be held past its end for a silent stream, which may be the very thing that we look for."""
+        over = clock.now() >= (live.attempt.window_end_at or math.inf)
+        return over or bool(experiment.enough and experiment.enough(live))
+
+    def analysis_of(run: Callable[..., AttemptAnalysis]) -> AttemptAnalysis:
+        """The records of a server that hung are read too, since a hang-up may have been the cause."""
+        try:
+            return run(cell, silence_s=silence_s, enough=enough)
+        except CannotMeasure:
+            attempts = [each for each in controller.folder.attempts() if each.cell == cell_number]
+            if not any(problem.kind == "server_hung" for attempt in attempts[-1:] for problem in attempt.problems):
+                raise
+            return controller.analysed(attempts[-1])
+
     if not experiment.knock:
-        return Trial(controller.run_cell(cell, silence_s=silence_s, enough=experiment.enough), [])
+        return Trial(analysis_of(controller.run_cell), [])
     control, knocks = controller.stage.prepare(cell.scenario).control, []
     knocks.append(_knock(control))
     loop = gevent.spawn(_keep_knocking, control, knocks)
     try:
-        analysis = controller.run_attempt(cell, silence_s=silence_s, enough=experiment.enough)
+        analysis = analysis_of(controller.run_attempt)
     finally:
         loop.kill()
     # A call that the teardown set free says nothing of the time before it.

@@ -10,6 +10,7 @@ FORMAT = 1
 
 Verdict = Literal["pass", "fail", "unknown", "info", "skipped"]
 Source = Literal["slots", "metrics", "canary", "client"]  # /slots, a gauge in /metrics, or our own clients' times
+Fault = Literal["harm", "stuck", "lost_capacity"]  # what any hang-up can do, besides what its check asks about
 
 
 class Remedy(Struct, frozen=True, kw_only=True):
@@ -22,6 +23,9 @@ class CheckResult(Struct, frozen=True, kw_only=True):
     question: str  # what the check asks, the same in every audit
     verdict: Verdict
     evidence: str  # a sentence with the numbers or, for `unknown` and `skipped`, the reason and what would settle it
+    settled_by: str | None = None  # with `unknown`: that last part alone
+    fault: Fault | None = None
+    applies: bool = True  # false: it was skipped, and no option would make it run on this server
     source: Source | None = None  # None where nothing was measured
     figures: dict[str, float | None] = {}  # a name carries its unit: analysis.wording.format_for shows it
     remedy: list[Remedy] = []  # only with `fail`
@@ -48,4 +52,5 @@ class Audit(Struct, frozen=True, kw_only=True):
     duration_s: float
     stopped: str | None = None  # why it ended before its last check
     exit_code: int
+    unanswered: list[str] = []  # the checks whose missing verdicts leave the audit without an answer
     checks: list[CheckResult]

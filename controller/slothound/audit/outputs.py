@@ -7,7 +7,8 @@ from rich.console import Console
 
 from slothound.analysis.model import Finding
 from slothound.analysis.wording import MISSING, count, format_for, listing, number, plural, seconds
-from slothound.audit.model import Audit, CheckResult
+from slothound.audit.model import Audit
+from slothound.errors import EXIT_FAILED, EXIT_INTERRUPTED
 from slothound.report.files import json_text, write_text
 from slothound.report.html.run import write_audit_html
 from slothound.report.junit import Case, Status, junit_xml
@@ -18,7 +19,7 @@ from slothound.results.folder import RunFolder
 from slothound.results.records import RunInfo
 
 _SOURCES = {"slots": "/slots", "metrics": "/metrics", "canary": "canary", "client": "client", None: MISSING}
-_STATUS: dict[str, Status] = {"pass": "pass", "info": "pass", "fail": "failure", "unknown": "error"}
+_STATUS: dict[str, Status] = {"pass": "pass", "info": "pass", "fail": "failure"}
 
 
 def write_audit(folder: RunFolder, audit: Audit) -> None:
@@ -29,7 +30,7 @@ def write_audit(folder: RunFolder, audit: Audit) -> None:
     )
     write_text(folder.path / "audit.json", json_text(audit))
     write_text(folder.path / "report.md", markdown)
-    write_text(folder.path / "junit.xml", junit_xml("audit", list(map(_case, audit.checks)), audit.simulated))
+    write_text(folder.path / "junit.xml", junit_xml("audit", list(_cases(audit)), audit.simulated))
     failures = [
         Finding(kind="check", label="FAIL", tone="bad", sentence=f"{check.id}: {check.evidence}", cells=check.cells)
         for check in audit.checks
@@ -68,18 +69,22 @@ def _headlines(audit: Audit) -> Iterator[Finding]:
         what = "a fault that the baseline does not have" if audit.baseline else "a fault"
         sentence = f"{len(failed)} of {total} found {what}: {listing(failed)}."
         yield Finding(kind="audit", label="FAIL", tone="bad", sentence=sentence)
-    elif (verdicts["pass"] or verdicts["fail"]) and not verdicts["unknown"]:
+    elif audit.exit_code == 0 and (verdicts["pass"] or verdicts["fail"]):
         sentence = f"No {'new ' * bool(audit.baseline)}failure: {verdicts['pass']} of {total} passed."
         yield Finding(kind="audit", label="PASS", tone="good", sentence=sentence)
     if known := named("fail", known=True):
         yield Finding(kind="audit", label="KNOWN", tone="warning", sentence=f"As in the baseline: {listing(known)}.")
     if audit.stopped:
         yield Finding(kind="audit", label="STOPPED", tone="warning", sentence=audit.stopped)
+    elif audit.unanswered and audit.exit_code != EXIT_FAILED:
+        sentence = (
+            f"The audit has no answer, since {listing(audit.unanswered)} could not be settled. "
+            "The evidence below says what would settle each."
+        )
+        yield Finding(kind="audit", label="UNKNOWN", tone="warning", sentence=sentence)
     elif unknown := named("unknown"):
         sentence = f"{len(unknown)} of {total} could not be settled: {listing(unknown)}."
         yield Finding(kind="audit", label="UNKNOWN", tone="warning", sentence=sentence)
-    elif not any(check.source for check in audit.checks):
-        yield Finding(kind="audit", label="UNKNOWN", tone="warning", sentence="Every check was skipped.")
 
 
 def _remedies(audit: Audit) -> Iterator[Finding]:
@@ -124,8 +129,16 @@ def _figures(audit: Audit) -> Table:
     return Table("Figures", [Column("check", False), Column("figure", False), Column("value")], rows)
 
 
-def _case(check: CheckResult) -> Case:
-    message = " ".join([check.evidence, *(remedy.text for remedy in check.remedy)])
-    if check.known:
-        return Case("checks", check.id, "skipped", f"It fails in the baseline too. {message}")
-    return Case("checks", check.id, _STATUS.get(check.verdict, "skipped"), message)
+def _cases(audit: Audit) -> Iterator[Case]:
+    """There are errors exactly when the exit code says that the audit could not be done."""
+    undone = audit.exit_code not in (0, EXIT_FAILED, EXIT_INTERRUPTED)
+    for check in audit.checks:
+        message = " ".join([check.evidence, *(remedy.text for remedy in check.remedy)])
+        if check.known:
+            yield Case("checks", check.id, "skipped", f"It fails in the baseline too. {message}")
+        elif check.verdict == "unknown" or check.id in audit.unanswered:
+            yield Case("checks", check.id, "error" if undone else "skipped", f"Not settled. {message}")
+        else:
+            yield Case("checks", check.id, _STATUS.get(check.verdict, "skipped"), message)
+    if audit.stopped:
+        yield Case("audit", "ran to its end", "error" if undone else "skipped", audit.stopped)

@@ -66,14 +66,18 @@ class Survey:
         lasts = f"{tokens:,} tokens, which take only {tokens / self.fastest_tokens_per_s:.1f} s"
         if by_itself:
             return Unknown(
-                f"the server ends an answer by itself after {lasts}, so a free slot proves nothing. "
-                "Make it write on with --set workload.body.KEY=VALUE, such as its min_tokens or a logit_bias"
+                f"the server ends an answer by itself after {lasts}, so a free slot proves nothing",
+                "Audit it with a model that writes on for longer. If the server heeds min_tokens or a logit_bias, "
+                "--set workload.body.KEY=VALUE does that too",
             )
         if tokens < room(self.slot_context) // 2:
             return Spoiled(f"the answer had {lasts} at the fastest speed seen: too short for how the experiment went")
         if not self.slot_context:
-            return Unknown(f"the server does not tell its context, so the audit asks for at most {lasts}: too short")
+            return Unknown(
+                f"the server does not tell its context, so the audit asks for at most {lasts}: too short",
+                "Audit it with a larger, slower model",
+            )
         return Unknown(
-            f"a slot's context leaves room for {lasts}: too short to tell a cancel from the answer's end. "
-            f"Give each slot {math.ceil(LONG_S * self.fastest_tokens_per_s / 1024) * 1024:,} tokens of context"
+            f"a slot's context leaves room for {lasts}: too short to tell a cancel from the answer's end",
+            f"Give each slot {math.ceil(LONG_S * self.fastest_tokens_per_s / 1024) * 1024:,} tokens of context",
         )

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from slothound.analysis.wording import seconds, size
 from slothound.audit import remedies
-from slothound.audit.crowd import crowd, one_slot, roll_call, slots_to_fill
+from slothound.audit.crowd import crowd, need_every_slot, one_slot, slots_to_fill
 from slothound.audit.fate import Fate, canary, canary_wait
 from slothound.audit.lab import Client, Experiment, Lab
 from slothound.audit.sizing import GRACE_S, POLL_S, room
@@ -28,6 +28,7 @@ QUICK_S = 15  # without --thorough, the longest that an answer may take
 SHORT_TOKENS = 120
 SLOWDOWN = 3  # an answer that takes this many times its measured time was held up
 STILL_S = 2 * POLL_S
+SMALL_BUFFERS = "Run the audit from a Linux machine, which keeps a receive buffer as small as it was set"
 
 
 def fill_tokens(lab: Lab) -> int:
@@ -37,7 +38,8 @@ def fill_tokens(lab: Lab) -> int:
 def small_context(lab: Lab) -> Unknown:
     return Unknown(
         f"filling a socket's buffers takes {fill_tokens(lab):,} tokens, "
-        f"and the audit can ask for only {room(lab.survey.slot_context):,}. Give each slot more context"
+        f"and the audit can ask for only {room(lab.survey.slot_context):,}",
+        "Give each slot more context" if lab.survey.slot_context else "Audit a server that tells its context in /props",
     )
 
 
@@ -79,7 +81,7 @@ def slow_reader(lab: Lab, kind: str) -> Reading:
     if (sure := sure_tokens(lab, tokens)) < tokens:
         raise survey.too_short(sure, by_itself=True)
     if not reader.backpressure or closed_at(reader) < found.free_at:
-        raise Unknown("the reader's receive window never closed, so nothing pressed on the server")
+        raise Unknown("the reader's receive window never closed, so nothing pressed on the server", SMALL_BUFFERS)
     evidence = f"{who} {found.clause}. It had read {reader.frames:,} of {tokens:,} tokens ({answer})"
     return Reading("pass", evidence, survey.witness, figures)
 
@@ -108,9 +110,9 @@ def _run(lab: Lab, kind: str, tokens: int, due_s: float) -> Trial:
         return bool(live.look and live.look.idle and live.look.poll.sent_at > live.attempt.started_at) or still(live)
 
     fresh = not lab.has_run(name)
-    trial = lab.run(Experiment(name, clients, due_s + start_s + 0.5, enough))
+    trial = lab.run(Experiment(name, clients, due_s + start_s + 0.5, enough, patience_s=due_s))
     if witness == "canary" and fresh:
-        roll_call(lab)
+        need_every_slot(lab, trial)
     return trial
 
 
@@ -121,7 +123,10 @@ def _fate(lab: Lab, trial: Trial, reader: Request, due_s: float) -> Fate:
     if lab.survey.witness == "canary":
         bird, fared, figures = canary_wait(trial, lab.survey)
         if bird.outcome == "rejected":
-            raise Unknown("the server refuses a request when it is full, so a canary cannot wait for a slot")
+            raise Unknown(
+                "the server refuses a request when it is full, so a canary cannot wait for a slot",
+                "Let it queue requests for the audit, or give the audit its /slots or /metrics with --monitor-url",
+            )
         served = bird.outcome == "completed"
         clause = f"{'gave up' if served else 'kept'} its slot: with one in every slot, a canary {fared}"
         return Fate(closed_at(bird) if served else None, clause, figures)

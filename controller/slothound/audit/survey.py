@@ -2,7 +2,7 @@
 
 from slothound.audit.lab import Client, Experiment, Lab
 from slothound.audit.sizing import GRACE_S, POLL_S, REQUEST_LIMIT_S, Survey, Witness, room
-from slothound.audit.trial import Spoiled, Trial, Unknown, closed_at, sent_at
+from slothound.audit.trial import WHEN_IDLE, Spoiled, Trial, Unknown, closed_at, sent_at, tokens_made
 from slothound.results.records import Request
 
 FIRST_TOKENS = 16
@@ -29,10 +29,10 @@ def survey(lab: Lab) -> Survey:
     return Survey(
         tokens_per_s=decode_rate(sample),
         fastest_tokens_per_s=decode_rate(sample),
-        first_token_s=max(0.001, (first.total_s or 0) - (first.output_tokens or 0) / decode_rate(first))
+        first_token_s=max(0.001, (first.total_s or 0) - tokens_made(first) / decode_rate(first))
         if bursts
         else first.ttft_s or 0,
-        bytes_per_token=sample.bytes_read / (sample.output_tokens or 1),
+        bytes_per_token=sample.bytes_read / tokens_made(sample),
         slot_context=context,
         witness=_witness(trial, stream),
         bursts=bursts,
@@ -46,13 +46,16 @@ def one_stream(lab: Lab, tokens: int) -> Trial:
 
 def decode_rate(request: Request) -> float:
     """By the server's clock if it tells, since a proxy may deliver all the tokens at once."""
-    tokens = request.output_tokens or 0
+    tokens = tokens_made(request)
     if tokens < 2:
-        raise Spoiled(f"the server answered with {tokens} of the {request.asked_tokens} tokens that were asked for")
+        raise Spoiled(
+            f"the server answered with {tokens} of the {request.asked_tokens} tokens that were asked for",
+            "Check that the model writes text through this endpoint",
+        )
     if request.server_decode_s:
         return (tokens - 1) / request.server_decode_s
     if request.tpot_s and request.token_reads > request.frames / 2:
-        return 1 / request.tpot_s
+        return tokens / (request.output_tokens or tokens) / request.tpot_s
     return tokens / (closed_at(request) - sent_at(request))
 
 
@@ -82,7 +85,8 @@ def long_stream(lab: Lab) -> Request:
 
 def sure_tokens(lab: Lab, asked_tokens: int) -> int:
     """How many of them the server would write. Many servers do not heed `ignore_eos`, so from outside it is tried."""
-    natural = lab.survey.natural_tokens
+    undisturbed = (each for trial in lab.history if not trial.closed_early for each in trial.all_requests)
+    natural = min((tokens for each in undisturbed if (tokens := natural_tokens(each))), default=None)
     if natural is None and lab.survey.witness != "slots":
         natural = natural_tokens(long_stream(lab))
     return asked_tokens if natural is None else min(asked_tokens, natural)
@@ -91,6 +95,6 @@ def sure_tokens(lab: Lab, asked_tokens: int) -> int:
 def need_privacy(lab: Lab, trial: Trial) -> None:
     if trial.foreign:
         ending = Unknown if lab.choices.shared else Spoiled  # on a server in use, a second try only adds to the load
-        raise ending("other people's requests reached the server meanwhile. Audit it when it is idle")
+        raise ending("other people's requests reached the server meanwhile", WHEN_IDLE)
     if lab.choices.shared and lab.survey.witness != "slots":
-        raise Unknown("others use this server, and without /slots their requests look like ours. Audit it when idle")
+        raise Unknown("others use this server, and without /slots their requests look like ours", WHEN_IDLE)

@@ -6,20 +6,50 @@ from functools import cached_property
 from typing import NamedTuple
 
 from slothound.analysis.attempt import AttemptAnalysis
-from slothound.audit.model import Remedy, Source, Verdict
-from slothound.results.records import Poll, Request, SlotSample
+from slothound.audit.model import Fault, Remedy, Source, Verdict
+from slothound.errors import CannotMeasure
+from slothound.results.records import HANG_UPS, Poll, Request, SlotSample
+
+_AGAIN = "Run it again while the server and this machine are quiet"
+RESTART = "Restart the server, and audit it again"
+WHEN_IDLE = "Audit the server while nobody else is using it"
 
 
 class Skipped(Exception):
-    """The check does not apply, or was not allowed. The message says why, and how to run it."""
+    """The check was not allowed, or would take too long. The message says how to run it."""
+
+
+class NotApplicable(Skipped):
+    """The check's question does not arise on this server."""
 
 
 class Unknown(Exception):
-    """The evidence settles nothing. The message says why, and what would settle it."""
+    """The evidence settles nothing. The message says why."""
+
+    def __init__(self, reason: str, settled_by: str) -> None:
+        super().__init__(reason)
+        self.settled_by = settled_by
 
 
 class Spoiled(Unknown):
     """The experiment did not go as staged, so a second try may do better."""
+
+    def __init__(self, reason: str, settled_by: str = _AGAIN) -> None:
+        super().__init__(reason, settled_by)
+
+
+class Unusable(CannotMeasure):
+    """The server is in no state for another experiment."""
+
+    def __init__(self, state: str) -> None:
+        super().__init__(f"{state} {RESTART}.")
+        self.state = state
+
+
+class Hung(Unusable):
+    def __init__(self, state: str, trial: "Trial") -> None:
+        super().__init__(state)
+        self.trial = trial
 
 
 @dataclass(frozen=True)
@@ -31,6 +61,16 @@ class Reading:
     source: Source
     figures: Mapping[str, float | None] = field(default_factory=dict)
     remedy: tuple[Remedy, ...] = ()
+    fault: Fault | None = None
+
+
+class Failed(Exception):
+    """An experiment showed a fault that fails its check, whatever became of the slot."""
+
+    def __init__(self, reading: Reading, lasting: str | None = None) -> None:
+        """`lasting` says why no experiment can follow."""
+        super().__init__(reading.evidence)
+        self.reading, self.lasting = reading, lasting
 
 
 class Knock(NamedTuple):
@@ -68,6 +108,16 @@ class Trial:
         """Those under load. Later ones show our own teardown."""
         return [poll for poll in self.all_polls if self.analysis.attempt.started_at < poll.sent_at < self.stopped_at]
 
+    @property
+    def closed_early(self) -> list[Request]:
+        """The requests that we hung up on, or that the end of the experiment cut."""
+        return [request for request in self.all_requests if request.outcome in (*HANG_UPS, "cut")]
+
+    @property
+    def unfinished_tokens(self) -> int:
+        """What a server that never cancels would still have to make."""
+        return sum(max(0, request.asked_tokens - request.frames) for request in self.closed_early)
+
     def requests(self, client: str, *planned: str) -> list[Request]:
         """A client's requests, each of which must have ended in one of the `planned` ways."""
         found = [request for request in self.all_requests if request.client == client]
@@ -76,9 +126,8 @@ class Trial:
         for request in found:
             if request.outcome not in planned:
                 cause = request.error or request.reason
-                raise Spoiled(
-                    f"a request of the {client} client ended as {request.outcome}{f' ({cause})' * bool(cause)}"
-                )
+                how = f"{request.outcome}{f' ({cause})' * bool(cause)}"
+                raise Spoiled(f"a request of the {client} client ended as {how}", way_out([request]))
         return found
 
     def sightings(self, request: Request) -> list[SlotSample]:
@@ -97,6 +146,20 @@ class Trial:
             (poll.running or 0) + (poll.queued or 0) > sum(each.due_at < poll.answered_at for each in self.all_requests)
             for poll in self.all_polls
         )
+
+
+def way_out(requests: list[Request]) -> str:
+    """What would let an experiment go as staged, in which these requests did not."""
+    outcomes = {request.outcome for request in requests}
+    if outcomes & {"server_error", "truncated", "connect_error"}:
+        return "Find in the server's log why it failed, mend that, and audit it again"
+    return "Raise the limit for which it was refused, and audit it again" if "rejected" in outcomes else _AGAIN
+
+
+def tokens_made(request: Request) -> int:
+    """Where the server gives no count, one frame may hold several tokens. An answer that hit its limit had them all."""
+    uncounted = request.tokens_counted_by != "server" and request.finish_reason in ("length", "limit")
+    return request.asked_tokens if uncounted else request.output_tokens or 0
 
 
 def sent_at(request: Request) -> float:

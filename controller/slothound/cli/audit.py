@@ -67,7 +67,8 @@ def audit(
                 print(text, file=sys.stderr, flush=True)
 
         checks = chosen(only or [], list(CHECKS))
-        choices = Choices(checks, thorough, disruptive, str(baseline) if baseline else None, known)
+        baseline_name = str(baseline) if baseline else None
+        choices = Choices(checks, thorough, disruptive, baseline_name, known, named=bool(only), looks_for_harm=True)
         observers = [Notes(), *influx_observers(influx)]
         with closing(RunWriter.claim(out, "audit")) as writer:
             with session(crew, writer, Target(sim is not None, llama_server), [base.base], observers) as controller:
@@ -90,7 +91,7 @@ def _publish(folder: "RunFolder", result: "Audit") -> int:
     from slothound.report.table import plain
 
     console = Console()
-    print_audit(result, console)
     write_audit(folder, result)
+    print_audit(result, console)
     console.out(plain(f"The reports are in {folder.path}"), highlight=False)
     return result.exit_code

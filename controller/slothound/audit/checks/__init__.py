@@ -38,3 +38,11 @@ CHECKS: dict[str, Check] = {
     "thread-exhaustion": thread_exhaustion,
     "duration-cap": duration_cap,
 }
+DISCONNECTS = (
+    "stream-disconnect",
+    "prefill-disconnect",
+    "queued-disconnect",
+    "buffered-disconnect-quiet",
+    "buffered-disconnect-busy",
+    "monitoring-starves-cancel",
+)

@@ -3,16 +3,19 @@
 from slothound.analysis.wording import plural, seconds
 from slothound.audit.lab import Lab
 from slothound.audit.survey import THOROUGH_CAP_S, long_stream, natural_tokens
-from slothound.audit.trial import Reading, Spoiled, closed_at, sent_at
+from slothound.audit.trial import Reading, Spoiled, closed_at, sent_at, tokens_made
 
 QUESTION = "Does anything cap a stream's duration?"
 
 
 def check(lab: Lab) -> Reading:
     stream = long_stream(lab)
-    lasted_s, tokens = closed_at(stream) - sent_at(stream), stream.output_tokens or 0
+    lasted_s, tokens = closed_at(stream) - sent_at(stream), tokens_made(stream)
     if stream.outcome == "server_error" and not stream.frames and lasted_s < lab.survey.lead_s():
         raise Spoiled(f"the server refused the request ({stream.error})")
+    silent_s = closed_at(stream) - (stream.last_token_at or sent_at(stream))
+    if stream.outcome == "abandoned" and not lab.survey.bursts and silent_s > lasted_s / 2:
+        raise Spoiled(f"the stream stayed open, but had no token in its last {seconds(silent_s)}")
     cut = stream.outcome in ("truncated", "server_error")
     if cut:
         evidence = f"A stream was cut after {seconds(lasted_s)} and {plural(tokens, 'token')}: {stream.error}"
@@ -22,7 +25,8 @@ def check(lab: Lab) -> Reading:
     else:
         end = "the length that was asked for"
         if natural_tokens(stream):
-            end = "where the model stopped"
+            reason = stream.finish_reason
+            end = "where the model stopped" if reason in (None, "stop", "eos") else f"with finish_reason {reason}"
         elif stream.tokens_counted_by == "server" and tokens < stream.asked_tokens:
             end = f"the server's own limit, of {stream.asked_tokens:,} asked for"
         evidence = f"No cap within {seconds(lasted_s)}. The stream then ended at {plural(tokens, 'token')}, {end}"

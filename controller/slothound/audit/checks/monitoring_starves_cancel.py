@@ -1,9 +1,10 @@
 """The quiet buffered experiment again, polled as fast as a live dashboard would. The slow one is its control."""
 
+from slothound.audit import remedies
 from slothound.audit.buffered import on_silent_server
 from slothound.audit.lab import Lab
-from slothound.audit.model import Remedy
-from slothound.audit.trial import Reading, Skipped, Unknown
+from slothound.audit.model import Remedy, Verdict
+from slothound.audit.trial import Failed, NotApplicable, Reading, Unknown
 
 QUESTION = "Is a closed request still cancelled while /slots is polled fast?"
 _SILENCE_S = (0.1, 0.1)
@@ -11,11 +12,17 @@ _SILENCE_S = (0.1, 0.1)
 
 def check(lab: Lab) -> Reading:
     if lab.facts.slots_off and not lab.facts.has_metrics:
-        raise Skipped("the server has neither /slots nor /metrics to poll")
-    control = on_silent_server(lab)
-    if control.held:
+        raise NotApplicable("the server has neither /slots nor /metrics to poll")
+    try:
+        control = on_silent_server(lab)
+    except Failed as failed:
+        if failed.lasting:
+            raise
+        control = None
+    if control is None or control.held:
         raise Unknown(
-            "a closed buffered request keeps its slot under slow polling too, so polling cannot be singled out"
+            "a closed buffered request keeps its slot under slow polling too, so polling cannot be singled out",
+            "Mend what buffered-disconnect-quiet finds first",
         )
     found = on_silent_server(lab, "fast-polling", _SILENCE_S)
     endpoint = "/metrics" if lab.facts.slots_off else "/slots"
@@ -25,4 +32,5 @@ def check(lab: Lab) -> Reading:
         f"Measured on this server: at that pace the same request {control.clause}.",
         measured_here=True,
     )
-    return Reading("fail" if found.held else "pass", evidence, lab.survey.witness, found.figures, (remedy,))
+    verdict: Verdict = "fail" if found.held else "pass"
+    return Reading(verdict, evidence, lab.survey.witness, found.figures, (*remedies.upgrade(lab.facts), remedy))

@@ -5,6 +5,7 @@ threads, and blind the sampler. A prefill and a token or two do not count as bei
 """
 
 from slothound.analysis.wording import plural
+from slothound.audit import remedies
 from slothound.audit.buffered import streaming
 from slothound.audit.crowd import slots_to_fill
 from slothound.audit.fate import Fate, Staged
@@ -25,14 +26,16 @@ def check(lab: Lab) -> Reading:
     fates = {"streamed": streamed, "buffered": buffered}
     figures = {f"{form}.{name}": value for form, found in fates.items() for name, value in found.figures.items()}
     served = streamed.held or buffered.held
-    return Reading("fail" if served else "pass", evidence, lab.survey.witness, figures, streaming(streamed))
+    remedy = streaming(streamed) if streamed.held else (*remedies.upgrade(lab.facts), *streaming(streamed))
+    return Reading("fail" if served else "pass", evidence, lab.survey.witness, figures, remedy)
 
 
 def _fate(lab: Lab, form: str) -> Fate:
     tokens = lab.survey.long_tokens(3)  # its own prefill and a canary's both come after its turn
     leaver = once("buffered", tokens, stream=form == "streamed", timeouts={"total": _CLOSE_S})
     company, prefill_s = slots_to_fill(lab) - 1, SPEED_MARGIN * lab.survey.first_token_s
-    staged = stage(lab, Scene(f"queued-{form}", leaver, _CLOSE_S, company, queued=True, prefill_s=prefill_s))
+    what = f"a {form} request that was closed in the queue"
+    staged = stage(lab, Scene(f"queued-{form}", what, leaver, _CLOSE_S, company, queued=True, prefill_s=prefill_s))
     found, made = fate(lab, staged), _tokens_made(staged)
     if found.held:
         return found

@@ -29,7 +29,11 @@ def check(lab: Lab) -> Reading:
     if whole:
         evidence += f". They held {stream.output_tokens:,} tokens"
     if signs["held"] or signs["clumped"] or (whole and (stream.total_s or 0) > stream.frames * _SHORTEST_S):
-        return Reading("fail", evidence, "client", figures, (remedies.NO_COMPRESSION,))
+        remedy = remedies.NO_COMPRESSION if stream.compressed else remedies.NO_BUFFERING
+        return Reading("fail", evidence, "client", figures, (remedy,))
     if stream.frames < MIN_FRAMES or (stream.total_s or 0) < _SHORTEST_S:
-        raise Unknown(f"the stream was too short to show a pattern: {evidence}")
+        raise Unknown(
+            f"the stream was too short to show a pattern: {evidence}",
+            "Audit it with a model that writes for a second or more",
+        )
     return Reading("pass", evidence, "client", figures)

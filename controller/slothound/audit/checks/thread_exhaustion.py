@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from slothound.analysis.wording import plural, seconds
 from slothound.audit import remedies
-from slothound.audit.crowd import crowd, roll_call
+from slothound.audit.crowd import crowd, need_every_slot
 from slothound.audit.lab import Experiment, Lab
 from slothound.audit.sizing import GRACE_S, POLL_S, SPEED_MARGIN, room
-from slothound.audit.slow_readers import fill_tokens, small_context, standstill
+from slothound.audit.slow_readers import SMALL_BUFFERS, fill_tokens, small_context, standstill
 from slothound.audit.survey import need_privacy, once, sure_tokens
 from slothound.audit.trial import Reading, Skipped, Spoiled, Trial, Unknown, sent_at
 
@@ -61,7 +61,7 @@ def _run(lab: Lab, readers: int, tokens: int, making_s: float) -> Trial:
 
     trial = lab.run(Experiment("many-stalled", clients, duration_s, enough, knock=True))
     if lab.survey.witness == "canary" and crowd(lab).full:
-        roll_call(lab)
+        need_every_slot(lab, trial)
     return trial
 
 
@@ -72,14 +72,17 @@ def _read(lab: Lab, trial: Trial, readers: int, making_s: float) -> Reading:
     canary = trial.requests("canary", "completed", "cut", "rejected")[-1]
     answered_at = max((knock.sent_at for knock in trial.knocks if knock.answered), default=None)
     if answered_at is None:
-        raise Unknown("/health gave no answer even before the readers stalled")
+        raise Unknown(
+            "/health gave no answer even before the readers stalled", "Let the audit reach /health at the --url"
+        )
     unanswered = sum(knock.sent_at > answered_at for knock in trial.knocks)
     silent_s, waited_s = trial.stopped_at - answered_at, trial.stopped_at - sent_at(canary)
     figures = {"readers": readers, "readers_with_full_buffers": pressing, "answers_take_s": making_s}
     scene = f"With {plural(readers, 'reader')} stalled, {pressing} of them on a full buffer"
     if unanswered >= 2:
         evidence = f"{scene}, /health gave no answer for {seconds(silent_s)}. Their answers take {seconds(making_s)}"
-        return Reading("fail", evidence, "client", figures | {"health_silent_s": silent_s}, (remedies.NEWER_BUILD,))
+        remedy = (remedies.NEWER_BUILD,) if remedies.is_llama_server(lab.facts) else remedies.SLOW_READER
+        return Reading("fail", evidence, "client", figures | {"health_silent_s": silent_s}, remedy)
     if canary.outcome == "cut" and waited_s > GRACE_S + POLL_S:
         pinned = trial.analysis.settlement.account.clients["stalled"].leaked_pins
         if lab.survey.witness == "slots" and not pinned and any(poll.running for poll in trial.polls[-1:]):
@@ -88,7 +91,8 @@ def _read(lab: Lab, trial: Trial, readers: int, making_s: float) -> Reading:
         return Reading("fail", evidence, "client", figures | {"canary_s": waited_s}, remedies.SLOW_READER)
     if pressing < readers:
         raise Unknown(
-            f"the receive windows of only {pressing} of {readers} readers closed, so few pressed on the server"
+            f"the receive windows of only {pressing} of {readers} readers closed, so few pressed on the server",
+            SMALL_BUFFERS,
         )
     if unanswered or canary.outcome == "rejected":
         raise Spoiled("the server's last answer was missing, or a refusal")

@@ -96,7 +96,7 @@ def _lack(account: ClientAccount, sight: Sight) -> str | None:
     """Why a leak would not have shown."""
     if account.hang_ups and account.cancelled < WITNESSES:
         if account.hang_ups < WITNESSES:
-            return f"it hung up fewer than {WITNESSES} times, which is too few to judge; use a longer `duration`"
+            return f"fewer than {WITNESSES} of its requests ended early, too few to judge; use a longer `duration`"
         way_out = "use longer outputs" if sight.length_known else "use a server that takes `ignore_eos`, with no `stop`"
         return (
             f"fewer than {WITNESSES} of its hang-ups showed the slot free while generation would still have been "

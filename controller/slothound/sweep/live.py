@@ -17,6 +17,7 @@ class Live:
         self.attempt = attempt
         self.outcomes: Counter[str] = Counter()
         self.in_flight = 0
+        self.overdue_s = 0.0  # for how long nothing has been generated, once the work in hand no longer explains that
         self.look: Look | None = None  # the latest
         self.settlement: Settlement | None = None  # its spans and hang-ups are those since the last, and the running
         self._ledger = Ledger(attempt) if with_ledger and not attempt.server.slots_off else None

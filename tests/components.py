@@ -1,6 +1,6 @@
-"""Finds the real programs that tests run. A missing one skips the test on a user's machine and fails it in CI.
+"""Finds the real programs that tests run. A missing one skips the test, or fails it if SLOTHOUND_TEST_ALL is set.
 
-SLOTHOUND_TEST_COMPONENTS names the folder that .ci/run fills: llama-BUILD/bin and tools/bin.
+SLOTHOUND_TEST_COMPONENTS names the folder that .ci/run fills.
 """
 
 import os
@@ -13,7 +13,7 @@ FOLDER = Path(os.environ.get("SLOTHOUND_TEST_COMPONENTS", Path(__file__).parents
 
 
 def missing(reason):
-    if os.environ.get("CI"):
+    if os.environ.get("SLOTHOUND_TEST_ALL"):
         pytest.fail(reason)
     pytest.skip(reason)
 

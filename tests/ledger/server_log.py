@@ -34,8 +34,14 @@ def stays(log, requests, shown, port=None):
                 if found := pattern.search(text):
                     tasks.setdefault(int(found[1]), {})[event] = at
     sent = sorted((row for row in requests if row["sent_at"]), key=lambda row: row["sent_at"])
-    arrivals = arrivals[-len(sent) :]  # earlier lines are from measuring the prompts
-    zero_at = sorted(row["sent_at"] - at for row, at in zip(sent, arrivals, strict=True))[len(sent) // 2]
+
+    def offsets(first):
+        return sorted(row["sent_at"] - at for row, at in zip(sent, arrivals[first:], strict=False))
+
+    # slothound's own trial requests, before the load and after it, are in the log too.
+    first = min(range(len(arrivals) - len(sent) + 1), key=lambda first: offsets(first)[-1] - offsets(first)[0])
+    zero_at = offsets(first)[len(sent) // 2]
+    tasks = dict(sorted(tasks.items())[first:])
     # Requests that were sent together may have arrived in either order, so the server's own word comes first.
     paired = {shown[row["seed"]]: row for row in sent if row["seed"] in shown}
     rest = [row for row in sent if row["seed"] not in shown]
@@ -43,7 +49,7 @@ def stays(log, requests, shown, port=None):
     return [
         Stay(paired[task], zero_at + times["started"], zero_at + times["released"])
         for task, times in tasks.items()
-        if "started" in times
+        if "started" in times and task in paired
     ]
 
 

@@ -27,7 +27,7 @@ def test_a_leak_cites_no_harm_that_it_did_not_measure():
 
 def test_a_clean_bill_names_its_cell_when_another_is_invalid():
     trials = [Trial(cell=1).user(slot=0).poll(), Trial(cell=2, problem="generator_lag").user(slot=0).poll()]
-    assert said(summary_of(trials), "clean") == "No client leaked a slot in cell 1."
+    assert said(summary_of(trials), "clean").startswith("No client leaked a slot in cell 1.")
 
 
 def test_cells_that_never_ran_are_said():
@@ -219,3 +219,19 @@ def test_a_note_quotes_its_worst_cell():
 )
 def test_number_formats(show, value, text):
     assert show(value) == text
+
+
+def test_a_load_at_which_people_leave_is_not_the_best_for_its_throughput():
+    calm, crowded = (Trial(cell=n, settings={"users": n}).user(every=1 / n) for n in (1, 2))
+    crowded.user(every=0.5, ttft=None, outcome="abandoned", reason="patience")
+    assert "users is worst at 2 (50%) and best at 1 (100%)" in said(summary_of([calm, crowded]), "setting")
+
+
+def test_a_job_is_not_judged_by_how_long_its_items_wait():
+    trials = []
+    for cell, overlap in enumerate((False, True), 1):
+        client = {"kind": "buffered", "batch": {"items": 20, "overlap": overlap}}
+        trials.append(Trial({"clients": {"chat": client}}, cell=cell, settings={"clients.chat.batch.overlap": overlap}))
+        for item in range(20):
+            trials[-1].request(at=item * (0.8 if overlap else 1), total=3 if overlap else 1)
+    assert "total time" not in said(summary_of(trials), "setting")

@@ -144,7 +144,7 @@ def test_each_number_is_a_figure_of_the_cells_that_its_finding_names(seed):
             text = text.replace(gate, "")
         # What is left over counts cells, gates or samples that are needed, or is a change between two figures.
         text = CELLS.sub("", text)
-        text = re.sub(r"\([+-][\d.,]+%\)|(worst of|All|needs|In \d+ of) \d+|\d+ (more )?cells", "", text)
+        text = re.sub(r"\([+-][\d.,]+%\)|(worst of|All|needs|October|In \d+ of) \d+|\d+ (more )?cells", "", text)
         for number in NUMBER.findall(text):
             assert is_among(number, figures), (number, finding.sentence)
 

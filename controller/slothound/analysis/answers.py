@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from slothound.results.records import HANG_UPS
 from slothound.scenario.model import Scenario
 
 SHORT_SHARE = 0.5  # of the tokens asked for
@@ -58,6 +59,7 @@ def sums(of_full_length: pl.Expr) -> dict[str, pl.Expr]:
         "cut_prompt.counted": pl.when(_CUT).then("prompt_tokens"),
         "went_silent": WENT_SILENT,
         "went_silent.timed_out": WENT_SILENT & (c("outcome") == "timed_out"),
+        "left_while_served": c("outcome").is_in(HANG_UPS) & (c("frames") > 0) & ~WENT_SILENT,
         "never_began": _LEFT_HANGING & (c("frames") == 0),
         "left_hanging": _LEFT_HANGING,
     }

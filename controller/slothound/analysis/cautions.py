@@ -65,7 +65,7 @@ def _of_the_generator(cell: CellSummary) -> Iterator[Remark]:
                 "backpressure",
                 f"{name} ({client.kind}) was never seen to fill its receive buffer, so it did not hold the server back",
                 "",
-                advice="To test what a slow reader does to the server, give it longer outputs",
+                advice="To test what a slow reader does to the server, give it longer outputs or a slower pace",
             )
 
 
@@ -82,7 +82,9 @@ def _rival(cell: CellSummary) -> Remark | None:
         for name, client in cell.clients.items():
             path = f"clients.{name}.{'ttft' if client.stream else 'total'}.{percentile}"
             if (time_s := cell.figure(path)) and delay_s >= max(least_s, share * time_s):
-                evidence = f"its timers ran {seconds(delay_s)} late {how}, and {figure_name(path)} is {seconds(time_s)}"
+                evidence = (
+                    f"it got to events {seconds(delay_s)} late {how}, and {figure_name(path)} is {seconds(time_s)}"
+                )
                 found.append((delay_s, time_s, evidence))
     if not found:
         return None

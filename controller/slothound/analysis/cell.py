@@ -96,11 +96,17 @@ def summarize_cell(attempts: list[AttemptAnalysis]) -> CellSummary:
 
 
 def _served(attempts: Attempts, cell: CellSummary) -> bool:
-    """Clients that hang up before any answer still get what they came for, where the slots show what followed."""
-    tally = pool(each.tally() for each in attempts)
-    if tally.sums["completed"] or tally.sums["flowing"] or cell.tokens_per_s or cell.requests_per_s:
+    """Whether any request got its answer, or read on until it chose to leave or the cell ended.
+
+    Clients that hang up before any answer still get what they came for, where the slots show what followed.
+    """
+    sums = pool(each.tally() for each in attempts).sums
+    if sums["completed"] or sums["left_while_served"] or cell.verdict == "leak":
         return True
-    return cell.verdict == "leak" or (cell.verdict == "clean" and not tally.sums["judged"])
+    if cell.errors or sums["went_silent"]:
+        return False
+    under_way = sums["flowing"] or cell.tokens_per_s or cell.requests_per_s
+    return bool(under_way) or (cell.verdict == "clean" and not sums["judged"])
 
 
 def _identity(attempts: Attempts, name: str) -> dict[str, Any]:

@@ -58,8 +58,9 @@ def headline_paths(base: CellSummary, new: CellSummary) -> list[str]:
     paths += ["goodput_requests_per_s", "error_share", "recovery.time_s"]
     paths += ["good_share"] if base.targets and base.targets == new.targets else []
     for name, client in base.clients.items():
-        own = ["job.completion_s", "ttft.p50", "ttft.p95"]
-        own += [] if client.paced else ["total.p50", "total.p95", "tpot.p50"]
+        own = ["ttft.p50", "ttft.p95"] + ["total.p50", "total.p95", "tpot.p50"] * (not client.paced)
+        if client.job:  # its items wait their turn by design, and the more so the better it overlaps them
+            own = ["job.completion_s", "tpot.p50"]
         paths += [f"clients.{name}.{path}" for path in own]
     return paths
 

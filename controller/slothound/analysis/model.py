@@ -252,7 +252,7 @@ class CellSummary(Figures, frozen=True, kw_only=True):
     failed_repeats: int  # still invalid after their retry
     window_s: float  # summed over repeats
     slots: int | None
-    served: bool = True  # some request got a token or an answer, or the load never waited for one
+    served: bool = True  # some request got its answer, or as much of it as it stayed for
     throughput_interval: Literal["repeats", "batch means"] | None = None
     queue: Queue | None = None
     time_to_idle_s: float | None = None

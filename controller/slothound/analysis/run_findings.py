@@ -26,7 +26,7 @@ def nothing_served(summary: Summary) -> Iterator[Finding]:
         cells = [cell for cell in summary.cells if cell.valid]
         totals = {name: sum(cell.outcomes[name] for cell in cells) for name in cells[0].outcomes}
         if ended := [f"{count(n)} {name}" for name, n in totals.items() if n]:
-            text = f"No request got a token or an answer ({listing(ended)}), so the server's speed was not measured."
+            text = f"No request was served ({listing(ended)}), so this run does not show what the server can do."
         else:
             text = "No request fell due inside the measured window, so nothing was measured: use a longer `duration`."
         numbers = [cell.cell for cell in cells]

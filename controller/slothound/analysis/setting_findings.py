@@ -72,10 +72,10 @@ def _criteria(family: list[CellSummary]) -> list[str]:
     first = family[0]
     paths = ["good_share", *_target_paths(first)] if first.targets else []
     paths += [".".join(parse_gate(gate.gate).path) for cell in family for gate in cell.gates if gate.status == "fail"]
-    paths += ["error_share", "leaked_share", "recovery.time_s"]
+    paths += ["error_share", "good_share", "leaked_share", "recovery.time_s"]
     paths += [f"clients.{name}.job.completion_s" for name in first.clients]
     paths += [_LONGEST_GAP] * any(cell.stalls for cell in family)
-    useful = any(cell.goodput_tokens_per_s != cell.tokens_per_s for cell in family)
+    useful = any("goodput_tokens_per_s" in headline_paths(first, cell) for cell in family[1:])
     paths += ["goodput_tokens_per_s" if useful else "tokens_per_s"]
     return paths + [path for path in headline_paths(*family[:2]) if path not in paths and path != "tokens_per_s"]
 
@@ -115,7 +115,7 @@ def _ranked(key: str, ranking: Ranking, among: int) -> str:
         return f"{value(cell)} ({figure_text(path, cell.figure(path))})"
 
     by = figure_name(path)
-    if path == "good_share":
+    if path == "good_share" and worst.targets:
         targets = listing(f"{name} {seconds(limit_s)}" for name, limit_s in worst.targets.items())
         by = f"the share of requests that met the targets ({targets})"
     elif (limit_s := worst.targets.get(path.partition(".")[0])) is not None:
@@ -153,7 +153,10 @@ def _no_difference(key: str, groups: list[list[CellSummary]]) -> Finding:
         if is_undecided(change, STRIKING) or (weight(change) > STRIKING and not change.beyond_noise)
     ]
     if not hints:
-        text, pair = f"{setting_name(key)} at {values}: every difference is inside the noise.", pairs[0]
+        text, pair = (
+            f"{setting_name(key)} at {values}: every difference that was measured is inside the noise.",
+            pairs[0],
+        )
     else:
         _, hint, pair = max(hints, key=lambda each: each[0])
         base, new = (setting_value(key, cell.settings[key]) for cell in pair)

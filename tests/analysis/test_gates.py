@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from records import CHAT, Trial, leak_hunt, summary_of, write_run
@@ -78,7 +80,7 @@ def test_a_client_that_is_swept_away_takes_its_gates_and_settings_with_it(tmp_pa
             trials[-1].user("backend")
     summary = write_reports(write_run(tmp_path, trials))
     assert ([gate.cell for gate in summary.gates], summary.exit_code) == ([3, 4], 0)
-    assert not any("null and null" in each.sentence or "off and off" in each.sentence for each in summary.findings)
+    assert not any(re.search(r"(null|off) (and|to) \1|at null:", each.sentence) for each in summary.findings)
 
 
 @pytest.mark.parametrize(

@@ -31,9 +31,7 @@ def test_gates_can_name_exactly_the_summarys_figures():
     of_client = {f"clients.a.{path}" for path in numeric_paths(ClientSummary)} - {"clients.a.users"}
     evidence = ("diagnosis", "collateral", "lockout")  # they explain a finding, and are null in a sound run
     figures = {path for path in of_cell | of_client if not any(name in path.split(".") for name in evidence)}
-    pending = ("filtered_answers", "short_answers", "cut_prompts")
-    assert figure_paths(["a"]) <= figures
-    assert all(any(name in path for name in pending) for path in figures - figure_paths(["a"]))
+    assert figure_paths(["a"]) == figures
 
 
 def test_the_ledgers_figures_reach_the_cell_and_its_clients():

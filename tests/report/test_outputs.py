@@ -156,7 +156,11 @@ def test_a_leak_figure_needs_a_verdict_and_its_bounds_do_not():
     summary = summary_of(leak_hunt()[1:])
     (cell,) = summary.cells
     backend = msgspec.structs.replace(cell.clients["backend"], leaked_requests=3, unproven_requests=5)
-    changes = {"verdict": "unknown", "leaked_share": 0.1, "bounds": {"leaked_share": (0, 0.4)}}
+    changes = {
+        "verdict": "unknown",
+        "leaked_share": 0.1,
+        "bounds": dict.fromkeys(("leaked_share", "clients.backend.leaked_share"), (0, 0.4)),
+    }
     doubted = msgspec.structs.replace(cell, clients={"backend": backend}, **changes)
     summary = msgspec.structs.replace(summary, cells=[doubted])
 
@@ -165,6 +169,7 @@ def test_a_leak_figure_needs_a_verdict_and_its_bounds_do_not():
 
     row = first_row(views.cells_table(summary))
     assert (row.get("leaked"), row["leak bounds"]) == (None, "0% to 40%")
+    row = first_row(views.leaks_table(summary))
+    assert (row["leak bounds"], row["requests proven leaked"], row["more unproven"]) == ("0% to 40%", "3", "5")
     row = first_row(views.clients_table(summary))
-    assert (row["requests proven leaked"], row["more unproven"]) == ("3", "5")
     assert (row["timed out"], row["failed"]) == ("20", "0")

@@ -56,7 +56,7 @@ def summarize_cell(attempts: list[AttemptAnalysis]) -> CellSummary:
             for name in first.scenario.clients
         }
         figures |= {
-            "lockout": lockout(records) if figures["error_share"] else None,
+            "lockout": lockout(records) if _count(figures, "rejected", "server_error") else None,
             "throughput_interval": "repeats" if len(used) > 1 and not notes.one_sample else "batch means",
             "queue": queue,
             "time_to_idle_s": time_to_idle_s(notes, used),
@@ -137,16 +137,21 @@ def _client(
         queue=queue,
         orphaned_prefill_s=orphaned_prefill_s,
         longest_gap_s=figures["gap"].max,
-        commonest_error=_commonest_error(attempts, name) if tally.sums["failed"] else None,
+        commonest_error=_commonest_error(attempts, name) if tally.sums["failed"] > tally.sums["timed_out"] else None,
     )
+    broken = _count(figures, "truncated", "server_error") + tally.count("went_silent")
     return ClientSummary(
         **identity,
         **figures,
         diagnosis=diagnose(tally, around),
-        collateral=collateral(records, name) if tally.sums["failed"] or tally.sums["went_silent"] else None,
+        collateral=collateral(records, name) if broken else None,
         job=job(notes, records, name, client, client.batch.items) if client.batch else None,
         abandonment=abandonment(tally, expected=client.patience.first_token is not None),
     )
+
+
+def _count(figures: dict[str, Any], *outcomes: str) -> int:
+    return sum(figures["outcomes"][name] for name in outcomes)
 
 
 def _commonest_error(attempts: Attempts, client: str) -> str | None:

@@ -4,7 +4,9 @@ A breach is a failure. What could not be measured or judged is an error, since i
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from slothound.analysis.model import Capacity, Summary
 from slothound.analysis.wording import cell_name, settings_text
@@ -14,7 +16,7 @@ Status = Literal["pass", "failure", "error", "skipped"]
 GATE_STATUS: dict[str, Status] = {"pass": "pass", "fail": "failure", "unknown": "error"}
 
 
-class Case(NamedTuple):
+class Case(Struct, frozen=True):
     group: str
     name: str
     status: Status

@@ -169,9 +169,12 @@ def _pair(base: Summary, new: Summary) -> tuple[list[tuple[CellSummary, CellSumm
         note(cell, "skipped", "The new run's CELL has no match in the base run")
     for cell in unmatched.values():
         note(cell, "error", "The base run's CELL has no match in the new run, so a regression there would not show")
+    if left := base.unfinished:
+        text = f"The base run is unfinished: it stopped after {progress(left)}."
+        cases.append(Case("runs", "the base run is finished", "skipped", text))
     if left := new.unfinished:
         text = f"The new run is unfinished: it stopped after {progress(left)}."
-        cases.append(Case("runs", "are finished", "error", text))
+        cases.append(Case("runs", "the new run is finished", "error", text))
     return pairs, cases
 
 

@@ -12,7 +12,7 @@ from slothound.analysis.contrasts import (
     flatters,
     headline_paths,
     is_higher_better,
-    is_undecided,
+    jitter,
     swept_keys,
     weight,
     without,
@@ -44,7 +44,7 @@ def setting_effects(summary: Summary) -> Iterator[Finding]:
     priced = any(pair.cost is not None for pair in summary.streaming)
     cells = [cell for cell in summary.cells if cell.valid]
     for key in swept_keys(cells):
-        groups = [family for family in families(cells, key) if len(family) > 1]
+        groups = [family for family in families(cells, key) if _varies(family, key)]
         if key in told or not groups or (priced and is_stream_key(key)):
             continue
         # The extremes of many cells differ by chance more often than two given cells do.
@@ -59,6 +59,11 @@ def setting_effects(summary: Summary) -> Iterator[Finding]:
             text += f" In {quiet} of {len(groups)} combinations of the other settings it stayed inside the noise."
         numbers = [cell.cell for cell in (ranking.worst, ranking.best, *ranking.level)]
         yield Finding(kind="setting", label="SETTING", sentence=text, cells=numbers)
+
+
+def _varies(family: list[CellSummary], key: str) -> bool:
+    """Cells that leave a client out are all the same, whatever is swept inside it."""
+    return any(cell.settings[key] != family[0].settings[key] for cell in family)
 
 
 def _target_paths(cell: CellSummary) -> list[str]:
@@ -150,7 +155,7 @@ def _no_difference(key: str, groups: list[list[CellSummary]]) -> Finding:
         (weight(change), describe(change), pair)
         for pair, found in zip(pairs, differences(pairs), strict=True)
         for change in found
-        if is_undecided(change, STRIKING) or (weight(change) > STRIKING and not change.beyond_noise)
+        if weight(change) > STRIKING and not change.beyond_noise and abs(change.new - change.base) > jitter(change.path)
     ]
     if not hints:
         text, pair = (

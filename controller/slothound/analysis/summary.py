@@ -63,7 +63,7 @@ def summarize(info: RunInfo, attempts: list[AttemptAnalysis]) -> Summary:
         id=info.id,
         name=info.name,
         simulated=info.simulated or any(cell.simulated for cell in cells),
-        model=info.server.model,
+        model=info.server.models,
         build=info.server.build,
         started_at=info.started_at,
         exit_code=0,

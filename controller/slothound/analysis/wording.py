@@ -119,7 +119,7 @@ def figure_text(path: str, value: float | None) -> str:
     return format_for(path)(value) + unit
 
 
-_TIME_KEYS = ("timeout", "duration", "warmup", "drain", "grace", "think_time", "retrieval", "pause", "after")
+_TIME_KEYS = ("timeout", "duration", "warmup", "drain", "grace", "think_time", "retrieval", "pause", "after", "stall")
 
 
 def setting_name(key: str) -> str:

@@ -107,11 +107,6 @@ def leak_bounds(cell: CellSummary, client: str | None = None) -> str:
 
 def clients_table(summary: Summary) -> Table:
     columns = [_CELL, _CLIENT, Column("verdict", numeric=False), Column("leaked", spare=3)]
-    columns += [
-        Column("leak bounds", spare=6),
-        Column("requests proven leaked", spare=6),
-        Column("more unproven", spare=6),
-    ]
     columns += [Column("done"), Column("left", spare=1), Column("timed out"), Column("failed")]
     columns += [Column("tokens/s", spare=2), Column("TTFT p50")]
     columns += [Column("TTFT p95"), Column("total p50", spare=1), Column("gap p99", spare=5)]
@@ -121,9 +116,6 @@ def clients_table(summary: Summary) -> Table:
             *start,
             client.verdict,
             percent(client.known_leak),
-            leak_bounds(cell, start[1]),
-            count(client.leaked_requests if client.leaked_requests or client.unproven_requests else None),
-            count(client.unproven_requests or None),
             count(client.outcomes["completed"]),
             count(client.outcomes["abandoned"] or None),
             count(client.outcomes["timed_out"] or None),
@@ -136,9 +128,29 @@ def clients_table(summary: Summary) -> Table:
             seconds(client.gap.max if client.stalls and not client.paced else None),
             client.diagnosis.cause if client.diagnosis else "",
         ]
-        for cell, start, client in _clients(summary)
+        for _, start, client in _clients(summary)
     ]
     return _table("Clients", columns, rows)
+
+
+def leaks_table(summary: Summary) -> Table:
+    """The clients that leaked, or for which the polls leave room."""
+    columns = [_CELL, _CLIENT, Column("verdict", numeric=False, spare=1), Column("leaked"), Column("leak bounds")]
+    columns += [Column("requests proven leaked"), Column("more unproven")]
+    rows = [
+        [
+            *start,
+            client.verdict,
+            percent(client.known_leak),
+            bounds,
+            count(client.leaked_requests),
+            count(client.unproven_requests),
+        ]
+        for cell, start, client in _clients(summary)
+        if (bounds := leak_bounds(cell, start[1]))
+    ]
+    note = "Shares of all slot time. The bounds are what the polls allow, and the proven requests are a minimum."
+    return _table("Leaks, and room for them", columns, rows, note)
 
 
 def streaming_table(summary: Summary) -> Table:
@@ -260,7 +272,11 @@ def cost_table(summary: Summary) -> Table:
 
 def main_tables(summary: Summary) -> list[Table]:
     priced = [streaming_table] if any(pair.cost is not None for pair in summary.streaming) else []
-    return [table for view in (*priced, timeouts_table, cells_table, clients_table) if (table := view(summary)).rows]
+    return [
+        table
+        for view in (*priced, timeouts_table, cells_table, clients_table, leaks_table)
+        if (table := view(summary)).rows
+    ]
 
 
 def detail_tables(summary: Summary) -> list[Table]:

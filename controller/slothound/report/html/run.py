@@ -25,7 +25,14 @@ MAX_EXPERIMENTS = 40
 
 def write_run_html(run: Run) -> None:
     folder, summary, attempts, info = run.folder, run.summary, run.attempts, run.folder.info
-    tables = (views.timeouts_table, views.cells_table, views.clients_table, views.gates_table, views.cost_table)
+    tables = (
+        views.timeouts_table,
+        views.cells_table,
+        views.clients_table,
+        views.leaks_table,
+        views.gates_table,
+        views.cost_table,
+    )
     sections = [
         slot_time.timelines(run),
         slot_time.shares(run),

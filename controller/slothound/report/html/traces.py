@@ -23,6 +23,7 @@ SLIVERS = 300
 CLOSE_UP_READS = 12
 SILENCE_S = 0.25
 USUAL_GAPS = 2
+SAME_FRAME_S = 0.001  # some clients take a frame in several reads
 MAX_TRACE_BYTES = 50_000_000
 LEAD = (
     "Held bytes have been read and not yet parsed. They are sampled after each read and each parse, so a healthy "
@@ -105,7 +106,7 @@ def trace_chart(title: str, marks: Sequence[Mark], pen: Pen) -> Chart:
 
 def _pause_s(reads_at_s: Sequence[float]) -> float:
     """A wait that is long beside this stream's usual one, or beside the whole of it, is a pause."""
-    gaps_s = [later - earlier for earlier, later in pairwise(reads_at_s)]
+    gaps_s = [gap_s for earlier, later in pairwise(reads_at_s) if (gap_s := later - earlier) > SAME_FRAME_S]
     return min(SILENCE_S, USUAL_GAPS * median(gaps_s), sum(gaps_s) / CLOSE_UP_READS) if gaps_s else 0
 
 

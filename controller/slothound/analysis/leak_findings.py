@@ -77,9 +77,13 @@ def _remedy(client: ClientSummary, *, cured: bool) -> list[str]:
 
 
 def _cure(name: str, leaking: CellSummary, cells: list[CellSummary]) -> CellSummary | None:
-    """The cell most like the leaking one in which this client is clean."""
+    """The cell most like the leaking one in which this client is clean, and still hangs up if there is such a one."""
     clean = (cell for cell in cells if name in cell.clients and cell.clients[name].verdict == "clean" and cell.valid)
-    return min(clean, key=lambda cell: (len(_changed(leaking, cell)), cell.verdict == "leak"), default=None)
+
+    def distance(cell: CellSummary) -> tuple[int, bool, bool]:
+        return len(_changed(leaking, cell)), not cell.clients[name].hang_ups, cell.verdict == "leak"
+
+    return min(clean, key=distance, default=None)
 
 
 def _changed(before: CellSummary, after: CellSummary) -> dict[str, object]:
@@ -94,6 +98,8 @@ def _harm_and_cure(name: str, cell: CellSummary, cure: CellSummary | None) -> li
         return [f"Meanwhile {listing(queued)} waited in the server's queue."] if queued else []
     clean = "had no leak" if cure.verdict != "leak" else f"had no leak from {name}"
     text = f"C{cell_name(cure.cell, _changed(cell, cure))[1:]} {clean}"
+    if cell.clients[name].hang_ups and not cure.clients[name].hang_ups:
+        text += f", since {name} never hung up"
     reliefs = []
     for paths in (("ttft.p95", "ttft.p50"), ("goodput_tokens_per_s",)):
         changes = [difference(cell, cure, f"clients.{other}.{path}") for other in others for path in paths]

@@ -11,7 +11,7 @@ WHICH := -c 'import sys; print(sys.base_prefix, sys.version)' 2>/dev/null
 HAVE := $(shell $(BIN)/python $(WHICH))
 STALE := $(shell [ -n "$(HAVE)" ] && [ "$(HAVE)" = "$(if $(PYTHON),$(shell $(PYTHON) $(WHICH)),$(HAVE))" ] || echo stale)
 
-.PHONY: demo install test lint stale
+.PHONY: demo install test test-as-mac lint stale
 
 demo: $(INSTALLED)
 	$(BIN)/slothound run leak-hunt --sim --set duration=12s
@@ -22,6 +22,11 @@ install: $(INSTALLED)
 test: lint
 	$(PYTEST) -n 5 -m "not heavy"
 	$(PYTEST) -n 2 -m heavy
+
+# On Linux: the tests that need no real component, with a Mac's late timers, large socket buffers and event loop.
+test-as-mac: $(INSTALLED)
+	$(CC) -shared -fPIC -o .venv/as_a_mac.so tests/as_a_mac.c
+	LD_PRELOAD=$(CURDIR)/.venv/as_a_mac.so GEVENT_BACKEND=select $(PYTEST) -n 4 -m "not real" $(TESTS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

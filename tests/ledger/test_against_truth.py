@@ -83,7 +83,7 @@ def test_backpressure_pins_slots(tmp_path):
 
 def test_a_duration_cap_cuts_the_pin(tmp_path):
     scenario = BASE | {"clients": {"phone": LAZY}, "duration": 10, "simulator": {"tokens_per_s": 200, "cap": 2}}
-    result = run(tmp_path, scenario, "--sim", "backpressure")
+    result = run(tmp_path, scenario, "--sim", "backpressure", code=3)  # every answer is cut
     assert result.cells[0]["bounds"]["leaked_share"][0] == 0
     assert result.cells[0]["verdict"] != "leak"
     assert result.cells[0]["clients"]["phone"]["outcomes"]["truncated"] >= 2

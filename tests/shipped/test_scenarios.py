@@ -140,7 +140,7 @@ def test_rag_stream_vs_batch(tmp_path):
     assert overlapped["job"]["job"]["completion_s"] < serial["job"]["job"]["completion_s"] - 0.7
 
 
-@pytest.mark.parametrize(("server", "code"), [("server.args=[]", 0), ("server.args=[--no-slots]", 1)])
+@pytest.mark.parametrize(("server", "code"), [("server.args=[]", 0), ("server.args=[--no-slots]", 3)])
 def test_ci_smoke_passes_only_on_evidence(tmp_path, server, code):
     result = scaled(tmp_path, "ci-smoke", "duration=7", "workload.output_tokens=100", server, code=code)
     assert ("<error" in (result.path / "junit.xml").read_text()) == bool(code)

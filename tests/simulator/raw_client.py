@@ -3,6 +3,7 @@
 import json
 import socket
 import time
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 import requests
@@ -42,7 +43,8 @@ def connect(url, *, narrow=False):
     sock.settimeout(30)
     if narrow:
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1448)
+        with suppress(OSError):  # macOS takes no more than 512 before `connect`
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1448)
     sock.connect(("127.0.0.1", urlsplit(url).port))
     return sock
 

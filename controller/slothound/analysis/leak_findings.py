@@ -124,7 +124,7 @@ def other_verdicts(cells: list[CellSummary]) -> Iterator[Finding]:
     clean = [cell for cell in cells if cell.verdict == "clean"]
     if clean and not any(cell.verdict == "leak" for cell in cells):
         where = "" if len(cells) == 1 else " in any cell" if clean == cells else f" in {cells_text(_numbers(clean))}"
-        parts = [f"No client leaked a slot{where}.", *_evidence(clean), *_peak_memory(clean), _next_step(clean)]
+        parts = [f"No client leaked a slot{where}.", *_evidence(clean), *_peak_memory(clean), *_next_step(clean, cells)]
         yield Finding(kind="clean", label="CLEAN", tone="good", sentence=" ".join(parts), cells=_numbers(clean))
 
     by_reason: dict[tuple[str, str], list[int]] = {}
@@ -157,25 +157,28 @@ def _evidence(clean: list[CellSummary]) -> Iterator[str]:
     lags = [each.release_lag for each in clean]
     if any(lag.n for lag in lags) and not any(lag.failures for lag in lags):
         yield f"Each time, the slot was seen free within {seconds(max(lag.max or 0 for lag in lags))}."
-    if slow := {name: None for each in clean for name, client in each.clients.items() if client.paced}:
-        yield f"No slot waited for {listing(slow)} to read."
+    if slow := {name: None for each in clean for name, client in each.clients.items() if client.backpressure_share}:
+        yield f"{listing(slow)} fell behind on reading, and kept no slot beyond the grace period."
     if (most := max(each.bounds["leaked_share"][1] or 0 for each in clean)) >= WORTH_SAYING_SHARE:
         yield f"A leak too brief for any poll to see could be at most {percent(most)} of slot time."
 
 
-def _next_step(clean: list[CellSummary]) -> str:
+def _next_step(clean: list[CellSummary], cells: list[CellSummary]) -> Iterator[str]:
     def tried_the_usual_leak(cell: CellSummary) -> bool:
         clients = cell.clients.values()
         return any(each.hang_ups and not each.stream for each in clients) and any(each.stream for each in clients)
 
     if any(map(tried_the_usual_leak, clean)):
-        return (
+        yield (
             "Next, `slothound audit` tries hang-ups in the queue and in a long prefill, and `slothound run capacity` "
             "finds how many users fit."
         )
-    if any(cell.hang_ups for cell in clean):
-        return "The commonest leak, a buffered request that times out beside a stream, was not tried: see `leak-hunt`."
-    return "Nobody hung up, so this says nothing about clients that do: `leak-hunt` tries those."
+    elif not any(cell.hang_ups for cell in cells):
+        yield "Nobody hung up, so this says nothing about clients that do: `leak-hunt` tries those."
+    elif not any(cell.hang_ups for cell in clean):
+        yield "But nobody hung up there."
+    elif not any(map(tried_the_usual_leak, cells)):
+        yield "The commonest leak, a buffered request that times out beside a stream, was not tried: see `leak-hunt`."
 
 
 def _numbers(cells: list[CellSummary]) -> list[int]:

@@ -8,6 +8,16 @@ from slothound.simulator.pacer import Pacer
 from slothound.simulator.settings import Settings
 from slothound.simulator.slots import Slots
 from slothound.simulator.truth import TruthLog
+from slothound.socket_buffers import received_unread_bytes
+
+_FRAME_BYTES = 240
+_HIDDEN_FRAMES = 32
+
+
+def _padding() -> bytes:
+    """A comment to go with each token, where a slow reader's socket would otherwise hide a whole answer."""
+    size = min(received_unread_bytes() // _HIDDEN_FRAMES - _FRAME_BYTES, 15_000)
+    return b"%x\r\n:%b\n\r\n" % (size + 2, b" " * size) if size > 0 else b""
 
 
 class Engine:
@@ -23,6 +33,7 @@ class Engine:
         self.prompt_tokens_total = self.predicted_tokens_total = 0
         self.prompt_total_s = self.predicted_total_s = 0.0
         self._decoding = 0
+        self.padding = _padding() if settings.profile == "backpressure" else b""
 
     def add_decoding(self, change: int) -> None:
         self._decoding += change

@@ -115,7 +115,7 @@ class Generation:
             if truth.disconnected_at is not None:
                 self._end("cancelled")
                 return None
-            self._client.write(self._dialect.token(index))
+            self._client.write(self._engine.padding + self._dialect.token(index))
         if count == self._length:
             self._finish()
             return None

@@ -77,7 +77,7 @@ GENERATOR = [
     ),
     graph(
         "Loop delay",
-        "How late a worker's timers fired, at worst. A cell in which the generator lagged is invalid.",
+        "How long an event waited for a worker, at worst. A cell in which the generator lagged is invalid.",
         Query("generator", {"delay": 'max("loop_delay_max_s")'}, "worker", where=""),
         SECONDS,
         width=6,

@@ -118,6 +118,15 @@ def test_attempts_that_were_cut_short_are_refused(folder):
     assert all("attempts.jsonl is damaged" in refusal(folder, "attempts.jsonl", cut) for cut in cuts)
 
 
+def test_a_cut_never_makes_a_failed_attempt_a_valid_one(tmp_path):
+    folder = shutil.copytree(FORMAT_1, tmp_path / "run")
+    *lines, last = (folder / "attempts.jsonl").read_text().splitlines(keepends=True)
+    last = last.replace('"problems":[]', '"problems":[{"kind":"server_down","message":"it died"}]')
+    (folder / "attempts.jsonl").write_text("".join([*lines, last]))
+    write_reports(intact_folder(folder))
+    assert "the server's failure in cell 2" in refusal(folder, "attempts.jsonl", by_lines(lambda lines: lines[:-1]))
+
+
 def test_checksums_find_a_changed_value_and_row_counts_stand_in_for_them(originals, tmp_path):
     folder = shutil.copytree(originals["today"], tmp_path / "run")
     (folder / "summary.json").unlink()

@@ -149,6 +149,7 @@ def test_only_a_worker_with_the_secret_joins(tmp_path):
     [
         (("run", "leak-hunt", "--sim", *BIND), {"SLOTHOUND_WORKER_SECRET": ""}, "SLOTHOUND_WORKER_SECRET must be set"),
         (("run", "leak-hunt", "--sim", *BIND), {"SLOTHOUND_WORKER_SECRET": "short"}, "fewer than 16 characters"),
+        (("run", "leak-hunt", "--sim", "--set", f"server.host={HUB}"), {"SLOTHOUND_API_KEY": ""}, "Set SLOTHOUND_API"),
         (("sim", "--host", HUB), {"SLOTHOUND_API_KEY": ""}, "Set SLOTHOUND_API_KEY"),
     ],
 )

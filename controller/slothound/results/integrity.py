@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from slothound.results.cross_checks import Damage
 
 _ADDED_LATER = {"template_tokens"}  # the earliest folders of format 1 lack it
+_SHOWN_AFTERWARDS = ("server_down", "server_hung")  # an attempt's last line may be the only one with these
 _LINE_BYTES = 64 * 1024
 
 
@@ -31,6 +32,7 @@ class _SummarisedCell(msgspec.Struct):
     valid: bool
     attempts: list[int]
     requests: int | None = None
+    problems: list[dict[str, object]] = []
 
 
 class _Summary(msgspec.Struct):
@@ -109,6 +111,9 @@ def _attempt_faults(
             attempt = by_key.get((cell.cell, number))
             if attempt is None or (cell.valid and attempt.stopped_at is None):
                 yield f"it lacks the end of attempt {number} of cell {cell.cell}, which {SUMMARY} has"
+        seen = {problem.kind for attempt in attempts if attempt.cell == cell.cell for problem in attempt.problems}
+        if not seen and any(problem.get("kind") in _SHOWN_AFTERWARDS for problem in cell.problems):
+            yield f"it lacks the line on the server's failure in cell {cell.cell}, which {SUMMARY} has"
     if summarised and text.rpartition(b"\n")[2] and attempts[-1].stopped_at is not None:
         yield "it ends in the middle of a line"
     for attempt in attempts[:-1]:

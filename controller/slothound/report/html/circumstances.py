@@ -82,7 +82,7 @@ def _without_secrets(node: Any) -> Any:
 
 
 def health(cells: Sequence[CellSummary], attempts: Sequence[AttemptAnalysis]) -> Section:
-    titles = ("workers", "peak CPU of a worker", "mean timer delay", "worst timer delay", "worker memory")
+    titles = ("workers", "peak CPU of a worker", "mean delay of a read", "worst delay of a read", "worker memory")
     columns = [Column("cell"), Column("state", numeric=False), *map(Column, titles)]
     columns += [Column("server memory"), Column("server CPU (cores)"), Column("problem", numeric=False)]
     rows = [
@@ -103,7 +103,7 @@ def health(cells: Sequence[CellSummary], attempts: Sequence[AttemptAnalysis]) ->
     ]
     return Section(
         "Generator health",
-        "A late timer in the generator would look like a slow server, so a cell in which it lagged is invalid.",
+        "A late read in the generator would look like a slow server, so a cell in which it lagged is invalid.",
         [Panel("", list(_health_charts(attempts)))],
         [Table("Generator health", columns, rows).without_empty_columns()],
     )
@@ -122,7 +122,7 @@ def _health_charts(attempts: Sequence[AttemptAnalysis]) -> Iterator[Chart]:
     )
     for column, title, y_axis in (
         ("cpu", "CPU of the busiest worker", plot.share_axis("share of one core", rangemode="tozero")),
-        ("loop_delay_max_s", "Worst timer delay", plot.axis("milliseconds", rangemode="tozero")),
+        ("loop_delay_max_s", "Worst delay of a read", plot.axis("milliseconds", rangemode="tozero")),
     ):
         line = {
             "x": plot.short(points["at"]),

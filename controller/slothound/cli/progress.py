@@ -45,7 +45,7 @@ class PlainProgress(Observer):
         slots = f", {plural(server.slots, 'slot')}" if server.slots else ""
         earlier = folder.attempts()
         place = "" if earlier and server.command else f" at {server.url}"  # it is launched anew, on another port
-        self.note(one_line(f"{self._simulated}{folder.info.name}: {server.model or 'the server'}{place}{slots}"))
+        self.note(one_line(f"{self._simulated}{folder.info.name}: {server.models or 'the server'}{place}{slots}"))
         for attempt in earlier:
             if attempt.valid:
                 self._left.pop((attempt.cell, attempt.repeat), None)

@@ -28,7 +28,7 @@ def boundary_batches(
         "is_simulated": int(info.simulated),  # a tag cannot be a panel's value
         "problem": void or "",
         "annotation": html.escape(f"{title}: {void or status}"),  # Grafana shows it as HTML
-        "model": one_line(attempt.server.model or "") or None,
+        "model": one_line(attempt.server.models or "") or None,
         "build": one_line(attempt.server.build or "") or None,
         "end_ms": int((attempt.stopped_at or attempt.window_end_at or attempt.started_at) * 1000),
         "from_ms": from_ms,

@@ -1,6 +1,8 @@
 """A run's description as its folder keeps it: with no secret that a server repeated, and no header's value."""
 
-from msgspec.structs import replace
+from typing import Any
+
+from msgspec.structs import asdict, replace
 
 from slothound.header_values import hidden
 from slothound.results.records import Attempt, RunInfo, ServerFacts
@@ -8,15 +10,9 @@ from slothound.secrets import redacted
 
 
 def stored_facts(facts: ServerFacts) -> ServerFacts:
-    return replace(
-        facts,
-        model=facts.model and _text(facts.model),
-        build=facts.build and _text(facts.build),
-        slots_off=facts.slots_off and _text(facts.slots_off),
-        command=facts.command and list(map(_text, facts.command)),
-        left_out={name: _text(effect) for name, effect in facts.left_out.items()},
-        model_slots={_text(model): slots for model, slots in facts.model_slots.items()},
-    )
+    """All but its address is the server's own word."""
+    fields = {name: _redacted(value) for name, value in asdict(facts).items() if name != "url"}
+    return replace(facts, **fields)
 
 
 def stored_attempt(attempt: Attempt) -> Attempt:
@@ -25,7 +21,7 @@ def stored_attempt(attempt: Attempt) -> Attempt:
         settings=hidden(attempt.settings),
         scenario=hidden(attempt.scenario),
         server=stored_facts(attempt.server),
-        problems=[replace(problem, message=_text(problem.message)) for problem in attempt.problems],
+        problems=[replace(problem, message=_redacted(problem.message)) for problem in attempt.problems],
     )
 
 
@@ -33,5 +29,9 @@ def stored_info(info: RunInfo) -> RunInfo:
     return replace(info, scenario=hidden(info.scenario), options=hidden(info.options), server=stored_facts(info.server))
 
 
-def _text(text: str) -> str:
-    return redacted(text, headers=False)
+def _redacted(node: Any) -> Any:
+    if isinstance(node, dict):
+        return {_redacted(key): _redacted(each) for key, each in node.items()}
+    if isinstance(node, list):
+        return list(map(_redacted, node))
+    return redacted(node, headers=False) if isinstance(node, str) else node

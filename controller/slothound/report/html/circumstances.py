@@ -32,7 +32,7 @@ def facts(info: RunInfo) -> dict[str, str]:
     found = {
         "run": f"{info.id}, started {started(info)}, seed {info.seed}",
         "server": server.url,
-        "model": server.model,
+        "model": server.models,
         "build": server.build,
         "slots": server.slots and count(server.slots),
         "context of a slot": server.slot_context and f"{count(server.slot_context)} tokens",

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from slothound.analysis.wording import plural
 from slothound.header_values import hidden
+from slothound.scenario.distributions import Lasting
 from slothound.scenario.gates import parse_gate
 from slothound.scenario.loader import load
 from slothound.scenario.model import Scenario
@@ -104,6 +105,9 @@ def _needs(sweep: Sweep) -> Iterator[str]:
         yield f"Needs: a server that slothound launches (--model or --hf){reason}."
     elif not (base.server.url or base.server.model or base.server.hf):
         yield "Needs: a target (--url, --model, --hf or --sim)."
+    clients = (client for cell in sweep.cells for client in cell.scenario.clients.values())
+    if any(isinstance(client.workload.output_tokens, Lasting) for client in clients):
+        yield "Outputs: sized from the server's speed, which a few requests measure before the load."
     if base.needs.slots:
         yield f"Needs: a server with exactly {plural(base.needs.slots, 'slot')}."
     for cell in sweep.cells:

@@ -178,6 +178,8 @@ class ServerFacts(Struct, frozen=True):
     left_out: dict[str, str] = {}  # request fields that it refuses, each with what follows from going without
     model_slots: dict[str, int] = {}  # on a router: each watched model's slots, numbered on from the last model's
     model_file: str | None = None  # the name and size of the file that llama-server loaded
+    client_models: dict[str, str] = {}  # on a router: each client's key in `model_slots`, where that is known
+    tokens_per_s: dict[str, float] = {}  # of one request alone, by the model that a client names; only for `lasting`
 
     @property
     def models(self) -> str | None:

@@ -4,12 +4,12 @@ import math
 from functools import lru_cache
 from random import Random
 from statistics import NormalDist, fmean
-from typing import Annotated, Any, Generic, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic import Discriminator, Tag, model_validator
 
 from slothound.scenario.base import Block, Invalid
-from slothound.scenario.units import Number, Seconds, TokenCount, TokenSize
+from slothound.scenario.units import Number, Period, Seconds, TokenCount, TokenSize
 
 T = TypeVar("T", bound=float)
 _Z95 = NormalDist().inv_cdf(0.95)
@@ -79,11 +79,26 @@ class Distribution(Block, Generic[T]):
         return self.clamped(value)
 
 
-NUMBER_TAG, DISTRIBUTION_TAG = "<number>", "<distribution>"
+class Lasting(Block):
+    """An output length that is sized from the server's speed, measured before the load."""
+
+    LEAST_TOKENS: ClassVar[int] = 8
+
+    lasting: Period
+    """About how long one request takes, alone on the server."""
+
+
+NUMBER_TAG, DISTRIBUTION_TAG, LASTING_TAG = "<number>", "<distribution>", "<lasting>"
 
 
 def _form(value: Any) -> str:
     return DISTRIBUTION_TAG if isinstance(value, dict | Distribution) else NUMBER_TAG
+
+
+def _output_form(value: Any) -> str:
+    return (
+        LASTING_TAG if isinstance(value, Lasting) or (isinstance(value, dict) and "lasting" in value) else _form(value)
+    )
 
 
 # Tagged, so that a mistake is reported against the form that was written and not against both.
@@ -91,6 +106,9 @@ _Times = Annotated[Distribution[Seconds], Tag(DISTRIBUTION_TAG)]
 _Lengths = Annotated[Distribution[TokenCount], Tag(DISTRIBUTION_TAG)]
 Time = Annotated[Annotated[Seconds, Tag(NUMBER_TAG)] | _Times, Discriminator(_form)]
 Length = Annotated[Annotated[TokenSize, Tag(NUMBER_TAG)] | _Lengths, Discriminator(_form)]
+OutputLength = Annotated[
+    Annotated[TokenSize, Tag(NUMBER_TAG)] | Annotated[Lasting, Tag(LASTING_TAG)] | _Lengths, Discriminator(_output_form)
+]
 LengthOrZero = Annotated[Annotated[TokenCount, Tag(NUMBER_TAG)] | _Lengths, Discriminator(_form)]
 
 

@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from slothound.scenario.base import Block, Invalid, KeyPath, nearest, way_out
 from slothound.scenario.clients import BaseClient, Client
-from slothound.scenario.distributions import DISTRIBUTION_TAG, NUMBER_TAG
+from slothound.scenario.distributions import DISTRIBUTION_TAG, LASTING_TAG, NUMBER_TAG
 from slothound.scenario.keys import value_at
 from slothound.scenario.model import Scenario
 from slothound.text import one_line
@@ -106,7 +106,7 @@ def _located(error: ErrorDetails) -> tuple[KeyPath, str | None]:
     """The path without the tags that pydantic adds for unions, and the client's kind where there is one."""
     path = [str(part) for part in error["loc"]]
     kind = path.pop(2) if path[:1] == ["clients"] and len(path) > 2 else None
-    tags = {NUMBER_TAG, DISTRIBUTION_TAG}
+    tags = {NUMBER_TAG, DISTRIBUTION_TAG, LASTING_TAG}
     last = () if set(path[-1:]) <= tags and error["type"] != "extra_forbidden" else path[-1:]
     return (*(part for part in path[:-1] if part not in tags), *last), kind
 
@@ -122,6 +122,8 @@ def explain(failure: ValidationError, document: dict[str, Any]) -> tuple[KeyPath
     if isinstance(cause := context.get("error"), Invalid):
         return (*path, *cause.below), str(cause)
     match error["type"]:
+        case "extra_forbidden" if LASTING_TAG in error["loc"]:
+            return path, "cannot stand beside lasting, which alone sets the length."
         case "extra_forbidden":
             return path, _unknown_key(path, kind)
         case "literal_error":

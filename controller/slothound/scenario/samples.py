@@ -45,7 +45,7 @@ def _pacing_s(client: Client) -> float:
     """How long the client's own reading makes a request last, at least."""
     limit_s = client.timeouts.total or math.inf
     if isinstance(client, LazyClient) and client.workload.ignore_eos and not client.workload.prompts:
-        return min(limit_s, typical(client.workload.output_tokens) / client.tokens_per_s)
+        return min(limit_s, typical(client.workload.output_length) / client.tokens_per_s)
     if isinstance(client, StalledClient):
         return min(limit_s, math.inf if client.pause is None else typical(client.pause))
     return 0

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, JsonValue, field_validator
 
 from slothound.header_values import ONLY_VARIABLES, VARIABLE
 from slothound.scenario.base import Block, Invalid
-from slothound.scenario.distributions import Length
+from slothound.scenario.distributions import Lasting, Length, OutputLength
 from slothound.scenario.units import Flag, Text, TokenCount, number
 
 Endpoint = Literal["chat", "completions", "completion"]
@@ -52,7 +52,8 @@ def _check_header(name: str, value: str) -> None:
 class Workload(Block):
     prompt_tokens: Length = 128
     """The prompt's length as the server counts it, chat template included. In a conversation, each user turn's."""
-    output_tokens: Length = 256
+    output_tokens: OutputLength = 256
+    """A number, a distribution, or {lasting: 8s} for as many as take that long on this server."""
     prompts: Text | None = None
     """A file of your own prompts (text, JSON Lines or CSV), used in place of generated ones."""
     unique: Flag = True
@@ -91,6 +92,11 @@ class Workload(Block):
                 renaming = " With max_tokens: null, it is sent under this name." * (field == "max_completion_tokens")
                 raise Invalid(f"is set by slothound, from {source}. Use that instead.{renaming}", field)
         return body
+
+    @property
+    def output_length(self) -> Length:
+        """`output_tokens`. One that is yet to be sized counts as the least that it can be."""
+        return Lasting.LEAST_TOKENS if isinstance(self.output_tokens, Lasting) else self.output_tokens
 
     @property
     def named_model(self) -> str | None:

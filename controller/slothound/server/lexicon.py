@@ -13,6 +13,7 @@ from slothound.wire.request import Message, plain_text
 from slothound.wire.words import COMMON, LEAD, OWN_WORDS, SYLLABLES, Words
 
 _ENOUGH_WORDS = 64
+_SPARE_TOKENS = 32  # for the template around each turn
 
 
 class DoesNotFit(BadInput):
@@ -56,19 +57,36 @@ class Tokenizer:
         return Lexicon(words, overheads[0], exact=len(set(overheads)) == 1)
 
 
+def _as_sent(entry: Entry, workload: Workload, tokenizer: Tokenizer) -> int:
+    return (tokenizer.count(entry.messages) or 0) + workload.shared_prefix_tokens + OWN_WORDS * workload.unique
+
+
+def shortest_prompt(workload: Workload, lexicon: Lexicon) -> int:
+    return lexicon.overhead_tokens + workload.shared_prefix_tokens + OWN_WORDS
+
+
+def output_room(workload: Workload, context: int, tokenizer: Tokenizer, lexicon: Lexicon, entries: list[Entry]) -> int:
+    """The longest answers that `context` tokens hold beside the longest prompt, in every turn."""
+    if entries:
+        prompt = _as_sent(max(entries, key=lambda entry: len(plain_text(entry.messages))), workload, tokenizer)
+    else:
+        prompt = max(round(largest(workload.prompt_tokens)), shortest_prompt(workload, lexicon))
+    return context // workload.turns - prompt - _SPARE_TOKENS
+
+
 def check_fit(
     name: str, workload: Workload, facts: ServerFacts, tokenizer: Tokenizer | None, entries: list[Entry]
 ) -> None:
     """Refuses a request that a slot cannot hold: the server would fail it, or cut its output short."""
     if not facts.slot_context:
         return
-    prompt, output = round(largest(workload.prompt_tokens)), round(largest(workload.output_tokens))
+    prompt, output = round(largest(workload.prompt_tokens)), round(largest(workload.output_length))
     what = f"prompt_tokens is up to {prompt:,}"
     if workload.prompts and not (entries and tokenizer):
         return
     if entries and tokenizer:
         longest = max(entries, key=lambda entry: len(plain_text(entry.messages)) + 3 * (entry.output_tokens or output))
-        prompt = (tokenizer.count(longest.messages) or 0) + workload.shared_prefix_tokens + OWN_WORDS * workload.unique
+        prompt = _as_sent(longest, workload, tokenizer)
         what, output = f"a prompt in {workload.prompts} has {prompt:,} tokens", longest.output_tokens or output
     needed = (prompt + output * workload.ignore_eos) * (1 if entries else workload.turns) + 1
     if needed > facts.slot_context:

@@ -25,7 +25,7 @@ CONSEQUENCES = {
     "seed": "requests carry no id, and no slot can be matched to a client",
 }
 _LIMIT_S = 30
-_PROMPT = [{"role": "user", "content": "Hello"}]
+_PROMPT = [{"role": "user", "content": "Write a very long story in ten chapters."}]
 _REFUSED = (400, 422)
 _NOT_SERVED = (404, 405, 501)
 
@@ -81,7 +81,7 @@ class Preflight:
         theirs = [name for name, value in body.items() if value is not None and name != "model"]
         limits = [list(names[:skipped]) for skipped in range(1 if body.keys() & set(names) else len(names))]
         # One token may itself be what is refused, as it is beside a `min_tokens`.
-        for tokens, limit in product(dict.fromkeys((1, round(largest(self.workload.output_tokens)))), limits):
+        for tokens, limit in product(dict.fromkeys((1, round(largest(self.workload.output_length)))), limits):
             if not self._refusal([*limit, *ours], tokens):
                 self.refused = [*limit, *self._put_back(ours, limit, tokens)]
                 return

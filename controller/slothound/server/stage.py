@@ -61,6 +61,9 @@ class Site:
     def model_of(self, workload: Workload) -> str | None:
         return _model_of(workload, self.default_model)
 
+    def facts_of(self, workload: Workload) -> ServerFacts:
+        return self.models.get(self.model_of(workload), self.facts)
+
     def healthy(self, timeout_s: float | None = None) -> bool:
         controls = {each.url: each for each in (self.control, self.front)}
         return all(each.healthy(timeout_s or each.timeout_s) for each in controls.values())

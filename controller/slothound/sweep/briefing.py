@@ -11,12 +11,12 @@ from slothound.results.records import ServerFacts
 from slothound.scenario.distributions import typical
 from slothound.scenario.model import Scenario
 from slothound.scenario.prompt_file import Entry, take_prompts
+from slothound.scenario.target import Server
 from slothound.server.control import NoAnswer
-from slothound.server.lexicon import Tokenizer, check_fit
+from slothound.server.lexicon import Tokenizer, check_fit, output_room, shortest_prompt
 from slothound.server.models import check_offered
 from slothound.server.stage import Site, Stage, named_models
 from slothound.sweep.request_fields import RequestFields
-from slothound.wire.words import OWN_WORDS
 
 _CONTEXT_STEP = 256
 
@@ -39,13 +39,19 @@ def _same_site(one: Scenario, other: Scenario) -> bool:
     return one.server == other.server
 
 
+def _shares_context(server: Server) -> bool:
+    """Whether the slots of a llama-server that we launch draw on one context, all of which each of them reports."""
+    flags = set(server.args)
+    counted = server.parallel or flags & {"-np", "--parallel"} or "LLAMA_ARG_N_PARALLEL" in os.environ
+    return bool(flags & {"-kvu", "--kv-unified"} or "LLAMA_ARG_KV_UNIFIED" in os.environ or not counted)
+
+
 def _foreseen(scenario: Scenario, *, simulated: bool) -> ServerFacts | None:
     """The most context that a slot of a server not yet launched can have: llama-server rounds it up."""
     server = scenario.server
     if server.url or not server.ctx_size:
         return None
-    shared = {"-kvu", "--kv-unified"} & set(server.args) or "LLAMA_ARG_KV_UNIFIED" in os.environ
-    slots = 1 if shared else server.parallel or 1
+    slots = 1 if _shares_context(server) else server.parallel or 1
     step = 1 if simulated else _CONTEXT_STEP
     padded = math.ceil(server.ctx_size / step) * step
     return ServerFacts("", slots=slots, slot_context=math.ceil(padded // slots / step) * step)
@@ -85,7 +91,7 @@ class Briefing:
         found = {}
         for name, client in scenario.clients.items():
             workload = client.workload
-            facts = site.models.get(site.model_of(workload), site.facts)
+            facts = site.facts_of(workload)
             tokenizer = Tokenizer(site.control, facts.model, workload.endpoint)
             key = (site.control.url, facts.model, workload.endpoint)
             fit = (workload.model_dump_json(), facts.slot_context)
@@ -96,7 +102,7 @@ class Briefing:
                     self._fitting.add(fit)
             except NoAnswer as error:
                 raise CannotMeasure(f"{site.control.url} stopped answering: {error}.") from None
-            least = lexicon.overhead_tokens + workload.shared_prefix_tokens + OWN_WORDS
+            least = shortest_prompt(workload, lexicon)
             if workload.prompts:
                 continue
             if not lexicon.exact:
@@ -108,6 +114,20 @@ class Briefing:
                     f"With this model's template, the shortest prompt has {least} tokens; shorter ones are sent at that"
                 )
         return found
+
+    def output_room(self, scenario: Scenario, name: str, site: Site) -> int | None:
+        """The most output tokens that fit a slot, where the server tells its context."""
+        workload, lexicon = scenario.clients[name].workload, self.lexicons(scenario, site)[name]
+        facts = site.facts_of(workload)
+        if not facts.slot_context:
+            return None
+        shared = site.facts.command and not facts.simulated and _shares_context(scenario.server)
+        context = facts.slot_context // (facts.slots or 1) if shared else facts.slot_context
+        tokenizer = Tokenizer(site.control, facts.model, workload.endpoint)
+        try:
+            return output_room(workload, context, tokenizer, lexicon, self.prompt_files.get(workload.prompts or "", []))
+        except NoAnswer as error:
+            raise CannotMeasure(f"{site.control.url} stopped answering: {error}.") from None
 
     def _has_files(self, scenario: Scenario) -> bool:
         return all(client.workload.prompts in (None, *self.prompt_files) for client in scenario.clients.values())

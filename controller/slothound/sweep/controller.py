@@ -25,6 +25,7 @@ from slothound.sweep.idleness import Idleness, SlotsBusy
 from slothound.sweep.intake import Intake
 from slothound.sweep.live import Live
 from slothound.sweep.observer import Observer
+from slothound.sweep.output_sizes import OutputSizes
 from slothound.sweep.planning import SEED_RANGE, Turn, WorkerLost, plan
 from slothound.sweep.run_info import run_info
 from slothound.sweep.same_server import KnownServers
@@ -64,6 +65,7 @@ class Controller:
         self.stage, self._owns_stage = stage or Stage(target, writer.path, self.say), stage is None
         self._fleet, self._target = fleet, target
         self._briefing = Briefing(prompt_files or {}, self.say_once)
+        self._sizes = OutputSizes(self._briefing, self.say_once)
         self._idleness = Idleness(self.stage, self.say)
         self._servers = KnownServers()
         self._speeds: dict[str, dict[str | None, Speeds]] = {}  # by server, then by model
@@ -106,6 +108,7 @@ class Controller:
         for attempt in attempts:
             if attempt.seed_base:  # one that never started has no facts of its own
                 self._servers.learn(attempt.scenario, attempt.server)
+                self._sizes.learn(attempt)
         self.stage.chosen_models |= self._servers.chosen_models
         for attempt in attempts[-1:]:
             self._idleness.claim(attempt.seed_base, attempt.seed_base + SEED_RANGE)
@@ -145,7 +148,7 @@ class Controller:
         self._attempts[cell.number] += 1
         turn = Turn(cell, self._attempts[cell.number], repeat, manual=until is not None)
         try:
-            site, attempt = self._prepare(turn)
+            turn, site, attempt = self._prepare(turn)
         except SlothoundError as error:
             attempt = self._record_setback(turn, error)
         else:
@@ -157,17 +160,22 @@ class Controller:
             observer.attempt_ended(analysis)
         return analysis
 
-    def _prepare(self, turn: Turn) -> tuple[Site, Attempt]:
+    def _prepare(self, turn: Turn) -> tuple[Turn, Site, Attempt]:
+        """The turn comes back with its output lengths sized."""
         scenario, info, send_api_key = turn.cell.scenario, self.folder.info, self._target.send_api_key
         self._fleet.muster(self.say)  # first, so that the look at the idle slots is fresh when the load begins
         site = self._idleness.quiet_site(scenario)
         if info.command == "run":
             self._servers.check(scenario.model_dump(mode="json"), site.facts)
+        if self._sizes.measure(scenario, site):
+            site = self._idleness.quiet_site(scenario)
+        turn = turn.with_scenario(self._sizes.sized(scenario, site))
         members = self._fleet.muster(self.say)  # again: a model may have taken minutes to load
         check_api_key(members if send_api_key else [])
         check_open_files(members, scenario)
         attempt = plan(turn, site, self._fleet, self._briefing, info.seed, send_api_key=send_api_key)
-        return site, replace(attempt, offsets=self.writer.offsets())
+        facts = replace(attempt.server, tokens_per_s=dict(self._sizes.speeds(scenario)))
+        return turn, site, replace(attempt, server=facts, offsets=self.writer.offsets())
 
     def _record_setback(self, turn: Turn, error: SlothoundError) -> Attempt:
         """A cell of a sweep that cannot start is an invalid one. Raises `error` unless the sweep can go on."""

@@ -1,5 +1,6 @@
 """Tells each worker its part in an attempt, and fixes the attempt's times once all are ready."""
 
+import dataclasses
 import secrets
 from dataclasses import dataclass
 
@@ -35,6 +36,9 @@ class Turn:
     attempt: int
     repeat: int
     manual: bool  # Locust's dispatcher places the users, and the caller ends the cell
+
+    def with_scenario(self, scenario: Scenario) -> "Turn":
+        return dataclasses.replace(self, cell=dataclasses.replace(self.cell, scenario=scenario))
 
     def record(self, server: ServerFacts, seed_base: int) -> Attempt:
         """The attempt, if it starts now."""
@@ -101,10 +105,17 @@ def plan(turn: Turn, site: Site, fleet: Fleet, briefing: Briefing, run_seed: int
             )
         member.prompt_files |= files
     exact = all(lexicon.exact for lexicon in lexicons.values())
-    facts = replace(site.facts, exact_prompts=exact, left_out=omissions.refused)
+    facts = replace(
+        site.facts, exact_prompts=exact, left_out=omissions.refused, client_models=_client_models(scenario, site)
+    )
     if scenario.slots == "ignore":
         facts = replace(facts, slots_off="the scenario says `slots: ignore`")
     return turn.record(facts, seed_base)
+
+
+def _client_models(scenario: Scenario, site: Site) -> dict[str, str]:
+    models = {name: site.facts_of(client.workload).model for name, client in scenario.clients.items()}
+    return {name: model for name, model in models.items() if model and model in site.facts.model_slots}
 
 
 def _clock_error_s(member: Member, scenario: Scenario) -> float:

@@ -33,7 +33,7 @@ class Prompts:
         """The turn that follows `history`. `index` picks the file's entry."""
         workload = self._workload
         words = Random(seed if workload.unique else self._attempt_seed)
-        output_tokens = draw_length(workload.output_tokens, rng)
+        output_tokens = draw_length(workload.output_length, rng)
         if self._entries:
             entry = self._entries[index % len(self._entries)]
             messages = entry.messages[-1:] if history else self._opening(entry.messages, words)

@@ -65,8 +65,10 @@ def test_timers_that_are_only_coalesced_are_in_no_figure(tmp_path):
     with hostile() as server, started(tmp_path, scenario, "--url", server.url, prefix=coalesced(0.075)) as running:
         run = running.finish()
     assert median(row["loop_delay_mean_s"] for row in rows(run.path / "health.csv")) < 0.02
-    assert median(row["ttft_s"] for row in run.requests()) < 0.02
-    assert median(row["sent_at"] - row["due_at"] for row in run.requests()) > 0.005  # the staging took hold
+    assert median(row["ttft_s"] for row in run.requests(outcome="completed")) < 0.02
+    assert (
+        median(row["sent_at"] - row["due_at"] for row in run.requests(outcome="completed")) > 0.005
+    )  # the staging took hold
 
 
 BUSY_WORKER = """

@@ -43,10 +43,10 @@ class Staged(Progress):
         self.add_batch("w", batch, {each.seed: each for each in running}, now)
         return self
 
-    def poll(self, now, *slots):
+    def poll(self, now, *slots, took_s=0):
         """Each slot is (request id or None when idle, tokens decoded)."""
         samples = [
-            SlotSample(1, 1, now, now, number, id_ is not None, id_, id_, decoded)
+            SlotSample(1, 1, now - took_s, now, number, id_ is not None, id_, id_, decoded)
             for number, (id_, decoded) in enumerate(slots)
         ]
         self.add_slots(samples, now)
@@ -133,6 +133,18 @@ def test_a_stalled_reader_is_an_excuse_if_it_may_hold_every_slot(backpressure, s
     load = {"reading": [request(1, 2, "tab", paced=True, backpressure=backpressure)], "waiting": [request(2, 3)]}
     progress = measured().batch(4, **load).poll(4, *slots).batch(100, **load)
     assert progress.unexcused_s(100) == pytest.approx(0 if excused else 97, abs=1)
+
+
+def test_a_stalled_reader_that_left_room_for_others_is_no_excuse():
+    reading = [request(1, 2, "tab", paced=True, backpressure=True)]
+    progress = measured().batch(4, reading=reading).batch(8, reading=reading, ended=[served(2, 6)])
+    assert progress.batch(100, reading=reading, waiting=[request(3, 8)]).unexcused_s(100) == 92
+
+
+@pytest.mark.parametrize(("took_s", "quiet_s"), [(8, 0), (0, 17)])
+def test_prefills_for_clients_that_left_show_in_polls_that_they_held_up(took_s, quiet_s):
+    progress = measured().batch(5, ended=[request(1, 3, outcome="timed_out", closed_at=5)]).poll(10, (1001, 1))
+    assert progress.poll(20, (1002, 1), took_s=took_s).batch(20, waiting=[request(3, 19)]).quiet_s(20) == quiet_s
 
 
 def test_a_long_queue_that_moves_passes_nobody_over():

@@ -112,6 +112,7 @@ class Watch:
             if monotonic() - ticked_at >= TICK_S:
                 ticked_at = monotonic()
                 intake.live.catch_up()
+                intake.live.overdue_s = self._hangs.overdue_s
                 for observer in self._observers:
                     observer.tick(intake.live)
 

@@ -55,13 +55,22 @@ class HangWatch:
         passed_over = progress.passed_over(now, self._timeout_s)
         return passed_over and self._hung(passed_over)
 
-    def overdue(self, sent_before_at: float) -> bool:
-        """Whether a request has waited for longer than anything explains, so that cutting it could hide a hang."""
+    @property
+    def overdue_s(self) -> float:
+        """For how long nothing has been generated for a request that waits, once its work no longer explains that."""
+        return self._overdue_s(math.inf)
+
+    def _overdue_s(self, sent_before_at: float) -> float:
         progress, now = self._progress, clock.now()
         waited_s = min(progress.unexcused_s(now), progress.longest_wait_s(now, sent_before_at))
-        if waited_s > OVERDUE_S and (still := progress.standstill(now)) and waited_s > OVERDUE_S + still.allowed_s:
-            return True
-        return progress.passed_over(now, OVERDUE_S, sent_before_at) is not None
+        still = progress.standstill(now) if waited_s > OVERDUE_S else None
+        return waited_s if still and waited_s > OVERDUE_S + still.allowed_s else 0
+
+    def overdue(self, sent_before_at: float) -> bool:
+        """Whether a request has waited for longer than anything explains, so that cutting it could hide a hang."""
+        return bool(
+            self._overdue_s(sent_before_at) or self._progress.passed_over(clock.now(), OVERDUE_S, sent_before_at)
+        )
 
     def deadlocked(self) -> bool:
         """Whether requests wait in vain behind readers of ours that hold every slot."""

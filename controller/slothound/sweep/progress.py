@@ -16,6 +16,7 @@ from slothound.sweep.speeds import Speeds
 
 NOTICEABLE_S = 1.0  # a shorter wait for a token raises no doubt
 _TOGETHER_S = 2  # requests sent this soon after the last progress may all be sharing the server
+_BATCH_S = 1  # a poll that took this long had to wait for a batch
 _MAX_BACKLOG = 1000
 
 
@@ -42,6 +43,7 @@ class Progress:
         self._since_at = attempt.started_at  # nothing has been generated since, though something was wanted
         self._cleared_at = attempt.started_at
         self._held_at = -math.inf  # our own slow readers were last seen to hold every slot
+        self._last_holder_at = -math.inf  # one more of them began to press
         self.given_up: Request | None = None  # the latest that ended with nothing, since the last progress
         self._waits: dict[object, list[_Wait]] = {}  # these four by worker
         self._holders: dict[object, set[int]] = {}
@@ -69,7 +71,10 @@ class Progress:
         for name, tokens in batch.longest_prompts.items():
             self._longest_prompts[name] = max(tokens, self._longest_prompts.get(name, 0))
         reading = [in_flight[id_] for id_ in in_flight.keys() - batch.waiting.keys()]
-        self._holders[worker] = {each.seed for each in reading if each.backpressure}
+        holders = {each.seed for each in reading if each.backpressure}
+        if holders - self._holders.get(worker, set()):
+            self._last_holder_at = now
+        self._holders[worker] = holders
         self._served_at |= {self._model(name): now for name in {each.client for each in reading if not each.paced}}
         if not wanted:
             unanswered = (each.sent_at or now for each in batch.ended if _unserved(each))
@@ -97,11 +102,10 @@ class Progress:
                 self._backlog.append(request)
 
     def add_slots(self, slots: Sequence[SlotSample], now: float) -> None:
-        """A slot that only takes another task has shown nothing: a wedged server may do that too."""
         if not slots:
             return
-        before = {each.slot: each.decoded for each in self._slots}
-        moved = [each for each in slots if each.decoded and each.decoded != before.get(each.slot, each.decoded)]
+        before = {each.slot: each for each in self._slots}
+        moved = [each for each in slots if _moved(before.get(each.slot, each), each)]
         self._slots = slots
         self._ids_echoed |= any(self._ours(each) for each in slots)
         self._moved_at = {each.seed: self._moved_at.get(each.seed, 0) for each in slots} | {
@@ -133,7 +137,10 @@ class Progress:
         """Whether readers of ours with a closed window may be what keeps the server from working."""
         if not (holders := set[int]().union(*self._holders.values())):
             return False
-        return not self._ids_echoed or all(each.busy and each.seed in holders for each in self._slots)
+        if self._ids_echoed:
+            return all(each.busy and each.seed in holders for each in self._slots)
+        # A request that was served since shows that they left room.
+        return min(self._newest_served.values(), default=0) <= self._last_holder_at
 
     def quiet_s(self, now: float) -> float:
         """For how long clients have wanted tokens, and none was generated."""
@@ -209,6 +216,12 @@ class Progress:
     def _speed(self, request: Request) -> Speeds:
         model = self._model(request.client)
         return self._speeds.get(model) or self._speeds.setdefault(model, Speeds())
+
+
+def _moved(before: SlotSample, after: SlotSample) -> bool:
+    """A wedged server may take new tasks too. So with the same count, only a batch that held the poll up shows work."""
+    worked = after.task != before.task and after.answered_at - after.sent_at >= _BATCH_S
+    return bool(after.decoded) and (after.decoded != before.decoded or worked)
 
 
 def _hung_up(request: Request) -> bool:

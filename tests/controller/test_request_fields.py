@@ -38,8 +38,12 @@ def test_refused_fields_are_found_whatever_the_wording(tmp_path, fields, status)
     assert {body.get("max_tokens") or body["max_completion_tokens"] for body in gateway.preflights} == {1}
 
 
-def test_a_server_error_is_a_refusal_only_if_it_names_a_field(tmp_path):
-    with front(refuse=refusing("ignore_eos", status=500, words="unexpected keyword 'ignore_eos'")) as server:
+@pytest.mark.parametrize(
+    "refusal",
+    [(500, {"detail": "unexpected keyword 'ignore_eos'"}), (200, 'data: {"error": {"message": "no ignore_eos"}}\n\n')],
+)
+def test_any_other_error_is_a_refusal_if_it_names_a_field(tmp_path, refusal):
+    with front(refuse=lambda body: refusal if "ignore_eos" in body else None) as server:
         assert list(omissions(tmp_path, cell(server.url)).refused) == ["ignore_eos"]
 
 
@@ -47,7 +51,7 @@ def test_a_server_error_is_a_refusal_only_if_it_names_a_field(tmp_path):
 def test_a_busy_or_failing_server_says_nothing_of_the_fields(tmp_path, status):
     notes = []
     with front(refuse=refusing("model", status=status)) as server:
-        assert omissions(tmp_path, cell(server.url), notes).refused == {}
+        assert omissions(tmp_path, cell(server.url, {"chat": {"body": {"t": 1}}}), notes).refused == {}
     assert len(server.preflights) == 1
     assert f"failed before the load (HTTP {status}" in notes[0]
 

@@ -3,6 +3,7 @@
 A refusal's wording differs from server to server, so fields are judged by leaving them out and putting them back.
 """
 
+import re
 import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ _LIMIT_S = 30
 _PROMPT = [{"role": "user", "content": "Write a very long story in ten chapters."}]
 _REFUSED = (400, 422)
 _NOT_SERVED = (404, 405, 501)
+_ERROR_FRAME = re.compile(rb'^(?:error:|(?:data: ?)?\{\s*"error":\s*["{]).*', re.MULTILINE)
 
 
 def small_request(
@@ -53,6 +55,14 @@ def small_request(
     )
     control = front.with_headers(workload.headers | {HEADER: "1"})
     return control.call(PATHS[workload.endpoint], dialect.fields(_PROMPT, tokens, request_id), timeout_s=timeout_s)
+
+
+def _failure(reply: Reply) -> str:
+    """The text of a 500, or of an error inside a 200, as from a gateway that answers before its backend does."""
+    if reply.status == 500:
+        return reply.body.decode("utf-8", "replace")
+    found = _ERROR_FRAME.search(reply.body) if reply.status == 200 else None
+    return found[0].decode("utf-8", "replace") if found else ""
 
 
 @dataclass
@@ -127,12 +137,14 @@ class Preflight:
         except NoAnswer as error:
             self.doubt, self._silent = str(error), True
             return None
-        named = any(name.encode() in reply.body for name in (*CONSEQUENCES, *self.workload.body))
-        if control.authorised(reply).status in (*_REFUSED, *_NOT_SERVED) or (reply.status == 500 and named):
+        if control.authorised(reply).status in (*_REFUSED, *_NOT_SERVED) or self._names_a_field(_failure(reply)):
             return reply
         if reply.status != 200:
             self.doubt = reply.complaint
         return None
+
+    def _names_a_field(self, failure: str) -> bool:
+        return not set(re.findall(r"\w+", failure)).isdisjoint([*CONSEQUENCES, *self.workload.body])
 
     def _refused_by_name(self, found: dict[str, Reply]) -> BadInput:
         listed = " and ".join(f"{one_line(name, 60)} ({reply.complaint})" for name, reply in found.items())

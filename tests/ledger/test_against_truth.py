@@ -1,8 +1,12 @@
 """The ledger beside the simulator's own log of what held each slot."""
 
 import pytest
+import yaml
 
+from components import program
 from runs import run
+from sim import simulator
+from slothound.shipped_files import shipped
 
 GRACE_S = 2
 BASE = {
@@ -101,3 +105,19 @@ def test_without_evidence_the_verdict_is_unknown(tmp_path):
     assert "fixed seed" in found["fixed-seed"]["reason"]
     assert "longer outputs" in found["too-short"]["reason"]
     assert result.cells[0]["states"]["foreign"] > 0
+
+
+@pytest.mark.real
+def test_a_clean_backend_does_not_vouch_for_another_behind_the_same_proxy(tmp_path):
+    program("nginx")
+    settings = {"parallel": 8, "tokens_per_s": 100}
+    with simulator(tmp_path, profile="fixed", **settings) as watched, simulator(tmp_path, **settings) as leaky:
+        servers = " ".join(f"server {sim.url.removeprefix('http://')};" for sim in (watched, leaky))
+        proxy = yaml.safe_load((shipped("scenarios") / "nginx-timeout.yaml").read_text())["proxy"]
+        proxy["config"] = proxy["config"].replace("${upstream}", "http://both")
+        proxy["config"] = proxy["config"].replace("http {", f"http {{ upstream both {{ {servers} }}")
+        scenario = {"workload": BASE["workload"], "clients": {"chat": CHAT, "backend": BACKEND}, "proxy": proxy}
+        result = run(tmp_path, scenario | {"duration": 12, "drain": 0}, "--url", watched.url)
+    assert "undelivered" in {row["ending"] for row in leaky.truth()}
+    assert verdicts(result) == {"chat": "unknown", "backend": "unknown"}
+    assert "whose slots were not watched" in result.cells[0]["reason"]

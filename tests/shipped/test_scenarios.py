@@ -87,9 +87,9 @@ def test_ninth_request(tmp_path, profile, waits_for_reading):
 
 
 def test_capacity(tmp_path):
-    """With no think time, a third user on two slots always waits for a whole request."""
+    """With no think time, a second user on one slot always waits for a whole request."""
     settings = (
-        "server.parallel=2",
+        "server.parallel=1",
         "warmup=0",
         "requests=12",
         "search.max=3",
@@ -98,7 +98,7 @@ def test_capacity(tmp_path):
     )
     settings += ("workload={prompt_tokens: 50, output_tokens: 40}", "gates=['ttft.p50 < 200ms']")
     (found,) = scaled(tmp_path, "capacity", *settings).summary["capacity"]
-    assert (found["value"], found["fails_at"], found["confirmed"]) == (2, 3, True)
+    assert (found["value"], found["fails_at"], found["confirmed"]) == (1, 2, True)
 
 
 def test_abandonment(tmp_path):

@@ -61,7 +61,7 @@ def test_a_change_that_too_few_samples_cannot_judge_is_said(compared):
     assert code == 3 and "PASS" not in output
     # A median needs 6 samples, and a repeat gave 3.
     assert "median TTFT rose from 1 s to 5 s (+400%), which is not proven: about 3 repeats" in output
-    code, output = compared([Trial().user(ttft=1, total=10)], [Trial().user(ttft=1.1, total=10)])
+    code, output = compared([Trial().user(ttft=1, total=10)], [Trial().user(ttft=1.2, total=10)])
     assert code == 0 and "got worse with too few samples to judge" in output
 
 

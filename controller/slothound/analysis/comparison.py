@@ -276,18 +276,22 @@ def _judge(base: CellSummary, new: CellSummary, change: Difference, tolerance: f
         if change.change is not None and abs(change.change) <= tolerance:
             return judged("within tolerance")
         return judged("regression" if is_worse(change) else "improvement")
-    if weight(change) > tolerance and abs(change.new - change.base) > jitter(change.path):
+    if weight(change) > tolerance and _is_felt(change):
         two_repeats = any(cell.throughput_interval == "repeats" and len(cell.attempts) == 2 for cell in (base, new))
         if two_repeats or is_undecided(change, tolerance) or weight(change) >= STRIKING:
             return judged("not proven", repeats_to_settle(base, new, change))
     return judged("no interval" if change.low is None or change.high is None else "noise")
 
 
+def _is_felt(change: Difference) -> bool:
+    """A few milliseconds more of waiting are a large share of a short wait, and still no news."""
+    size, waits = abs(change.new - change.base), any(f".{block}." in change.path for block in ("ttft", "total"))
+    return size > jitter(change.path) and (not waits or size >= NOTICEABLE_S)
+
+
 def _is_alarming(change: Difference) -> bool:
     """Too large a turn for the worse to pass unexplained. A tail moves about twice as much by chance as the rest."""
-    waits = any(f".{block}." in change.path for block in ("ttft", "total"))
-    felt = not waits or change.new - change.base >= NOTICEABLE_S
-    return is_worse(change) and felt and weight(change) >= STRIKING * (2 if change.path.endswith(".p95") else 1)
+    return is_worse(change) and weight(change) >= STRIKING * (2 if change.path.endswith(".p95") else 1)
 
 
 def _not_proven(change: Change) -> str:

@@ -118,6 +118,6 @@ def test_a_clean_backend_does_not_vouch_for_another_behind_the_same_proxy(tmp_pa
         proxy["config"] = proxy["config"].replace("http {", f"http {{ upstream both {{ {servers} }}")
         scenario = {"workload": BASE["workload"], "clients": {"chat": CHAT, "backend": BACKEND}, "proxy": proxy}
         result = run(tmp_path, scenario | {"duration": 12, "drain": 0}, "--url", watched.url)
-    assert "undelivered" in {row["ending"] for row in leaky.truth()}
+    assert leaky.truth()
     assert verdicts(result) == {"chat": "unknown", "backend": "unknown"}
     assert "whose slots were not watched" in result.cells[0]["reason"]

@@ -63,8 +63,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body, server = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), self.server
-        if "X-Slothound-Preflight" in self.headers or not self.path.endswith("/chat/completions"):
-            return self._answer(200 if self.path.endswith("/chat/completions") else 404, {})
+        if not self.path.endswith("/chat/completions"):
+            return self._answer(404, {})
+        if "X-Slothound-Preflight" in self.headers and not server.open:
+            return self._answer(200, {})
         job = _Job(next(server.numbers), body.get("seed"))
         if server.flaw == "freezes" and job.number >= server.after:
             return server.closing.wait()

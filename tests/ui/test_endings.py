@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 import browser
+from audit.flawed import flawed
 from runs import scenario_file
 from sim import simulator
 
@@ -50,6 +51,17 @@ def test_an_update_for_a_run_that_has_ended_starts_no_load(program, tmp_path, co
     counts = [path.read_text() for path in tmp_path.glob("runs/*/user_counts.csv")]
     assert len(counts) == 2
     assert not any(",7," in text for text in counts)
+
+
+def test_a_server_that_answers_polls_and_generates_nothing_is_not_called_clean(program, tmp_path):
+    scenario = scenario_file(tmp_path, {key: SCENARIO[key] for key in ("workload", "clients")})
+    with flawed() as server, program(tmp_path, "slothound ui", scenario, "--url", server.url, "--workers", 0) as ui:
+        assert ui.swarm(1)["success"]
+        ui.until(lambda live: live["board"]["verdict"] == "clean")
+        server.flaw = "freezes"
+        board = ui.until(lambda live: live["board"]["verdict"] == "no tokens")["board"]
+    assert "has generated nothing for" in board["headline"]
+    assert [client["verdict"] for client in board["clients"]] == ["unknown"]
 
 
 @pytest.mark.real

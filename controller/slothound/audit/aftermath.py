@@ -23,7 +23,8 @@ def run_hang_ups(lab: Lab, experiment: Experiment, what: str) -> Trial:
     try:
         trial = lab.run(experiment)
     except Hung as hung:
-        _need_no_stuck_slot(lab, hung.trial, what)
+        if _generated(hung.trial):  # or it had hung before anyone left
+            _need_no_stuck_slot(lab, hung.trial, what)
         if not _dates_from_close(hung.trial):
             raise
         evidence = f"{what} had tokens until its close, and no later request got one. {hung.state}"
@@ -79,9 +80,8 @@ def gauge_wait_s(lab: Lab, tokens: int) -> float | None:
 
 def _lost_capacity(trial: Trial, shortfall: Shortfall, what: str) -> Failed | Unusable:
     """A server may also hang, or reach a rate limit, for reasons of its own. So the loss must date from the close."""
-    leavers = [each for each in trial.all_requests if each.client == "leaver"]
     all_lost = _dates_from_close(trial) or (shortfall.refusal and not _served_since(trial))
-    if any(map(_refused, leavers)) or not (shortfall.at_once or all_lost):
+    if any(map(_refused, _leavers(trial))) or not (shortfall.at_once or all_lost):
         return Unusable(f"The server stopped serving: {shortfall.clause}.")
     evidence = f"{what} did not give its place back. Afterwards, {shortfall.clause}"
     figures = {"slots_before": shortfall.slots, "slots_after": shortfall.at_once, "watched_s": shortfall.watched_s}
@@ -89,13 +89,22 @@ def _lost_capacity(trial: Trial, shortfall: Shortfall, what: str) -> Failed | Un
     return Failed(reading, _LOST)
 
 
+def _leavers(trial: Trial) -> list[Request]:
+    return [each for each in trial.all_requests if each.client == "leaver"]
+
+
+def _generated(trial: Trial) -> bool:
+    return any(each.frames or any(seen.decoded for seen in trial.sightings(each)) for each in _leavers(trial))
+
+
 def _served_since(trial: Trial) -> bool:
-    return any(each.client == "canary" and each.outcome == "completed" for each in trial.all_requests)
+    since_at = max(map(closed_at, _leavers(trial)), default=0) + _FLOWING_S
+    return any((each.last_token_at or 0) > since_at for each in trial.all_requests)
 
 
 def _dates_from_close(trial: Trial) -> bool:
     """Whether the server was seen to generate up to the hang-ups, and never after them."""
-    leavers = [each for each in trial.all_requests if each.client == "leaver"]
+    leavers = _leavers(trial)
     flowing = all(each.last_token_at and closed_at(each) - each.last_token_at < _FLOWING_S for each in leavers)
     return bool(leavers) and flowing and not _served_since(trial)
 

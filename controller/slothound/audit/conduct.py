@@ -86,6 +86,10 @@ def _check_service(lab: Lab, name: str, results: dict[str, CheckResult]) -> None
     try:
         with suppress(Unknown):
             need_service(lab)
+    except Unusable:
+        if results[name].verdict == "unknown":  # this is the reason, and not the one that it gave
+            del results[name]
+        raise
     except Failed as failed:
         # The slots show nothing of a limit in front of them, so it may have been filling since the first hang-up.
         first = "stream-disconnect" in results and lab.survey.witness != "canary"

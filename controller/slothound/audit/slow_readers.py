@@ -91,12 +91,14 @@ def _pace(lab: Lab) -> float:
 
 
 def _run(lab: Lab, kind: str, tokens: int, due_s: float) -> Trial:
-    witness, limits = lab.survey.witness, {"total": due_s + 30}
+    witness = lab.survey.witness
+    together = witness == "slots" and not one_slot(lab)  # seeds tell the two apart
+    due_s *= 2 if together else 1  # they share the server's speed
+    limits = {"total": due_s + 30}
     readers: dict[str, Client] = {
         "lazy": once("lazy", tokens, tokens_per_s=_pace(lab), timeouts=limits),
         "stalled": once("stalled", tokens, after_tokens=1, timeouts=limits),
     }
-    together = witness == "slots" and not one_slot(lab)  # seeds tell the two apart
     name, clients = ("slow-readers", readers) if together else (f"{kind}-reader", {kind: readers[kind]})
     start_s, still = POLL_S, standstill()
     if witness == "canary":

@@ -1,7 +1,8 @@
 """What the Slots tab shows of one run. It reads the controller's own ledger, and never asks the server anything.
 
 The ledger knows only what the last answered poll showed. So `clean` is held back whenever that is not enough: while
-polls go unanswered, from the end of the load until the run has been judged, and for good if the run is invalid.
+polls go unanswered or tokens are overdue, from the end of the load until the run has been judged, and for good if the
+run is invalid.
 """
 
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -126,8 +127,14 @@ class Board(Observer):
         return silent_s if polled and silent_s > SILENT_AFTER_S else 0
 
     def _doubt(self, silent_s: float) -> _Doubt | None:
+        if not silent_s and self._stopping:
+            return _ENDING
         if not silent_s:
-            return _ENDING if self._stopping else None
+            overdue_s = self._live.overdue_s if self._live else 0
+            clause = f"the server has generated nothing for {overdue_s:.0f} s, though clients are waiting"
+            return (
+                _Doubt("no tokens", f"{sentence(clause.capitalize())} It may be hung.", clause) if overdue_s else None
+            )
         clause = f"polls of the server have had no answer for {silent_s:.0f} s"
         headline = f"The {clause}, so its slots are unobserved. It may be paused, hung or in a long prefill."
         return _Doubt("no answer", headline, clause)
@@ -163,10 +170,12 @@ class Board(Observer):
         return {
             "slot": sample.slot,
             "state": known.state if known else "busy" if sample.busy else "idle",
-            "leaked": bool(known and known.leaked),
+            "leaked": bool(known and known.leaked and known.proven),
             "client": known and known.client,
             "tokens": MISSING if silent_s or invalid else tokens,
-            "spans": [(span.start_at, span.end_at, span.state, span.leaked, span.client) for span in spans],
+            "spans": [
+                (span.start_at, span.end_at, span.state, span.leaked and span.proven, span.client) for span in spans
+            ],
         }
 
 

@@ -26,9 +26,10 @@ def audits(tmp_path_factory):
         return partial(audit, folder / name, "--sim", profile, *options, only=only, settings=settings)
 
     baseline = ["--baseline", folder / "old.json"]
+    # With --thorough, no check is left out where socket buffers are as large as a Mac's.
     return together(
-        fixed=case("fixed", "fixed", JUDGED),
-        backpressure=case("backpressure", "backpressure", [*READERS, "thread-exhaustion"]),
+        fixed=case("fixed", "fixed", JUDGED, options=["--thorough"]),
+        backpressure=case("backpressure", "backpressure", [*READERS, "thread-exhaustion"], options=["--thorough"]),
         gauge=case("gauge", "llama-server", [BUSY], "server.args=[--no-slots]", options=baseline),
         one_slot=case(
             "one_slot",

@@ -30,6 +30,7 @@ class Choices(Struct, frozen=True):
     known: list[str] = []  # what fails in the baseline, as `failure_name` calls it
     shared: bool = False  # others were using the server when the audit began
     named: bool = False  # the checks were named with --only
+    hidden_bytes: int = 0  # what a slow reader's socket took in unread, on the machine that ran the audit
     looks_for_harm: bool = False  # false in a folder that has no experiments on bystanders and lost capacity
 
 

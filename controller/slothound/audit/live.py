@@ -25,6 +25,7 @@ from slothound.report.files import json_text, write_text
 from slothound.scenario.sweep import Sweep
 from slothound.server.control import Control, NoAnswer
 from slothound.server.stage import Site
+from slothound.socket_buffers import received_unread_bytes
 from slothound.sweep.controller import Controller
 from slothound.sweep.live import Live
 from slothound.sweep.sampler import SILENCE_S, Sampler
@@ -41,6 +42,7 @@ def run_audit(controller: Controller, base: Sweep, choices: Choices) -> Audit:
                 "Try again when it is idle, or go ahead with --disruptive."
             )
         choices = msgspec.structs.replace(choices, shared=True)
+    choices = msgspec.structs.replace(choices, hidden_bytes=received_unread_bytes())
     controller.begin(base, "audit", {"audit": msgspec.to_builtins(choices)})
     controller.say(_plan(site, choices))
     numbers = count(1)

@@ -24,15 +24,16 @@ if TYPE_CHECKING:
 
 # To a reader with a 4 KiB buffer, Linux blocks a write after about 105 kB. macOS may grow the buffer to 512 KiB.
 FILL_BYTES = 160_000 if sys.platform == "linux" else 700_000
+_SENDER_BYTES = 150_000  # allowed for the server's own send buffer, on top of what the reader's was measured to take
 QUICK_S = 15  # without --thorough, the longest that an answer may take
 SHORT_TOKENS = 120
 SLOWDOWN = 3  # an answer that takes this many times its measured time was held up
 STILL_S = 2 * POLL_S
-SMALL_BUFFERS = "Run the audit from a Linux machine, which keeps a receive buffer as small as it was set"
+SMALL_BUFFERS = "Run the audit from another machine, over the network, where socket buffers hide less"
 
 
 def fill_tokens(lab: Lab) -> int:
-    return math.ceil(FILL_BYTES / lab.survey.bytes_per_token)
+    return math.ceil(max(FILL_BYTES, lab.choices.hidden_bytes + _SENDER_BYTES) / lab.survey.bytes_per_token)
 
 
 def small_context(lab: Lab) -> Unknown:

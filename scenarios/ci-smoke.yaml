@@ -1,16 +1,17 @@
-# Does this build still answer, and give its slots back when a streaming client leaves? Exits 1 if not.
+# Does this build still answer, and give its slots back when a client leaves? Exits 1 if not.
 #
-# Needs: a server with /slots on. `--model tiny` will do, with no download.
+# Needs: a server with /slots on, and three slots or more. `--model tiny` will do, with no download. No gate is on
+# speed, and the answers that get hung up on are sized from it, so this holds for a server of any speed.
 name: ci-smoke
-description: Does the server answer, and free its slots when streaming clients leave?
+description: Does the server answer, and free its slots when streaming and buffered clients leave?
 server: {parallel: 4, ctx_size: 32768}
-workload: {prompt_tokens: 128, output_tokens: 200}
+workload: {prompt_tokens: 64, output_tokens: {lasting: 8s}}
 clients:
-  chat: {kind: fast, users: 2}
-  quitter: {kind: abandoning, after_tokens: 20, think_time: 1s, workload: {output_tokens: 3000}}
+  chat: {kind: fast, workload: {output_tokens: 40}}
+  quitter: {kind: abandoning, after_tokens: 3, think_time: 2s, start_after: 1s}
+  backend: {kind: buffered, timeouts: {total: 1s}, think_time: 2s, start_after: 2s}
 duration: 20s
 gates:
   - verdict == clean
-  - leaked_share < 2%
-  - error_share < 1%
-  - clients.chat.ttft.p50 < 2s
+  - clients.chat.error_share < 1%
+  - clients.quitter.error_share < 1%

@@ -1,15 +1,15 @@
 # Which clients leak slots on my server, how much capacity does that cost, and does streaming stop it?
 #
-# Needs: a server with /slots on. Outputs must outlast a hang-up by several seconds, or no leak can show: on a very
-# fast model, raise workload.output_tokens.
+# Needs: a server with /slots on. A leak shows only if an answer outlasts its hang-up, so the answers that get hung up
+# on are sized from the server's measured speed.
 name: leak-hunt
 description: Which clients leak slots, what does that cost, and does streaming stop it?
 server: {parallel: 8, ctx_size: 32768}
 simulator: {tokens_per_s: 300}
-workload: {prompt_tokens: 128, output_tokens: 1500}
+workload: {prompt_tokens: 64, output_tokens: {lasting: 6s}}
 clients:
-  chat: {kind: fast, workload: {output_tokens: 400}}
-  phone: {kind: lazy, tokens_per_s: 5, workload: {output_tokens: 200}}
+  chat: {kind: fast, workload: {output_tokens: 100}}
+  phone: {kind: lazy, tokens_per_s: 2, workload: {output_tokens: 200}}
   tab: {kind: stalled, after_tokens: 20, pause: 30s, workload: {output_tokens: 200}}
   quitter: {kind: abandoning, after_tokens: 20, think_time: 1s}
   backend: {kind: buffered, timeouts: {total: 1s}, think_time: 500ms}

@@ -18,8 +18,8 @@ def settle(visits, polls, window_s=12.0, model_slots=None):
 
     With `model_slots`, each client asks for the model of its own name.
     """
-    clients = {visit.client: {"workload": {"model": visit.client}} for visit in visits}
-    server = ServerFacts("url", model_slots=model_slots or {})
+    clients = {visit.client: visit.client for visit in visits}
+    server = ServerFacts("url", model_slots=model_slots or {}, client_models=clients)
     attempt = Attempt(1, 1, 1, {}, {"grace": 2, "clients": clients}, server, 0, T0, T0, T0 + window_s, T0 + 99)
     polls = {at if isinstance(at, tuple) else (at - 0.002, at): slots for at, slots in polls.items()}
     glances = [

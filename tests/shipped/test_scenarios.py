@@ -140,10 +140,19 @@ def test_rag_stream_vs_batch(tmp_path):
     assert overlapped["job"]["job"]["completion_s"] < serial["job"]["job"]["completion_s"] - 0.7
 
 
-@pytest.mark.parametrize(("server", "code"), [("server.args=[]", 0), ("server.args=[--no-slots]", 3)])
-def test_ci_smoke_passes_only_on_evidence(tmp_path, server, code):
-    result = scaled(tmp_path, "ci-smoke", "duration=7", "workload.output_tokens=100", server, code=code)
-    assert ("<error" in (result.path / "junit.xml").read_text()) == bool(code)
+@pytest.mark.parametrize(
+    ("profile", "setting", "code"),
+    [
+        ("llama-server", "simulator.tokens_per_s=100", 1),
+        ("fixed", "simulator.tokens_per_s=8", 0),
+        ("fixed", "simulator.tokens_per_s=1500", 0),
+        ("fixed", "server.args=[--no-slots]", 3),
+    ],
+)
+def test_ci_smoke_fails_on_the_leak_and_passes_only_on_evidence(tmp_path, profile, setting, code):
+    result = scaled(tmp_path, "ci-smoke", "duration=14", setting, target=("--sim", profile), code=code)
+    junit = (result.path / "junit.xml").read_text()
+    assert ("<failure" in junit, "<error" in junit) == (code == 1, code == 3)
 
 
 @pytest.mark.parametrize(

@@ -36,10 +36,8 @@ class Ledger:
         self._first_slots = [0, *accumulate(model_slots.values())]
         by_name = dict(zip(model_slots, self._models, strict=True))
         default = by_name.get(attempt.server.model or "", self._models[0])
-        self._model_of = {
-            name: by_name.get((client or {}).get("workload", {}).get("model"), default)
-            for name, client in attempt.scenario["clients"].items()
-        }
+        asks_for = attempt.server.client_models
+        self._model_of = {name: by_name.get(asks_for.get(name, ""), default) for name in attempt.scenario["clients"]}
         self._fixed_seed: set[str] = set()
         self._loose_length: set[str] = set()
 

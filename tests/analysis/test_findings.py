@@ -137,7 +137,17 @@ def test_no_advice_rests_on_a_leak_figure_that_has_no_verdict():
     assert [each.freed_share for each in advice.measured] == [None, None]
     assert difference(*cells, "leaked_share") is None
     unpolled = [Trial(cell=n, settings={"server.timeout": n}).user() for n in (1, 2)]
-    assert "goodput and failures were the same" in said(summary_of(unpolled), "timeout")
+    assert said(summary_of(unpolled), "timeout").endswith("Not every cell has a figure for leaked slot time.")
+
+
+def test_a_timeout_that_never_fired_gets_no_credit_for_a_faster_cell():
+    summary = summary_of([Trial(cell=n, settings={"server.timeout": n}).user(tokens=100 * n) for n in (1, 2)])
+    assert summary.timeouts[0].best_cell is None and "it ended no request" in said(summary, "timeout")
+
+
+def test_the_rate_of_a_single_request_proves_no_difference():
+    trials = [Trial(cell=n, settings={"server.parallel": n}).user(total=30, tokens=2000 + 400 * n) for n in (1, 2)]
+    assert "is worst at" not in said(summary_of(trials), "setting")
 
 
 def test_tokens_that_a_client_threw_away_are_no_gain():

@@ -16,6 +16,7 @@ JITTER_S = {"ttft": 0.005, "total": 0.005, "tpot": 0.0001}
 NEGLIGIBLE = 0.01
 SURVIVOR_BIAS = 0.05  # of requests: with that many more lost, the times of the rest are not comparable
 STRIKING = 0.25  # a change of this size is not put down to noise just because its interval is wide
+MIN_REQUESTS = 3
 MIN_REPEATS, MAX_REPEATS = 3, 30
 
 
@@ -150,7 +151,9 @@ def _margins(cell: CellSummary, path: str) -> tuple[float, float]:
     if path in ("error_share", "good_share"):
         low, high = wilson(value, max(1, cell.ended))
         bounds = (min(low, bounds[0]), max(high, bounds[1] or 0)) if bounds else (low, high)
-    if bounds is None:
+    # Batches that all share the same request or two agree for that reason alone.
+    lone = path.endswith("_per_s") and len(cell.attempts) == 1 and _owner(cell, path).requests < MIN_REQUESTS
+    if bounds is None or lone:
         return math.inf, math.inf
     return max(0, value - bounds[0]), math.inf if bounds[1] is None else max(0, bounds[1] - value)
 

@@ -105,24 +105,25 @@ def timeout(advice: TimeoutAdvice, cells: dict[int, CellSummary]) -> Finding:
     shown = {each.cell: setting_value(advice.key, each.value) for each in advice.measured}
     best = next((each for each in advice.measured if each.cell == advice.best_cell), None)
     if best is None:
-        known = {
-            "goodput": all(cells[cell].goodput_tokens_per_s is not None for cell in shown),
-            "failures": True,
-            "leaked slot time": all(cells[cell].known_leak is not None for cell in shown),
-        }
-        same = listing(figure for figure, measured in known.items() if measured)
-        missing = [figure for figure, measured in known.items() if not measured]
-        text = (
-            f"{name} changed nothing{' that was measured' * bool(missing)}{under(advice.settings)}: "
-            f"at {listing(shown.values())}, {same} were the same within the noise."
-        )
-        text += f" Not every cell has a figure for {listing(missing)}." if missing else ""
+        text = _unchanged(advice, [cells[cell] for cell in shown], listing(shown.values()))
     else:
         text = f"Of the settings measured, {name} is best at {shown[best.cell]}{under(advice.settings)}."
         told = {each.cell: _trade(each) for each in (best, advice.measured[0]) if each is not loosest}
         if trades := [f"{shown[cell]} {trade}" for cell, trade in told.items() if trade]:
             text += f" Against {shown[loosest.cell]}, {'; '.join(trades)}."
     return Finding(kind="timeout", label="TIMEOUT", sentence=text, cells=list(shown))
+
+
+def _unchanged(advice: TimeoutAdvice, cells: list[CellSummary], values: str) -> str:
+    fired = any(each.killed for each in advice.measured)
+    known = {"goodput": all(cell.goodput_tokens_per_s is not None for cell in cells), "failures": True} if fired else {}
+    known["leaked slot time"] = all(cell.known_leak is not None for cell in cells)
+    same, missing = ([figure for figure in known if known[figure] is measured] for measured in (True, False))
+    seen = [] if fired else ["it ended no request"]
+    seen += [f"{listing(same)} stayed within the noise"] if same else []
+    text = f"{setting_name(advice.key)} changed nothing{' that was measured' * bool(missing)}{under(advice.settings)}: "
+    text += f"at {values}, {', and '.join(seen)}."
+    return f"{text} Not every cell has a figure for {listing(missing)}." if missing else text
 
 
 def _trade(setting: TimeoutSetting) -> str:

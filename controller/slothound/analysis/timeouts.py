@@ -56,7 +56,8 @@ def _advise(key: str, cells: list[CellSummary]) -> TimeoutAdvice:
                 goodput_tokens_per_s=cell.goodput_tokens_per_s,
             )
         )
-    paths = (_GOODPUT, "leaked_share", "error_share")
+    # A timeout that never fired is not why goodput moved.
+    paths = ["leaked_share", "error_share", *[_GOODPUT] * any(setting.killed for setting in measured)]
     changed = any(_differ(loosest, cell, path) for cell in cells for path in paths)
     changed |= any(setting.killed for setting in measured) and not measured[-1].killed
     return TimeoutAdvice(

@@ -180,7 +180,7 @@ def streaming_table(summary: Summary) -> Table:
     ]
     note = "Times are medians. The cost is the throughput that streaming loses."
     if any(pair.cost is None for pair in summary.streaming):
-        note += " It needs a known throughput, and under 5% of failures, on both sides."
+        note += " It needs a known throughput, three requests and under 5% of failures on both sides."
     return _table("Streamed against buffered", columns, rows, note)
 
 

@@ -23,13 +23,15 @@ def finish(tokens):
     return frame({"choices": [{"delta": {}, "finish_reason": "length"}]}) + frame(usage) + b"data: [DONE]\n\n"
 
 
-class _Handler(BaseHTTPRequestHandler):
+class QuietHandler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
     def log_message(self, *_):
         pass
 
+
+class _Handler(QuietHandler):
     def do_GET(self):
         self._plain(*((200, b'{"data": [{"id": "found-model"}]}') if self.path.endswith("/v1/models") else (404, b"")))
 
@@ -72,7 +74,7 @@ class _Handler(BaseHTTPRequestHandler):
         return None
 
 
-class _Server(ThreadingHTTPServer):
+class QuietServer(ThreadingHTTPServer):
     request_queue_size = 128
 
     def handle_error(self, *_):
@@ -82,7 +84,7 @@ class _Server(ThreadingHTTPServer):
 @contextmanager
 def scripted(scripts, certificate=None):
     """A request's `script` field picks a list of steps: bytes to send, seconds to wait, a function, or CLOSE."""
-    with _Server(("127.0.0.1", 0), _Handler) as server:
+    with QuietServer(("127.0.0.1", 0), _Handler) as server:
         server.scripts, server.seen = scripts, []
         server.url = f"http{'s' if certificate else ''}://127.0.0.1:{server.server_port}"
         if certificate:

@@ -96,9 +96,10 @@ def test_a_soft_limit_of_256_files_is_raised(tmp_path):
     """With select(), which is what gevent's loop uses on macOS."""
     scenario = STEADY | {
         "server": {"parallel": 300, "ctx_size": 300 * 64},
-        "simulator": {"profile": "fixed", "first_token": 1.5},
+        "simulator": {"profile": "fixed", "first_token": 3},
         "workload": {"prompt_tokens": 32, "output_tokens": 2},
-        "clients": {"chat": {"kind": "fast", "max_requests": 1}},
+        # In three waves, since a listen queue holds only 128 on macOS.
+        "clients": {f"wave{n}": {"kind": "fast", "max_requests": 1, "start_after": 0.8 * n} for n in range(3)},
         "users": 300,
         "duration": None,
     }

@@ -5,10 +5,9 @@ import select
 import threading
 import time
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
-from scripted import finish, frame, token
+from scripted import QuietHandler, QuietServer, finish, frame, token
 
 TOKEN_S = 0.01
 # What a wedged stream sends first, and then again and again.
@@ -20,13 +19,7 @@ NOISES = {
 }
 
 
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *_):
-        pass
-
+class _Handler(QuietHandler):
     def do_GET(self):
         pages = {"/health": {"status": "ok"}, "/v1/models": {"data": [{"id": "wedging"}]}}
         if slots := self.server.slots:
@@ -81,17 +74,10 @@ class _Handler(BaseHTTPRequestHandler):
         )
 
 
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 128
-
-    def handle_error(self, *_):
-        pass  # clients reset their connections on purpose
-
-
 @contextmanager
 def wedging(wedges, noise="nothing", slots=0, prompt_token_s=0.0):
     """`wedges(number, body)` picks the requests, numbered from 1, that are never answered."""
-    with _Server(("127.0.0.1", 0), _Handler) as server:
+    with QuietServer(("127.0.0.1", 0), _Handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.wedges, server.noise, server.prompt_token_s = wedges, noise, prompt_token_s
         server.slots = [{"id": number, "is_processing": False} for number in range(slots)]

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from slothound.probe import unread_bytes
+from slothound.socket_buffers import narrow
 from slothound.wire.request import Address
 
-ETHERNET_SEGMENT = 1448
 TLS_RECORD = 16384
 _SO_TIMESTAMP = 29  # Linux's; the socket module has no name for it
 _TIMEVAL = struct.Struct("ll")
@@ -104,10 +104,8 @@ class Connector:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if self.stamps_arrivals:
                 sock.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMP, 1)
-            if self._receive_buffer:  # both are negotiated in the handshake, so they must come before it
-                sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, self._receive_buffer)
-                with suppress(OSError):  # macOS refuses this value, and keeps its loopback's large segment
-                    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, ETHERNET_SEGMENT)
+            if self._receive_buffer:
+                narrow(sock, self._receive_buffer)
             sock.connect(candidate[4])  # type: ignore[arg-type]
         except BaseException:
             sock.close()

@@ -145,6 +145,8 @@ class Stream(ABC):
         self.paused_at, self.paused_frames, self.parked = monotonic(), self.tokens, seconds is None
         self.rest_until(math.inf if seconds is None else self.paused_at + seconds)
         self.resumed_at = None if self.ending else monotonic()
+        if self.resumed_at and self._pressure and not self._pressure.settled:
+            gevent.spawn_later(LEVEL_S, self._sample_resumed, self._pressure)
 
     def rest_until(self, at: float) -> None:
         """Leaves the socket alone. Only the `total` timeout runs meanwhile."""
@@ -233,6 +235,11 @@ class Stream(ABC):
             is_open = None if pressure.settled else window_open(sock)
             pressure.add(now, self.bytes_read, unread, is_open, lambda: self._all_arrived(sock, unread))
             self.unread_peak_bytes, self.backpressure = pressure.peak_bytes, pressure.pressed
+
+    def _sample_resumed(self, pressure: Pressure) -> None:
+        if self.ending is None and (sock := self._receive_socket()):
+            pressure.add_resumed(self.bytes_read + (unread_bytes(sock.fileno()) or 0))
+            self.backpressure = pressure.pressed
 
     def _all_arrived(self, sock: socket.socket, unread: int) -> bool:
         if (tail := unread_tail(sock, unread)) is not None:

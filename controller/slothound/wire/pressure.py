@@ -29,6 +29,10 @@ class Pressure:
         """Whether no later sample can change the answer."""
         return self._whole or self._proven
 
+    def add_resumed(self, arrived_bytes: int) -> None:
+        """Soon after the reader has gone back to reading: a server that was held up has sent more by then."""
+        self.pressed = self.pressed and (self._proven or arrived_bytes > self.arrived_bytes)
+
     def add(
         self, at: float, read_bytes: int, unread: int, window_open: bool | None, all_arrived: Callable[[], bool]
     ) -> None:

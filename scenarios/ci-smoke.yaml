@@ -5,11 +5,11 @@
 name: ci-smoke
 description: Does the server answer, and free its slots when streaming and buffered clients leave?
 server: {parallel: 4, ctx_size: 32768}
-workload: {prompt_tokens: 64, output_tokens: {lasting: 8s}}
+workload: {prompt_tokens: 64, output_tokens: {lasting: 10s}}
 clients:
   chat: {kind: fast, workload: {output_tokens: 40}}
-  quitter: {kind: abandoning, after_tokens: 3, think_time: 2s, start_after: 1s}
-  backend: {kind: buffered, timeouts: {total: 1s}, think_time: 2s, start_after: 2s}
+  quitter: {kind: abandoning, after: 1500ms, think_time: 1s, start_after: 1s}
+  backend: {kind: buffered, timeouts: {total: 1500ms}, think_time: 1500ms, start_after: 2s}
 duration: 20s
 gates:
   - verdict == clean

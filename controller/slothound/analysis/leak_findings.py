@@ -150,9 +150,11 @@ def _evidence(clean: list[CellSummary]) -> Iterator[str]:
             for name, client in cell.clients.items()
             if client.hang_ups
         ]
+        measured = cell.outcomes["abandoned"] + cell.outcomes["timed_out"]
+        beyond = " (the warm-up and the drain included)" * (cell.hang_ups > measured)
         yield (
-            f"{f'In cell {cell.cell}, ' * (len(clean) > 1)}{listing(names)} hung up {plural(cell.hang_ups, 'time')}, "
-            f"and the server was seen to stop {count(cell.cancelled_requests)} of those answers early."
+            f"{f'In cell {cell.cell}, ' * (len(clean) > 1)}{listing(names)} hung up {plural(cell.hang_ups, 'time')}"
+            f"{beyond}, and the server was seen to stop {count(cell.cancelled_requests)} of those answers early."
         )
     lags = [each.release_lag for each in clean]
     if any(lag.n for lag in lags) and not any(lag.failures for lag in lags):

@@ -46,7 +46,11 @@ def percent(share: float | None) -> str:
 
 
 def signed_percent(share: float | None) -> str:
-    return MISSING if share is None else f"{share:+z,.{1 if abs(share) < 0.0995 else 0}%}"
+    if share is None:
+        return MISSING
+    if -1 < share <= -0.995:  # a fall is never rounded to all
+        return f"{max(share, -0.999):+.1%}"
+    return f"{share:+z,.{1 if abs(share) < 0.0995 else 0}%}"
 
 
 def size(size_bytes: float | None) -> str:

@@ -58,6 +58,8 @@ def llama_server(program: str, server: Server) -> list[str]:
     elif server.model == "tiny":
         command += ["-m", str(tiny_model())]
         command += [] if {"-t", "--threads"} & set(server.args) else ["--threads", "1"]  # more only slow it down
+        # On a GPU it would finish any answer that fits a slot before a poll could see it.
+        command += [] if {"-ngl", "--gpu-layers", "--n-gpu-layers"} & set(server.args) else ["--n-gpu-layers", "0"]
     elif Path(str(server.model)).is_file():
         command += ["-m", str(server.model)]
     else:

@@ -52,19 +52,18 @@ class Feed:
         for index, analysis in enumerate(analyses):
             attempt = analysis.attempt
             counted, latest = attempt.attempt in used, analysis is analyses[-1]
+            tags, void = attempt_tags(self._folder.info, attempt), None if counted else _why_void(attempt)
+            yield from account_batches(tags, attempt, analysis.settlement.account, void, final)
             if self._counted.get(_key(attempt)) != counted:
-                yield from self._attempt(analysis, counted=counted)
+                yield from self._attempt(analysis, tags, void)
             if index >= first_new - 1:  # the one before is no longer the latest
                 cell = final if latest else summarize_cell(analyses[: index + 1])
-                yield from summary_batches(attempt_tags(self._folder.info, attempt), attempt, cell, latest=latest)
+                yield from summary_batches(tags, attempt, cell, latest=latest)
             self._counted[_key(attempt)] = counted
 
-    def _attempt(self, analysis: AttemptAnalysis, *, counted: bool) -> Iterator[bytes]:
+    def _attempt(self, analysis: AttemptAnalysis, tags: dict[str, str], void: str | None) -> Iterator[bytes]:
         attempt, records, settlement = analysis.attempt, analysis.records, analysis.settlement
-        tags = attempt_tags(self._folder.info, attempt)
-        problem = one_line(attempt.problems[0].message) if attempt.problems else "a later attempt replaced it"
-        void = None if counted else f"left out: {problem}"
-        yield from account_batches(tags, attempt, settlement.account, void)
+        counted = void is None
         if slots := records.slots["slot"].unique().sort().to_list():
             # Up to the last poll, since the live grid cannot know that the window has ended.
             end_at = max(attempt.window_end_at or 0, *records.slots["answered_at"].top_k(1))
@@ -76,6 +75,10 @@ class Feed:
         for kind, frame in zip(KINDS, (records.requests, records.slots, records.polls, records.health), strict=True):
             yield from row_batches(kind, frame[streamed[kind].rows if streamed else 0 :], tags, counted=counted)
         yield from boundary_batches(tags, self._folder.info, attempt, void)
+
+
+def _why_void(attempt: Attempt) -> str:
+    return f"left out: {one_line(attempt.problems[0].message) if attempt.problems else 'a later attempt replaced it'}"
 
 
 def _key(attempt: Attempt) -> tuple[int, int]:

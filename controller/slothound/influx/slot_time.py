@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import polars as pl
 
+from slothound.analysis.model import CellSummary
 from slothound.analysis.slot_time import STATES, ZERO, Account, HangUp, Span
 from slothound.influx.lines import TIME, batches, time_ns
 from slothound.influx.rows import SLOT
@@ -88,8 +89,13 @@ def hang_up_batches(tags: Tags, hang_ups: Sequence[HangUp], *, counted: bool) ->
         yield from batches("hang_up", tags, points, ["client"])
 
 
-def account_batches(tags: Tags, attempt: Attempt, account: Account, void: str | None = None) -> Iterator[bytes]:
-    """The attempt's totals, at its start. `void` says why it is no evidence about the server."""
+def account_batches(
+    tags: Tags, attempt: Attempt, account: Account, void: str | None = None, cell: CellSummary | None = None
+) -> Iterator[bytes]:
+    """The attempt's totals, at its start. `void` says why it is no evidence about the server.
+
+    No attempt ranks above the verdict of its `cell`, in which another repeat's doubt outweighs a clean result.
+    """
     totals = {name: (each, each.tokens_for_nobody) for name, each in account.clients.items()}
     for_nobody = ZERO
     for _, tokens in totals.values():
@@ -100,7 +106,8 @@ def account_batches(tags: Tags, attempt: Attempt, account: Account, void: str | 
             verdict, reason = ("void", void) if void else (part.verdict, part.reason)
             if attempt.stopped_at is None and verdict != "leak":  # a leak may yet show
                 verdict, reason = "unknown", "no leak is proven so far, and the cell is still running"
-            point = {"at": attempt.started_at, "verdict": verdict, "rank": RANKS[verdict], "reason": reason}
+            rank = min(RANKS[verdict], RANKS[cell.clients.get(name, cell).verdict]) if cell else RANKS[verdict]
+            point = {"at": attempt.started_at, "verdict": verdict, "rank": rank, "reason": reason}
             point["counted"] = account.measurable and not void
             if account.measurable:
                 point["slot_s"] = float(account.slot_s)

@@ -1,17 +1,19 @@
 """How many requests the server works on at once, seen from outside: send more than fit, and count the overlap."""
 
+from itertools import count
 from typing import NamedTuple
 
 from slothound.analysis.wording import plural, seconds
 from slothound.audit.lab import Client, Experiment, Lab
 from slothound.audit.sizing import GRACE_S, REQUEST_LIMIT_S, SPEED_MARGIN
 from slothound.audit.survey import once
-from slothound.audit.trial import WHEN_IDLE, Spoiled, Trial, Unknown, Unusable, closed_at, sent_at, tokens_made
+from slothound.audit.trial import RESTART, WHEN_IDLE, Spoiled, Trial, Unknown, Unusable, closed_at, sent_at, tokens_made
 from slothound.results.records import Request
 
 SIZES, THOROUGH_SIZES = (3, 9, 17), (3, 9, 17, 65)
 _STREAM_S = 1.0
 _LEAST_WAIT_S = 10
+_UNTIMED_CALLS = 30  # what a folder holds whose roll calls were limited in number, and not in time
 _MONITOR = "Give the audit the server's /slots or /metrics, with --monitor-url if they are at another address"
 
 
@@ -59,7 +61,7 @@ def _at_once(lab: Lab, served: list[Request]) -> int:
     spans = [_decoding(lab, request) for request in served]
     # One stream's last frame and the next one's first may cross on the way, so the last tenth does not count.
     counts = (sum(start <= at <= end - (end - start) / 10 for start, end in spans) for at, _ in spans)
-    return max((max(1, count) for count in counts), default=0)
+    return max((max(1, each) for each in counts), default=0)
 
 
 def _count(lab: Lab, trial: Trial) -> Crowd:
@@ -121,7 +123,7 @@ def roll_call(lab: Lab, after: Trial) -> Shortfall | None:
     longest = max((request.asked_tokens for request in after.closed_early), default=0)
     limit_s = max(_LEAST_WAIT_S, SPEED_MARGIN * max(longest, after.unfinished_tokens / slots) / rate)
     watched_s, pause_s = 0.0, 0.0
-    while True:
+    for calls in count(1):
         wait_s = max(0, limit_s - watched_s) + _LEAST_WAIT_S
         timeouts = {"first_token": wait_s, "total": wait_s + REQUEST_LIMIT_S}
         clients = _streams(lab, slots, start_after=pause_s, timeouts=timeouts)
@@ -130,6 +132,10 @@ def roll_call(lab: Lab, after: Trial) -> Shortfall | None:
         at_once = _at_once(lab, [each for each in requests if each.outcome == "completed" and each.frames])
         if at_once >= slots:
             return None
+        if not lab.choices.looks_for_harm:
+            if calls == _UNTIMED_CALLS:
+                raise Unknown(f"the server's {slots} slots never all came free again", RESTART)
+            continue
         began_s, watched_s = watched_s, trial.stopped_at - after.stopped_at
         if any(each.outcome == "timed_out" for each in requests):  # even one slot would have served them in turn
             at_once = 0

@@ -16,8 +16,8 @@ from typing import Any
 
 from audit_matrix import print_table
 from harness import SLOTHOUND, write_scenario
-from slothound.analysis.wording import percent, seconds
-from slothound.scenario.loader import load
+from slothound.formatting import percent, seconds
+from slothound.scenario.loading.loader import load
 
 TINY = ("--model", "tiny")
 Rows = Iterator[list[str]]

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from harness import SLOTHOUND, Cost, measure, paced_server, write_scenario
-from slothound.server.commands import free_port
+from slothound.servers.launch.commands import free_port
 
 STREAMS = 256
 CLIENTS: dict[str, dict[str, Any]] = {

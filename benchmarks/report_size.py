@@ -17,9 +17,9 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from slothound.results import tables
-from slothound.results.folder import ATTEMPTS, RUN
-from slothound.results.records import FORMAT, Attempt, GapCount, Health, Poll, Request, RunInfo, ServerFacts, SlotSample
+from slothound.records import tables
+from slothound.records.reader import ATTEMPTS, RUN
+from slothound.records.types import FORMAT, Attempt, GapCount, Health, Poll, Request, RunInfo, ServerFacts, SlotSample
 from slothound.scenario.model import Scenario
 
 # name -> (cells, slots, seconds of each cell, seconds of a request)

@@ -17,8 +17,8 @@ from pathlib import Path
 import psutil
 
 from harness import SLOTHOUND, write_scenario
-from slothound.server.commands import free_port
-from slothound.server.tiny import tiny_model
+from slothound.servers.launch.commands import free_port
+from slothound.servers.launch.tiny_model import tiny_model
 
 POLLS, PERIOD_S, SLOTS = 500, 1.75, 8
 

@@ -66,7 +66,7 @@ def soak(users: int, duration_s: float, folder: Path) -> None:
             while not (attempts.exists() and attempts.stat().st_size):
                 assert controller.poll() is None, "the run did not start"
                 wait(0.1)
-            (worker,) = (each for each in controller.children() if "slothound.sweep.worker" in each.cmdline())
+            (worker,) = (each for each in controller.children() if "slothound.locust_bridge.worker" in each.cmdline())
             print(f"\n{users} users\n{'minute':>7} {'requests':>9} {'controller MB':>14} {'worker MB':>10}")
             for sample in range(1, SAMPLES + 1):
                 wait(duration_s / SAMPLES)

@@ -10,7 +10,7 @@ import yaml
 
 from slothound.cli import app
 from slothound.cli.options import with_optional_profile
-from slothound.scenario.loader import load, shipped_scenarios
+from slothound.scenario.loading.loader import load, shipped_scenarios
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

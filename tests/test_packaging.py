@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from components import missing, program
+from support.components import missing, program
 
 ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.real  # pip fetches the build backend

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from runs import rows, slothound
-from sim import simulator
 from slothound.errors import BadInput
 from slothound.probe import Probe
 from slothound.report.html.plot import Pen
 from slothound.report.html.traces import Mark, read_trace, trace_chart
+from support.runs import rows, slothound
+from support.sim import simulator
 
 HEADER = "at_s,mark,event,held_bytes,unread_bytes\n"
 CHECK_IMPORTS = """

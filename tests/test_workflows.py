@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from components import program
+from support.components import program
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = re.search(r"```yaml\n(# \.github/.*?)```", (ROOT / "docs/ci.md").read_text(), re.DOTALL)[1]

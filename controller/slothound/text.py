@@ -1,6 +1,6 @@
 """Text from a server or a scenario, made fit for one line of a file or a terminal."""
 
-from slothound.secrets import redacted
+from slothound.security.secrets import redacted
 
 
 def one_line(text: str, limit: int = 300) -> str:

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from pytest import approx
 
-from components import program
+from support.components import program
 
 BASE = {
     "server": {"parallel": 4},

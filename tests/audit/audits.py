@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from functools import cached_property
 from xml.etree import ElementTree
 
-from components import program
-from llama import free_port, wait_for
-from runs import Run, slothound
+from support.components import program
+from support.llama import free_port, wait_for
+from support.runs import Run, slothound
 
 DISCONNECTS = [
     "stream-disconnect",

@@ -20,7 +20,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from scripted import finish, token
+from support.scripted import finish, token
 
 TOKEN_S = 0.02
 

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 import requests
 
 from audit.audits import Audit, audit, together
-from hostile import hostile
-from runs import COMMAND, slothound
-from sim import simulator
+from support.hostile import hostile
+from support.runs import COMMAND, slothound
+from support.sim import simulator
 
 STRANGER = 4_000_000_000  # no seed of ours is so high
 

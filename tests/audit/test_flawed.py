@@ -7,7 +7,7 @@ import pytest
 
 from audit.audits import audit, together
 from audit.flawed import flawed
-from runs import slothound
+from support.runs import slothound
 
 pytestmark = pytest.mark.xdist_group("audit-flawed")
 

@@ -6,9 +6,9 @@ import subprocess
 import pytest
 
 from audit.audits import JUDGED, audit, nginx, together
-from components import llama_server
-from llama import free_port, llama, wait_for
-from slothound.server.tiny import tiny_model
+from slothound.servers.launch.tiny_model import tiny_model
+from support.components import llama_server
+from support.llama import free_port, llama, wait_for
 
 pytestmark = [pytest.mark.real, pytest.mark.heavy]
 

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from audit.audits import DISCONNECTS, JUDGED, audit, together
-from runs import slothound
+from support.runs import slothound
 
 pytestmark = pytest.mark.xdist_group("audit-simulated")
 

@@ -13,9 +13,9 @@ from urllib.parse import parse_qs, urlsplit
 
 import requests
 
-from components import program
-from llama import free_port, wait_for
-from runs import slothound
+from support.components import program
+from support.llama import free_port, wait_for
+from support.runs import slothound
 
 USER, PASSWORD = "tester", "pw-5e1f0c"
 TOKEN = f"{USER}:{PASSWORD}"

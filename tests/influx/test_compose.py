@@ -10,11 +10,11 @@ import pytest
 import requests
 import typer
 
-import components
-from faults.staging import background
 from influx.grafana import DASHBOARDS, FOLDER, ROOT, provisioning
-from llama import free_port, wait_for
 from slothound.cli import app
+from support import components
+from support.faults import background
+from support.llama import free_port, wait_for
 
 pytestmark = pytest.mark.real
 

@@ -9,10 +9,10 @@ from collections import defaultdict
 import pytest
 from pytest import approx
 
-from components import llama_server
 from influx.grafana import DASHBOARDS, PANELS, alerting, filled, shown
 from influx.influxd import PASSWORD, publish, view_of
-from runs import rows, run
+from support.components import llama_server
+from support.runs import rows, run
 
 pytestmark = [pytest.mark.real, pytest.mark.heavy, pytest.mark.xdist_group("influx-dashboards")]
 

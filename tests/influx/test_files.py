@@ -8,8 +8,8 @@ import tomllib
 
 import pytest
 
-import components
 from influx.grafana import ALERT, DASHBOARDS, FOLDER, PANELS, ROOT, provisioning
+from support import components
 
 _KINDS = {
     "stat": "Stat",

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from runs import COMMAND, Run, rows, run, scenario_file, slothound
+from support.runs import COMMAND, Run, rows, run, scenario_file, slothound
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("influx-outages")]
 

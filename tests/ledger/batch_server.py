@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from slothound.analysis.visits import Glance, Seen, Visit
+from slothound.ledger.inputs import PolledSlot, RequestTimes, SlotPoll
 
 WINDOW_S, GRACE_S, T0 = 40, 2, 1000.0
 TOKEN_S, PREFILL_RATE, BATCH, LATENCY_S = 0.04, 250, 2048, 0.002
@@ -32,7 +32,7 @@ class Task:
     released_at: float | None = None
     token_times: tuple = ()
 
-    def visit(self):
+    def request(self):
         done = self.made == self.asked and self.released_at <= self.leaves_at
         times = [T0 + at for at in self.token_times if at <= self.leaves_at] if self.stream else []
         fields = {"frames": len(times), "asked_tokens": self.asked, "asked_prompt_tokens": self.prompt}
@@ -44,15 +44,15 @@ class Task:
             fields |= {"server_decode_s": self.released_at - self.prefilled_at}
         edges = (times[0], times[-1]) if times else (None, None)
         outcome, closed_at = ("completed", self.released_at) if done else ("timed_out", self.leaves_at)
-        return Visit(
+        return RequestTimes(
             self.seed, self.client, outcome, T0 + self.sent_at, *edges, T0 + closed_at, stream=self.stream, **fields
         )
 
 
 class History(NamedTuple):
     slots: int
-    visits: list[Visit]
-    glances: list[Glance]
+    requests: list[RequestTimes]
+    polls: list[SlotPoll]
     leaked_s: dict[str, float]
     busy_s: float
 
@@ -77,7 +77,7 @@ def random_history(rng):
     slots = rng.choice([1, 2, 4, 8])
     tasks = random_tasks(rng, slots)
     coming, queue, held, last, counts = tasks[::-1], [], [None] * slots, [None] * slots, [None] * slots
-    now, poll_at, glances = 0.0, -0.01, []
+    now, poll_at, polls = 0.0, -0.01, []
 
     def start(task, slot):
         held[slot], last[slot], task.started_at = task, task.seed, now
@@ -89,11 +89,11 @@ def random_history(rng):
 
     def poll():
         nonlocal poll_at
-        shown = [Seen(slot, bool(held[slot]), last[slot], last[slot], counts[slot]) for slot in range(slots)]
-        glances.append(Glance(T0 + poll_at, T0 + max(now, poll_at) + LATENCY_S, shown, len(queue)))
+        shown = [PolledSlot(slot, bool(held[slot]), last[slot], last[slot], counts[slot]) for slot in range(slots)]
+        polls.append(SlotPoll(T0 + poll_at, T0 + max(now, poll_at) + LATENCY_S, shown, len(queue)))
         poll_at = max(now, poll_at) + rng.uniform(1.5, 2)
 
-    while coming or any(held) or glances[-1].at < T0 + WINDOW_S or any(seen.busy for seen in glances[-1].slots):
+    while coming or any(held) or polls[-1].at < T0 + WINDOW_S or any(seen.busy for seen in polls[-1].slots):
         queue[:] = [task for task in queue if task.noticed_at > now]
         urgent = [(task.noticed_at, slot) for slot, task in enumerate(held) if task and task.noticed_at <= now]
         for _, slot in sorted(urgent + [(poll_at, -1)] * (poll_at <= now), reverse=True):
@@ -124,4 +124,4 @@ def random_history(rng):
     for task in served:
         leaked_s[task.client] += inside_s(max(task.started_at, task.leaves_at) + GRACE_S, task.released_at)
     busy_s = sum(inside_s(task.started_at, task.released_at) for task in served)
-    return History(slots, [task.visit() for task in tasks], glances, leaked_s, busy_s)
+    return History(slots, [task.request() for task in tasks], polls, leaked_s, busy_s)

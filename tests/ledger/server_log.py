@@ -6,7 +6,7 @@ The log names tasks and not seeds. Tasks are numbered as requests arrive, so the
 import re
 from typing import NamedTuple
 
-from runs import rows
+from support.runs import rows
 
 GRACE_S = 2
 _LINE = re.compile(r"^(?:\[ *(\d+)\] )?(\d+)\.(\d\d)\.(\d{3})\.\d{3} \w (.*)", re.MULTILINE)

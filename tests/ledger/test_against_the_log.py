@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from components import trained_model
 from ledger.server_log import true_shares
-from llama import llama
-from runs import run
+from support.components import trained_model
+from support.llama import llama
+from support.runs import run
 
 pytestmark = [pytest.mark.real, pytest.mark.heavy, pytest.mark.xdist_group("real-leaks")]
 TOLERANCE = 0.05  # of slot time

@@ -3,10 +3,10 @@
 import pytest
 import yaml
 
-from components import program
-from runs import run
-from sim import simulator
 from slothound.shipped_files import shipped
+from support.components import program
+from support.runs import run
+from support.sim import simulator
 
 GRACE_S = 2
 BASE = {

@@ -5,41 +5,41 @@ from random import Random
 
 import pytest
 
-from slothound.analysis.ledger import fold
-from slothound.analysis.visits import Glance, Seen, Visit
-from slothound.results.records import Attempt, ServerFacts
+from slothound.ledger.inputs import PolledSlot, RequestTimes, SlotPoll
+from slothound.ledger.ledger import fold
+from slothound.records.types import Attempt, ServerFacts
 
 T0 = 1000.0
 IDLE = (False, None, None)
 
 
-def settle(visits, polls, window_s=12.0, model_slots=None):
+def settle(requests, polls, window_s=12.0, model_slots=None):
     """`polls` maps a time, or a slow poll's two, to each slot's (busy, seed, decoded). The seed doubles as the task.
 
     With `model_slots`, each client asks for the model of its own name.
     """
-    clients = {visit.client: visit.client for visit in visits}
+    clients = {request.client: request.client for request in requests}
     server = ServerFacts("url", model_slots=model_slots or {}, client_models=clients)
     attempt = Attempt(1, 1, 1, {}, {"grace": 2, "clients": clients}, server, 0, T0, T0, T0 + window_s, T0 + 99)
     polls = {at if isinstance(at, tuple) else (at - 0.002, at): slots for at, slots in polls.items()}
-    glances = [
-        Glance(
+    polls = [
+        SlotPoll(
             T0 + sent,
             T0 + at,
-            [Seen(slot, busy, seed, seed, decoded) for slot, (busy, seed, decoded) in enumerate(slots)],
+            [PolledSlot(slot, busy, seed, seed, decoded) for slot, (busy, seed, decoded) in enumerate(slots)],
         )
         for (sent, at), slots in polls.items()
     ]
-    return fold(attempt, sorted(visits, key=lambda visit: visit.sent_at), glances)
+    return fold(attempt, sorted(requests, key=lambda request: request.sent_at), polls)
 
 
-def visit(seed, client, outcome, sent, closed, first=None, last=None, **fields):
+def request(seed, client, outcome, sent, closed, first=None, last=None, **fields):
     times = [None if at is None else T0 + at for at in (sent, first, last, closed)]
-    return Visit(seed, client, outcome, *times, **({"asked_tokens": 1000} | fields))
+    return RequestTimes(seed, client, outcome, *times, **({"asked_tokens": 1000} | fields))
 
 
 def lazy(**fields):
-    return visit(1, "phone", "cut", 0, 99, 0.1, 99, frames=500, paced=True, backpressure=True, **fields)
+    return request(1, "phone", "cut", 0, 99, 0.1, 99, frames=500, paced=True, backpressure=True, **fields)
 
 
 def every_two_seconds(*slots):
@@ -49,7 +49,7 @@ def every_two_seconds(*slots):
 def test_the_states_sum_to_slots_times_time_and_the_grace_is_left_out():
     orphan = [(True, 1, 200 * step) for step in range(1, 5)] + [(False, 1, 900)] * 2
     account = settle(
-        [visit(1, "backend", "timed_out", 0, 1, asked_tokens=900)], every_two_seconds(orphan, [(True, 77, 5)] * 6)
+        [request(1, "backend", "timed_out", 0, 1, asked_tokens=900)], every_two_seconds(orphan, [(True, 77, 5)] * 6)
     ).account
     assert account.slot_s == pytest.approx(24)
     assert account.state_s["orphaned"] == pytest.approx(8, abs=0.01)  # from the close at 1 s to the 900th token at 9 s
@@ -61,14 +61,14 @@ def test_the_states_sum_to_slots_times_time_and_the_grace_is_left_out():
 
 def test_a_request_that_was_closed_in_the_queue_gets_its_grace_from_the_slots_start():
     slot = [(True, 77, 1), (True, 77, 2), (True, 1, 100), (False, 1, 150), (False, 1, 150), (False, 1, 150)]
-    assert settle([visit(1, "backend", "timed_out", 0, 1)], every_two_seconds(slot)).account.leaked_s.low == 0
+    assert settle([request(1, "backend", "timed_out", 0, 1)], every_two_seconds(slot)).account.leaked_s.low == 0
 
 
 def test_a_clock_that_may_be_off_widens_the_bounds():
     slot = [(True, 1, 200), (True, 1, 400), (True, 1, 600)] + [(False, 1, 650)] * 3
     verdicts = [
         settle(
-            [visit(1, "backend", "timed_out", 0, 3.7, clock_error_s=error_s)], every_two_seconds(slot)
+            [request(1, "backend", "timed_out", 0, 3.7, clock_error_s=error_s)], every_two_seconds(slot)
         ).account.verdict
         for error_s in (0, 0.5)
     ]
@@ -76,7 +76,7 @@ def test_a_clock_that_may_be_off_widens_the_bounds():
 
 
 def test_a_stale_count_during_a_long_prefill_is_not_pinned():
-    reader = visit(1, "phone", "cut", 0, 99, 11, 99, frames=400, paced=True, backpressure=True)
+    reader = request(1, "phone", "cut", 0, 99, 11, 99, frames=400, paced=True, backpressure=True)
     account = settle([reader], every_two_seconds([(True, 1, 1000)] * 5 + [(True, 1, 90)])).account
     assert (account.state_s["pinned"], account.leaked_s.low) == (0, 0)
 
@@ -85,7 +85,7 @@ def test_a_pause_for_a_neighbours_prefill_is_not_pinned():
     paused = [(True, 1, 200)] * 5 + [(True, 1, 300)]
     prefill = [(True, 2, 0)] * 5 + [(True, 2, 100)]
     account = settle(
-        [lazy(), visit(2, "chat", "cut", 1.9, 99, 11, 99, frames=900)], every_two_seconds(paused, prefill)
+        [lazy(), request(2, "chat", "cut", 1.9, 99, 11, 99, frames=900)], every_two_seconds(paused, prefill)
     ).account
     assert (account.state_s["pinned"], account.state_s["stuck"], account.leaked_s.low) == (0, 0, 0)
 
@@ -95,7 +95,7 @@ def test_a_slot_that_lags_its_neighbour_for_a_reader_is_pinned(gain):
     held = [(True, 1, 100 + gain * step) for step in range(6)]
     running = [(True, 2, 150 * step) for step in range(1, 7)]
     account = settle(
-        [lazy(), visit(2, "chat", "cut", 0, 99, 0.1, 99, frames=7400)], every_two_seconds(held, running)
+        [lazy(), request(2, "chat", "cut", 0, 99, 0.1, 99, frames=7400)], every_two_seconds(held, running)
     ).account
     assert (account.clients["phone"].verdict, account.clients["chat"].leaked_s.high) == ("leak", 0)
     assert account.state_s["pinned"] >= 10
@@ -103,13 +103,13 @@ def test_a_slot_that_lags_its_neighbour_for_a_reader_is_pinned(gain):
 
 def test_no_progress_for_a_reader_that_keeps_up_is_stuck():
     account = settle(
-        [visit(1, "chat", "cut", 0, 99, 0.1, 1, frames=100)], every_two_seconds([(True, 1, 100)] * 6)
+        [request(1, "chat", "cut", 0, 99, 0.1, 1, frames=100)], every_two_seconds([(True, 1, 100)] * 6)
     ).account
     assert (account.state_s["stuck"], account.leaked_s.high, account.verdict) == (pytest.approx(10), 0, "unknown")
 
 
 def test_time_without_polls_is_unobserved_and_in_the_upper_bound():
-    chat = visit(1, "chat", "completed", 0, 3, 0.1, 3, frames=1000)
+    chat = request(1, "chat", "completed", 0, 3, 0.1, 3, frames=1000)
     account = settle([chat], {0: [IDLE], 2: [(True, 1, 600)], 4: [(False, 1, 1000)]}).account
     assert account.state_s["unobserved"] == account.leaked_s.high == pytest.approx(8)
     assert account.verdict == "unknown"
@@ -117,7 +117,8 @@ def test_time_without_polls_is_unobserved_and_in_the_upper_bound():
 
 def test_seeds_that_never_echo_give_no_verdict():
     quits = [
-        visit(seed, "quitter", "abandoned", seed, seed + 0.2, seed + 0.1, seed + 0.2, frames=10) for seed in range(1, 9)
+        request(seed, "quitter", "abandoned", seed, seed + 0.2, seed + 0.1, seed + 0.2, frames=10)
+        for seed in range(1, 9)
     ]
     account = settle(quits, every_two_seconds([(True, 4294967295, 5)] * 6)).account
     assert (account.verdict, account.measurable) == ("unknown", False)
@@ -128,7 +129,7 @@ def test_seeds_that_never_echo_give_no_verdict():
 )
 def test_clean_needs_three_hang_ups_that_would_have_shown_a_leak(hang_ups, asked, verdict):
     quits = [
-        visit(
+        request(
             n, "quitter", "abandoned", 2 * n - 1.5, 2 * n - 1.3, 2 * n - 1.5, 2 * n - 1.3, frames=21, asked_tokens=asked
         )
         for n in range(1, hang_ups + 1)
@@ -142,12 +143,12 @@ def test_clean_needs_three_hang_ups_that_would_have_shown_a_leak(hang_ups, asked
 def quits(client="quitter", first_seed=1, every_s=2):
     """Five streams that are hung up on after 21 tokens."""
     times = [(every_s * n + 0.5, every_s * n + 0.7) for n in range(5)]
-    return [visit(first_seed + n, client, "abandoned", *each, *each, frames=21) for n, each in enumerate(times)]
+    return [request(first_seed + n, client, "abandoned", *each, *each, frames=21) for n, each in enumerate(times)]
 
 
 @pytest.mark.parametrize("shown_busy", [False, True], ids=["gone at the answer", "still there"])
 def test_a_prefill_that_holds_a_poll_up_is_leaked_for_a_client_that_left(shown_busy):
-    agent = visit(1, "agent", "timed_out", 0, 1, asked_tokens=16, asked_prompt_tokens=1500)
+    agent = request(1, "agent", "timed_out", 0, 1, asked_tokens=16, asked_prompt_tokens=1500)
     polls = {0: [IDLE], (1.8, 8): [(shown_busy, 1, 1)], 10: [(False, 1, 1)], 12: [(False, 1, 1)]}
     account = settle([agent], polls).account
     client = account.clients["agent"]
@@ -157,8 +158,8 @@ def test_a_prefill_that_holds_a_poll_up_is_leaked_for_a_client_that_left(shown_b
 
 
 def test_a_slow_poll_proves_nothing_while_others_get_tokens():
-    agent = visit(1, "agent", "timed_out", 0, 1, asked_tokens=16)
-    chat = visit(2, "chat", "completed", 0, 11, 0.1, 11, frames=1000, gap_max_s=0.02)
+    agent = request(1, "agent", "timed_out", 0, 1, asked_tokens=16)
+    chat = request(2, "chat", "completed", 0, 11, 0.1, 11, frames=1000, gap_max_s=0.02)
     rest = [(False, 1, 1), (False, 2, 1000)]
     account = settle([agent, chat], {0: [IDLE] * 2, (1.8, 8): [(False, 1, 1), (True, 2, 700)], 12: rest}).account
     assert (account.clients["agent"].verdict, account.leaked_s.low) == ("unknown", 0)
@@ -166,14 +167,14 @@ def test_a_slow_poll_proves_nothing_while_others_get_tokens():
 
 
 def test_a_server_whose_polls_are_always_slow_proves_no_prefill():
-    agent = visit(1, "agent", "timed_out", 0, 1, asked_tokens=16)
+    agent = request(1, "agent", "timed_out", 0, 1, asked_tokens=16)
     account = settle([agent], {(-5, 0): [IDLE], (1.8, 6.8): [(False, 1, 0)], (8.5, 13.5): [(False, 1, 0)]}).account
     assert (account.verdict, account.leaked_s.low) == ("unknown", 0)
 
 
 def test_a_hang_up_that_waits_for_a_neighbours_prefill_is_named_as_that():
-    quitter = visit(1, "quitter", "abandoned", 0, 3, 0.1, 1, frames=90)
-    rag = visit(2, "rag", "completed", 1, 9.5, 9, 9.5, frames=50, asked_tokens=50)
+    quitter = request(1, "quitter", "abandoned", 0, 3, 0.1, 1, frames=90)
+    rag = request(2, "rag", "completed", 1, 9.5, 9, 9.5, frames=50, asked_tokens=50)
     polls = {0: [IDLE] * 2, (1.8, 9): [(False, 1, 91), (True, 2, 1)], 11: [(False, 1, 91), (False, 2, 50)]}
     clients = settle([quitter, rag], polls, window_s=11).account.clients
     assert clients["quitter"].leaked_s_by_cause == {"neighbour": pytest.approx(4)}
@@ -181,7 +182,7 @@ def test_a_hang_up_that_waits_for_a_neighbours_prefill_is_named_as_that():
 
 
 def test_slots_that_pass_from_one_hang_up_to_the_next_leak_nothing_and_are_not_idle():
-    waiting = [visit(n, "quitter", "abandoned", n / 4, n / 4 + 1) for n in range(1, 41)]
+    waiting = [request(n, "quitter", "abandoned", n / 4, n / 4 + 1) for n in range(1, 41)]
     polls = {0: [IDLE]} | {at: [(True, 4 * at - 3, 1)] for at in (2, 4, 6, 8, 10)} | {12: [(False, 40, 1)]}
     account = settle(waiting, polls, window_s=10).account
     assert account.leaked_s.estimate == 0
@@ -190,8 +191,10 @@ def test_slots_that_pass_from_one_hang_up_to_the_next_leak_nothing_and_are_not_i
 
 @pytest.mark.parametrize("model_slots", [None, {"chat": 1, "backend": 1}], ids=["not watched", "watched"])
 def test_a_client_on_another_model_is_judged_on_that_models_slots(model_slots):
-    chat = [visit(n, "chat", "completed", 4 * n - 4, 4 * n - 1, 4 * n - 3.9, 4 * n - 1, frames=1000) for n in (1, 2, 3)]
-    backend = [visit(10 + n, "backend", "timed_out", n, n + 1, asked_tokens=9000, stream=False) for n in (0, 3, 6, 9)]
+    chat = [
+        request(n, "chat", "completed", 4 * n - 4, 4 * n - 1, 4 * n - 3.9, 4 * n - 1, frames=1000) for n in (1, 2, 3)
+    ]
+    backend = [request(10 + n, "backend", "timed_out", n, n + 1, asked_tokens=9000, stream=False) for n in (0, 3, 6, 9)]
     own = [shown for n in (1, 2, 3) for shown in ((True, n, 650), (False, n, 1000))]
     other = [(True, 10, 600 * step) for step in range(1, 7)]
     polls = every_two_seconds(own, other) if model_slots else every_two_seconds(own)
@@ -200,7 +203,7 @@ def test_a_client_on_another_model_is_judged_on_that_models_slots(model_slots):
 
 
 def test_no_client_is_clean_while_some_requests_are_served_elsewhere():
-    here, there = (visit(seed, "chat", "completed", 0, 3, 0.1, 3, frames=1000) for seed in (20, 21))
+    here, there = (request(seed, "chat", "completed", 0, 3, 0.1, 3, frames=1000) for seed in (20, 21))
     polls = every_two_seconds(
         [(False, min(n, 5), 22) for n in range(1, 7)], [(True, 20, 650)] + [(False, 20, 1000)] * 5
     )
@@ -210,7 +213,7 @@ def test_no_client_is_clean_while_some_requests_are_served_elsewhere():
 
 
 def test_a_slot_that_stands_still_after_a_hang_up_is_stuck_and_makes_no_tokens():
-    side = visit(1, "side", "timed_out", 0, 1, 0.02, 1, frames=50)
+    side = request(1, "side", "timed_out", 0, 1, 0.02, 1, frames=50)
     settled = settle([side], every_two_seconds([(True, 1, 50)] * 6))
     client = settled.account.clients["side"]
     assert (client.verdict, client.stuck_requests, client.tokens_for_nobody.estimate) == ("leak", 1, 0)
@@ -219,8 +222,8 @@ def test_a_slot_that_stands_still_after_a_hang_up_is_stuck_and_makes_no_tokens()
 
 
 def test_a_leak_that_no_poll_proves_is_counted_and_drawn_apart():
-    first = visit(1, "backend", "timed_out", 0, 1, asked_tokens=700, stream=False)
-    second = visit(2, "backend", "timed_out", 7.6, 8.3, asked_tokens=350, stream=False)
+    first = request(1, "backend", "timed_out", 0, 1, asked_tokens=700, stream=False)
+    second = request(2, "backend", "timed_out", 7.6, 8.3, asked_tokens=350, stream=False)
     slot = [(True, 1, 200), (True, 1, 400), (True, 1, 600), (True, 2, 40), (True, 2, 240), (False, 2, 350)]
     settled = settle([first, second], every_two_seconds(slot))
     assert settled.account.clients["backend"].reason == "at least 1 request kept running after it hung up"
@@ -229,20 +232,20 @@ def test_a_leak_that_no_poll_proves_is_counted_and_drawn_apart():
 
 def random_history(rng, leaky):
     """Four slots, each a row of buffered or streamed requests at 100 tokens a second, and what polls would show."""
-    stays, visits = [[] for _ in range(4)], []
+    stays, requests = [[] for _ in range(4)], []
     for row in stays:
         at = rng.uniform(0, 1)
         while at < 62:
-            seed, asked = len(visits) + 1, rng.choice([20, 150, 400, 900])
+            seed, asked = len(requests) + 1, rng.choice([20, 150, 400, 900])
             end = at + 0.05 + asked / 100
             left = at + rng.uniform(0.1, 1.5) if rng.random() < 0.4 else math.inf
             if left < end:
-                visits.append(visit(seed, "backend", "timed_out", at, left, asked_tokens=asked))
+                requests.append(request(seed, "backend", "timed_out", at, left, asked_tokens=asked))
                 end = end if leaky else min(end, left + rng.uniform(0, 1))
             else:
                 timings = {"output_tokens": asked, "server_prefill_s": 0.05, "server_decode_s": asked / 100}
-                visits.append(
-                    visit(
+                requests.append(
+                    request(
                         seed, "chat", "completed", at, end, at + 0.05, end, frames=asked, asked_tokens=asked, **timings
                     )
                 )
@@ -262,14 +265,14 @@ def random_history(rng, leaky):
         at += rng.uniform(1.5, 2)
     every = [stay for row in stays for stay in row]
     leaked_s = sum(max(0, min(end, 60) - left - 2) for _, _, end, left in every)
-    return visits, polls, leaked_s, sum(max(0, min(end, 60) - start) for _, start, end, _ in every)
+    return requests, polls, leaked_s, sum(max(0, min(end, 60) - start) for _, start, end, _ in every)
 
 
 @pytest.mark.parametrize("leaky", [True, False])
 def test_bounds_hold_on_random_histories(leaky):
     for seed in range(40):
-        visits, polls, leaked_s, busy_s = random_history(Random(seed), leaky)
-        account = settle(visits, polls, window_s=60).account
+        requests, polls, leaked_s, busy_s = random_history(Random(seed), leaky)
+        account = settle(requests, polls, window_s=60).account
         assert account.slot_s == pytest.approx(240)
         assert account.leaked_s.low <= leaked_s <= account.leaked_s.high + 1e-6
         assert account.leaked_s.estimate == pytest.approx(leaked_s, abs=0.02 * 240)

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from components import llama_server
-from runs import run
+from support.components import llama_server
+from support.runs import run
 
 pytestmark = [pytest.mark.real, pytest.mark.heavy, pytest.mark.xdist_group("real-leaks")]
 

@@ -9,23 +9,23 @@ from statistics import fmean
 import pytest
 
 from ledger.batch_server import GRACE_S, T0, WINDOW_S, random_history
-from slothound.analysis.ledger import fold
-from slothound.results.records import Attempt, ServerFacts
+from slothound.ledger.ledger import fold
+from slothound.records.types import Attempt, ServerFacts
 
 HISTORIES = 200
 
 
-def account_of(history, glances):
+def account_of(history, polls):
     scenario = {"grace": GRACE_S, "clients": dict.fromkeys(history.leaked_s)}
     server = ServerFacts("url", slots=history.slots)
     attempt = Attempt(1, 1, 1, {}, scenario, server, 0, T0, T0, T0 + WINDOW_S, T0 + WINDOW_S)
-    return fold(attempt, history.visits, glances).account
+    return fold(attempt, history.requests, polls).account
 
 
 @cache
 def cases():
     histories = [random_history(Random(seed)) for seed in range(HISTORIES)]
-    return [(seed, history, account_of(history, history.glances)) for seed, history in enumerate(histories)]
+    return [(seed, history, account_of(history, history.polls)) for seed, history in enumerate(histories)]
 
 
 def test_the_histories_reach_every_verdict():
@@ -70,26 +70,24 @@ def test_a_verdict_never_contradicts_its_figure_or_its_bounds():
 
 
 def blank(field):
-    def remove(glances, rng):
+    def remove(polls, rng):
         share = rng.choice([0.3, 1])
-        seeds = {seen.seed for glance in glances for seen in glance.slots}
+        seeds = {seen.seed for poll in polls for seen in poll.slots}
         lost = {seed for seed in sorted(seeds - {None}) if rng.random() < share}
         return [
-            replace(
-                glance, slots=[seen._replace(**{field: None}) if seen.seed in lost else seen for seen in glance.slots]
-            )
-            for glance in glances
+            replace(poll, slots=[seen._replace(**{field: None}) if seen.seed in lost else seen for seen in poll.slots])
+            for poll in polls
         ]
 
     return remove
 
 
 REMOVALS = {
-    "some polls": lambda glances, rng: [glance for glance in glances if rng.random() > 0.15],
-    "one poll": lambda glances, rng: glances[: (index := rng.randrange(len(glances)))] + glances[index + 1 :],
-    "the last polls": lambda glances, rng: glances[: rng.randrange(len(glances))],
-    "the first polls": lambda glances, rng: glances[rng.randrange(len(glances)) :],
-    "the queue's depth": lambda glances, rng: [replace(glance, queued=None) for glance in glances],
+    "some polls": lambda polls, rng: [poll for poll in polls if rng.random() > 0.15],
+    "one poll": lambda polls, rng: polls[: (index := rng.randrange(len(polls)))] + polls[index + 1 :],
+    "the last polls": lambda polls, rng: polls[: rng.randrange(len(polls))],
+    "the first polls": lambda polls, rng: polls[rng.randrange(len(polls)) :],
+    "the queue's depth": lambda polls, rng: [replace(poll, queued=None) for poll in polls],
     "seeds": blank("seed"),
     "token counts": blank("decoded"),
 }
@@ -98,7 +96,7 @@ REMOVALS = {
 @pytest.mark.parametrize("removed", REMOVALS)
 def test_removing_evidence_never_makes_a_verdict_clean(removed):
     for seed, history, whole in cases():
-        account = account_of(history, REMOVALS[removed](history.glances, Random(seed)))
+        account = account_of(history, REMOVALS[removed](history.polls, Random(seed)))
         check_agreement(account)
         for name, client in account.clients.items():
             assert client.verdict != "clean" or whole.clients[name].verdict == "clean", (seed, name)

@@ -5,9 +5,9 @@ import urllib.request
 
 import pytest
 
-from components import llama_server
-from llama import llama
-from runs import run
+from support.components import llama_server
+from support.llama import llama
+from support.runs import run
 
 pytestmark = [pytest.mark.real, pytest.mark.heavy, pytest.mark.xdist_group("real-leaks")]
 CHAT = {"kind": "fast", "workload": {"output_tokens": 300}}

@@ -1,7 +1,7 @@
 import pytest
 
 from slothound.errors import BadInput
-from slothound.scenario.loader import load
+from slothound.scenario.loading.loader import load
 
 
 @pytest.fixture

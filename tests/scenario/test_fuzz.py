@@ -11,9 +11,9 @@ from jsonschema import Draft202012Validator
 
 from slothound.cli.check import check
 from slothound.errors import BadInput
+from slothound.scenario.loading.schema import json_schema
 from slothound.scenario.model import Scenario
-from slothound.scenario.prompt_file import read_prompts
-from slothound.scenario.schema import json_schema
+from slothound.scenario.prompts.prompt_file import read_prompts
 from slothound.scenario.sweep import Sweep
 
 MANUAL = (Path(__file__).parents[2] / "docs/scenarios.md").read_text(encoding="utf-8")

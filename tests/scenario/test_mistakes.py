@@ -3,7 +3,7 @@
 import pytest
 
 from slothound.errors import BadInput
-from slothound.scenario.loader import load
+from slothound.scenario.loading.loader import load
 from slothound.scenario.sweep import Sweep
 
 CHAT = "clients:\n  chat: {kind: fast}\n"

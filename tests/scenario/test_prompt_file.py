@@ -3,8 +3,8 @@ import json
 import pytest
 
 from slothound.errors import BadInput
-from slothound.scenario import prompt_file
-from slothound.scenario.prompt_file import read_prompts, take_prompts
+from slothound.scenario.prompts import prompt_file
+from slothound.scenario.prompts.prompt_file import read_prompts, take_prompts
 
 
 @pytest.fixture

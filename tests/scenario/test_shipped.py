@@ -8,9 +8,9 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from slothound.errors import BadInput
-from slothound.scenario.loader import load, shipped_scenarios
-from slothound.scenario.schema import json_schema
-from slothound.scenario.yaml_text import parse
+from slothound.scenario.loading.loader import load, shipped_scenarios
+from slothound.scenario.loading.schema import json_schema
+from slothound.scenario.loading.yaml_text import parse
 
 ROOT = Path(__file__).parents[2]
 MANUAL = (ROOT / "docs/scenarios.md").read_text(encoding="utf-8")
@@ -20,7 +20,7 @@ EDITOR = Draft202012Validator(SCHEMA)
 
 def test_the_committed_schema_is_current():
     Draft202012Validator.check_schema(SCHEMA)
-    assert json_schema() == SCHEMA, "python -m slothound.scenario.schema > scenarios/scenario.schema.json"
+    assert json_schema() == SCHEMA, "python -m slothound.scenario.loading.schema > scenarios/scenario.schema.json"
 
 
 @pytest.mark.parametrize("name", shipped_scenarios())

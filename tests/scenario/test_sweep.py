@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from slothound.scenario.gates import Gate, parse_gate
-from slothound.scenario.loader import load
+from slothound.scenario.loading.loader import load
 from slothound.scenario.sweep import Sweep
 
 TEXT = """\

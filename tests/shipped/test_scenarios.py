@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from components import llama_server, program
-from runs import run, slothound
-from sim import simulator
+from support.components import llama_server, program
+from support.runs import run, slothound
+from support.sim import simulator
 
 
 def scaled(folder, name, *settings, target=("--sim",), code=0, env=None):

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 import pytest
 import requests
 
-from sim import simulator
 from simulator.raw_client import CHAT, chat, connect, events, get, metric, post, read_all, send, wait_until, words
+from support.sim import simulator
 
 QUICK = {"tokens_per_s": 5000, "prefill_tokens_per_s": 1e6}
 

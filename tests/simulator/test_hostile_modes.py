@@ -4,8 +4,8 @@ import zlib
 
 import pytest
 
-from hostile import BOMB_BYTES, USAGE, hostile
 from simulator.raw_client import chat, events, post, read_all, send
+from support.hostile import BOMB_BYTES, USAGE, hostile
 
 
 def ask(server, mode, **options):

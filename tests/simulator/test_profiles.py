@@ -5,8 +5,8 @@ A test that waits for a request with no token limit proves that it was cut: at t
 
 import pytest
 
-from sim import simulator
 from simulator.raw_client import chat, get, metric, post, read_all, send, wait_until, words
+from support.sim import simulator
 
 
 def by_seed(rows):

@@ -7,10 +7,10 @@ from contextlib import suppress
 import pytest
 import requests
 
-from components import llama_server
-from sim import simulator
 from simulator.raw_client import CHAT, chat, events, get, post, wait_until
-from slothound.server.tiny import tiny_model
+from slothound.servers.launch.tiny_model import tiny_model
+from support.components import llama_server
+from support.sim import simulator
 
 
 def fields(value, path=""):

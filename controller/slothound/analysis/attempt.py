@@ -4,20 +4,20 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from slothound.analysis.ledger import Settlement, settle
-from slothound.analysis.tally import Tallies, Tally, pool, tally_requests
-from slothound.analysis.throughput import Flow, flows, window
+from slothound.analysis.figures.tally import Tallies, Tally, pool, tally_requests
+from slothound.analysis.figures.throughput import Flow, flows, window
 from slothound.errors import BadInput
-from slothound.results.folder import Records
-from slothound.results.records import Attempt
+from slothound.ledger.ledger import LedgerSnapshot, snapshot_of
+from slothound.records.reader import AttemptRecords
+from slothound.records.types import Attempt
 from slothound.scenario.model import Scenario
 
 
 @dataclass(frozen=True)
 class AttemptAnalysis:
-    records: Records
+    records: AttemptRecords
     scenario: Scenario
-    settlement: Settlement
+    snapshot: LedgerSnapshot
     tallies: Tallies
     flows: dict[str, Flow]
 
@@ -44,21 +44,21 @@ class AttemptAnalysis:
         )
 
 
-def analyse(records: Records) -> AttemptAnalysis:
+def analyse(records: AttemptRecords) -> AttemptAnalysis:
     return analyse_all([records])[0]
 
 
-def analyse_all(attempts: list[Records]) -> list[AttemptAnalysis]:
+def analyse_all(attempts: list[AttemptRecords]) -> list[AttemptAnalysis]:
     """Much quicker than one by one, where there are many."""
     pairs = [(records, _scenario(records)) for records in attempts]
     tallies = tally_requests([(records.requests, scenario) for records, scenario in pairs])
     return [
-        AttemptAnalysis(records, scenario, settle(records), tally, flows(records, scenario))
+        AttemptAnalysis(records, scenario, snapshot_of(records), tally, flows(records, scenario))
         for (records, scenario), tally in zip(pairs, tallies, strict=True)
     ]
 
 
-def _scenario(records: Records) -> Scenario:
+def _scenario(records: AttemptRecords) -> Scenario:
     try:
         return Scenario.model_validate(records.attempt.scenario)
     except ValidationError as error:

@@ -11,20 +11,20 @@ import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
-from slothound.analysis import machines, throughput
-from slothound.analysis.abandonment import abandonment
-from slothound.analysis.anatomy import PARTS
 from slothound.analysis.attempt import AttemptAnalysis, standing
 from slothound.analysis.diagnosis import Surroundings, diagnose
+from slothound.analysis.figures import machines, throughput
+from slothound.analysis.figures.abandonment import abandonment
+from slothound.analysis.figures.hang_up_harm import collateral, lockout
+from slothound.analysis.figures.jobs import job
+from slothound.analysis.figures.recovery import recovery
+from slothound.analysis.figures.slots import client_accounts, slot_figures, time_to_idle_s
+from slothound.analysis.figures.tally import FAILED, LATENCIES, OUTCOMES, Tally, pool
+from slothound.analysis.figures.time_split import PARTS
 from slothound.analysis.gates import judge_all
-from slothound.analysis.hang_up_harm import collateral, lockout
-from slothound.analysis.intervals import Notes, ratio
-from slothound.analysis.jobs import job
 from slothound.analysis.model import CellSummary, ClientSummary, Cost, Percentiles, Queue, Shortfall, TimeSplit
-from slothound.analysis.percentiles import Ranked, block, latency
-from slothound.analysis.recovery import recovery
-from slothound.analysis.slot_figures import client_accounts, slot_figures, time_to_idle_s
-from slothound.analysis.tally import FAILED, LATENCIES, OUTCOMES, Tally, pool
+from slothound.analysis.statistics.intervals import Notes, ratio
+from slothound.analysis.statistics.percentiles import Ranked, block, latency
 from slothound.text import one_line
 
 Attempts = Sequence[AttemptAnalysis]
@@ -84,7 +84,7 @@ def summarize_cell(attempts: list[AttemptAnalysis]) -> CellSummary:
         attempts=[each.attempt.attempt for each in used],
         failed_repeats=sum(not (each.attempt.valid or each.interrupted) for each in repeats),
         window_s=sum(each.window_s for each in used),
-        slots=first.settlement.account.slots or first.attempt.server.slots,
+        slots=first.snapshot.account.slots or first.attempt.server.slots,
         generator=machines.generator_health(records),
         left_out=first.attempt.server.left_out,
         clients=clients,
@@ -238,7 +238,7 @@ def _cost(notes: Notes, attempts: Attempts, client: str | None, tally: Tally) ->
     read = None if tally.sums["uncounted"] else tally.count("tokens_read")
     prompt = None if tally.sums["unsized_prompts"] else tally.count("prompt_tokens")
     unread: int | None = sum(account.tokens_unread for account in client_accounts(attempts, client))
-    if tally.sums["hung_up"] and not all(each.settlement.account.measurable for each in attempts):
+    if tally.sums["hung_up"] and not all(each.snapshot.account.measurable for each in attempts):
         notes.explain("cost", "only /slots shows what was generated for a client that hung up")
         unread = None
     if read is None or prompt is None:

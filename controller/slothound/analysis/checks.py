@@ -9,8 +9,8 @@ from typing import Literal
 from msgspec import Struct
 
 from slothound.analysis.model import Capacity, Summary
-from slothound.analysis.wording import cell_name, settings_text
 from slothound.errors import EXIT_FAILED, CannotMeasure
+from slothound.formatting import cell_name, settings_text
 
 Status = Literal["pass", "failure", "error", "skipped"]
 GATE_STATUS: dict[str, Status] = {"pass": "pass", "fail": "failure", "unknown": "error"}

@@ -6,13 +6,13 @@ own reader holds up says little about the server. Nothing follows from a client'
 
 from typing import NamedTuple
 
-from slothound.analysis.anatomy import MIN_FRAMES, NOTICEABLE_S
-from slothound.analysis.answers import SILENT_S
+from slothound.analysis.figures.bad_answers import SILENT_S
+from slothound.analysis.figures.tally import Tally
+from slothound.analysis.figures.time_split import MIN_FRAMES, NOTICEABLE_S
 from slothound.analysis.model import Cause, ClientSummary, Diagnosis, Queue
-from slothound.analysis.percentiles import Ranked
-from slothound.analysis.tally import Tally
-from slothound.analysis.wording import count, listing, number, percent, plural, seconds, size
-from slothound.results.records import FAILURES
+from slothound.analysis.statistics.percentiles import Ranked
+from slothound.formatting import count, listing, number, percent, plural, seconds, size
+from slothound.records.types import FAILURES
 
 SLOW_FIRST_TOKEN_S = 1.0  # unless the scenario has a target
 LONG_QUEUE_S = 0.25

@@ -11,10 +11,10 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from slothound.analysis.intervals import Notes
+from slothound.analysis.figures.slots import LEAK_FIGURES
 from slothound.analysis.model import CellSummary, Doubt, GateResult
-from slothound.analysis.slot_figures import LEAK_FIGURES
-from slothound.analysis.wording import count, format_for, plural
+from slothound.analysis.statistics.intervals import Notes
+from slothound.formatting import count, format_for, plural
 from slothound.scenario.figures import PERCENTILES, samples_needed
 from slothound.scenario.gates import Gate, parse_gate
 from slothound.scenario.model import Scenario

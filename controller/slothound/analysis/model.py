@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from slothound.analysis.slot_time import Verdict
-from slothound.results.records import FAILURES, Problem
+from slothound.ledger.slot_time import Verdict
+from slothound.records.types import FAILURES, Problem
 
 Interval = tuple[float, float | None]  # None: open above
 

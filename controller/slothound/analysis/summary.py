@@ -6,16 +6,16 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from slothound.analysis.attempt import AttemptAnalysis, analyse, standing
-from slothound.analysis.capacity import History, boundary, next_probe
 from slothound.analysis.cell import summarize_cell
 from slothound.analysis.checks import exit_code, run_cases
-from slothound.analysis.contrasts import families, without
-from slothound.analysis.findings import findings
+from slothound.analysis.findings.ordering import findings
 from slothound.analysis.gates import Result, result_of, worst_first
 from slothound.analysis.model import Capacity, CellSummary, ClientSummary, Finding, Summary, Unfinished
-from slothound.analysis.streaming import streaming_costs
-from slothound.analysis.timeouts import timeout_advice
-from slothound.results.records import FORMAT, RunInfo
+from slothound.analysis.statistics.differences import families, without
+from slothound.analysis.sweeps.capacity import History, boundary, next_probe
+from slothound.analysis.sweeps.streaming import streaming_costs
+from slothound.analysis.sweeps.timeouts import timeout_advice
+from slothound.records.types import FORMAT, RunInfo
 from slothound.scenario.model import Search
 
 __all__ = [

@@ -3,13 +3,13 @@
 Either one would spoil every later experiment, so it ends the audit, unless slothound can start the server again.
 """
 
-from slothound.analysis.wording import plural, seconds
 from slothound.audit import remedies
 from slothound.audit.crowd import Shortfall, roll_call
 from slothound.audit.lab import Experiment, Lab
 from slothound.audit.survey import once
 from slothound.audit.trial import Failed, Hung, Reading, Trial, Unusable, closed_at
-from slothound.results.records import Request
+from slothound.formatting import plural, seconds
+from slothound.records.types import Request
 
 _PAUSES_S = (0, 2, 4, 8, 16, 32)  # in all, longer than the minute over which most rate limits count
 _GAUGE_MARGIN = 3
@@ -45,7 +45,7 @@ def _stuck(lab: Lab, evidence: str, figures: dict[str, float | None]) -> Failed:
 
 
 def _need_no_stuck_slot(lab: Lab, trial: Trial, what: str) -> None:
-    stuck = {hang_up.seed for hang_up in trial.analysis.settlement.hang_ups if hang_up.stuck}
+    stuck = {hang_up.seed for hang_up in trial.analysis.snapshot.hang_ups if hang_up.stuck}
     last_at = max((sample.sent_at for sample in trial.samples), default=0)
     for request in trial.all_requests:
         busy = [each for each in trial.sightings(request) if each.busy] if request.seed in stuck else []

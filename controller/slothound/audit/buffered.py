@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from slothound.audit import remedies
 from slothound.audit.fate import Fate
-from slothound.audit.hang_up import buffered_scene, fate, need_slot_before_close, stage
+from slothound.audit.hang_up import buffered_scene, fate, manager, need_slot_before_close
 from slothound.audit.lab import Lab
 from slothound.audit.model import Remedy
 from slothound.audit.survey import need_privacy
@@ -12,7 +12,7 @@ from slothound.audit.trial import Unknown
 
 
 def on_silent_server(lab: Lab, name: str = "buffered-quiet", silence_s: tuple[float, float] | None = None) -> Fate:
-    staged = stage(lab, buffered_scene(lab, name, silence_s=silence_s))
+    staged = manager(lab, buffered_scene(lab, name, silence_s=silence_s))
     need_privacy(lab, staged.trial)
     need_slot_before_close(lab, staged)
     return fate(lab, staged)
@@ -21,7 +21,7 @@ def on_silent_server(lab: Lab, name: str = "buffered-quiet", silence_s: tuple[fl
 def try_streaming(lab: Lab, name: str, company: int = 0) -> tuple[Remedy, ...]:
     """The same client with `stream: true`. Where that leaks too, it is no remedy."""
     with suppress(Unknown):
-        staged = stage(lab, buffered_scene(lab, f"{name}-streamed", company=company, stream=True))
+        staged = manager(lab, buffered_scene(lab, f"{name}-streamed", company=company, stream=True))
         need_slot_before_close(lab, staged)
         return streaming(fate(lab, staged))
     return Remedy(text=f"{remedies.STREAM}."), remedies.MAX_TOKENS

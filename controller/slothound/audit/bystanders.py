@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from slothound.analysis.wording import plural, seconds
 from slothound.audit import remedies
 from slothound.audit.aftermath import gauge_wait_s, run_hang_ups
 from slothound.audit.crowd import crowd, one_slot
@@ -16,7 +15,8 @@ from slothound.audit.lab import Client, Experiment, Lab
 from slothound.audit.sizing import GRACE_S
 from slothound.audit.survey import natural_tokens, once, sure_tokens
 from slothound.audit.trial import Failed, Reading, Spoiled, Trial, Unknown, closed_at, sent_at, tokens_made
-from slothound.results.records import HANG_UPS, Request
+from slothound.formatting import plural, seconds
+from slothound.records.types import HANG_UPS, Request
 
 _SUSPECT_S = 0.75  # a silence that is worth a repeat; it takes the grace period to prove one
 _TOGETHER_S = 0.05

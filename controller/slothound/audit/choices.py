@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from slothound.errors import BadInput
 from slothound.scenario.base import way_out
-from slothound.scenario.keys import value_at
-from slothound.scenario.overrides import Draft, parse_override
-from slothound.scenario.source import Source
+from slothound.scenario.loading.keys import value_at
+from slothound.scenario.loading.locations import Source
+from slothound.scenario.loading.overrides import Draft, parse_override
 from slothound.scenario.sweep import Sweep
 from slothound.scenario.target import LAUNCH_KEYS
 from slothound.text import one_line

@@ -5,7 +5,6 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from slothound.analysis.wording import sentence
 from slothound.audit.aftermath import in_doubt, need_service
 from slothound.audit.checks import CHECKS, DISCONNECTS
 from slothound.audit.choices import failure_name
@@ -16,7 +15,8 @@ from slothound.audit.outcome import exit_code, unanswered
 from slothound.audit.survey import survey
 from slothound.audit.trial import Failed, NotApplicable, Reading, Skipped, Spoiled, Unknown, Unusable
 from slothound.errors import EXIT_INTERRUPTED, CannotMeasure, SlothoundError
-from slothound.results.folder import RunFolder
+from slothound.formatting import sentence
+from slothound.records.reader import RunFolder
 
 Found = TypeVar("Found")
 

@@ -3,12 +3,12 @@
 from itertools import count
 from typing import NamedTuple
 
-from slothound.analysis.wording import plural, seconds
 from slothound.audit.lab import Client, Experiment, Lab
 from slothound.audit.sizing import GRACE_S, REQUEST_LIMIT_S, SPEED_MARGIN
 from slothound.audit.survey import once
 from slothound.audit.trial import RESTART, WHEN_IDLE, Spoiled, Trial, Unknown, Unusable, closed_at, sent_at, tokens_made
-from slothound.results.records import Request
+from slothound.formatting import plural, seconds
+from slothound.records.types import Request
 
 SIZES, THOROUGH_SIZES = (3, 9, 17), (3, 9, 17, 65)
 _STREAM_S = 1.0

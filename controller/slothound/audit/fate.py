@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from slothound.analysis.wording import plural, seconds
 from slothound.audit.lab import Client
 from slothound.audit.sizing import GRACE_S, Survey
 from slothound.audit.survey import once
 from slothound.audit.trial import Spoiled, Trial, closed_at, sent_at
-from slothound.results.records import Request
+from slothound.formatting import plural, seconds
+from slothound.records.types import Request
 
 _NO_POLL = "no poll was answered at the time that mattered"
 
@@ -37,7 +37,7 @@ class Fate(NamedTuple):
 
 def by_slots(staged: Staged) -> Fate:
     trial, leaver, due_at = staged.trial, staged.leavers[0], staged.due_at
-    hang_up = next((each for each in trial.analysis.settlement.hang_ups if each.seed == leaver.seed), None)
+    hang_up = next((each for each in trial.analysis.snapshot.hang_ups if each.seed == leaver.seed), None)
     seen = trial.sightings(leaver)
     busy_at = max((each.sent_at for each in seen if each.busy), default=0)
     wasted = round(hang_up.tokens_for_nobody.estimate) if hang_up else 0

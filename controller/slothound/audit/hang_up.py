@@ -18,10 +18,10 @@ from slothound.audit.lab import Client, Experiment, Lab
 from slothound.audit.sizing import GRACE_S, LONG_S, POLL_S
 from slothound.audit.survey import need_privacy, once, sure_tokens
 from slothound.audit.trial import NotApplicable, Spoiled, Trial, closed_at, sent_at, tokens_made
-from slothound.results.records import Request
+from slothound.records.types import Request
 
 if TYPE_CHECKING:
-    from slothound.sweep.live import Live
+    from slothound.recording.live import LiveAttempt
 
 QUEUED_S = GRACE_S + 0.5  # a closed request stays in the queue this long, so that a healthy server can drop it
 _SLACK_S = 0.5
@@ -56,7 +56,7 @@ def buffered_scene(
     return Scene(name, what, leaver, close_s, company, silence_s=silence_s)
 
 
-def stage(lab: Lab, scene: Scene) -> Staged:
+def manager(lab: Lab, scene: Scene) -> Staged:
     survey, outside = lab.survey, lab.survey.witness == "canary"
     ahead = scene.company + scene.queued
     start_s = survey.lead_s(ahead) if ahead else 0
@@ -75,7 +75,7 @@ def stage(lab: Lab, scene: Scene) -> Staged:
     watch_s = GRACE_S + _SLACK_S + (canary_limit_s(survey) + _SLACK_S if outside else POLL_S)
     least_s = max(due_s + _SLACK_S, start_s + scene.close_s + GRACE_S * bool(ahead))  # so that harm to others shows
 
-    def enough(live: "Live") -> bool:
+    def enough(live: "LiveAttempt") -> bool:
         if outside:
             return bool(live.outcomes["completed"])
         look = live.look

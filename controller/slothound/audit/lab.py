@@ -8,14 +8,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from slothound.analysis.wording import sentence
 from slothound.audit.choices import Choices
 from slothound.audit.sizing import Survey
 from slothound.audit.trial import Hung, Spoiled, Trial, way_out
-from slothound.results.records import ServerFacts
+from slothound.formatting import sentence
+from slothound.records.types import ServerFacts
 
 if TYPE_CHECKING:
-    from slothound.sweep.live import Live
+    from slothound.recording.live import LiveAttempt
 
 Client = dict[str, Any]  # as in a scenario file
 
@@ -25,7 +25,7 @@ class Experiment:
     name: str
     clients: dict[str, Client]
     duration_s: float | None = None  # None: until every client is done
-    enough: "Callable[[Live], bool] | None" = None  # ends it sooner
+    enough: "Callable[[LiveAttempt], bool] | None" = None  # ends it sooner
     silence_s: tuple[float, float] | None = None  # between polls, in place of the sampler's safe pace
     knock: bool = False  # call /health throughout; a server that hangs is then a result, and no fault
     patience_s: float = 0  # for so long, a sound server may make no token for us

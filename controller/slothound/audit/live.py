@@ -11,7 +11,6 @@ import msgspec
 
 from slothound import clock
 from slothound.analysis.attempt import AttemptAnalysis
-from slothound.analysis.wording import number, plural
 from slothound.audit.choices import Choices
 from slothound.audit.conduct import conduct
 from slothound.audit.crowd import SIZES, THOROUGH_SIZES
@@ -20,31 +19,32 @@ from slothound.audit.model import Audit, CheckResult, Measured
 from slothound.audit.replay import knocks_path
 from slothound.audit.sizing import LONG_S
 from slothound.audit.trial import Knock, Trial
+from slothound.control.controller import Controller
 from slothound.errors import CannotMeasure
+from slothound.formatting import number, plural
+from slothound.recording.live import LiveAttempt
+from slothound.recording.sampler import SILENCE_S, Sampler
 from slothound.report.files import json_text, write_text
 from slothound.scenario.sweep import Sweep
-from slothound.server.control import Control, NoAnswer
-from slothound.server.stage import Site
+from slothound.servers.control_client import ControlClient, NoAnswer
+from slothound.servers.manager import ReadyServer
 from slothound.socket_buffers import received_unread_bytes
-from slothound.sweep.controller import Controller
-from slothound.sweep.live import Live
-from slothound.sweep.sampler import SILENCE_S, Sampler
 
 KNOCK_S = 2  # how long /health may take
 
 
 def run_audit(controller: Controller, base: Sweep, choices: Choices) -> Audit:
-    site = controller.stage.prepare(base.base)
-    if not site.facts.command and (sign := _sign_of_use(site, base.base.server.hang_timeout)):
+    ready = controller.manager.prepare(base.base)
+    if not ready.facts.command and (sign := _sign_of_use(ready, base.base.server.hang_timeout)):
         if not choices.disruptive:
             raise CannotMeasure(
-                f"{site.facts.url} is in use: {sign}. The audit fills every slot, which would hold others up. "
+                f"{ready.facts.url} is in use: {sign}. The audit fills every slot, which would hold others up. "
                 "Try again when it is idle, or go ahead with --disruptive."
             )
         choices = msgspec.structs.replace(choices, shared=True)
     choices = msgspec.structs.replace(choices, hidden_bytes=received_unread_bytes())
     controller.begin(base, "audit", {"audit": msgspec.to_builtins(choices)})
-    controller.say(_plan(site, choices))
+    controller.say(_plan(ready, choices))
     numbers = count(1)
 
     def run(experiment: Experiment) -> Trial:
@@ -59,9 +59,9 @@ def run_audit(controller: Controller, base: Sweep, choices: Choices) -> Audit:
     return conduct(Lab(run, controller.folder.info.server, choices), controller.folder, tell)
 
 
-def _sign_of_use(site: Site, timeout_s: float) -> str | None:
+def _sign_of_use(ready: ReadyServer, timeout_s: float) -> str | None:
     """Two looks, since a short request may come and go between them."""
-    sampler = Sampler(site.monitor, 0, 0, lambda look: None, timeout_s=timeout_s)
+    sampler = Sampler(ready.monitor, 0, 0, lambda look: None, timeout_s=timeout_s)
     if not sampler.watches:
         return None
     first = last = sampler.look()
@@ -77,8 +77,8 @@ def _sign_of_use(site: Site, timeout_s: float) -> str | None:
     return "it served a request just now" if served else None
 
 
-def _plan(site: Site, choices: Choices) -> str:
-    facts = site.facts
+def _plan(ready: ReadyServer, choices: Choices) -> str:
+    facts = ready.facts
     most = facts.slots + 1 if facts.slots else (THOROUGH_SIZES if choices.thorough else SIZES)[-1]
     parts = [
         f"Auditing {facts.url} with {plural(len(choices.checks), 'check')}. It sends filler prompts, up to "
@@ -87,7 +87,7 @@ def _plan(site: Site, choices: Choices) -> str:
     ]
     if "thread-exhaustion" in choices.checks and (facts.command or choices.disruptive):
         parts.append("thread-exhaustion opens more connections than that, and may hang the server while it runs.")
-    if not site.monitor.sees_server:
+    if not ready.monitor.sees_server:
         parts.append("The server shows no slots, so the audit cannot see whether others are using it.")
     return " ".join(parts)
 
@@ -106,7 +106,7 @@ def _run(controller: Controller, base: Sweep, experiment: Experiment, cell_numbe
     cell = replace(Sweep.from_document(document).cells[0], number=cell_number, settings={"experiment": experiment.name})
     silence_s = experiment.silence_s or SILENCE_S
 
-    def enough(live: Live) -> bool:
+    def enough(live: LiveAttempt) -> bool:
         """A cell would be held past its end for a silent stream, which may be the very thing that we look for."""
         over = clock.now() >= (live.attempt.window_end_at or math.inf)
         return over or bool(experiment.enough and experiment.enough(live))
@@ -123,7 +123,7 @@ def _run(controller: Controller, base: Sweep, experiment: Experiment, cell_numbe
 
     if not experiment.knock:
         return Trial(analysis_of(controller.run_cell), [])
-    control, knocks = controller.stage.prepare(cell.scenario).control, []
+    control, knocks = controller.manager.prepare(cell.scenario).control, []
     knocks.append(_knock(control))
     loop = gevent.spawn(_keep_knocking, control, knocks)
     try:
@@ -136,7 +136,7 @@ def _run(controller: Controller, base: Sweep, experiment: Experiment, cell_numbe
     return Trial(analysis, knocks)
 
 
-def _knock(control: Control) -> Knock:
+def _knock(control: ControlClient) -> Knock:
     sent_at = round(clock.now(), 6)
     try:
         return Knock(sent_at, control.call("/health", timeout_s=KNOCK_S).status < 500)
@@ -144,7 +144,7 @@ def _knock(control: Control) -> Knock:
         return Knock(sent_at, False)
 
 
-def _keep_knocking(control: Control, knocks: list[Knock]) -> None:
+def _keep_knocking(control: ControlClient, knocks: list[Knock]) -> None:
     while True:
         gevent.sleep(0.5)
         knocks.append(_knock(control))

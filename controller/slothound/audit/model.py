@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from slothound.results.records import ServerFacts
+from slothound.records.types import ServerFacts
 
 FORMAT = 1
 

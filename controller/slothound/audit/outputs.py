@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from rich.console import Console
 
 from slothound.analysis.model import Finding
-from slothound.analysis.wording import MISSING, count, format_for, listing, number, plural, seconds
 from slothound.audit.model import Audit
 from slothound.errors import EXIT_FAILED, EXIT_INTERRUPTED
+from slothound.formatting import MISSING, count, format_for, listing, number, plural, seconds
+from slothound.records.reader import RunFolder
+from slothound.records.types import RunInfo
 from slothound.report.files import json_text, write_text
 from slothound.report.html.run import write_audit_html
 from slothound.report.junit import Case, Status, junit_xml
 from slothound.report.markdown import document
 from slothound.report.table import Column, Table
 from slothound.report.terminal import print_findings, print_heading, print_table
-from slothound.results.folder import RunFolder
-from slothound.results.records import RunInfo
 
 _SOURCES = {"slots": "/slots", "metrics": "/metrics", "canary": "canary", "client": "client", None: MISSING}
 _STATUS: dict[str, Status] = {"pass": "pass", "info": "pass", "fail": "failure"}

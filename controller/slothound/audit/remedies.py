@@ -1,7 +1,7 @@
 """What to do about a failure. docs/audit.md says which of these were measured to work, with the figures."""
 
 from slothound.audit.model import Remedy
-from slothound.results.records import ServerFacts
+from slothound.records.types import ServerFacts
 
 STREAM = "Send stream: true, and assemble the answer in the client"
 MAX_TOKENS = Remedy(text="Cap max_tokens: an answer for nobody holds its slot only for that many tokens.")

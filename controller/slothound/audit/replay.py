@@ -14,7 +14,7 @@ from slothound.audit.lab import Experiment, Lab
 from slothound.audit.model import Audit
 from slothound.audit.trial import Knock, Trial
 from slothound.errors import BadInput, CannotMeasure
-from slothound.results.folder import RUN, Records, RunFolder
+from slothound.records.reader import RUN, AttemptRecords, RunFolder
 
 Document = TypeVar("Document")
 
@@ -49,7 +49,7 @@ def _read(path: Path, kind: type[Document]) -> Document:
 def _recorded(folder: RunFolder) -> Callable[[Experiment], Trial]:
     """A source that hands out each experiment's cells in the order in which they ran."""
     last_attempts = {attempt.cell: attempt for attempt in folder.attempts()}
-    by_name: defaultdict[object, deque[Records]] = defaultdict(deque)
+    by_name: defaultdict[object, deque[AttemptRecords]] = defaultdict(deque)
     for records in folder.records(list(last_attempts.values())):
         by_name[records.attempt.settings.get("experiment")].append(records)
 

@@ -9,7 +9,6 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from slothound.analysis.wording import seconds, size
 from slothound.audit import remedies
 from slothound.audit.crowd import crowd, need_every_slot, one_slot, slots_to_fill
 from slothound.audit.fate import Fate, canary, canary_wait
@@ -17,10 +16,11 @@ from slothound.audit.lab import Client, Experiment, Lab
 from slothound.audit.sizing import GRACE_S, POLL_S, room
 from slothound.audit.survey import need_privacy, once, sure_tokens
 from slothound.audit.trial import Reading, Skipped, Spoiled, Trial, Unknown, closed_at, sent_at
-from slothound.results.records import Request
+from slothound.formatting import seconds, size
+from slothound.records.types import Request
 
 if TYPE_CHECKING:
-    from slothound.sweep.live import Live
+    from slothound.recording.live import LiveAttempt
 
 # To a reader with a 4 KiB buffer, Linux blocks a write after about 105 kB. macOS may grow the buffer to 512 KiB.
 FILL_BYTES = 160_000 if sys.platform == "linux" else 700_000
@@ -44,11 +44,11 @@ def small_context(lab: Lab) -> Unknown:
     )
 
 
-def standstill() -> Callable[["Live"], bool]:
+def standstill() -> Callable[["LiveAttempt"], bool]:
     """Tells when the busy slots have not moved for some polls."""
     since: dict[object, float] = {}
 
-    def still(live: "Live") -> bool:
+    def still(live: "LiveAttempt") -> bool:
         busy = tuple((slot.seed, slot.decoded) for slot in live.look.slots if slot.busy) if live.look else ()
         if not (live.look and busy):
             return False
@@ -107,7 +107,7 @@ def _run(lab: Lab, kind: str, tokens: int, due_s: float) -> Trial:
         start_s = max(lab.survey.lead_s(users), POLL_S)
         clients["canary"] = canary(start_s, due_s)
 
-    def enough(live: "Live") -> bool:
+    def enough(live: "LiveAttempt") -> bool:
         if witness == "canary":
             return bool(live.outcomes["completed"] + live.outcomes["timed_out"] + live.outcomes["rejected"])
         return bool(live.look and live.look.idle and live.look.poll.sent_at > live.attempt.started_at) or still(live)
@@ -146,7 +146,7 @@ def _fate(lab: Lab, trial: Trial, reader: Request, due_s: float) -> Fate:
 
 
 def _by_slots(trial: Trial, reader: Request) -> Fate:
-    account, seen = trial.analysis.settlement.account.clients[reader.client], trial.sightings(reader)
+    account, seen = trial.analysis.snapshot.account.clients[reader.client], trial.sightings(reader)
     if account.leaked_pins:
         pinned_s, made = account.state_s.get("pinned", 0), max(each.decoded or 0 for each in seen)
         clause = (

@@ -3,7 +3,7 @@
 from slothound.audit.lab import Client, Experiment, Lab
 from slothound.audit.sizing import GRACE_S, POLL_S, REQUEST_LIMIT_S, Survey, Witness, room
 from slothound.audit.trial import WHEN_IDLE, Spoiled, Trial, Unknown, closed_at, sent_at, tokens_made
-from slothound.results.records import Request
+from slothound.records.types import Request
 
 FIRST_TOKENS = 16
 STREAM_S = POLL_S + 0.7

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from slothound.analysis.attempt import AttemptAnalysis
 from slothound.audit.model import Fault, Remedy, Source, Verdict
 from slothound.errors import CannotMeasure
-from slothound.results.records import HANG_UPS, Poll, Request, SlotSample
+from slothound.records.types import HANG_UPS, Poll, Request, SlotSample
 
 _AGAIN = "Run it again while the server and this machine are quiet"
 RESTART = "Restart the server, and audit it again"

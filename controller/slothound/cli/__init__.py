@@ -12,7 +12,7 @@ from typer import Argument, Exit, Option
 from slothound import __version__
 from slothound.cli import audit, console, options, publish, run, ui
 from slothound.errors import EXIT_INTERRUPTED, SlothoundError
-from slothound.secrets import API_KEY, redacted, secret
+from slothound.security.secrets import API_KEY, redacted, secret
 
 GC_THRESHOLD = 50_000  # at the default of 700, collecting takes a tenth of every import and of the ledger's fold
 
@@ -85,7 +85,7 @@ app.command()(publish.publish)
 @app.command()
 def worker(controller: Annotated[str, Option(metavar="HOST:PORT", help="The controller's --bind address.")]) -> None:
     """Be a worker for a controller on another machine. Both need the same SLOTHOUND_WORKER_SECRET."""
-    from slothound.sweep.worker import work
+    from slothound.locust_bridge.worker import work
 
     work(controller)
 
@@ -99,8 +99,8 @@ def sim(
     overrides: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Such as parallel=8.")] = None,
 ) -> None:
     """Run the simulator on its own."""
-    from slothound.listening import is_loopback, require_key_beyond_loopback
-    from slothound.scenario.overrides import parse_override
+    from slothound.scenario.loading.overrides import parse_override
+    from slothound.security.listening import is_loopback, require_key_beyond_loopback
     from slothound.simulator.serve import serve
     from slothound.simulator.settings import checked_settings
 

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from slothound.cli import options
-from slothound.sweep import interrupts
+from slothound.control import interrupts
 
 if TYPE_CHECKING:
     from slothound.audit.model import Audit
-    from slothound.results.folder import RunFolder
+    from slothound.records.reader import RunFolder
 
 Only = Annotated[
     list[str] | None, Option("--only", metavar="CHECK", help="Run only these checks. Repeat it, or use commas.")
@@ -48,19 +48,21 @@ def audit(
     """Find the ways in which a server can lose capacity, with no scenario to write."""
     interrupts.hold()
     from slothound.audit.choices import Choices, base_sweep, chosen, known_failures
-    from slothound.results.writer import RunWriter
-    from slothound.sweep.crew import Crew, Staffing
+    from slothound.control.workers.processes import WorkerOptions, WorkerProcesses
+    from slothound.records.writer import RunWriter
 
     base = base_sweep(overrides or [], options.target_keys(url, model, hf, sim, monitor_url), simulated=sim is not None)
     known = known_failures(baseline) if baseline else []
-    with closing(Crew(Staffing(workers=1), [base.base])) as crew:  # first, so that the worker loads while we do
-        from slothound.sweep.session import session  # isort: skip  # Locust must load before requests
+    with closing(
+        WorkerProcesses(WorkerOptions(workers=1), [base.base])
+    ) as processes:  # first, so that the worker loads while we do
+        from slothound.locust_bridge.session import session  # isort: skip  # Locust must load before requests
 
         from slothound.audit.checks import CHECKS
         from slothound.audit.live import run_audit
         from slothound.cli.publish import influx_observers
-        from slothound.server.stage import Target
-        from slothound.sweep.observer import Observer
+        from slothound.recording.observer import Observer
+        from slothound.servers.manager import TargetOptions
 
         class Notes(Observer):
             def note(self, text: str) -> None:
@@ -71,14 +73,16 @@ def audit(
         choices = Choices(checks, thorough, disruptive, baseline_name, known, named=bool(only), looks_for_harm=True)
         observers = [Notes(), *influx_observers(influx)]
         with closing(RunWriter.claim(out, "audit")) as writer:
-            with session(crew, writer, Target(sim is not None, llama_server), [base.base], observers) as controller:
+            with session(
+                processes, writer, TargetOptions(sim is not None, llama_server), [base.base], observers
+            ) as controller:
                 result = run_audit(controller, base, choices)
             raise Exit(_publish(controller.folder, result))
 
 
 def report_audit(path: Path) -> int:
     from slothound.audit.replay import replay
-    from slothound.results.folder import RunFolder
+    from slothound.records.reader import RunFolder
 
     folder = RunFolder(path)
     return _publish(folder, replay(folder))

@@ -4,16 +4,16 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from slothound.analysis.wording import plural
-from slothound.header_values import hidden
+from slothound.formatting import plural
 from slothound.scenario.distributions import Lasting
 from slothound.scenario.gates import parse_gate
-from slothound.scenario.loader import load
+from slothound.scenario.loading.loader import load
 from slothound.scenario.model import Scenario
-from slothound.scenario.prompt_file import Prompts, take_prompts
-from slothound.scenario.samples import shortfall
+from slothound.scenario.prompts.prompt_file import PromptFile, take_prompts
+from slothound.scenario.sample_counts import shortfall
 from slothound.scenario.sweep import Cell, Sweep, cell_length_s
 from slothound.scenario.target import LAUNCH_KEYS
+from slothound.security.header_values import hidden
 from slothound.text import one_line
 
 
@@ -34,7 +34,7 @@ def check(scenario: str, overrides: list[str]) -> None:
         print(one_line(line, 1000))
 
 
-def _prompt_files(sweep: Sweep) -> dict[tuple[str, bool], Prompts]:
+def _prompt_files(sweep: Sweep) -> dict[tuple[str, bool], PromptFile]:
     uses = {
         (client.workload.prompts, bool(client.arrivals and client.arrivals.pattern == "trace")): None
         for cell in sweep.cells
@@ -115,7 +115,7 @@ def _needs(sweep: Sweep) -> Iterator[str]:
             yield f"Needs: {cell.scenario.proxy.command[0]}, as a proxy."
 
 
-def _described(name: str, prompts: Prompts) -> str:
+def _described(name: str, prompts: PromptFile) -> str:
     count = plural(len(prompts.entries), "prompt")
     return f"Prompts: {count} in {name}." if prompts.whole else f"Prompts: only the first {count} of {name} are used."
 
@@ -127,7 +127,7 @@ def _where(cells: list[Cell], sweep: Sweep) -> str:
     return f"cell{'s' * (len(cells) > 1)} {listed}"
 
 
-def _sample_warnings(sweep: Sweep, traces: dict[str, Prompts]) -> Iterator[str]:
+def _sample_warnings(sweep: Sweep, traces: dict[str, PromptFile]) -> Iterator[str]:
     search = sweep.base.search
     cells = [sweep.variant(cell, search.key, search.min, cell.number) if search else cell for cell in sweep.cells]
     for gate in map(parse_gate, sweep.base.gates):

@@ -9,10 +9,10 @@ def compare(base: Path, new: Path, tolerance: float, out: Path | None) -> int:
     """`tolerance` is a share, and `out` a folder for the comparison's files."""
     from rich.console import Console
 
-    from slothound.analysis.comparison import compare_runs
+    from slothound.analysis.sweeps.comparison import compare_runs
+    from slothound.records.integrity.damage import intact_folder
     from slothound.report.comparison import print_comparison, write_comparison
     from slothound.report.html.cells import Run
-    from slothound.results.integrity import intact_folder
 
     if not 0 <= tolerance <= 1:
         raise BadInput(f"--tolerance is a share from 0% to 100%, such as 5% or 0.05, and not {tolerance:g}.")

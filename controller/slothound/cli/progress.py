@@ -7,15 +7,15 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from slothound import clock
-from slothound.analysis.wording import cell_name, percent, plural
-from slothound.results.folder import RunFolder
-from slothound.results.records import Attempt
-from slothound.sweep.observer import Observer
+from slothound.formatting import cell_name, percent, plural
+from slothound.recording.observer import Observer
+from slothound.records.reader import RunFolder
+from slothound.records.types import Attempt
 from slothound.text import one_line
 
 if TYPE_CHECKING:
     from slothound.analysis.summary import AttemptAnalysis
-    from slothound.sweep.live import Live
+    from slothound.recording.live import LiveAttempt
 
 PLAIN_EVERY_S = 30
 
@@ -61,7 +61,7 @@ class PlainProgress(Observer):
             self._left.pop(self._current, None)
             self._current = key
 
-    def tick(self, live: "Live") -> None:
+    def tick(self, live: "LiveAttempt") -> None:
         if monotonic() - self._shown_at >= PLAIN_EVERY_S:
             self._shown_at = monotonic()
             self.note(f"  {self._state(live)}{self._eta(live.attempt)}")
@@ -81,7 +81,7 @@ class PlainProgress(Observer):
         repeat = f", repeat {attempt.repeat}" if attempt.repeat > 1 else ""
         return f"{self._simulated}{position}{cell_name(attempt.cell, attempt.settings)}{repeat}"
 
-    def _state(self, live: "Live") -> str:
+    def _state(self, live: "LiveAttempt") -> str:
         attempt, now = live.attempt, clock.now()
         phase = (
             "warm-up"
@@ -93,7 +93,7 @@ class PlainProgress(Observer):
         parts = [phase, f"{live.outcomes.total():,} ended", f"{live.in_flight:,} in flight"]
         if live.look and live.look.slots:
             parts.append(f"{sum(slot.busy for slot in live.look.slots)}/{len(live.look.slots)} slots busy")
-        if live.settlement and (account := live.settlement.account).leaked_s.low:
+        if live.snapshot and (account := live.snapshot.account).leaked_s.low:
             parts.append(f"{percent(account.leaked_s.estimate / account.slot_s)} leaked")
         return ", ".join(parts)
 
@@ -140,7 +140,7 @@ class TerminalProgress(PlainProgress):
         self.note(self._title(attempt))
         self._bar.start()
 
-    def tick(self, live: "Live") -> None:
+    def tick(self, live: "LiveAttempt") -> None:
         left_s, spent_s = self._left_s(live.attempt), monotonic() - self._run_began_at
         self._bar.update(
             self._task,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from slothound.sweep.observer import Observer
+    from slothound.recording.observer import Observer
 
 
 def publish(
@@ -27,7 +27,7 @@ def influx_observers(url: str | None) -> "list[Observer]":
     if url is None:
         return []
     from slothound.influx.stream import Stream
-    from slothound.sweep.observer import Observer
+    from slothound.recording.observer import Observer
 
     class Streaming(Stream, Observer):
         pass

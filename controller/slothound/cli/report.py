@@ -6,11 +6,11 @@ from pathlib import Path
 def report(path: Path) -> int:
     from rich.console import Console
 
+    from slothound.records.integrity.damage import intact_folder
     from slothound.report.html.traces import write_trace_html
     from slothound.report.outputs import write_reports
     from slothound.report.table import plain
     from slothound.report.terminal import print_summary
-    from slothound.results.integrity import intact_folder
 
     console = Console()
     if path.suffix.lower() == ".csv" and not path.is_dir():

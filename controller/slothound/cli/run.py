@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from slothound.cli import options
+from slothound.control import interrupts
 from slothound.errors import EXIT_INTERRUPTED, BadInput, CannotMeasure, SlothoundError
-from slothound.sweep import interrupts
 
 if TYPE_CHECKING:
-    from slothound.results.writer import RunWriter
+    from slothound.control.workers.processes import WorkerOptions
+    from slothound.records.writer import RunWriter
     from slothound.scenario.sweep import Sweep
-    from slothound.sweep.crew import Staffing
 
 
 def run(
@@ -38,16 +38,16 @@ def run(
 ) -> None:
     """Run a scenario's sweep, and say where the slot time went."""
     interrupts.hold()
-    from slothound.results.writer import RunWriter
-    from slothound.scenario.loader import load
-    from slothound.sweep.crew import Staffing
+    from slothound.control.workers.processes import WorkerOptions
+    from slothound.records.writer import RunWriter
+    from slothound.scenario.loading.loader import load
 
     sweep = load(scenario, overrides or [], options.target_keys(url, model, hf, sim, monitor_url))
     _refuse_idle_axes(sweep, simulated=sim is not None)
-    staffing = Staffing(workers, tuple(ssh or ()), ssh_command, remote_command, bind, expect_workers)
+    worker_options = WorkerOptions(workers, tuple(ssh or ()), ssh_command, remote_command, bind, expect_workers)
     source = str(Path(scenario).absolute()) if Path(scenario).is_file() else scenario
     with closing(RunWriter.claim(out, sweep.base.name)) as writer:
-        raise Exit(_measure(sweep, writer, staffing, sim is not None, llama_server, influx, source))
+        raise Exit(_measure(sweep, writer, worker_options, sim is not None, llama_server, influx, source))
 
 
 def resume(
@@ -68,10 +68,10 @@ def resume(
     """Finish an interrupted run. Cells that are done are not run again."""
     interrupts.hold()
     from slothound.cli.saved_sweep import saved_sweep
-    from slothound.results.folder import RunFolder
-    from slothound.results.integrity import intact_folder
-    from slothound.results.writer import RunWriter
-    from slothound.sweep.crew import Staffing
+    from slothound.control.workers.processes import WorkerOptions
+    from slothound.records.integrity.damage import intact_folder
+    from slothound.records.reader import RunFolder
+    from slothound.records.writer import RunWriter
 
     info = RunFolder(folder).info
     if info.command != "run" or not {"document", "sim", "llama_server"} <= info.options.keys():
@@ -86,11 +86,13 @@ def resume(
         )
     if workers is None and bool(ssh or expect_workers) == bool(saved.get("remote_workers")):
         workers = saved.get("workers")
-    staffing = Staffing(workers, tuple(ssh or ()), ssh_command, remote_command, bind, expect_workers)
+    worker_options = WorkerOptions(workers, tuple(ssh or ()), ssh_command, remote_command, bind, expect_workers)
     sweep = saved_sweep(folder, saved, overrides or [])
     with closing(RunWriter(folder)) as writer:
         intact_folder(folder, to_append=True)
-        raise Exit(_measure(sweep, writer, staffing, saved["sim"], llama_server or saved["llama_server"], influx, None))
+        raise Exit(
+            _measure(sweep, writer, worker_options, saved["sim"], llama_server or saved["llama_server"], influx, None)
+        )
 
 
 def _refuse_idle_axes(sweep: "Sweep", *, simulated: bool) -> None:
@@ -112,36 +114,38 @@ def _refuse_idle_axes(sweep: "Sweep", *, simulated: bool) -> None:
 def _measure(
     sweep: "Sweep",
     writer: "RunWriter",
-    staffing: "Staffing",
+    worker_options: "WorkerOptions",
     sim: bool,
     llama_server: str | None,
     influx: str | None,
     source: str | None,
 ) -> int:
     """`source` is the file or shipped name of a new run's scenario, and None for a run that is resumed."""
-    from slothound.sweep.crew import Crew
+    from slothound.control.workers.processes import WorkerProcesses
 
     scenarios, resuming = [cell.scenario for cell in sweep.cells], source is None
-    with closing(Crew(staffing, scenarios)) as crew:  # first, so that the workers load while we do
-        from slothound.sweep.session import session  # isort: skip  # Locust must load before requests
+    with closing(
+        WorkerProcesses(worker_options, scenarios)
+    ) as processes:  # first, so that the workers load while we do
+        from slothound.locust_bridge.session import session  # isort: skip  # Locust must load before requests
 
         from slothound.cli.progress import progress
         from slothound.cli.publish import influx_observers
+        from slothound.control.run_order import interleaved, run_sweep
         from slothound.scenario.sweep import cell_length_s
-        from slothound.server.stage import Target
-        from slothound.sweep.order import interleaved, run_sweep
+        from slothound.servers.manager import TargetOptions
 
         planned = [] if sweep.base.search else interleaved(sweep)
         lengths_s = {(cell.number, repeat): cell_length_s(cell.scenario) for cell, repeat in planned}
         observers = [progress(lengths_s), *influx_observers(influx)]
         early_exit, message = None, ""
         try:
-            with session(crew, writer, Target(sim, llama_server), scenarios, observers) as controller:
+            with session(processes, writer, TargetOptions(sim, llama_server), scenarios, observers) as controller:
                 if resuming:
                     controller.resume()
                 else:
-                    remote = bool(staffing.ssh or staffing.expect_workers)
-                    saved = {"workers": staffing.workers, "remote_workers": remote, "source": source}
+                    remote = bool(worker_options.ssh or worker_options.expect_workers)
+                    saved = {"workers": worker_options.workers, "remote_workers": remote, "source": source}
                     controller.begin(sweep, "run", saved)
                 run_sweep(controller, sweep)
         except KeyboardInterrupt:

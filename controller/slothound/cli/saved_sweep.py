@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from slothound.errors import BadInput
-from slothound.header_values import restored
-from slothound.scenario.loader import load
-from slothound.scenario.overrides import parse_override
+from slothound.scenario.loading.loader import load
+from slothound.scenario.loading.overrides import parse_override
 from slothound.scenario.sweep import Sweep
+from slothound.security.header_values import restored
 from slothound.text import one_line
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from slothound.cli import options
-from slothound.sweep import interrupts
+from slothound.control import interrupts
 
 _PAGE = "The page"
 
@@ -50,30 +50,32 @@ def ui(
     With --workers 0, the users run in this process.
     """
     interrupts.hold()
-    from slothound.listening import key_launched_server
-    from slothound.scenario.loader import load
-    from slothound.sweep.crew import Crew, Staffing
+    from slothound.control.workers.processes import WorkerOptions, WorkerProcesses
+    from slothound.scenario.loading.loader import load
+    from slothound.security.listening import key_launched_server
 
     sweep = load(scenario, overrides or [], options.target_keys(url, model, hf, sim, monitor_url))
-    crew = None
+    processes = None
     if workers != 0 or ssh or bind or expect_workers:
-        staffing = Staffing(workers, tuple(ssh or ()), ssh_command, remote_command, bind, expect_workers)
-        crew = Crew(staffing, [cell.scenario for cell in sweep.cells])  # first, so that the workers load while we do
+        worker_options = WorkerOptions(workers, tuple(ssh or ()), ssh_command, remote_command, bind, expect_workers)
+        processes = WorkerProcesses(
+            worker_options, [cell.scenario for cell in sweep.cells]
+        )  # first, so that the workers load while we do
     else:
         key_launched_server([cell.scenario for cell in sweep.cells])
-    with closing(crew) if crew else nullcontext():
-        from slothound.ui.serve import Listener, serve  # isort: skip  # Locust must load before requests
+    with closing(processes) if processes else nullcontext():
+        from slothound.locust_bridge.ui.serve import Listener, serve  # isort: skip  # Locust must load before requests
 
         from slothound.cli.publish import influx_observers
-        from slothound.server.stage import Target
+        from slothound.servers.manager import TargetOptions
 
-        at, target = Listener(web_host, web_port, web_allowed_hosts or []), Target(sim is not None, llama_server)
+        at, target = Listener(web_host, web_port, web_allowed_hosts or []), TargetOptions(sim is not None, llama_server)
         shared = [*(overrides or []), *([f"simulator.profile={sim}"] if sim else [])]
-        raise Exit(serve(sweep, shared, target, crew, at, out, lambda: influx_observers(influx)))
+        raise Exit(serve(sweep, shared, target, processes, at, out, lambda: influx_observers(influx)))
 
 
 def extend_locust() -> None:
     from slothound.cli.publish import influx_observers
-    from slothound.ui.plain import extend_locust
+    from slothound.locust_bridge.ui.locust_command import extend_locust
 
     extend_locust(influx_observers)

@@ -16,9 +16,9 @@ from urllib3.exceptions import TimeoutError as TimedOut
 
 from slothound.errors import BadInput, CannotMeasure
 from slothound.scenario.target import checked_url
-from slothound.secrets import redacted, secret
+from slothound.security.secrets import redacted, secret
+from slothound.security.tls import tls_context
 from slothound.text import one_line
-from slothound.tls import tls_context
 
 TOKEN, BUCKET, ORG = "SLOTHOUND_INFLUX_TOKEN", "SLOTHOUND_INFLUX_BUCKET", "SLOTHOUND_INFLUX_ORG"
 WRITE_TIMEOUT_S = 30

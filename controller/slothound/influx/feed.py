@@ -14,9 +14,9 @@ from slothound.influx.rows import KINDS, row_batches
 from slothound.influx.running import Running
 from slothound.influx.slot_time import account_batches, grid_batches, hang_up_batches
 from slothound.influx.summaries import boundary_batches, summary_batches
-from slothound.influx.tail import records_of
-from slothound.results.folder import RunFolder
-from slothound.results.records import Attempt
+from slothound.records.reader import RunFolder
+from slothound.records.tail import records_of
+from slothound.records.types import Attempt
 from slothound.text import one_line
 
 
@@ -53,7 +53,7 @@ class Feed:
             attempt = analysis.attempt
             counted, latest = attempt.attempt in used, analysis is analyses[-1]
             tags, void = attempt_tags(self._folder.info, attempt), None if counted else _why_void(attempt)
-            yield from account_batches(tags, attempt, analysis.settlement.account, void, final)
+            yield from account_batches(tags, attempt, analysis.snapshot.account, void, final)
             if self._counted.get(_key(attempt)) != counted:
                 yield from self._attempt(analysis, tags, void)
             if index >= first_new - 1:  # the one before is no longer the latest
@@ -62,14 +62,14 @@ class Feed:
             self._counted[_key(attempt)] = counted
 
     def _attempt(self, analysis: AttemptAnalysis, tags: dict[str, str], void: str | None) -> Iterator[bytes]:
-        attempt, records, settlement = analysis.attempt, analysis.records, analysis.settlement
+        attempt, records, snapshot = analysis.attempt, analysis.records, analysis.snapshot
         counted = void is None
         if slots := records.slots["slot"].unique().sort().to_list():
             # Up to the last poll, since the live grid cannot know that the window has ended.
             end_at = max(attempt.window_end_at or 0, *records.slots["answered_at"].top_k(1))
             seconds = range(int(attempt.window_start_at), math.ceil(end_at))
-            yield from grid_batches(tags, settlement.account, settlement.spans, slots, seconds, counted=counted)
-        yield from hang_up_batches(tags, settlement.hang_ups, counted=counted and settlement.account.measurable)
+            yield from grid_batches(tags, snapshot.account, snapshot.spans, slots, seconds, counted=counted)
+        yield from hang_up_batches(tags, snapshot.hang_ups, counted=counted and snapshot.account.measurable)
         live = self._running
         streamed = live.tails if counted and live and _key(live.attempt) == _key(attempt) else {}
         for kind, frame in zip(KINDS, (records.requests, records.slots, records.polls, records.health), strict=True):

@@ -18,7 +18,7 @@ from slothound.errors import SlothoundError
 from slothound.influx.database import Database, Unreachable, joined
 from slothound.influx.feed import Feed
 from slothound.influx.stream import END, Status
-from slothound.results.folder import RunFolder
+from slothound.records.reader import RunFolder
 
 PERIOD_S = 1
 

@@ -5,10 +5,10 @@ import re
 import time
 from urllib.parse import urlencode, urlsplit
 
-from slothound.analysis.wording import settings_text
+from slothound.formatting import settings_text
 from slothound.influx.database import base_url
-from slothound.results.folder import RunFolder
-from slothound.results.records import Attempt, RunInfo
+from slothound.records.reader import RunFolder
+from slothound.records.types import Attempt, RunInfo
 
 GRAFANA = "SLOTHOUND_GRAFANA_URL"
 DASHBOARD_UID = "slothound-leaks"

@@ -4,16 +4,16 @@ import time
 from itertools import zip_longest
 from pathlib import Path
 
-from slothound.analysis.wording import plural
 from slothound.errors import BadInput
+from slothound.formatting import plural
 from slothound.influx.database import Database, Unreachable, joined
 from slothound.influx.feed import Feed
 from slothound.influx.names import dashboard_link, grafana_url, run_name
 from slothound.influx.stream import publish_command
-from slothound.influx.tail import records_of
-from slothound.results.folder import RunFolder
-from slothound.results.integrity import intact_folder
-from slothound.results.writer import RunWriter
+from slothound.records.integrity.damage import intact_folder
+from slothound.records.reader import RunFolder
+from slothound.records.tail import records_of
+from slothound.records.writer import RunWriter
 
 RETRIES_AFTER_S = (1, 4)
 

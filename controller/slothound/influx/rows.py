@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import polars as pl
 
 from slothound.influx.lines import BATCH_ROWS, batches, time_ns
-from slothound.results.records import Health, Poll, Request, Row, SlotSample
+from slothound.records.types import Health, Poll, Request, Row, SlotSample
 
 c = pl.col
 SLOT = c("slot").cast(pl.String).str.zfill(2)  # tags sort as text

@@ -11,10 +11,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import polars as pl
 
 from slothound.analysis.model import CellSummary
-from slothound.analysis.slot_time import STATES, ZERO, Account, HangUp, Span
 from slothound.influx.lines import TIME, batches, time_ns
 from slothound.influx.rows import SLOT
-from slothound.results.records import Attempt
+from slothound.ledger.slot_time import STATES, ZERO, HangUp, SlotAccount, Span
+from slothound.records.types import Attempt
 
 Tags = Mapping[str, str]
 CLIENT_STATES = ("serving", "orphaned", "pinned", "stuck")
@@ -23,7 +23,7 @@ _GRID_POINTS = 20_000  # at a time
 
 
 def grid_batches(
-    tags: Tags, account: Account, spans: Iterable[Span], slots: Sequence[int], seconds: range, *, counted: bool
+    tags: Tags, account: SlotAccount, spans: Iterable[Span], slots: Sequence[int], seconds: range, *, counted: bool
 ) -> Iterator[bytes]:
     """What the slots did in each of `seconds`. One that lies outside the measured window is not `counted`."""
     step = max(1, _GRID_POINTS // (len(slots) + len(account.clients)))
@@ -38,7 +38,7 @@ def grid_batches(
 
 
 def _grid(
-    tags: Tags, account: Account, spans: list[Span], slots: Sequence[int], seconds: range, counted: bool
+    tags: Tags, account: SlotAccount, spans: list[Span], slots: Sequence[int], seconds: range, counted: bool
 ) -> Iterator[bytes]:
     held_s: defaultdict[tuple[int, str | None, str], float] = defaultdict(float)  # None: the whole cell
     longest: dict[tuple[int, int], tuple[float, Span]] = {}
@@ -90,7 +90,7 @@ def hang_up_batches(tags: Tags, hang_ups: Sequence[HangUp], *, counted: bool) ->
 
 
 def account_batches(
-    tags: Tags, attempt: Attempt, account: Account, void: str | None = None, cell: CellSummary | None = None
+    tags: Tags, attempt: Attempt, account: SlotAccount, void: str | None = None, cell: CellSummary | None = None
 ) -> Iterator[bytes]:
     """The attempt's totals, at its start. `void` says why it is no evidence about the server.
 

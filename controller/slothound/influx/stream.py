@@ -18,13 +18,13 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from slothound.analysis.wording import cells_text
 from slothound.errors import BadInput
+from slothound.formatting import cells_text
 from slothound.influx.database import Database, Unreachable
 from slothound.influx.names import dashboard_link, grafana_url
-from slothound.results.folder import RunFolder
-from slothound.results.records import Attempt
-from slothound.server.child import Child
+from slothound.records.reader import RunFolder
+from slothound.records.types import Attempt
+from slothound.servers.launch.child_process import ChildProcess
 
 if TYPE_CHECKING:
     from slothound.analysis.attempt import AttemptAnalysis
@@ -73,7 +73,7 @@ class Stream:
         self._status_path = Path(self._scratch.name, "status")
         # It loads now, before the load does, and has one thread: the server needs the cores.
         threads = dict.fromkeys(("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1")
-        self._follower = Child(
+        self._follower = ChildProcess(
             [sys.executable, "-m", "slothound.influx.follower", self._database.url, str(self._status_path)],
             Path(self._scratch.name, "log"),
             os.environ | threads,

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 import polars as pl
 
 from slothound.analysis.model import CellSummary
-from slothound.analysis.wording import cell_name
+from slothound.formatting import cell_name
 from slothound.influx.lines import batches, time_ns
 from slothound.influx.names import span_ms
 from slothound.influx.rows import MODE
-from slothound.results.records import Attempt, RunInfo
+from slothound.records.types import Attempt, RunInfo
 from slothound.scenario.figures import figure_paths
 from slothound.text import one_line
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from rich.console import Console
 
-from slothound.analysis.comparison import Change, Comparison
-from slothound.analysis.wording import between, figure_name, format_for, percent, signed_percent
+from slothound.analysis.sweeps.comparison import Change, Comparison
+from slothound.formatting import between, figure_name, format_for, percent, signed_percent
 from slothound.report import terminal
 from slothound.report.files import json_text, write_text
 from slothound.report.html.cells import Run

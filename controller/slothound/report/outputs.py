@@ -1,12 +1,12 @@
 """Builds a run's summary and reports from its raw records."""
 
 from slothound.analysis.summary import Summary
+from slothound.records.reader import SUMMARY, RunFolder
 from slothound.report.files import json_text, write_text
 from slothound.report.html.cells import Run
 from slothound.report.html.run import write_run_html
 from slothound.report.junit import summary_junit
 from slothound.report.markdown import summary_markdown
-from slothound.results.folder import SUMMARY, RunFolder
 
 
 def write_reports(folder: RunFolder) -> Summary:

@@ -8,7 +8,7 @@ from rich import box
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from slothound.analysis.wording import MISSING, plural
+from slothound.formatting import MISSING, plural
 from slothound.text import one_line
 
 TEXT_LIMIT = 2000

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from slothound.analysis.gates import result_of
 from slothound.analysis.model import CellSummary, Finding, Summary
-from slothound.analysis.wording import cell_name, number, percent, plural, seconds
+from slothound.formatting import cell_name, number, percent, plural, seconds
 from slothound.report import views
 from slothound.report.table import STYLES, Table, plain
 

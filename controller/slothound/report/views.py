@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from slothound.analysis.anatomy import PARTS
-from slothound.analysis.contrasts import families, swept_keys
 from slothound.analysis.diagnosis import title as diagnosis_title
+from slothound.analysis.figures.time_split import PARTS
 from slothound.analysis.gates import result_of, worst_first
 from slothound.analysis.model import CellSummary, ClientSummary, Percentiles, Summary
-from slothound.analysis.slot_time import STATES
-from slothound.analysis.wording import (
+from slothound.analysis.statistics.differences import families, swept_keys
+from slothound.formatting import (
     MISSING,
     between,
     count,
@@ -22,6 +21,7 @@ from slothound.analysis.wording import (
     signed_percent,
     size,
 )
+from slothound.ledger.slot_time import STATES
 from slothound.report.table import Column, Table
 
 SIMULATED = "These figures are the simulator's, not a real server's."

@@ -12,11 +12,11 @@ from pydantic_core import to_jsonable_python
 from slothound.errors import BadInput
 from slothound.scenario.base import Invalid, KeyPath
 from slothound.scenario.gates import check_figure, parse_gate
-from slothound.scenario.keys import assigned, split, value_at, within
-from slothound.scenario.mistakes import explain
+from slothound.scenario.loading.error_messages import explain
+from slothound.scenario.loading.keys import assigned, split, value_at, within
+from slothound.scenario.loading.locations import Source
+from slothound.scenario.loading.yaml_text import weight
 from slothound.scenario.model import Scenario
-from slothound.scenario.source import Source
-from slothound.scenario.yaml_text import weight
 from slothound.text import one_line
 
 MAX_CELLS = 1000

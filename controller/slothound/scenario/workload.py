@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator
 
-from slothound.header_values import ONLY_VARIABLES, VARIABLE
 from slothound.scenario.base import Block, Invalid
 from slothound.scenario.distributions import Lasting, Length, OutputLength
 from slothound.scenario.units import Flag, Text, TokenCount, number
+from slothound.security.header_values import ONLY_VARIABLES, VARIABLE
 
 Endpoint = Literal["chat", "completions", "completion"]
 ENDPOINT_PATHS = {"/v1/chat/completions": "chat", "/v1/completions": "completions", "/completion": "completion"}

@@ -3,7 +3,7 @@
 from slothound.audit import remedies
 from slothound.audit.buffered import try_streaming
 from slothound.audit.crowd import one_slot
-from slothound.audit.hang_up import buffered_scene, fate, need_slot_before_close, stage
+from slothound.audit.hang_up import buffered_scene, fate, manager, need_slot_before_close
 from slothound.audit.lab import Lab
 from slothound.audit.trial import NotApplicable, Reading, Spoiled
 
@@ -14,7 +14,7 @@ _SILENCE_S = 0.8  # a pause of a second is all that llama-server needs to notice
 def check(lab: Lab) -> Reading:
     if one_slot(lab):
         raise NotApplicable("the server works on one request at a time, so no other client can stream meanwhile")
-    staged = stage(lab, buffered_scene(lab, "buffered-busy", company=1))
+    staged = manager(lab, buffered_scene(lab, "buffered-busy", company=1))
     need_slot_before_close(lab, staged)
     found, survey = fate(lab, staged), lab.survey
     evidence = f"A buffered request closed while another client streamed {found.clause}"

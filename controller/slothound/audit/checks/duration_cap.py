@@ -1,9 +1,9 @@
 """One stream is read until something cuts it, or the audit has waited long enough. It informs, and never fails."""
 
-from slothound.analysis.wording import plural, seconds
 from slothound.audit.lab import Lab
 from slothound.audit.survey import THOROUGH_CAP_S, long_stream, natural_tokens
 from slothound.audit.trial import Reading, Spoiled, closed_at, sent_at, tokens_made
+from slothound.formatting import plural, seconds
 
 QUESTION = "Does anything cap a stream's duration?"
 

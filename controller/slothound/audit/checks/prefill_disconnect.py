@@ -1,14 +1,14 @@
 """A stream is closed a third of the way into a long prefill. A control with the same length times that prefill."""
 
-from slothound.analysis.wording import seconds
 from slothound.audit import remedies
 from slothound.audit.bystanders import beside_another_stream
 from slothound.audit.choices import PROMPT_TOKENS
-from slothound.audit.hang_up import Scene, fate, leavers, need_slot_before_close, stage
+from slothound.audit.hang_up import Scene, fate, leavers, manager, need_slot_before_close
 from slothound.audit.lab import Experiment, Lab
 from slothound.audit.sizing import ASSUMED_CONTEXT, LONG_S, SPEED_MARGIN
 from slothound.audit.survey import once
 from slothound.audit.trial import Reading, Spoiled, Unknown, closed_at, sent_at
+from slothound.formatting import seconds
 
 QUESTION = "Does a stream that is closed during its prefill stop there?"
 _WHAT = "a stream that was closed during its prefill"
@@ -40,7 +40,7 @@ def check(lab: Lab) -> Reading:
     close_s = prefill_s / 3
     leaver = once("abandoning", survey.tokens_for(LONG_S + 4 * prefill_s * together, prompt), prompt, after=close_s)
     left_s = SPEED_MARGIN * together * prefill_s - close_s
-    staged = stage(lab, Scene("prefill-closed", _WHAT, leaver, close_s, prefill_s=left_s))
+    staged = manager(lab, Scene("prefill-closed", _WHAT, leaver, close_s, prefill_s=left_s))
     if any(each.frames or closed_at(each) - sent_at(each) > 2 * close_s for each in staged.leavers):
         raise Spoiled("the prefill may have been over when the stream was closed")
     need_slot_before_close(lab, staged)

@@ -4,16 +4,16 @@ The streamed and the buffered request have an experiment each: together they wou
 threads, and blind the sampler. A prefill and a token or two do not count as being served.
 """
 
-from slothound.analysis.wording import plural
 from slothound.audit import remedies
 from slothound.audit.buffered import streaming
 from slothound.audit.crowd import slots_to_fill
 from slothound.audit.fate import Fate, Staged
-from slothound.audit.hang_up import Scene, fate, stage
+from slothound.audit.hang_up import Scene, fate, manager
 from slothound.audit.lab import Lab
 from slothound.audit.sizing import SPEED_MARGIN
 from slothound.audit.survey import once
 from slothound.audit.trial import Reading
+from slothound.formatting import plural
 
 QUESTION = "Is a request that is closed while it is queued, streamed or buffered, dropped?"
 _CLOSE_S = 0.5
@@ -35,7 +35,7 @@ def _fate(lab: Lab, form: str) -> Fate:
     leaver = once("buffered", tokens, stream=form == "streamed", timeouts={"total": _CLOSE_S})
     company, prefill_s = slots_to_fill(lab) - 1, SPEED_MARGIN * lab.survey.first_token_s
     what = f"a {form} request that was closed in the queue"
-    staged = stage(lab, Scene(f"queued-{form}", what, leaver, _CLOSE_S, company, queued=True, prefill_s=prefill_s))
+    staged = manager(lab, Scene(f"queued-{form}", what, leaver, _CLOSE_S, company, queued=True, prefill_s=prefill_s))
     found, made = fate(lab, staged), _tokens_made(staged)
     if found.held:
         return found

@@ -1,11 +1,11 @@
 """Reads the survey's stream, by the same signs with which a run diagnoses a proxy."""
 
-from slothound.analysis.anatomy import MIN_FRAMES
-from slothound.analysis.wording import plural, seconds
+from slothound.analysis.figures.time_split import MIN_FRAMES
 from slothound.audit import remedies
 from slothound.audit.lab import Lab
 from slothound.audit.survey import STREAM_S, one_stream
 from slothound.audit.trial import Reading, Unknown
+from slothound.formatting import plural, seconds
 
 QUESTION = "Do tokens reach the client as they are made?"
 _SHORTEST_S = 0.25

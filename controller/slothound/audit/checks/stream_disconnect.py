@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from slothound.audit import remedies
 from slothound.audit.bystanders import beside_another_stream
-from slothound.audit.hang_up import Scene, fate, leavers, need_slot_before_close, stage
+from slothound.audit.hang_up import Scene, fate, leavers, manager, need_slot_before_close
 from slothound.audit.lab import Lab
 from slothound.audit.survey import once
 from slothound.audit.trial import Reading, Spoiled, Unknown
@@ -34,7 +34,7 @@ def _alone(lab: Lab) -> Reading:
     survey, together = lab.survey, leavers(lab, 0)
     close_s, tokens = survey.lead_s(together), survey.long_tokens(together)
     leaver = once("abandoning", tokens, after=close_s, after_tokens=max(1, tokens // 8))
-    staged = stage(lab, Scene("stream-closed", _WHAT, leaver, close_s))
+    staged = manager(lab, Scene("stream-closed", _WHAT, leaver, close_s))
     if not survey.bursts and not all(each.frames for each in staged.leavers):
         raise Spoiled("the stream had no token yet when it was closed")
     need_slot_before_close(lab, staged)

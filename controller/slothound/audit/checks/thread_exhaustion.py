@@ -7,7 +7,6 @@ import math
 import os
 from typing import TYPE_CHECKING
 
-from slothound.analysis.wording import plural, seconds
 from slothound.audit import remedies
 from slothound.audit.crowd import crowd, need_every_slot
 from slothound.audit.lab import Experiment, Lab
@@ -15,9 +14,10 @@ from slothound.audit.sizing import GRACE_S, POLL_S, SPEED_MARGIN, room
 from slothound.audit.slow_readers import SMALL_BUFFERS, fill_tokens, small_context, standstill
 from slothound.audit.survey import need_privacy, once, sure_tokens
 from slothound.audit.trial import Reading, Skipped, Spoiled, Trial, Unknown, sent_at
+from slothound.formatting import plural, seconds
 
 if TYPE_CHECKING:
-    from slothound.sweep.live import Live
+    from slothound.recording.live import LiveAttempt
 
 QUESTION = "Do /health and new requests still get answers while many readers are stalled?"
 _QUICK_S = 35
@@ -56,7 +56,7 @@ def _run(lab: Lab, readers: int, tokens: int, making_s: float) -> Trial:
         "canary": once("fast", 1, start_after=start_s, think_time=1.5, max_requests=1000, timeouts=limits),
     }
 
-    def enough(live: "Live") -> bool:
+    def enough(live: "LiveAttempt") -> bool:
         return (live.outcomes["completed"] >= 3 and (live.look is None or live.look.idle)) or still(live)
 
     trial = lab.run(Experiment("many-stalled", clients, duration_s, enough, knock=True))
@@ -84,7 +84,7 @@ def _read(lab: Lab, trial: Trial, readers: int, making_s: float) -> Reading:
         remedy = (remedies.NEWER_BUILD,) if remedies.is_llama_server(lab.facts) else remedies.SLOW_READER
         return Reading("fail", evidence, "client", figures | {"health_silent_s": silent_s}, remedy)
     if canary.outcome == "cut" and waited_s > GRACE_S + POLL_S:
-        pinned = trial.analysis.settlement.account.clients["stalled"].leaked_pins
+        pinned = trial.analysis.snapshot.account.clients["stalled"].leaked_pins
         if lab.survey.witness == "slots" and not pinned and any(poll.running for poll in trial.polls[-1:]):
             raise Spoiled("the readers' answers were still being made when the experiment ended")
         evidence = f"{scene}, a new request got no answer in {seconds(waited_s)}, though /health did"

@@ -7,11 +7,11 @@ from functools import cached_property
 from slothound.analysis.attempt import AttemptAnalysis, analyse_all
 from slothound.analysis.model import CellSummary, Summary
 from slothound.analysis.summary import summarize
-from slothound.analysis.wording import cell_name
+from slothound.formatting import cell_name
+from slothound.records.reader import RunFolder
 from slothound.report import views
 from slothound.report.html.page import Chart, Panel
 from slothound.report.html.plot import Pen, client_pens
-from slothound.results.folder import RunFolder
 
 MAX_CELLS = 12
 

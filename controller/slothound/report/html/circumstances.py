@@ -9,13 +9,13 @@ import yaml
 
 from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.model import CellSummary
-from slothound.analysis.wording import count, moment, number, percent, seconds, size
-from slothound.header_values import hidden
+from slothound.formatting import count, moment, number, percent, seconds, size
+from slothound.records.types import RunInfo
 from slothound.report import views
 from slothound.report.html import plot
 from slothound.report.html.page import Chart, Panel, Section
 from slothound.report.table import Column, Table
-from slothound.results.records import RunInfo
+from slothound.security.header_values import hidden
 
 MAX_LISTING_CHARS = 30_000
 MAX_POINTS = 400

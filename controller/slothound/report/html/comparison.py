@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from slothound.analysis.comparison import CellComparison, Comparison
-from slothound.analysis.contrasts import describe, is_higher_better, is_worse
-from slothound.analysis.wording import cell_name, figure_name, percent
+from slothound.analysis.statistics.differences import describe, is_higher_better, is_worse
+from slothound.analysis.sweeps.comparison import CellComparison, Comparison
+from slothound.formatting import cell_name, figure_name, percent
 from slothound.report.html import circumstances, plot, timeline
 from slothound.report.html.cells import MAX_CELLS, Run
 from slothound.report.html.page import Chart, Page, Panel, Section, render

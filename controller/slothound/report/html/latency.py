@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from slothound.analysis.anatomy import NOTICEABLE_S, PARTS
+from slothound.analysis.figures.tally import pool
+from slothound.analysis.figures.time_split import NOTICEABLE_S, PARTS
 from slothound.analysis.model import CellSummary, StreamingCost
-from slothound.analysis.percentiles import Ranked
-from slothound.analysis.tally import pool
-from slothound.analysis.wording import count, number, seconds, settings_text
+from slothound.analysis.statistics.percentiles import Ranked
+from slothound.formatting import count, number, seconds, settings_text
 from slothound.report import views
 from slothound.report.html import plot
 from slothound.report.html.cells import Run, left_out

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from slothound.analysis.model import Interval
-from slothound.analysis.wording import seconds
+from slothound.formatting import seconds
 from slothound.report.html.page import Figure
 from slothound.text import one_line
 

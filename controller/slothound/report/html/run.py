@@ -8,6 +8,7 @@ from slothound.analysis.attempt import AttemptAnalysis, analyse_all, standing
 from slothound.analysis.diagnosis import title
 from slothound.analysis.model import CellSummary, Finding
 from slothound.errors import BadInput
+from slothound.records.reader import RunFolder
 from slothound.report import views
 from slothound.report.files import write_text
 from slothound.report.html import circumstances, latency, slot_time, sweeps, timeline, traces
@@ -15,7 +16,6 @@ from slothound.report.html.cells import Run, left_out
 from slothound.report.html.page import Chart, Page, Panel, Section, render
 from slothound.report.html.plot import client_pens
 from slothound.report.table import Table
-from slothound.results.folder import RunFolder
 
 FILE = "report.html"
 MAX_TRACED_CELLS = 4
@@ -92,14 +92,14 @@ def write_audit_html(
     drawn = [each for each in standing(analysed) if timeline.has_timeline(each)][:MAX_EXPERIMENTS]
     pens = client_pens(name for each in drawn for name in each.scenario.clients)
     failed = {cell for finding in findings if finding.tone == "bad" for cell in finding.cells}
-    failed |= {each.attempt.cell for each in drawn if each.settlement.account.verdict == "leak"}
+    failed |= {each.attempt.cell for each in drawn if each.snapshot.account.verdict == "leak"}
     opened = failed or {each.attempt.cell for each in drawn[:1]}
     panels = [
         Panel(
             f"Experiment {each.attempt.cell}: {each.attempt.settings.get('experiment', '')}",
             [timeline.timeline(each, pens)],
             folded=each.attempt.cell not in opened,
-            flag="leak" * (each.settlement.account.verdict == "leak") if each.attempt.valid else "invalid",
+            flag="leak" * (each.snapshot.account.verdict == "leak") if each.attempt.valid else "invalid",
         )
         for each in drawn
     ]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from slothound.analysis.model import CellSummary
-from slothound.analysis.wording import cell_name, percent
+from slothound.formatting import cell_name, percent
 from slothound.report import views
 from slothound.report.html import plot
 from slothound.report.html.cells import Run, left_out

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations, islice
 from typing import Any, NamedTuple
 
-from slothound.analysis.contrasts import families, settings_key, swept_keys, without
 from slothound.analysis.model import CellSummary
-from slothound.analysis.wording import between, format_for, setting_name, setting_value, settings_text
+from slothound.analysis.statistics.differences import families, settings_key, swept_keys, without
+from slothound.formatting import between, format_for, setting_name, setting_value, settings_text
 from slothound.report import views
 from slothound.report.html import plot
 from slothound.report.html.cells import Run

@@ -12,9 +12,9 @@ from dataclasses import replace
 import polars as pl
 
 from slothound.analysis.attempt import AttemptAnalysis
-from slothound.analysis.slot_time import HangUp, Span
-from slothound.analysis.throughput import window
-from slothound.analysis.wording import between, count, percent, plural, seconds
+from slothound.analysis.figures.throughput import window
+from slothound.formatting import between, count, percent, plural, seconds
+from slothound.ledger.slot_time import HangUp, Span
 from slothound.report.html import plot
 from slothound.report.html.page import Chart
 from slothound.report.html.plot import INK, QUIET, Pen, Trace
@@ -34,11 +34,11 @@ LEAD = (
 
 
 def has_timeline(attempt: AttemptAnalysis) -> bool:
-    return attempt.settlement.account.measurable or bool(attempt.records.polls["queued"].max())
+    return attempt.snapshot.account.measurable or bool(attempt.records.polls["queued"].max())
 
 
 def leakiest(repeats: Sequence[AttemptAnalysis], pens: Mapping[str, Pen], title: str = "") -> Chart:
-    worst = max(repeats, key=lambda each: each.settlement.account.leaked_s.estimate)
+    worst = max(repeats, key=lambda each: each.snapshot.account.leaked_s.estimate)
     chart = timeline(worst, pens, title)
     which = f" This is repeat {worst.attempt.repeat} of {len(repeats)}; none leaked more." * (len(repeats) > 1)
     return replace(chart, caption=chart.caption + which)
@@ -46,9 +46,9 @@ def leakiest(repeats: Sequence[AttemptAnalysis], pens: Mapping[str, Pen], title:
 
 def timeline(attempt: AttemptAnalysis, pens: Mapping[str, Pen], title: str = "") -> Chart:
     zero_at, end_at = window(attempt.records)
-    account = attempt.settlement.account
-    spans = [span for span in attempt.settlement.spans if span.state != "idle"] if account.measurable else []
-    slots = _slots(attempt.settlement.spans) if account.measurable else []
+    account = attempt.snapshot.account
+    spans = [span for span in attempt.snapshot.spans if span.state != "idle"] if account.measurable else []
+    slots = _slots(attempt.snapshot.spans) if account.measurable else []
     rows = {slot: row for row, slot in enumerate(slots)}
     spans, from_at, to_at = _stretch([span for span in spans if span.slot in rows], zero_at, end_at)
     data = [*_bars(spans, rows, pens, zero_at), *_hang_ups(attempt, rows, from_at, to_at, zero_at)]
@@ -73,7 +73,7 @@ def timeline(attempt: AttemptAnalysis, pens: Mapping[str, Pen], title: str = "")
         ),
     )
     notes = [_verdict(attempt)]
-    hang_ups = attempt.settlement.hang_ups if slots else []
+    hang_ups = attempt.snapshot.hang_ups if slots else []
     if unplaced := sum(each.slot is None and from_at <= each.closed_at <= to_at for each in hang_ups):
         notes.append(f"Not marked: {plural(unplaced, 'hang-up')} of requests that no poll saw in a slot.")
     if not queue and attempt.records.polls["queued"].max() == 0:
@@ -86,7 +86,7 @@ def timeline(attempt: AttemptAnalysis, pens: Mapping[str, Pen], title: str = "")
 
 
 def _verdict(attempt: AttemptAnalysis) -> str:
-    account = attempt.settlement.account
+    account = attempt.snapshot.account
     if not (attempt.attempt.valid or attempt.interrupted):
         return f"This attempt is invalid, and proves nothing: {attempt.attempt.problems[0].message.rstrip('.')}."
     if not account.measurable:
@@ -178,8 +178,8 @@ def _hang_ups(
     attempt: AttemptAnalysis, rows: Mapping[int, int], from_at: float, to_at: float, zero_at: float
 ) -> list[Trace]:
     """One that no poll placed in a slot has no row. One that came before its slot did lies over another's bar."""
-    found = [each for each in attempt.settlement.hang_ups if each.slot in rows and from_at <= each.closed_at <= to_at]
-    began_at = {span.seed: span.start_at for span in reversed(attempt.settlement.spans)}
+    found = [each for each in attempt.snapshot.hang_ups if each.slot in rows and from_at <= each.closed_at <= to_at]
+    began_at = {span.seed: span.start_at for span in reversed(attempt.snapshot.spans)}
     groups: defaultdict[bool, list[HangUp]] = defaultdict(list)
     for each in found[:MAX_BARS]:
         groups[each.closed_at < began_at.get(each.seed, math.inf)].append(each)  # no span: after the window

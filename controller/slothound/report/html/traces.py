@@ -11,8 +11,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
-from slothound.analysis.wording import count, plural, seconds, size
 from slothound.errors import BadInput
+from slothound.formatting import count, plural, seconds, size
 from slothound.probe import COLUMNS, MARKS
 from slothound.report.files import write_text
 from slothound.report.html import plot

@@ -1,0 +1,1 @@
+"""One attempt's records to figures."""

@@ -1,0 +1,48 @@
+"""How many leave, against how long they have waited for a first token.
+
+It is a Kaplan-Meier estimate. Someone who was served after 2 s shows only that they would wait at least that long.
+"""
+
+import numpy as np
+
+from slothound.analysis.figures.tally import Floats, Tally
+from slothound.analysis.model import Abandonment
+
+CURVE_POINTS = 100
+MIN_LEFT_FOR_BEND = 10
+MIN_BEND = 0.1  # of the curve's height
+
+
+def abandonment(tally: Tally, expected: bool) -> Abandonment | None:
+    """`expected`: the client has a patience, so that nobody left is a result too."""
+    left_s = tally.sample("left_after")
+    if not (left_s.size or expected):
+        return None
+    everyone_s = np.sort(tally.sample("left_after", "stayed_for"))
+    if not everyone_s.size:
+        return None
+    if not left_s.size:
+        flat = [(0.0, 0.0), (float(everyone_s[-1]), 0.0)]
+        return Abandonment(n=everyone_s.size, left=0, left_share=0.0, half_left_s=None, bend_s=None, curve=flat)
+    waits_s, leaving = np.unique(left_s, return_counts=True)
+    still_waiting = everyone_s.size - np.searchsorted(everyone_s, waits_s)
+    gone = 1 - np.cumprod(1 - leaving / still_waiting)
+    shown = np.unique(np.linspace(0, waits_s.size - 1, CURVE_POINTS).round().astype(int))
+    return Abandonment(
+        n=everyone_s.size,
+        left=left_s.size,
+        left_share=left_s.size / everyone_s.size,
+        half_left_s=float(waits_s[np.argmax(gone >= 0.5)]) if gone[-1] >= 0.5 else None,
+        bend_s=_bend_s(waits_s, gone) if left_s.size >= MIN_LEFT_FOR_BEND else None,
+        curve=[(0.0, 0.0), *zip(waits_s[shown].tolist(), gone[shown].tolist(), strict=True)],
+    )
+
+
+def _bend_s(waits_s: Floats, gone: Floats) -> float | None:
+    """Where leaving picks up: the point that lies furthest below the line from the origin to the curve's midpoint."""
+    middle = int(np.argmax(gone >= gone[-1] / 2))
+    if waits_s[middle] <= 0:
+        return None
+    before = np.append(0, gone[:middle])
+    sag = waits_s[: middle + 1] / waits_s[middle] * gone[middle] - before
+    return float(waits_s[np.argmax(sag)]) if sag.max() > MIN_BEND * gone[-1] else None

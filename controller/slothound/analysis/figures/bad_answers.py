@@ -1,0 +1,65 @@
+"""The signs that a request did not bring the answer that it asked for, as sums that a tally adds up."""
+
+import polars as pl
+
+from slothound.records.types import HANG_UPS
+from slothound.scenario.model import Scenario
+
+SHORT_SHARE = 0.5  # of the tokens asked for
+CUT_SHARE = 0.9  # of the prompt's tokens; without the server's tokenizer, its length is only known roughly
+CUT_TOKENS = 32
+SILENT_S = 10.0
+MAX_TEMPLATE_TOKENS = 64
+
+c = pl.col
+_COMPLETED = c("outcome") == "completed"
+FILTERED = _COMPLETED & c("finish_reason").eq_missing("content_filter")
+UNCOUNTED = _COMPLETED & c("output_tokens").is_null()
+# A frame may hold several tokens, so few frames prove nothing of an answer that ran to its limit.
+_COUNT_TELLS = (c("tokens_counted_by") == "server") | c("finish_reason").ne_missing("length")
+_SHORT = _COMPLETED & ~FILTERED & _COUNT_TELLS & (c("output_tokens") <= SHORT_SHARE * c("asked_tokens"))
+_MISSING_TOKENS = c("asked_prompt_tokens") - c("prompt_tokens")
+_CUT = (c("prompt_tokens") < CUT_SHARE * c("asked_prompt_tokens")) & (_MISSING_TOKENS > CUT_TOKENS)
+_CUT = _COMPLETED & (_CUT | (c("prompt_tokens") <= c("earlier_prompt_tokens")).fill_null(False))
+# Where the template could not be measured beforehand, it is what the server counts beyond the prompt that was sent.
+TEMPLATE_TOKENS = c("template_tokens").fill_null(0) + (-_MISSING_TOKENS).clip(0, MAX_TEMPLATE_TOKENS).fill_null(0)
+
+_SILENCE_S = c("closed_at") - pl.coalesce("last_token_at", "sent_at")
+_LEFT_HANGING = (c("outcome") == "cut") & c("stream") & ~c("paced") & (_SILENCE_S > SILENT_S)
+_GAVE_UP_ON_A_GAP = c("reason").is_in(["gap", "patience"]) & (c("frames") > 0)
+WENT_SILENT = _GAVE_UP_ON_A_GAP.fill_null(False) | (_LEFT_HANGING & (c("frames") > 0))
+"""Its stream stopped in mid-answer, and stayed open."""
+
+
+def with_earlier_prompts(requests: pl.DataFrame) -> pl.DataFrame:
+    """Adds the size of the turn before. Each turn sends all of that again and more, so its prompt must be larger."""
+    earlier = pl.lit(None, pl.Int64)
+    if (requests["turn"] > 1).any():
+        counted = pl.when(_COMPLETED).then("prompt_tokens")
+        earlier = counted.shift(1).forward_fill().over("owner", "client", "user", "item")
+    return requests.with_columns(earlier_prompt_tokens=pl.when(c("turn") > 1).then(earlier))
+
+
+def full_length_clients(scenario: Scenario) -> list[str]:
+    """Those whose answers are meant to be as long as was asked."""
+    return [name for name, client in scenario.clients.items() if client.workload.ignore_eos]
+
+
+def sums(of_full_length: pl.Expr) -> dict[str, pl.Expr]:
+    short = _SHORT & of_full_length
+    sent_tokens = pl.coalesce("asked_prompt_tokens", c("earlier_prompt_tokens") + 1)
+    return {
+        "filtered": FILTERED,
+        "uncounted": UNCOUNTED,
+        "short": short,
+        "short.asked": pl.when(short).then("asked_tokens"),
+        "short.counted": pl.when(short).then("output_tokens"),
+        "cut_prompt": _CUT,
+        "cut_prompt.asked": pl.when(_CUT).then(sent_tokens),
+        "cut_prompt.counted": pl.when(_CUT).then("prompt_tokens"),
+        "went_silent": WENT_SILENT,
+        "went_silent.timed_out": WENT_SILENT & (c("outcome") == "timed_out"),
+        "left_while_served": c("outcome").is_in(HANG_UPS) & (c("frames") > 0) & ~WENT_SILENT,
+        "never_began": _LEFT_HANGING & (c("frames") == 0),
+        "left_hanging": _LEFT_HANGING,
+    }

@@ -1,0 +1,59 @@
+"""A batch job's completion time and throughput. A job is timed whole, whatever the measured window."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from slothound.analysis.figures.bad_answers import UNCOUNTED
+from slothound.analysis.figures.tally import COMPLETED, FAILED, UNFINISHED
+from slothound.analysis.figures.throughput import NO_COUNT
+from slothound.analysis.model import Job
+from slothound.analysis.statistics.intervals import Notes, WithUnserved
+from slothound.records.reader import AttemptRecords
+from slothound.scenario.clients import Client
+
+c = pl.col
+
+
+def job(notes: Notes, repeats: Sequence[AttemptRecords], name: str, client: Client, items: int) -> Job:
+    """An item is completed with its last turn, and given up when a turn has failed and has no retry left."""
+    done = COMPLETED & (c("turn") == client.workload.turns)
+    will_retry = FAILED & (c("outcome") != "dropped") & (c("retry") < client.retries.max)
+    runs = pl.concat(
+        records.requests.lazy()
+        .filter(c("client") == name)
+        .group_by("user", "item")
+        .agg(
+            c("due_at").min(),
+            c("closed_at").max(),
+            done=done.any(),
+            given_up=(~COMPLETED & ~UNFINISHED & ~will_retry).any(),
+            tokens=c("output_tokens").filter(COMPLETED).sum(),
+            uncounted=UNCOUNTED.any(),
+        )
+        .select(
+            time_s=c("closed_at").max() - c("due_at").min(),
+            ended=(c("done") | c("given_up")).sum() >= items,
+            completed=c("done").sum(),
+            tokens=c("tokens").filter("done").sum(),
+            uncounted=(c("uncounted") & c("done")).any(),
+        )
+        .collect()
+        for records in repeats
+    )
+    completed = min(runs["completed"])
+    if not runs["ended"].all():
+        notes.explain("job", "the cell ended before the job did; raise `duration`, or leave it out")
+        return Job(items=items, completed=completed, completion_s=None, items_per_s=None, tokens_per_s=None)
+    notes = notes.under("job")
+    if completed < items:  # a job that gives up quickly must not pass a gate on its time
+        notes.with_unserved[f"{notes.prefix}completion_s"] = WithUnserved(items - completed)
+    if uncounted := runs["uncounted"].any():
+        notes.explain("tokens_per_s", NO_COUNT)
+    return Job(
+        items=items,
+        completed=completed,
+        completion_s=notes.mean("completion_s", runs["time_s"].to_list()),
+        items_per_s=notes.mean("items_per_s", (runs["completed"] / runs["time_s"]).to_list()),
+        tokens_per_s=None if uncounted else notes.mean("tokens_per_s", (runs["tokens"] / runs["time_s"]).to_list()),
+    )

@@ -1,0 +1,120 @@
+"""The slot ledger's accounts as figures, pooled over repeats.
+
+Their bounds are the ledger's own: what the evidence allows, and not a confidence interval.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from slothound.analysis.attempt import AttemptAnalysis
+from slothound.analysis.model import Percentiles
+from slothound.analysis.statistics.intervals import Notes, rank
+from slothound.analysis.statistics.percentiles import Ranked, block
+from slothound.ledger.slot_time import STATES, ZERO, Bounded, ClientAccount, HangUp, SlotAccount
+from slothound.scenario.figures import PERCENTILES
+
+LEAK_FIGURES = (
+    "leaked_share",
+    "leaked_s",
+    "leaked_s_by_cause",
+    "leaked_requests",
+    "unproven_requests",
+    "stuck_requests",
+    "cancelled_requests",
+    "orphaned_share",
+    "orphaned_prefill_s",
+    "tokens_for_nobody",
+    "context_for_nobody",
+    "release_lag",
+)
+
+
+def client_accounts(attempts: Sequence[AttemptAnalysis], client: str | None) -> list[ClientAccount]:
+    every = (pair for each in attempts for pair in each.snapshot.account.clients.items())
+    return [account for name, account in every if client in (None, name)]
+
+
+def slot_figures(notes: Notes, attempts: Sequence[AttemptAnalysis], client: str | None) -> dict[str, Any]:
+    """For one client, or with None for the cell."""
+    accounts = [each.snapshot.account for each in attempts]
+    judged: Sequence[SlotAccount | ClientAccount] = accounts if client is None else client_accounts(attempts, client)
+    decisive = min(judged, key=_weight, default=None)
+    verdict = {
+        "verdict": decisive.verdict if decisive else "unknown",
+        "reason": decisive.reason if decisive else "it sent no request",
+    }
+    attempts = [each for each in attempts if each.snapshot.account.measurable]
+    slot_s = sum(each.snapshot.account.slot_s for each in attempts)
+    if not slot_s:
+        for name in (*LEAK_FIGURES, "states", "hang_ups"):
+            notes.explain(name, accounts[0].reason)
+        return verdict
+
+    parts = client_accounts(attempts, client)
+    wholes = [each.snapshot.account for each in attempts] if client is None else parts
+    states = {state: sum(account.state_s.get(state, 0) for account in wholes) / slot_s for state in STATES}
+    leaked_s = reduce(Bounded.plus, (account.leaked_s for account in wholes), ZERO)
+    for_nobody = reduce(Bounded.plus, (account.tokens_for_nobody for account in parts), ZERO)
+    notes.bound("leaked_s", leaked_s.low, leaked_s.high)
+    notes.bound("leaked_share", leaked_s.low / slot_s, min(1.0, leaked_s.high / slot_s))
+    orphaned_s = reduce(Bounded.plus, (account.orphaned_s for account in parts), ZERO)
+    orphaned, lost = states["orphaned"], sum(each.state_s["unobserved"] for each in accounts if each.measurable)
+    most = min(1.0, (orphaned_s.high + lost) / slot_s)
+    notes.bound("orphaned_share", min(orphaned, orphaned_s.low / slot_s), max(orphaned, most))
+    by_cause: Counter[str] = Counter()
+    for account in parts:
+        by_cause.update(account.leaked_s_by_cause)
+    notes.bound("tokens_for_nobody", for_nobody.low, for_nobody.high)
+    hang_ups = [one for each in attempts for one in each.snapshot.hang_ups if client in (None, one.client)]
+    return verdict | {
+        "states": states,
+        "leaked_share": leaked_s.estimate / slot_s,
+        "leaked_s": leaked_s.estimate,
+        "leaked_s_by_cause": dict(by_cause),
+        "orphaned_share": orphaned,
+        "orphaned_prefill_s": sum(account.orphaned_prefill_s for account in parts),
+        "leaked_requests": sum(account.leaked_requests for account in parts),
+        "unproven_requests": sum(account.unproven_requests for account in parts),
+        "stuck_requests": sum(account.stuck_requests for account in parts),
+        "cancelled_requests": sum(account.cancelled for account in parts),
+        "hang_ups": sum(account.hang_ups for account in parts),
+        "release_lag": _release_lag(notes.under("release_lag"), hang_ups),
+        "tokens_for_nobody": for_nobody.estimate,
+        "context_for_nobody": sum(account.context_for_nobody for account in parts),
+    }
+
+
+def _weight(account: SlotAccount | ClientAccount) -> int:
+    """Across repeats any leak is a leak. A clean repeat outweighs one that lacks evidence, but not one in doubt."""
+    clients = account.clients.values() if isinstance(account, SlotAccount) else [account]
+    if account.verdict == "unknown":
+        return 1 if any(each.in_doubt for each in clients) else 3
+    return 0 if account.verdict == "leak" else 2
+
+
+def _release_lag(notes: Notes, hang_ups: list[HangUp]) -> Percentiles:
+    """Until the slot was seen free. Its failures are the requests that were seen in a slot, and never out of it."""
+    lags = np.array([one.release_lag_s for one in hang_ups if one.release_lag_s]).reshape(-1, 3)
+    unreleased = sum(one.release_lag_s is None and one.slot is not None for one in hang_ups)
+    lows, _, highs = map(Ranked, lags.T)
+    if highs.n:
+        for percentile in PERCENTILES:
+            notes.bound(f"p{percentile}", lows.percentile(percentile), highs.at(rank(highs.n + unreleased, percentile)))
+        notes.bound("max", lows.at(lows.n), math.inf if unreleased else highs.at(highs.n))
+    return block(Notes(), highs, failures=unreleased)
+
+
+def time_to_idle_s(notes: Notes, attempts: Sequence[AttemptAnalysis]) -> float | None:
+    """The mean over repeats."""
+    times = [time for each in attempts if (time := each.snapshot.account.time_to_idle_s)]
+    if len(times) < len(attempts):
+        notes.explain("time_to_idle_s", "the slots were not seen idle after the load stopped")
+        return None
+    low, estimate, high = (total / len(times) for total in reduce(Bounded.plus, times))
+    notes.bound("time_to_idle_s", low, high)
+    return estimate

@@ -1,0 +1,1 @@
+"""What a run's summary has to tell, in order of weight."""

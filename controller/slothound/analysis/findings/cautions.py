@@ -1,0 +1,109 @@
+"""Things to know before trusting a cell's figures."""
+
+from collections.abc import Iterator
+
+from slothound.analysis.findings.grouping import Remark
+from slothound.analysis.model import CellSummary
+from slothound.formatting import count, figure_name, listing, percent, plural, seconds
+
+LATE_SHARE = 0.05
+CACHED_SHARE = 0.2
+HIT_SHARE = 0.1  # of the answers; the chat template alone, which every prompt shares, makes no hit
+FOREIGN_SHARE = 0.01
+# Our own delay rivals a time if it is this long, and this share of it: the worst delay for a tail, or else the mean.
+RIVALS = {"p95": (0.05, 0.5), "p50": (0.002, 0.25)}
+_ERRORS = ("server_error", "connect_error", "truncated")
+
+
+def cautions(cell: CellSummary) -> Iterator[Remark]:
+    yield from _of_the_server(cell)
+    yield from _of_the_requests(cell)
+    yield from _of_the_generator(cell)
+    yield from _of_the_counts(cell)
+
+
+def _of_the_server(cell: CellSummary) -> Iterator[Remark]:
+    if cell.server and cell.server.swapped:
+        yield Remark("swapped", "The server's machine swapped", "its figures show a lack of memory")
+    if (foreign := (cell.states or {}).get("foreign", 0)) >= FOREIGN_SHARE:
+        yield Remark(
+            "foreign",
+            "The server also worked on requests that were not recognised as this run's",
+            f"they took {percent(foreign)} of slot time",
+            foreign,
+            advice="If someone else was using it, these figures are of a shared server",
+        )
+    for field, effect in cell.left_out.items():
+        yield Remark("left_out", f"The server refuses `{field}`, so {effect}", "")
+
+
+def _of_the_requests(cell: CellSummary) -> Iterator[Remark]:
+    causes = [each.diagnosis and each.diagnosis.cause for each in cell.clients.values() if each.errors]
+    if any(cause != "failing" for cause in causes):  # else each has a finding of its own
+        if share := cell.rejected_share:
+            evidence = f"{percent(share)} were, after a median of {seconds(cell.time_to_rejection.p50)}"
+            yield Remark("rejected", "Requests were rejected", evidence, share)
+        if errors := {name: n for name in _ERRORS if (n := cell.outcomes[name])}:
+            kinds = listing(f"{count(n)} {name}" for name, n in errors.items())
+            evidence, share = f"{kinds} of {plural(cell.requests, 'request')}", sum(errors.values()) / cell.requests
+            yield Remark("errors", "Requests failed", evidence, share, advice="requests.csv says why")
+    if cell.dropped_starts or (cell.late_starts or 0) > LATE_SHARE * cell.requests:
+        late, dropped = cell.late_starts or 0, cell.dropped_starts or 0
+        evidence = f"{plural(late, 'request')} started late and {count(dropped)} never did"
+        advice = "Under open-loop load, times count from when they were due"
+        yield Remark(
+            "late", "Requests did not start on time", evidence, (late + dropped) / cell.requests, advice=advice
+        )
+
+
+def _of_the_generator(cell: CellSummary) -> Iterator[Remark]:
+    if rival := _rival(cell):
+        yield rival
+    for name, client in cell.clients.items():
+        if client.kind in ("lazy", "stalled") and client.ttft.n and not client.backpressure_share:
+            yield Remark(
+                "backpressure",
+                f"{name} ({client.kind}) was never seen to fill its receive buffer, so it did not hold the server back",
+                "",
+                advice="To test what a slow reader does to the server, give it longer outputs or a slower pace",
+            )
+
+
+def _rival(cell: CellSummary) -> Remark | None:
+    """The longest time of which our own delay could be a large part."""
+    if (own := cell.generator) is None:
+        return None
+    found = []
+    for percentile, delay_s, how in (
+        ("p95", own.loop_delay_max_s, "at worst"),
+        ("p50", own.loop_delay_mean_s, "on average"),
+    ):
+        least_s, share = RIVALS[percentile]
+        for name, client in cell.clients.items():
+            path = f"clients.{name}.{'ttft' if client.stream else 'total'}.{percentile}"
+            if (time_s := cell.figure(path)) and delay_s >= max(least_s, share * time_s):
+                evidence = (
+                    f"it got to events {seconds(delay_s)} late {how}, and {figure_name(path)} is {seconds(time_s)}"
+                )
+                found.append((delay_s, time_s, evidence))
+    if not found:
+        return None
+    delay_s, _, evidence = max(found)
+    claim = "slothound's own delay may be a large part of a measured time"
+    return Remark("own_delay", claim, evidence, delay_s, advice="Use more workers, or a quieter machine")
+
+
+def _of_the_counts(cell: CellSummary) -> Iterator[Remark]:
+    if cell.valid or cell.partial:
+        unknown = {name: cell.unknown.get(f"clients.{name}.tokens_per_s") for name in cell.clients}
+        for reason in dict.fromkeys(filter(None, unknown.values())):
+            names = listing(name for name, each in unknown.items() if each == reason)
+            whole = ", and so is the cell's" if cell.tokens_per_s is None and len(unknown) > 1 else ""
+            yield Remark("throughput", f"The throughput of {names} is unknown{whole}", reason, reason=reason)
+    hits = cell.cache_hits or 0
+    if (share := cell.cached_share or 0) > CACHED_SHARE and hits > HIT_SHARE * cell.outcomes["completed"]:
+        evidence = f"{percent(share)} of prompt tokens came from the server's cache"
+        yield Remark("cache", "The prompt cache spared the server some prefill", evidence, share)
+    if cell.tokens_from_frames:
+        advice = "A frame may hold several tokens, so the true token rates may be higher"
+        yield Remark("frames", "The server gave no token counts for streams, so frames were counted", "", advice=advice)

@@ -1,0 +1,187 @@
+"""The ledger's verdicts in sentences: who leaked, what that cost the others, and which cell cured it."""
+
+from collections.abc import Iterator
+
+from slothound.analysis.figures.time_split import NOTICEABLE_S
+from slothound.analysis.model import CellSummary, ClientSummary, Difference, Finding
+from slothound.analysis.statistics.differences import describe, difference, is_worse, weight
+from slothound.formatting import (
+    between,
+    cell_name,
+    cells_text,
+    count,
+    listing,
+    percent,
+    plural,
+    seconds,
+    sentence,
+    size,
+)
+from slothound.ledger.verdicts import leaked_requests, main_cause
+
+FELT_SHARE = 0.1
+WORTH_SAYING_SHARE = 0.01
+UPGRADE = "If this is llama-server, first upgrade it: builds from October 2026 on cancel such requests."
+
+
+def leaks(cells: list[CellSummary]) -> Iterator[Finding]:
+    """One finding for each client that leaked, about its worst cell. The worst client comes first."""
+    leaking: dict[str, list[CellSummary]] = {}
+    pairs = [(name, cell) for cell in cells for name, client in cell.clients.items() if client.verdict == "leak"]
+    for name, cell in sorted(pairs, key=lambda pair: -(pair[1].clients[pair[0]].leaked_share or 0)):
+        leaking.setdefault(name, []).append(cell)
+    for name, (worst, *others) in leaking.items():
+        parts = [_what_leaked(name, worst)]
+        if len(cells) > 1:
+            among = f", the worst of {len(others) + 1} in which it leaked" if others else ""
+            parts.append(f"That was {cell_name(worst.cell, worst.settings)}{among}.")
+        cure = _cure(name, worst, cells)
+        parts += [*_harm_and_cure(name, worst, cure), *_peak_memory([worst])]
+        parts += _remedy(worst.clients[name], cured=cure is not None)
+        numbers = [cell.cell for cell in (worst, *others)]
+        yield Finding(kind="leak", label="LEAK", tone="bad", sentence=" ".join(parts), cells=numbers)
+
+
+def _what_leaked(name: str, cell: CellSummary) -> str:
+    client = cell.clients[name]
+    cause = main_cause(client.leaked_s_by_cause or {})
+    requests = leaked_requests(client.leaked_requests or 0, client.unproven_requests or 0)
+    what = {
+        "generation": f"left {requests} running after it hung up",
+        "prefill": f"left {requests} in prefill for nobody after it hung up",
+        "neighbour": f"left {requests} in their slots after it hung up, until another request's prefill was over",
+        "reader": f"kept {requests} in their slots while it was behind on reading",
+        "stuck": f"left {plural(client.stuck_requests or 0, 'slot')} stuck after it hung up, busy but making no tokens",
+    }[cause]
+    bounds = between(cell.bounds.get(f"clients.{name}.leaked_share"), percent)
+    wasted = client.tokens_for_nobody if cause == "generation" else None
+    tokens = f", {count(wasted)} tokens for nobody" if wasted else ""
+    return f"{name} ({client.kind}) {what}: {percent(client.leaked_share)} of slot time ({bounds}){tokens}."
+
+
+def _remedy(client: ClientSummary, *, cured: bool) -> list[str]:
+    """What to try. Where a cell has measured a cure, only what would be better than that."""
+    cause = main_cause(client.leaked_s_by_cause or {})
+    if cause == "stuck":
+        return ["Such a slot does not come back: restart the server."]
+    if cause == "generation" and not client.stream:
+        return [UPGRADE, *["If you cannot, have the client stream."] * (not cured)]
+    if cured:
+        return []
+    if cause == "generation":
+        return ["Check that every proxy on the way passes a hang-up on: `slothound audit` tests each address."]
+    if cause == "reader":
+        return ["Put a proxy in front that buffers the answer, or one that caps a request's time."]
+    longer = ", or let the client wait for as long as a prefill takes" * (cause == "prefill")
+    return [f"The server notices a hang-up only between two batches: try a smaller --batch-size{longer}."]
+
+
+def _cure(name: str, leaking: CellSummary, cells: list[CellSummary]) -> CellSummary | None:
+    """The cell most like the leaking one in which this client is clean, and still hangs up if there is such a one."""
+    clean = (cell for cell in cells if name in cell.clients and cell.clients[name].verdict == "clean" and cell.valid)
+
+    def distance(cell: CellSummary) -> tuple[int, bool, bool]:
+        return len(_changed(leaking, cell)), not cell.clients[name].hang_ups, cell.verdict == "leak"
+
+    return min(clean, key=distance, default=None)
+
+
+def _changed(before: CellSummary, after: CellSummary) -> dict[str, object]:
+    return {key: value for key, value in after.settings.items() if before.settings.get(key) != value}
+
+
+def _harm_and_cure(name: str, cell: CellSummary, cure: CellSummary | None) -> list[str]:
+    """Another client's figure is cited only as evidence of harm: it was better in the cure, or it was queueing."""
+    others = [other for other in cell.clients if other != name]
+    if cure is None:
+        queued = [other for other in others if (found := cell.clients[other].diagnosis) and found.cause == "queue"]
+        return [f"Meanwhile {listing(queued)} waited in the server's queue."] if queued else []
+    clean = "had no leak" if cure.verdict != "leak" else f"had no leak from {name}"
+    text = f"C{cell_name(cure.cell, _changed(cell, cure))[1:]} {clean}"
+    if cell.clients[name].hang_ups and not cure.clients[name].hang_ups:
+        text += f", since {name} never hung up"
+    reliefs = []
+    for paths in (("ttft.p95", "ttft.p50"), ("goodput_tokens_per_s",)):
+        changes = [difference(cell, cure, f"clients.{other}.{path}") for other in others for path in paths]
+        real = [each for each in changes if each and each.beyond_noise and not is_worse(each) and _felt(each)]
+        reliefs += [describe(max(real, key=lambda each: abs(each.new - each.base)))] if real else []
+    return [f"{text}, and there {listing(reliefs)}." if reliefs else f"{text}."]
+
+
+def _felt(change: Difference) -> bool:
+    timed = ".ttft." in change.path
+    return weight(change) >= FELT_SHARE and (not timed or abs(change.new - change.base) >= NOTICEABLE_S)
+
+
+def _peak_memory(cells: list[CellSummary]) -> list[str]:
+    """The simulator's memory says nothing about a server."""
+    peaks = [cell.server.rss_peak_bytes or 0 for cell in cells if cell.server and not cell.simulated]
+    return [f"The server's memory peaked at {size(max(peaks))}."] if any(peaks) else []
+
+
+def other_verdicts(cells: list[CellSummary]) -> Iterator[Finding]:
+    """What is clean, if nothing leaked; and each client without a verdict, with what would settle it."""
+    clean = [cell for cell in cells if cell.verdict == "clean"]
+    if clean and not any(cell.verdict == "leak" for cell in cells):
+        where = "" if len(cells) == 1 else " in any cell" if clean == cells else f" in {cells_text(_numbers(clean))}"
+        parts = [f"No client leaked a slot{where}.", *_evidence(clean), *_peak_memory(clean), *_next_step(clean, cells)]
+        yield Finding(kind="clean", label="CLEAN", tone="good", sentence=" ".join(parts), cells=_numbers(clean))
+
+    by_reason: dict[tuple[str, str], list[int]] = {}
+    for cell in cells:
+        for name, client in cell.clients.items():
+            if client.verdict == "unknown" and (cell.valid or cell.partial):
+                by_reason.setdefault((name, client.reason), []).append(cell.cell)
+    alike: dict[tuple[str, tuple[int, ...]], list[str]] = {}
+    for (name, reason), found in by_reason.items():
+        alike.setdefault((reason, tuple(found)), []).append(name)
+    for (reason, numbers), names in alike.items():
+        where = f" in {cells_text(numbers)}" if len(numbers) < len(cells) else ""
+        text = sentence(f"No leak verdict for {listing(names)}{where}: {reason}")
+        yield Finding(kind="unknown", label="UNKNOWN", tone="warning", sentence=text, cells=list(numbers))
+
+
+def _evidence(clean: list[CellSummary]) -> Iterator[str]:
+    """What was tried, and what the polls saw of it."""
+    cell = max(clean, key=lambda cell: cell.hang_ups or 0)
+    if cell.hang_ups:
+        names = [
+            f"{name} ({'streamed' if client.stream else 'buffered'})"
+            for name, client in cell.clients.items()
+            if client.hang_ups
+        ]
+        measured = cell.outcomes["abandoned"] + cell.outcomes["timed_out"]
+        beyond = " (the warm-up and the drain included)" * (cell.hang_ups > measured)
+        yield (
+            f"{f'In cell {cell.cell}, ' * (len(clean) > 1)}{listing(names)} hung up {plural(cell.hang_ups, 'time')}"
+            f"{beyond}, and the server was seen to stop {count(cell.cancelled_requests)} of those answers early."
+        )
+    lags = [each.release_lag for each in clean]
+    if any(lag.n for lag in lags) and not any(lag.failures for lag in lags):
+        yield f"Each time, the slot was seen free within {seconds(max(lag.max or 0 for lag in lags))}."
+    if slow := {name: None for each in clean for name, client in each.clients.items() if client.backpressure_share}:
+        yield f"{listing(slow)} fell behind on reading, and kept no slot beyond the grace period."
+    if (most := max(each.bounds["leaked_share"][1] or 0 for each in clean)) >= WORTH_SAYING_SHARE:
+        yield f"A leak too brief for any poll to see could be at most {percent(most)} of slot time."
+
+
+def _next_step(clean: list[CellSummary], cells: list[CellSummary]) -> Iterator[str]:
+    def tried_the_usual_leak(cell: CellSummary) -> bool:
+        clients = cell.clients.values()
+        return any(each.hang_ups and not each.stream for each in clients) and any(each.stream for each in clients)
+
+    if any(map(tried_the_usual_leak, clean)):
+        yield (
+            "Next, `slothound audit` tries hang-ups in the queue and in a long prefill, and `slothound run capacity` "
+            "finds how many users fit."
+        )
+    elif not any(cell.hang_ups for cell in cells):
+        yield "Nobody hung up, so this says nothing about clients that do: `leak-hunt` tries those."
+    elif not any(cell.hang_ups for cell in clean):
+        yield "But nobody hung up there."
+    elif not any(map(tried_the_usual_leak, cells)):
+        yield "The commonest leak, a buffered request that times out beside a stream, was not tried: see `leak-hunt`."
+
+
+def _numbers(cells: list[CellSummary]) -> list[int]:
+    return [cell.cell for cell in cells]

@@ -1,0 +1,1 @@
+"""Intervals, percentiles, and differences beyond the noise."""

@@ -1,0 +1,213 @@
+"""Sets cells side by side: which differ in one setting alone, and whether a figure differs by more than its noise."""
+
+import json
+import math
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from slothound.analysis.model import CellSummary, Difference, Figures
+from slothound.analysis.statistics.intervals import t_factor, widening, wilson
+from slothound.formatting import figure_name, figure_text, format_for, seconds, signed_percent
+from slothound.scenario.figures import samples_needed
+
+# Scheduling shifts every request of a run alike, by about this much, so no interval within a run shows it.
+JITTER_S = {"ttft": 0.005, "total": 0.005, "tpot": 0.0001}
+NEGLIGIBLE = 0.01
+SURVIVOR_BIAS = 0.05  # of requests: with that many more lost, the times of the rest are not comparable
+STRIKING = 0.25  # a change of this size is not put down to noise just because its interval is wide
+MIN_REQUESTS = 3
+MIN_REPEATS, MAX_REPEATS = 3, 30
+
+
+def settings_key(settings: Mapping[str, Any]) -> str:
+    """Equal for equal settings, in any order, and for 8 and 8.0."""
+    return json.dumps(json.loads(json.dumps(settings), parse_int=float), sort_keys=True)
+
+
+def without(settings: Mapping[str, Any], key: str) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name != key}
+
+
+def swept_keys(cells: Iterable[CellSummary]) -> list[str]:
+    return list(dict.fromkeys(key for cell in cells for key in cell.settings))
+
+
+def families(cells: Iterable[CellSummary], key: str) -> list[list[CellSummary]]:
+    """Groups of cells that agree on every setting but `key`. A client's key means nothing where it is left out."""
+    block, *inside = key.split(".")
+    client = inside[0] if block == "clients" and len(inside) > 1 else None
+    groups: dict[str, list[CellSummary]] = {}
+    for cell in cells:
+        if key in cell.settings and (client is None or client in cell.clients):
+            groups.setdefault(settings_key(without(cell.settings, key)), []).append(cell)
+    return list(groups.values())
+
+
+def headline_paths(base: CellSummary, new: CellSummary) -> list[str]:
+    """The figures by which two cells are compared.
+
+    Throughput counts the tokens of answers that were then given up, so where there are such, only goodput is compared.
+    Where the two are the same, one of them is enough.
+    """
+    pair = (base, new)
+    paths = ["leaked_share"]
+    if all(_lost_share(cell) <= NEGLIGIBLE for cell in pair):
+        paths.append("tokens_per_s")
+    if "tokens_per_s" not in paths or any(cell.goodput_tokens_per_s != cell.tokens_per_s for cell in pair):
+        paths.append("goodput_tokens_per_s")
+    paths += ["goodput_requests_per_s", "error_share", "recovery.time_s"]
+    paths += ["good_share"] if base.targets and base.targets == new.targets else []
+    for name, client in base.clients.items():
+        own = ["ttft.p50", "ttft.p95"] + ["total.p50", "total.p95", "tpot.p50"] * (not client.paced)
+        if client.job:  # its items wait their turn by design, and the more so the better it overlaps them
+            own = ["job.completion_s", "tpot.p50"]
+        paths += [f"clients.{name}.{path}" for path in own]
+    return paths
+
+
+def _lost_share(figures: Figures) -> float:
+    """Of the requests that ended, those whose client wanted an answer and got none."""
+    clients = figures.clients.values() if isinstance(figures, CellSummary) else [figures]
+    gave_up = sum(each.outcomes["abandoned"] for each in clients if getattr(each, "kind", "") != "abandoning")
+    return (figures.errors + figures.outcomes["timed_out"] + gave_up) / max(1, figures.ended)
+
+
+def flatters(base: CellSummary, new: CellSummary, path: str) -> bool:
+    """A time is of the requests that got that far, so it falls when the slow ones fail. That is no gain."""
+    if format_for(path) is not seconds or path.endswith(("recovery.time_s", "gap.max")):
+        return False
+    quick, slow = sorted((base, new), key=lambda cell: cell.figure(path) or 0)
+    return _lost_share(_owner(quick, path)) > _lost_share(_owner(slow, path)) + SURVIVOR_BIAS
+
+
+def _owner(cell: CellSummary, path: str) -> Figures:
+    return cell.clients[path.split(".")[1]] if path.startswith("clients.") else cell
+
+
+def difference(base: CellSummary, new: CellSummary, path: str, among: int = 1) -> Difference | None:
+    """None unless both cells have the figure. `among` is how many are looked at, of which some differ by chance."""
+    before, after = base.figure(path), new.figure(path)
+    if before is None or after is None:
+        return None
+    is_leak = path.endswith("leaked_share")
+    if is_leak and any(_owner(cell, path).known_leak is None for cell in (base, new)):
+        return None
+    stretch = 1 if is_leak else widening(among)
+    (base_down, base_up), (new_down, new_up) = (
+        [margin * stretch for margin in _margins(cell, path)] for cell in (base, new)
+    )
+    # Independent errors add in quadrature. The ledger's bounds are limits and not errors, so they add up in full.
+    add = operator.add if is_leak else math.hypot
+    jitter_s = jitter(path)
+    low = after - before - max(jitter_s, add(new_down, base_up))
+    high = after - before + max(jitter_s, add(new_up, base_down))
+    change_low = change_high = math.inf
+    if before:
+        change_low = min(_least_ratio(after, new_down, before, base_up), max(0, after - jitter_s) / before) - 1
+        least_inverse = _least_ratio(before, base_down, after, new_up)
+        change_high = max(1 / least_inverse if least_inverse else math.inf, (after + jitter_s) / before) - 1
+    is_share = path.endswith("_share")
+    return Difference(
+        path=path,
+        base=before,
+        new=after,
+        low=max(low, -1 if is_share else -math.inf) if math.isfinite(low) else None,
+        high=min(high, 1 if is_share else math.inf) if math.isfinite(high) else None,
+        change_low=change_low if math.isfinite(change_low) else None,
+        change_high=change_high if math.isfinite(change_high) else None,
+    )
+
+
+def _least_ratio(top: float, down: float, bottom: float, up: float) -> float:
+    """The lower limit of top / bottom, from how far the one may be lower and the other higher (Fieller's interval).
+
+    It is never negative, and it is above 1 exactly when the lower limit of their difference is above 0.
+    """
+    if down >= top or math.isinf(up):
+        return 0
+    room = top**2 - down**2
+    divisor = top * bottom + math.sqrt(room * up**2 + (bottom * down) ** 2)
+    return room / divisor if divisor else math.inf
+
+
+def jitter(path: str) -> float:
+    return JITTER_S.get(path.rpartition(".")[0].rpartition(".")[2], 0)
+
+
+def differences(pairs: Sequence[tuple[CellSummary, CellSummary]]) -> list[list[Difference]]:
+    """For each pair, those of its headline figures, with intervals that hold together."""
+    paths = [[path for path in headline_paths(*pair) if difference(*pair, path)] for pair in pairs]
+    among = sum(map(len, paths))
+    return [
+        [found for path in shared if (found := difference(base, new, path, among))]
+        for (base, new), shared in zip(pairs, paths, strict=True)
+    ]
+
+
+def _margins(cell: CellSummary, path: str) -> tuple[float, float]:
+    """How far below and above its value the figure may lie."""
+    value, bounds = cell.figure(path) or 0, cell.bounds.get(path)
+    if path in ("error_share", "good_share"):
+        low, high = wilson(value, max(1, cell.ended))
+        bounds = (min(low, bounds[0]), max(high, bounds[1] or 0)) if bounds else (low, high)
+    # Batches that all share the same request or two agree for that reason alone.
+    lone = path.endswith("_per_s") and len(cell.attempts) == 1 and _owner(cell, path).requests < MIN_REQUESTS
+    if bounds is None or lone:
+        return math.inf, math.inf
+    return max(0, value - bounds[0]), math.inf if bounds[1] is None else max(0, bounds[1] - value)
+
+
+def is_undecided(change: Difference, least: float) -> bool:
+    """It moved by more than `least`, towards a side on which too few samples leave its interval open."""
+    is_open = (change.low if change.new > change.base else change.high) is None
+    return is_open and weight(change) > least and abs(change.new - change.base) > jitter(change.path)
+
+
+def repeats_to_settle(base: CellSummary, new: CellSummary, change: Difference) -> int | None:
+    """About how many repeats of each cell would tell a change of this size from the noise. None: over MAX_REPEATS."""
+    path, size = change.path, abs(change.new - change.base)
+    reach = change.low if change.new > change.base else change.high
+    if reach is None:  # a percentile that lacks samples, or a figure that has no interval within one repeat
+        block, _, name = path.rpartition(".")
+        wanted = samples_needed(int(name[1:])) if name[1:].isdecimal() else 0
+        each = [wanted * len(cell.attempts) / (cell.figure(f"{block}.n") or 1) for cell in (base, new)]
+        needed = max(MIN_REPEATS, *map(math.ceil, each))
+        return needed if needed <= MAX_REPEATS else None
+    # An interval is cut off at the least and the most that a figure can be, so its longer side gives its width.
+    margins = [max(margin for margin in _margins(cell, path) if math.isfinite(margin)) for cell in (base, new)]
+    stretch = max(1, abs(reach - (change.new - change.base)) / (math.hypot(*margins) or 1))
+
+    def shrinkage(cell: CellSummary, repeats: int) -> float:
+        had = len(cell.attempts)
+        return t_factor(repeats) / t_factor(had) if cell.throughput_interval == "repeats" else math.sqrt(had / repeats)
+
+    for repeats in range(max(MIN_REPEATS, 1 + min(len(base.attempts), len(new.attempts))), MAX_REPEATS + 1):
+        if stretch * math.hypot(margins[0] * shrinkage(base, repeats), margins[1] * shrinkage(new, repeats)) < size:
+            return repeats
+    return None
+
+
+def is_higher_better(path: str) -> bool:
+    return path.endswith(("_per_s", "good_share"))
+
+
+def is_worse(change: Difference) -> bool:
+    return (change.new < change.base) == is_higher_better(change.path)
+
+
+def weight(change: Difference) -> float:
+    """How large it is: in points for a share, and relative to the base for anything else."""
+    if change.path.endswith("_share"):
+        return abs(change.new - change.base)
+    return math.inf if change.change is None else abs(change.change)
+
+
+def describe(change: Difference) -> str:
+    path = change.path
+    verb = "rose" if change.new > change.base else "fell"
+    before, after = figure_text(path, change.base), figure_text(path, change.new)
+    if path.endswith("_per_s"):
+        before = before.partition(" ")[0]
+    relative = "" if path.endswith("_share") or not change.change else f" ({signed_percent(change.change)})"
+    return f"{figure_name(path)} {verb} from {before} to {after}{relative}"

@@ -1,0 +1,88 @@
+"""Percentiles by nearest rank, with order-statistic intervals.
+
+Requests of one repeat share its luck, so with several repeats the interval is widened to the t interval across them.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slothound.analysis.figures.tally import Floats, Tally, pool
+from slothound.analysis.model import Percentiles
+from slothound.analysis.statistics.intervals import Notes, WithUnserved, rank, rank_interval
+from slothound.scenario.figures import PERCENTILES, samples_needed
+
+
+class Ranked:
+    """Sorted times, each of which may stand for several samples."""
+
+    def __init__(self, values: Floats, counts: NDArray[np.int64] | None = None) -> None:
+        self.values = np.sort(values)
+        self.ends = None if counts is None else np.cumsum(counts[np.argsort(values)])
+        self.n = len(values) if counts is None else int(counts.sum())
+
+    def at(self, position: int) -> float:
+        """The time at a rank from 1. Before the first it is zero, and past the last infinite."""
+        if not 1 <= position <= self.n:
+            return 0.0 if position < 1 else math.inf
+        return float(self.values[position - 1 if self.ends is None else np.searchsorted(self.ends, position)])
+
+    def percentile(self, percentile: float) -> float:
+        return self.at(rank(self.n, percentile))
+
+
+class Unserved(NamedTuple):
+    """What a gate adds to a block's samples."""
+
+    served: Ranked  # the samples of requests that did not fail
+    never: int  # infinitely slow
+    waiting_s: Floats = np.empty(0)  # cut while waiting: infinitely slow if already slower than the percentile
+
+
+def block(
+    notes: Notes, times: Ranked, repeats: Sequence[Ranked] = (), failures: int = 0, unserved: Unserved | None = None
+) -> Percentiles:
+    served, never, waiting_s = unserved or Unserved(times, failures)
+    values = {}
+    for percentile in PERCENTILES:
+        name = f"p{percentile}"
+        value = least = most = 0.0
+        if times.n:
+            value = least = most = values[name] = times.percentile(percentile)
+            if len(repeats) > 1 and all(each.n >= samples_needed(percentile) for each in repeats):
+                least, most = notes.across(value, [each.percentile(percentile) for each in repeats])
+            low, high = map(times.at, rank_interval(times.n, percentile))
+            notes.bound(name, min(low, least), max(high, most))
+        if endless := never + int((waiting_s > value).sum()):
+            n = served.n + endless
+            low, high = map(served.at, rank_interval(n, percentile))
+            middle = served.at(rank(n, percentile))
+            notes.with_unserved[notes.prefix + name] = WithUnserved(endless, low, middle, max(high, most))
+    if never:
+        notes.with_unserved[notes.prefix + "max"] = WithUnserved(never)
+    return Percentiles(
+        p50=values.get("p50"),
+        p95=values.get("p95"),
+        p99=values.get("p99"),
+        max=times.at(times.n) if times.n else None,
+        n=times.n,
+        failures=failures,
+        too_few=[f"p{percentile}" for percentile in PERCENTILES if times.n < samples_needed(percentile)],
+    )
+
+
+def latency(notes: Notes, name: str, repeats: Sequence[Tally]) -> Percentiles:
+    """The block of one of a tally's samples."""
+    pooled = pool(repeats)
+    names = (name, f"{name}.of_failed")
+    times = Ranked(pooled.sample(*names))
+    served = Ranked(pooled.sample(name)) if pooled.sample(names[1]).size else times
+    failures = pooled.count(f"{name}.failed")
+    unserved = Unserved(served, failures + pooled.count(f"{name}.left"), pooled.sample(f"{name}.waiting"))
+    each = [Ranked(tally.sample(*names)) for tally in repeats] if len(repeats) > 1 else []
+    if not times.n:
+        notes.explain(name, "no measured request has this time")
+    return block(notes.under(name), times, each, failures, unserved)

@@ -1,0 +1,1 @@
+"""What several cells, or two runs, show together."""

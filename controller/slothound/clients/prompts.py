@@ -1,0 +1,60 @@
+"""Prompts of the asked length, or from the user's file.
+
+Lengths come from the run's seed, so they are reproducible. The words come from the wire seed, which no other request,
+cell or run shares, so the prompt cache cannot flatter a result.
+"""
+
+from random import Random
+from typing import NamedTuple
+
+from slothound.protocol.filler_words import LEAD, OWN_WORDS, Words
+from slothound.protocol.request import Message
+from slothound.records.worker_messages import PromptCalibration
+from slothound.scenario.distributions import draw_length
+from slothound.scenario.prompts.prompt_file import PromptEntry
+from slothound.scenario.workload import Workload
+
+
+class Prompt(NamedTuple):
+    messages: list[Message]
+    prompt_tokens: int | None  # where it is known before the server has counted
+    output_tokens: int
+
+
+class Prompts:
+    def __init__(
+        self, workload: Workload, calibration: PromptCalibration, entries: list[PromptEntry], attempt_seed: int
+    ) -> None:
+        self._workload, self._lexicon, self._entries = workload, calibration, entries
+        self._words = Words(calibration.words)
+        self._attempt_seed = attempt_seed
+        shared = workload.shared_prefix_tokens
+        self._prefix = self._words.text(shared, Random(f"prefix {attempt_seed}"))
+
+    def next(self, history: list[Message], index: int, rng: Random, seed: int) -> Prompt:
+        """The turn that follows `history`. `index` picks the file's entry."""
+        workload = self._workload
+        words = Random(seed if workload.unique else self._attempt_seed)
+        output_tokens = draw_length(workload.output_length, rng)
+        if self._entries:
+            entry = self._entries[index % len(self._entries)]
+            messages = entry.messages[-1:] if history else self._opening(entry.messages, words)
+            return Prompt(history + messages, None, entry.output_tokens or output_tokens)
+        length = draw_length(workload.prompt_tokens, rng)
+        if history:
+            return Prompt([*history, _user(LEAD + self._words.text(length, words))], None, output_tokens)
+        fixed = self._lexicon.overhead_tokens + workload.shared_prefix_tokens
+        own = max(length - fixed, OWN_WORDS)
+        return Prompt([_user(LEAD + self._prefix + self._words.text(own, words))], fixed + own, output_tokens)
+
+    def _opening(self, messages: list[Message], words: Random) -> list[Message]:
+        lead = (self._prefix + (self._words.text(OWN_WORDS, words) if self._workload.unique else "")).lstrip()
+        if not lead:
+            return messages
+        content = messages[0].get("content") or ""
+        led = f"{lead}\n{content}" if isinstance(content, str) else [{"type": "text", "text": lead}, *content]
+        return [{**messages[0], "content": led}, *messages[1:]]
+
+
+def _user(content: str) -> Message:
+    return {"role": "user", "content": content}

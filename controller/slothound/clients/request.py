@@ -1,0 +1,183 @@
+"""One request, from when it falls due until it has its one record."""
+
+import math
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from random import Random
+from time import monotonic
+from typing import Any
+
+import gevent
+from gevent.lock import Semaphore
+
+from slothound.clients import request_record as figures
+from slothound.clients.prompts import Prompt
+from slothound.clients.runtime import ClientRuntime
+from slothound.clients.stream import RequestOptions, Stream
+from slothound.clients.timers import SLACK_S
+from slothound.protocol.filler_words import OWN_WORDS
+from slothound.records.types import Phase, Request
+from slothound.scenario.distributions import Time, draw
+
+Reader = Callable[[Stream, Random], None]
+_BYTES_PER_PROMPT_TOKEN = 3  # prose takes about four
+
+
+def sleep_until(at: float) -> None:
+    while (left_s := at - monotonic()) > 0:
+        gevent.sleep(left_s)
+
+
+@dataclass(frozen=True)
+class ConcurrencyLimit:
+    """Bounds how many requests of a schedule are under way at once."""
+
+    sending: Semaphore
+    max_wait_s: float | None = None
+    retrieving: Semaphore | None = None
+
+
+@dataclass(slots=True)
+class ActiveRequest:
+    runtime: ClientRuntime
+    seed: int
+    phase: Phase
+    due_at: float
+    prompt: Prompt
+    user: int
+    item: int
+    turn: int
+    retry: int
+    limit: ConcurrencyLimit | None
+    stream: Stream | None = None
+    retrieval_s: float = 0
+    late_s: float = 0
+    slack_s: float = 0  # the system woke the worker this late on purpose, which is no part of any latency
+    reported: bool = False
+    reported_tokens: bool = False
+
+    @property
+    def awaited(self) -> bool:
+        """Whether the drain waits for it. A paced reader takes its tokens evenly, so cutting it biases nothing."""
+        return self.phase != "drain" and not self.runtime.paced
+
+    def run(self, reader: Reader, rng: Random) -> Request:
+        attempt, limit = self.runtime.attempt, self.limit
+        late_s = max(0, monotonic() - self.due_at)
+        self.slack_s = min(late_s, SLACK_S)
+        self.late_s = late_s - self.slack_s
+        attempt.begin(self)
+        admitted = dropped = False
+        try:
+            options = self._options(rng)
+            self._retrieve(rng)
+            admitted = limit is None or limit.sending.acquire(timeout=limit.max_wait_s)
+            dropped = not admitted
+            if admitted:
+                self._exchange(options, reader, rng)
+        finally:  # also when the cell ends and the greenlet is killed
+            if admitted and limit:
+                limit.sending.release()
+            record = self._last_record(dropped=dropped)
+            attempt.finish(self, record)
+        return record
+
+    def _options(self, rng: Random) -> RequestOptions:
+        runtime = self.runtime
+        client = runtime.client
+
+        def patience_s(limit: Time | None) -> float:
+            return math.inf if limit is None else max(draw(limit, rng), 1e-3)
+
+        return RequestOptions(
+            asked_tokens=self.prompt.output_tokens,
+            timeouts=client.timeouts,
+            leave_at=self.due_at + self.slack_s + patience_s(client.patience.first_token),
+            patience_gap_s=patience_s(client.patience.gap),
+            render=runtime.render,
+            joins=runtime.parser == "join" or not runtime.streams,
+            paced=runtime.paced,
+            reset=client.close == "rst",
+            keep_alive=client.keep_alive,
+            keep_text=self.turn < client.workload.turns,
+            traced=runtime.attempt.trace_next(runtime.name, self.phase),
+        )
+
+    def _retrieve(self, rng: Random) -> None:
+        if self.retry or not (wanted_s := draw(self.runtime.client.retrieval, rng)):
+            return
+        with (self.limit and self.limit.retrieving) or nullcontext():
+            began_at = monotonic()
+            sleep_until(began_at + wanted_s)
+            self.retrieval_s = monotonic() - began_at
+
+    def _exchange(self, options: RequestOptions, reader: Reader, rng: Random) -> None:
+        body = self.runtime.dialect.body(self.prompt.messages, self.prompt.output_tokens, self.seed)
+        self.runtime.attempt.add_prompt(
+            self.runtime.name, self.prompt.prompt_tokens or len(body) // _BYTES_PER_PROMPT_TOKEN
+        )
+        self.stream = stream = self.runtime.stream(options)
+        try:
+            if monotonic() >= options.leave_at:
+                stream.hang_up("patience")
+            else:
+                stream.open(body)
+            if stream.ending is None:
+                reader(stream, rng)
+                stream.hang_up()  # where a reader returns early
+        finally:
+            stream.end("cut")
+            stream.close()
+
+    def _last_record(self, *, dropped: bool) -> Request:
+        runtime, stream = self.runtime, self.stream
+        attempt = runtime.attempt
+        if stream is None:
+            closed_at = round(monotonic() - attempt.zero_at, 6)
+            return self._record({"outcome": "dropped" if dropped else "cut", "closed_at": closed_at})
+        from_due = runtime.client.arrivals is not None or self.retrieval_s > 0
+        origin = self.due_at + self.slack_s if from_due else stream.sent_at or stream.began_at
+        histogram = attempt.gaps[runtime.name] if self.phase == "measure" else None
+        found = figures.final(stream, attempt.zero_at, origin, attempt.scenario.stall, histogram)
+        if runtime.client.kind == "buffered":  # it acts on the whole answer, however that arrived
+            found["first_shown_s"] = found["total_s"] if found["outcome"] == "completed" else None
+        if stream.probe:
+            attempt.traces[self.seed] = stream.probe.csv()
+        return self._record(found)
+
+    def in_flight(self) -> Request:
+        assert self.stream
+        self.reported, self.reported_tokens = True, bool(self.stream.tokens)
+        return self._record(figures.progress(self.stream, self.runtime.attempt.zero_at) | {"outcome": "lost"})
+
+    def _record(self, found: dict[str, Any]) -> Request:
+        runtime = self.runtime
+        plan = runtime.attempt.plan
+        began_at = self.stream.began_at if self.stream else monotonic()
+        return Request(
+            plan.cell,
+            plan.attempt,
+            runtime.name,
+            runtime.client.kind,
+            plan.worker,
+            self.phase,
+            self.seed,
+            due_at=round(self.due_at - runtime.attempt.zero_at, 6),
+            asked_tokens=self.prompt.output_tokens,
+            asked_prompt_tokens=self.prompt.prompt_tokens,
+            template_tokens=plan.calibrations[runtime.name].overhead_tokens + OWN_WORDS // 2,
+            fixed_length=runtime.fixed_length,
+            stream=runtime.streams,
+            paced=runtime.paced,
+            attributable=runtime.attributable,
+            user=self.user,
+            item=self.item,
+            turn=self.turn,
+            retry=self.retry,
+            start_lag_s=round(max(0, began_at - self.due_at - self.slack_s - self.retrieval_s), 6),
+            late_s=round(self.late_s, 6),
+            retrieval_s=round(self.retrieval_s, 6),
+            clock_error_s=plan.clock_error_s,
+            **found,
+        )

@@ -1,0 +1,100 @@
+"""When a client asks: in a closed loop, on a schedule of arrivals, or through a backlog."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import count, islice
+from time import monotonic
+
+import gevent
+from gevent.lock import Semaphore
+from gevent.pool import Group
+
+from slothound.clients.conversation import breather_s, converse
+from slothound.clients.request import ConcurrencyLimit, Reader, sleep_until
+from slothound.clients.runtime import ClientRuntime
+from slothound.scenario.arrival_times import arrival_times
+from slothound.scenario.clients import Arrivals, Batch
+from slothound.scenario.distributions import draw
+from slothound.scenario.first_request import first_wait_s
+
+Spawn = Callable[[Callable[[], object]], object]
+
+
+def play(runtime: ClientRuntime, reader: Reader, report: Callable[[BaseException], None]) -> None:
+    """Returns when this user has nothing more to ask. What it raises goes to `report` at once, from any greenlet."""
+
+    def guarded(work: Callable[[], object]) -> None:
+        try:
+            work()
+        except (Exception, gevent.Timeout, SystemExit) as error:
+            report(error)
+
+    group = Group()
+    try:
+        guarded(lambda: _follow_schedule(runtime, reader, lambda work: group.spawn(guarded, work)))
+        group.join()
+    finally:
+        group.kill()
+
+
+def _follow_schedule(runtime: ClientRuntime, reader: Reader, spawn: Spawn) -> None:
+    runtime.attempt.started.wait()
+    client, start_at = runtime.client, runtime.attempt.started_at + runtime.client.start_after
+    sleep_until(start_at)
+    if client.closed_loop:
+        _closed_loop(runtime, reader, start_at)
+    elif client.arrivals:
+        _open_loop(runtime, reader, client.arrivals, start_at, spawn)
+    elif client.batch:
+        _backlog(runtime, reader, client.batch, spawn)
+
+
+def _closed_loop(runtime: ClientRuntime, reader: Reader, start_at: float) -> None:
+    client, user = runtime.client, next(runtime.user_numbers)
+    rng, jitter = runtime.rng(user), runtime.rng(user, "jitter")
+    users = runtime.users
+    # Locust's dispatcher adds users at any time, and on any worker.
+    start_at, leader = (monotonic(), runtime.share.first) if runtime.attempt.manual else (start_at, 0)
+    wait_s = first_wait_s(runtime.attempt.scenario, runtime.name, runtime.rng(user, "start"), leads=user == leader)
+    due_at, sent, failures = max(monotonic(), start_at + wait_s), 0, 0
+    sleep_until(due_at)
+    for item in count():
+        if (ending := converse(runtime, reader, user, item, user + item * users, due_at)) is None:
+            return
+        sent += ending.requests
+        if runtime.attempt.exhausted or (client.max_requests and sent >= client.max_requests):
+            return
+        wait_s = max(draw(client.think_time, rng), breather_s(ending, failures, jitter))
+        failures = 0 if ending.last.outcome == "completed" else failures + 1
+        due_at = monotonic() + wait_s
+        sleep_until(due_at)
+
+
+def _open_loop(runtime: ClientRuntime, reader: Reader, arrivals: Arrivals, start_at: float, spawn: Spawn) -> None:
+    """Every worker draws the whole schedule and keeps its own stride of it."""
+    first, step = runtime.share.first, runtime.share.step
+    limit = ConcurrencyLimit(Semaphore(len(range(first, arrivals.max_in_flight, step))), arrivals.max_wait)
+    times = arrival_times(arrivals, [entry.at_s or 0 for entry in runtime.entries], runtime.rng("arrivals"))
+    for item, after_s in islice(enumerate(times), first, runtime.client.max_requests, step):
+        if runtime.attempt.exhausted:
+            return
+        sleep_until(start_at + after_s)
+        spawn(partial(converse, runtime, reader, 0, item, item, start_at + after_s, limit))
+        gevent.sleep(0)  # a schedule that is far behind must not keep the loop to itself
+
+
+def _backlog(runtime: ClientRuntime, reader: Reader, batch: Batch, spawn: Spawn) -> None:
+    """With overlap there are twice as many hands as lanes: half retrieve while the others generate."""
+    items = iter(range(batch.items))
+    limit = ConcurrencyLimit(Semaphore(batch.fan_out), retrieving=Semaphore(batch.fan_out))
+
+    def work(items: Iterator[int]) -> None:
+        jitter, failures = runtime.rng("jitter"), 0
+        for item in items:
+            if (ending := converse(runtime, reader, 0, item, item, monotonic(), limit)) is None:
+                return
+            sleep_until(monotonic() + breather_s(ending, failures, jitter))
+            failures = 0 if ending.last.outcome == "completed" else failures + 1
+
+    for _ in range(min(batch.items, batch.fan_out * (2 if batch.overlap else 1))):
+        spawn(partial(work, items))

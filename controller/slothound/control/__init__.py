@@ -1,0 +1,1 @@
+"""Runs a sweep: its cells in order, each attempt, and the workers."""

@@ -1,0 +1,132 @@
+"""Tells each worker its part in an attempt, and fixes the attempt's times once all are ready."""
+
+import dataclasses
+import secrets
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from slothound import clock
+from slothound.control.preflight.prompts import PromptPreflight
+from slothound.control.workers import placement
+from slothound.control.workers.pool import Worker, WorkerPool
+from slothound.errors import CannotMeasure
+from slothound.host import is_loopback
+from slothound.records.types import Attempt, ServerFacts
+from slothound.records.worker_messages import AttemptPlan
+from slothound.scenario.model import Scenario
+from slothound.scenario.sweep import Cell, cell_length_s
+from slothound.servers.manager import ReadyServer
+
+PLAN_S = 60
+SEED_RANGE = 100_000_000  # the most wire seeds that one attempt takes
+DRIFT = 100e-6  # between two machines' clocks, in seconds a second
+_OPEN_ENDED_S = 600  # the length that is assumed for the drift, where a cell's is not known
+
+
+class WorkerLost(CannotMeasure):
+    """It went before the load began."""
+
+
+@dataclass(frozen=True)
+class AttemptSpec:
+    """Which attempt this is."""
+
+    cell: Cell
+    attempt: int
+    repeat: int
+    manual: bool  # Locust's dispatcher places the users, and the caller ends the cell
+
+    def with_scenario(self, scenario: Scenario) -> "AttemptSpec":
+        return dataclasses.replace(self, cell=dataclasses.replace(self.cell, scenario=scenario))
+
+    def record(self, server: ServerFacts, seed_base: int) -> Attempt:
+        """The attempt, if it starts now."""
+        scenario, started_at = self.cell.scenario, clock.now()
+        window_s, window_start_at = None if self.manual else scenario.window_s(), started_at + scenario.warmup
+        return Attempt(
+            self.cell.number,
+            self.attempt,
+            self.repeat,
+            self.cell.settings,
+            scenario.model_dump(mode="json"),
+            server,
+            seed_base,
+            started_at,
+            window_start_at,
+            window_end_at=None if window_s is None else window_start_at + window_s,
+        )
+
+
+def plan(
+    spec: AttemptSpec,
+    ready: ReadyServer,
+    pool: WorkerPool,
+    prompt_preflight: PromptPreflight,
+    run_seed: int,
+    *,
+    send_api_key: bool,
+) -> Attempt:
+    scenario, workers = spec.cell.scenario, pool.workers
+    calibrations, document = prompt_preflight.calibrations(scenario, ready), scenario.model_dump(mode="json")
+    omissions = prompt_preflight.fields.omissions(scenario, ready)
+    placed = placement.shares(scenario, len(workers), everywhere=spec.manual)
+    quotas = placement.quotas(None if spec.manual else scenario.requests, placed)
+    seed_base = 1 + secrets.randbelow(2**31 - SEED_RANGE - 1)
+    files = {name for client in scenario.clients.values() if (name := client.workload.prompts)}
+    plans = {
+        worker: AttemptPlan(
+            cell=spec.cell.number,
+            attempt=spec.attempt,
+            scenario=document,
+            url=ready.facts.url,
+            model=ready.default_model,
+            send_api_key=send_api_key,
+            certificates=ready.certificates,
+            random_seed=f"{run_seed} {spec.repeat}",
+            seed_base=seed_base,
+            worker=worker.name,
+            index=index,
+            workers=len(workers),
+            clock_offset_s=worker.clock_offset_s,
+            clock_error_s=_clock_error_s(worker, scenario),
+            shares=placed[index],
+            quota=quotas[index],
+            calibrations=calibrations,
+            prompt_files={name: prompt_preflight.prompt_files[name] for name in files - worker.prompt_files},
+            left_out=omissions.by_client,
+        )
+        for index, worker in enumerate(workers)
+    }
+    answers = pool.ask(plans, PLAN_S)
+    for worker, done in answers.items():
+        if done is None:
+            pool.dismiss(worker)
+            raise WorkerLost(f"Worker {worker} was lost before the load began.")
+        if done.error:
+            advice = (
+                " On another machine, that address is the worker itself: give --url, or server.host, an address "
+                "that it can reach."
+            ) * (worker.remote and is_loopback(ready.front.address.host) and "cannot reach" in done.error)
+            raise CannotMeasure(
+                f"Worker {worker} cannot run cell {spec.cell.number}: {done.error.removesuffix('.')}.{advice}"
+            )
+        worker.prompt_files |= files
+    exact = all(calibration.exact for calibration in calibrations.values())
+    facts = replace(
+        ready.facts, exact_prompts=exact, left_out=omissions.refused, client_models=_client_models(scenario, ready)
+    )
+    if scenario.slots == "ignore":
+        facts = replace(facts, slots_off="the scenario says `slots: ignore`")
+    return spec.record(facts, seed_base)
+
+
+def _client_models(scenario: Scenario, ready: ReadyServer) -> dict[str, str]:
+    models = {name: ready.facts_of(client.workload).model for name, client in scenario.clients.items()}
+    return {name: model for name, model in models.items() if model and model in ready.facts.model_slots}
+
+
+def _clock_error_s(worker: Worker, scenario: Scenario) -> float:
+    """The offset is measured before the attempt, and another machine's clock drifts from there."""
+    drift_s = DRIFT * (cell_length_s(scenario) or _OPEN_ENDED_S) if worker.remote else 0
+    return round(worker.clock_error_s + drift_s, 6)

@@ -1,0 +1,255 @@
+"""Runs cells and keeps the run folder. `run`, `resume`, `audit` and the web UI all go through it."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import gevent
+from msgspec.structs import replace
+
+from slothound.control.attempt_plan import SEED_RANGE, AttemptSpec, WorkerLost, plan
+from slothound.control.attempt_runner import AttemptRunner
+from slothound.control.idle_wait import IdleWaiter, SlotsBusy
+from slothound.control.preflight.fingerprints import check_unchanged, fingerprints
+from slothound.control.preflight.output_sizes import OutputSizes
+from slothound.control.preflight.prompts import PromptPreflight
+from slothound.control.preflight.same_server import KnownServers
+from slothound.control.run_info import run_info
+from slothound.control.workers.limits import check_api_key, check_open_files
+from slothound.control.workers.pool import WorkerPool
+from slothound.errors import SlothoundError
+from slothound.host import keep_awake
+from slothound.recording.live import LiveAttempt
+from slothound.recording.observer import Observer
+from slothound.recording.record_sink import RecordSink
+from slothound.recording.sampler import SILENCE_S, Sampler
+from slothound.recording.server_health.availability import AvailabilityCheck
+from slothound.recording.server_health.expected_speeds import ExpectedSpeeds
+from slothound.records.reader import RunFolder
+from slothound.records.types import Attempt, Problem, ProblemKind
+from slothound.records.writer import RunWriter
+from slothound.scenario.prompts.prompt_file import PromptEntry
+from slothound.scenario.sweep import Cell, Sweep
+from slothound.servers.manager import LaunchFailed, ReadyServer, ServerManager, TargetOptions
+from slothound.servers.tokenizer import DoesNotFit
+
+if TYPE_CHECKING:
+    from slothound.analysis.summary import AttemptAnalysis
+
+_RETRIED = ("worker_lost", "generator_lag", "server_down", "server_hung")
+# What keeps one cell from starting and says nothing of the next.
+_SETBACKS: dict[type[SlothoundError], ProblemKind] = {
+    WorkerLost: "worker_lost",
+    LaunchFailed: "server_down",
+    DoesNotFit: "not_started",
+}
+
+
+class Controller:
+    """Call `begin` or `resume`, then `run_cell` any number of times, then `close`."""
+
+    folder: RunFolder
+
+    def __init__(
+        self,
+        pool: WorkerPool,
+        writer: RunWriter,
+        target: TargetOptions,
+        observers: Sequence[Observer] = (),
+        prompt_files: dict[str, list[PromptEntry]] | None = None,
+        manager: ServerManager | None = None,
+    ) -> None:
+        """A `stage` that is given stays open afterwards."""
+        self.writer = writer
+        self.observers = list(observers)
+        self.manager, self._owns_manager = manager or ServerManager(target, writer.path, self.say), manager is None
+        self._pool, self._target = pool, target
+        self._prompt_preflight = PromptPreflight(prompt_files or {}, self.say_once)
+        self._sizes = OutputSizes(self._prompt_preflight, self.say_once)
+        self._idle_waiter = IdleWaiter(self.manager, self.say)
+        self._servers = KnownServers()
+        self._speeds: dict[str, dict[str | None, ExpectedSpeeds]] = {}  # by server, then by model
+        self._attempts: Counter[int] = Counter()
+        self._last: Attempt | None = None  # of this process
+        self._said: set[str] = set()
+        keep_awake()
+
+    def say(self, text: str) -> None:
+        for observer in self.observers:
+            observer.note(text)
+
+    def say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self.say(text)
+
+    def begin(
+        self, sweep: Sweep, command: Literal["run", "audit", "ui"], options: dict[str, Any] | None = None
+    ) -> None:
+        """Makes every check that can be made before the load, and then writes run.json."""
+        scenarios = [cell.scenario for cell in sweep.cells]
+        ready = self._prompt_preflight.preview(scenarios, self.manager, simulated=self._target.sim)
+        workers = self._pool.gather(self.say)
+        for scenario in scenarios:
+            check_open_files(workers, scenario)
+        facts = replace(ready.facts, left_out=self._prompt_preflight.fields.omissions(scenarios[0], ready).refused)
+        taken = fingerprints(scenarios, self._prompt_preflight.prompt_files, simulated=self._target.sim)
+        self.writer.begin(run_info(sweep, command, self._target, facts, {**(options or {}), "fingerprints": taken}))
+        self._open()
+
+    def resume(self) -> None:
+        if taken := RunFolder(self.writer.path).info.options.get("fingerprints"):
+            check_unchanged(taken, self._prompt_preflight.prompt_files)
+        self.writer.reopen()
+        self.writer.end_open_attempts(RunFolder(self.writer.path))
+        self._open()
+        attempts = self.folder.attempts()
+        self._attempts = Counter({attempt.cell: attempt.attempt for attempt in attempts})
+        for attempt in attempts:
+            if attempt.seed_base:  # one that never started has no facts of its own
+                self._servers.learn(attempt.scenario, attempt.server)
+                self._sizes.learn(attempt)
+        self.manager.chosen_models |= self._servers.chosen_models
+        for attempt in attempts[-1:]:
+            self._idle_waiter.claim(attempt.seed_base, attempt.seed_base + SEED_RANGE)
+
+    def _open(self) -> None:
+        self.folder = RunFolder(self.writer.path)
+        self._servers.learn(self.folder.info.scenario, self.folder.info.server)
+        for observer in self.observers:
+            observer.run_started(self.folder)
+
+    def run_cell(
+        self,
+        cell: Cell,
+        repeat: int = 1,
+        silence_s: tuple[float, float] = SILENCE_S,
+        enough: Callable[[LiveAttempt], bool] | None = None,
+    ) -> "AttemptAnalysis":
+        """An attempt that a fault spoils is tried once more. `silence_s` is for experiments on the sampler itself."""
+        analysis = self.run_attempt(cell, repeat, silence_s, enough=enough)
+        if any(problem.kind in _RETRIED for problem in analysis.attempt.problems):
+            self.say(f"Trying cell {cell.number} once more")
+            return self.run_attempt(cell, repeat, silence_s, enough=enough)
+        return analysis
+
+    def run_attempt(
+        self,
+        cell: Cell,
+        repeat: int = 1,
+        silence_s: tuple[float, float] = SILENCE_S,
+        until: Callable[[], bool] | None = None,
+        enough: Callable[[LiveAttempt], bool] | None = None,
+    ) -> "AttemptAnalysis":
+        """With `until`, the caller starts users through Locust once `attempt_started` fires, and says when to stop.
+
+        With `enough`, the cell ends early, and is valid, once that returns true.
+        """
+        self._attempts[cell.number] += 1
+        spec = AttemptSpec(cell, self._attempts[cell.number], repeat, manual=until is not None)
+        try:
+            spec, ready, attempt = self._prepare(spec)
+        except SlothoundError as error:
+            attempt = self._record_setback(spec, error)
+        else:
+            attempt = self._load(spec, ready, attempt, silence_s, until, enough)
+        self._last = attempt
+        self.writer.check()
+        analysis = self.analysed(attempt)
+        for observer in self.observers:
+            observer.attempt_ended(analysis)
+        return analysis
+
+    def _prepare(self, spec: AttemptSpec) -> tuple[AttemptSpec, ReadyServer, Attempt]:
+        """The turn comes back with its output lengths sized."""
+        scenario, info, send_api_key = spec.cell.scenario, self.folder.info, self._target.send_api_key
+        self._pool.gather(self.say)  # first, so that the look at the idle slots is fresh when the load begins
+        ready = self._idle_waiter.idle_server(scenario)
+        if info.command == "run":
+            self._servers.check(scenario.model_dump(mode="json"), ready.facts)
+        if self._sizes.measure(scenario, ready):
+            ready = self._idle_waiter.idle_server(scenario)
+        spec = spec.with_scenario(self._sizes.sized(scenario, ready))
+        workers = self._pool.gather(self.say)  # again: a model may have taken minutes to load
+        check_api_key(workers if send_api_key else [])
+        check_open_files(workers, scenario)
+        attempt = plan(spec, ready, self._pool, self._prompt_preflight, info.seed, send_api_key=send_api_key)
+        facts = replace(attempt.server, tokens_per_s=dict(self._sizes.speeds(scenario)))
+        return spec, ready, replace(attempt, server=facts, offsets=self.writer.offsets())
+
+    def _record_setback(self, spec: AttemptSpec, error: SlothoundError) -> Attempt:
+        """A cell of a sweep that cannot start is an invalid one. Raises `error` unless the sweep can go on."""
+        in_sweep, kind, last = self.folder.info.command == "run", _SETBACKS.get(type(error)), self._last
+        goes_on = kind is not None and (in_sweep or (kind == "worker_lost" and not spec.manual))
+        # The fault that spoiled this cell a moment ago is the better account of it.
+        retrying = last is not None and (last.cell, last.repeat) == (spec.cell.number, spec.repeat)
+        if not (goes_on or (in_sweep and last and not retrying)):
+            raise error
+        attempt = spec.record(replace(self.folder.info.server, command=None), seed_base=0)
+        kind = kind or ("server_busy" if isinstance(error, SlotsBusy) else "not_started")
+        attempt = replace(
+            attempt,
+            window_start_at=attempt.started_at,
+            window_end_at=attempt.started_at,
+            stopped_at=attempt.started_at,
+            problems=[Problem(kind, str(error))],
+            offsets=self.writer.offsets(),
+        )
+        self.writer.add_attempt(attempt)
+        if not goes_on:
+            raise error
+        for observer in self.observers:
+            observer.attempt_started(attempt)
+        return attempt
+
+    def _load(
+        self,
+        spec: AttemptSpec,
+        ready: ReadyServer,
+        attempt: Attempt,
+        silence_s: tuple[float, float],
+        until: Callable[[], bool] | None,
+        enough: Callable[[LiveAttempt], bool] | None,
+    ) -> Attempt:
+        scenario, observers = spec.cell.scenario, self.observers
+        limit_s, sampled = scenario.server.hang_timeout, scenario.slots == "sample"
+        live = LiveAttempt(attempt, with_ledger=any(observer.wants_ledger for observer in observers))
+        sampler = Sampler(
+            ready.monitor, attempt.cell, attempt.attempt, timeout_s=limit_s, ask_server=sampled, silence_s=silence_s
+        )
+        server = AvailabilityCheck(self.manager, ready, limit_s, sampled=sampler.watches)
+        speeds = self._speeds.setdefault(scenario.model_dump_json(include={"server", "simulator", "proxy"}), {})
+        sink = RecordSink(self.writer, self._pool.workers, live, server, observers, speeds)
+        watch = AttemptRunner(scenario, self._pool, self.writer, sink, server, sampler, observers)
+        self._pool.on_batch, sampler.on_poll_result = sink.add_batch, sink.add_poll_result
+        self.writer.add_attempt(attempt)
+        self.writer.check()
+        if self._idle_waiter.last:
+            sink.add_poll_result(self._idle_waiter.last.relabelled(attempt.cell, attempt.attempt))
+        watch.run(until, lambda: bool(enough and enough(live)))
+        self._idle_waiter.claim(attempt.seed_base, sink.highest_seed)
+        if not watch.server_failed:
+            self._idle_waiter.settle(sampler, scenario, live.outcomes)
+        watch.conclude()
+        if sink.failure:
+            raise sink.failure
+        if watch.server_failed:
+            self.manager.reset()
+        elif sampler.failure:
+            self.say(f"The slots went unobserved for part of cell {attempt.cell}: {sampler.failure}")
+        return watch.attempt
+
+    def analysed(self, attempt: Attempt) -> "AttemptAnalysis":
+        """In a thread, so that the workers go on hearing from us however long it takes."""
+        from slothound.analysis.summary import analyse
+
+        analysis: AttemptAnalysis = gevent.get_hub().threadpool.apply(
+            lambda: analyse(self.folder.records([attempt])[0])
+        )
+        return analysis
+
+    def close(self) -> None:
+        if self._owns_manager:
+            self.manager.close()
+        for observer in self.observers:
+            observer.close()

@@ -1,0 +1,114 @@
+"""Keeps one cell's leftovers out of the next: every cell starts on a live server whose slots hold nothing of ours."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+
+import gevent
+
+from slothound.errors import CannotMeasure
+from slothound.ledger.pins import SLOWEST_PREFILL
+from slothound.recording.sampler import Sampler
+from slothound.scenario.distributions import largest
+from slothound.scenario.model import Scenario
+from slothound.servers.launch.child_process import ChildProcess
+from slothound.servers.manager import ReadyServer, ServerManager
+from slothound.servers.poller import PollResult
+
+_BLIND_WAIT_S = 2.5  # where nothing shows the slots: time for a quiet server to notice closed connections
+_STRANGERS_S = 3
+_STUCK_S = 6  # of quick polls that show the same count, beyond what the slowest prefill would take
+_UNREPORTED_SEEDS = 100_000  # what a lost worker may have sent after its last batch
+
+
+class SlotsBusy(CannotMeasure):
+    """A server that is not ours to restart still works on our requests."""
+
+
+class IdleWaiter:
+    def __init__(self, manager: ServerManager, say: Callable[[str], None]) -> None:
+        self.last: PollResult | None = None  # the look on which the next cell starts
+        self._manager, self._say = manager, say
+        self._seeds: list[range] = []
+        self._loaded: ChildProcess | None = None  # the server of our own that had the last load
+        self._shared = False  # others use this server too, so only our own requests are waited for
+        self._waited_in_vain = False
+        self._still: tuple[object, float] = (None, 0)  # what the busy slots show, and since when
+
+    def claim(self, first_seed: int, highest_seed: int) -> None:
+        """Requests with these wire seeds are ours."""
+        self._seeds.append(range(first_seed, highest_seed + _UNREPORTED_SEEDS))
+        self._loaded = self._manager.server
+
+    def _ours(self, look: PollResult) -> bool:
+        busy = [slot.seed for slot in look.slots if slot.busy and slot.seed is not None]
+        return any(seed in seeds for seed in busy for seeds in self._seeds)
+
+    def _settled(self, look: PollResult) -> bool:
+        """A server that does not answer is not waited for: that is a fault of its own."""
+        return look.idle or bool(look.poll.error) or (self._shared and not self._ours(look))
+
+    def _stuck(self, look: PollResult, scenario: Scenario) -> bool:
+        """Whether the busy slots have stood still for so long that waiting will not free them."""
+        shown, at = [(slot.slot, slot.task, slot.decoded) for slot in look.slots if slot.busy], look.poll.answered_at
+        if shown != self._still[0] or at - look.poll.sent_at > 1:  # a slow answer is a sign of a long batch
+            self._still = shown, at
+        workloads = [client.workload for client in scenario.clients.values()]
+        longest = max(math.inf if each.prompts else largest(each.prompt_tokens) * each.turns for each in workloads)
+        return bool(shown) and at - self._still[1] > _STUCK_S + longest / SLOWEST_PREFILL
+
+    def settle(self, sampler: Sampler, scenario: Scenario, outcomes: Counter[str]) -> None:
+        """After a cell. These looks belong to it, and show how long its slots took to come free."""
+        if sampler.watches:
+            self._wait_for_slots(sampler, scenario, scenario.server.idle_timeout)
+            self._waited_in_vain = not (sampler.last and self._settled(sampler.last))
+        elif outcomes.keys() & {"abandoned", "timed_out", "cut"}:
+            gevent.sleep(_BLIND_WAIT_S)
+
+    def idle_server(self, scenario: Scenario) -> ReadyServer:
+        """Before a cell. A server of our own that is silent or stays busy is started again, once."""
+        manager, limit_s = self._manager, scenario.server.idle_timeout
+        ready, look = self._wait(scenario)
+        silent = look.silent if ready.monitor.sees_server and scenario.slots == "sample" else not ready.healthy()
+        stuck = self._stuck(look, scenario)
+        resized = bool(look.slots) and len(look.slots) != ready.facts.slots
+        if silent or resized or (manager.server and manager.server is self._loaded and not self._settled(look)):
+            if manager.server:
+                busy = "has a stuck slot" if stuck else f"still has busy slots {limit_s:g} s after the load stopped"
+                why = "does not answer" if silent else busy
+                self._say(f"The server {why}, so it is started again.{manager.log_tail()}")
+            manager.reset()
+            ready, look = self._wait(scenario)
+        if self._settled(look):
+            return ready
+        if self._ours(look) and stuck:
+            raise SlotsBusy(
+                "A slot is stuck: it still holds a request of ours, and makes no tokens. Restart the server."
+            )
+        if self._ours(look):
+            raise SlotsBusy(
+                f"The slots never went idle: {limit_s:g} s after the load stopped, the server is still working on "
+                "requests of ours. Wait for it, or restart it; server.idle_timeout sets that limit."
+            )
+        self._shared = True
+        self._say(
+            "The server is busy with requests that we cannot match to ours, so others may be using it. "
+            "Their slot time shows as `foreign`, and their load is in every latency"
+        )
+        return ready
+
+    def _wait_for_slots(self, sampler: Sampler, scenario: Scenario, limit_s: float) -> None:
+        sampler.wait_until(lambda look: self._settled(look) or self._stuck(look, scenario), limit_s)
+
+    def _wait(self, scenario: Scenario) -> tuple[ReadyServer, PollResult]:
+        ready = self._manager.prepare(scenario)
+        sampler = Sampler(
+            ready.monitor, 0, 0, timeout_s=scenario.server.hang_timeout, ask_server=scenario.slots == "sample"
+        )
+        if not self._settled(sampler.look()):
+            had_load = self._seeds and self._manager.server is self._loaded
+            if not (had_load and self._waited_in_vain):
+                self._wait_for_slots(sampler, scenario, scenario.server.idle_timeout if had_load else _STRANGERS_S)
+        assert sampler.last
+        self.last, self._waited_in_vain = sampler.last, False
+        return ready, sampler.last

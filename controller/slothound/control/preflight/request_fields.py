@@ -1,0 +1,61 @@
+"""Which of its usual fields each client's requests go without, settled and said before the load."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from slothound.scenario.model import Scenario
+from slothound.scenario.workload import Workload
+from slothound.servers.manager import ReadyServer
+from slothound.servers.preflight import CONSEQUENCES, FieldPreflight
+
+
+class Omissions(NamedTuple):
+    by_client: dict[str, list[str]]
+    refused: dict[str, str]  # those that the server refuses, each with what follows
+
+
+def _echoes_ids(scenario: Scenario, ready: ReadyServer) -> bool:
+    """A seed changes how some servers work (mlx-lm stops batching), so it goes only where we read it back."""
+    keeps_truth_log = ready.facts.simulated and ready.facts.command is not None
+    return keeps_truth_log or (ready.facts.slots_off is None and scenario.slots == "sample")
+
+
+def _takes_everything(ready: ReadyServer, workload: Workload) -> bool:
+    """llama-server takes every field of ours, though not every value of the user's."""
+    return ready.catalog.llama_server and (ready.facts.simulated or not workload.body)
+
+
+class RequestFields:
+    def __init__(self, note: Callable[[str], None]) -> None:
+        self._note = note
+        self._refused: dict[tuple[str, bool], list[str]] = {}
+
+    def omissions(self, scenario: Scenario, ready: ReadyServer) -> Omissions:
+        with_id = _echoes_ids(scenario, ready)
+        # What is found for a streaming client also holds for a buffered one, so those go first.
+        names = sorted(scenario.clients, key=lambda name: not scenario.clients[name].streams)
+        refused = {name: self._refused_fields(name, scenario, ready, with_id=with_id) for name in names}
+        consequences = {field: CONSEQUENCES[field] for fields in refused.values() for field in fields}
+        for field, consequence in consequences.items():
+            self._note(f"The server refuses {field}, so {consequence}")
+        return Omissions({name: fields + ["seed"] * (not with_id) for name, fields in refused.items()}, consequences)
+
+    def _refused_fields(self, name: str, scenario: Scenario, ready: ReadyServer, *, with_id: bool) -> list[str]:
+        client = scenario.clients[name]
+        workload, model = client.workload, ready.model_of(client.workload)
+        if not ready.gateway and _takes_everything(ready, workload):
+            return []
+        given = workload.model_dump(include={"endpoint", "ignore_eos", "headers", "body"})
+        shape = repr((ready.front.url, model, with_id, given))
+        if not client.streams and (shape, True) in self._refused:
+            return [field for field in self._refused[shape, True] if field != "stream_options"]
+        if (shape, client.streams) not in self._refused:
+            preflight = FieldPreflight(ready.catalog, name, workload, model, client.streams, with_id)
+            preflight.run()
+            if preflight.doubt and not ready.catalog.llama_server:
+                self._note(
+                    f"A request for one token failed before the load ({preflight.doubt}), so it is not known whether "
+                    "the server takes every field that the clients send"
+                )
+            self._refused[shape, client.streams] = preflight.refused
+        return self._refused[shape, client.streams]

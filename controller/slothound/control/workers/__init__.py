@@ -1,0 +1,1 @@
+"""The worker processes, and each one's share of the load."""

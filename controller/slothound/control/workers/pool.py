@@ -1,0 +1,217 @@
+"""The controller's side of the protocol, over any Locust runner: who the workers are, and orders with answers."""
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+from time import monotonic
+
+import gevent
+import msgspec
+from gevent.event import AsyncResult
+from locust.rpc import Message
+from locust.runners import STATE_MISSING, MasterRunner, Runner
+from msgspec.structs import replace
+
+from slothound import __version__, clock
+from slothound.control.workers.processes import WorkerProcesses
+from slothound.errors import CannotMeasure
+from slothound.locust_bridge.encryption import CurveServer
+from slothound.records.worker_messages import (
+    ORPHANED_AFTER_S,
+    TO_CONTROLLER,
+    TO_WORKER,
+    Acknowledgement,
+    Command,
+    Hello,
+    Ping,
+    RecordBatch,
+)
+from slothound.security.secrets import WORKER_SECRET
+from slothound.text import one_line
+
+JOIN_S = 120
+REJOIN_S = 20  # for another's worker to take the place of one that was lost
+SILENT_S = 4  # ten batches
+_PINGS = 5
+_WORKER = "slothound worker --controller HOST:PORT"
+_REPLIES = msgspec.msgpack.Decoder(Hello | Acknowledgement | RecordBatch)
+
+
+@dataclass(eq=False)
+class Worker:
+    node: str  # Locust's id
+    name: str
+    tag: str = ""
+    version: str = __version__
+    hello: Hello | None = None
+    remote: bool = False  # it may have another clock, environment and network
+    clock_offset_s: float = 0
+    clock_error_s: float = math.inf
+    prompt_files: set[str] = field(default_factory=set)
+
+    @property
+    def host(self) -> str:
+        return one_line(self.node.rpartition("_")[0], 64)
+
+    def __str__(self) -> str:
+        return f"{self.name} on {self.host}" if self.remote else self.name
+
+
+class WorkerPool:
+    def __init__(self, runner: Runner, processes: WorkerProcesses | None = None) -> None:
+        self.on_batch: Callable[[Worker, RecordBatch], None] = lambda worker, batch: None
+        self.runner, self._processes = runner, processes
+        self.workers: list[Worker] = []  # at the last muster
+        self._known: dict[str, Worker] = {}
+        self._expected = (
+            processes.worker_options.expect_workers if processes else 1
+        )  # workers that are not ours to start
+        self._waiting: dict[int, AsyncResult[Acknowledgement | None]] = {}
+        self._numbers = count(1)
+        self._strays_until = 0.0
+        runner.register_message(TO_CONTROLLER, self._on_reply)
+
+    def _worker(self, node: str) -> Worker:
+        return self._known.setdefault(node, Worker(node, f"w{len(self._known) + 1}"))
+
+    def _on_reply(self, msg: Message, **_: object) -> None:
+        worker = self._worker(msg.node_id)
+        worker.version, worker.tag = msg.data["version"], msg.data.get("tag", "")
+        worker.remote = isinstance(self.runner, MasterRunner) and not (
+            self._processes and self._processes.is_local(worker.tag)
+        )
+        if worker.version != __version__:
+            return
+        reply = _REPLIES.decode(msg.data["body"])
+        if isinstance(reply, Hello):
+            worker.hello = reply
+        elif isinstance(reply, RecordBatch):
+            self.on_batch(worker, reply)
+        elif waiting := self._waiting.get(reply.number):
+            waiting.set(reply)
+
+    def ask(self, orders: Mapping[Worker, Command], timeout_s: float) -> dict[Worker, Acknowledgement | None]:
+        """None for a worker that did not answer in time. One that is known to be gone is not waited for."""
+        numbers = {worker: next(self._numbers) for worker in orders}
+        results: dict[Worker, AsyncResult[Acknowledgement | None]] = {worker: AsyncResult() for worker in orders}
+        deadline = monotonic() + timeout_s
+        try:
+            for worker, number in numbers.items():
+                self._waiting[number] = results[worker]
+                body = msgspec.msgpack.encode(replace(orders[worker], number=number))
+                self.runner.send_message(TO_WORKER, {"version": __version__, "body": body}, worker.node)
+            for worker, result in results.items():
+                while not (result.ready() or self._gone(worker)) and (left_s := deadline - monotonic()) > 0:
+                    result.wait(min(left_s, 0.1))
+            return {worker: result.value for worker, result in results.items()}
+        finally:
+            for number in numbers.values():
+                self._waiting.pop(number, None)
+
+    def gather(self, say: Callable[[str], None]) -> list[Worker]:
+        """Waits for the workers, replaces those of our own that were lost, and measures every clock."""
+        gevent.sleep(max(0, self._strays_until - monotonic()))
+        began_at, told = monotonic(), False
+        refused_before: float = self._refused() if self.workers else 0
+        while True:
+            workers, waited_s = self._answering(), monotonic() - began_at
+            own = self._tend_processes(workers, waited_s, say)
+            starting = own - {worker.tag for worker in workers}
+            others = sum(worker.tag not in own for worker in workers)
+            if self.workers and waited_s > REJOIN_S and others < self._expected and (own or others):
+                self._expected = others
+                say(f"No worker has taken the lost one's place. Going on with {len(own) + others}")
+            if workers and not starting and others >= self._expected:
+                break
+            joined = f"{len(workers)} of {len(own) + self._expected}"
+            if waited_s > (REJOIN_S if self.workers and not starting else JOIN_S):
+                way_out = (
+                    "" if starting else f" Give each this {WORKER_SECRET}, if one is set, and start it with: {_WORKER}"
+                )
+                raise CannotMeasure(f"Only {joined} workers joined in {waited_s:.0f} s.{way_out}")
+            if self._refused() > refused_before:
+                say(f"Turned away a worker that has another {WORKER_SECRET} or none, or another version of slothound")
+                refused_before = math.inf
+            if waited_s > 3 and not told:
+                say(f"Waiting for workers: {joined} have joined")
+                told = True
+            gevent.sleep(0.01 if waited_s < 3 else 0.2)
+        for _ in range(_PINGS):
+            self._ping_all(workers)
+        self.workers = workers
+        return workers
+
+    def _refused(self) -> int:
+        server = self.runner.server if isinstance(self.runner, MasterRunner) else None
+        return server.refused if isinstance(server, CurveServer) else 0
+
+    def _tend_processes(self, answering: list[Worker], waited_s: float, say: Callable[[str], None]) -> set[str]:
+        """Returns the tags of our own workers."""
+        if not (processes := self._processes):
+            return set()
+        served = {worker.tag: worker for worker in self.workers}
+        for tag, (remote, child) in list(processes.children.items()):
+            if worker := served.get(tag):
+                if not child.alive or (worker not in answering and waited_s > SILENT_S):
+                    say(f"Starting a worker in place of {worker}")
+                    self.dismiss(worker)
+                    processes.replace(tag)
+            elif not child.alive:
+                where = f" on {one_line(remote)}" if remote else ""
+                way_out = " Check that ssh logs in there with no prompt, and --remote-command." if remote else ""
+                message = f"The worker{where} exited before it joined.{way_out}{child.log_tail()}"
+                if not served or len(processes.children) + self._expected == 1:
+                    raise CannotMeasure(message)
+                processes.remove(tag)
+                say(f"{message}\nGoing on without it")
+        return set(processes.children)
+
+    def _answering(self) -> list[Worker]:
+        runner = self.runner
+        nodes = [node.id for node in runner.clients.all] if isinstance(runner, MasterRunner) else ["local"]
+        workers = [self._worker(node) for node in nodes]
+        for worker in workers:
+            worker.clock_error_s = math.inf
+        self._ping_all(workers)
+        for worker in workers:
+            if worker.version != __version__:
+                raise CannotMeasure(
+                    f"Worker {worker} runs slothound {one_line(str(worker.version))}, and the controller "
+                    f"{__version__}. Install one version on both."
+                )
+        return [worker for worker in workers if worker.clock_error_s < math.inf and not self.exited(worker)]
+
+    def _ping_all(self, workers: list[Worker]) -> None:
+        gevent.joinall([gevent.spawn(self._ping, worker) for worker in workers], raise_error=True)
+
+    def _ping(self, worker: Worker) -> None:
+        """The worker read its clock somewhere in the round trip, so the shortest trip gives the tightest offset."""
+        sent_at = clock.now()
+        done = self.ask({worker: Ping()}, timeout_s=1)[worker]
+        half_s = (clock.now() - sent_at) / 2
+        if done and half_s < worker.clock_error_s:
+            worker.clock_offset_s, worker.clock_error_s = sent_at + half_s - done.at, half_s
+
+    def exited(self, worker: Worker) -> bool:
+        own = self._processes.children.get(worker.tag) if self._processes else None
+        return own is not None and not own[1].alive
+
+    def _gone(self, worker: Worker) -> bool:
+        node = self.runner.clients.get(worker.node) if isinstance(self.runner, MasterRunner) else None
+        return self.exited(worker) or (node is not None and node.state == STATE_MISSING)
+
+    def dismiss(self, worker: Worker, loading_at: float | None = None) -> None:
+        """A lost worker of our own is ended. Another's is told to quit, should it ever hear us again.
+
+        One that was under load at `loading_at` may still reach the server, so the next muster waits until it gives up.
+        """
+        if worker.remote and loading_at:
+            self._strays_until = max(self._strays_until, loading_at + ORPHANED_AFTER_S + 1)
+        if isinstance(self.runner, MasterRunner):
+            self.runner.send_message("quit", client_id=worker.node)
+            with suppress(KeyError):
+                del self.runner.clients[worker.node]
+        if self._processes and (own := self._processes.children.get(worker.tag)):
+            own[1].stop(patience_s=0)

@@ -1,0 +1,166 @@
+"""Numbers and settings as people read them. Every report uses these, so a figure looks the same everywhere."""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+
+from slothound.security.header_values import hidden
+from slothound.text import one_line
+
+MISSING = "–"
+Format = Callable[[float | None], str]
+
+
+def number(value: float | None) -> str:
+    """Three significant digits, but never fewer than the whole part has."""
+    if value is None:
+        return MISSING
+    if abs(value) >= 99.95 or value == 0:
+        return f"{value:,.0f}"
+    return f"{value:.3g}" if abs(value) >= 0.001 else f"{value:.1g}"
+
+
+def count(value: float | None) -> str:
+    return MISSING if value is None else f"{value:,.0f}"
+
+
+def seconds(value: float | None) -> str:
+    if value is None:
+        return MISSING
+    if value == 0 or abs(value) >= 0.9995:
+        return f"{number(value)} s"
+    return f"{value * 1000:.0f} ms" if abs(value) >= 0.01 else f"{value * 1000:.2g} ms"
+
+
+def percent(share: float | None) -> str:
+    """Something is never rounded to nothing, nor nearly all to all."""
+    if share is None:
+        return MISSING
+    if 0 < share < 0.0005:
+        return "<0.1%"
+    if 0.9995 <= share < 1:
+        return ">99.9%"
+    fine = 0 < abs(share) < 0.0995 or 0.99 < share < 1
+    return f"{share:z.1%}".replace(".0%", "%") if fine else f"{share:z.0%}"
+
+
+def signed_percent(share: float | None) -> str:
+    if share is None:
+        return MISSING
+    if -1 < share <= -0.995:  # a fall is never rounded to all
+        return f"{max(share, -0.999):+.1%}"
+    return f"{share:+z,.{1 if abs(share) < 0.0995 else 0}%}"
+
+
+def size(size_bytes: float | None) -> str:
+    if size_bytes is None:
+        return MISSING
+    power = min(4, int(math.log10(max(size_bytes, 1)) // 3))
+    return f"{number(size_bytes / 1000**power)} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def moment(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%d %H:%M UTC")
+
+
+def between(bounds: tuple[float | None, float | None] | None, show: Format = number) -> str:
+    low, high = bounds or (None, None)
+    if low is None:
+        return MISSING if high is None else f"at most {show(high)}"
+    return f"at least {show(low)}" if high is None else f"{show(low)} to {show(high)}"
+
+
+def plural(n: float, noun: str) -> str:
+    return f"{count(n)} {noun}{'' if n == 1 else 's'}"
+
+
+def listing(items: Iterable[object]) -> str:
+    *most, last = map(str, items)
+    return f"{', '.join(most)} and {last}" if most else last
+
+
+def format_for(path: str) -> Format:
+    """How the figure at a dotted path is shown. Its name carries its unit."""
+    *parents, name = path.split(".")
+    if name.endswith("_share") or parents[-1:] == ["states"]:
+        return percent
+    if name.endswith("_bytes"):
+        return size
+    timed = name in ("p50", "p95", "p99") or (name == "max" and parents != ["queue"])
+    return seconds if timed or (name.endswith("_s") and not name.endswith("_per_s")) else number
+
+
+_NAMES = {
+    "tokens_per_s": "throughput",
+    "goodput_tokens_per_s": "goodput",
+    "goodput_requests_per_s": "rate of good requests",
+    "good_share": "share of good requests",
+    "gap.max": "longest gap",
+    "tpot.p95": "p95 time per token",
+    "leaked_share": "leaked slot time",
+    "error_share": "share failed or timed out",
+    "job.completion_s": "job time",
+    "recovery.time_s": "time to recover",
+    "ttft.p50": "median TTFT",
+    "ttft.p95": "p95 TTFT",
+    "total.p50": "median total time",
+    "total.p95": "p95 total time",
+    "tpot.p50": "median time per token",
+}
+_UNITS = {"tokens_per_s": " tokens/s", "goodput_tokens_per_s": " tokens/s", "goodput_requests_per_s": " requests/s"}
+
+
+def figure_name(path: str) -> str:
+    if path.startswith("clients."):
+        _, client, rest = path.split(".", 2)
+        return f"{client}'s {figure_name(rest)}"
+    return _NAMES.get(path, path)
+
+
+def figure_text(path: str, value: float | None) -> str:
+    unit = "" if value is None else _UNITS.get(path.rpartition(".")[2], "")
+    return format_for(path)(value) + unit
+
+
+_TIME_KEYS = ("timeout", "duration", "warmup", "drain", "grace", "think_time", "retrieval", "pause", "after", "stall")
+
+
+def setting_name(key: str) -> str:
+    return one_line(key.removeprefix("clients."), 80)
+
+
+def setting_value(key: str, value: object) -> str:
+    value = hidden({key: value})[key]
+    *parents, name = key.split(".")
+    limit = name == "cap" or parents[-1:] in (["timeouts"], ["patience"], ["targets"])
+    timed = limit or name in _TIME_KEYS
+    if value is None and limit:
+        return "off"
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return f"{value:,.10g}{' s' if timed else ''}"
+    return one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), 60)
+
+
+def settings_text(settings: Mapping[str, object]) -> str:
+    return ", ".join(f"{setting_name(key)}: {setting_value(key, value)}" for key, value in settings.items())
+
+
+def cell_name(cell: int, settings: Mapping[str, object]) -> str:
+    return f"cell {cell} ({settings_text(settings)})" if settings else f"cell {cell}"
+
+
+def sentence(clause: str) -> str:
+    """Ends a clause with one full stop."""
+    return clause.rstrip(". ") + "."
+
+
+def cells_text(numbers: Sequence[int]) -> str:
+    if len(numbers) > 6:
+        return f"{len(numbers)} cells"
+    return f"cell{'s' if len(numbers) > 1 else ''} {listing(numbers)}"
+
+
+def under(settings: Mapping[str, object]) -> str:
+    """A phrase that names the other swept settings, if there are any."""
+    return f" (with {settings_text(settings)})" if settings else ""

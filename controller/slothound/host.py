@@ -1,0 +1,122 @@
+"""The controller's machine: what it is, and what a server on it uses. On Apple Silicon, memory is the ceiling."""
+
+import ipaddress
+import os
+import platform
+import resource
+import subprocess
+import sys
+from contextlib import suppress
+from functools import cache
+from typing import Any, Self
+
+import psutil
+
+from slothound.protocol.request import Address
+from slothound.text import one_line
+
+_MAC_FACTS = {
+    "chip": ["sysctl", "-n", "machdep.cpu.brand_string"],
+    "power": ["pmset", "-g", "batt"],
+    "thermal": ["pmset", "-g", "therm"],
+}
+_MAC_OPEN_MAX = 10240
+_SELECT_FILES = 1024
+
+
+def describe_host() -> dict[str, Any]:
+    facts: dict[str, Any] = {
+        "system": f"{platform.system()} {platform.release()}",
+        "machine": platform.machine(),
+        "cores": os.cpu_count(),
+        "memory_bytes": psutil.virtual_memory().total,
+    }
+    if sys.platform == "darwin":
+        for name, command in _MAC_FACTS.items():
+            with suppress(OSError, subprocess.SubprocessError):
+                facts[name] = one_line(subprocess.run(command, capture_output=True, text=True, timeout=2).stdout)
+    return facts
+
+
+@cache
+def keep_awake() -> None:
+    """Until this process ends."""
+    if sys.platform == "darwin":
+        with suppress(OSError):
+            subprocess.Popen(["caffeinate", "-i", "-w", str(os.getpid())])
+
+
+def raise_open_file_limit() -> int:
+    """macOS starts at 256. Returns the limit now in force."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in (65536, _MAC_OPEN_MAX):
+        wanted = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        if soft == resource.RLIM_INFINITY or soft >= wanted:
+            return wanted
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            return wanted
+    return soft
+
+
+def limit_worker_files() -> int:
+    """Returns how many files a worker may open.
+
+    On macOS gevent's loop waits with select(), which may fail as a whole past 1,024 descriptors. With the limit there,
+    only the connection that is one too many fails, and says why.
+    """
+    limit = raise_open_file_limit()
+    if sys.platform != "darwin" or os.environ.get("GEVENT_BACKEND") == "kqueue" or limit <= _SELECT_FILES:
+        return limit
+    resource.setrlimit(resource.RLIMIT_NOFILE, (_SELECT_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    return _SELECT_FILES
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+class ProcessUsage:
+    """A server's memory and CPU, with its children's: a router runs each model in one."""
+
+    def __init__(self, pid: int | None, *, with_children: bool = False) -> None:
+        self._processes: list[psutil.Process] = []
+        with suppress(psutil.Error):
+            if pid:
+                process = psutil.Process(pid)
+                self._processes = [process, *(process.children(True) if with_children else ())]
+        self._first = True
+        self._swap_used_bytes, self._swap_growth_bytes = psutil.swap_memory().used, 0
+
+    @classmethod
+    def of_listener(cls, address: Address) -> Self | None:
+        """None for another machine. Without root, only the user's own processes can be found."""
+        if not is_loopback(address.host):
+            return None
+        for process in psutil.process_iter(["name"]):
+            with suppress(psutil.Error):
+                if "llama" in (process.info["name"] or "").lower() and any(
+                    found.status == psutil.CONN_LISTEN and found.laddr.port == address.port
+                    for found in process.net_connections("tcp")
+                ):
+                    return cls(process.pid, with_children=True)
+        return cls(None)
+
+    def sample(self) -> tuple[int | None, float | None, int, int]:
+        """The last four fields of a `Poll`."""
+        rss_bytes = cpu = None
+        with suppress(psutil.Error):
+            if self._processes:
+                rss_bytes = sum(process.memory_info().rss for process in self._processes)
+                cores = round(sum(process.cpu_percent() for process in self._processes) / 100, 3)
+                cpu, self._first = None if self._first else cores, False
+        return rss_bytes, cpu, psutil.virtual_memory().available, self._swapped_out_bytes()
+
+    def _swapped_out_bytes(self) -> int:
+        """On macOS psutil's counter is of page-outs, which leave out the compressor's swapping."""
+        swap = psutil.swap_memory()
+        self._swap_growth_bytes += max(0, swap.used - self._swap_used_bytes)
+        self._swap_used_bytes = swap.used
+        return self._swap_growth_bytes if sys.platform == "darwin" else swap.sout

@@ -1,0 +1,97 @@
+"""Reads a slow answer to /slots as evidence.
+
+llama-server takes up requests, hang-ups and polls between two batches, and the batch of a long prefill can last many
+seconds. No slot changes hands meanwhile. So if a poll was slow, no client got a token, and some slot may have been in
+prefill, the server was blocked in one batch: the answer shows the slots as they were at its end, and whoever held one
+when the poll went out still held it then.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from typing import NamedTuple
+
+from slothound.ledger.inputs import PolledSlot, RequestTimes, SlotPoll
+
+_SLACK_S = 0.1  # beyond the quickest poll: for its way to the server's queue, and its answer's way back
+_SHORTEST_S = 0.25
+_FIRST_TOKENS = 2  # the count of a request that is cancelled as its prefill ends
+
+
+class LongBatch(NamedTuple):
+    """One long batch, which held up a poll."""
+
+    likely_from_at: float
+    from_at: float  # it had begun by then
+    until_at: float  # and had not ended before then
+    at: float  # the poll's answer
+    prefilling: list[PolledSlot]  # the slots that may have caused it
+    full: bool  # no slot is known to have been free, so a request may have been waiting for one
+
+
+def find_long_batch(
+    before: SlotPoll,
+    now: SlotPoll,
+    quickest_s: float,
+    requests: Collection[RequestTimes],
+    request_in: Callable[[PolledSlot], RequestTimes | None],
+) -> LongBatch | None:
+    """`visits` are all the requests that may have been in these slots since the poll before."""
+    from_at, until_at = now.sent_at + quickest_s + _SLACK_S, now.at - quickest_s - _SLACK_S
+    if until_at - from_at < _SHORTEST_S:
+        return None
+    arrivals = [at for request in requests for at in _arrivals(request)]
+    until_at = min([until_at, *(at - _SLACK_S for at in arrivals if at > from_at)])
+    gaps_s = [
+        request.gap_max_s for request in requests if _streamed_through(request, from_at, until_at) and request.gap_max_s
+    ]
+    if until_at - from_at < _SHORTEST_S or any(gap_s < until_at - from_at for gap_s in gaps_s):
+        return None
+    # Readers that block the server's writes can take all its HTTP threads, which holds a poll up too.
+    if not gaps_s and any(request.backpressure and request.open_at(from_at) for request in requests):
+        return None
+    if not (prefilling := may_prefill(before, now, from_at, requests, request_in)):
+        return None
+    causes_at = [request.sent_at if (request := request_in(seen)) else before.at for seen in prefilling]
+    signs_at = [before.at, min(causes_at), *(at for at in arrivals if at <= from_at), *(now.at - s for s in gaps_s)]
+    earlier = {seen.slot: seen for seen in before.slots}
+    full = not any(_free_by(from_at, seen, earlier.get(seen.slot), request_in(seen)) for seen in now.slots)
+    return LongBatch(min(max(signs_at), from_at), from_at, until_at, now.at, prefilling, full)
+
+
+def may_prefill(
+    before: SlotPoll,
+    now: SlotPoll,
+    at: float,
+    requests: Collection[RequestTimes],
+    request_in: Callable[[PolledSlot], RequestTimes | None],
+) -> list[PolledSlot]:
+    """The slots of which nothing shows that they were idle or decoding at `at`."""
+    earlier = {seen.slot: seen for seen in before.slots}
+    left_over = {request.output_tokens for request in requests}
+
+    def may(seen: PolledSlot, was: PolledSlot | None) -> bool:
+        request = request_in(seen)
+        if _free_by(at, seen, was, request) or (request and request.began_by(at)):
+            return False
+        if request and (request.stream or (request.server_prefill_s or 0) > _SHORTEST_S):
+            return True
+        stale = seen.decoded in left_over or (was is not None and seen.decoded == was.decoded)
+        return stale or (seen.decoded or 0) <= _FIRST_TOKENS
+
+    return [seen for seen in now.slots if may(seen, earlier.get(seen.slot))]
+
+
+def _free_by(at: float, seen: PolledSlot, was: PolledSlot | None, request: RequestTimes | None) -> bool:
+    untouched = not was.busy and was.task == seen.task if was else seen.task is None
+    return not seen.busy and (untouched or bool(request and request.outcome == "completed" and not request.open_at(at)))
+
+
+def _arrivals(request: RequestTimes) -> Iterator[float]:
+    """Times at which the server had just made something for it. A paced reader's later tokens lay in a buffer."""
+    if request.first_token_at:
+        yield request.first_token_at
+    if not request.paced and (at := request.closed_at if request.outcome == "completed" else request.last_token_at):
+        yield at
+
+
+def _streamed_through(request: RequestTimes, from_at: float, until_at: float) -> bool:
+    return not request.paced and request.began_by(from_at) and (request.last_token_at or 0) > until_at

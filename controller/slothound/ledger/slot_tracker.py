@@ -1,0 +1,360 @@
+"""Follows the slots of one model from poll to poll, and books who held each of them."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from slothound.ledger.between_polls import InferredTime, PollInterval, UnclaimedTime, fill
+from slothound.ledger.inputs import PolledSlot, RequestTimes, ServerSpeed, SlotPoll
+from slothound.ledger.long_batches import LongBatch, find_long_batch, may_prefill
+from slothound.ledger.occupancy import NOTICED_S, BusySample, Occupancy, between
+from slothound.ledger.pins import behind
+from slothound.ledger.slot_time import ZERO, Bounded
+from slothound.ledger.slot_totals import SlotTotals
+from slothound.records.types import Attempt
+
+_REMEMBERED_S = 120  # hang-ups that seemed gone, in case one was only waiting to be accepted
+_ON_ITS_WAY_S = 0.5  # from a request's write until it has a free slot, and from its last token until that is read
+
+
+class SlotTracker:
+    def __init__(self, attempt: Attempt, totals: SlotTotals) -> None:
+        self.speed = ServerSpeed()
+        self.occupants: dict[int, Occupancy] = {}
+        self.last: SlotPoll | None = None
+        self.last_end = ZERO  # of any request that the teardown did not cut
+        self.anonymous = False  # a busy slot showed no request id
+        self._attempt, self._totals = attempt, totals
+        self._requests: dict[int, RequestTimes] = {}  # those that may yet show in a slot
+        self._departed: OrderedDict[int, RequestTimes] = OrderedDict()
+        self._freed: set[int] = set()  # out of their slots, and still being read
+        self._absent: set[int] = set()  # a poll that should have shown them did not
+        self._missed_at = -math.inf  # the end of the last interval in which a poll was missed
+        self._quickest_s = math.inf
+        self._cut_at = math.inf
+
+    def add_request(self, request: RequestTimes) -> None:
+        if request.closed_at is not None:
+            self.speed.learn(request)
+            by_teardown = request.outcome == "cut" and request.closed_at + 1 > (self._attempt.stopped_at or math.inf)
+            if by_teardown:
+                self._cut_at = min(self._cut_at, request.closed_at)
+        if request.seed not in self._freed:
+            self._requests[request.seed] = request
+        elif request.closed_at is not None:
+            self._freed.remove(request.seed)
+
+    def waiting(self) -> list[RequestTimes]:
+        """The requests that are in no slot, and not known to be over."""
+        held = {occupant.seed for occupant in self.occupants.values()}
+        return [request for request in self._requests.values() if request.seed not in held]
+
+    def add_poll(self, now: SlotPoll) -> None:
+        start_at = min(self._attempt.started_at, now.sent_at)
+        before = self.last or SlotPoll(start_at, start_at, [])
+        self._quickest_s = min(self._quickest_s, now.at - now.sent_at)
+        interval = PollInterval.of(
+            before, now, find_long_batch(before, now, self._quickest_s, self._requests.values(), self._request_in)
+        )
+        if interval.batch:
+            now = replace(now, sent_at=interval.batch.until_at)
+        if interval.missed:
+            self._missed_at = now.at
+        self.last = now
+        earlier = {seen.slot: seen for seen in before.slots}
+        gains, prefilling = self._compare(earlier, now, None if interval.batch else now.at - before.at)
+        lead = sorted(gains.items(), key=lambda item: -item[1])[:2]
+        self._note_absences(before, now)
+        gaps = []
+        for seen in now.slots:
+            self.anonymous |= seen.busy and seen.seed is None
+            neighbours_gain = next((gain for slot, gain in lead if slot != seen.slot), 0)
+            others_prefill = len(prefilling) > (seen.slot in prefilling)
+            busy_sample = BusySample(now.sent_at, now.at, seen.decoded or 0, neighbours_gain, others_prefill)
+            gaps += self._follow(seen, earlier.get(seen.slot), busy_sample, before, now, interval)
+        for span in fill(gaps, self._unseen(before, now, gaps, interval), interval):
+            self._totals.add_span(span)
+
+    def _request_in(self, seen: PolledSlot) -> RequestTimes | None:
+        return None if seen.seed is None else self._requests.get(seen.seed) or self._departed.get(seen.seed)
+
+    def _compare(
+        self, earlier: dict[int, PolledSlot], now: SlotPoll, seconds: float | None
+    ) -> tuple[dict[int, int], set[int]]:
+        """What each slot decoded since the last poll, and which slots may have been in prefill."""
+        gains, prefilling = {}, set()
+        for seen in now.slots:
+            occupant, was = self.occupants.get(seen.slot), earlier.get(seen.slot)
+            if was is None or (was.task, was.seed) != (seen.task, seen.seed) or (occupant and not occupant.counts()):
+                prefilling.add(seen.slot)
+            elif occupant and seen.busy and (gain := (seen.decoded or 0) - (was.decoded or 0)) > 0:
+                gains[seen.slot] = gain
+                if seconds and (occupant.request is None or (seen.decoded or 0) < occupant.request.asked_tokens):
+                    self.speed.measured(gain, seconds)
+        return gains, prefilling
+
+    def _follow(
+        self,
+        seen: PolledSlot,
+        was: PolledSlot | None,
+        busy_sample: BusySample,
+        before: SlotPoll,
+        now: SlotPoll,
+        interval: PollInterval,
+    ) -> list[UnclaimedTime]:
+        """Ends and begins the tenancies of one slot."""
+        occupant, request, batch = self.occupants.pop(seen.slot, None), self._request_in(seen), interval.batch
+        same = was is not None and (was.task, was.seed) == (seen.task, seen.seed)
+        if request and seen.decoded and seen.decoded < request.asked_tokens:
+            self.speed.at_least(seen.decoded, now.at - request.sent_at)
+        if occupant and occupant.request:
+            occupant.request = self._requests.get(occupant.request.seed, occupant.request)
+        if occupant and same and seen.busy:
+            occupant.samples.append(busy_sample)
+            self._stay(occupant, seen, batch)
+            return []
+
+        successor = None
+        if seen.busy or (request and not same and (seen.seed in self._requests or request.hung_up)):
+            # An idle slot shows its last task.
+            successor = Occupancy(seen.slot, seen.task, seen.seed, request, samples=[busy_sample] if seen.busy else [])
+        kept = self._kept_slot(occupant.request, seen if same else None, batch) if occupant and batch else None
+        if successor and not (kept and seen.busy):  # it is the likelier to have had the slot during the block
+            kept = None
+        if batch and successor and not kept and self._came_before(successor, seen, now, batch):
+            successor.started_by = batch.from_at
+        free_at, room_from_at = before.at, before.sent_at
+        if occupant:
+            occupant.final = seen.decoded or None if same else None
+            self._end(occupant, seen, now, batch, kept, successor, queue=not before.no_queue)
+            free_at, room_from_at = occupant.end.estimate, occupant.end.low
+        if successor is None:
+            unsure = occupant is not None and not occupant.end_is_known()
+            return [UnclaimedTime(seen.slot, free_at, now.at, None if same else (room_from_at, now.at), unsure)]
+
+        gaps = []
+        if batch and kept is None and (hidden := self._hidden_occupant(successor, free_at, now, batch)):
+            gaps.append(UnclaimedTime(seen.slot, free_at, hidden.start.estimate, (room_from_at, batch.from_at)))
+            free_at = batch.at
+        successor.begin(before, now, free_at, self.speed)
+        wanted_at = request.sent_at if request else math.inf
+        wanted_at = wanted_at if before.no_queue or now.no_queue else free_at
+        room = room_from_at, successor.start.high
+        gaps.append(UnclaimedTime(seen.slot, free_at, successor.start.estimate, room, wanted_at=wanted_at))
+        if seen.busy:
+            self._stay(successor, seen, batch)
+            return gaps
+        successor.final = seen.decoded or None
+        self._end(successor, seen, now, batch, self._kept_slot(request, seen, batch) if batch else None)
+        return [*gaps, UnclaimedTime(seen.slot, successor.end.estimate, now.at, None, not successor.end_is_known())]
+
+    def _kept_slot(self, request: RequestTimes | None, shown: PolledSlot | None, batch: LongBatch) -> bool | None:
+        """Whether a request that is gone held its slot through a block: True if proven, False if only likely.
+
+        `shown` is its slot, if that is idle and still names it.
+        """
+        if request is None or request.closed_at is None or request.paced or request.sent_at > batch.from_at:
+            return None
+        if not (request.hung_up or request.outcome == "cut"):
+            return None
+        if request.open_at(batch.from_at):
+            return True
+        if shown not in batch.prefilling:
+            return False if request.closed_at > batch.likely_from_at else None
+        # One of these caused the block. If all were given up by this client, the last to go leaked the least.
+        if all(_gone_no_later(self._request_in(seen), request) for seen in batch.prefilling):
+            return True
+        return False if request.closed_at + NOTICED_S > batch.likely_from_at else None
+
+    def _came_before(self, successor: Occupancy, seen: PolledSlot, now: SlotPoll, batch: LongBatch) -> bool:
+        """Whether the slot's new request had it when the block began, and did not take it over at the block's end."""
+        request = successor.request
+        if request is None or request.sent_at > batch.from_at:
+            return False
+        if not (seen.busy and batch.full):
+            return True
+        # If it was an older request of the same client that held the slot, that one leaked at least as much.
+        return all(request.hung_up and _gone_no_later(older, request) for older in self._ahead_of(request, now, batch))
+
+    def _ahead_of(self, request: RequestTimes, now: SlotPoll, batch: LongBatch) -> list[RequestTimes]:
+        """Older requests that no slot shows, and that may have held one during the block."""
+        shown = {seen.seed for seen in now.slots}
+        return [
+            other
+            for other in self._requests.values()
+            if other.sent_at < request.sent_at and other.seed not in shown
+            if other.open_at(batch.from_at) or (other.hung_up and not other.first_token_at)
+        ]
+
+    def _hidden_occupant(
+        self, successor: Occupancy, free_at: float, now: SlotPoll, batch: LongBatch
+    ) -> Occupancy | None:
+        """Books the request that most likely had the slot through a block, and lost it just before the answer."""
+        if (
+            successor.request is None
+            or successor.request.began_by(batch.until_at)
+            or not (successor.samples and batch.full)
+        ):
+            return None
+        held = {occupant.seed for occupant in self.occupants.values()}
+        older = [
+            other
+            for other in self._ahead_of(successor.request, now, batch)
+            if other.hung_up and other.seed not in held and other.open_at(free_at) and not other.open_at(batch.at)
+        ]
+        if not older or (successor.started_by and not successor.request.open_at(batch.until_at)):
+            return None
+        request, successor.started_by = min(older, key=lambda other: other.sent_at), None
+        start = between(request.sent_at, free_at, batch.from_at)
+        hidden = Occupancy(successor.slot, None, request.seed, request, start, Bounded(start.low, batch.at, batch.at))
+        hidden.gone, hidden.inferred = now, True
+        hidden.sit_out(batch, proven=False)
+        hidden.prefill_until = 0 if request.first_token_at else batch.at
+        self._close(hidden)
+        return hidden
+
+    def _stay(self, occupant: Occupancy, seen: PolledSlot, batch: LongBatch | None) -> None:
+        last, request = occupant.samples[-1], occupant.request
+        if request and last.decoded >= request.asked_tokens and behind(request, last) and occupant.counts():
+            self.speed.waits_for_readers = True
+        if batch and occupant.start.estimate <= batch.from_at:
+            occupant.batches.append((batch.likely_from_at, batch.at))
+            if seen in batch.prefilling:
+                occupant.prefill_until = batch.at
+        occupant.end = Bounded(last.sent_at, last.at, last.at)
+        self._learn(occupant)
+        self.occupants[seen.slot] = occupant
+
+    def _end(
+        self,
+        occupant: Occupancy,
+        seen: PolledSlot,
+        now: SlotPoll,
+        batch: LongBatch | None,
+        kept: bool | None,
+        successor: Occupancy | None = None,
+        *,
+        queue: bool = False,
+    ) -> None:
+        occupant.finish(now, self.speed, successor, queue=queue)
+        if batch and kept is not None:
+            occupant.sit_out(batch, proven=kept)
+            if seen in batch.prefilling and not occupant.counts():
+                occupant.prefill_until = batch.at
+        elif batch and occupant.end.high > batch.until_at:
+            occupant.unwatched = not occupant.end_is_known()
+        self._close(occupant)
+
+    def _learn(self, occupant: Occupancy) -> None:
+        request = occupant.request
+        if request and request.left_at and request.client not in self.speed.runs_on and occupant.proves_running_on():
+            self.speed.runs_on.add(request.client)
+
+    def _close(self, occupant: Occupancy) -> None:
+        assert occupant.gone
+        self.book(self._totals, occupant)
+        if (request := occupant.request) is None:
+            return
+        self._learn(occupant)
+        if request.hung_up and not (occupant.batches or occupant.ran_on(self.speed)):
+            outlasted = bool(occupant.samples) and not request.open_at(occupant.samples[-1].sent_at)
+            self.speed.add_release(request.client, outlasted=outlasted)
+        self._forget(request)
+        if request.left_at is not None and occupant.slot is None:
+            self._departed[request.seed] = request
+            while (oldest := next(iter(self._departed.values()))).sent_at < request.sent_at - _REMEMBERED_S:
+                del self._departed[oldest.seed]
+        if request.outcome != "cut" and occupant.samples:
+            self.last_end = Bounded(*map(max, self.last_end, occupant.end))
+
+    def _forget(self, request: RequestTimes) -> None:
+        self._requests.pop(request.seed, None)
+        self._departed.pop(request.seed, None)
+        self._absent.discard(request.seed)
+        if request.closed_at is None:
+            self._freed.add(request.seed)
+
+    def book(self, totals: SlotTotals, occupant: Occupancy) -> None:
+        occupant.unwatched |= self._missed_at > occupant.start.low
+        totals.add_occupancy(occupant, self.speed, observed=bool(occupant.gone and occupant.gone.at < self._cut_at))
+
+    def _unseen(
+        self, before: SlotPoll, now: SlotPoll, gaps: list[UnclaimedTime], interval: PollInterval
+    ) -> list[InferredTime]:
+        """Settles the requests that are over though no poll showed them, and says how long each held a slot."""
+        rooms, found = [gap.room for gap in gaps if gap.room], []
+        blind = any(until_at > interval.blind_from_at for _, until_at in rooms)
+        self._totals.add_hidden([request for request in self.waiting() if request.left_at], rooms, missed=blind)
+        for request in self._over(before, now, had_room=bool(rooms)):
+            if held_s := self._held_s(request, before, now):
+                found.append(InferredTime(request.client, "serving", request.sent_at, held_s))
+            if request.hung_up and not request.paced:
+                found.append(
+                    InferredTime(request.client, "orphaned", request.sent_at, self.speed.release_lag_s(request.client))
+                )
+            if request.paced or request.left_at is not None:
+                start = between(max(before.sent_at, request.sent_at), 0, request.first_token_at or now.at)
+                occupant = Occupancy(None, None, request.seed, request, start)
+                occupant.finish(now, self.speed)
+                self._close(occupant)
+            else:
+                del self._requests[request.seed]
+        return found
+
+    def _over(self, before: SlotPoll, now: SlotPoll, *, had_room: bool) -> Iterator[RequestTimes]:
+        """The waiting requests that have had their turn here. Those that another server had are only counted."""
+        waiting = self.waiting()
+        started = [
+            *filter(None, map(self._request_in, now.slots)),
+            *(each for each in waiting if each.began_by(now.at)),
+        ]
+        passed_at = (
+            max((request.sent_at for request in started), default=0) - _ON_ITS_WAY_S
+        )  # the queue is taken in order
+        for request in waiting:
+            began = request.began_by(now.sent_at)
+            if request.open_at(now.sent_at - 2 * request.clock_error_s) and not (began and request.paced):
+                continue
+            if _may_be_queued(request, now) and not now.no_queue and request.sent_at > passed_at:
+                continue
+            if request.seed in self._absent or (began and not had_room and request.sent_at > before.at):
+                self._totals.client(request.client).elsewhere += 1
+                self._forget(request)
+            else:
+                yield request
+
+    def _note_absences(self, before: SlotPoll, now: SlotPoll) -> None:
+        """A request that is under way, and that the poll does not show though it need not wait, is somewhere else."""
+        shown, from_at = {seen.seed for seen in now.slots}, now.sent_at - _ON_ITS_WAY_S
+        missing = [
+            request
+            for request in self._requests.values()
+            if request.sent_at < from_at and request.seed not in shown and request.open_at(now.at + _ON_ITS_WAY_S)
+            if not (request.paced and request.first_token_at)
+        ]
+        if missing:
+            free = not (all(seen.busy for seen in now.slots) or may_prefill(before, now, from_at, (), self._request_in))
+            self._absent.update(request.seed for request in missing if free or request.began_by(now.sent_at))
+
+    def _held_s(self, request: RequestTimes, before: SlotPoll, now: SlotPoll) -> float:
+        """For how long it was served, by its own times."""
+        if request.server_decode_s is not None:
+            return request.server_decode_s + (request.server_prefill_s or 0)
+        began = request.began_by(now.sent_at)
+        if request.paced:
+            return request.asked_tokens / rate if began and (rate := self.speed.typical()) else 0
+        if request.closed_at is None or not (began or (_may_be_queued(request, now) and before.no_queue)):
+            return 0
+        from_at = request.first_token_at - (self.speed.prefill_s(request) or 0) if request.first_token_at else 0
+        return request.closed_at - max(from_at, request.sent_at)
+
+
+def _may_be_queued(request: RequestTimes, now: SlotPoll) -> bool:
+    return not request.began_by(now.sent_at) and (request.hung_up or request.outcome in ("cut", "truncated"))
+
+
+def _gone_no_later(other: RequestTimes | None, request: RequestTimes) -> bool:
+    if other is None or other.closed_at is None or request.closed_at is None:
+        return False
+    return other.client == request.client and other.hung_up and other.closed_at <= request.closed_at

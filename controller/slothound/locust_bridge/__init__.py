@@ -1,0 +1,1 @@
+"""All that touches Locust's runners, and the web UI."""

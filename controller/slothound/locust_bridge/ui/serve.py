@@ -1,0 +1,82 @@
+"""`slothound ui`: the page, over workers of our own or with the users in this process."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import gevent
+from locust import stats
+from locust.env import Environment
+from locust.log import setup_logging
+from rich.console import Console
+
+from slothound.control.interrupts import interruptible
+from slothound.control.workers.pool import WorkerPool
+from slothound.control.workers.processes import WorkerProcesses
+from slothound.errors import EXIT_INTERRUPTED
+from slothound.host import limit_worker_files
+from slothound.locust_bridge.master import master
+from slothound.locust_bridge.ui.address import web_port
+from slothound.locust_bridge.ui.pages import Pages
+from slothound.locust_bridge.ui.run_manager import Outputs, RunManager
+from slothound.locust_bridge.ui.scenario_menu import compose
+from slothound.locust_bridge.worker_agent import WorkerAgent
+from slothound.scenario.sweep import Sweep
+from slothound.servers.manager import TargetOptions, check_target
+
+
+@dataclass(frozen=True)
+class Listener:
+    host: str
+    port: int
+    allowed_hosts: list[str]
+
+
+def serve(
+    sweep: Sweep,
+    overrides: Sequence[str],
+    target: TargetOptions,
+    processes: WorkerProcesses | None,
+    at: Listener,
+    out: Path | None,
+    outputs: Outputs,
+) -> int:
+    """Until Ctrl-C. Without a crew, the users run here. Returns the exit code."""
+    del sys.argv[1:]  # Locust's page would parse them as its own
+    setup_logging("INFO")
+    logging.getLogger("locust").setLevel(logging.ERROR)
+    check_target(sweep.base, target)
+    port = web_port(at.host, at.port)
+    with ExitStack() as stack:
+        pool = stack.enter_context(master(processes)) if processes else _in_this_process()
+        environment = pool.runner.environment
+        runs = RunManager(environment, pool, compose(sweep, overrides, target), target, out, outputs)
+        runs.on_end = lambda run: run.print(Console())
+        stack.callback(runs.shut)
+        web_ui = environment.create_web_ui(at.host, port, delayed_start=True, allowed_hosts=at.allowed_hosts)
+        Pages(web_ui, runs, {})
+        try:
+            with interruptible():
+                runs.stages[target].prepare(sweep.base)
+                pool.gather(runs.note)
+                gevent.spawn(stats.stats_history, pool.runner)
+                web_ui.start()
+                gevent.sleep(0.01)  # by then it listens
+                host = f"[{at.host}]" if ":" in at.host else at.host
+                print(f"The web UI is at http://{host}:{port}/ (Ctrl-C ends it)", flush=True)
+                assert web_ui.greenlet
+                web_ui.greenlet.join()
+        except KeyboardInterrupt:
+            return 0 if runs.phase == "idle" else EXIT_INTERRUPTED
+    return 0
+
+
+def _in_this_process() -> WorkerPool:
+    limit_worker_files()
+    environment = Environment()
+    runner = environment.create_local_runner()
+    WorkerAgent(environment)
+    return WorkerPool(runner)

@@ -1,0 +1,84 @@
+"""Feeds Locust's table from the records, and keeps the series for the charts by client. Both are for display only.
+
+A request is counted once, in the row of its ending. TTFT and stalls have rows that stay out of Locust's total.
+"""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from locust.env import Environment
+
+from slothound.records.types import FAILURES, Request
+
+STEP_S = 3
+KEPT_STEPS = 600
+
+
+def log_requests(environment: Environment, requests: Iterable[Request]) -> None:
+    entries = environment.stats.entries
+    for request in requests:
+        if request.ttft_s is not None:
+            entries[request.client, "TTFT"].log(round(request.ttft_s * 1000), 0)
+        if request.stalls and not request.paced:
+            entries[request.client, "stall"].log(round(request.stalled_s * 1000), 0)
+        if request.outcome in ("cut", "lost"):  # our doing, and neither a success nor a failure
+            continue
+        failed = request.outcome in FAILURES
+        cause = ": ".join(filter(None, (request.outcome, request.error or request.reason)))
+        environment.events.request.fire(
+            request_type="failed" if failed else "hang-up" if request.outcome == "abandoned" else "total",
+            name=request.client,
+            response_time=None if request.total_s is None else request.total_s * 1000,
+            response_length=request.bytes_read,
+            exception=cause if failed else None,
+            context={"record": request},
+        )
+
+
+@dataclass
+class _Step:
+    values: "array[float]" = field(default_factory=lambda: array("f"))
+    figure: float | None = None  # kept until another value comes
+
+
+class Series:
+    """By figure and client, the median time or the number of stalls in each step of the last half hour."""
+
+    def __init__(self) -> None:
+        self._steps: dict[str, dict[str, dict[int, _Step]]] = {
+            figure: defaultdict(dict) for figure in ("ttft", "total", "stalls")
+        }
+
+    def add(self, requests: Iterable[Request]) -> None:
+        for request in requests:
+            self._add("ttft", request.client, request.first_token_at, request.ttft_s)
+            if request.outcome == "completed":
+                self._add("total", request.client, request.closed_at, request.total_s)
+            if request.frames > 1 and not request.paced:
+                self._add("stalls", request.client, request.closed_at, request.stalls)
+
+    def _add(self, figure: str, client: str, at: float | None, value: float | None) -> None:
+        if at is None or value is None:
+            return
+        steps, number = self._steps[figure][client], int(at // STEP_S)
+        if number not in steps:
+            for old in [each for each in steps if each <= number - KEPT_STEPS]:
+                del steps[old]
+            steps[number] = _Step()
+        steps[number].values.append(value)
+        steps[number].figure = None
+
+    def view(self) -> dict[str, Any]:
+        def point(figure: str, number: int, step: _Step) -> tuple[float, float]:
+            if step.figure is None:
+                step.figure = round(float(sum(step.values) if figure == "stalls" else np.median(step.values)), 6)
+            return (number + 0.5) * STEP_S, step.figure
+
+        return {
+            figure: {client: [point(figure, *each) for each in sorted(steps.items())] for client, steps in by.items()}
+            for figure, by in self._steps.items()
+        }

@@ -1,0 +1,201 @@
+"""A worker's side of the protocol: it takes the controller's orders, runs the users, and sends their records back."""
+
+import gc
+import logging
+from collections.abc import Mapping
+from itertools import chain, count, zip_longest
+from time import monotonic
+from typing import Any
+
+import gevent
+import msgspec
+from gevent.pool import Group
+from locust.env import Environment
+from locust.rpc import Message
+
+from slothound import __version__, clock
+from slothound.clients.kinds import KINDS, LlmUser
+from slothound.clients.request_record import outside_text
+from slothound.clients.runtime import ClientRuntime
+from slothound.clients.timers import SLACK_S
+from slothound.clients.worker_attempt import WorkerAttempt
+from slothound.clients.worker_health import WorkerHealthSampler
+from slothound.errors import SlothoundError
+from slothound.records.types import Request
+from slothound.records.worker_messages import (
+    TO_CONTROLLER,
+    TO_WORKER,
+    Acknowledgement,
+    AttemptPlan,
+    Ping,
+    RecordBatch,
+    Start,
+    Stop,
+)
+from slothound.scenario.prompts.prompt_file import PromptEntry
+
+FLUSH_S = 0.4
+GAPS_EVERY = 10  # batches
+SPAWN_TOGETHER = 4  # users; then the loop turns, so that the first answers are read on time
+REACH_S = 5
+SILENT_STREAM_S = 1  # a stream that has begun counts as waiting after a gap this long
+_ORDERS = msgspec.msgpack.Decoder(Ping | AttemptPlan | Start | Stop)
+
+
+class WorkerAgent:
+    """There is one for each Locust environment that runs users, at `environment.slothound`."""
+
+    def __init__(
+        self, environment: Environment, tag: str = "", own_classes: Mapping[str, type[LlmUser[Any]]] | None = None
+    ) -> None:
+        """`tag` tells the controller which of its own processes this is.
+
+        `own_classes` play the clients of their names, in place of the built-in class of their kind.
+        """
+        assert environment.runner
+        self._environment, self._runner = environment, environment.runner
+        self._tag = tag
+        self._own_classes = own_classes or {}
+        self._prompt_files: dict[str, list[PromptEntry]] = {}
+        self._runtimes: dict[str, ClientRuntime] = {}
+        self._attempt: WorkerAttempt | None = None
+        self._reached = ""
+        self._spawning = False
+        self._error: str | None = None
+        self._sequence = count()
+        self._health_sampler: WorkerHealthSampler | None = None
+        self._greenlets: list[gevent.Greenlet[Any, None]] = []
+        self._scheduled = Group()  # kept out of Locust's count of users, which its dispatcher keeps topped up
+        environment.slothound = self  # type: ignore[attr-defined]
+        self._runner.register_message(TO_WORKER, self._on_order, concurrent=True)
+
+    def runtime(self, name: str) -> ClientRuntime:
+        return self._runtimes[name]
+
+    def report_error(self, error: BaseException) -> None:
+        logging.getLogger(__name__).error("A user raised", exc_info=error)
+        self._error = outside_text(f"{type(error).__name__}: {error}")
+        if self._attempt:
+            self._attempt.news.set()
+
+    def _on_order(self, msg: Message, **_: object) -> None:
+        if msg.data["version"] != __version__:
+            self._send(None)
+            return
+        order, error = _ORDERS.decode(msg.data["body"]), None
+        try:
+            if isinstance(order, AttemptPlan):
+                self._prepare(order)
+            elif isinstance(order, Start):
+                self._start(order)
+            elif isinstance(order, Stop):
+                self.stop()
+        except SlothoundError as failure:
+            error = str(failure)
+        except (OSError, gevent.Timeout) as failure:
+            cause = failure if isinstance(failure, OSError) else f"no answer in {REACH_S} s"
+            error = f"it cannot reach {order.url if isinstance(order, AttemptPlan) else 'the server'} ({cause})"
+        self._send(Acknowledgement(order.number, clock.now(), error))
+
+    def _send(self, reply: Acknowledgement | RecordBatch | None) -> None:
+        self._runner.send_message(
+            TO_CONTROLLER, {"version": __version__, "tag": self._tag, "body": msgspec.msgpack.encode(reply)}
+        )
+
+    def _prepare(self, plan: AttemptPlan) -> None:
+        self.stop()
+        self._prompt_files |= plan.prompt_files
+        attempt = WorkerAttempt(plan, self._prompt_files)
+        self._runtimes = {name: ClientRuntime(attempt, name) for name in plan.shares}
+        if self._runtimes and self._reached != plan.url:
+            with gevent.Timeout(REACH_S):
+                next(iter(self._runtimes.values())).connector.connect().close()
+            self._reached = plan.url
+        self._environment.user_classes = [
+            self._own_classes.get(name) or type(name, (KINDS[client.kind],), {})
+            for name, client in attempt.scenario.clients.items()
+        ]
+        self._attempt, self._sequence, self._error = attempt, count(), None
+
+    def _start(self, order: Start) -> None:
+        assert self._attempt
+        gc.freeze()  # a full collection over every imported module would hold up all the streams
+        self._attempt.start(order)
+        self._health_sampler = WorkerHealthSampler(self._attempt)
+        self._spawning = True
+        self._greenlets = [gevent.spawn(self._flush_regularly, self._attempt), gevent.spawn(self._spawn, self._attempt)]
+
+    def _spawn(self, attempt: WorkerAttempt) -> None:
+        """Takes the clients in turn, so that none is always first in the server's queue."""
+        classes = self._environment.user_classes_by_name
+        runtimes = [
+            runtime for runtime in self._runtimes.values() if not (attempt.manual and runtime.client.closed_loop)
+        ]
+        turns = zip_longest(*([runtime.name] * runtime.share.users for runtime in runtimes))
+        for number, name in enumerate(filter(None, chain.from_iterable(turns)), 1):
+            classes[name](self._environment).start(self._scheduled if attempt.manual else self._runner.user_greenlets)
+            if number % SPAWN_TOGETHER == 0:
+                gevent.sleep(0 if SLACK_S else 1e-4)
+        self._spawning = False
+        self._runner.user_greenlets.join()
+        attempt.news.set()
+
+    def _flush_regularly(self, attempt: WorkerAttempt) -> None:
+        while True:
+            left_s = attempt.window_end_at - monotonic()
+            attempt.news.wait(min(FLUSH_S, left_s + 1e-3) if left_s > 0 else FLUSH_S)
+            attempt.news.clear()
+            self._flush(attempt, last=False)
+
+    def _flush(self, attempt: WorkerAttempt, *, last: bool) -> None:
+        assert self._health_sampler
+        started: list[Request] = []
+        reading: list[Request] = []
+        waiting: dict[int, float] = {}
+        parked, now = 0, monotonic()
+        for call in attempt.calls.values():
+            if (stream := call.stream) and stream.sent_at:
+                parked += stream.parked
+                attempt.frames += stream.take_progress()
+                waited_s = stream.waiting_s(now)
+                if waited_s is not None and (waited_s >= SILENT_STREAM_S or not stream.tokens):
+                    waiting[call.seed] = waited_s
+                fell_silent = call.seed in waiting and stream.tokens and not call.reported_tokens
+                if not call.reported or call.runtime.paced or fell_silent:
+                    (reading if call.reported else started).append(call.in_flight())
+        sequence = next(self._sequence)
+        asking = (self._spawning or self._runner.user_count > parked) and not attempt.exhausted
+        finished = not asking and len(attempt.calls) == parked
+        batch = RecordBatch(
+            attempt.plan.cell,
+            attempt.plan.attempt,
+            sequence,
+            attempt.ended,
+            started,
+            reading,
+            self._health_sampler.take(),
+            attempt.take_gaps() if last or sequence % GAPS_EVERY == 0 else [],
+            attempt.traces,
+            attempt.drained,
+            finished,
+            attempt.frames,
+            parked,
+            self._error,
+            waiting,
+            attempt.longest_prompts,
+        )
+        attempt.ended, attempt.traces = [], {}
+        self._send(batch)
+
+    def stop(self) -> None:
+        """Cuts what is in flight, and sends the last batch."""
+        attempt, self._attempt = self._attempt, None
+        gevent.killall(self._greenlets)
+        gevent.killall([*self._runner.user_greenlets, *self._scheduled])
+        for runtime in self._runtimes.values():
+            runtime.close()
+        if attempt and self._health_sampler:
+            self._health_sampler.stop()
+            self._flush(attempt, last=True)
+        self._health_sampler = None
+        gc.unfreeze()

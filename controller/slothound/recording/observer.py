@@ -1,0 +1,38 @@
+"""How displays and outputs follow a run. Every call comes from the controller's loop, and must return at once."""
+
+from typing import TYPE_CHECKING
+
+from slothound.records.reader import RunFolder
+from slothound.records.types import Attempt, Request
+
+if TYPE_CHECKING:
+    from slothound.analysis.summary import AttemptAnalysis
+    from slothound.recording.live import LiveAttempt
+
+
+class Observer:
+    wants_ledger = False  # whether `Live.settlement` is worth its cost
+
+    def note(self, text: str) -> None:
+        """Something that the user should know."""
+
+    def run_started(self, folder: RunFolder) -> None:
+        """run.json is written."""
+
+    def attempt_started(self, attempt: Attempt) -> None:
+        """The workers are ready, and the load begins."""
+
+    def tick(self, live: "LiveAttempt") -> None:
+        """A few times a second, while the load is on."""
+
+    def requests_ended(self, requests: list[Request]) -> None:
+        """With each batch of a worker's records."""
+
+    def load_stopping(self) -> None:
+        """The load is about to be torn down, however the attempt ends."""
+
+    def attempt_ended(self, analysis: "AttemptAnalysis") -> None:
+        """All its records are on disk."""
+
+    def close(self) -> None:
+        """The run is over, finished or not."""

@@ -1,0 +1,98 @@
+"""The one owner of every call to /slots and /metrics.
+
+Each call restarts the one-second wait at whose end llama-server checks for a closed connection, so polling faster
+than that causes the very leak that we look for. After each answer the sampler stays silent for 1.5 to 2 s: at random,
+since a fixed period would alias with periodic clients.
+"""
+
+import random
+from collections.abc import Callable
+from time import monotonic
+
+import gevent
+
+from slothound import clock
+from slothound.records.types import Poll
+from slothound.servers.poller import Poller, PollResult
+
+SILENCE_S = (1.5, 2.0)
+_SETTLE_S = 0.03  # a closed stream frees its slot within a few tokens
+_PATIENCE = 4  # times the usual timeout: under load, the answer that ends a long batch is the evidence of it
+_UNANSWERED = "no answer to /slots before the load stopped"
+
+
+class Sampler:
+    def __init__(
+        self,
+        monitor: Poller,
+        cell: int,
+        attempt: int,
+        on_poll_result: Callable[[PollResult], None] = lambda look: None,
+        *,
+        timeout_s: float,
+        ask_server: bool = True,
+        silence_s: tuple[float, float] = SILENCE_S,
+    ) -> None:
+        self.watches = ask_server and monitor.sees_server
+        self.on_poll_result = on_poll_result
+        self.last: PollResult | None = None
+        self.failure: str | None = None  # why the first look that failed did
+        self._monitor, self._key = monitor, (cell, attempt)
+        self._timeout_s, self._silence_s = timeout_s, silence_s
+        self._asked_at: float | None = None
+        self._loop: gevent.Greenlet[[], None] | None = None
+        self._under_way: gevent.Greenlet[..., PollResult] | None = None
+
+    def look(self, timeout_s: float | None = None) -> PollResult:
+        self._asked_at = clock.now()
+        return self._record(self._monitor.look(*self._key, timeout_s or self._timeout_s, ask_server=self.watches))
+
+    def _record(self, look: PollResult) -> PollResult:
+        self._asked_at, self.last, self.failure = None, look, self.failure or look.poll.error
+        self.on_poll_result(look)
+        return look
+
+    def start(self) -> None:
+        self._loop = gevent.spawn(self._sample)
+
+    def _sample(self) -> None:
+        while True:
+            gevent.sleep(random.uniform(*self._silence_s))
+            self._asked_at, timeout_s = clock.now(), _PATIENCE * self._timeout_s
+            self._under_way = gevent.spawn(self._monitor.look, *self._key, timeout_s, ask_server=self.watches)
+            look, self._under_way = self._under_way.get(), None
+            self._record(look)
+
+    def stop(self) -> None:
+        """A poll that is under way goes on, for `wait_until` to collect."""
+        if self._loop is not None:
+            self._loop.kill()
+        if self._asked_at is not None and clock.now() - self._asked_at > SILENCE_S[0]:
+            self._record_silence(_UNANSWERED)
+
+    def _record_silence(self, error: str) -> PollResult:
+        times = round(self._asked_at or clock.now(), 6), round(clock.now(), 6)
+        return self._record(PollResult(Poll(*self._key, *times, error), [], silent=True))
+
+    def wait_until(self, settled: Callable[[PollResult], bool], limit_s: float) -> bool:
+        """With no load on. One early look costs a closed request one more second at most; later ones keep the rule."""
+        deadline = monotonic() + limit_s
+        if self._under_way is not None and (unanswered := self._collect(self._under_way)):
+            return settled(unanswered)
+        gevent.sleep(_SETTLE_S)
+        while not settled(self.look()):
+            if monotonic() >= deadline:
+                return False
+            gevent.sleep(random.uniform(*SILENCE_S))
+        return True
+
+    def _collect(self, under_way: "gevent.Greenlet[..., PollResult]") -> PollResult | None:
+        """Takes the answer to the poll that was under way when the load stopped. Returns a failed one if none comes."""
+        self._under_way, self._asked_at = None, clock.now()
+        under_way.join(self._timeout_s)
+        if under_way.value is None:
+            under_way.kill()
+            return self._record_silence(f"no answer to /slots in {self._timeout_s:g} s")
+        self.failure = None if self.failure == _UNANSWERED else self.failure
+        self._record(under_way.value)
+        return None

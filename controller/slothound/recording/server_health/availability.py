@@ -1,0 +1,131 @@
+"""Tells a server that has crashed, restarted or fallen silent from one that is only slow or overloaded."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from time import monotonic
+
+import gevent
+
+from slothound import clock
+from slothound.recording.server_health.restarts import Restart, RestartDetector
+from slothound.records.types import HANG_UPS, Problem, Request
+from slothound.servers.manager import ReadyServer, ServerManager
+from slothound.servers.poller import PollResult
+
+_REFUSED = "Connection refused"
+_HEALTH_S = 3
+_RETRY_S = 0.25
+_MAX_ERRORS = 100
+_RESTARTS: dict[Restart, str] = {
+    "renumbered": "its task numbers began again",
+    "cut_and_refused": "it cut its streams and refused connections",
+}
+
+
+class AvailabilityCheck:
+    def __init__(self, manager: ServerManager, ready: ReadyServer, hang_timeout_s: float, *, sampled: bool) -> None:
+        self.ready = ready
+        self.heard_at = monotonic()  # it last sent a client or the sampler anything, or answered /health
+        self._manager, self._limit_s, self._sampled = manager, hang_timeout_s, sampled
+        self._restarts = RestartDetector(ready.facts)
+        self._refused = False  # a connection, since /health was last asked about that
+        self._errors: Counter[str] = Counter()
+        self._answered = self._begun = False  # a request did not fail; one was cut in the middle of its answer
+        self._fails_midway = False
+        self._poll_failed = False
+
+    def add_requests(self, started: Iterable[Request], ended: Sequence[Request]) -> None:
+        now = monotonic()
+        self._restarts.add_requests(started, ended)
+        for request in ended:
+            if request.status and not (request.paced or request.outcome in (*HANG_UPS, "cut")):
+                self.heard_at = now
+            if request.outcome == "connect_error" and _REFUSED in (request.error or ""):
+                self._add_refusal(request.closed_at or clock.now())
+            self._count(request)
+
+    def _count(self, request: Request) -> None:
+        empty = request.outcome == "truncated" and not request.frames and request.status == 200
+        if empty or request.outcome in ("server_error", "connect_error"):
+            self._fails_midway |= bool(request.frames)
+            if (error := request.error or request.outcome) in self._errors or len(self._errors) < _MAX_ERRORS:
+                self._errors[error] += 1
+        elif request.outcome in ("cut", "dropped"):
+            self._begun |= bool(request.frames)
+        else:
+            self._answered = True
+
+    def _add_refusal(self, at: float) -> None:
+        self._refused = True
+        self._restarts.add_refusal(at)
+
+    def add_poll_result(self, look: PollResult) -> None:
+        self._poll_failed = bool(look.poll.error)
+        if self._sampled and not look.silent:
+            self.heard_at = monotonic()
+        if _REFUSED in (look.poll.error or ""):
+            self._add_refusal(look.poll.answered_at)
+        self._restarts.add_slots(look.slots)
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether only `aftermath` can clear the server."""
+        return self._poll_failed if self._sampled else not (self._answered or self._begun)
+
+    @property
+    def launched(self) -> bool:
+        return self._manager.server is not None
+
+    def problem(self, allowed_s: float = 0) -> Problem | None:
+        """While the load is on. For `allowed_s`, the work in hand may keep it from answering anything."""
+        if down := self._down(clock.now()):
+            return Problem("server_down", self._with_log(down))
+        return self.silent() if monotonic() - self.heard_at > self._limit_s + allowed_s else None
+
+    def silent(self) -> Problem | None:
+        """/slots waits for a whole batch of a prefill, so it takes /health to show that nothing answers."""
+        heard_at = self.heard_at
+        if self._healthy():
+            self.heard_at = monotonic()
+        if self.heard_at > heard_at:
+            return None
+        return self.hung(f"it answered neither /health nor a client for {monotonic() - heard_at:.0f} s")
+
+    def hung(self, how: str) -> Problem:
+        return Problem("server_hung", self._with_log(f"the server hung: {how}"))
+
+    def outwait(self) -> Problem | None:
+        """Once the load is off: gives a server whose polls have failed what is left of its time, and no more."""
+        while self._poll_failed and not self._healthy():
+            if problem := self.problem():
+                return problem
+            gevent.sleep(_RETRY_S)
+        return None
+
+    def aftermath(self) -> Problem | None:
+        """Once the load is off: a hang that began too late for `problem` to see."""
+        if down := self._down(math.inf):
+            return Problem("server_down", self._with_log(down))
+        return self.silent() if self.in_doubt else None
+
+    def no_answers(self) -> Problem | None:
+        if self._errors and not (self._answered or (self._begun and not self._fails_midway)):
+            return Problem("no_answers", f"every request failed, most with: {self._errors.most_common(1)[0][0]}")
+        return None
+
+    def _down(self, now: float) -> str | None:
+        if dead := self._manager.dead():
+            return f"{dead} during the cell"
+        if self._refused:
+            self._refused = False
+            if not self._healthy():
+                return "the server went down during the cell: it refused connections"
+        restart = self._restarts.restart(now)
+        return restart and f"the server restarted during the cell: {_RESTARTS[restart]}"
+
+    def _healthy(self) -> bool:
+        return self.ready.healthy(min(_HEALTH_S, self._limit_s))
+
+    def _with_log(self, message: str) -> str:
+        return f"{message}.{tail}" if (tail := self._manager.log_tail()) else message

@@ -1,0 +1,1 @@
+"""Refuses a run folder that is not as the run wrote it."""

@@ -1,0 +1,135 @@
+"""Reads a run folder."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from slothound.errors import BadInput
+from slothound.records import tables
+from slothound.records.types import FORMAT, Attempt, GapCount, Health, Poll, Problem, Request, Row, RunInfo, SlotSample
+from slothound.records.without_secrets import stored_attempt
+from slothound.security.header_values import hidden
+from slothound.text import one_line
+
+if TYPE_CHECKING:
+    import polars as pl
+
+RUN = "run.json"
+ATTEMPTS = "attempts.jsonl"
+TRACES = "traces"
+SUMMARY = "summary.json"
+_HAS_HEADERS = re.compile(rb'"headers":\s*\{\s*"')
+
+
+@dataclass(frozen=True)
+class AttemptRecords:
+    """All that one attempt recorded. The columns are the fields of the record types."""
+
+    attempt: Attempt
+    requests: "pl.DataFrame"
+    slots: "pl.DataFrame"
+    polls: "pl.DataFrame"
+    health: "pl.DataFrame"
+    gaps: "pl.DataFrame"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            document = json.loads((path / RUN).read_bytes())
+            if document["format"] > FORMAT:
+                raise BadInput(
+                    f"{path} is in format {document['format']}, and this slothound reads up to format {FORMAT}. "
+                    "Upgrade slothound."
+                )
+            self.info = msgspec.convert(document | {"scenario": hidden(document["scenario"])}, RunInfo)
+        except (FileNotFoundError, NotADirectoryError):
+            raise BadInput(f"{path} is not a run folder: it has no {RUN}.") from None
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+            raise BadInput(f"{path / RUN} cannot be read: {error}") from error
+
+    def attempts(self) -> list[Attempt]:
+        """In the order in which they ran."""
+        path = self.path / ATTEMPTS
+        try:
+            found = list(map(_attempt, path.read_bytes().split(b"\n")[:-1]))
+        except (OSError, ValueError) as error:
+            raise BadInput(f"{path} cannot be read: {error}") from error
+        return list({(attempt.cell, attempt.attempt): attempt for attempt in found}.values())
+
+    def records(self, attempts: list[Attempt] | None = None) -> list[AttemptRecords]:
+        """Reads each file once, from where the first of `attempts` (by default, all) begins."""
+        attempts = self.attempts() if attempts is None else attempts
+        if not attempts:
+            return []
+
+        def by_attempt(kind: type[Row], name: str) -> "list[pl.DataFrame]":
+            frame = tables.read(self.path / name, kind, min(attempt.offsets.get(name, 0) for attempt in attempts))
+            return split(frame, attempts)
+
+        kinds = (Request, SlotSample, Poll, Health, GapCount)
+        columns = [by_attempt(kind, tables.FILES[kind]) for kind in kinds]
+        found = [AttemptRecords(attempt, *frames) for attempt, *frames in zip(attempts, *columns, strict=True)]
+        for records in found:
+            self.check_clients(records)
+        if all(attempt.stopped_at is not None for attempt in attempts):
+            return found
+        in_flight = by_attempt(Request, tables.IN_FLIGHT)
+        return [_salvage(records, started) for records, started in zip(found, in_flight, strict=True)]
+
+    def check_clients(self, records: AttemptRecords) -> None:
+        if strangers := set(records.requests["client"].unique()) - set(records.attempt.scenario["clients"]):
+            raise BadInput(
+                f"{self.path / tables.FILES[Request]} names a client that cell {records.attempt.cell} does not "
+                f"have ({one_line(str(strangers.pop()))}). Was the file edited?"
+            )
+
+    def trace_path(self, cell: int, attempt: int, seed: int) -> Path:
+        return trace_path(self.path, cell, attempt, seed)
+
+
+def _attempt(line: bytes) -> Attempt:
+    """A folder that an earlier slothound wrote still has its headers' values."""
+    attempt = msgspec.json.decode(line, type=Attempt)
+    return stored_attempt(attempt) if _HAS_HEADERS.search(line) else attempt
+
+
+def trace_path(folder: Path, cell: int, attempt: int, seed: int) -> Path:
+    return folder / TRACES / f"{cell}-{attempt}-{seed}.csv"
+
+
+def split(frame: "pl.DataFrame", attempts: list[Attempt]) -> "list[pl.DataFrame]":
+    """An attempt's rows lie together, so each part is a slice and nothing is copied."""
+    import polars as pl
+
+    parts: dict[tuple[int, int], list[pl.DataFrame]] = {}
+    start = 0
+    for length, key in frame.select(pl.struct("cell", "attempt").rle()).to_series().struct.unnest().iter_rows():
+        parts.setdefault((key["cell"], key["attempt"]), []).append(frame.slice(start, length))
+        start += length
+    return [pl.concat(parts.get((each.cell, each.attempt), [frame.clear()])) for each in attempts]
+
+
+def _salvage(records: AttemptRecords, started: "pl.DataFrame") -> AttemptRecords:
+    """Ends an attempt whose controller died: what was in flight is `lost`, and the window ends with the last record."""
+    import polars as pl
+
+    attempt = records.attempt
+    if attempt.stopped_at is not None:
+        return records
+    times = [*records.requests["closed_at"].drop_nulls().top_k(1), *records.health["at"].top_k(1)]
+    last_at = max([attempt.window_start_at, *times])
+    attempt = msgspec.structs.replace(
+        attempt,
+        window_end_at=min(attempt.window_end_at or last_at, last_at),
+        stopped_at=last_at,
+        problems=[Problem("interrupted", "the run ended before this cell did")],
+    )
+    started = started.unique("seed", keep="last", maintain_order=True)
+    requests = pl.concat([records.requests, started.join(records.requests, on="seed", how="anti")])
+    return AttemptRecords(attempt, requests, records.slots, records.polls, records.health, records.gaps)

@@ -1,0 +1,287 @@
+"""Writes a run folder as the run goes. Nothing is buffered here, and nothing is ever overwritten.
+
+A write never raises, because it comes from the middle of a teardown as often as not: `check` does. Some room is held
+in reserve, so that on a full disk the last records and the reports still fit. If a write fails even so, no later one
+is tried, and the folder looks as if the controller had been killed at that moment.
+"""
+
+import fcntl
+import os
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from io import FileIO
+from itertools import count
+from pathlib import Path
+from typing import IO
+
+import msgspec
+
+from slothound.errors import BadInput, CannotMeasure
+from slothound.records import tables
+from slothound.records.integrity.checksums import CHECKSUMS, Checksum, Checksums
+from slothound.records.reader import ATTEMPTS, RUN, SUMMARY, TRACES, RunFolder, split, trace_path
+from slothound.records.tables import KINDS
+from slothound.records.types import Attempt, Request, Row, RunInfo
+from slothound.records.without_secrets import stored_attempt, stored_info
+
+_APPENDED = (ATTEMPTS, CHECKSUMS, *KINDS)
+_OURS = (RUN, TRACES, *_APPENDED, SUMMARY, "audit.json", "report.html", "report.md", "junit.xml")
+_DRAFT = f".{RUN}"
+_RESERVE_BYTES = 8 * 1024 * 1024
+_TAIL_BYTES = 16 * 1024 * 1024  # no line is longer
+
+
+class RunWriter:
+    """It locks the folder, so that two runs never write to one."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._files: dict[str, FileIO] = {}
+        self._sums: dict[str, Checksum] = {}  # of all that each file holds
+        self._rows: defaultdict[tuple[int, int], Counter[str]] = defaultdict(Counter)  # by cell and attempt
+        self._new_traces: dict[str, Checksum] = {}
+        self._attempt_lines = 0
+        self._last: Attempt | None = None  # the last line of attempts.jsonl
+        self._reserve: IO[bytes] | None = None
+        self._trouble: OSError | None = None
+        self._broken = self._made_folder = False
+        self._lock = os.open(path, os.O_RDONLY)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(self._lock)
+            raise BadInput(f"Another slothound is writing to {path}. Wait for it, or use another folder.") from None
+        except OSError:
+            pass  # some network file systems have no locks
+
+    @classmethod
+    def claim(cls, out: Path | None, name: str) -> "RunWriter":
+        """A folder for a new run: `out`, or a new one under runs/."""
+        try:
+            made_folder = out is None or not out.exists()
+            out = out or _new_folder(name)
+            out.mkdir(parents=True, exist_ok=True)
+            writer = cls(out)
+        except OSError as error:
+            cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+            raise BadInput(
+                f"Cannot write a run to {out or 'runs/'}: {cause}. Choose another folder with --out."
+            ) from None
+        if (out / RUN).exists():
+            raise BadInput(
+                f"{out} already holds a run. Choose another --out, or finish that one with: "
+                f"slothound resume {shlex.quote(str(out))}"
+            )
+        if taken := [name for name in _OURS if (out / name).exists()]:
+            raise BadInput(f"{out} already holds {taken[0]}, which a run would overwrite. Choose another --out.")
+        writer._made_folder = made_folder
+        return writer
+
+    @property
+    def has_attempts(self) -> bool:
+        return self._sums.get(ATTEMPTS, Checksum()).size_bytes > 0
+
+    def check(self) -> None:
+        """Raises once the disk has refused a write, or the folder or a file in it is no longer ours."""
+        self.check_place()
+        for name, file in self._files.items() if not self._trouble else ():
+            if (
+                not _is_at(file.fileno(), self.path / name)
+                or os.fstat(file.fileno()).st_size != self._sums[name].size_bytes
+            ):
+                raise CannotMeasure(
+                    f"{self.path / name} was deleted, replaced or changed while the run was writing it, so the run's "
+                    "records are incomplete. Measure again, and work on a copy of the file until that run has ended."
+                )
+        if self._trouble:
+            raise CannotMeasure(
+                f"Cannot write to {self.path}: {self._trouble.strerror}. What was written is intact. "
+                "Make room there, or check that it may be written to."
+            )
+
+    def check_place(self) -> None:
+        if _is_at(self._lock, self.path):
+            return
+        if not (now := _path_of(self._lock)):
+            raise CannotMeasure(f"{self.path} was deleted during the run, and its records with it. Measure again.")
+        raise CannotMeasure(
+            f"{self.path} was moved during the run, which has therefore stopped. Its records are intact, in {now}. "
+            f"Give that folder to `slothound resume` to finish a sweep, or to `slothound report`."
+        )
+
+    def _try(self, write: Callable[[], object]) -> None:
+        while not self._broken:
+            try:
+                write()
+                return
+            except OSError as error:
+                self._trouble, self._broken = self._trouble or error, self._reserve is None
+                self._release()
+
+    def _release(self) -> None:
+        if self._reserve:
+            self._reserve.close()
+            self._reserve = None
+
+    def begin(self, info: RunInfo) -> None:
+        def write() -> None:
+            draft.write_bytes(msgspec.json.format(msgspec.json.encode(stored_info(info))) + b"\n")
+            draft.rename(self.path / RUN)
+
+        draft = self.path / _DRAFT
+        try:
+            self.reopen()
+            self._try(write)
+            self.check()
+        except CannotMeasure:
+            self.discard()
+            raise
+
+    def reopen(self) -> None:
+        self._try(self._open_files)
+        self.check()
+        with suppress(OSError):  # it has no name, so not even `kill -9` leaves it behind
+            reserve = self._reserve = tempfile.TemporaryFile(dir=self.path, buffering=0)  # noqa: SIM115
+            reserve.write(bytes(min(_RESERVE_BYTES, shutil.disk_usage(self.path).free // 2)))
+
+    def _open_files(self) -> None:
+        """Cuts off any torn last line, which readers already leave out."""
+        (self.path / TRACES).mkdir(exist_ok=True)
+        for name in _APPENDED:
+            file = self._files[name] = FileIO(self.path / name, "a+")
+            start = file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            if not file.truncate(start + file.readall().rfind(b"\n") + 1) and name in KINDS:
+                _append(file, tables.header(KINDS[name]))
+            file.seek(0)
+            if name in KINDS and file.readline() != tables.header(KINDS[name]):
+                raise BadInput(
+                    f"{self.path / name} has other columns than this slothound writes, so it cannot be added to. "
+                    "Resume with the version in its run.json, on the files as that wrote them."
+                )
+            self._sums[name] = Checksum.of(file, sys.maxsize)
+        self._attempt_lines = (self.path / ATTEMPTS).read_bytes().count(b"\n")
+
+    def _write(self, name: str, data: bytes) -> None:
+        def write() -> None:
+            _append(self._files[name], data)
+            self._sums[name] = self._sums[name].extended(data)
+
+        self._try(write)
+
+    def add(self, rows: Sequence[Row], name: str | None = None) -> None:
+        """Rows of one kind, and of one attempt."""
+        if not rows:
+            return
+        name, key, last = name or tables.FILES[type(rows[0])], (rows[0].cell, rows[0].attempt), self._last
+        self._write(name, tables.lines(rows))
+        self._rows[key][name] += len(rows)
+        if last and last.valid and (last.cell, last.attempt) == key and name not in tables.POLLED:
+            self.add_attempt(last)  # a worker's last records came after it
+
+    def add_attempt(self, attempt: Attempt) -> None:
+        """With how many rows it has written, and then the files' checksums."""
+        rows, self._last = self._rows[attempt.cell, attempt.attempt], attempt
+        stamped = msgspec.structs.replace(stored_attempt(attempt), rows={name: rows[name] for name in KINDS})
+        self._write(ATTEMPTS, msgspec.json.encode(stamped) + b"\n")
+        self._attempt_lines += 1
+        sums = Checksums(self._attempt_lines, {name: self._sums[name] for name in KINDS} | self._new_traces)
+        self._new_traces = {}
+        self._write(CHECKSUMS, msgspec.json.encode(sums) + b"\n")
+
+    def add_trace(self, cell: int, attempt: int, seed: int, text: str) -> None:
+        def write() -> None:
+            try:
+                path = trace_path(self.path, cell, attempt, seed)
+                path.write_bytes(text.encode())
+                self._new_traces[f"{TRACES}/{path.name}"] = Checksum().extended(text.encode())
+            except (FileNotFoundError, PermissionError) as error:  # the files that are open still take their records
+                self._trouble = self._trouble or error
+
+        self._try(write)
+
+    def offsets(self) -> dict[str, int]:
+        return {name: self._files[name].seek(0, os.SEEK_END) for name in KINDS}
+
+    def end_open_attempts(self, folder: RunFolder) -> None:
+        """Writes down what a dead controller could not: its `lost` requests, and the end of its attempt."""
+        for attempt in folder.attempts():
+            if attempt.stopped_at is None:
+                (records,) = folder.records([attempt])
+                written = tables.read(
+                    self.path / tables.FILES[Request], Request, attempt.offsets[tables.FILES[Request]]
+                )
+                for name, kind in KINDS.items():
+                    rows = tables.read(self.path / name, kind, attempt.offsets[name], ["cell", "attempt"])
+                    self._rows[attempt.cell, attempt.attempt][name] = split(rows, [attempt])[0].height
+                self.add([Request(*row) for row in records.requests.join(written, on="seed", how="anti").iter_rows()])
+                self.add_attempt(records.attempt)
+        self.check()
+
+    def discard(self) -> None:
+        """Takes back a run that never got to its first cell, so that the folder can be used again. Logs stay."""
+        for name in (RUN, _DRAFT, *_APPENDED):
+            with suppress(OSError):
+                (self.path / name).unlink()
+        with suppress(OSError):
+            (self.path / TRACES).rmdir()
+
+    def finish(self) -> None:
+        """No more records will come, and the reports may have the room that was held for them."""
+        self._release()
+        while self._files:
+            self._files.popitem()[1].close()
+
+    def close(self) -> None:
+        self.finish()
+        os.close(self._lock)
+        if self._made_folder:
+            with suppress(OSError):
+                self.path.rmdir()  # only if the run never began, and left no log
+
+
+def _append(file: FileIO, data: bytes) -> None:
+    end = file.seek(0, os.SEEK_END)
+    try:
+        while data:
+            data = data[file.write(data) :]
+    except OSError:
+        file.truncate(end)  # or the next write would join a torn line
+        raise
+
+
+def _is_at(descriptor: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except PermissionError:
+        return True  # for all that can be seen
+    except OSError:
+        return False
+
+
+def _path_of(descriptor: int) -> Path | None:
+    """Where an open folder is now. None if it is gone."""
+    with suppress(OSError):
+        if sys.platform == "darwin":
+            path = Path(os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0")))
+        else:
+            path = Path(f"/proc/self/fd/{descriptor}").readlink()
+        return path if _is_at(descriptor, path) else None
+    return None
+
+
+def _new_folder(name: str) -> Path:
+    stem = f"{re.sub(r'[^A-Za-z0-9_]+', '-', name).strip('-')[:60] or 'run'}-{time.strftime('%Y%m%d-%H%M%S')}"
+    Path("runs").mkdir(exist_ok=True)
+    for number in count(1):
+        path = Path("runs", stem if number == 1 else f"{stem}-{number}")
+        with suppress(FileExistsError):
+            path.mkdir()
+            break
+    return path

@@ -1,1 +1,0 @@
-"""Launches and probes a server, and samples its slots."""

@@ -1,0 +1,130 @@
+"""Calls to a server's control endpoints: bounded in time and size, never redirected, each on a new connection."""
+
+import time
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+import requests
+import urllib3
+
+from slothound.errors import BadInput
+from slothound.protocol.answer import error_message
+from slothound.protocol.request import Address
+from slothound.security.secrets import API_KEY, redacted, request_headers, secret
+from slothound.security.tls import session, tls_context
+from slothound.text import one_line
+
+MAX_BYTES = 64 * 1024 * 1024
+
+
+class NoAnswer(Exception):
+    """The message says why."""
+
+
+class Untrusted(NoAnswer):
+    """The server's certificate did not verify."""
+
+
+class Reply(NamedTuple):
+    status: int
+    body: bytes
+
+    def json(self) -> Any:
+        """None unless it is a success, and JSON."""
+        try:
+            return msgspec.json.decode(self.body) if self.status == 200 else None
+        except (ValueError, RecursionError):
+            return None
+
+    def field(self, name: str, kind: type) -> Any:
+        return field(self.json(), name, kind)
+
+    @property
+    def loading(self) -> bool:
+        return self.status == 503 and b"oading" in self.body
+
+    @property
+    def complaint(self) -> str:
+        return redacted(f"HTTP {self.status}: {error_message(self.body.decode('utf-8', 'replace'))}".removesuffix(": "))
+
+
+def field(document: object, name: str, kind: type) -> Any:
+    """A member of a server's JSON, or None if it is missing or of another type."""
+    value = document.get(name) if isinstance(document, dict) else None
+    return value if isinstance(value, kind) else None
+
+
+class ControlClient:
+    def __init__(
+        self,
+        url: str,
+        certificates: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        *,
+        api_key: bool = True,
+        timeout_s: float = 10,
+    ) -> None:
+        self.timeout_s = timeout_s
+        self._certificates, self._api_key = certificates, api_key
+        self.address = Address.parse(url)
+        self.url = self.address.url
+        self._tls = tls_context(certificates) if self.address.tls else None
+        self._headers = request_headers(headers or {}, api_key=api_key) | {"Connection": "close"}
+
+    def with_headers(self, headers: Mapping[str, str]) -> "ControlClient":
+        """These in place of its own."""
+        return ControlClient(self.url, self._certificates, headers, api_key=self._api_key, timeout_s=self.timeout_s)
+
+    def call(
+        self, path: str, body: object = None, *, params: Mapping[str, str] | None = None, timeout_s: float | None = None
+    ) -> Reply:
+        """A GET or, with a body, a POST."""
+        timeout_s = timeout_s or self.timeout_s
+        deadline = time.monotonic() + timeout_s
+        client = session(self.url, self._tls)  # its own, since calls may overlap
+        try:
+            with client.request(
+                "GET" if body is None else "POST",
+                self.url + path,
+                headers=self._headers,
+                json=body,
+                params=params,
+                timeout=timeout_s,
+                stream=True,
+                allow_redirects=False,
+            ) as response:
+                content = bytearray()
+                # A plain read would wait for a full buffer, however long a trickle of keep-alives takes to fill it.
+                while chunk := response.raw.read1(65536, decode_content=True):
+                    content += chunk
+                    if len(content) > MAX_BYTES or time.monotonic() > deadline:
+                        raise NoAnswer(f"the answer to {path} does not end")
+                return Reply(response.status_code, bytes(content))
+        except (requests.Timeout, urllib3.exceptions.ReadTimeoutError):
+            raise NoAnswer(f"no answer to {path} in {timeout_s:g} s") from None
+        except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            kind = Untrusted if isinstance(error, requests.exceptions.SSLError) else NoAnswer
+            raise kind(one_line(redacted(_root_cause(error)))) from None
+        finally:
+            client.close()  # urllib3 keeps the connection unless the answer also says `close`
+
+    def healthy(self, timeout_s: float) -> bool:
+        """Any answer will do, since not every server has /health, but for a model being loaded or a proxy's excuse."""
+        try:
+            reply = self.call("/health", timeout_s=timeout_s)
+        except NoAnswer:
+            return False
+        return not reply.loading and reply.status not in (502, 504)
+
+    def authorised(self, reply: Reply) -> Reply:
+        if reply.status != 401:
+            return reply
+        way_out = f"Check {API_KEY}." if secret(API_KEY) else f"Set {API_KEY} in the environment."
+        raise BadInput(f"{self.url} wants a valid API key ({reply.complaint}). {way_out}")
+
+
+def _root_cause(error: BaseException) -> str:
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    return getattr(error, "verify_message", None) or getattr(error, "strerror", None) or str(error)

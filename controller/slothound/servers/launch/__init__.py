@@ -1,0 +1,1 @@
+"""Starts a server or a proxy as a child process."""

@@ -1,0 +1,270 @@
+"""Sets up what a cell runs against. A server or proxy starts again only when its settings change, or it has died."""
+
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from dataclasses import replace as replace_fields
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from slothound.errors import BadInput, CannotMeasure
+from slothound.host import ProcessUsage
+from slothound.records.types import ServerFacts
+from slothound.scenario.model import Scenario
+from slothound.scenario.workload import Workload
+from slothound.security.listening import require_key_beyond_loopback
+from slothound.security.secrets import request_headers
+from slothound.security.tls import read_certificates
+from slothound.servers.catalog import ModelCatalog, choose_model
+from slothound.servers.control_client import ControlClient, NoAnswer
+from slothound.servers.discovery import SLOTS_STALLED, discover, reach
+from slothound.servers.launch import commands
+from slothound.servers.launch.child_process import ChildProcess
+from slothound.servers.poller import Poller
+from slothound.servers.preflight import FieldPreflight
+from slothound.servers.router import discover_models
+
+SERVER_LOG, PROXY_LOG, TRUTH = "server.log", "proxy.log", "truth.jsonl"
+PROXY_START_S = 15
+
+
+class LaunchFailed(CannotMeasure):
+    """A server or proxy of our own did not come up."""
+
+
+@dataclass(frozen=True)
+class TargetOptions:
+    """The part of the command line's TARGET that is not a scenario key."""
+
+    sim: bool = False
+    llama_server: str | None = None
+    send_api_key: bool = True  # false for a server that the user did not name on the command line
+
+
+@dataclass
+class ReadyServer:
+    """A server that is ready for load."""
+
+    facts: ServerFacts  # its `url` is where the load goes
+    control: ControlClient  # the server itself, behind any proxy
+    monitor: Poller
+    certificates: str | None
+    front: ControlClient  # where the load goes
+    catalog: ModelCatalog  # what is on offer there
+    models: dict[str | None, ServerFacts]  # the monitored server's facts for each model, by its name in requests
+    default_model: str | None  # the name that a client sends if it has none of its own
+    gateway: bool  # the load goes to something that does not just pass the monitored server on
+
+    def model_of(self, workload: Workload) -> str | None:
+        return _model_of(workload, self.default_model)
+
+    def facts_of(self, workload: Workload) -> ServerFacts:
+        return self.models.get(self.model_of(workload), self.facts)
+
+    def healthy(self, timeout_s: float | None = None) -> bool:
+        controls = {each.url: each for each in (self.control, self.front)}
+        return all(each.healthy(timeout_s or each.timeout_s) for each in controls.values())
+
+
+def _model_of(workload: Workload, default: str | None) -> str | None:
+    return default if workload.named_model is None else workload.named_model or None
+
+
+def named_models(scenario: Scenario) -> tuple[str | None, ...]:
+    """Each once, in the clients' order. None stands for the server's own choice."""
+    return tuple(dict.fromkeys(client.workload.named_model for client in scenario.clients.values()))
+
+
+def check_target(scenario: Scenario, target: TargetOptions) -> None:
+    """All that can be known without starting anything."""
+    server = scenario.server
+    if not (target.sim or server.url or server.model or server.hf):
+        raise BadInput(
+            "There is no server to test. Give --url URL for a running one; --model FILE.gguf, --model tiny or "
+            "--hf REPO to launch llama-server; or --sim for the simulator."
+        )
+    if server.url and scenario.needs.launch:
+        raise BadInput(
+            f"{scenario.name} sets how the server is started, so it cannot use a running one. Give --model or --hf."
+        )
+    if not (target.sim or server.url):
+        commands.llama_server(commands.find_llama_server(target.llama_server), server)
+    if scenario.proxy or not server.url:
+        require_key_beyond_loopback(server.host, "server.host")
+    if scenario.proxy:
+        commands.find_proxy(scenario.proxy)
+    read_certificates(server.ca_file)
+    for client in scenario.clients.values():
+        request_headers(client.workload.headers)  # which also marks its secrets, for a child's log to be rid of
+
+
+class ServerManager:
+    def __init__(self, target: TargetOptions, folder: Path, say: Callable[[str], None]) -> None:
+        self._target, self._folder, self._say = target, folder, say
+        self._scratch = tempfile.TemporaryDirectory(prefix="slothound-")
+        self.server: ChildProcess | None = None
+        self.proxy: ChildProcess | None = None
+        self._server_key: object = None
+        self._proxy_key: object = None
+        self._ready_key: object = None
+        self._server_url = self._proxy_url = ""
+        self._ready: ReadyServer | None = None
+        self._seen: set[str] = set()
+        self.chosen_models: dict[str, str | None] = {}  # by URL: what the clients that name no model were given
+
+    def prepare(self, scenario: Scenario) -> ReadyServer:
+        server = scenario.server
+        url = server.url or self._launch(scenario)
+        certificates = read_certificates(server.ca_file)
+        first = next(iter(scenario.clients.values())).workload
+        headers, named = scenario.workload.headers or first.headers, named_models(scenario)
+        connect = partial(
+            ControlClient,
+            certificates=certificates,
+            headers=headers,
+            api_key=self._target.send_api_key,
+            timeout_s=server.hang_timeout,
+        )
+        load_url = self._front(scenario, connect(url))
+        key = (url, load_url, server.monitor_url, self.server, certificates, headers, named, server.hang_timeout)
+        if self._ready is None or key != self._ready_key or self._ready.facts.slots_off == SLOTS_STALLED:
+            control, loaded = connect(server.monitor_url or url), connect(load_url)
+            for each in {control.url: control, loaded.url: loaded}.values():
+                reach(each, server.hang_timeout if each.url in self._seen else 0)  # it may be restarting
+                self._seen.add(each.url)
+            try:
+                self._ready, self._ready_key = self._discover(scenario, control, loaded, certificates), key
+            except NoAnswer as error:
+                raise CannotMeasure(f"{control.url} stopped answering: {error}.{self.log_tail()}") from None
+        slots = self._ready.facts.slots
+        if scenario.needs.slots and slots != scenario.needs.slots:
+            raise BadInput(
+                f"{scenario.name} needs a server with {scenario.needs.slots} slots, and this one has "
+                f"{slots or 'none that it shows'}. "
+                f"Start it with --parallel {scenario.needs.slots}, or let slothound launch it with --model."
+            )
+        return self._ready
+
+    def _discover(
+        self, scenario: Scenario, control: ControlClient, loaded: ControlClient, certificates: str | None
+    ) -> ReadyServer:
+        monitored, named = ModelCatalog.of(control), named_models(scenario)
+        front, gateway = replace_fields(monitored, control=loaded), False
+        if scenario.server.monitor_url and loaded.url != control.url:
+            front = ModelCatalog.of(loaded, props_optional=True)
+            gateway = not (front.llama_server and front.entries.keys() == monitored.entries.keys())
+        default = named[0] or None
+        if None in named:
+            url = scenario.server.url or control.url
+            default = self.chosen_models[url] = choose_model(front, monitored, self.chosen_models.get(url))
+        users = {_model_of(client.workload, default): name for name, client in scenario.clients.items()}
+
+        def send(model: str | None) -> int:
+            client = scenario.clients[users[model]]
+            preflight = FieldPreflight(front, users[model], client.workload, model, client.streams, with_id=True)
+            preflight.run()
+            return preflight.request_id
+
+        if monitored.router:
+            facts, models = discover_models(monitored, list(users), send if gateway else None)
+        else:
+            facts = discover(monitored, default)
+            models = {model: replace(facts, model=model) for model in users}
+        command = self.server.command if self.server else None
+        facts = replace(facts, url=loaded.url, model=front.display_name(default), command=command)
+        usage = ProcessUsage(self.server.pid) if self.server else ProcessUsage.of_listener(control.address)
+        return ReadyServer(
+            facts, control, Poller(control, facts, usage), certificates, loaded, front, models, default, gateway
+        )
+
+    def _launch(self, scenario: Scenario) -> str:
+        server = scenario.server
+        if self._target.sim:
+            name, command = "the simulator", commands.simulator(scenario, self._folder / TRUTH)
+        else:
+            name, command = (
+                "llama-server",
+                commands.llama_server(commands.find_llama_server(self._target.llama_server), server),
+            )
+        key = (command, server.host, server.port)
+        if not (self.server and self.server.alive and key == self._server_key):
+            if self.server and not self.server.alive:
+                self._say(f"The server {self.server.fate} between cells.{self.server.log_tail()}")
+            self._stop_server()
+            port = commands.free_port(server.host, server.port)
+            self._say(f"Starting {name}")
+            self._server_key, self._server_url = key, _url(server.host, port)
+            command = [*command, "--host", server.host, "--port", str(port)]
+            self.server = ChildProcess(command, self._folder / SERVER_LOG, commands.environment())
+            self._await(self.server, name, self._server_url, server.start_timeout)
+        return self._server_url
+
+    def _front(self, scenario: Scenario, upstream: ControlClient) -> str:
+        block, host = scenario.proxy, scenario.server.host
+        key = (block, host, upstream.url)
+        if self.proxy and not (self.proxy.alive and key == self._proxy_key):
+            self._stop_proxy()
+        if block is None:
+            return upstream.url
+        if self.proxy is None:
+            healthy = reach(upstream)
+            self._say("Starting the proxy")
+            port = commands.free_port(host)
+            command = commands.proxy(block, host, port, upstream.address, Path(self._scratch.name))
+            self._proxy_key, self._proxy_url = key, _url(host, port)
+            self.proxy = ChildProcess(command, self._folder / PROXY_LOG, commands.environment())
+            self._await(self.proxy, "the proxy", self._proxy_url, PROXY_START_S, healthy)
+        return self._proxy_url
+
+    def _await(self, child: ChildProcess, name: str, url: str, timeout_s: float, healthy: int = 200) -> None:
+        control, began_at, last = ControlClient(url), time.monotonic(), "no answer"
+        while child.alive and (waited_s := time.monotonic() - began_at) < timeout_s:
+            try:
+                reply = control.call("/health", timeout_s=2)
+                if reply.status == healthy:
+                    return
+                last = reply.complaint
+            except NoAnswer as error:
+                last = str(error)
+            time.sleep(min(0.02 + waited_s / 20, 0.5))
+        cause = f"after {timeout_s:g} s, /health gives {last}" if child.alive else f"it {child.fate}"
+        failure = LaunchFailed(f"Could not start {name}: {cause}.{child.log_tail()}")
+        self.reset()
+        raise failure
+
+    def dead(self) -> str | None:
+        """Which of our own processes has ended, and how."""
+        children = (("the server", self.server), ("the proxy", self.proxy))
+        return next((f"{name} {child.fate}" for name, child in children if child and not child.alive), None)
+
+    def log_tail(self) -> str:
+        child = self.proxy if self.proxy and not self.proxy.alive else self.server
+        return child.log_tail() if child else ""
+
+    def reset(self) -> None:
+        """After a fault: the next `prepare` starts afresh."""
+        self._stop_proxy()
+        self._stop_server()
+        self._ready = None
+
+    def _stop_server(self) -> None:
+        if self.server:
+            self.server.stop()
+            self.server = None
+
+    def _stop_proxy(self) -> None:
+        if self.proxy:
+            self.proxy.stop(patience_s=0.2)
+            self.proxy = None
+
+    def close(self) -> None:
+        self.reset()
+        self._scratch.cleanup()
+
+
+def _url(host: str, port: int) -> str:
+    reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{reachable}]:{port}" if ":" in reachable else f"http://{reachable}:{port}"

@@ -1,0 +1,171 @@
+"""Finds out before the load which request fields a server takes, with requests for one token.
+
+A refusal's wording differs from server to server, so fields are judged by leaving them out and putting them back.
+"""
+
+import re
+import secrets
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+
+from slothound.errors import BadInput, CannotMeasure, SlothoundError
+from slothound.protocol.request import LIMITS, PATHS, Dialect
+from slothound.scenario.distributions import largest
+from slothound.scenario.workload import Workload
+from slothound.servers.catalog import ModelCatalog, cannot_serve
+from slothound.servers.control_client import ControlClient, NoAnswer, Reply
+from slothound.text import one_line
+
+HEADER = "X-Slothound-Preflight"
+# The fields that a load can go without. Each text completes "The server refuses FIELD, so ...".
+CONSEQUENCES = {
+    "max_tokens": "the output limit is sent as max_completion_tokens",
+    "ignore_eos": "answers may end before output_tokens",
+    "stream_options": "a stream's tokens are counted by its chunks, unless the server gives a count unasked",
+    "seed": "requests carry no id, and no slot can be matched to a client",
+}
+_LIMIT_S = 30
+_PROMPT = [{"role": "user", "content": "Write a very long story in ten chapters."}]
+_REFUSED = (400, 422)
+_NOT_SERVED = (404, 405, 501)
+_ERROR_FRAME = re.compile(rb'^(?:error:|(?:data: ?)?\{\s*"error":\s*["{]).*', re.MULTILINE)
+
+
+def small_request(
+    front: ControlClient,
+    workload: Workload,
+    model: str | None,
+    without: Iterable[str],
+    *,
+    stream: bool = False,
+    tokens: int = 1,
+    request_id: int = 0,
+    timeout_s: float | None = None,
+) -> Reply:
+    """Sends a request like a client's, with a short prompt and `without` some fields. Raises NoAnswer."""
+    dialect = Dialect(
+        front.address,
+        workload.endpoint,
+        model=model,
+        stream=stream,
+        ignore_eos=workload.ignore_eos,
+        headers={},
+        extra=workload.body | dict.fromkeys(without),
+    )
+    control = front.with_headers(workload.headers | {HEADER: "1"})
+    return control.call(PATHS[workload.endpoint], dialect.fields(_PROMPT, tokens, request_id), timeout_s=timeout_s)
+
+
+def _failure(reply: Reply) -> str:
+    """The text of a 500, or of an error inside a 200, as from a gateway that answers before its backend does."""
+    if reply.status == 500:
+        return reply.body.decode("utf-8", "replace")
+    found = _ERROR_FRAME.search(reply.body) if reply.status == 200 else None
+    return found[0].decode("utf-8", "replace") if found else ""
+
+
+@dataclass
+class FieldPreflight:
+    """For one client's kind of request. Once `run` has returned, `refused` holds the fields to leave out."""
+
+    front: ModelCatalog
+    client: str
+    workload: Workload
+    model: str | None
+    stream: bool
+    with_id: bool
+    request_id: int = field(default_factory=lambda: 1 + secrets.randbelow(2**31 - 1))
+    refused: list[str] = field(default_factory=list)
+    doubt: str | None = None  # why it could not tell
+    _silent: bool = False
+
+    def run(self) -> None:
+        """Raises where the server would refuse every request of this client."""
+        if not (first := self._refusal([])):
+            return
+        if first.status in _NOT_SERVED:
+            raise self._hopeless(first)
+        body, names = self.workload.body, LIMITS[self.workload.endpoint]
+        ours = self._optional_fields()
+        theirs = [name for name, value in body.items() if value is not None and name != "model"]
+        limits = [list(names[:skipped]) for skipped in range(1 if body.keys() & set(names) else len(names))]
+        # One token may itself be what is refused, as it is beside a `min_tokens`.
+        for tokens, limit in product(dict.fromkeys((1, round(largest(self.workload.output_length)))), limits):
+            if not self._refusal([*limit, *ours], tokens):
+                self.refused = [*limit, *self._put_back(ours, limit, tokens)]
+                return
+        for limit in limits if theirs else []:
+            if not self._refusal([*limit, *ours, *theirs]) and (found := self._put_back(theirs, [*limit, *ours], 1)):
+                raise self._refused_by_name(found)
+        raise self._hopeless(self._refusal([*ours, *theirs]) or first)
+
+    def _optional_fields(self) -> list[str]:
+        """Those that we add. One that the scenario's `body` sets is the user's."""
+        sent = {
+            "ignore_eos": self.workload.ignore_eos,
+            "stream_options": self.stream and self.workload.endpoint != "completion",
+            "seed": self.with_id,
+        }
+        return [name for name, is_sent in sent.items() if is_sent and name not in self.workload.body]
+
+    def _put_back(self, names: Sequence[str], without: Sequence[str], tokens: int) -> dict[str, Reply]:
+        """One at a time. Returns those that are refused."""
+        refused: dict[str, Reply] = {}
+        for index, name in enumerate(names):
+            if refusal := self._refusal([*without, *refused, *names[index + 1 :]], tokens):
+                refused[name] = refusal
+        return refused
+
+    def _refusal(self, without: Sequence[str], tokens: int = 1) -> Reply | None:
+        """None also where the server is busy, failing or silent, which says nothing of the request."""
+        if self._silent:
+            return None
+        control = self.front.control
+        no_id = [] if self.with_id or "seed" in self.workload.body else ["seed"]
+        try:
+            reply = small_request(
+                control,
+                self.workload,
+                self.model,
+                [*without, *no_id],
+                stream=self.stream,
+                tokens=tokens,
+                request_id=self.request_id,
+                timeout_s=min(control.timeout_s, _LIMIT_S),
+            )
+        except NoAnswer as error:
+            self.doubt, self._silent = str(error), True
+            return None
+        if control.authorised(reply).status in (*_REFUSED, *_NOT_SERVED) or self._names_a_field(_failure(reply)):
+            return reply
+        if reply.status != 200:
+            self.doubt = reply.complaint
+        return None
+
+    def _names_a_field(self, failure: str) -> bool:
+        return not set(re.findall(r"\w+", failure)).isdisjoint([*CONSEQUENCES, *self.workload.body])
+
+    def _refused_by_name(self, found: dict[str, Reply]) -> BadInput:
+        listed = " and ".join(f"{one_line(name, 60)} ({reply.complaint})" for name, reply in found.items())
+        return BadInput(
+            f"clients.{self.client}: {self.front.control.url} refuses what workload.body sets: {listed}. "
+            "Change that, or set it to null to leave it out."
+        )
+
+    def _hopeless(self, reply: Reply) -> SlothoundError:
+        front, complaint = self.front, reply.complaint
+        unlisted = front.listed_as(self.model) is None
+        if "model" in complaint.lower() and (unlisted or str(self.model) in complaint):
+            return cannot_serve(front, self.model, complaint)
+        url = front.control.url + PATHS[self.workload.endpoint]
+        if reply.status in _NOT_SERVED:
+            return CannotMeasure(
+                f"clients.{self.client}: nothing generates text at {url} ({complaint}). Check the path in --url, and "
+                "workload.endpoint."
+            )
+        sent = f" for the model {one_line(self.model, 120)}" if self.model else ""
+        return CannotMeasure(
+            f"clients.{self.client}: {url} refuses even the plainest request{sent} ({complaint}). Check "
+            "workload.model, workload.endpoint, and any field or header that the server requires."
+        )

@@ -1,1 +1,0 @@
-"""The Locust master: workers, cells, search and resume."""

@@ -1,1 +1,0 @@
-"""Bytes to SSE frames to tokens, errors and usage. No I/O."""

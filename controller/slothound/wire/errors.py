@@ -1,5 +1,0 @@
-"""The one failure of the wire layer."""
-
-
-class WireError(Exception):
-    """The server sent something that no answer could be. The message says what."""

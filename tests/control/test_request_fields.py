@@ -1,0 +1,146 @@
+"""Which fields a request carries: none that the server refuses, and an id only where it is read back."""
+
+import socket
+import threading
+from contextlib import suppress
+
+import pytest
+
+from servers.fronts import cell, front, llama_pages, staged
+from slothound.control.preflight.request_fields import RequestFields
+from slothound.errors import BadInput, CannotMeasure
+from slothound.servers.control_client import ControlClient, NoAnswer
+from support.runs import run
+
+BOTH = {"chat": {"kind": "fast", "max_requests": 2}, "whole": {"kind": "buffered", "max_requests": 2}}
+
+
+def refusing(*fields, status=400, words="Bad request"):
+    return lambda body: (status, {"detail": words}) if body.keys() & set(fields) else None
+
+
+def omissions(folder, scenario, notes=None):
+    with staged(folder) as manager:
+        return RequestFields(([] if notes is None else notes).append).omissions(scenario, manager.prepare(scenario))
+
+
+@pytest.mark.parametrize("status", [400, 422])
+@pytest.mark.parametrize(
+    "fields",
+    [["ignore_eos"], ["stream_options"], ["max_tokens"], ["seed"], ["max_tokens", "ignore_eos", "stream_options"]],
+)
+def test_refused_fields_are_found_whatever_the_wording(tmp_path, fields, status):
+    notes = []
+    with front(refuse=refusing(*fields, status=status)) as gateway, front(llama_pages()) as backend:
+        found = omissions(tmp_path, cell(gateway.url, monitor_url=backend.url), notes)
+    assert (found.by_client, list(found.refused)) == ({"chat": fields}, fields)
+    assert [note.partition(",")[0] for note in notes] == [f"The server refuses {field}" for field in fields]
+    assert {body.get("max_tokens") or body["max_completion_tokens"] for body in gateway.preflights} == {1}
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [(500, {"detail": "unexpected keyword 'ignore_eos'"}), (200, 'data: {"error": {"message": "no ignore_eos"}}\n\n')],
+)
+def test_any_other_error_is_a_refusal_if_it_names_a_field(tmp_path, refusal):
+    with front(refuse=lambda body: refusal if "ignore_eos" in body else None) as server:
+        assert list(omissions(tmp_path, cell(server.url)).refused) == ["ignore_eos"]
+
+
+@pytest.mark.parametrize("status", [429, 500, 503])
+def test_a_busy_or_failing_server_says_nothing_of_the_fields(tmp_path, status):
+    notes = []
+    with front(refuse=refusing("model", status=status)) as server:
+        assert omissions(tmp_path, cell(server.url, {"chat": {"body": {"t": 1}}}), notes).refused == {}
+    assert len(server.preflights) == 1
+    assert f"failed before the load (HTTP {status}" in notes[0]
+
+
+def test_a_limit_of_one_token_may_be_what_is_refused(tmp_path):
+    def refuse(body):
+        return (400, {}) if body.get("max_tokens", 0) < body.get("min_tokens", 0) else None
+
+    with front(refuse=refuse) as server:
+        scenario = cell(server.url, {"chat": {"output_tokens": 9, "body": {"min_tokens": 5}}})
+        assert omissions(tmp_path, scenario).refused == {}
+
+
+@pytest.mark.parametrize(
+    ("workload", "refuse", "error", "words"),
+    [
+        ({"body": {"top_p": 1, "top_k": 3}}, refusing("top_k", "ignore_eos"), BadInput, r"sets: top_k \(.*\)\. Change"),
+        ({"body": {"ignore_eos": True}}, refusing("ignore_eos"), BadInput, "sets: ignore_eos"),
+        ({"model": "typo"}, refusing("model", status=404, words="No such model"), BadInput, "typo .* It offers only"),
+        ({"model": "unlisted"}, refusing("model", status=404), CannotMeasure, "nothing generates text at .*/v1/chat/"),
+        ({}, refusing("messages"), CannotMeasure, "refuses even the plainest request"),
+        ({}, refusing("messages", status=401), BadInput, "wants a valid API key"),
+    ],
+)
+def test_a_load_that_cannot_work_never_starts(tmp_path, workload, refuse, error, words):
+    with front(refuse=refuse) as server, pytest.raises(error, match=words):
+        omissions(tmp_path, cell(server.url, {"chat": workload}))
+
+
+def test_llama_server_is_asked_only_about_the_users_own_fields(tmp_path):
+    with front(llama_pages(), refusing("grammar")) as server:
+        omissions(tmp_path, cell(server.url))
+        assert server.preflights == []
+        with pytest.raises(BadInput, match="grammar"):
+            omissions(tmp_path, cell(server.url, {"chat": {"body": {"grammar": "("}}}))
+
+
+@pytest.mark.parametrize(
+    ("pages", "slots", "left_out"),
+    [
+        (llama_pages(), "sample", []),
+        (llama_pages(), "ignore", ["seed"]),
+        (llama_pages() | {"/slots": (501, {})}, "sample", ["seed"]),
+        ({"/metrics": "vllm:num_requests_running 0\n"}, "sample", ["seed"]),
+    ],
+)
+def test_an_id_goes_only_where_slots_are_sampled(tmp_path, pages, slots, left_out):
+    with front(pages) as server:
+        assert omissions(tmp_path, cell(server.url, slots=slots)).by_client == {"chat": left_out}
+    assert [body for body in server.preflights if "seed" in body] == []
+
+
+def test_a_strict_server_gets_a_load_that_it_takes(tmp_path):
+    scenario = {"workload": {"output_tokens": 7}, "clients": BOTH}
+    with front(refuse=refusing("max_tokens", "ignore_eos", "stream_options")) as server:
+        result = run(tmp_path, scenario, "--url", server.url, "--workers", 2)
+    assert {frozenset(body) for body in server.load} == {
+        frozenset({"messages", "model", "stream", "max_completion_tokens"})
+    }
+    assert {body["max_completion_tokens"] for body in server.load} == {7}
+    records = [(row["outcome"], row["fixed_length"], row["attributable"]) for row in result.requests()]
+    assert records == [("completed", False, False)] * 4
+    assert list(result.attempts[-1]["server"]["left_out"]) == ["max_tokens", "ignore_eos", "stream_options"]
+    assert result.stderr.index("refuses ignore_eos") < result.stderr.index("cell 1")
+
+
+def test_null_leaves_a_field_out(tmp_path):
+    own = {"body": {"top_k": None, "max_tokens": None, "ignore_eos": None}}
+    scenario = {
+        "workload": {"output_tokens": 7, "body": {"top_k": 3, "stop": None}},
+        "clients": BOTH | {"whole": BOTH["whole"] | {"workload": own}},
+    }
+    with front() as server:
+        result = run(tmp_path, scenario, "--url", server.url, "--set", "workload.body.stream_options=null")
+    sent = {body["stream"]: body.keys() - {"messages", "model", "stream"} for body in server.load}
+    assert sent == {True: {"max_tokens", "ignore_eos", "top_k"}, False: {"max_completion_tokens"}}
+    assert {(row["client"], row["fixed_length"]) for row in result.requests()} == {("chat", True), ("whole", False)}
+
+
+def test_an_answer_of_endless_keep_alives_is_given_up():
+    def trickle():
+        with listener.accept()[0] as connection, suppress(OSError):
+            connection.sendall(b"HTTP/1.0 200 OK\r\n\r\n")
+            while not over.wait(0.02):
+                connection.sendall(b":\n\n")
+
+    over = threading.Event()
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=trickle, daemon=True).start()
+        with pytest.raises(NoAnswer):
+            ControlClient(f"http://127.0.0.1:{listener.getsockname()[1]}").call("/v1/completions", {}, timeout_s=0.5)
+        over.set()

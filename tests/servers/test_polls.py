@@ -24,7 +24,7 @@ def test_a_poll_covers_every_model_in_use_and_loads_none(tmp_path):
         ready = prepared(tmp_path, cell(router.url, clients))
         assert "c" not in {query.get("model") for _, query in router.gets}
         router.gets.clear()
-        look = ready.monitor.look(1, 1, 5)
+        look = ready.poller.poll(1, 1, 5)
     assert (ready.facts.slots, list(ready.facts.model_slots.items())) == (5, [("a", 2), ("b", 3)])
     assert [(slot.slot, slot.busy) for slot in look.slots] == [(index, index == 3) for index in range(5)]
     assert (look.poll.running, look.poll.queued) == (3, 9)
@@ -35,7 +35,7 @@ def test_a_poll_in_which_one_model_fails_has_failed(tmp_path):
     with front(router_pages()) as router:
         ready = prepared(tmp_path, cell(router.url, TWO))
         router.pages["/slots"] = lambda query: slots(2) if query["model"] == "a" else (400, {"error": "not loaded"})
-        look = ready.monitor.look(1, 1, 5)
+        look = ready.poller.poll(1, 1, 5)
     assert (look.slots, look.idle, look.silent) == ([], False, False)
     assert look.poll.error == "HTTP 400: not loaded (model b)"
 
@@ -48,16 +48,16 @@ def test_a_poll_makes_its_calls_at_once(tmp_path):
     with front(router_pages()) as router:
         ready = prepared(tmp_path, cell(router.url, TWO))
         router.pages |= {path: once_all_have_come(router.pages[path]) for path in ("/slots", "/metrics")}
-        assert len(ready.monitor.look(1, 1, 30).slots) == 5
+        assert len(ready.poller.poll(1, 1, 30).slots) == 5
 
 
 def test_late_gauges_neither_hold_a_poll_up_nor_pile_up(tmp_path):
     release = threading.Event()
     with front(router_pages()) as router:
-        monitor = prepared(tmp_path, cell(router.url, {"chat": {"model": "a"}})).monitor
+        monitor = prepared(tmp_path, cell(router.url, {"chat": {"model": "a"}})).poller
         router.pages["/metrics"] = lambda query: (release.wait(60), GAUGES.format(1, 1))[1]
         router.gets.clear()
-        looks = [monitor.look(1, 1, 60) for _ in range(3)]
+        looks = [monitor.poll(1, 1, 60) for _ in range(3)]
         release.set()
     assert [(len(look.slots), look.poll.queued, look.poll.error) for look in looks] == [(2, None, None)] * 3
     assert [path for path, _ in router.gets].count("/metrics") == 1
@@ -67,7 +67,7 @@ def test_models_that_cannot_be_loaded_together_are_not_polled(tmp_path):
     with front(router_pages(most=1)) as router:
         ready = prepared(tmp_path, cell(router.url, TWO))
     assert "--models-max 2" in ready.facts.slots_off
-    assert not ready.monitor.sees_server
+    assert not ready.poller.sees_server
 
 
 def test_each_prompt_must_fit_its_own_models_context(tmp_path):
@@ -104,8 +104,8 @@ def test_each_prompt_must_fit_its_own_models_context(tmp_path):
 def test_only_a_known_gauge_is_evidence(tmp_path, page, counts):
     with front({"/metrics": page}) as server:
         ready = prepared(tmp_path, cell(server.url))
-        poll = ready.monitor.look(1, 1, 5).poll
-    assert ready.facts.has_metrics == ready.monitor.sees_server == (counts is not None)
+        poll = ready.poller.poll(1, 1, 5).poll
+    assert ready.facts.has_metrics == ready.poller.sees_server == (counts is not None)
     assert (poll.running, poll.queued) == (counts or (None, None))
 
 
@@ -114,10 +114,10 @@ def test_only_a_known_gauge_is_evidence(tmp_path, page, counts):
 )
 def test_a_gauge_that_goes_missing_is_no_reading(tmp_path, later):
     with front({"/metrics": GAUGES.format(0, 0)}) as server:
-        monitor = prepared(tmp_path, cell(server.url)).monitor
-        assert monitor.look(1, 1, 5).idle
+        monitor = prepared(tmp_path, cell(server.url)).poller
+        assert monitor.poll(1, 1, 5).idle
         server.pages["/metrics"] = later
-        look = monitor.look(1, 1, 5)
+        look = monitor.poll(1, 1, 5)
     assert (look.idle, look.silent, look.poll.running) == (False, False, None)
     assert look.poll.error
 

@@ -61,7 +61,7 @@ def run_audit(controller: Controller, base: Sweep, choices: Choices) -> Audit:
 
 def _sign_of_use(ready: ReadyServer, timeout_s: float) -> str | None:
     """Two looks, since a short request may come and go between them."""
-    sampler = Sampler(ready.monitor, 0, 0, lambda look: None, timeout_s=timeout_s)
+    sampler = Sampler(ready.poller, 0, 0, lambda look: None, timeout_s=timeout_s)
     if not sampler.watches:
         return None
     first = last = sampler.look()
@@ -87,7 +87,7 @@ def _plan(ready: ReadyServer, choices: Choices) -> str:
     ]
     if "thread-exhaustion" in choices.checks and (facts.command or choices.disruptive):
         parts.append("thread-exhaustion opens more connections than that, and may hang the server while it runs.")
-    if not ready.monitor.sees_server:
+    if not ready.poller.sees_server:
         parts.append("The server shows no slots, so the audit cannot see whether others are using it.")
     return " ".join(parts)
 

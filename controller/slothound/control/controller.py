@@ -31,7 +31,7 @@ from slothound.records.writer import RunWriter
 from slothound.scenario.prompts.prompt_file import PromptEntry
 from slothound.scenario.sweep import Cell, Sweep
 from slothound.servers.manager import LaunchFailed, ReadyServer, ServerManager, TargetOptions
-from slothound.servers.tokenizer import DoesNotFit
+from slothound.servers.prompt_sizes import DoesNotFit
 
 if TYPE_CHECKING:
     from slothound.analysis.summary import AttemptAnalysis
@@ -215,7 +215,7 @@ class Controller:
         limit_s, sampled = scenario.server.hang_timeout, scenario.slots == "sample"
         live = LiveAttempt(attempt, with_ledger=any(observer.wants_ledger for observer in observers))
         sampler = Sampler(
-            ready.monitor, attempt.cell, attempt.attempt, timeout_s=limit_s, ask_server=sampled, silence_s=silence_s
+            ready.poller, attempt.cell, attempt.attempt, timeout_s=limit_s, ask_server=sampled, silence_s=silence_s
         )
         server = AvailabilityCheck(self.manager, ready, limit_s, sampled=sampler.watches)
         speeds = self._speeds.setdefault(scenario.model_dump_json(include={"server", "simulator", "proxy"}), {})

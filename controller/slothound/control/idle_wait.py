@@ -69,7 +69,7 @@ class IdleWaiter:
         """Before a cell. A server of our own that is silent or stays busy is started again, once."""
         manager, limit_s = self._manager, scenario.server.idle_timeout
         ready, look = self._wait(scenario)
-        silent = look.silent if ready.monitor.sees_server and scenario.slots == "sample" else not ready.healthy()
+        silent = look.silent if ready.poller.sees_server and scenario.slots == "sample" else not ready.healthy()
         stuck = self._stuck(look, scenario)
         resized = bool(look.slots) and len(look.slots) != ready.facts.slots
         if silent or resized or (manager.server and manager.server is self._loaded and not self._settled(look)):
@@ -103,7 +103,7 @@ class IdleWaiter:
     def _wait(self, scenario: Scenario) -> tuple[ReadyServer, PollResult]:
         ready = self._manager.prepare(scenario)
         sampler = Sampler(
-            ready.monitor, 0, 0, timeout_s=scenario.server.hang_timeout, ask_server=scenario.slots == "sample"
+            ready.poller, 0, 0, timeout_s=scenario.server.hang_timeout, ask_server=scenario.slots == "sample"
         )
         if not self._settled(sampler.look()):
             had_load = self._seeds and self._manager.server is self._loaded

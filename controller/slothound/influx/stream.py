@@ -82,7 +82,7 @@ class Stream:
 
     def run_started(self, folder: RunFolder) -> None:
         self._folder = folder
-        self._follower.tell(json.dumps([str(folder.path), len(folder.attempts())]))
+        self._follower.write_line(json.dumps([str(folder.path), len(folder.attempts())]))
         self._show_link(folder, live=True)
 
     def tick(self, live: object) -> None:
@@ -90,7 +90,7 @@ class Stream:
 
     def attempt_ended(self, analysis: "AttemptAnalysis") -> None:
         assert self._folder
-        self._follower.tell(str(len(self._folder.attempts())))
+        self._follower.write_line(str(len(self._folder.attempts())))
 
     def close(self) -> None:
         folder, self._folder = self._folder, None
@@ -100,7 +100,7 @@ class Stream:
                 self._finish(folder, attempts)
 
     def _finish(self, folder: RunFolder, attempts: list[Attempt]) -> None:
-        self._follower.tell(END)
+        self._follower.write_line(END)
         deadline = time.monotonic() + self._wait_s
         while self._follower.alive and time.monotonic() < deadline:
             time.sleep(0.02)
@@ -109,7 +109,7 @@ class Stream:
             cause = status.error or (
                 f"They were not sent within {self._wait_s:g} s of the run's end."
                 if self._follower.alive
-                else f"The process that sends them {self._follower.fate}.{self._follower.log_tail(1)}"
+                else f"The process that sends them {self._follower.exit_text}.{self._follower.log_tail(1)}"
             )
             self._say(
                 f"InfluxDB lacks points of {cells_text(cells)}. {cause}\nThe run folder has them all. "

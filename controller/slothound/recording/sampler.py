@@ -45,7 +45,7 @@ class Sampler:
 
     def look(self, timeout_s: float | None = None) -> PollResult:
         self._asked_at = clock.now()
-        return self._record(self._monitor.look(*self._key, timeout_s or self._timeout_s, ask_server=self.watches))
+        return self._record(self._monitor.poll(*self._key, timeout_s or self._timeout_s, ask_server=self.watches))
 
     def _record(self, look: PollResult) -> PollResult:
         self._asked_at, self.last, self.failure = None, look, self.failure or look.poll.error
@@ -59,7 +59,7 @@ class Sampler:
         while True:
             gevent.sleep(random.uniform(*self._silence_s))
             self._asked_at, timeout_s = clock.now(), _PATIENCE * self._timeout_s
-            self._under_way = gevent.spawn(self._monitor.look, *self._key, timeout_s, ask_server=self.watches)
+            self._under_way = gevent.spawn(self._monitor.poll, *self._key, timeout_s, ask_server=self.watches)
             look, self._under_way = self._under_way.get(), None
             self._record(look)
 

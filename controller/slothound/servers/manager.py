@@ -21,10 +21,10 @@ from slothound.security.tls import read_certificates
 from slothound.servers.catalog import ModelCatalog, choose_model
 from slothound.servers.control_client import ControlClient, NoAnswer
 from slothound.servers.discovery import SLOTS_STALLED, discover, reach
+from slothound.servers.field_preflight import FieldPreflight
 from slothound.servers.launch import commands
 from slothound.servers.launch.child_process import ChildProcess
 from slothound.servers.poller import Poller
-from slothound.servers.preflight import FieldPreflight
 from slothound.servers.router import discover_models
 
 SERVER_LOG, PROXY_LOG, TRUTH = "server.log", "proxy.log", "truth.jsonl"
@@ -50,7 +50,7 @@ class ReadyServer:
 
     facts: ServerFacts  # its `url` is where the load goes
     control: ControlClient  # the server itself, behind any proxy
-    monitor: Poller
+    poller: Poller
     certificates: str | None
     front: ControlClient  # where the load goes
     catalog: ModelCatalog  # what is on offer there
@@ -192,7 +192,7 @@ class ServerManager:
         key = (command, server.host, server.port)
         if not (self.server and self.server.alive and key == self._server_key):
             if self.server and not self.server.alive:
-                self._say(f"The server {self.server.fate} between cells.{self.server.log_tail()}")
+                self._say(f"The server {self.server.exit_text} between cells.{self.server.log_tail()}")
             self._stop_server()
             port = commands.free_port(server.host, server.port)
             self._say(f"Starting {name}")
@@ -230,15 +230,15 @@ class ServerManager:
             except NoAnswer as error:
                 last = str(error)
             time.sleep(min(0.02 + waited_s / 20, 0.5))
-        cause = f"after {timeout_s:g} s, /health gives {last}" if child.alive else f"it {child.fate}"
+        cause = f"after {timeout_s:g} s, /health gives {last}" if child.alive else f"it {child.exit_text}"
         failure = LaunchFailed(f"Could not start {name}: {cause}.{child.log_tail()}")
         self.reset()
         raise failure
 
-    def dead(self) -> str | None:
+    def child_exit_text(self) -> str | None:
         """Which of our own processes has ended, and how."""
         children = (("the server", self.server), ("the proxy", self.proxy))
-        return next((f"{name} {child.fate}" for name, child in children if child and not child.alive), None)
+        return next((f"{name} {child.exit_text}" for name, child in children if child and not child.alive), None)
 
     def log_tail(self) -> str:
         child = self.proxy if self.proxy and not self.proxy.alive else self.server

@@ -73,12 +73,13 @@ class Poller:
         self._models: list[str | None] = [*facts.model_slots] or [None]
         self._metrics: list[Future[_Answer]] = []
         self._shows_queue = False
+        self.interval_s = (1.5, 2.0)
 
     @property
     def sees_server(self) -> bool:
         return self._facts.slots_off is None or self._facts.has_metrics
 
-    def look(self, cell: int, attempt: int, timeout_s: float, *, ask_server: bool = True) -> PollResult:
+    def poll(self, cell: int, attempt: int, timeout_s: float, *, ask_server: bool = True) -> PollResult:
         """Makes all its calls at once, so that a server that answers only between batches answers them together."""
         samples: list[SlotSample] = []
         gauges = error = None

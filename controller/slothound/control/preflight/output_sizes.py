@@ -9,8 +9,8 @@ from slothound.scenario.distributions import Lasting
 from slothound.scenario.model import Scenario
 from slothound.scenario.units import MAX_TOKENS
 from slothound.servers.control_client import Reply
+from slothound.servers.field_preflight import small_request
 from slothound.servers.manager import ReadyServer
-from slothound.servers.preflight import small_request
 from slothound.servers.speed import measure_tokens_per_s
 
 _MOST_MEASURED_TOKENS = 2048

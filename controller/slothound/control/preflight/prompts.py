@@ -16,7 +16,7 @@ from slothound.scenario.target import Server
 from slothound.servers.catalog import check_offered
 from slothound.servers.control_client import NoAnswer
 from slothound.servers.manager import ReadyServer, ServerManager, named_models
-from slothound.servers.tokenizer import Tokenizer, check_fit, output_room, shortest_prompt
+from slothound.servers.prompt_sizes import Tokenizer, check_fit, output_room, shortest_prompt
 
 _CONTEXT_STEP = 256
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from slothound.scenario.model import Scenario
 from slothound.scenario.workload import Workload
+from slothound.servers.field_preflight import CONSEQUENCES, FieldPreflight
 from slothound.servers.manager import ReadyServer
-from slothound.servers.preflight import CONSEQUENCES, FieldPreflight
 
 
 class Omissions(NamedTuple):

@@ -90,7 +90,7 @@ class WorkerProcesses:
     def connect(self, host: str, port: int, ticket: str) -> None:
         self._address, self._ticket = (host, port), ticket
         for tag, (_, child) in self.children.items():
-            child.tell(f"{host}:{port} {tag} {self._ticket}")
+            child.write_line(f"{host}:{port} {tag} {self._ticket}")
         for remote in self.worker_options.ssh:
             self._start(remote)
 
@@ -114,7 +114,7 @@ class WorkerProcesses:
         child = ChildProcess(command, Path(self._logs.name, tag), env, stdin=True)
         self.children[tag] = remote, child
         if address:
-            child.tell(f"{address[0]}:{address[1]} {tag} {self._ticket}")
+            child.write_line(f"{address[0]}:{address[1]} {tag} {self._ticket}")
 
     def remove(self, tag: str) -> str | None:
         """Returns its host."""

@@ -115,7 +115,7 @@ class AvailabilityCheck:
         return None
 
     def _down(self, now: float) -> str | None:
-        if dead := self._manager.dead():
+        if dead := self._manager.child_exit_text():
             return f"{dead} during the cell"
         if self._refused:
             self._refused = False

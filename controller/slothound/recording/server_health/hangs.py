@@ -17,7 +17,7 @@ from slothound.recording.server_health.generation_progress import NOTICEABLE_S, 
 from slothound.records.types import Problem, Request
 from slothound.scenario.model import Scenario
 from slothound.servers.control_client import NoAnswer
-from slothound.servers.preflight import small_request
+from slothound.servers.field_preflight import small_request
 
 OVERDUE_S = 3  # more than lies between two polls
 _LAST_CHANCE = 1 / 3  # of `hang_timeout`: the least that a canary waits once the load is off

@@ -70,12 +70,12 @@ class ChildProcess:
         return self._process.poll() is None
 
     @property
-    def fate(self) -> str:
+    def exit_text(self) -> str:
         """How it ended."""
         code = self._process.poll() or 0
         return f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
 
-    def tell(self, line: str) -> None:
+    def write_line(self, line: str) -> None:
         assert self._process.stdin
         with suppress(OSError):  # it has died, which its owner finds out in its own way
             os.write(self._process.stdin.fileno(), f"{line}\n".encode())

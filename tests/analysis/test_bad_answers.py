@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from pytest import approx
 
 from slothound.records.types import SlotSample
-from support.staged_records import CHAT, T0, StagedAttempt, said, summary_of
+from support.synthetic_records import CHAT, T0, SyntheticAttempt, said, summary_of
 
 BUFFERED = {"clients": {"chat": {"kind": "buffered"}}}
 PAIR = {"clients": {"chat": {"kind": "fast"}, "side": {"kind": "fast"}}}
@@ -16,7 +16,7 @@ NO_COUNT = {"output_tokens": None, "tokens_counted_by": None}
 
 @pytest.mark.parametrize("scenario", [CHAT, BUFFERED])
 def test_short_answers_are_named(scenario):
-    summary = summary_of([StagedAttempt(scenario).user(total=3, tokens=10, asked_tokens=200, finish_reason="stop")])
+    summary = summary_of([SyntheticAttempt(scenario).user(total=3, tokens=10, asked_tokens=200, finish_reason="stop")])
     assert "10 of 10 answers had 10 of 200 tokens on average" in said(summary, "short")
 
 
@@ -31,19 +31,19 @@ def test_short_answers_are_named(scenario):
 )
 def test_answers_that_may_be_short_are_not(workload, request_):
     assert not said(
-        summary_of([StagedAttempt({**CHAT, "workload": workload}).user(asked_tokens=200, **request_)]), "short"
+        summary_of([SyntheticAttempt({**CHAT, "workload": workload}).user(asked_tokens=200, **request_)]), "short"
     )
 
 
 @pytest.mark.parametrize(("counted", "named"), [(2048, True), (5990, False), (7400, False)])
 def test_a_prompt_that_the_server_counts_short_may_be_cut(counted, named):
-    text = said(summary_of([StagedAttempt().user(asked_prompt_tokens=6000, prompt_tokens=counted)]), "cut_prompts")
+    text = said(summary_of([SyntheticAttempt().user(asked_prompt_tokens=6000, prompt_tokens=counted)]), "cut_prompts")
     assert ("2,048 prompt tokens on average, for 6,000" in text, bool(text)) == (named, named)
 
 
 @pytest.mark.parametrize(("counts", "cut"), [((900, 1800, 2048, 2048), 1), ((900, 1800, 2700, 3600), 0)])
 def test_a_conversation_whose_prompt_stops_growing_is_being_cut(counts, cut):
-    trial = StagedAttempt()
+    trial = SyntheticAttempt()
     for item in (0, 1):
         for turn, tokens in enumerate(counts, 1):
             trial.request(at=turn, item=item, turn=turn, prompt_tokens=tokens, asked_prompt_tokens=None)
@@ -51,7 +51,7 @@ def test_a_conversation_whose_prompt_stops_growing_is_being_cut(counts, cut):
 
 
 def test_filtered_answers_are_counted_named_and_not_good():
-    trial = StagedAttempt().user(total=3).user(total=3, tokens=40, asked_tokens=100, finish_reason="content_filter")
+    trial = SyntheticAttempt().user(total=3).user(total=3, tokens=40, asked_tokens=100, finish_reason="content_filter")
     summary = summary_of([trial])
     (cell,) = summary.cells
     assert (cell.filtered_answers, cell.error_share, cell.good_share, cell.short_answers.n) == (10, 0, 0.5, 0)
@@ -62,7 +62,7 @@ def test_filtered_answers_are_counted_named_and_not_good():
 def test_answers_with_no_count_leave_every_token_figure_unknown():
     clients = {"chat": {"kind": "fast"}, "job": {"kind": "buffered", "batch": {"items": 10}}}
     scenario = {"clients": clients, "price": {"output": 1}, "gates": ["clients.job.tokens_per_s < 5"]}
-    summary = summary_of([StagedAttempt(scenario).user(total=2).user("job", total=3, **NO_COUNT)])
+    summary = summary_of([SyntheticAttempt(scenario).user(total=2).user("job", total=3, **NO_COUNT)])
     (cell,) = summary.cells
     figures = ["tokens_per_s", "goodput_tokens_per_s", "cost.tokens_read", "cost.tokens_generated", "cost.price"]
     for path in (*figures, *(f"clients.job.{each}" for each in (*figures, "job.tokens_per_s"))):
@@ -74,7 +74,7 @@ def test_answers_with_no_count_leave_every_token_figure_unknown():
 
 def two_turns(second, retries=0):
     client = {"kind": "buffered", "batch": {"items": 2}, "workload": {"turns": 2}, "retries": {"max": retries}}
-    trial = StagedAttempt({"clients": {"chat": client}, "gates": ["clients.chat.job.completion_s < 9s"]})
+    trial = SyntheticAttempt({"clients": {"chat": client}, "gates": ["clients.chat.job.completion_s < 9s"]})
     for item in (0, 1):
         trial.request(at=0, total=1, item=item)
         if second:
@@ -98,14 +98,14 @@ def test_an_item_is_completed_with_its_last_turn(second, retries, expected, code
 
 
 def test_failures_come_before_a_gate_that_holds():
-    trial = StagedAttempt({**CHAT, "gates": ["requests > 1"]}).user(total=3)
+    trial = SyntheticAttempt({**CHAT, "gates": ["requests > 1"]}).user(total=3)
     first = summary_of([trial.user(total=3, outcome="server_error", error="HTTP 500: oops")]).findings[0]
     assert (first.label, first.tone) == ("ERRORS", "bad")
     assert '10 of 20 requests failed (server_error), most often with "HTTP 500: oops"' in first.sentence
 
 
 def locked_out(first="abandoned", status=429, outcome="rejected", **later):
-    trial = StagedAttempt(PAIR)
+    trial = SyntheticAttempt(PAIR)
     trial.request(at=0, total=2)
     trial.request("side", at=1, total=1.5, outcome=first)
     trial.user(start=3, every=3, ttft=None, total=0.01, outcome=outcome, status=status)
@@ -131,7 +131,7 @@ def test_other_refusals_are_no_lockout(change):
 
 def bystander(break_times, hang_up_times=(2, 8, 14, 20), silent=False):
     """chat always has a request under way, and side hangs up after waiting for 1 s."""
-    trial, at = StagedAttempt(PAIR), 0
+    trial, at = SyntheticAttempt(PAIR), 0
     for broke_at in break_times:
         ending = {"outcome": "timed_out", "reason": "gap", "last_token_at": T0 + broke_at}
         total = broke_at - at + 0.9 * silent
@@ -172,12 +172,12 @@ def test_chance_is_seldom_taken_for_harm():
     ],
 )
 def test_the_chat_template_alone_is_no_cache_hit(request_, noted):
-    trial = StagedAttempt().user(**{"prompt_tokens": 70, "asked_prompt_tokens": 70} | request_)
+    trial = SyntheticAttempt().user(**{"prompt_tokens": 70, "asked_prompt_tokens": 70} | request_)
     assert bool(said(summary_of([trial]), "cache")) is noted
 
 
 def test_someone_elses_slot_time_is_noted():
-    trial = StagedAttempt().user(slot=0).poll()
+    trial = SyntheticAttempt().user(slot=0).poll()
     assert not said(summary_of([trial]), "foreign")
     trial.rows[SlotSample] = [
         replace(each, busy=True, seed=7, task=7, decoded=index) if each.slot == 3 else each
@@ -188,19 +188,19 @@ def test_someone_elses_slot_time_is_noted():
 
 @pytest.mark.parametrize(("ttft", "worst", "noted"), [(0.281, 0.24, True), (2.0, 0.24, False), (0.007, 0.01, False)])
 def test_our_own_delay_is_noted_where_it_rivals_a_figure(ttft, worst, noted):
-    text = said(summary_of([StagedAttempt().user(ttft=ttft).health(worst=worst)]), "own_delay")
+    text = said(summary_of([SyntheticAttempt().user(ttft=ttft).health(worst=worst)]), "own_delay")
     assert ("240 ms late at worst, and chat's p95 TTFT is 281 ms" in text, bool(text)) == (noted, noted)
 
 
 @pytest.mark.parametrize("kind", ["lazy", "stalled"])
 @pytest.mark.parametrize("pressed", [True, False, None])
 def test_a_slow_reader_that_pressed_on_nothing_is_named(kind, pressed):
-    summary = summary_of([StagedAttempt({"clients": {"chat": {"kind": kind}}}).user(backpressure=pressed)])
+    summary = summary_of([SyntheticAttempt({"clients": {"chat": {"kind": kind}}}).user(backpressure=pressed)])
     assert said(summary, "backpressure").startswith(f"chat ({kind}) was never seen") is not pressed
 
 
 def test_each_field_that_was_left_out_is_noted():
-    trial = StagedAttempt().user()
+    trial = SyntheticAttempt().user()
     left_out = {"ignore_eos": "answers may end early", "seed": "slots cannot be told apart"}
     trial.attempt = replace(trial.attempt, server=replace(trial.attempt.server, left_out=left_out))
     assert said(summary_of([trial]), "left_out") == (

@@ -6,7 +6,7 @@ import pytest
 from slothound.analysis.sweeps.capacity import boundary, max_probes, next_probe
 from slothound.report.views import cells_table, clients_table
 from slothound.scenario.model import Search
-from support.staged_records import search_run, summary_of
+from support.synthetic_records import search_run, summary_of
 
 
 def searched(search, passes):

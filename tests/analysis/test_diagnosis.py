@@ -2,7 +2,7 @@ import msgspec
 import pytest
 from pytest import approx
 
-from support.staged_records import T0, StagedAttempt
+from support.synthetic_records import T0, SyntheticAttempt
 
 TIMED = {"server_prefill_s": 0.19, "server_decode_s": 2.0}
 ONE_READ = {"ttft": 2.2, "total": 2.201, "token_reads": 1}
@@ -36,28 +36,28 @@ CASES = {
 
 @pytest.mark.parametrize(("cause", "request_"), CASES.values(), ids=CASES)
 def test_each_cause_is_told_from_the_others(cause, request_):
-    trial = StagedAttempt().user(**request_).poll(queued=lambda at: 3 if cause == "queue" else 0)
+    trial = SyntheticAttempt().user(**request_).poll(queued=lambda at: 3 if cause == "queue" else 0)
     assert trial.cell().clients["chat"].diagnosis.cause == cause
 
 
 @pytest.mark.parametrize(("total", "cause"), [(20, "consumer"), (2.2, "healthy")])
 def test_a_lazy_reader_is_blamed_only_when_it_falls_behind(total, cause):
-    trial = StagedAttempt({"clients": {"chat": {"kind": "lazy"}}}).user(total=total, **TIMED)
+    trial = SyntheticAttempt({"clients": {"chat": {"kind": "lazy"}}}).user(total=total, **TIMED)
     assert trial.cell().clients["chat"].diagnosis.cause == cause
 
 
 @pytest.mark.parametrize(("every", "cause"), [(0.5, "failing"), (5, "failing"), (30, "healthy")])
 def test_a_client_is_not_healthy_on_the_few_requests_that_get_through(every, cause):
-    trial = StagedAttempt().user(every=0.5, **TIMED).user(every=every, ttft=None, outcome="rejected")
+    trial = SyntheticAttempt().user(every=0.5, **TIMED).user(every=every, ttft=None, outcome="rejected")
     assert trial.cell().clients["chat"].diagnosis.cause == cause
 
 
 def test_a_sound_buffered_client_has_no_diagnosis():
-    assert StagedAttempt({"clients": {"chat": {"kind": "buffered"}}}).user().cell().clients["chat"].diagnosis is None
+    assert SyntheticAttempt({"clients": {"chat": {"kind": "buffered"}}}).user().cell().clients["chat"].diagnosis is None
 
 
 def split(kind="fast", **request):
-    trial = StagedAttempt({"clients": {"chat": {"kind": kind}}})
+    trial = SyntheticAttempt({"clients": {"chat": {"kind": kind}}})
     trial.request(at=1, **request)
     found = trial.cell().clients["chat"].time_split
     return found and {name: value for name, value in msgspec.structs.asdict(found).items() if abs(value) > 0.005}
@@ -87,7 +87,7 @@ def test_no_split_without_timings():
 
 
 def test_a_slow_renderers_time_can_be_reconciled_with_its_total():
-    trial = StagedAttempt()
+    trial = SyntheticAttempt()
     trial.request(at=0, total=5.2, render_s=7.5, paced=True, unread_peak_bytes=19_600, **TIMED)
     trial.request(at=28, total=2, render_s=1.8, paced=True, unread_peak_bytes=5000, outcome="cut")
     chat = trial.cell().clients["chat"]

@@ -7,7 +7,7 @@ from slothound.analysis.statistics.differences import difference
 from slothound.analysis.summary import summarize
 from slothound.analysis.sweeps.timeouts import timeout_advice
 from slothound.records.types import Problem
-from support.staged_records import CHAT, StagedAttempt, leak_hunt, run_info, said, summary_of
+from support.synthetic_records import CHAT, SyntheticAttempt, leak_hunt, run_info, said, summary_of
 
 
 def test_the_leak_leads_with_its_culprit_its_victim_and_its_cure():
@@ -27,21 +27,21 @@ def test_a_leak_cites_no_harm_that_it_did_not_measure():
 
 def test_a_clean_bill_names_its_cell_when_another_is_invalid():
     trials = [
-        StagedAttempt(cell=1).user(slot=0).poll(),
-        StagedAttempt(cell=2, problem="generator_lag").user(slot=0).poll(),
+        SyntheticAttempt(cell=1).user(slot=0).poll(),
+        SyntheticAttempt(cell=2, problem="generator_lag").user(slot=0).poll(),
     ]
     assert said(summary_of(trials), "clean").startswith("No client leaked a slot in cell 1.")
 
 
 def test_cells_that_never_ran_are_said():
-    trial = StagedAttempt(settings={"users": 1, "grace": 1}).user()
+    trial = SyntheticAttempt(settings={"users": 1, "grace": 1}).user()
     info = replace(run_info([trial]), scenario={"sweep": {"users": [1, 2, 4], "grace": [1, 2]}})
     assert said(summarize(info, [trial.analysis()]), "partial").startswith("The run stopped after 1 of 6 cells")
 
 
 def test_clean_and_unknown_are_said():
     assert said(summary_of(leak_hunt()[1:]), "clean").startswith("No client leaked a slot.")
-    summary = summary_of([StagedAttempt().user()])
+    summary = summary_of([SyntheticAttempt().user()])
     assert summary.cells[0].clients["chat"].reason in said(summary, "unknown")
     assert not said(summary, "clean")
 
@@ -56,12 +56,12 @@ def jittery(trial, tokens, **request):
     ("tokens", "expected"), [(101, "inside the noise"), (150, "worst at 1 (100 tokens/s) and best at 2 (150 tokens/s)")]
 )
 def test_a_settings_effect_is_named_or_called_noise(tokens, expected):
-    trials = [jittery(StagedAttempt(cell=n, settings={"users": n}), each) for n, each in enumerate((100, tokens), 1)]
+    trials = [jittery(SyntheticAttempt(cell=n, settings={"users": n}), each) for n, each in enumerate((100, tokens), 1)]
     assert expected in said(summary_of(trials), "setting")
 
 
 def test_a_large_change_on_three_requests_is_not_called_noise():
-    trials = [StagedAttempt(cell=n, settings={"users": n}).user(ttft=n, total=10) for n in (1, 5)]
+    trials = [SyntheticAttempt(cell=n, settings={"users": n}).user(ttft=n, total=10) for n in (1, 5)]
     assert "too few requests ran to tell" in said(summary_of(trials), "setting")
 
 
@@ -69,7 +69,9 @@ def streamed_and_buffered(streamed_tokens):
     trials = []
     for users, stream in ((1, False), (1, True), (8, False), (8, True)):
         scenario = {"users": users, "clients": {"chat": {"kind": "buffered", "stream": stream}}}
-        trial = StagedAttempt(scenario, cell=len(trials) + 1, settings={"users": users, "clients.chat.stream": stream})
+        trial = SyntheticAttempt(
+            scenario, cell=len(trials) + 1, settings={"users": users, "clients.chat.stream": stream}
+        )
         trials.append(jittery(trial, streamed_tokens[users] if stream else 100, ttft=0.4))
     return summary_of(trials)
 
@@ -93,7 +95,9 @@ def timeout_sweep(key, limits, needs_s):
     trials = []
     for cell, limit in enumerate(limits, 1):
         trial, at = (
-            StagedAttempt({"clients": {"chat": {"kind": "fast"}}, "duration": 120}, cell=cell, settings={key: limit}),
+            SyntheticAttempt(
+                {"clients": {"chat": {"kind": "fast"}}, "duration": 120}, cell=cell, settings={key: limit}
+            ),
             0,
         )
         for need in needs_s * (120 // len(needs_s)):
@@ -142,18 +146,20 @@ def test_no_advice_rests_on_a_leak_figure_that_has_no_verdict():
     (advice,) = timeout_advice(cells)
     assert [each.freed_share for each in advice.measured] == [None, None]
     assert difference(*cells, "leaked_share") is None
-    unpolled = [StagedAttempt(cell=n, settings={"server.timeout": n}).user() for n in (1, 2)]
+    unpolled = [SyntheticAttempt(cell=n, settings={"server.timeout": n}).user() for n in (1, 2)]
     assert said(summary_of(unpolled), "timeout").endswith("Not every cell has a figure for leaked slot time.")
 
 
 def test_a_timeout_that_never_fired_gets_no_credit_for_a_faster_cell():
-    summary = summary_of([StagedAttempt(cell=n, settings={"server.timeout": n}).user(tokens=100 * n) for n in (1, 2)])
+    summary = summary_of(
+        [SyntheticAttempt(cell=n, settings={"server.timeout": n}).user(tokens=100 * n) for n in (1, 2)]
+    )
     assert summary.timeouts[0].best_cell is None and "it ended no request" in said(summary, "timeout")
 
 
 def test_the_rate_of_a_single_request_proves_no_difference():
     trials = [
-        StagedAttempt(cell=n, settings={"server.parallel": n}).user(total=30, tokens=2000 + 400 * n) for n in (1, 2)
+        SyntheticAttempt(cell=n, settings={"server.parallel": n}).user(total=30, tokens=2000 + 400 * n) for n in (1, 2)
     ]
     assert "is worst at" not in said(summary_of(trials), "setting")
 
@@ -170,7 +176,7 @@ def test_tokens_that_a_client_threw_away_are_no_gain():
 def stalling(longest_gaps_s, **scenario):
     trials = []
     for cell, (batch, gap_s) in enumerate(longest_gaps_s.items(), 1):
-        trial = StagedAttempt({**CHAT, **scenario}, cell=cell, settings={"server.args": batch})
+        trial = SyntheticAttempt({**CHAT, **scenario}, cell=cell, settings={"server.args": batch})
         trial.user(total=20, every=15, stalls=1, stalled_s=gap_s, gap_max_s=gap_s)
         trials.append(trial.gaps("chat", {0.02: 200, gap_s: 2}))
     return summary_of(trials)
@@ -191,7 +197,7 @@ def test_a_setting_is_judged_by_the_scenarios_target_and_has_a_winner():
 
 def test_meeting_the_target_outranks_throughput():
     trials = [
-        StagedAttempt({**CHAT, "targets": {"ttft": 1}}, cell=cell, settings={"server.parallel": cell}).user(
+        SyntheticAttempt({**CHAT, "targets": {"ttft": 1}}, cell=cell, settings={"server.parallel": cell}).user(
             ttft=ttft, tokens=tokens, total=3, every=0.5
         )
         for cell, (ttft, tokens) in enumerate([(0.5, 100), (2, 900), (0.4, 100)], 1)
@@ -202,18 +208,18 @@ def test_meeting_the_target_outranks_throughput():
 
 
 def test_cells_share_a_finding_only_if_they_share_its_reason():
-    trials = [StagedAttempt(cell=cell) for cell in (1, 2, 3)]
+    trials = [SyntheticAttempt(cell=cell) for cell in (1, 2, 3)]
     for trial, message in zip(trials, ("no model", "it does not fit", "no model"), strict=True):
         trial.attempt = replace(trial.attempt, problems=[Problem("not_started", message)])
     expected = "There are no figures for cells 1 and 3: no model. There are no figures for cell 2: it does not fit."
     assert said(summary_of(trials), "invalid") == expected
 
-    summary = summary_of([StagedAttempt(cell=1).user(tokens=2), StagedAttempt(cell=2).user(ttft=3, total=5)])
+    summary = summary_of([SyntheticAttempt(cell=1).user(tokens=2), SyntheticAttempt(cell=2).user(ttft=3, total=5)])
     assert sorted(finding.cells for finding in summary.findings if finding.kind == "diagnosis") == [[1], [2]]
 
 
 def test_a_note_quotes_its_worst_cell():
-    trials = [StagedAttempt(cell=cell).user(every=0.1) for cell in (1, 2, 3)]
+    trials = [SyntheticAttempt(cell=cell).user(every=0.1) for cell in (1, 2, 3)]
     for trial, every in zip(trials, (30, 3, 10), strict=True):
         trial.user(every=every, ttft=None, total=0.01, outcome="rejected")
     assert "(cells 1, 2 and 3). In cell 2, the worst, 3.2% were" in said(summary_of(trials), "rejected")  # 10 of 310
@@ -240,7 +246,7 @@ def test_number_formats(show, value, text):
 
 
 def test_a_load_at_which_people_leave_is_not_the_best_for_its_throughput():
-    calm, crowded = (StagedAttempt(cell=n, settings={"users": n}).user(every=1 / n) for n in (1, 2))
+    calm, crowded = (SyntheticAttempt(cell=n, settings={"users": n}).user(every=1 / n) for n in (1, 2))
     crowded.user(every=0.5, ttft=None, outcome="abandoned", reason="patience")
     assert "users is worst at 2 (50%) and best at 1 (100%)" in said(summary_of([calm, crowded]), "setting")
 
@@ -250,7 +256,7 @@ def test_a_job_is_not_judged_by_how_long_its_items_wait():
     for cell, overlap in enumerate((False, True), 1):
         client = {"kind": "buffered", "batch": {"items": 20, "overlap": overlap}}
         trials.append(
-            StagedAttempt({"clients": {"chat": client}}, cell=cell, settings={"clients.chat.batch.overlap": overlap})
+            SyntheticAttempt({"clients": {"chat": client}}, cell=cell, settings={"clients.chat.batch.overlap": overlap})
         )
         for item in range(20):
             trials[-1].request(at=item * (0.8 if overlap else 1), total=3 if overlap else 1)

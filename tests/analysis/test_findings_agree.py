@@ -10,7 +10,7 @@ import msgspec
 import pytest
 
 from slothound.report.junit import summary_junit
-from support.staged_records import T0, StagedAttempt, search_run, summary_of
+from support.synthetic_records import T0, SyntheticAttempt, search_run, summary_of
 
 SEEDS = range(24)
 GATES = ["clients.chat.ttft.p50 < 900ms", "leaked_share < 2%", "error_share < 30%", "ttft.p95 < 3s"]
@@ -85,7 +85,7 @@ def generated(seed):
         }
         problem = rng.choice([None] * 14 + ["server_down", "interrupted"])
         scenario = {"clients": clients, "gates": gates, "targets": targets}
-        trials.append(StagedAttempt(scenario, cell=cell, settings=settings, problem=problem))
+        trials.append(SyntheticAttempt(scenario, cell=cell, settings=settings, problem=problem))
         fill(trials[-1], rng)
     return summary_of(trials)
 

@@ -4,11 +4,11 @@ import pytest
 
 from slothound.report.outputs import write_reports
 from slothound.report.views import cells_table
-from support.staged_records import CHAT, StagedAttempt, leak_hunt, summary_of, write_run
+from support.synthetic_records import CHAT, SyntheticAttempt, leak_hunt, summary_of, write_run
 
 
 def gated(gate, fast=200, **trial):
-    staged = StagedAttempt({**CHAT, "gates": [gate]}, **trial)
+    staged = SyntheticAttempt({**CHAT, "gates": [gate]}, **trial)
     for index in range(fast):
         staged.request(at=index / 10, ttft=0.1 + index / 1000)
     return staged
@@ -57,14 +57,16 @@ def test_failures_are_a_breach_once_they_reach_the_percentile(fast, failed, stat
 
 
 def test_a_breach_outranks_a_gate_that_cannot_be_judged():
-    trial = StagedAttempt({**CHAT, "gates": ["ttft.p99 < 9s", "ttft.p50 < 100ms"]}).user()
+    trial = SyntheticAttempt({**CHAT, "gates": ["ttft.p99 < 9s", "ttft.p50 < 100ms"]}).user()
     summary = summary_of([trial])
     assert (summary.exit_code, [each.label for each in summary.findings[:2]]) == (1, ["FAIL", "UNKNOWN"])
 
 
 def test_a_gate_that_fails_in_several_cells_quotes_the_worst():
     scenario = {**CHAT, "gates": ["ttft.p50 < 100ms"]}
-    trials = [StagedAttempt(scenario, cell=cell).user(ttft=ttft) for cell, ttft in enumerate((0.3, 0.9, 0.05, 0.5), 1)]
+    trials = [
+        SyntheticAttempt(scenario, cell=cell).user(ttft=ttft) for cell, ttft in enumerate((0.3, 0.9, 0.05, 0.5), 1)
+    ]
     assert summary_of(trials).findings[0].sentence.endswith("fails in cells 1, 2 and 4. The worst is cell 2: 900 ms.")
 
 
@@ -75,7 +77,7 @@ def test_a_client_that_is_swept_away_takes_its_gates_and_settings_with_it(tmp_pa
         scenario = {"clients": {"chat": {"kind": "fast"}, "backend": backend}}
         scenario["gates"] = ["clients.backend.error_share < 1%"]
         settings = {"clients.backend": backend, f"clients.backend.{key}": value}
-        trials.append(StagedAttempt(scenario, cell=len(trials) + 1, settings=settings).user())
+        trials.append(SyntheticAttempt(scenario, cell=len(trials) + 1, settings=settings).user())
         if backend:
             trials[-1].user("backend")
     summary = write_reports(write_run(tmp_path, trials))

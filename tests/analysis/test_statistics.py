@@ -5,10 +5,10 @@ from fractions import Fraction
 import pytest
 from pytest import approx
 
-from slothound.analysis.figures import tally
+from slothound.analysis.figures import request_totals
 from slothound.analysis.statistics.intervals import rank_interval, t_margin, wilson
-from slothound.scenario.figures import samples_needed
-from support.staged_records import CHAT, StagedAttempt, cell_of
+from slothound.figure_table import samples_needed
+from support.synthetic_records import CHAT, SyntheticAttempt, cell_of
 
 BUFFERED = {"clients": {"chat": {"kind": "buffered"}}}
 
@@ -36,7 +36,7 @@ def test_wilson_interval_of_no_failures():
 
 
 def spaced(times, scenario=CHAT, **trial):
-    staged = StagedAttempt(scenario, **trial)
+    staged = SyntheticAttempt(scenario, **trial)
     for index, ttft in enumerate(times):
         staged.request(at=index / 100, ttft=ttft, total=ttft + 1)
     return staged
@@ -67,7 +67,7 @@ def test_timeouts_stand_beside_the_percentiles_and_count_against_goodput():
 
 
 def test_no_warm_up_or_drain_request_enters_the_latency_figures():
-    trial = StagedAttempt({**CHAT, "warmup": 5})
+    trial = SyntheticAttempt({**CHAT, "warmup": 5})
     for index in range(32):
         trial.request(at=0, ttft=index, total=index + 1)
     trial.request(at=10, ttft=0.3)
@@ -77,7 +77,7 @@ def test_no_warm_up_or_drain_request_enters_the_latency_figures():
 
 
 def test_reasoning_sets_ttft_and_the_answer_is_kept_apart():
-    trial = StagedAttempt()
+    trial = SyntheticAttempt()
     trial.request(at=1, ttft=0.1, first_answer_s=1.0)
     assert (trial.cell().ttft.p50, trial.cell().first_answer.p50) == (0.1, 1.0)
 
@@ -85,7 +85,7 @@ def test_reasoning_sets_ttft_and_the_answer_is_kept_apart():
 @pytest.mark.parametrize("scenario", [CHAT, BUFFERED])
 def test_throughput_is_the_true_rate_with_a_10_s_window_and_8_s_requests(scenario):
     trial = (
-        StagedAttempt({**scenario, "warmup": 5, "duration": 10})
+        SyntheticAttempt({**scenario, "warmup": 5, "duration": 10})
         .user(total=8, tokens=400)
         .user(start=3, total=8, tokens=400)
     )
@@ -96,7 +96,7 @@ def test_throughput_is_the_true_rate_with_a_10_s_window_and_8_s_requests(scenari
 
 
 def cut_at_the_end(scenario):
-    trial = StagedAttempt({**scenario, "duration": 10, "drain": 0})
+    trial = SyntheticAttempt({**scenario, "duration": 10, "drain": 0})
     trial.request(at=0, total=8, tokens=400)
     trial.request(at=8, total=2, tokens=100, asked_tokens=400, outcome="cut")
     return trial.cell()
@@ -116,20 +116,20 @@ def test_a_cut_buffered_request_makes_throughput_unknown_within_bounds():
 
 
 def test_a_negligible_cut_request_leaves_throughput_known():
-    trial = StagedAttempt(BUFFERED).user(total=0.2, tokens=10)
+    trial = SyntheticAttempt(BUFFERED).user(total=0.2, tokens=10)
     trial.request(at=29.9, total=0.1, tokens=10, outcome="cut")
     assert trial.cell().tokens_per_s == approx(50)
 
 
 def test_batch_means_widen_with_an_uneven_rate():
-    trial = StagedAttempt({**CHAT, "duration": 10})
+    trial = SyntheticAttempt({**CHAT, "duration": 10})
     for second in range(10):
         trial.request(at=second, total=1, tokens=40 if second % 2 else 60)
     assert trial.cell().bounds["tokens_per_s"] == approx((50 - 7.54, 50 + 7.54), abs=0.01)
 
 
 def test_late_and_dropped_starts_are_reported():
-    trial = StagedAttempt({"clients": {"chat": {"kind": "fast", "arrivals": {"rate": 50}}}})
+    trial = SyntheticAttempt({"clients": {"chat": {"kind": "fast", "arrivals": {"rate": 50}}}})
     trial.request(at=0, ttft=0.2)
     trial.request(at=0.02, ttft=4.2, total=5, start_lag_s=4)
     trial.request(at=0.04, ttft=None, outcome="dropped", sent_at=None, total_s=None, start_lag_s=10)
@@ -139,7 +139,7 @@ def test_late_and_dropped_starts_are_reported():
 
 
 def test_prompt_cache_hits_are_reported_and_unknown_without_counts():
-    trial = StagedAttempt()
+    trial = SyntheticAttempt()
     trial.request(at=0)
     assert (trial.cell().cache_hits, trial.cell().cached_share) == (None, None)
     trial.request(at=1, prompt_tokens=100, cached_tokens=0)
@@ -151,7 +151,7 @@ def test_prompt_cache_hits_are_reported_and_unknown_without_counts():
 
 
 def test_paced_readers_stay_out_of_the_cells_times():
-    trial = StagedAttempt({"clients": {"chat": {"kind": "fast"}, "phone": {"kind": "lazy"}}})
+    trial = SyntheticAttempt({"clients": {"chat": {"kind": "fast"}, "phone": {"kind": "lazy"}}})
     trial.request("chat", at=0, ttft=0.1)
     trial.request("phone", at=0, ttft=3, total=20, stalls=4, backpressure=True)
     cell = trial.gaps("chat", {0.02: 98, 0.5: 2}).gaps("phone", {0.2: 500}).cell()
@@ -161,7 +161,7 @@ def test_paced_readers_stay_out_of_the_cells_times():
 
 
 def test_an_unstreamed_requests_ttft_target_is_judged_on_its_whole_answer():
-    trial = StagedAttempt({**BUFFERED, "targets": {"ttft": 1}})
+    trial = SyntheticAttempt({**BUFFERED, "targets": {"ttft": 1}})
     trial.request(at=0, total=0.5)
     trial.request(at=1, total=3)
     cell = trial.cell()
@@ -170,7 +170,7 @@ def test_an_unstreamed_requests_ttft_target_is_judged_on_its_whole_answer():
 
 
 def test_leaving_on_purpose_is_not_bad_service_but_running_out_of_patience_is():
-    trial = StagedAttempt()
+    trial = SyntheticAttempt()
     trial.request(at=0)
     trial.request(at=0, outcome="abandoned", reason="after_tokens")
     assert trial.cell().good_share == 1
@@ -187,7 +187,7 @@ def test_rejections_have_a_share_and_a_time():
 
 def test_repeats_pool_with_a_t_interval():
     repeats = [
-        StagedAttempt(attempt=n, repeat=n).user(total=1, tokens=tokens) for n, tokens in enumerate((48, 50, 52), 1)
+        SyntheticAttempt(attempt=n, repeat=n).user(total=1, tokens=tokens) for n, tokens in enumerate((48, 50, 52), 1)
     ]
     cell = cell_of(repeats)
     assert (cell.requests, cell.attempts, cell.throughput_interval) == (90, [1, 2, 3], "repeats")
@@ -202,5 +202,5 @@ def test_repeats_that_disagree_widen_a_percentiles_interval():
 def test_slicing_the_requests_changes_nothing(monkeypatch):
     trial = spaced([n / 50 for n in range(1, 40)])
     whole = trial.cell()
-    monkeypatch.setattr(tally, "SLICE_ROWS", 7)
+    monkeypatch.setattr(request_totals, "SLICE_ROWS", 7)
     assert (trial.cell().ttft, trial.cell().outcomes) == (whole.ttft, whole.outcomes)

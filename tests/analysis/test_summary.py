@@ -5,10 +5,10 @@ import pytest
 from pytest import approx
 
 from slothound.analysis.model import CellSummary, ClientSummary
+from slothound.figure_table import figure_paths
 from slothound.ledger.slot_time import STATES
 from slothound.records.types import Outcome
-from slothound.scenario.figures import figure_paths
-from support.staged_records import CHAT, T0, StagedAttempt, cell_of, leak_hunt, summary_of
+from support.synthetic_records import CHAT, T0, SyntheticAttempt, cell_of, leak_hunt, summary_of
 
 
 def numeric_paths(struct):
@@ -48,7 +48,7 @@ def test_the_ledgers_figures_reach_the_cell_and_its_clients():
 
 
 def test_without_slots_no_share_is_defined():
-    trial = StagedAttempt().user()
+    trial = SyntheticAttempt().user()
     trial.request(at=1, outcome="timed_out")
     cell = trial.cell()
     assert (cell.verdict, cell.leaked_share, cell.states, cell.clients["chat"].leaked_share) == ("unknown", *[None] * 3)
@@ -62,14 +62,14 @@ def renumbered(trial, repeat):
 
 def test_across_repeats_any_leak_is_a_leak_and_one_clean_is_enough():
     leaking, clean = leak_hunt()
-    blind = StagedAttempt(clean.attempt.scenario).user()
+    blind = SyntheticAttempt(clean.attempt.scenario).user()
     assert cell_of([renumbered(clean, 1), renumbered(leaking, 2)]).verdict == "leak"
     assert cell_of([renumbered(blind, 1), renumbered(clean, 2)]).verdict == "clean"
 
 
 def test_an_invalid_cell_keeps_only_its_outcomes():
     summary = summary_of(
-        [StagedAttempt(attempt=n, problem="generator_lag").user(total=3, slot=0).poll() for n in (1, 2)]
+        [SyntheticAttempt(attempt=n, problem="generator_lag").user(total=3, slot=0).poll() for n in (1, 2)]
     )
     (cell,) = summary.cells
     assert (cell.valid, cell.partial, cell.verdict, summary.exit_code) == (False, False, "unknown", 3)
@@ -79,26 +79,28 @@ def test_an_invalid_cell_keeps_only_its_outcomes():
 
 
 def test_a_retry_supersedes_its_invalid_attempt():
-    summary = summary_of([StagedAttempt(problem="worker_lost").user(total=1), StagedAttempt(attempt=2).user(total=3)])
+    summary = summary_of(
+        [SyntheticAttempt(problem="worker_lost").user(total=1), SyntheticAttempt(attempt=2).user(total=3)]
+    )
     (cell,) = summary.cells
     assert (cell.valid, cell.requests, cell.attempts, cell.problems, summary.exit_code) == (True, 10, [2], [], 0)
 
 
 def test_a_repeat_that_stays_invalid_is_left_out_and_fails_the_run():
     summary = summary_of(
-        [StagedAttempt().user(total=3), StagedAttempt(attempt=2, repeat=2, problem="server_down").user(total=1)]
+        [SyntheticAttempt().user(total=3), SyntheticAttempt(attempt=2, repeat=2, problem="server_down").user(total=1)]
     )
     assert (summary.cells[0].valid, summary.cells[0].requests, summary.exit_code) == (True, 10, 3)
 
 
 def test_an_interrupted_cell_keeps_its_figures_as_partial():
-    summary = summary_of([StagedAttempt(problem="interrupted").user(total=2)])
+    summary = summary_of([SyntheticAttempt(problem="interrupted").user(total=2)])
     (cell,) = summary.cells
     assert (cell.valid, cell.partial, cell.tokens_per_s, summary.exit_code) == (False, True, approx(50), 3)
 
 
 def test_a_cell_interrupted_in_its_warm_up_has_no_rates():
-    trial = StagedAttempt({**CHAT, "warmup": 5}, problem="interrupted")
+    trial = SyntheticAttempt({**CHAT, "warmup": 5}, problem="interrupted")
     trial.attempt = msgspec.structs.replace(trial.attempt, window_end_at=T0 + 2, stopped_at=T0 + 2)
     trial.request(at=0, total=2, outcome="cut")
     assert (trial.cell().tokens_per_s, trial.cell().window_s) == (None, 0)
@@ -106,12 +108,12 @@ def test_a_cell_interrupted_in_its_warm_up_has_no_rates():
 
 def test_no_cell_is_exit_3_and_no_request_is_no_figure():
     assert summary_of([]).exit_code == 3
-    cell = StagedAttempt().cell()
+    cell = SyntheticAttempt().cell()
     assert (cell.requests, cell.error_share, cell.ttft.p50, cell.stalls) == (0, None, None, None)
 
 
 def test_cost_has_an_optional_price():
-    trial = StagedAttempt({**CHAT, "price": {"prompt": 1, "output": 10}})
+    trial = SyntheticAttempt({**CHAT, "price": {"prompt": 1, "output": 10}})
     trial.request(at=0, tokens=500, prompt_tokens=2000)
     trial.request(at=0, ttft=None, outcome="rejected")
     cost = trial.cell().cost
@@ -120,7 +122,7 @@ def test_cost_has_an_optional_price():
 
 @pytest.mark.parametrize(("pages_out", "swapped"), [(4096, False), (2**30, True)])
 def test_a_cell_that_swapped_is_flagged(pages_out, swapped):
-    trial = StagedAttempt().user().poll(server_rss_bytes=1, swapped_out_bytes=2**33)
+    trial = SyntheticAttempt().user().poll(server_rss_bytes=1, swapped_out_bytes=2**33)
     (polls,) = (rows for kind, rows in trial.rows.items() if kind.__name__ == "Poll")
     polls[5:] = [msgspec.structs.replace(poll, swapped_out_bytes=2**33 + pages_out) for poll in polls[5:]]
     summary = summary_of([trial])
@@ -129,7 +131,7 @@ def test_a_cell_that_swapped_is_flagged(pages_out, swapped):
 
 
 def test_a_job_is_timed_from_its_first_item_to_its_last():
-    trial = StagedAttempt({"clients": {"chat": {"kind": "buffered", "batch": {"items": 4}}}})
+    trial = SyntheticAttempt({"clients": {"chat": {"kind": "buffered", "batch": {"items": 4}}}})
     for at in (0, 2, 4):
         trial.request(at=at, total=2)
     assert (trial.cell().clients["chat"].job.completed, trial.cell().clients["chat"].job.completion_s) == (3, None)
@@ -140,7 +142,7 @@ def test_a_job_is_timed_from_its_first_item_to_its_last():
 
 
 def waited(left, served):
-    trial = StagedAttempt({"clients": {"chat": {"kind": "fast", "patience": {"first_token": 1}}}})
+    trial = SyntheticAttempt({"clients": {"chat": {"kind": "fast", "patience": {"first_token": 1}}}})
     for wait in left:
         trial.request(at=0, ttft=None, total=wait, outcome="abandoned", reason="patience")
     for wait in served:
@@ -162,7 +164,7 @@ def test_the_curve_bends_where_leaving_picks_up():
 
 def stormy(failing_until, queued_until):
     stages = [{"rate": 1, "duration": 5}, {"rate": 20, "duration": 5}, {"rate": 1, "duration": 30}]
-    trial = StagedAttempt({"clients": {"chat": {"kind": "fast", "arrivals": {"stages": stages}}}, "duration": 50})
+    trial = SyntheticAttempt({"clients": {"chat": {"kind": "fast", "arrivals": {"stages": stages}}}, "duration": 50})
     for at in range(40):
         trial.request(at=at, total=1, outcome="timed_out" if 6 <= at < failing_until else "completed")
     return trial.poll(every=2, queued=lambda at: 9 if 6 <= at < queued_until or 32 < at < 33 else 0)

@@ -14,7 +14,7 @@ from slothound.errors import CannotMeasure
 from slothound.records.writer import RunWriter
 from support.faults import STEADY, faults, started
 from support.runs import COMMAND, Run, scenario_file, slothound
-from support.staged_records import StagedAttempt, leak_hunt, run_info, write_run
+from support.synthetic_records import SyntheticAttempt, leak_hunt, run_info, write_run
 
 FULL = pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no /dev/full")
 
@@ -40,7 +40,7 @@ def test_a_folder_that_is_moved_ends_the_run_and_is_whole(tmp_path):
 )
 def test_the_writer_notices_what_is_taken_from_under_it(tmp_path, harm, said):
     with closing(RunWriter.claim(tmp_path / "run", "staged")) as writer:
-        writer.begin(run_info([StagedAttempt()]))
+        writer.begin(run_info([SyntheticAttempt()]))
         harm(writer.path)
         with pytest.raises(CannotMeasure, match=said):
             writer.check()

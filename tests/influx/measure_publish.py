@@ -14,7 +14,7 @@ from influx.influxd import influxdb
 from slothound.records import tables
 from slothound.records.types import Request
 from support.runs import COMMAND
-from support.staged_records import CHAT, StagedAttempt, write_run
+from support.synthetic_records import CHAT, SyntheticAttempt, write_run
 
 PER_S = 1000
 
@@ -23,7 +23,7 @@ def staged(path, cells, requests):
     path.mkdir()
     write_run(path, [])
     for cell in range(1, cells + 1):
-        trial = StagedAttempt(CHAT | {"duration": requests / PER_S}, cell=cell, slots=8).poll().health()
+        trial = SyntheticAttempt(CHAT | {"duration": requests / PER_S}, cell=cell, slots=8).poll().health()
         offsets = {name: (path / name).stat().st_size for name in tables.FILES.values()}
         with (path / "attempts.jsonl").open("ab") as file:
             file.write(msgspec.json.encode(msgspec.structs.replace(trial.attempt, offsets=offsets)) + b"\n")

@@ -20,7 +20,7 @@ from slothound.records import tables
 from slothound.records.reader import ATTEMPTS
 from slothound.records.types import Health, Poll, Problem, Request, SlotSample
 from slothound.records.writer import RunWriter
-from support.staged_records import CHAT, T0, StagedAttempt, leak_hunt, write_run
+from support.synthetic_records import CHAT, T0, SyntheticAttempt, leak_hunt, write_run
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("influx-points")]
 ABOUT_THE_GENERATOR = {"Worker CPU", "Loop delay", "Requests in flight", "Worker memory", "Attempts", "Source"}
@@ -56,7 +56,7 @@ def test_publishing_twice_changes_nothing(bucket, tmp_path):
 
 
 def test_requests_of_one_instant_are_all_kept_in_a_few_series(bucket, tmp_path):
-    trial = StagedAttempt()
+    trial = SyntheticAttempt()
     for index in range(12_000):  # more than two batches
         trial.request(at=6, outcome="completed" if index % 2 else "rejected", ttft=0.2 if index % 2 else None)
     trial.request(at=6, outcome="dropped", ttft=None, sent_at=None, closed_at=None)
@@ -76,7 +76,7 @@ def test_a_small_run_goes_in_one_write(bucket, tmp_path):
 
 @pytest.mark.parametrize(("limit", "requests"), [("1m", 12_000), ("4k", 100), ("100", 1)])
 def test_batches_shrink_to_a_proxys_body_limit(limit, requests, tmp_path, monkeypatch):
-    trial = StagedAttempt()
+    trial = SyntheticAttempt()
     for index in range(requests):
         trial.request(at=6 + index / 1000)
     with influxdb(tmp_path, body_limit=limit) as influx:
@@ -123,12 +123,12 @@ def test_a_file_that_windows_saved_gives_the_same_points(bucket, tmp_path, monke
 
 def test_a_field_has_one_type_whatever_the_values(bucket, tmp_path):
     whole = (
-        StagedAttempt(CHAT | {"duration": 4}, slots=1)
+        SyntheticAttempt(CHAT | {"duration": 4}, slots=1)
         .user(ttft=1, total=2, slot=0)
         .poll(every=2)
         .health(cpu=1, delay=0)
     )
-    for name, trials in (("whole", [whole]), ("empty", [StagedAttempt(cell=2)]), ("leaks", leak_hunt())):
+    for name, trials in (("whole", [whole]), ("empty", [SyntheticAttempt(cell=2)]), ("leaks", leak_hunt())):
         published(bucket, tmp_path / name, trials, name=name)  # InfluxDB refuses a second type
     types = {row["fieldKey"]: row["fieldType"] for row in bucket.rows("SHOW FIELD KEYS")}
     assert {kind for name, kind in types.items() if name.endswith(("_s", "_share", ".low", ".high"))} == {"float"}
@@ -137,7 +137,7 @@ def test_a_field_has_one_type_whatever_the_values(bucket, tmp_path):
 
 def test_text_from_servers_and_scenarios_stays_text(bucket, tmp_path):
     error = 'it said "no", x=1i \\ 💥 <b>\\'
-    trial = StagedAttempt(settings={"workload.system": "a,b=c <img src=x>\n\\"})
+    trial = SyntheticAttempt(settings={"workload.system": "a,b=c <img src=x>\n\\"})
     trial.request(at=6, outcome="server_error", ttft=None, error=error, worker="my mac,1")
     view = published(bucket, tmp_path, [trial], name="x'/ OR 1=1 $run\n")
     (row,) = bucket.rows("SELECT * FROM request")
@@ -170,7 +170,7 @@ def test_an_invalid_attempt_gives_no_figure_about_the_server(bucket, tmp_path):
 def test_a_cell_that_never_started_has_only_its_verdict(bucket, tmp_path):
     times = dict.fromkeys(("window_start_at", "window_end_at", "stopped_at"), T0)
     view = published(
-        bucket, tmp_path, [retried(StagedAttempt(), 1, problems=[Problem("not_started", "no model")], **times)]
+        bucket, tmp_path, [retried(SyntheticAttempt(), 1, problems=[Problem("not_started", "no model")], **times)]
     )
     assert [(row["verdict"], row["reason"]) for row in shown(bucket, "Verdict by client", view)] == [
         (-1, "left out: no model")
@@ -188,13 +188,13 @@ def test_repeats_pool_and_only_the_latest_summary_shows(bucket, tmp_path):
 
 
 def test_slots_that_echo_no_seed_give_no_leak_figures(bucket, tmp_path):
-    view = published(bucket, tmp_path, [StagedAttempt().user().poll()])
+    view = published(bucket, tmp_path, [SyntheticAttempt().user().poll()])
     assert [row["verdict"] for row in shown(bucket, "Verdict", view)] == [0]
     assert not any(shown(bucket, title, view) for title in PANELS if title.startswith(("Leaked share", "Slot")))
 
 
 def test_a_dead_controllers_requests_are_lost_and_its_torn_line_is_left_out(bucket, tmp_path):
-    trial = StagedAttempt().user().health()
+    trial = SyntheticAttempt().user().health()
     trial.attempt = replace(trial.attempt, stopped_at=None)
     folder = write_run(tmp_path, [trial])
     flying = replace(trial.rows[Request][0], seed=1, outcome="lost", closed_at=None)
@@ -286,10 +286,10 @@ def test_bad_input_is_named(env, url, message, bucket, tmp_path, monkeypatch):
     for name, value in env.items():
         monkeypatch.setenv(name, value)
     with pytest.raises(BadInput, match=message):
-        publish(write_run(tmp_path, [StagedAttempt()]).path, url.format(url=bucket.influx.url))
+        publish(write_run(tmp_path, [SyntheticAttempt()]).path, url.format(url=bucket.influx.url))
     assert not bucket.dump()
 
 
 def test_an_address_as_people_type_it(bucket, tmp_path):
-    publish(write_run(tmp_path, [StagedAttempt().user()]).path, f" {bucket.influx.url.removeprefix('http://')}/ ")
+    publish(write_run(tmp_path, [SyntheticAttempt().user()]).path, f" {bucket.influx.url.removeprefix('http://')}/ ")
     assert bucket.dump()["request"]

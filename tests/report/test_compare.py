@@ -10,11 +10,14 @@ from slothound.analysis.sweeps.comparison import compare_runs
 from slothound.cli.compare import compare
 from slothound.errors import BadInput
 from slothound.report.comparison import changes_table
-from support.staged_records import CHAT, StagedAttempt, leak_hunt, search_run, summary_of, write_run
+from support.synthetic_records import CHAT, SyntheticAttempt, leak_hunt, search_run, summary_of, write_run
 
 
 def run(tokens=1000, ttft=0.2, spread=0.0, seed=0, failing=0, **trial):
-    rng, staged = random.Random(seed), StagedAttempt({"clients": {"chat": {"kind": "fast"}}, "duration": 100}, **trial)
+    rng, staged = (
+        random.Random(seed),
+        SyntheticAttempt({"clients": {"chat": {"kind": "fast"}}, "duration": 100}, **trial),
+    )
     for second in range(100):
         luck = 1 + rng.uniform(-spread, spread)
         outcome = "server_error" if second < failing else "completed"
@@ -57,11 +60,11 @@ def test_a_change_inside_the_noise_is_none_even_with_no_tolerance(compared):
 
 
 def test_a_change_that_too_few_samples_cannot_judge_is_said(compared):
-    code, output = compared([StagedAttempt().user(ttft=1, total=10)], [StagedAttempt().user(ttft=5, total=10)])
+    code, output = compared([SyntheticAttempt().user(ttft=1, total=10)], [SyntheticAttempt().user(ttft=5, total=10)])
     assert code == 3 and "PASS" not in output
     # A median needs 6 samples, and a repeat gave 3.
     assert "median TTFT rose from 1 s to 5 s (+400%), which is not proven: about 3 repeats" in output
-    code, output = compared([StagedAttempt().user(ttft=1, total=10)], [StagedAttempt().user(ttft=1.2, total=10)])
+    code, output = compared([SyntheticAttempt().user(ttft=1, total=10)], [SyntheticAttempt().user(ttft=1.2, total=10)])
     assert code == 0 and "got worse with too few samples to judge" in output
 
 
@@ -141,7 +144,7 @@ def test_a_cell_that_is_new_or_mended_is_no_obstacle(compared):
 
 
 def test_a_new_run_that_lacks_repeats_is_said_to_be_unfinished(compared):
-    code, output = compared([StagedAttempt().user()], [StagedAttempt({**CHAT, "repeats": 3}).user()])
+    code, output = compared([SyntheticAttempt().user()], [SyntheticAttempt({**CHAT, "repeats": 3}).user()])
     assert code == 3 and "stopped after 1 of 3 repeats" in output
 
 
@@ -163,7 +166,7 @@ def test_a_verdict_that_changed_to_or_from_unknown(before, after, code):
 
 
 def repeats(ttfts, **scenario):
-    trials = [StagedAttempt({**CHAT, **scenario}, attempt=n, repeat=n) for n in range(1, len(ttfts) + 1)]
+    trials = [SyntheticAttempt({**CHAT, **scenario}, attempt=n, repeat=n) for n in range(1, len(ttfts) + 1)]
     return [trial.user(ttft=ttft, total=6, every=0.25) for trial, ttft in zip(trials, ttfts, strict=True)]
 
 
@@ -239,7 +242,7 @@ def test_the_runs_are_named_with_their_builds_and_what_differed():
 
 def test_answers_that_were_thrown_away_are_no_gain():
     def half(outcome, tokens):
-        trial = StagedAttempt().user(total=1, every=2)
+        trial = SyntheticAttempt().user(total=1, every=2)
         return summary_of([trial.user(start=1, total=0.5, every=2, tokens=tokens, outcome=outcome)])
 
     comparison = compare_runs(half("timed_out", 10), half("timed_out", 900), 0.05)
@@ -250,7 +253,7 @@ def test_answers_that_were_thrown_away_are_no_gain():
 
 def test_a_time_that_fell_because_slow_requests_failed_is_no_improvement():
     def slow_ones(outcome):
-        trial = StagedAttempt().user(total=1, every=0.5).user(total=9, every=0.25, outcome=outcome)
+        trial = SyntheticAttempt().user(total=1, every=0.5).user(total=9, every=0.25, outcome=outcome)
         return summary_of([trial])
 
     comparison = compare_runs(slow_ones("completed"), slow_ones("timed_out"), 0.05)

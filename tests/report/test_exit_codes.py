@@ -7,50 +7,53 @@ from msgspec.structs import replace
 
 from slothound.analysis.summary import summarize
 from slothound.report.junit import summary_junit
-from support.staged_records import CHAT, StagedAttempt, run_info
+from support.synthetic_records import CHAT, SyntheticAttempt, run_info
 
 GATED = {**CHAT, "gates": ["ttft.p50 < 1s"]}
 UNGATED_TIMEOUTS = {"ttft": None, "outcome": "timed_out", "reason": "first_token"}
 RUNS = {
-    "sound": (0, "PASS", lambda: [StagedAttempt(GATED).user()], {}),
-    "breach": (1, "FAIL", lambda: [StagedAttempt(GATED).user(ttft=2)], {}),
-    "too few samples": (3, "UNKNOWN", lambda: [StagedAttempt(GATED).user(total=10)], {}),
-    "interrupted": (3, "PARTIAL", lambda: [StagedAttempt(problem="interrupted").user()], {}),
+    "sound": (0, "PASS", lambda: [SyntheticAttempt(GATED).user()], {}),
+    "breach": (1, "FAIL", lambda: [SyntheticAttempt(GATED).user(ttft=2)], {}),
+    "too few samples": (3, "UNKNOWN", lambda: [SyntheticAttempt(GATED).user(total=10)], {}),
+    "interrupted": (3, "PARTIAL", lambda: [SyntheticAttempt(problem="interrupted").user()], {}),
     "a cell is missing": (
         3,
         "PARTIAL",
-        lambda: [StagedAttempt(GATED, settings={"users": 1}).user()],
+        lambda: [SyntheticAttempt(GATED, settings={"users": 1}).user()],
         {"users": [1, 2]},
     ),
-    "a repeat is missing": (3, "PARTIAL", lambda: [StagedAttempt({**GATED, "repeats": 3}).user()], {}),
+    "a repeat is missing": (3, "PARTIAL", lambda: [SyntheticAttempt({**GATED, "repeats": 3}).user()], {}),
     "a repeat was interrupted": (
         3,
         "PARTIAL",
-        lambda: [StagedAttempt(GATED).user(), StagedAttempt(GATED, attempt=2, repeat=2, problem="interrupted").user()],
+        lambda: [
+            SyntheticAttempt(GATED).user(),
+            SyntheticAttempt(GATED, attempt=2, repeat=2, problem="interrupted").user(),
+        ],
         {},
     ),
-    "all timed out": (3, "NO DATA", lambda: [StagedAttempt().user(**UNGATED_TIMEOUTS)], {}),
-    "all rejected": (3, "NO DATA", lambda: [StagedAttempt().user(ttft=None, outcome="rejected")], {}),
+    "all timed out": (3, "NO DATA", lambda: [SyntheticAttempt().user(**UNGATED_TIMEOUTS)], {}),
+    "all rejected": (3, "NO DATA", lambda: [SyntheticAttempt().user(ttft=None, outcome="rejected")], {}),
     "all truncated": (
         3,
         "NO DATA",
-        lambda: [StagedAttempt().user(outcome="truncated").user(start=29, outcome="cut")],
+        lambda: [SyntheticAttempt().user(outcome="truncated").user(start=29, outcome="cut")],
         {},
     ),
-    "all went silent": (3, "NO DATA", lambda: [StagedAttempt().user(outcome="timed_out", reason="gap")], {}),
-    "all left on purpose": (0, None, lambda: [StagedAttempt().user(outcome="abandoned", reason="after_tokens")], {}),
-    "all still waiting": (3, "NO DATA", lambda: [StagedAttempt().user(ttft=None, total=90, outcome="cut")], {}),
-    "no request": (3, "NO DATA", lambda: [StagedAttempt({**CHAT, "gates": ["requests < 9"]})], {}),
+    "all went silent": (3, "NO DATA", lambda: [SyntheticAttempt().user(outcome="timed_out", reason="gap")], {}),
+    "all left on purpose": (0, None, lambda: [SyntheticAttempt().user(outcome="abandoned", reason="after_tokens")], {}),
+    "all still waiting": (3, "NO DATA", lambda: [SyntheticAttempt().user(ttft=None, total=90, outcome="cut")], {}),
+    "no request": (3, "NO DATA", lambda: [SyntheticAttempt({**CHAT, "gates": ["requests < 9"]})], {}),
     "one cell served nothing": (
         0,
         None,
-        lambda: [StagedAttempt().user(), StagedAttempt(cell=2).user(**UNGATED_TIMEOUTS)],
+        lambda: [SyntheticAttempt().user(), SyntheticAttempt(cell=2).user(**UNGATED_TIMEOUTS)],
         {},
     ),
     "a breach beside an invalid cell": (
         1,
         "INVALID",
-        lambda: [StagedAttempt(GATED).user(ttft=2), StagedAttempt(GATED, cell=2, problem="server_down")],
+        lambda: [SyntheticAttempt(GATED).user(ttft=2), SyntheticAttempt(GATED, cell=2, problem="server_down")],
         {},
     ),
 }

@@ -19,7 +19,7 @@ from slothound.report import views
 from slothound.report.outputs import write_reports
 from slothound.report.table import markdown_text
 from slothound.report.terminal import cell_line, print_summary
-from support.staged_records import CHAT, StagedAttempt, leak_hunt, summary_of, write_run
+from support.synthetic_records import CHAT, SyntheticAttempt, leak_hunt, summary_of, write_run
 
 AWKWARD = "[bold]x[/] <b>a|b</b> *c* _d_ `e` [f](g) &amp; ~~h~~ \\ \x1b[31m\x00\nend"
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -74,8 +74,8 @@ def test_the_terminal_report_fits_and_leads_with_the_leak(width):
 
 
 def test_text_from_outside_stays_text(tmp_path):
-    good = StagedAttempt({**CHAT, "price": {"currency": AWKWARD}}, settings={"workload.model": AWKWARD}).user()
-    bad = StagedAttempt(cell=2, settings={"workload.model": "other"})
+    good = SyntheticAttempt({**CHAT, "price": {"currency": AWKWARD}}, settings={"workload.model": AWKWARD}).user()
+    bad = SyntheticAttempt(cell=2, settings={"workload.model": "other"})
     bad.attempt = msgspec.structs.replace(bad.attempt, problems=[Problem("server_down", AWKWARD)])
     summary = write_reports(write_run(tmp_path, [good, bad], name=AWKWARD))
 
@@ -117,7 +117,7 @@ def random_trial(rng, cell, repeat, stream):
     problem = rng.choice([None] * 6 + ["interrupted", "server_down"])
     settings = {"clients.job.stream": stream, "server.timeout": (cell + 1) // 2}
     scenario = {"clients": clients, "duration": 10, "gates": gates, "targets": {"ttft": 1}, "price": {"output": 1}}
-    trial = StagedAttempt(scenario, cell=cell, attempt=repeat, repeat=repeat, settings=settings, problem=problem)
+    trial = SyntheticAttempt(scenario, cell=cell, attempt=repeat, repeat=repeat, settings=settings, problem=problem)
     outcomes = rng.sample(typing.get_args(Outcome), rng.randint(1, 4))
     for index in range(rng.choice([0, 1, 3, 40])):
         outcome = rng.choice(outcomes)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from slothound.analysis.figures.tally import Tallies, Tally, pool, tally_requests
-from slothound.analysis.figures.throughput import Flow, flows, window
+from slothound.analysis.figures.request_totals import RequestTotals, TotalsByClient, pool, total_requests
+from slothound.analysis.figures.throughput import BatchRates, flows, window
 from slothound.errors import BadInput
 from slothound.ledger.ledger import LedgerSnapshot, snapshot_of
 from slothound.records.reader import AttemptRecords
@@ -18,8 +18,8 @@ class AttemptAnalysis:
     records: AttemptRecords
     scenario: Scenario
     snapshot: LedgerSnapshot
-    tallies: Tallies
-    flows: dict[str, Flow]
+    client_totals: TotalsByClient
+    flows: dict[str, BatchRates]
 
     @property
     def attempt(self) -> Attempt:
@@ -35,11 +35,11 @@ class AttemptAnalysis:
         """It ended early, and nothing else is wrong with it."""
         return not self.attempt.valid and all(problem.kind == "interrupted" for problem in self.attempt.problems)
 
-    def tally(self, client: str | None = None, paced: bool | None = None) -> Tally:
+    def totals(self, client: str | None = None, paced: bool | None = None) -> RequestTotals:
         """None takes all."""
         return pool(
-            tally
-            for (name, is_paced), tally in self.tallies.items()
+            totals
+            for (name, is_paced), totals in self.client_totals.items()
             if client in (None, name) and paced in (None, is_paced)
         )
 
@@ -51,10 +51,10 @@ def analyse(records: AttemptRecords) -> AttemptAnalysis:
 def analyse_all(attempts: list[AttemptRecords]) -> list[AttemptAnalysis]:
     """Much quicker than one by one, where there are many."""
     pairs = [(records, _scenario(records)) for records in attempts]
-    tallies = tally_requests([(records.requests, scenario) for records, scenario in pairs])
+    client_totals = total_requests([(records.requests, scenario) for records, scenario in pairs])
     return [
-        AttemptAnalysis(records, scenario, snapshot_of(records), tally, flows(records, scenario))
-        for (records, scenario), tally in zip(pairs, tallies, strict=True)
+        AttemptAnalysis(records, scenario, snapshot_of(records), totals, flows(records, scenario))
+        for (records, scenario), totals in zip(pairs, client_totals, strict=True)
     ]
 
 
@@ -69,7 +69,7 @@ def _scenario(records: AttemptRecords) -> Scenario:
         ) from error
 
 
-def standing(attempts: list[AttemptAnalysis]) -> list[AttemptAnalysis]:
+def final_attempts(attempts: list[AttemptAnalysis]) -> list[AttemptAnalysis]:
     """One attempt for each repeat of each cell, in the order given: its last valid one, or else its last."""
     chosen: dict[tuple[int, int], AttemptAnalysis] = {}
     for each in attempts:

@@ -11,20 +11,20 @@ import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
-from slothound.analysis.attempt import AttemptAnalysis, standing
+from slothound.analysis.attempt import AttemptAnalysis, final_attempts
 from slothound.analysis.diagnosis import Surroundings, diagnose
 from slothound.analysis.figures import machines, throughput
 from slothound.analysis.figures.abandonment import abandonment
 from slothound.analysis.figures.hang_up_harm import collateral, lockout
 from slothound.analysis.figures.jobs import job
 from slothound.analysis.figures.recovery import recovery
+from slothound.analysis.figures.request_totals import FAILED, LATENCIES, OUTCOMES, RequestTotals, pool
 from slothound.analysis.figures.slots import client_accounts, slot_figures, time_to_idle_s
-from slothound.analysis.figures.tally import FAILED, LATENCIES, OUTCOMES, Tally, pool
 from slothound.analysis.figures.time_split import PARTS
 from slothound.analysis.gates import judge_all
-from slothound.analysis.model import CellSummary, ClientSummary, Cost, Percentiles, Queue, Shortfall, TimeSplit
-from slothound.analysis.statistics.intervals import Notes, ratio
-from slothound.analysis.statistics.percentiles import Ranked, block, latency
+from slothound.analysis.model import CellSummary, ClientSummary, Cost, Percentiles, Queue, TimeSplit, TokenShortfall
+from slothound.analysis.statistics.intervals import FigureNotes, ratio
+from slothound.analysis.statistics.percentiles import SortedTimes, block, latency
 from slothound.text import one_line
 
 Attempts = Sequence[AttemptAnalysis]
@@ -40,13 +40,13 @@ _SHARES = {
 
 def summarize_cell(attempts: list[AttemptAnalysis]) -> CellSummary:
     """`attempts` are all those of one cell, in the order in which they ran."""
-    repeats = standing(attempts)
+    repeats = final_attempts(attempts)
     valid = [each for each in repeats if each.attempt.valid]
     usable = valid or [each for each in repeats if each.interrupted]
     used = usable or repeats
     first, records = used[0], [each.records for each in used]
     problems = list(dict.fromkeys(problem for each in repeats for problem in each.attempt.problems))
-    notes = Notes(one_sample=first.scenario.search is not None)
+    notes = FigureNotes(one_sample=first.scenario.search is not None)
     figures: dict[str, Any]
     if usable:
         queue = machines.queue(records)
@@ -100,7 +100,7 @@ def _served(attempts: Attempts, cell: CellSummary) -> bool:
 
     Clients that hang up before any answer still get what they came for, where the slots show what followed.
     """
-    sums = pool(each.tally() for each in attempts).sums
+    sums = pool(each.totals() for each in attempts).sums
     if sums["completed"] or sums["left_while_served"] or cell.verdict == "leak":
         return True
     if cell.errors or sums["went_silent"]:
@@ -115,38 +115,38 @@ def _identity(attempts: Attempts, name: str) -> dict[str, Any]:
     return {
         "kind": client.kind,
         "stream": getattr(client, "stream", True),
-        "paced": any((name, True) in each.tallies for each in attempts),
+        "paced": any((name, True) in each.client_totals for each in attempts),
         "users": client.batch.fan_out if client.batch else scenario.user_counts().get(name),
     }
 
 
 def _outcomes(attempts: Attempts, client: str | None) -> dict[str, Any]:
-    tally = pool(each.tally(client) for each in attempts)
-    return {"requests": tally.count("requests"), "outcomes": {name: tally.count(name) for name in OUTCOMES}}
+    totals = pool(each.totals(client) for each in attempts)
+    return {"requests": totals.count("requests"), "outcomes": {name: totals.count(name) for name in OUTCOMES}}
 
 
 def _client(
-    notes: Notes, attempts: Attempts, name: str, queue: Queue | None, orphaned_prefill_s: float | None
+    notes: FigureNotes, attempts: Attempts, name: str, queue: Queue | None, orphaned_prefill_s: float | None
 ) -> ClientSummary:
     scenario, records = attempts[0].scenario, [each.records for each in attempts]
     identity, client = _identity(attempts, name), scenario.clients[name]
-    tally, figures = pool(each.tally(name) for each in attempts), _figures(notes, attempts, name)
+    totals, figures = pool(each.totals(name) for each in attempts), _figures(notes, attempts, name)
     around = Surroundings(
         streams=identity["stream"],
         ttft_target_s=scenario.targets.ttft,
         queue=queue,
         orphaned_prefill_s=orphaned_prefill_s,
         longest_gap_s=figures["gap"].max,
-        commonest_error=_commonest_error(attempts, name) if tally.sums["failed"] > tally.sums["timed_out"] else None,
+        commonest_error=_commonest_error(attempts, name) if totals.sums["failed"] > totals.sums["timed_out"] else None,
     )
-    broken = _count(figures, "truncated", "server_error") + tally.count("went_silent")
+    broken = _count(figures, "truncated", "server_error") + totals.count("went_silent")
     return ClientSummary(
         **identity,
         **figures,
-        diagnosis=diagnose(tally, around),
+        diagnosis=diagnose(totals, around),
         collateral=collateral(records, name) if broken else None,
         job=job(notes, records, name, client, client.batch.items) if client.batch else None,
-        abandonment=abandonment(tally, expected=client.patience.first_token is not None),
+        abandonment=abandonment(totals, expected=client.patience.first_token is not None),
     )
 
 
@@ -160,19 +160,19 @@ def _commonest_error(attempts: Attempts, client: str) -> str | None:
     return one_line(min(errors.mode()), 120) if errors.len() else None
 
 
-def _figures(notes: Notes, attempts: Attempts, client: str | None) -> dict[str, Any]:
+def _figures(notes: FigureNotes, attempts: Attempts, client: str | None) -> dict[str, Any]:
     """For one client, or with None for the cell, whose times leave paced readers out."""
-    tallies = [each.tally(client) for each in attempts]
-    timed = tallies if client else [each.tally(paced=False) for each in attempts]
-    whole, streams = pool(tallies), pool(timed)
+    client_totals = [each.totals(client) for each in attempts]
+    timed = client_totals if client else [each.totals(paced=False) for each in attempts]
+    whole, streams = pool(client_totals), pool(timed)
     flows = [each.flows[client] if client else throughput.combined([*each.flows.values()]) for each in attempts]
     return {
         **_outcomes(attempts, client),
         **throughput.rates(notes, flows, [each.window_s for each in attempts]),
-        **{name: _share(notes, name, tallies) for name in _SHARES if name != "cached_share"},
-        "cached_share": _cached_share(notes, tallies, whole),
+        **{name: _share(notes, name, client_totals) for name in _SHARES if name != "cached_share"},
+        "cached_share": _cached_share(notes, client_totals, whole),
         **{name: latency(notes, name, timed) for name in LATENCIES},
-        **{name: latency(notes, name, tallies) for name in ("start_lag", "time_to_rejection")},
+        **{name: latency(notes, name, client_totals) for name in ("start_lag", "time_to_rejection")},
         **slot_figures(notes, attempts, client),
         "gap": _gaps(notes, attempts, client, streams.count("ttft.failed")),
         "stalls": streams.count("stalls") if streams.sums["flowing"] else None,
@@ -190,17 +190,17 @@ def _figures(notes: Notes, attempts: Attempts, client: str | None) -> dict[str, 
     }
 
 
-def _share(notes: Notes, name: str, repeats: Sequence[Tally]) -> float | None:
+def _share(notes: FigureNotes, name: str, repeats: Sequence[RequestTotals]) -> float | None:
     part, whole = _SHARES[name]
-    share = ratio(sum(tally.sums[part] for tally in repeats), sum(tally.sums[whole] for tally in repeats))
-    each = [tally.sums[part] / tally.sums[whole] for tally in repeats if tally.sums[whole]]
+    share = ratio(sum(totals.sums[part] for totals in repeats), sum(totals.sums[whole] for totals in repeats))
+    each = [totals.sums[part] / totals.sums[whole] for totals in repeats if totals.sums[whole]]
     if share is not None and len(each) > 1:
         low, high = notes.across(share, each)
         notes.bound(name, low, min(1.0, high))
     return share
 
 
-def _cached_share(notes: Notes, repeats: Sequence[Tally], whole: Tally) -> float | None:
+def _cached_share(notes: FigureNotes, repeats: Sequence[RequestTotals], whole: RequestTotals) -> float | None:
     """Only a finished answer tells what came from the cache, and a retry is likelier both to finish and to hit."""
     share = _share(notes, "cached_share", repeats)
     cached, known, untold = (whole.sums[name] for name in (*_SHARES["cached_share"], "cache_unknown_tokens"))
@@ -216,29 +216,29 @@ def _cached_share(notes: Notes, repeats: Sequence[Tally], whole: Tally) -> float
     return None
 
 
-def _shortfall(tally: Tally, sign: str) -> Shortfall:
-    n = tally.count(sign)
-    asked, counted = (ratio(tally.sums[f"{sign}.{name}"], n) for name in ("asked", "counted"))
-    return Shortfall(n=n, asked_tokens=asked, counted_tokens=counted)
+def _shortfall(totals: RequestTotals, sign: str) -> TokenShortfall:
+    n = totals.count(sign)
+    asked, counted = (ratio(totals.sums[f"{sign}.{name}"], n) for name in ("asked", "counted"))
+    return TokenShortfall(n=n, asked_tokens=asked, counted_tokens=counted)
 
 
-def _gaps(notes: Notes, attempts: Attempts, client: str | None, failures: int) -> Percentiles:
-    paced = {name for each in attempts for name, is_paced in each.tallies if is_paced}
+def _gaps(notes: FigureNotes, attempts: Attempts, client: str | None, failures: int) -> Percentiles:
+    paced = {name for each in attempts for name, is_paced in each.client_totals if is_paced}
     names = [client] if client else [name for name in attempts[0].scenario.clients if name not in paced]
     bins = []
     for rows in (each.records.gaps for each in attempts):
         own = np.isin(rows["client"].to_numpy(), names)
         bins.append((rows["gap_s"].to_numpy()[own], rows["count"].to_numpy()[own]))
-    pooled = Ranked(*map(np.concatenate, zip(*bins, strict=True)))
-    each = [Ranked(*pair) for pair in bins] if len(bins) > 1 else []
+    pooled = SortedTimes(*map(np.concatenate, zip(*bins, strict=True)))
+    each = [SortedTimes(*pair) for pair in bins] if len(bins) > 1 else []
     return block(notes.under("gap"), pooled, each, failures)
 
 
-def _cost(notes: Notes, attempts: Attempts, client: str | None, tally: Tally) -> Cost:
-    read = None if tally.sums["uncounted"] else tally.count("tokens_read")
-    prompt = None if tally.sums["unsized_prompts"] else tally.count("prompt_tokens")
+def _cost(notes: FigureNotes, attempts: Attempts, client: str | None, totals: RequestTotals) -> Cost:
+    read = None if totals.sums["uncounted"] else totals.count("tokens_read")
+    prompt = None if totals.sums["unsized_prompts"] else totals.count("prompt_tokens")
     unread: int | None = sum(account.tokens_unread for account in client_accounts(attempts, client))
-    if tally.sums["hung_up"] and not all(each.snapshot.account.measurable for each in attempts):
+    if totals.sums["hung_up"] and not all(each.snapshot.account.measurable for each in attempts):
         notes.explain("cost", "only /slots shows what was generated for a client that hung up")
         unread = None
     if read is None or prompt is None:
@@ -259,9 +259,9 @@ def _cost(notes: Notes, attempts: Attempts, client: str | None, tally: Tally) ->
     )
 
 
-def _time_split(notes: Notes, tally: Tally) -> TimeSplit | None:
-    n = tally.count("timed")
+def _time_split(notes: FigureNotes, totals: RequestTotals) -> TimeSplit | None:
+    n = totals.count("timed")
     if not n:
         notes.explain("time_split", "no request completed with the server's timings")
         return None
-    return TimeSplit(n=n, **{name: tally.sums[f"split.{name}"] / n for name in PARTS})
+    return TimeSplit(n=n, **{name: totals.sums[f"split.{name}"] / n for name in PARTS})

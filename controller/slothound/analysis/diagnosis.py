@@ -7,10 +7,10 @@ own reader holds up says little about the server. Nothing follows from a client'
 from typing import NamedTuple
 
 from slothound.analysis.figures.bad_answers import SILENT_S
-from slothound.analysis.figures.tally import Tally
+from slothound.analysis.figures.request_totals import RequestTotals
 from slothound.analysis.figures.time_split import MIN_FRAMES, NOTICEABLE_S
 from slothound.analysis.model import Cause, ClientSummary, Diagnosis, Queue
-from slothound.analysis.statistics.percentiles import Ranked
+from slothound.analysis.statistics.percentiles import SortedTimes
 from slothound.formatting import count, listing, number, percent, plural, seconds, size
 from slothound.records.types import FAILURES
 
@@ -40,7 +40,7 @@ TITLES: dict[Cause, str] = {
 
 
 class Surroundings(NamedTuple):
-    """What a diagnosis needs to know besides a client's tally."""
+    """What a diagnosis needs to know besides a client's totals."""
 
     streams: bool
     ttft_target_s: float | None
@@ -50,14 +50,14 @@ class Surroundings(NamedTuple):
     commonest_error: str | None
 
 
-def diagnose(tally: Tally, around: Surroundings) -> Diagnosis | None:
+def diagnose(totals: RequestTotals, around: Surroundings) -> Diagnosis | None:
     """Of a client that does not stream, only what went wrong with its answers can be told."""
     slow_s = around.ttft_target_s or SLOW_FIRST_TOKEN_S
-    found = _no_answers(tally, around, UNSERVED_SHARE)
+    found = _no_answers(totals, around, UNSERVED_SHARE)
     if around.streams:
-        found = found or _on_the_way(tally) or _at_the_server(tally, around, slow_s)
-    found = found or _no_answers(tally, around, UNHEALTHY_SHARE) or _incomplete(tally)
-    return found or (_no_sign(tally, slow_s) if around.streams else None)
+        found = found or _on_the_way(totals) or _at_the_server(totals, around, slow_s)
+    found = found or _no_answers(totals, around, UNHEALTHY_SHARE) or _incomplete(totals)
+    return found or (_no_sign(totals, slow_s) if around.streams else None)
 
 
 def _found(cause: Cause, sign: str, severity: float, evidence: str) -> Diagnosis:
@@ -70,26 +70,26 @@ def title(client: ClientSummary) -> str:
     return READS_SLOWLY if cause == "consumer" and client.kind in ("lazy", "stalled") else TITLES[cause]
 
 
-def _mean(tally: Tally, name: str) -> float:
+def _mean(totals: RequestTotals, name: str) -> float:
     """Of a sign's evidence, over the requests that show it."""
-    return tally.sums[name] / tally.sums[name.partition(".")[0]]
+    return totals.sums[name] / totals.sums[name.partition(".")[0]]
 
 
-def _most(tally: Tally, sign: str, among: str) -> bool:
-    return tally.sums[sign] > tally.sums[among] / 2
+def _most(totals: RequestTotals, sign: str, among: str) -> bool:
+    return totals.sums[sign] > totals.sums[among] / 2
 
 
-def _clumps(tally: Tally, sign: str) -> str:
-    reads = number(_mean(tally, f"{sign}.reads"))
-    return f"{number(_mean(tally, f'{sign}.frames'))} frames came in {reads} read{'' if reads == '1' else 's'}"
+def _clumps(totals: RequestTotals, sign: str) -> str:
+    reads = number(_mean(totals, f"{sign}.reads"))
+    return f"{number(_mean(totals, f'{sign}.frames'))} frames came in {reads} read{'' if reads == '1' else 's'}"
 
 
-def _no_answers(tally: Tally, around: Surroundings, least: float) -> Diagnosis | None:
+def _no_answers(totals: RequestTotals, around: Surroundings, least: float) -> Diagnosis | None:
     """Where at least that share of the requests failed, hung or timed out: whichever of those is commonest."""
-    errors = {name: n for name in FAILURES if name != "timed_out" and (n := tally.count(name))}
-    failed, silent, waiting = sum(errors.values()), tally.count("went_silent"), tally.count("never_began")
-    timed_out = tally.count("timed_out") - tally.count("went_silent.timed_out")
-    among = tally.count("ended") + tally.count("left_hanging")
+    errors = {name: n for name in FAILURES if name != "timed_out" and (n := totals.count(name))}
+    failed, silent, waiting = sum(errors.values()), totals.count("went_silent"), totals.count("never_began")
+    timed_out = totals.count("timed_out") - totals.count("went_silent.timed_out")
+    among = totals.count("ended") + totals.count("left_hanging")
     if not among or failed + silent + waiting + timed_out < least * among:
         return None
     most = max(failed, silent, waiting, timed_out)
@@ -101,7 +101,7 @@ def _no_answers(tally: Tally, around: Surroundings, least: float) -> Diagnosis |
     if most == silent:
         evidence = f"{some} went silent in mid-answer, until the client gave up or the cell ended"
         return _found("hanging", "silent", share, evidence)
-    if (depth := _backlog(around)) and (most == waiting or tally.sums["starved"] > timed_out / 2):
+    if (depth := _backlog(around)) and (most == waiting or totals.sums["starved"] > timed_out / 2):
         ended = "still had no token when the cell ended" if most == waiting else "timed out"
         return _found("queue", "starved" if most == waiting else "timed_out", share, f"{some} {ended}, {depth}")
     if most == waiting:
@@ -117,65 +117,65 @@ def _backlog(around: Surroundings) -> str | None:
     return None
 
 
-def _incomplete(tally: Tally) -> Diagnosis | None:
+def _incomplete(totals: RequestTotals) -> Diagnosis | None:
     signs = {
         "filtered": "were ended by the server's content filter",
         "short": "were far shorter than was asked",
         "cut_prompt": "answered a prompt that may have been cut",
     }
-    sign, completed = max(signs, key=tally.count), tally.count("completed")
-    if not completed or tally.count(sign) < UNHEALTHY_SHARE * completed:
+    sign, completed = max(signs, key=totals.count), totals.count("completed")
+    if not completed or totals.count(sign) < UNHEALTHY_SHARE * completed:
         return None
-    evidence = f"{count(tally.count(sign))} of {plural(completed, 'answer')} {signs[sign]}"
-    return _found("incomplete", sign, tally.count(sign) / completed, evidence)
+    evidence = f"{count(totals.count(sign))} of {plural(completed, 'answer')} {signs[sign]}"
+    return _found("incomplete", sign, totals.count(sign) / completed, evidence)
 
 
-def _on_the_way(tally: Tally) -> Diagnosis | None:
-    if _most(tally, "unparsed", "long"):
-        wait_s, held = _mean(tally, "unparsed.wait_s"), size(_mean(tally, "unparsed.held_bytes"))
+def _on_the_way(totals: RequestTotals) -> Diagnosis | None:
+    if _most(totals, "unparsed", "long"):
+        wait_s, held = _mean(totals, "unparsed.wait_s"), size(_mean(totals, "unparsed.held_bytes"))
         evidence = f"on average, tokens lay read but not parsed for {seconds(wait_s)}, and held bytes peaked at {held}"
         return _found("parser", "unparsed", wait_s, evidence)
-    if _most(tally, "behind", "flowing"):
-        return _behind(tally)
-    if _most(tally, "held", "timed"):
-        span_s, decode_s = _mean(tally, "held.span_s"), _mean(tally, "held.decode_s")
+    if _most(totals, "behind", "flowing"):
+        return _behind(totals)
+    if _most(totals, "held", "timed"):
+        span_s, decode_s = _mean(totals, "held.span_s"), _mean(totals, "held.decode_s")
         evidence = (
-            f"on average, {_clumps(tally, 'held')}{f' over {seconds(span_s)}' if span_s else ''}, "
+            f"on average, {_clumps(totals, 'held')}{f' over {seconds(span_s)}' if span_s else ''}, "
             f"though the server took {seconds(decode_s)} to decode them"
         )
         return _found("proxy", "held", decode_s - span_s, evidence)
-    if _most(tally, "clumped", "long"):
+    if _most(totals, "clumped", "long"):
         evidence = (
-            f"on average, {_clumps(tally, 'clumped')}; without the server's timings, "
+            f"on average, {_clumps(totals, 'clumped')}; without the server's timings, "
             "a buffering proxy cannot be told from a server that sends in bursts"
         )
-        return _found("unknown", "clumped", tally.sums["clumped.frames"] / tally.sums["clumped.reads"], evidence)
+        return _found("unknown", "clumped", totals.sums["clumped.frames"] / totals.sums["clumped.reads"], evidence)
     return None
 
 
-def _behind(tally: Tally) -> Diagnosis:
+def _behind(totals: RequestTotals) -> Diagnosis:
     """Of completed streams, as the table's total time is, unless there are none.
 
     Its time runs to the end of rendering, and its backlog is sampled between reads, so it says so.
     """
-    sign = "behind_to_the_end" if tally.sums["behind_to_the_end"] else "behind"
-    reading_s = _mean(tally, f"{sign}.reading_s")
-    verb = "read and render" if tally.sums[f"{sign}.render_s"] else "read"
+    sign = "behind_to_the_end" if totals.sums["behind_to_the_end"] else "behind"
+    reading_s = _mean(totals, f"{sign}.reading_s")
+    verb = "read and render" if totals.sums[f"{sign}.render_s"] else "read"
     evidence = f"on average it took {seconds(reading_s)} to {verb} a stream"
     if sign == "behind":
         evidence = f"on average it spent {seconds(reading_s)} on a stream without finishing it"
-    elif timed := tally.sums[f"{sign}.timed"]:
-        evidence += f" that the server decoded in {seconds(tally.sums[f'{sign}.decode_s'] / timed)}"
-    if (after_s := _mean(tally, f"{sign}.after_close_s")) > NOTICEABLE_S:
+    elif timed := totals.sums[f"{sign}.timed"]:
+        evidence += f" that the server decoded in {seconds(totals.sums[f'{sign}.decode_s'] / timed)}"
+    if (after_s := _mean(totals, f"{sign}.after_close_s")) > NOTICEABLE_S:
         evidence += f" (the last {seconds(after_s)} came after the final read, where total time ends)"
-    if unread_bytes := _mean(tally, f"{sign}.unread_bytes"):
+    if unread_bytes := _mean(totals, f"{sign}.unread_bytes"):
         evidence += f", and between two reads {size(unread_bytes)} piled up in the kernel"
     return _found("consumer", "behind", reading_s, evidence)
 
 
-def _at_the_server(tally: Tally, around: Surroundings, slow_s: float) -> Diagnosis | None:
+def _at_the_server(totals: RequestTotals, around: Surroundings, slow_s: float) -> Diagnosis | None:
     """Of several causes, the one that costs a request the most time."""
-    sums, queue = tally.sums, around.queue
+    sums, queue = totals.sums, around.queue
     found: list[tuple[float, Diagnosis]] = []
 
     def add(cause: Cause, sign: str, cost_s: float, evidence: str) -> None:
@@ -198,12 +198,12 @@ def _at_the_server(tally: Tally, around: Surroundings, slow_s: float) -> Diagnos
             evidence = f"on average, prefill took {seconds(prefill_s)} and the queue {seconds(queue_s)}"
             add("prefill", "prefill", prefill_s, evidence)
     if depth := _backlog(around):
-        if (share := _unserved_share(tally)) > UNSERVED_SHARE:
+        if (share := _unserved_share(totals)) > UNSERVED_SHARE:
             found.append((0, _found("queue", "no_token", share, f"{percent(share)} of requests got no token, {depth}")))
-        elif not sums["timed"] and (wait_s := _median_wait_s(tally)) > LONG_QUEUE_S:
+        elif not sums["timed"] and (wait_s := _median_wait_s(totals)) > LONG_QUEUE_S:
             add("queue", "first_token", wait_s, f"the median first token took {seconds(wait_s)}, {depth}")
     if sums["stalling"] and sums["stalling"] >= STALLING_SHARE * sums["flowing"]:
-        longest_s = around.longest_gap_s or float(tally.sample("longest_stall").max(initial=0))
+        longest_s = around.longest_gap_s or float(totals.sample("longest_stall").max(initial=0))
         evidence = (
             f"{percent(sums['stalling'] / sums['flowing'])} of streams stalled, "
             f"and the longest gap was {seconds(longest_s)}"
@@ -212,27 +212,27 @@ def _at_the_server(tally: Tally, around: Surroundings, slow_s: float) -> Diagnos
     return max(found, key=lambda each: each[0])[1] if found else None
 
 
-def _no_sign(tally: Tally, slow_s: float) -> Diagnosis:
-    if not tally.sums["flowing"]:
+def _no_sign(totals: RequestTotals, slow_s: float) -> Diagnosis:
+    if not totals.sums["flowing"]:
         return _found("unknown", "no_tokens", 0, "no measured request got a token")
-    if (share := _unserved_share(tally)) > UNSERVED_SHARE:
+    if (share := _unserved_share(totals)) > UNSERVED_SHARE:
         return _found("unknown", "no_token", share, f"{percent(share)} of requests got no token, and no queue was seen")
-    wait_s = _median_wait_s(tally)
+    wait_s = _median_wait_s(totals)
     first_token = f"the median first token took {seconds(wait_s)}"
-    if not tally.sums["timed"] and wait_s > slow_s:
+    if not totals.sums["timed"] and wait_s > slow_s:
         evidence = f"{first_token}; without the server's timings, queue and prefill cannot be told apart"
         return _found("unknown", "first_token", wait_s, evidence)
-    if not tally.sums["long"]:
+    if not totals.sums["long"]:
         evidence = f"{first_token}, but streams of under {MIN_FRAMES} frames are too short to judge"
         return _found("unknown", "few_frames", wait_s, evidence)
-    return _found("healthy", "none", 0, f"{first_token}, and on average {_clumps(tally, 'long')}")
+    return _found("healthy", "none", 0, f"{first_token}, and on average {_clumps(totals, 'long')}")
 
 
-def _unserved_share(tally: Tally) -> float:
+def _unserved_share(totals: RequestTotals) -> float:
     """Those that gave up on a first token."""
-    return (tally.sums["starved"] + tally.sample("left_after").size) / max(1, tally.sums["ended"])
+    return (totals.sums["starved"] + totals.sample("left_after").size) / max(1, totals.sums["ended"])
 
 
-def _median_wait_s(tally: Tally) -> float:
-    waits_s = tally.sample("ttft", "ttft.of_failed")
-    return Ranked(waits_s).percentile(50) if waits_s.size else 0.0
+def _median_wait_s(totals: RequestTotals) -> float:
+    waits_s = totals.sample("ttft", "ttft.of_failed")
+    return SortedTimes(waits_s).percentile(50) if waits_s.size else 0.0

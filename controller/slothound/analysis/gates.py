@@ -12,10 +12,10 @@ from typing import Literal
 from msgspec.structs import replace
 
 from slothound.analysis.figures.slots import LEAK_FIGURES
-from slothound.analysis.model import CellSummary, Doubt, GateResult
-from slothound.analysis.statistics.intervals import Notes
+from slothound.analysis.model import CellSummary, GateDoubt, GateResult
+from slothound.analysis.statistics.intervals import FigureNotes
+from slothound.figure_table import PERCENTILES, samples_needed
 from slothound.formatting import count, format_for, plural
-from slothound.scenario.figures import PERCENTILES, samples_needed
 from slothound.scenario.gates import Gate, parse_gate
 from slothound.scenario.model import Scenario
 
@@ -59,7 +59,7 @@ def furthest_off(results: Sequence[GateResult]) -> GateResult:
     return max(results, key=excess)
 
 
-def judge_all(scenario: Scenario, cell: CellSummary, notes: Notes) -> list[GateResult]:
+def judge_all(scenario: Scenario, cell: CellSummary, notes: FigureNotes) -> list[GateResult]:
     """A gate on a client that this cell leaves out does not apply to it."""
     gates = [
         gate for gate in map(parse_gate, scenario.gates) if gate.path[0] != "clients" or gate.path[1] in cell.clients
@@ -67,7 +67,7 @@ def judge_all(scenario: Scenario, cell: CellSummary, notes: Notes) -> list[GateR
     return [replace(_judge(gate, cell, notes), binding=scenario.search is None) for gate in gates]
 
 
-def _judge(gate: Gate, cell: CellSummary, notes: Notes) -> GateResult:
+def _judge(gate: Gate, cell: CellSummary, notes: FigureNotes) -> GateResult:
     path = ".".join(gate.path)
     value = cell.figure(path)
     show = format_for(path)
@@ -75,7 +75,7 @@ def _judge(gate: Gate, cell: CellSummary, notes: Notes) -> GateResult:
     def result(status: Literal["pass", "fail", "unknown"], reason: str, bound: float | None = None) -> GateResult:
         return GateResult(gate=gate.text, cell=cell.cell, status=status, value=value, judged_on=bound, reason=reason)
 
-    def unknown(doubt: Doubt, reason: str, bound: float | None = None) -> GateResult:
+    def unknown(doubt: GateDoubt, reason: str, bound: float | None = None) -> GateResult:
         return replace(result("unknown", reason, bound), doubt=doubt)
 
     if not cell.valid:

@@ -14,11 +14,11 @@ from slothound.records.types import FAILURES, Problem
 Interval = tuple[float, float | None]  # None: open above
 
 
-class Part(Struct, frozen=True, kw_only=True):
+class SummaryPart(Struct, frozen=True, kw_only=True):
     pass
 
 
-class Percentiles(Part, frozen=True, kw_only=True):
+class Percentiles(SummaryPart, frozen=True, kw_only=True):
     """In seconds."""
 
     p50: float | None = None
@@ -30,7 +30,7 @@ class Percentiles(Part, frozen=True, kw_only=True):
     too_few: list[str] = []  # the percentiles whose interval is open
 
 
-class Cost(Part, frozen=True, kw_only=True):
+class Cost(SummaryPart, frozen=True, kw_only=True):
     prompt_tokens: int | None
     tokens_generated: int | None
     tokens_read: int | None
@@ -40,7 +40,7 @@ class Cost(Part, frozen=True, kw_only=True):
     currency: str | None
 
 
-class TimeSplit(Part, frozen=True, kw_only=True):
+class TimeSplit(SummaryPart, frozen=True, kw_only=True):
     """Means over the `n` completed requests with server timings. They add up to the mean request."""
 
     n: int
@@ -53,7 +53,7 @@ class TimeSplit(Part, frozen=True, kw_only=True):
     client_s: float
 
 
-class Job(Part, frozen=True, kw_only=True):
+class Job(SummaryPart, frozen=True, kw_only=True):
     items: int
     completed: int  # in the worst repeat
     completion_s: float | None
@@ -61,7 +61,7 @@ class Job(Part, frozen=True, kw_only=True):
     tokens_per_s: float | None
 
 
-class Abandonment(Part, frozen=True, kw_only=True):
+class Abandonment(SummaryPart, frozen=True, kw_only=True):
     n: int
     left: int  # before a first token
     left_share: float
@@ -87,14 +87,14 @@ Cause = Literal[
 ]
 
 
-class Diagnosis(Part, frozen=True, kw_only=True):
+class Diagnosis(SummaryPart, frozen=True, kw_only=True):
     cause: Cause
     evidence: str
     sign: str = ""  # which of the cause's signs was seen
     severity: float = 0  # a time or a share, by which cells with the same sign are ranked
 
 
-class Shortfall(Part, frozen=True, kw_only=True):
+class TokenShortfall(SummaryPart, frozen=True, kw_only=True):
     """`n` requests of which the server counted far fewer tokens than were asked for. The others are their means."""
 
     n: int
@@ -102,7 +102,7 @@ class Shortfall(Part, frozen=True, kw_only=True):
     counted_tokens: float | None
 
 
-class Figures(Part, frozen=True, kw_only=True):
+class CommonFigures(SummaryPart, frozen=True, kw_only=True):
     """What a cell and each of its clients both have."""
 
     verdict: Verdict = "unknown"
@@ -134,8 +134,8 @@ class Figures(Part, frozen=True, kw_only=True):
     backpressure_share: float | None = None
     tokens_from_frames: bool = False  # some token counts are of frames, since the server gave none
     filtered_answers: int | None = None  # the server's content filter ended them
-    short_answers: Shortfall | None = None
-    cut_prompts: Shortfall | None = None
+    short_answers: TokenShortfall | None = None
+    cut_prompts: TokenShortfall | None = None
     cost: Cost | None = None
     time_split: TimeSplit | None = None
     states: dict[str, float] | None = None  # shares of all slot time
@@ -168,7 +168,7 @@ class Figures(Part, frozen=True, kw_only=True):
         return None if self.verdict == "unknown" else self.leaked_share
 
 
-class Collateral(Part, frozen=True, kw_only=True):
+class Collateral(SummaryPart, frozen=True, kw_only=True):
     """Of a client's `broken` answers, `followed` broke off just as the client `after` hung up."""
 
     after: str
@@ -177,7 +177,7 @@ class Collateral(Part, frozen=True, kw_only=True):
     chance: float  # of as many, had the two nothing to do with each other
 
 
-class Lockout(Part, frozen=True, kw_only=True):
+class Lockout(SummaryPart, frozen=True, kw_only=True):
     """After `hang_ups`, the server refused every request to the end, though none of ours was in flight."""
 
     hang_ups: int
@@ -185,7 +185,7 @@ class Lockout(Part, frozen=True, kw_only=True):
     for_s: float
 
 
-class ClientSummary(Figures, frozen=True, kw_only=True):
+class ClientSummary(CommonFigures, frozen=True, kw_only=True):
     kind: str
     stream: bool
     paced: bool  # its times measure its own reading
@@ -196,24 +196,24 @@ class ClientSummary(Figures, frozen=True, kw_only=True):
     abandonment: Abandonment | None = None
 
 
-class Queue(Part, frozen=True, kw_only=True):
+class Queue(SummaryPart, frozen=True, kw_only=True):
     mean: float
     max: int
 
 
-class Recovery(Part, frozen=True, kw_only=True):
+class Recovery(SummaryPart, frozen=True, kw_only=True):
     time_s: float | None  # None: not within `observed_s`
     observed_s: float
 
 
-class ServerLoad(Part, frozen=True, kw_only=True):
+class ServerLoad(SummaryPart, frozen=True, kw_only=True):
     rss_peak_bytes: int | None
     cpu_mean: float | None  # cores
     free_min_bytes: int | None
     swapped: bool | None
 
 
-class GeneratorHealth(Part, frozen=True, kw_only=True):
+class GeneratorHealth(SummaryPart, frozen=True, kw_only=True):
     workers: int
     cpu_peak: float  # cores, of the busiest worker
     loop_delay_mean_s: float
@@ -222,10 +222,10 @@ class GeneratorHealth(Part, frozen=True, kw_only=True):
 
 
 # Why a gate is `unknown`. `bound`: the figure meets the limit, and its unfavourable bound does not.
-Doubt = Literal["bound", "samples", "no_figure", "no_verdict", "invalid"]
+GateDoubt = Literal["bound", "samples", "no_figure", "no_verdict", "invalid"]
 
 
-class GateResult(Part, frozen=True, kw_only=True):
+class GateResult(SummaryPart, frozen=True, kw_only=True):
     gate: str
     cell: int
     status: Literal["pass", "fail", "unknown"]
@@ -233,14 +233,14 @@ class GateResult(Part, frozen=True, kw_only=True):
     judged_on: float | None  # the unfavourable bound; None where that is infinite or unknown
     reason: str
     binding: bool = True  # false for a capacity search's probe, which is meant to fail at some point
-    doubt: Doubt | None = None
+    doubt: GateDoubt | None = None
 
     @property
     def passed(self) -> bool:
         return self.status == "pass"
 
 
-class CellSummary(Figures, frozen=True, kw_only=True):
+class CellSummary(CommonFigures, frozen=True, kw_only=True):
     cell: int
     settings: dict[str, Any]
     targets: dict[str, float] = {}  # the scenario's, in seconds
@@ -279,7 +279,7 @@ class CellSummary(Figures, frozen=True, kw_only=True):
         return self.unknown.get(path, "this cell has no such measurement")
 
 
-class Difference(Part, frozen=True, kw_only=True):
+class Difference(SummaryPart, frozen=True, kw_only=True):
     """`new` minus `base`, in the figure's unit. A side of the interval is None where it is open."""
 
     path: str
@@ -300,7 +300,7 @@ class Difference(Part, frozen=True, kw_only=True):
         return (self.low is not None and self.low > 0) or (self.high is not None and self.high < 0)
 
 
-class Capacity(Part, frozen=True, kw_only=True):
+class Capacity(SummaryPart, frozen=True, kw_only=True):
     key: str
     settings: dict[str, Any]  # the other swept keys
     value: float | None  # the highest that is proven to meet the gates
@@ -314,7 +314,7 @@ class Capacity(Part, frozen=True, kw_only=True):
     probes: list[tuple[float, bool]]  # each value as it was measured, and whether it was proven by then
 
 
-class Unfinished(Part, frozen=True, kw_only=True):
+class Unfinished(SummaryPart, frozen=True, kw_only=True):
     """What a run planned and never measured."""
 
     unit: Literal["cell", "search", "repeat"]
@@ -322,7 +322,7 @@ class Unfinished(Part, frozen=True, kw_only=True):
     planned: int
 
 
-class StreamingCost(Part, frozen=True, kw_only=True):
+class StreamingCost(SummaryPart, frozen=True, kw_only=True):
     """Two cells that differ only in one client's `stream`."""
 
     client: str
@@ -339,7 +339,7 @@ class StreamingCost(Part, frozen=True, kw_only=True):
     cost_bounds: tuple[float, float] | None
 
 
-class TimeoutSetting(Part, frozen=True, kw_only=True):
+class TimeoutSetting(SummaryPart, frozen=True, kw_only=True):
     value: Any
     cell: int
     killed: int
@@ -349,7 +349,7 @@ class TimeoutSetting(Part, frozen=True, kw_only=True):
     goodput_tokens_per_s: float | None
 
 
-class TimeoutAdvice(Part, frozen=True, kw_only=True):
+class TimeoutAdvice(SummaryPart, frozen=True, kw_only=True):
     key: str
     settings: dict[str, Any]  # the other swept keys
     measured: list[TimeoutSetting]  # the tightest first
@@ -359,7 +359,7 @@ class TimeoutAdvice(Part, frozen=True, kw_only=True):
 Tone = Literal["bad", "warning", "good", "info"]
 
 
-class Finding(Part, frozen=True, kw_only=True):
+class Finding(SummaryPart, frozen=True, kw_only=True):
     kind: str  # leak, clean, unknown, invalid, gate, capacity, streaming, timeout, setting, recovery, job, ...
     label: str
     sentence: str
@@ -367,7 +367,7 @@ class Finding(Part, frozen=True, kw_only=True):
     cells: list[int] = []
 
 
-class Summary(Part, frozen=True, kw_only=True):
+class Summary(SummaryPart, frozen=True, kw_only=True):
     format: int
     id: str
     name: str

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from slothound.analysis.attempt import AttemptAnalysis, analyse, standing
+from slothound.analysis.attempt import AttemptAnalysis, analyse, final_attempts
 from slothound.analysis.cell import summarize_cell
 from slothound.analysis.checks import exit_code, run_cases
 from slothound.analysis.findings.ordering import findings
@@ -36,7 +36,7 @@ def probe_history(search: Search, attempts: list[AttemptAnalysis]) -> History:
     """What steers one search. `attempts` are those of its cells, in the order in which they ran."""
     history: History = []
     repeats = defaultdict(list)
-    for each in standing(attempts):
+    for each in final_attempts(attempts):
         if each.attempt.valid:  # our own trouble is no evidence of the server's limit
             repeats[each.attempt.cell].append(each)
             history.append(probe_result(search, repeats[each.attempt.cell]))
@@ -85,7 +85,7 @@ def _unfinished(info: RunInfo, attempts: list[AttemptAnalysis], begun: int) -> U
     scenario, planned = attempts[0].scenario, math.prod(map(len, info.scenario.get("sweep", {}).values()))
     if begun < planned:
         return Unfinished(unit="search" if scenario.search else "cell", begun=begun, planned=planned)
-    repeats = len(standing(attempts))
+    repeats = len(final_attempts(attempts))
     if not scenario.search and repeats < begun * scenario.repeats:
         return Unfinished(unit="repeat", begun=repeats, planned=begun * scenario.repeats)
     return None

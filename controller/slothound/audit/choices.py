@@ -8,10 +8,10 @@ import msgspec
 from msgspec import Struct
 
 from slothound.errors import BadInput
-from slothound.scenario.base import way_out
+from slothound.scenario.base import suggestion
 from slothound.scenario.loading.keys import value_at
-from slothound.scenario.loading.locations import Source
-from slothound.scenario.loading.overrides import Draft, parse_override
+from slothound.scenario.loading.locations import KeyLocations
+from slothound.scenario.loading.overrides import ScenarioDraft, parse_override
 from slothound.scenario.sweep import Sweep
 from slothound.scenario.target import LAUNCH_KEYS
 from slothound.text import one_line
@@ -41,7 +41,7 @@ def chosen(only: Sequence[str], ids: Sequence[str]) -> list[str]:
         raise BadInput(f"--only names no check. The checks are {', '.join(ids)}.")
     for name in named:
         if name not in ids:
-            raise BadInput(f"--only: there is no check {one_line(name, 80)!r}. {way_out(name, ids)}")
+            raise BadInput(f"--only: there is no check {one_line(name, 80)!r}. {suggestion(name, ids)}")
     return [name for name in ids if name in named or not named]
 
 
@@ -87,7 +87,7 @@ def base_sweep(overrides: Sequence[str], target: Mapping[str, object], *, simula
         "drain": 0,
         "traces": 0,
     }
-    draft = Draft(document, Source("audit"))
+    draft = ScenarioDraft(document, KeyLocations("audit"))
     for key, value in map(parse_override, overrides):
         _check_key(key, simulated=simulated, attached=bool(target.get("server.url")))
         draft.set(key, value, "--set")

@@ -23,7 +23,7 @@ def survey(lab: Lab) -> Survey:
     tokens = min(max(2 * FIRST_TOKENS, round(STREAM_S * decode_rate(first))), room(context))
     trial = one_stream(lab, tokens)
     stream = trial.requests("probe", "completed", "truncated")[0]
-    signs = trial.analysis.tally("probe").sums
+    signs = trial.analysis.totals("probe").sums
     bursts = bool(signs["held"] or signs["clumped"])
     sample = stream if stream.frames >= FIRST_TOKENS else first
     return Survey(

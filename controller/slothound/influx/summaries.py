@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 import polars as pl
 
 from slothound.analysis.model import CellSummary
+from slothound.figure_table import figure_paths
 from slothound.formatting import cell_name
 from slothound.influx.lines import batches, time_ns
 from slothound.influx.names import span_ms
 from slothound.influx.rows import MODE
 from slothound.records.types import Attempt, RunInfo
-from slothound.scenario.figures import figure_paths
 from slothound.text import one_line
 
 

@@ -51,7 +51,7 @@ def nearest(name: str, valid: Iterable[str], cutoff: float = 0.6) -> str | None:
     return by_lower[matches[0]] if matches else None
 
 
-def way_out(name: str, valid: Iterable[str]) -> str:
+def suggestion(name: str, valid: Iterable[str]) -> str:
     """A sentence with the nearest valid name or, where none is near, with all of them."""
     names = list(valid)
     meant = nearest(name, names)

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal, cast
 
-from slothound.scenario.base import Invalid, nearest, way_out
-from slothound.scenario.figures import figure_paths
+from slothound.figure_table import figure_paths
+from slothound.scenario.base import Invalid, nearest, suggestion
 from slothound.scenario.units import TIME_UNITS, amount
 from slothound.text import one_line
 
@@ -44,7 +44,7 @@ def parse_gate(text: str) -> Gate:
         if op not in ("==", "!="):
             raise _refusal(text, "compares a verdict, which takes == or !=.")
         if limit.lower() not in VERDICTS:
-            raise _refusal(text, f"names no verdict. {way_out(limit, VERDICTS)}")
+            raise _refusal(text, f"names no verdict. {suggestion(limit, VERDICTS)}")
         return Gate(text, path, op, limit.lower())
     try:
         value = amount(limit)
@@ -61,7 +61,7 @@ def parse_gate(text: str) -> Gate:
 
 def check_figure(gate: Gate, clients: Collection[str]) -> None:
     if gate.path[0] == "clients" and len(gate.path) > 1 and gate.path[1] not in clients:
-        raise _refusal(gate.text, f"names no client of this scenario. {way_out(gate.path[1], clients)}")
+        raise _refusal(gate.text, f"names no client of this scenario. {suggestion(gate.path[1], clients)}")
     # Only the named client's figures are compared, or the nearest name might be another client's.
     named = gate.path[1:2] if gate.path[0] == "clients" else [name for name in clients if name == gate.path[0]]
     valid = figure_paths(named) | {"verdict", *(f"clients.{name}.verdict" for name in named)}

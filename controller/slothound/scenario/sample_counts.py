@@ -8,9 +8,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from slothound.figure_table import samples_needed
 from slothound.scenario.clients import Arrivals, Client, LazyClient, StalledClient
 from slothound.scenario.distributions import typical
-from slothound.scenario.figures import samples_needed
 from slothound.scenario.gates import Gate
 from slothound.scenario.model import Scenario
 from slothound.scenario.prompts.prompt_file import PromptFile

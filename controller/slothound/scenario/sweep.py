@@ -14,7 +14,7 @@ from slothound.scenario.base import Invalid, KeyPath
 from slothound.scenario.gates import check_figure, parse_gate
 from slothound.scenario.loading.error_messages import explain
 from slothound.scenario.loading.keys import assigned, split, value_at, within
-from slothound.scenario.loading.locations import Source
+from slothound.scenario.loading.locations import KeyLocations
 from slothound.scenario.loading.yaml_text import weight
 from slothound.scenario.model import Scenario
 from slothound.text import one_line
@@ -47,12 +47,12 @@ class Sweep:
     document: dict[str, Any]
     """Plain JSON values, from which `from_document` builds the same cells."""
     cells: list[Cell]
-    source: Source = field(compare=False, repr=False)
+    source: KeyLocations = field(compare=False, repr=False)
 
     @classmethod
-    def from_document(cls, document: Mapping[str, Any], source: Source | None = None) -> Self:
+    def from_document(cls, document: Mapping[str, Any], source: KeyLocations | None = None) -> Self:
         """Raises BadInput."""
-        plain, source = to_jsonable_python(dict(document)), source or Source()
+        plain, source = to_jsonable_python(dict(document)), source or KeyLocations()
         combinations = enumerate(product(*_axes(plain, source)), 1)
         sweep = cls(plain, [_cell(plain, source, list(chosen), number) for number, chosen in combinations], source)
         sweep._check_gates()
@@ -124,7 +124,7 @@ def cell_length_s(scenario: Scenario) -> float | None:
     return max(ends)
 
 
-def _check_key(key: str, source: Source, at: KeyPath) -> None:
+def _check_key(key: str, source: KeyLocations, at: KeyPath) -> None:
     try:
         if split(key)[0] in RUN_WIDE_KEYS:
             raise Invalid("holds for the whole run, so it cannot differ between cells.")
@@ -132,7 +132,7 @@ def _check_key(key: str, source: Source, at: KeyPath) -> None:
         raise source.error((key,), str(error), at) from None
 
 
-def _axes(document: dict[str, Any], source: Source) -> list[list[_Setting]]:
+def _axes(document: dict[str, Any], source: KeyLocations) -> list[list[_Setting]]:
     sweep = {} if document.get("sweep") is None else document["sweep"]
     if not isinstance(sweep, dict):
         raise source.error(("sweep",), "must be a block of dotted keys, each with a list, such as users: [1, 8].")
@@ -155,7 +155,7 @@ def _axes(document: dict[str, Any], source: Source) -> list[list[_Setting]]:
     ]
 
 
-def _cell(document: dict[str, Any], source: Source, settings: list[_Setting], number: int) -> Cell:
+def _cell(document: dict[str, Any], source: KeyLocations, settings: list[_Setting], number: int) -> Cell:
     given = {key: value for key, value in document.items() if key != "sweep"}
     # A block goes in before the keys inside it, and those of a client that this cell leaves out are skipped.
     ordered = sorted(settings, key=lambda setting: setting.key.count("."))
@@ -176,7 +176,7 @@ def _cell(document: dict[str, Any], source: Source, settings: list[_Setting], nu
     return Cell(number, {each.key: _as_given(values[each.key], each.value) for each in settings}, scenario)
 
 
-def _written_at(path: KeyPath, text: str, settings: list[_Setting], source: Source) -> KeyPath:
+def _written_at(path: KeyPath, text: str, settings: list[_Setting], source: KeyLocations) -> KeyPath:
     """Where the key at `path` was written: in the sweep, if that is what set it."""
     for setting in reversed(settings):
         key = split(setting.key)

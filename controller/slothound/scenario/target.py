@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from slothound.scenario.base import Block, Invalid, way_out
+from slothound.scenario.base import Block, Invalid, suggestion
 from slothound.scenario.units import Count, Flag, Number, Period, Rate, Seconds, Size, Text, number
 
 Argument = Text
@@ -137,7 +137,7 @@ class Proxy(Block):
         for below, text in [*templates, (("config",), self.config)]:
             for escaped, name in _PLACEHOLDER.findall(text):
                 if not escaped and name not in known:
-                    advice = f"{way_out(name, known)} Write $${{{name}}} to pass it on as it is."
+                    advice = f"{suggestion(name, known)} Write $${{{name}}} to pass it on as it is."
                     raise Invalid(f"uses ${{{name}}}, which is not a placeholder. {advice}", *below)
         return self
 

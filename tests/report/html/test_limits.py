@@ -9,7 +9,7 @@ from slothound.records.reader import RUN, RunFolder
 from slothound.report.html import page, timeline
 from slothound.report.html.plot import client_pens
 from slothound.report.outputs import write_reports
-from support.staged_records import T0, StagedAttempt, leak_hunt, write_run
+from support.synthetic_records import T0, SyntheticAttempt, leak_hunt, write_run
 
 
 def html_of(folder):
@@ -25,7 +25,7 @@ def headings(html):
 def test_a_crowded_timeline_keeps_its_leak_and_says_what_it_left_out(monkeypatch):
     monkeypatch.setattr(timeline, "MAX_BARS", 400)
     clients = {"chat": {"kind": "fast"}, "backend": {"kind": "buffered"}}
-    trial = StagedAttempt({"clients": clients, "duration": 100}, slots=60)
+    trial = SyntheticAttempt({"clients": clients, "duration": 100}, slots=60)
     for slot in range(59):
         trial.user(total=4, slot=slot)
     trial.request("backend", at=70, total=1, held=12, outcome="timed_out", asked_tokens=300, slot=59)
@@ -42,7 +42,9 @@ def test_a_crowded_timeline_keeps_its_leak_and_says_what_it_left_out(monkeypatch
 
 def test_of_many_cells_the_one_that_leaked_is_drawn_first(tmp_path):
     leaking, _ = leak_hunt()
-    quiet = [StagedAttempt({"clients": {"chat": {"kind": "fast"}}, "duration": 8}, cell=cell) for cell in range(2, 16)]
+    quiet = [
+        SyntheticAttempt({"clients": {"chat": {"kind": "fast"}}, "duration": 8}, cell=cell) for cell in range(2, 16)
+    ]
     html = html_of(write_run(tmp_path, [*(trial.user(slot=0).poll() for trial in quiet), leaking]))
     assert re.search("<h3>(Cell [0-9]+)", html)[1] == "Cell 1"
     assert "12 of 15 cells are drawn" in html
@@ -56,14 +58,14 @@ def test_charts_past_the_budget_are_left_out_with_a_word(tmp_path, monkeypatch):
 
 
 def test_sections_without_data_are_left_out(tmp_path):
-    shown = headings(html_of(write_run(tmp_path / "blind", [StagedAttempt().user()])))
+    shown = headings(html_of(write_run(tmp_path / "blind", [SyntheticAttempt().user()])))
     assert shown == ["Findings", "Where requests waited", "Figures", "Scenario", "Server", "Generator health"]
     assert "The run ended before any cell began" in html_of(write_run(tmp_path / "empty", []))
-    assert "staged server_down" in html_of(write_run(tmp_path / "down", [StagedAttempt(problem="server_down")]))
+    assert "staged server_down" in html_of(write_run(tmp_path / "down", [SyntheticAttempt(problem="server_down")]))
 
 
 def test_no_key_is_shown(tmp_path):
-    info = msgspec.to_builtins(write_run(tmp_path, [StagedAttempt().user()]).info)
+    info = msgspec.to_builtins(write_run(tmp_path, [SyntheticAttempt().user()]).info)
     info["server"]["command"] = ["llama-server", "--api-key", "hunter2", "--threads", "4"]
     info["options"]["document"] = {
         "server": {"args": ["--hf-token=hunter3"]},
@@ -78,7 +80,7 @@ def test_no_key_is_shown(tmp_path):
 
 def test_a_hang_up_in_the_queue_is_not_pinned_on_the_slots_tenant():
     clients = {"chat": {"kind": "fast"}, "backend": {"kind": "buffered"}}
-    trial = StagedAttempt({"clients": clients}, slots=1)
+    trial = SyntheticAttempt({"clients": clients}, slots=1)
     trial.request(at=0, total=10, slot=0)
     sent = {"due_at": T0 + 3, "sent_at": T0 + 3, "closed_at": T0 + 4}
     trial.request("backend", at=10, held=10, outcome="timed_out", asked_tokens=100, slot=0, **sent)

@@ -13,7 +13,7 @@ from slothound.report.outputs import write_reports
 from slothound.report.table import Column, Table
 from support import browser
 from support.runs import slothound
-from support.staged_records import StagedAttempt, leak_hunt, write_run
+from support.synthetic_records import SyntheticAttempt, leak_hunt, write_run
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("report-page")]
 MARKUP = '<a href="x.html">a</a><img src=x onerror=alert(1)>%{y}&lt;'
@@ -87,7 +87,7 @@ def test_a_sweep_of_two_settings_marks_its_invalid_cell(chromium, tmp_path):
     trials = []
     for cell, (users, parallel) in enumerate([(1, 2), (2, 2), (1, 4), (2, 4)], 1):
         settings = {"users": users, "server.parallel": parallel}
-        trial = StagedAttempt(cell=cell, settings=settings, problem="generator_lag" if cell == 4 else None)
+        trial = SyntheticAttempt(cell=cell, settings=settings, problem="generator_lag" if cell == 4 else None)
         for slot in range(users):
             trial.user(total=2, tokens=50 * parallel, slot=slot)
         for at in range(12):
@@ -112,7 +112,7 @@ def test_a_sweep_of_two_settings_marks_its_invalid_cell(chromium, tmp_path):
 def test_text_from_a_scenario_or_a_server_stays_text(chromium, tmp_path):
     trials = []
     for cell, model in enumerate((MARKUP, BREAKOUT), 1):
-        trial = StagedAttempt(
+        trial = SyntheticAttempt(
             {"clients": {"chat": {"kind": "fast"}}, "description": BREAKOUT},
             cell=cell,
             settings={"workload.model": model},
@@ -132,7 +132,7 @@ def test_text_from_a_scenario_or_a_server_stays_text(chromium, tmp_path):
 
 
 def test_the_policy_refuses_a_script_that_slipped_in(chromium, tmp_path):
-    write_reports(write_run(tmp_path, [StagedAttempt().user(slot=0).poll()]))
+    write_reports(write_run(tmp_path, [SyntheticAttempt().user(slot=0).poll()]))
     path = tmp_path / "report.html"
     path.write_text(path.read_text().replace("<main>", "<main><script>document.title = 'ran'</script>", 1))
     with browser.visit(chromium, path.as_uri()) as visit:
@@ -142,7 +142,7 @@ def test_the_policy_refuses_a_script_that_slipped_in(chromium, tmp_path):
 
 def test_a_comparison_draws_its_regression_on_the_worse_side(chromium, tmp_path):
     for name, tokens in (("base", 100), ("new", 70)):
-        write_run(tmp_path / name, [StagedAttempt().user(total=2, tokens=tokens, slot=0).poll()])
+        write_run(tmp_path / name, [SyntheticAttempt().user(total=2, tokens=tokens, slot=0).poll()])
     assert slothound("compare", tmp_path / "base", tmp_path / "new", "--out", tmp_path / "out").returncode == 1
     assert json.loads((tmp_path / "out/comparison.json").read_text())["exit_code"] == 1
     with opened(chromium, tmp_path / "out/comparison.html") as page:

@@ -5,7 +5,7 @@ It is a Kaplan-Meier estimate. Someone who was served after 2 s shows only that 
 
 import numpy as np
 
-from slothound.analysis.figures.tally import Floats, Tally
+from slothound.analysis.figures.request_totals import Floats, RequestTotals
 from slothound.analysis.model import Abandonment
 
 CURVE_POINTS = 100
@@ -13,12 +13,12 @@ MIN_LEFT_FOR_BEND = 10
 MIN_BEND = 0.1  # of the curve's height
 
 
-def abandonment(tally: Tally, expected: bool) -> Abandonment | None:
+def abandonment(totals: RequestTotals, expected: bool) -> Abandonment | None:
     """`expected`: the client has a patience, so that nobody left is a result too."""
-    left_s = tally.sample("left_after")
+    left_s = totals.sample("left_after")
     if not (left_s.size or expected):
         return None
-    everyone_s = np.sort(tally.sample("left_after", "stayed_for"))
+    everyone_s = np.sort(totals.sample("left_after", "stayed_for"))
     if not everyone_s.size:
         return None
     if not left_s.size:

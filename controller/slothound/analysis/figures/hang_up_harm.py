@@ -13,11 +13,11 @@ import numpy as np
 import polars as pl
 
 from slothound.analysis.figures.bad_answers import WENT_SILENT
-from slothound.analysis.figures.tally import UNFINISHED, Floats
+from slothound.analysis.figures.request_totals import UNFINISHED, Floats
 from slothound.analysis.model import Collateral, Lockout
+from slothound.figure_table import CONFIDENCE
 from slothound.records.reader import AttemptRecords
 from slothound.records.types import HANG_UPS
-from slothound.scenario.figures import CONFIDENCE
 
 
 class Nearness(NamedTuple):

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 import polars as pl
 
 from slothound.analysis.figures.bad_answers import UNCOUNTED
-from slothound.analysis.figures.tally import COMPLETED, FAILED, UNFINISHED
+from slothound.analysis.figures.request_totals import COMPLETED, FAILED, UNFINISHED
 from slothound.analysis.figures.throughput import NO_COUNT
 from slothound.analysis.model import Job
-from slothound.analysis.statistics.intervals import Notes, WithUnserved
+from slothound.analysis.statistics.intervals import FigureNotes, WithUnserved
 from slothound.records.reader import AttemptRecords
 from slothound.scenario.clients import Client
 
 c = pl.col
 
 
-def job(notes: Notes, repeats: Sequence[AttemptRecords], name: str, client: Client, items: int) -> Job:
+def job(notes: FigureNotes, repeats: Sequence[AttemptRecords], name: str, client: Client, items: int) -> Job:
     """An item is completed with its last turn, and given up when a turn has failed and has no retry left."""
     done = COMPLETED & (c("turn") == client.workload.turns)
     will_retry = FAILED & (c("outcome") != "dropped") & (c("retry") < client.retries.max)

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import polars as pl
 
 from slothound.analysis.attempt import AttemptAnalysis
-from slothound.analysis.figures.tally import COMPLETED, FAILED
+from slothound.analysis.figures.request_totals import COMPLETED, FAILED
 from slothound.analysis.figures.throughput import window
 from slothound.analysis.model import Recovery
-from slothound.analysis.statistics.intervals import Notes
+from slothound.analysis.statistics.intervals import FigureNotes
 from slothound.scenario.model import Scenario
 
 SUCCESSES = 3
@@ -28,7 +28,7 @@ class _Burst(NamedTuple):
     client: str
 
 
-def recovery(notes: Notes, attempts: Sequence[AttemptAnalysis]) -> Recovery | None:
+def recovery(notes: FigureNotes, attempts: Sequence[AttemptAnalysis]) -> Recovery | None:
     burst = _last_burst(attempts[0].scenario)
     if burst is None:
         return None

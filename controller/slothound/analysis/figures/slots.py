@@ -13,10 +13,10 @@ import numpy as np
 
 from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.model import Percentiles
-from slothound.analysis.statistics.intervals import Notes, rank
-from slothound.analysis.statistics.percentiles import Ranked, block
+from slothound.analysis.statistics.intervals import FigureNotes, rank
+from slothound.analysis.statistics.percentiles import SortedTimes, block
+from slothound.figure_table import PERCENTILES
 from slothound.ledger.slot_time import STATES, ZERO, Bounded, ClientAccount, HangUp, SlotAccount
-from slothound.scenario.figures import PERCENTILES
 
 LEAK_FIGURES = (
     "leaked_share",
@@ -39,7 +39,7 @@ def client_accounts(attempts: Sequence[AttemptAnalysis], client: str | None) -> 
     return [account for name, account in every if client in (None, name)]
 
 
-def slot_figures(notes: Notes, attempts: Sequence[AttemptAnalysis], client: str | None) -> dict[str, Any]:
+def slot_figures(notes: FigureNotes, attempts: Sequence[AttemptAnalysis], client: str | None) -> dict[str, Any]:
     """For one client, or with None for the cell."""
     accounts = [each.snapshot.account for each in attempts]
     judged: Sequence[SlotAccount | ClientAccount] = accounts if client is None else client_accounts(attempts, client)
@@ -97,19 +97,19 @@ def _weight(account: SlotAccount | ClientAccount) -> int:
     return 0 if account.verdict == "leak" else 2
 
 
-def _release_lag(notes: Notes, hang_ups: list[HangUp]) -> Percentiles:
+def _release_lag(notes: FigureNotes, hang_ups: list[HangUp]) -> Percentiles:
     """Until the slot was seen free. Its failures are the requests that were seen in a slot, and never out of it."""
     lags = np.array([one.release_lag_s for one in hang_ups if one.release_lag_s]).reshape(-1, 3)
     unreleased = sum(one.release_lag_s is None and one.slot is not None for one in hang_ups)
-    lows, _, highs = map(Ranked, lags.T)
+    lows, _, highs = map(SortedTimes, lags.T)
     if highs.n:
         for percentile in PERCENTILES:
             notes.bound(f"p{percentile}", lows.percentile(percentile), highs.at(rank(highs.n + unreleased, percentile)))
         notes.bound("max", lows.at(lows.n), math.inf if unreleased else highs.at(highs.n))
-    return block(Notes(), highs, failures=unreleased)
+    return block(FigureNotes(), highs, failures=unreleased)
 
 
-def time_to_idle_s(notes: Notes, attempts: Sequence[AttemptAnalysis]) -> float | None:
+def time_to_idle_s(notes: FigureNotes, attempts: Sequence[AttemptAnalysis]) -> float | None:
     """The mean over repeats."""
     times = [time for each in attempts if (time := each.snapshot.account.time_to_idle_s)]
     if len(times) < len(attempts):

@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 
 from slothound.analysis.figures.bad_answers import FILTERED, UNCOUNTED
-from slothound.analysis.figures.tally import COMPLETED, SLICE_ROWS, UNFINISHED, Floats, missed, of_clients
-from slothound.analysis.statistics.intervals import Notes, t_margin
+from slothound.analysis.figures.request_totals import COMPLETED, SLICE_ROWS, UNFINISHED, Floats, missed, of_clients
+from slothound.analysis.statistics.intervals import FigureNotes, t_margin
 from slothound.records.reader import AttemptRecords
 from slothound.scenario.model import Scenario
 
@@ -25,7 +25,7 @@ NO_COUNT = "the server gave no token count (`usage`) for answers that were not s
 c = pl.col
 
 
-class Flow(NamedTuple):
+class BatchRates(NamedTuple):
     """Rates in equal batches of the window: a row for each batch, and a column for each of RATES."""
 
     known: Floats
@@ -38,7 +38,7 @@ def window(records: AttemptRecords) -> tuple[float, float]:
     return attempt.window_start_at, max(attempt.window_start_at, attempt.window_end_at or attempt.stopped_at or 0)
 
 
-def flows(records: AttemptRecords, scenario: Scenario) -> dict[str, Flow]:
+def flows(records: AttemptRecords, scenario: Scenario) -> dict[str, BatchRates]:
     start_at, end_at = window(records)
     requests = records.requests
     # Batches shorter than a request would share it, and agree with each other for that reason alone.
@@ -55,11 +55,11 @@ def flows(records: AttemptRecords, scenario: Scenario) -> dict[str, Flow]:
                 elapsed = np.clip((edges - table[:, 0]) / np.maximum(table[:, 1], 1e-6), 0, 1)
                 amounts = np.einsum("br,rc->bc", np.diff(elapsed, axis=0), table[:, 2:])
                 rates[str(client)] += amounts * batches / (end_at - start_at)
-    return {name: Flow(*np.hsplit(table, 3)) for name, table in rates.items()}
+    return {name: BatchRates(*np.hsplit(table, 3)) for name, table in rates.items()}
 
 
 def _worth(scenario: Scenario, stopped_at: float) -> list[pl.Expr]:
-    """The client, the start, the lifetime, and then what the request adds to each rate of each part of a Flow."""
+    """The client, the start, the lifetime, and then what the request adds to each rate of each part of a BatchRates."""
     joiners = [name for name, client in scenario.clients.items() if getattr(client, "parser", None) == "join"]
     unseen = ~c("stream") | (of_clients(joiners) & (c("frames") == 0))
     doubtful = (c("outcome") == "lost") | (UNFINISHED & unseen)
@@ -78,12 +78,12 @@ def _worth(scenario: Scenario, stopped_at: float) -> list[pl.Expr]:
     ]
 
 
-def combined(parts: Sequence[Flow]) -> Flow:
+def combined(parts: Sequence[BatchRates]) -> BatchRates:
     """Several clients of one attempt."""
-    return Flow(*np.sum(parts, axis=0))
+    return BatchRates(*np.sum(parts, axis=0))
 
 
-def rates(notes: Notes, repeats: Sequence[Flow], windows_s: Sequence[float]) -> dict[str, float | None]:
+def rates(notes: FigureNotes, repeats: Sequence[BatchRates], windows_s: Sequence[float]) -> dict[str, float | None]:
     found: dict[str, float | None] = dict.fromkeys(RATES)
     if not sum(windows_s):
         for name in RATES:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from slothound.analysis.figures.time_split import NOTICEABLE_S
 from slothound.analysis.model import CellSummary, ClientSummary, Difference, Finding
-from slothound.analysis.statistics.differences import describe, difference, is_worse, weight
+from slothound.analysis.statistics.differences import describe, difference, is_worse, magnitude
 from slothound.formatting import (
     between,
     cell_name,
@@ -110,7 +110,7 @@ def _harm_and_cure(name: str, cell: CellSummary, cure: CellSummary | None) -> li
 
 def _felt(change: Difference) -> bool:
     timed = ".ttft." in change.path
-    return weight(change) >= FELT_SHARE and (not timed or abs(change.new - change.base) >= NOTICEABLE_S)
+    return magnitude(change) >= FELT_SHARE and (not timed or abs(change.new - change.base) >= NOTICEABLE_S)
 
 
 def _peak_memory(cells: list[CellSummary]) -> list[str]:

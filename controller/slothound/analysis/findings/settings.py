@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 from slothound.analysis.model import CellSummary, Difference, Finding, Summary
 from slothound.analysis.statistics.differences import (
-    STRIKING,
+    LARGE_CHANGE,
     describe,
     difference,
     differences,
     families,
-    flatters,
+    has_survivor_bias,
     headline_paths,
     is_higher_better,
     jitter,
+    magnitude,
     swept_keys,
-    weight,
     without,
 )
 from slothound.analysis.sweeps.streaming import is_stream_key
@@ -98,12 +98,12 @@ def _ranking(family: list[CellSummary], among: int) -> Ranking | None:
 
 def _apart(worse: CellSummary, better: CellSummary, path: str, among: int) -> bool:
     change = difference(worse, better, path, among)
-    if change is None or flatters(worse, better, path):
+    if change is None or has_survivor_bias(worse, better, path):
         return False
     if path == _LONGEST_GAP:  # it was seen, and is no estimate: it counts once it is a stall or misses the target
         felt = worse.stalls or change.base > worse.targets.get("gap", change.base)
-        return bool(felt) and weight(change) >= STRIKING
-    return change.beyond_noise and weight(change) >= MATERIAL
+        return bool(felt) and magnitude(change) >= LARGE_CHANGE
+    return change.beyond_noise and magnitude(change) >= MATERIAL
 
 
 def _spread(ranking: Ranking) -> float:
@@ -142,9 +142,9 @@ def _changes(base: CellSummary, new: CellSummary, among: int) -> list[Difference
     targeted = [path for path in _target_paths(base) if path == _LONGEST_GAP]
     paths = [path for path in (*targeted, *headline_paths(base, new)) if path != "goodput_requests_per_s"]
     real = [found for path in paths if _apart(base, new, path, among) and (found := difference(base, new, path, among))]
-    of_clients = sorted((change for change in real if change.path.startswith("clients.")), key=weight, reverse=True)
+    of_clients = sorted((change for change in real if change.path.startswith("clients.")), key=magnitude, reverse=True)
     one_each = {change.path.rpartition(".")[0]: change for change in reversed(of_clients)}
-    return [change for change in real if change not in of_clients][:2] + sorted(one_each.values(), key=weight)[::-1]
+    return [change for change in real if change not in of_clients][:2] + sorted(one_each.values(), key=magnitude)[::-1]
 
 
 def _no_difference(key: str, groups: list[list[CellSummary]]) -> Finding:
@@ -152,10 +152,12 @@ def _no_difference(key: str, groups: list[list[CellSummary]]) -> Finding:
     values = listing(tried) if len(tried) <= VALUES_NAMED else f"{len(tried):,} values from {tried[0]} to {tried[-1]}"
     pairs = [(family[0], cell) for family in groups for cell in family[1:]]
     hints = [
-        (weight(change), describe(change), pair)
+        (magnitude(change), describe(change), pair)
         for pair, found in zip(pairs, differences(pairs), strict=True)
         for change in found
-        if weight(change) > STRIKING and not change.beyond_noise and abs(change.new - change.base) > jitter(change.path)
+        if magnitude(change) > LARGE_CHANGE
+        and not change.beyond_noise
+        and abs(change.new - change.base) > jitter(change.path)
     ]
     if not hints:
         text, pair = (

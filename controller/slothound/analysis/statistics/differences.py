@@ -6,16 +6,16 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from slothound.analysis.model import CellSummary, Difference, Figures
+from slothound.analysis.model import CellSummary, CommonFigures, Difference
 from slothound.analysis.statistics.intervals import t_factor, widening, wilson
+from slothound.figure_table import samples_needed
 from slothound.formatting import figure_name, figure_text, format_for, seconds, signed_percent
-from slothound.scenario.figures import samples_needed
 
 # Scheduling shifts every request of a run alike, by about this much, so no interval within a run shows it.
 JITTER_S = {"ttft": 0.005, "total": 0.005, "tpot": 0.0001}
 NEGLIGIBLE = 0.01
 SURVIVOR_BIAS = 0.05  # of requests: with that many more lost, the times of the rest are not comparable
-STRIKING = 0.25  # a change of this size is not put down to noise just because its interval is wide
+LARGE_CHANGE = 0.25  # a change of this size is not put down to noise just because its interval is wide
 MIN_REQUESTS = 3
 MIN_REPEATS, MAX_REPEATS = 3, 30
 
@@ -66,14 +66,14 @@ def headline_paths(base: CellSummary, new: CellSummary) -> list[str]:
     return paths
 
 
-def _lost_share(figures: Figures) -> float:
+def _lost_share(figures: CommonFigures) -> float:
     """Of the requests that ended, those whose client wanted an answer and got none."""
     clients = figures.clients.values() if isinstance(figures, CellSummary) else [figures]
     gave_up = sum(each.outcomes["abandoned"] for each in clients if getattr(each, "kind", "") != "abandoning")
     return (figures.errors + figures.outcomes["timed_out"] + gave_up) / max(1, figures.ended)
 
 
-def flatters(base: CellSummary, new: CellSummary, path: str) -> bool:
+def has_survivor_bias(base: CellSummary, new: CellSummary, path: str) -> bool:
     """A time is of the requests that got that far, so it falls when the slow ones fail. That is no gain."""
     if format_for(path) is not seconds or path.endswith(("recovery.time_s", "gap.max")):
         return False
@@ -81,7 +81,7 @@ def flatters(base: CellSummary, new: CellSummary, path: str) -> bool:
     return _lost_share(_owner(quick, path)) > _lost_share(_owner(slow, path)) + SURVIVOR_BIAS
 
 
-def _owner(cell: CellSummary, path: str) -> Figures:
+def _owner(cell: CellSummary, path: str) -> CommonFigures:
     return cell.clients[path.split(".")[1]] if path.startswith("clients.") else cell
 
 
@@ -161,7 +161,7 @@ def _margins(cell: CellSummary, path: str) -> tuple[float, float]:
 def is_undecided(change: Difference, least: float) -> bool:
     """It moved by more than `least`, towards a side on which too few samples leave its interval open."""
     is_open = (change.low if change.new > change.base else change.high) is None
-    return is_open and weight(change) > least and abs(change.new - change.base) > jitter(change.path)
+    return is_open and magnitude(change) > least and abs(change.new - change.base) > jitter(change.path)
 
 
 def repeats_to_settle(base: CellSummary, new: CellSummary, change: Difference) -> int | None:
@@ -196,7 +196,7 @@ def is_worse(change: Difference) -> bool:
     return (change.new < change.base) == is_higher_better(change.path)
 
 
-def weight(change: Difference) -> float:
+def magnitude(change: Difference) -> float:
     """How large it is: in points for a share, and relative to the base for anything else."""
     if change.path.endswith("_share"):
         return abs(change.new - change.base)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slothound.analysis.model import Interval
-from slothound.scenario.figures import CONFIDENCE
+from slothound.figure_table import CONFIDENCE
 
 _TAIL = (1 - CONFIDENCE) / 2
 _Z = NormalDist().inv_cdf(1 - _TAIL)
@@ -78,7 +78,7 @@ class WithUnserved(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Notes:
+class FigureNotes:
     """What a cell knows about its figures besides their values, by dotted path."""
 
     prefix: str = ""
@@ -89,7 +89,7 @@ class Notes:
     """The repeats are a search's, which measures a value twice at most. Student's interval for two values is too
     wide to prove anything, so they count as one longer repeat, and the interval must take in each of them."""
 
-    def under(self, name: str) -> "Notes":
+    def under(self, name: str) -> "FigureNotes":
         return replace(self, prefix=f"{self.prefix}{name}.")
 
     def across(self, value: float, repeats: Sequence[float]) -> tuple[float, float]:

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from slothound.analysis.figures.tally import Floats, Tally, pool
+from slothound.analysis.figures.request_totals import Floats, RequestTotals, pool
 from slothound.analysis.model import Percentiles
-from slothound.analysis.statistics.intervals import Notes, WithUnserved, rank, rank_interval
-from slothound.scenario.figures import PERCENTILES, samples_needed
+from slothound.analysis.statistics.intervals import FigureNotes, WithUnserved, rank, rank_interval
+from slothound.figure_table import PERCENTILES, samples_needed
 
 
-class Ranked:
+class SortedTimes:
     """Sorted times, each of which may stand for several samples."""
 
     def __init__(self, values: Floats, counts: NDArray[np.int64] | None = None) -> None:
@@ -37,13 +37,17 @@ class Ranked:
 class Unserved(NamedTuple):
     """What a gate adds to a block's samples."""
 
-    served: Ranked  # the samples of requests that did not fail
+    served: SortedTimes  # the samples of requests that did not fail
     never: int  # infinitely slow
     waiting_s: Floats = np.empty(0)  # cut while waiting: infinitely slow if already slower than the percentile
 
 
 def block(
-    notes: Notes, times: Ranked, repeats: Sequence[Ranked] = (), failures: int = 0, unserved: Unserved | None = None
+    notes: FigureNotes,
+    times: SortedTimes,
+    repeats: Sequence[SortedTimes] = (),
+    failures: int = 0,
+    unserved: Unserved | None = None,
 ) -> Percentiles:
     served, never, waiting_s = unserved or Unserved(times, failures)
     values = {}
@@ -74,15 +78,15 @@ def block(
     )
 
 
-def latency(notes: Notes, name: str, repeats: Sequence[Tally]) -> Percentiles:
+def latency(notes: FigureNotes, name: str, repeats: Sequence[RequestTotals]) -> Percentiles:
     """The block of one of a tally's samples."""
     pooled = pool(repeats)
     names = (name, f"{name}.of_failed")
-    times = Ranked(pooled.sample(*names))
-    served = Ranked(pooled.sample(name)) if pooled.sample(names[1]).size else times
+    times = SortedTimes(pooled.sample(*names))
+    served = SortedTimes(pooled.sample(name)) if pooled.sample(names[1]).size else times
     failures = pooled.count(f"{name}.failed")
     unserved = Unserved(served, failures + pooled.count(f"{name}.left"), pooled.sample(f"{name}.waiting"))
-    each = [Ranked(tally.sample(*names)) for tally in repeats] if len(repeats) > 1 else []
+    each = [SortedTimes(totals.sample(*names)) for totals in repeats] if len(repeats) > 1 else []
     if not times.n:
         notes.explain(name, "no measured request has this time")
     return block(notes.under(name), times, each, failures, unserved)

@@ -13,19 +13,19 @@ from slothound.analysis.figures.time_split import NOTICEABLE_S
 from slothound.analysis.findings.run import progress
 from slothound.analysis.findings.sweeps import amount
 from slothound.analysis.gates import VERBS, result_of
-from slothound.analysis.model import Capacity, CellSummary, Difference, Finding, Part, Summary, Tone
+from slothound.analysis.model import Capacity, CellSummary, Difference, Finding, Summary, SummaryPart, Tone
 from slothound.analysis.statistics.differences import (
+    LARGE_CHANGE,
     MAX_REPEATS,
-    STRIKING,
     describe,
     differences,
-    flatters,
+    has_survivor_bias,
     is_undecided,
     is_worse,
     jitter,
+    magnitude,
     repeats_to_settle,
     settings_key,
-    weight,
 )
 from slothound.analysis.sweeps.run_differences import Scenarios, run_differences
 from slothound.formatting import (
@@ -52,13 +52,13 @@ _LEADING = ("WORSE", "UNKNOWN", "CAPACITY", "PASS")
 _SERVERS_FAULT = ("server_down", "server_hung", "no_answers")
 
 
-class Change(Part, frozen=True, kw_only=True):
+class Change(SummaryPart, frozen=True, kw_only=True):
     difference: Difference
     judgement: Judgement
     repeats_needed: int | None = None  # about how many of each run would settle one that is not proven
 
 
-class CellComparison(Part, frozen=True, kw_only=True):
+class CellComparison(SummaryPart, frozen=True, kw_only=True):
     settings: dict[str, Any]
     base_cell: int
     new_cell: int
@@ -69,7 +69,7 @@ class CellComparison(Part, frozen=True, kw_only=True):
     open_questions: list[str]  # clauses: why a regression cannot be ruled out
 
 
-class Comparison(Part, frozen=True, kw_only=True):
+class Comparison(SummaryPart, frozen=True, kw_only=True):
     base: str  # the runs' ids
     new: str
     base_title: str  # each run's name, server and start
@@ -250,9 +250,9 @@ def _compare(
     probe_gates_count: bool,
 ) -> CellComparison:
     changes = [_judge(base, new, each, tolerance) for each in found]
-    worse = sorted((each.difference for each in changes if each.judgement == "regression"), key=weight, reverse=True)
+    worse = sorted((each.difference for each in changes if each.judgement == "regression"), key=magnitude, reverse=True)
     doubted = [each for each in changes if each.judgement == "not proven" and _is_alarming(each.difference)]
-    doubted.sort(key=lambda each: weight(each.difference), reverse=True)
+    doubted.sort(key=lambda each: magnitude(each.difference), reverse=True)
     gates = _failing_gates(base, new) if probe_gates_count or not probe else ()
     return CellComparison(
         settings=new.settings,
@@ -270,15 +270,15 @@ def _judge(base: CellSummary, new: CellSummary, change: Difference, tolerance: f
     def judged(judgement: Judgement, repeats: int | None = None) -> Change:
         return Change(difference=change, judgement=judgement, repeats_needed=repeats)
 
-    if not is_worse(change) and flatters(base, new, change.path):
+    if not is_worse(change) and has_survivor_bias(base, new, change.path):
         return judged("fewer served")
     if change.beyond_noise:
         if change.change is not None and abs(change.change) <= tolerance:
             return judged("within tolerance")
         return judged("regression" if is_worse(change) else "improvement")
-    if weight(change) > tolerance and _is_felt(change):
+    if magnitude(change) > tolerance and _is_felt(change):
         two_repeats = any(cell.throughput_interval == "repeats" and len(cell.attempts) == 2 for cell in (base, new))
-        if two_repeats or is_undecided(change, tolerance) or weight(change) >= STRIKING:
+        if two_repeats or is_undecided(change, tolerance) or magnitude(change) >= LARGE_CHANGE:
             return judged("not proven", repeats_to_settle(base, new, change))
     return judged("no interval" if change.low is None or change.high is None else "noise")
 
@@ -291,7 +291,7 @@ def _is_felt(change: Difference) -> bool:
 
 def _is_alarming(change: Difference) -> bool:
     """Too large a turn for the worse to pass unexplained. A tail moves about twice as much by chance as the rest."""
-    return is_worse(change) and weight(change) >= STRIKING * (2 if change.path.endswith(".p95") else 1)
+    return is_worse(change) and magnitude(change) >= LARGE_CHANGE * (2 if change.path.endswith(".p95") else 1)
 
 
 def _not_proven(change: Change) -> str:
@@ -385,7 +385,7 @@ def _notes(
         if change.judgement == "not proven" and is_worse(change.difference) and not cell.open_questions
     ]
     if lesser:
-        cell, change = max(lesser, key=lambda pair: weight(pair[1].difference))
+        cell, change = max(lesser, key=lambda pair: magnitude(pair[1].difference))
         text = f"{plural(len(lesser), 'figure')} got worse with too few samples to judge. In cell {cell.new_cell}, "
         yield Finding(
             kind="doubt", label="NOTE", tone="warning", sentence=f"{text}{_not_proven(change)}.", cells=[cell.new_cell]

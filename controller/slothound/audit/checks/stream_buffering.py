@@ -13,7 +13,7 @@ _SHORTEST_S = 0.25
 
 def check(lab: Lab) -> Reading:
     trial = one_stream(lab, lab.survey.tokens_for(STREAM_S))
-    stream, signs = trial.requests("probe", "completed", "truncated")[0], trial.analysis.tally("probe").sums
+    stream, signs = trial.requests("probe", "completed", "truncated")[0], trial.analysis.totals("probe").sums
     figures = {
         "frames": stream.frames,
         "reads": stream.token_reads,

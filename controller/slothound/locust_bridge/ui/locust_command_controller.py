@@ -18,7 +18,7 @@ from slothound.locust_bridge.ui.scenario_menu import ScenarioMenu, compose
 from slothound.locust_bridge.ui.start_request import host_text
 from slothound.locust_bridge.ui.start_route import ramp
 from slothound.locust_bridge.ui.user_classes import Classes, as_sweep
-from slothound.scenario.loading.locations import Source
+from slothound.scenario.loading.locations import KeyLocations
 from slothound.scenario.sweep import Sweep
 from slothound.servers.manager import TargetOptions, check_target
 
@@ -59,7 +59,7 @@ def _with_counts(sweep: Sweep, options: Namespace) -> Sweep:
     if options.spawn_rate is not None:
         ramp(options.spawn_rate, "--spawn-rate")
     if options.num_users is not None:
-        checked = mix.with_users(mix.edited(sweep.base, None), options.num_users, Source("--users"))
+        checked = mix.with_users(mix.edited(sweep.base, None), options.num_users, KeyLocations("--users"))
         sweep = Sweep.from_document(sweep.document | {"users": checked.base.users}, sweep.source)
     options.num_users = sum(sweep.base.user_counts().values())
     return sweep

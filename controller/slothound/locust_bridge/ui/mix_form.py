@@ -10,13 +10,13 @@ import msgspec
 
 from slothound.errors import BadInput
 from slothound.scenario.loading.keys import assigned, split, value_at
-from slothound.scenario.loading.locations import Source
+from slothound.scenario.loading.locations import KeyLocations
 from slothound.scenario.loading.yaml_text import parse
 from slothound.scenario.model import MAX_CLIENTS, Scenario
 from slothound.scenario.sweep import Sweep
 from slothound.text import one_line
 
-FORM = Source("The form")
+FORM = KeyLocations("The form")
 
 
 class Field(NamedTuple):
@@ -139,7 +139,7 @@ def _with_values(name: str, client: dict[str, Any], values: Mapping[str, str]) -
     return client
 
 
-def with_users(document: dict[str, Any], users: int | None, source: Source = FORM) -> Sweep:
+def with_users(document: dict[str, Any], users: int | None, source: KeyLocations = FORM) -> Sweep:
     """Validates all of it. The count is of closed-loop users; a mix that has no such client has no use for one."""
     sweep = Sweep.from_document(document | {"users": None}, source)
     if not sweep.base.user_counts():

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from slothound.errors import BadInput, SlothoundError
-from slothound.scenario.base import way_out
+from slothound.scenario.base import suggestion
 from slothound.scenario.loading.loader import load, shipped_scenarios
 from slothound.scenario.sweep import Cell, Sweep
 from slothound.servers.manager import TargetOptions, check_target
@@ -30,7 +30,7 @@ class ScenarioMenu:
         if name in self.unavailable:
             raise BadInput(self.unavailable[name])
         if name and name not in self.sweeps:
-            raise BadInput(f"Scenario: '{one_line(name, 60)}' is not on offer. {way_out(name, self.sweeps)}")
+            raise BadInput(f"Scenario: '{one_line(name, 60)}' is not on offer. {suggestion(name, self.sweeps)}")
         cells = {str(cell.number): cell for cell in (self.sweeps[name] if name else self.given).cells}
         if (cell := cells.get(number or "1")) is None:
             raise BadInput(f"Cell: this scenario has no cell '{one_line(str(number), 20)}'. Choose 1 to {len(cells)}.")

@@ -10,7 +10,7 @@ from typing import Any
 from slothound.errors import BadInput
 from slothound.locust_bridge.ui import mix_form as mix
 from slothound.protocol.request import Address
-from slothound.scenario.loading.locations import Source
+from slothound.scenario.loading.locations import KeyLocations
 from slothound.scenario.model import Scenario
 from slothound.scenario.sweep import Sweep
 from slothound.scenario.target import checked_url
@@ -44,7 +44,7 @@ def make_order(
     users: int | None,
     rows_json: str | None = None,
     host: str | None = None,
-    source: Source = mix.FORM,
+    source: KeyLocations = mix.FORM,
 ) -> StartRequest:
     document, given = mix.edited(scenario, rows_json), host_text(scenario, target)
     host = (host or "").strip() or given

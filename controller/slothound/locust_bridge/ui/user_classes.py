@@ -10,8 +10,8 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from slothound.clients.kinds import LlmUser
 from slothound.errors import BadInput
 from slothound.scenario.loading.keys import anchored
-from slothound.scenario.loading.locations import Source
-from slothound.scenario.loading.overrides import Draft, parse_override
+from slothound.scenario.loading.locations import KeyLocations
+from slothound.scenario.loading.overrides import ScenarioDraft, parse_override
 from slothound.scenario.sweep import Sweep
 from slothound.scenario.target import checked_url
 
@@ -30,7 +30,9 @@ def as_sweep(classes: Sequence[type[User]], file: Path, host: str | None, overri
             "Run it from a locustfile of its own."
         )
     clients = {name: _client(each, f"{file.name}: {name}") for name, each in ours.items()}
-    draft = Draft(anchored({"name": file.stem, "clients": clients}, (), file.absolute().parent), Source(file.name))
+    draft = ScenarioDraft(
+        anchored({"name": file.stem, "clients": clients}, (), file.absolute().parent), KeyLocations(file.name)
+    )
     for text in overrides:
         draft.set(*parse_override(text), "--slothound-set")
     hosts = {host} if host else {each.host for each in classes if each.host}

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from slothound.analysis.figures.tally import pool
+from slothound.analysis.figures.request_totals import pool
 from slothound.analysis.figures.time_split import NOTICEABLE_S, PARTS
 from slothound.analysis.model import CellSummary, StreamingCost
-from slothound.analysis.statistics.percentiles import Ranked
+from slothound.analysis.statistics.percentiles import SortedTimes
 from slothound.formatting import count, number, seconds, settings_text
 from slothound.report import views
 from slothound.report.html import plot
@@ -84,16 +84,18 @@ def _distributions(run: Run, cell: CellSummary) -> Iterator[Chart]:
     waits, gaps = [], []
     for name, client in list(cell.clients.items())[:MAX_CLIENTS]:
         sample = "ttft" if client.stream else "first_shown"
-        times = Ranked(pool(each.tally(name) for each in attempts).sample(sample, f"{sample}.of_failed"))
+        times = SortedTimes(pool(each.totals(name) for each in attempts).sample(sample, f"{sample}.of_failed"))
         style = run.pens[name].style()
         if times.n:
             waits.append(_steps(name if client.stream else f"{name}, buffered", times, style, tail=False))
         if client.stream and (client.first_shown.p50 or 0) > 2 * (client.ttft.p50 or 0) + NOTICEABLE_S:
-            shown = Ranked(pool(each.tally(name) for each in attempts).sample("first_shown", "first_shown.of_failed"))
+            shown = SortedTimes(
+                pool(each.totals(name) for each in attempts).sample("first_shown", "first_shown.of_failed")
+            )
             waits.append(_steps(f"{name}, shown", shown, run.pens[name]._replace(dash="dot").style(), tail=False))
         own = bins.filter(pl.col("client") == name)
         if not own.is_empty() and not client.paced:
-            gaps.append(_steps(name, Ranked(own["gap_s"].to_numpy(), own["count"].to_numpy()), style, tail=True))
+            gaps.append(_steps(name, SortedTimes(own["gap_s"].to_numpy(), own["count"].to_numpy()), style, tail=True))
     some = _some(len(cell.clients))
     if waits:
         y_axis = plot.share_axis("share answered within this time", range=[0, 1.04])
@@ -110,7 +112,7 @@ def _distributions(run: Run, cell: CellSummary) -> Iterator[Chart]:
         yield Chart("Gaps between chunks", figure, caption + some, half=True)
 
 
-def _steps(name: str, times: Ranked, style: Trace, *, tail: bool) -> Trace:
+def _steps(name: str, times: SortedTimes, style: Trace, *, tail: bool) -> Trace:
     """Ranks are spread evenly and also crowd towards the slowest, so a single stall in a million is drawn."""
     n = times.n
     spread = np.concatenate([np.linspace(1, n, MAX_STEPS), n + 1 - np.geomspace(1, n, MAX_STEPS // 2)])

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from slothound.analysis.attempt import AttemptAnalysis, analyse_all, standing
+from slothound.analysis.attempt import AttemptAnalysis, analyse_all, final_attempts
 from slothound.analysis.diagnosis import title
 from slothound.analysis.model import CellSummary, Finding
 from slothound.errors import BadInput
@@ -89,7 +89,7 @@ def write_audit_html(
     """A finding's `cells` are its experiments. The timelines of those that failed or leaked lie open."""
     info = folder.info
     analysed = analyse_all(folder.records()) if attempts is None else list(attempts)
-    drawn = [each for each in standing(analysed) if timeline.has_timeline(each)][:MAX_EXPERIMENTS]
+    drawn = [each for each in final_attempts(analysed) if timeline.has_timeline(each)][:MAX_EXPERIMENTS]
     pens = client_pens(name for each in drawn for name in each.scenario.clients)
     failed = {cell for finding in findings if finding.tone == "bad" for cell in finding.cells}
     failed |= {each.attempt.cell for each in drawn if each.snapshot.account.verdict == "leak"}

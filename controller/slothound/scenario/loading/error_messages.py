@@ -10,7 +10,7 @@ from typing import Any, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from slothound.scenario.base import Block, Invalid, KeyPath, nearest, way_out
+from slothound.scenario.base import Block, Invalid, KeyPath, nearest, suggestion
 from slothound.scenario.clients import BaseClient, Client
 from slothound.scenario.distributions import DISTRIBUTION_TAG, LASTING_TAG, NUMBER_TAG
 from slothound.scenario.loading.keys import value_at
@@ -99,7 +99,7 @@ def _unknown_key(path: KeyPath, kind: str | None) -> str:
 def _not_a_choice(given: object, choices: list[str]) -> str:
     if not isinstance(given, str):
         return f"must be one of {', '.join(choices)}."
-    return f"cannot be '{one_line(given, 40)}'. {way_out(given, choices)}"
+    return f"cannot be '{one_line(given, 40)}'. {suggestion(given, choices)}"
 
 
 def _located(error: ErrorDetails) -> tuple[KeyPath, str | None]:

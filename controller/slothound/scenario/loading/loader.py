@@ -7,10 +7,10 @@ from types import MappingProxyType
 from pydantic_core import to_jsonable_python
 
 from slothound.errors import BadInput
-from slothound.scenario.base import way_out
+from slothound.scenario.base import suggestion
 from slothound.scenario.loading.keys import anchored, value_at
-from slothound.scenario.loading.locations import Source
-from slothound.scenario.loading.overrides import Draft, parse_override
+from slothound.scenario.loading.locations import KeyLocations
+from slothound.scenario.loading.overrides import ScenarioDraft, parse_override
 from slothound.scenario.loading.yaml_text import parse
 from slothound.scenario.sweep import Sweep
 from slothound.scenario.target import LAUNCH_KEYS
@@ -39,7 +39,7 @@ def load(
     return Sweep.from_document(draft.document, draft.source)
 
 
-def _refuse_launch_axes(draft: Draft) -> None:
+def _refuse_launch_axes(draft: ScenarioDraft) -> None:
     for key in LAUNCH_KEYS:
         if value_at(draft.document, path := ("sweep", f"server.{key}")) is not None:
             raise draft.source.error(
@@ -60,11 +60,11 @@ def _find(name_or_path: str) -> tuple[Path, str]:
     if path.is_dir():
         raise BadInput(f"'{label}' is a folder. Name a scenario file, or a shipped scenario: {', '.join(names)}.")
     nearby = [str(each) for each in sorted(path.parent.glob("*.y*ml"))[:50]]
-    advice = way_out(name_or_path, nearby if nearby and path.parent != Path() else [*names, *nearby])
+    advice = suggestion(name_or_path, nearby if nearby and path.parent != Path() else [*names, *nearby])
     raise BadInput(one_line(f"{label}: there is no such file or shipped scenario. {advice}", 1000))
 
 
-def _read(name_or_path: str) -> Draft:
+def _read(name_or_path: str) -> ScenarioDraft:
     try:
         path, label = _find(name_or_path)
         with path.open("rb") as file:
@@ -82,5 +82,5 @@ def _read(name_or_path: str) -> Draft:
     if not isinstance(document, dict):
         state = "is empty" if document is None else "is not a block of `key: value` lines"
         raise BadInput(f"{label}: {state}. The smallest scenario is `clients: {{chat: {{kind: fast}}}}`.")
-    source = Source(label, {key: f"{label}:{line}" for key, line in lines.items()})
-    return Draft(anchored({"name": one_line(path.stem)} | document, (), path.absolute().parent), source)
+    source = KeyLocations(label, {key: f"{label}:{line}" for key, line in lines.items()})
+    return ScenarioDraft(anchored({"name": one_line(path.stem)} | document, (), path.absolute().parent), source)

@@ -10,7 +10,7 @@ from slothound.text import one_line
 
 
 @dataclass(frozen=True)
-class Source:
+class KeyLocations:
     name: str = "scenario"
     places: Mapping[KeyPath, str] = field(default_factory=dict)
 
@@ -23,7 +23,7 @@ class Source:
         """`text` continues a sentence that opens with the key. `at` is where it was written, if not at `path`."""
         return BadInput(one_line(f"{self.place(at or path)}: {one_line('.'.join(path), 120)} {text}", 1000))
 
-    def moved(self, path: KeyPath, place: str) -> "Source":
+    def moved(self, path: KeyPath, place: str) -> "KeyLocations":
         """With `path`, and all below it, given at `place`."""
         made = {path[:length]: place for length in range(1, len(path) + 1)}
-        return Source(self.name, made | {each: at for each, at in self.places.items() if not within(each, path)})
+        return KeyLocations(self.name, made | {each: at for each, at in self.places.items() if not within(each, path)})

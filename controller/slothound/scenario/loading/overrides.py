@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from slothound.errors import BadInput
-from slothound.scenario.base import Invalid, KeyPath, way_out
+from slothound.scenario.base import Invalid, KeyPath, suggestion
 from slothound.scenario.loading.keys import anchored, assigned, split, value_at, within
-from slothound.scenario.loading.locations import Source
+from slothound.scenario.loading.locations import KeyLocations
 from slothound.scenario.loading.yaml_text import parse
 from slothound.scenario.target import TARGET_KEYS
 from slothound.text import one_line
@@ -27,11 +27,11 @@ def parse_override(text: str) -> tuple[str, Any]:
 
 
 @dataclass
-class Draft:
+class ScenarioDraft:
     """A scenario's document while it is being changed."""
 
     document: dict[str, Any]
-    source: Source
+    source: KeyLocations
 
     def set(self, key: str, value: Any, place: str, *, clear_rivals: bool = False) -> None:
         """Setting one way to end a cell, or one target, drops the others. With `clear_rivals`, even null does."""
@@ -45,7 +45,7 @@ class Draft:
             else:
                 self._set_key(path, value, place)
         except Invalid as error:
-            raise Source(place).error((key,), str(error)) from None
+            raise KeyLocations(place).error((key,), str(error)) from None
 
     def _axes(self) -> dict[str, Any]:
         axes = self.document.get("sweep")
@@ -64,13 +64,13 @@ class Draft:
         elif key in self._axes():
             self._put(("sweep",), {other: each for other, each in self._axes().items() if other != key})
         else:
-            raise Invalid(f"is not swept. {way_out(key, self._axes()) if self._axes() else ''}")
+            raise Invalid(f"is not swept. {suggestion(key, self._axes()) if self._axes() else ''}")
 
     def _set_key(self, path: KeyPath, value: Any, place: str) -> None:
         clients = self.document.get("clients")
         removes_client = value is None and len(path) == 2 and path[0] == "clients"
         if removes_client and isinstance(clients, dict) and path[1] not in clients and not self._swept_around(path):
-            raise Invalid(f"is not a client of this scenario. {way_out(path[1], clients)}")
+            raise Invalid(f"is not a client of this scenario. {suggestion(path[1], clients)}")
         self._replace(path, anchored(value, path, Path.cwd()), create=True)
         self.source = self.source.moved(path, place)
         for key, rest in self._swept_around(path):

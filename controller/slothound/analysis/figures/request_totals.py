@@ -106,7 +106,7 @@ _SAMPLES = {
 
 
 @dataclass(frozen=True)
-class Tally:
+class RequestTotals:
     sums: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     pieces: defaultdict[str, list[Floats]] = field(default_factory=lambda: defaultdict(list))
 
@@ -117,23 +117,23 @@ class Tally:
         return np.concatenate([np.empty(0), *(piece for name in names for piece in self.pieces[name])])
 
 
-def pool(parts: Iterable[Tally]) -> Tally:
-    tallies = list(parts)
-    if len(tallies) == 1:
-        return tallies[0]
-    pooled = Tally()
-    for tally in tallies:
-        for name, value in tally.sums.items():
+def pool(parts: Iterable[RequestTotals]) -> RequestTotals:
+    client_totals = list(parts)
+    if len(client_totals) == 1:
+        return client_totals[0]
+    pooled = RequestTotals()
+    for totals in client_totals:
+        for name, value in totals.sums.items():
             pooled.sums[name] += value
-        for name, pieces in tally.pieces.items():
+        for name, pieces in totals.pieces.items():
             pooled.pieces[name] += pieces
     return pooled
 
 
-Tallies = dict[tuple[str, bool], Tally]  # by (client, paced)
+TotalsByClient = dict[tuple[str, bool], RequestTotals]  # by (client, paced)
 
 
-def tally_requests(attempts: Sequence[tuple[pl.DataFrame, Scenario]]) -> list[Tallies]:
+def total_requests(attempts: Sequence[tuple[pl.DataFrame, Scenario]]) -> list[TotalsByClient]:
     """For each attempt, a tally for each client, with its paced requests apart.
 
     Attempts with the same rules go through together: on a small one, setting the expressions up is the whole cost.
@@ -142,7 +142,7 @@ def tally_requests(attempts: Sequence[tuple[pl.DataFrame, Scenario]]) -> list[Ta
     for index, (_, scenario) in enumerate(attempts):
         rules = (scenario.targets, _jobs(scenario), answers.full_length_clients(scenario))
         alike.setdefault(repr(rules), []).append(index)
-    found: list[Tallies] = [{} for _ in attempts]
+    found: list[TotalsByClient] = [{} for _ in attempts]
     for indexes in alike.values():
         frames = [attempts[index][0] for index in indexes]
         owners = pl.Series("owner", np.repeat(np.array(indexes, np.int32), [frame.height for frame in frames]))
@@ -168,15 +168,17 @@ def _sums(scenario: Scenario) -> dict[str, pl.Expr]:
     }
 
 
-def _add(found: list[Tallies], measured: pl.DataFrame, sums: dict[str, pl.Expr]) -> None:
+def _add(found: list[TotalsByClient], measured: pl.DataFrame, sums: dict[str, pl.Expr]) -> None:
     keys = ("owner", "client", "paced")
     groups = measured.select(*keys, **sums, **_SAMPLES).group_by(keys, maintain_order=True)
     table = groups.agg(c(list(sums)).sum(), c(list(_SAMPLES)).drop_nulls())
-    tallies = [found[owner].setdefault((name, paced), Tally()) for owner, name, paced in table.select(keys).rows()]
+    client_totals = [
+        found[owner].setdefault((name, paced), RequestTotals()) for owner, name, paced in table.select(keys).rows()
+    ]
     for name in sums:
-        for tally, value in zip(tallies, table[name].to_list(), strict=True):
-            tally.sums[name] += value
+        for totals, value in zip(client_totals, table[name].to_list(), strict=True):
+            totals.sums[name] += value
     for name in _SAMPLES:
         values, ends = table[name].explode().drop_nulls().to_numpy(), table[name].list.len().cum_sum().to_list()
-        for tally, (start, end) in zip(tallies, pairwise([0, *ends]), strict=True):
-            tally.pieces[name].append(values[start:end])
+        for totals, (start, end) in zip(client_totals, pairwise([0, *ends]), strict=True):
+            totals.pieces[name].append(values[start:end])

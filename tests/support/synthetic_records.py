@@ -35,7 +35,7 @@ T0 = 1_800_000_000.0
 CHAT = {"clients": {"chat": {"kind": "fast"}}}
 
 
-class StagedAttempt:
+class SyntheticAttempt:
     """One attempt. `problem` is the kind of a Problem that makes it invalid."""
 
     def __init__(
@@ -193,7 +193,7 @@ def search_run(load, others=({},), gate="ttft.p50 < 1s"):
             cell = cells.setdefault((index, value), len(cells) + 1)
             repeat = 1 + sum(each.attempt.cell == cell for each in probes)
             settings = {**other, "users": int(value)}
-            trials.append(StagedAttempt(scenario, cell=cell, attempt=repeat, repeat=repeat, settings=settings))
+            trials.append(SyntheticAttempt(scenario, cell=cell, attempt=repeat, repeat=repeat, settings=settings))
             load(trials[-1], settings, repeat)
             probes.append(trials[-1].analysis())
     return trials
@@ -205,7 +205,7 @@ def leak_hunt(*, simulated=False, gates=()):
     for cell, stream in enumerate((False, True), 1):
         clients = {"chat": {"kind": "fast"}, "backend": {"kind": "buffered", "stream": stream}}
         scenario = {"clients": clients, "duration": 60, "gates": list(gates)}
-        trial = StagedAttempt(
+        trial = SyntheticAttempt(
             scenario, cell=cell, settings={"clients.backend.stream": stream}, slots=2, simulated=simulated
         )
         trial.user("chat", ttft=0.1 if stream else 1.5, total=2.6 if stream else 4, tokens=125, slot=0)

@@ -5,11 +5,12 @@ from random import Random
 
 import pytest
 
-from slothound.protocol.answer import Answer, error_message
+from slothound.protocol.answer import error_message
+from slothound.protocol.dialects.openai_decoder import OpenAiAnswer
 from slothound.protocol.errors import ProtocolError
 from slothound.protocol.http import HttpResponse, Inflater
 from slothound.protocol.request import Address
-from slothound.protocol.sse import Event, Framer
+from slothound.protocol.sse import Event, SseFramer
 
 TIMINGS = {"cache_n": 3, "prompt_n": 7, "prompt_ms": 50.0, "predicted_n": 2, "predicted_ms": 250.0}
 USAGE = {"completion_tokens": 2, "prompt_tokens": 10}
@@ -53,8 +54,8 @@ NATIVE = sse(
 
 
 def read(stream):
-    answer = Answer(keep_text=True)
-    return answer, sum(answer.take(event) for event in Framer().feed(stream))
+    answer = OpenAiAnswer(keep_text=True)
+    return answer, sum(answer.take(event) for event in SseFramer().feed(stream))
 
 
 @pytest.mark.parametrize("spaces", [b"", b" ", b"  "])
@@ -96,18 +97,18 @@ def test_an_error_inside_a_stream_carries_the_servers_message(stream):
 )
 def test_what_is_no_answer_is_an_error(data):
     with pytest.raises(ProtocolError, match="not the JSON of an answer"):
-        Answer().take(Event(data, len(data)))
+        OpenAiAnswer().take(Event(data, len(data)))
 
 
 def test_a_whole_body():
-    answer = Answer()
+    answer = OpenAiAnswer()
     answer.take_whole(
         json.dumps({"choices": [{"message": {"content": "ab"}, "finish_reason": "stop"}], "usage": USAGE})
     )
     assert (answer.done, answer.output_tokens, answer.finish_reason) == (True, 2, "stop")
     for body in ("{}", "", "[DONE]", '{"choices": []}'):
         with pytest.raises(ProtocolError):
-            Answer().take_whole(body)
+            OpenAiAnswer().take_whole(body)
 
 
 def test_an_error_page_gives_its_words():

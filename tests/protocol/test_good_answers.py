@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from slothound.protocol.answer import Answer
+from slothound.protocol.dialects.openai_decoder import OpenAiAnswer
 from slothound.protocol.errors import ProtocolError
 from slothound.protocol.retry_after import retry_after_s
 from slothound.protocol.sse import Event
@@ -21,7 +21,7 @@ def used(tokens, prompt=10):
 
 
 def concluded(*chunks, asked=50):
-    answer = Answer(keep_text=True)
+    answer = OpenAiAnswer(keep_text=True)
     frames = sum(answer.take(Event(json.dumps(chunk), 0)) for chunk in chunks)
     answer.conclude(asked, frames)
     return answer

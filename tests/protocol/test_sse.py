@@ -4,11 +4,11 @@ import pytest
 import sseclient
 
 from slothound.protocol.errors import ProtocolError
-from slothound.protocol.sse import Framer
+from slothound.protocol.sse import SseFramer
 
 
 def events(*reads, **options):
-    framer = Framer(**options)
+    framer = SseFramer(**options)
     return [(event.type, event.data) for data in reads for event in framer.feed(data)]
 
 
@@ -79,7 +79,7 @@ def test_any_bytes_give_the_same_events_under_any_split(seed):
 
 
 def test_held_bytes_are_those_of_the_unfinished_event():
-    framer, held = Framer(), []
+    framer, held = SseFramer(), []
     for data in (b"data: ab", b"c\n", b"\ndata: d", b"\n\n", b": ping\n", b": ping\n\n"):
         framer.feed(data)
         held.append(framer.held_bytes)

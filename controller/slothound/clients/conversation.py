@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from slothound.clients.request import ActiveRequest, ConcurrencyLimit, Reader, sleep_until
 from slothound.clients.runtime import ClientRuntime
-from slothound.protocol.request import Message
+from slothound.protocol.dialects.base import WireMessage
 from slothound.records.types import FAILURES, Request
 from slothound.scenario.distributions import draw
 
@@ -35,7 +35,7 @@ def converse(
     retries, turns = client.retries, client.workload.turns
     # A generator of its own, so that what happens to one conversation never changes what the next one draws.
     rng = runtime.rng(user, item)
-    history: list[Message] = []
+    history: list[WireMessage] = []
     ending, sent = None, 0
     for turn in range(1, turns + 1):
         prompt = None

@@ -7,8 +7,8 @@ cell or run shares, so the prompt cache cannot flatter a result.
 from random import Random
 from typing import NamedTuple
 
+from slothound.protocol.dialects.base import WireMessage
 from slothound.protocol.filler_words import LEAD, OWN_WORDS, Words
-from slothound.protocol.request import Message
 from slothound.records.worker_messages import PromptCalibration
 from slothound.scenario.distributions import draw_length
 from slothound.scenario.prompts.prompt_file import PromptEntry
@@ -16,7 +16,7 @@ from slothound.scenario.workload import Workload
 
 
 class Prompt(NamedTuple):
-    messages: list[Message]
+    messages: list[WireMessage]
     prompt_tokens: int | None  # where it is known before the server has counted
     output_tokens: int
 
@@ -31,7 +31,7 @@ class Prompts:
         shared = workload.shared_prefix_tokens
         self._prefix = self._words.text(shared, Random(f"prefix {attempt_seed}"))
 
-    def next(self, history: list[Message], index: int, rng: Random, seed: int) -> Prompt:
+    def next(self, history: list[WireMessage], index: int, rng: Random, seed: int) -> Prompt:
         """The turn that follows `history`. `index` picks the file's entry."""
         workload = self._workload
         words = Random(seed if workload.unique else self._attempt_seed)
@@ -47,7 +47,7 @@ class Prompts:
         own = max(length - fixed, OWN_WORDS)
         return Prompt([_user(LEAD + self._prefix + self._words.text(own, words))], fixed + own, output_tokens)
 
-    def _opening(self, messages: list[Message], words: Random) -> list[Message]:
+    def _opening(self, messages: list[WireMessage], words: Random) -> list[WireMessage]:
         lead = (self._prefix + (self._words.text(OWN_WORDS, words) if self._workload.unique else "")).lstrip()
         if not lead:
             return messages
@@ -56,5 +56,5 @@ class Prompts:
         return [{**messages[0], "content": led}, *messages[1:]]
 
 
-def _user(content: str) -> Message:
+def _user(content: str) -> WireMessage:
     return {"role": "user", "content": content}

@@ -113,7 +113,7 @@ class ActiveRequest:
             self.retrieval_s = monotonic() - began_at
 
     def _exchange(self, options: RequestOptions, reader: Reader, rng: Random) -> None:
-        body = self.runtime.dialect.body(self.prompt.messages, self.prompt.output_tokens, self.seed)
+        body = self.runtime.builder.body(self.prompt.messages, self.prompt.output_tokens, self.seed)
         self.runtime.attempt.add_prompt(
             self.runtime.name, self.prompt.prompt_tokens or len(body) // _BYTES_PER_PROMPT_TOKEN
         )

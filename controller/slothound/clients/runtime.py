@@ -12,9 +12,9 @@ from slothound.clients.transports.connection import Connector
 from slothound.clients.transports.socket_stream import SocketStream
 from slothound.clients.transports.sseclient_stream import SseclientStream
 from slothound.clients.worker_attempt import WorkerAttempt
-from slothound.protocol.request import Dialect
+from slothound.protocol.request import RequestBuilder
 from slothound.scenario.clients import SlowClient, StreamingClient
-from slothound.security.secrets import request_headers
+from slothound.security.secrets import API_KEY, request_headers, secret
 from slothound.security.tls import session
 
 
@@ -35,16 +35,17 @@ class ClientRuntime:
         )
         self.paced = isinstance(client, SlowClient) or self.render is not None
         closing = {} if client.keep_alive else {"Connection": "close"}
-        self.dialect = Dialect(
+        self.builder = RequestBuilder(
             attempt.address,
-            workload.endpoint,
+            workload.dialect,
             model=workload.model or plan.model,
             stream=self.streams,
             ignore_eos=workload.ignore_eos,
-            headers=closing | request_headers(workload.headers, api_key=plan.send_api_key),
+            headers=closing | request_headers(workload.headers, api_key=False),
+            api_key=secret(API_KEY) if plan.send_api_key else "",
             extra=dict.fromkeys(plan.left_out.get(name, ())) | workload.body,
         )
-        self.attributable, self.fixed_length = self.dialect.sends_id, self.dialect.fixes_length
+        self.attributable, self.fixed_length = self.builder.sends_id, self.builder.fixes_length
         self.connector = Connector(
             attempt.address, attempt.tls, client.receive_buffer if isinstance(client, SlowClient) else None
         )
@@ -55,8 +56,8 @@ class ClientRuntime:
 
     def stream(self, options: RequestOptions) -> Stream:
         if self.parser == "sseclient":
-            return SseclientStream(options, self._session, self.dialect)
-        return SocketStream(options, self.connector, self.dialect)
+            return SseclientStream(options, self._session, self.builder)
+        return SocketStream(options, self.connector, self.builder)
 
     @cached_property
     def _session(self) -> requests.Session:

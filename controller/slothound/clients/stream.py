@@ -16,8 +16,9 @@ from gevent.event import Event as Signal
 
 from slothound.clients.transports.connection import unread_tail, window_open
 from slothound.probe import Probe, unread_bytes
-from slothound.protocol.answer import Answer, error_message
+from slothound.protocol.answer import error_message
 from slothound.protocol.backpressure import LEVEL_S, Pressure
+from slothound.protocol.dialects.base import Dialect
 from slothound.protocol.errors import ProtocolError
 from slothound.protocol.retry_after import retry_after_s
 from slothound.protocol.sse import MAX_FRAME_BYTES, Event
@@ -97,9 +98,9 @@ class Stream(ABC):
         "unread_peak_bytes",
     )  # fmt: skip
 
-    def __init__(self, options: RequestOptions) -> None:
+    def __init__(self, options: RequestOptions, dialect: Dialect) -> None:
         self.options = options
-        self.answer = Answer(keep_text=options.keep_text)
+        self.answer = dialect.decoder(keep_text=options.keep_text)
         self.token_times: list[float] = []  # the read that brought each token frame
         self.ending: Ending | None = None
         self.probe: Probe | None = None

@@ -5,6 +5,8 @@ dispatches. An event that the stream never finishes is never dispatched. There i
 builds report a failure in an `error:` field, which becomes an event of type `error`.
 """
 
+from typing import ClassVar, Protocol
+
 from msgspec import Struct
 
 from slothound.protocol.errors import ProtocolError
@@ -18,11 +20,21 @@ class Event(Struct, frozen=True, gc=False):
     type: str = "message"
 
 
-class Framer:
+class Framer(Protocol):
+    """Cuts a streamed body into events. A dialect that does not use server-sent events brings its own."""
+
+    content_type: ClassVar[str]
+    held_bytes: int  # fed, and not yet part of an event
+
+    def feed(self, data: bytes) -> list[Event]: ...
+
+
+class SseFramer:
+    content_type: ClassVar[str] = "text/event-stream"
     __slots__ = ("_after_cr", "_data", "_error", "_first_line", "_line", "_max_bytes", "_simple", "_type", "held_bytes")
 
     def __init__(self, max_frame_bytes: int = MAX_FRAME_BYTES) -> None:
-        self.held_bytes = 0  # fed, and not yet part of a dispatched event
+        self.held_bytes = 0
         self._max_bytes = max_frame_bytes
         self._line = bytearray()
         self._data: list[str] = []

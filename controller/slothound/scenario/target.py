@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from slothound.scenario.base import Block, Invalid, suggestion
 from slothound.scenario.units import Count, Flag, Number, Period, Rate, Seconds, Size, Text, number
+from slothound.simulator import SimulatorProfile
 
 Argument = Text
 TARGET_KEYS = ("url", "model", "hf")
@@ -102,7 +103,7 @@ LAUNCH_KEYS = ("model", "hf", "parallel", "ctx_size", "timeout", "args", "host",
 class Simulator(Block):
     """Used only under `--sim`. A null leaves the simulator's default."""
 
-    profile: Literal["llama-server", "fixed", "backpressure"] | None = None
+    profile: SimulatorProfile | None = None
     tokens_per_s: Rate | None = None
     slowdown: Number | None = None
     prefill_tokens_per_s: Rate | None = None

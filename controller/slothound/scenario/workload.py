@@ -1,27 +1,32 @@
 """What a client asks for."""
 
 import re
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator
 
+from slothound.protocol.dialects import DIALECTS
+from slothound.protocol.dialects.base import Dialect
 from slothound.scenario.base import Block, Invalid
 from slothound.scenario.distributions import Lasting, Length, OutputLength
 from slothound.scenario.units import Flag, Text, TokenCount, number
 from slothound.security.header_values import ONLY_VARIABLES, VARIABLE
 
-Endpoint = Literal["chat", "completions", "completion"]
-ENDPOINT_PATHS = {"/v1/chat/completions": "chat", "/v1/completions": "completions", "/completion": "completion"}
+if TYPE_CHECKING:
+    Endpoint = str
+else:
+    Endpoint = Literal[*DIALECTS]
+ENDPOINT_PATHS = {dialect.path: name for name, dialect in DIALECTS.items()}
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~]*")
 _SECRET_HEADERS = {"authorization", "proxy-authorization", "x-api-key", "api-key", "cookie"}
 _FRAMING_HEADERS = {"content-length", "transfer-encoding"}
-_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "n_predict")
+_LIMIT_FIELDS = [name for dialect in DIALECTS.values() for name in dialect.limit_fields]
 _OWN_BODY_FIELDS = {
     "stream": "the client's kind (and `stream`, on a buffered client)",
     **dict.fromkeys(_LIMIT_FIELDS, "workload.output_tokens"),
-    **dict.fromkeys(("messages", "prompt"), "workload.prompts or workload.prompt_tokens"),
+    **{dialect.prompt_field: "workload.prompts or workload.prompt_tokens" for dialect in DIALECTS.values()},
 }
 
 
@@ -92,6 +97,10 @@ class Workload(Block):
                 renaming = " With max_tokens: null, it is sent under this name." * (field == "max_completion_tokens")
                 raise Invalid(f"is set by slothound, from {source}. Use that instead.{renaming}", field)
         return body
+
+    @property
+    def dialect(self) -> Dialect:
+        return DIALECTS[self.endpoint]
 
     @property
     def output_length(self) -> Length:

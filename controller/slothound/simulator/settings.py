@@ -1,23 +1,21 @@
 """What a simulated server is like: its size, its speed and how it treats clients that leave or lag."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal, get_args
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta
 
 from slothound.errors import BadInput
+from slothound.simulator import PROFILES, SimulatorProfile
 from slothound.text import one_line
-
-Profile = Literal["llama-server", "fixed", "backpressure"]
-PROFILES: tuple[Profile, ...] = get_args(Profile)
 
 _Positive = Annotated[float, Meta(gt=0)]
 _NotNegative = Annotated[float, Meta(ge=0)]
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
-    profile: Profile = "llama-server"
+    profile: SimulatorProfile = "llama-server"
     parallel: Annotated[int, Meta(ge=1, le=65536)] = 4
     ctx_size: Annotated[int, Meta(ge=1)] = 32768  # split across the slots
     tokens_per_s: _Positive = 100  # of one slot alone

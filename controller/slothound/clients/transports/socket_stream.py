@@ -12,8 +12,7 @@ from slothound.clients.transports.connection import Connector, hang_up, receive_
 from slothound.probe import Probe
 from slothound.protocol.errors import ProtocolError
 from slothound.protocol.http import HttpResponse, Inflater
-from slothound.protocol.request import Dialect
-from slothound.protocol.sse import Framer
+from slothound.protocol.request import RequestBuilder
 
 GULP_BYTES = 16384
 SIP_BYTES = 256
@@ -25,17 +24,31 @@ _LINGER_S = 0.05  # for the end of the HTTP body, which follows [DONE] in a writ
 
 class SocketStream(Stream):
     __slots__ = (
-        "_age_s", "_collected", "_connector", "_dead", "_dialect", "_framer", "_incremental", "_inflater",
-        "_is_events", "_loop", "_receive", "_receive_plainly", "_resend", "_response", "_size", "_socket",
+        "_age_s",
+        "_builder",
+        "_collected",
+        "_connector",
+        "_dead",
+        "_framer",
+        "_incremental",
+        "_inflater",
+        "_is_events",
+        "_loop",
+        "_receive",
+        "_receive_plainly",
+        "_resend",
+        "_response",
+        "_size",
+        "_socket",
         "_watcher",
     )  # fmt: skip
 
-    def __init__(self, options: RequestOptions, connector: Connector, dialect: Dialect) -> None:
-        super().__init__(options)
-        self._connector, self._dialect = connector, dialect
+    def __init__(self, options: RequestOptions, connector: Connector, builder: RequestBuilder) -> None:
+        super().__init__(options, builder.dialect)
+        self._connector, self._builder = connector, builder
         self._socket: socket.socket | None = None
         self._response = HttpResponse()
-        self._framer = Framer()
+        self._framer = builder.dialect.framer()
         self._inflater: Inflater | None = None
         self._is_events = False
         self._incremental = False  # events, parsed as they come
@@ -47,7 +60,7 @@ class SocketStream(Stream):
         self._loop = gevent.get_hub().loop
 
     def open(self, body: bytes) -> None:
-        message = self._dialect.message(body)
+        message = self._builder.with_head(body)
         reused = self._connector.reuse()
         self._resend = message if reused else None
         self._write(message, reused)

@@ -16,16 +16,16 @@ from gevent.event import Event as Signal
 from slothound.clients.stream import RequestOptions, Stream
 from slothound.clients.transports.connection import hang_up
 from slothound.protocol.errors import ProtocolError
-from slothound.protocol.request import Dialect
+from slothound.protocol.request import RequestBuilder
 from slothound.protocol.sse import MAX_FRAME_BYTES, Event
 
 _FRAMING = len("data: \n\n")
 
 
 class SseclientStream(Stream):
-    def __init__(self, options: RequestOptions, session: requests.Session, dialect: Dialect) -> None:
-        super().__init__(options)
-        self._session, self._dialect = session, dialect
+    def __init__(self, options: RequestOptions, session: requests.Session, builder: RequestBuilder) -> None:
+        super().__init__(options, builder.dialect)
+        self._session, self._builder = session, builder
         self._response: requests.Response | None = None
         self._socket: socket.socket | None = None
         self._app: gevent.Greenlet[..., None] | None = None
@@ -41,9 +41,9 @@ class SseclientStream(Stream):
     def _run(self, body: bytes) -> None:
         try:
             self._response = response = self._session.post(
-                self._dialect.url,
+                self._builder.url,
                 body,
-                headers=self._dialect.headers,
+                headers=self._builder.headers,
                 stream=True,
                 allow_redirects=False,
                 timeout=(self.options.timeouts.connect, None),

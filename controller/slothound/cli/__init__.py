@@ -13,6 +13,7 @@ from slothound import __version__
 from slothound.cli import audit, console, options, publish, run, ui
 from slothound.errors import EXIT_INTERRUPTED, SlothoundError
 from slothound.security.secrets import API_KEY, redacted, secret
+from slothound.simulator import PROFILES
 
 GC_THRESHOLD = 50_000  # at the default of 700, collecting takes a tenth of every import and of the ledger's fold
 
@@ -92,7 +93,7 @@ def worker(controller: Annotated[str, Option(metavar="HOST:PORT", help="The cont
 
 @app.command()
 def sim(
-    profile: Annotated[str, Argument(metavar="[PROFILE]", help=", ".join(options.SIM_PROFILES))] = "llama-server",
+    profile: Annotated[str, Argument(metavar="[PROFILE]", help=", ".join(PROFILES))] = "llama-server",
     port: Annotated[int, Option(min=0, max=65535, metavar="N", help="0 picks a free one.")] = 8080,
     host: Annotated[str, Option(metavar="ADDRESS", help=f"Beyond loopback, it needs {API_KEY}.")] = "127.0.0.1",
     truth: Annotated[Path | None, Option(metavar="FILE", help="Log the ground truth here.")] = None,

@@ -8,9 +8,9 @@ from typing import Annotated
 from typer import Option
 
 from slothound.errors import BadInput
+from slothound.simulator import PROFILES
 
 _TARGET, _WORKERS = "Target (choose one)", "Workers"
-SIM_PROFILES = ("llama-server", "fixed", "backpressure")
 
 Url = Annotated[str | None, Option("--url", metavar="URL", help="A running server.", rich_help_panel=_TARGET)]
 Model = Annotated[
@@ -28,7 +28,7 @@ Hf = Annotated[
 ]
 Sim = Annotated[
     str | None,
-    Option("--sim", metavar="[PROFILE]", help=f"The simulator: {', '.join(SIM_PROFILES)}.", rich_help_panel=_TARGET),
+    Option("--sim", metavar="[PROFILE]", help=f"The simulator: {', '.join(PROFILES)}.", rich_help_panel=_TARGET),
 ]
 LlamaServer = Annotated[
     str | None, Option("--llama-server", metavar="PATH", help="The program to launch, if it is not on PATH.")
@@ -87,7 +87,7 @@ def with_optional_profile(arguments: list[str]) -> list[str]:
         return arguments
     at = arguments.index("--sim")
     following = arguments[at + 1] if at + 1 < len(arguments) else "-"
-    if following in SIM_PROFILES or not (following.startswith("-") or (at == 1 and arguments[0] != "audit")):
+    if following in PROFILES or not (following.startswith("-") or (at == 1 and arguments[0] != "audit")):
         return arguments
     return [*arguments[:at], "--sim=", *arguments[at + 1 :]]
 
@@ -99,8 +99,8 @@ def target_keys(
     given = {"--url": url, "--model": model, "--hf": hf, "--sim": sim}
     if len(named := [option for option, value in given.items() if value is not None]) > 1:
         raise BadInput(f"{' and '.join(named)} each name a server to test. Give one.")
-    if sim and sim not in SIM_PROFILES:
-        raise BadInput(f"--sim: there is no profile {sim!r}. The profiles are {', '.join(SIM_PROFILES)}.")
+    if sim and sim not in PROFILES:
+        raise BadInput(f"--sim: there is no profile {sim!r}. The profiles are {', '.join(PROFILES)}.")
     keys = {
         "server.url": url,
         "server.model": model,

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from slothound.errors import BadInput, CannotMeasure, SlothoundError
-from slothound.protocol.request import LIMITS, PATHS, Dialect
+from slothound.protocol.request import RequestBuilder
 from slothound.scenario.distributions import largest
 from slothound.scenario.workload import Workload
 from slothound.servers.catalog import ModelCatalog, cannot_serve
@@ -44,9 +44,9 @@ def small_request(
     timeout_s: float | None = None,
 ) -> Reply:
     """Sends a request like a client's, with a short prompt and `without` some fields. Raises NoAnswer."""
-    dialect = Dialect(
+    builder = RequestBuilder(
         front.address,
-        workload.endpoint,
+        workload.dialect,
         model=model,
         stream=stream,
         ignore_eos=workload.ignore_eos,
@@ -54,7 +54,7 @@ def small_request(
         extra=workload.body | dict.fromkeys(without),
     )
     control = front.with_headers(workload.headers | {HEADER: "1"})
-    return control.call(PATHS[workload.endpoint], dialect.fields(_PROMPT, tokens, request_id), timeout_s=timeout_s)
+    return control.call(workload.dialect.path, builder.fields(_PROMPT, tokens, request_id), timeout_s=timeout_s)
 
 
 def _failure(reply: Reply) -> str:
@@ -86,7 +86,7 @@ class FieldPreflight:
             return
         if first.status in _NOT_SERVED:
             raise self._hopeless(first)
-        body, names = self.workload.body, LIMITS[self.workload.endpoint]
+        body, names = self.workload.body, self.workload.dialect.limit_fields
         ours = self._optional_fields()
         theirs = [name for name, value in body.items() if value is not None and name != "model"]
         limits = [list(names[:skipped]) for skipped in range(1 if body.keys() & set(names) else len(names))]
@@ -104,7 +104,7 @@ class FieldPreflight:
         """Those that we add. One that the scenario's `body` sets is the user's."""
         sent = {
             "ignore_eos": self.workload.ignore_eos,
-            "stream_options": self.stream and self.workload.endpoint != "completion",
+            "stream_options": self.stream and "stream_options" in self.workload.dialect.stream_fields,
             "seed": self.with_id,
         }
         return [name for name, is_sent in sent.items() if is_sent and name not in self.workload.body]
@@ -158,7 +158,7 @@ class FieldPreflight:
         unlisted = front.listed_as(self.model) is None
         if "model" in complaint.lower() and (unlisted or str(self.model) in complaint):
             return cannot_serve(front, self.model, complaint)
-        url = front.control.url + PATHS[self.workload.endpoint]
+        url = front.control.url + self.workload.dialect.path
         if reply.status in _NOT_SERVED:
             return CannotMeasure(
                 f"clients.{self.client}: nothing generates text at {url} ({complaint}). Check the path in --url, and "

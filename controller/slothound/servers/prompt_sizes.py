@@ -3,8 +3,8 @@
 from random import Random
 
 from slothound.errors import BadInput
+from slothound.protocol.dialects.base import Dialect, WireMessage, plain_text
 from slothound.protocol.filler_words import COMMON, LEAD, OWN_WORDS, SYLLABLES, Words
-from slothound.protocol.request import Message, plain_text
 from slothound.records.types import ServerFacts
 from slothound.records.worker_messages import PromptCalibration
 from slothound.scenario.distributions import largest
@@ -21,8 +21,8 @@ class DoesNotFit(BadInput):
 
 
 class Tokenizer:
-    def __init__(self, control: ControlClient, model: str | None, endpoint: str) -> None:
-        self._control, self._chat = control, endpoint == "chat"
+    def __init__(self, control: ControlClient, model: str | None, dialect: Dialect) -> None:
+        self._control, self._chat = control, dialect.takes_messages
         self._model = {"model": model} if model else {}
 
     def _tokens(self, text: str, **options: bool) -> list[object] | None:
@@ -30,7 +30,7 @@ class Tokenizer:
         tokens: list[object] | None = reply.field("tokens", list)
         return tokens
 
-    def count(self, messages: list[Message]) -> int | None:
+    def count(self, messages: list[WireMessage]) -> int | None:
         """As the server will count this prompt. None where it does not say."""
         text = plain_text(messages)
         if self._chat:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from time import monotonic
 
 from slothound.errors import CannotMeasure
-from slothound.protocol.answer import Answer
+from slothound.protocol.dialects.openai_decoder import OpenAiAnswer
 from slothound.protocol.errors import ProtocolError
-from slothound.protocol.sse import Framer
+from slothound.protocol.sse import SseFramer
 from slothound.servers.control_client import NoAnswer, Reply
 
 _FIRST_TOKENS = 8
@@ -45,9 +45,9 @@ def _timed(ask: Callable[[int], Reply], asked: int) -> tuple[int, float]:
 
 
 def _count(body: bytes, asked: int) -> int:
-    answer, frames = Answer(), 0
+    answer, frames = OpenAiAnswer(), 0
     if body.lstrip().startswith(b"{"):
         answer.take_whole(body.decode("utf-8", "replace"))
     else:
-        frames = sum(answer.take(event) for event in Framer().feed(body))
+        frames = sum(answer.take(event) for event in SseFramer().feed(body))
     return answer.output_tokens or (asked if answer.finish_reason == "length" else frames)

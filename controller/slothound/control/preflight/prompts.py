@@ -92,7 +92,7 @@ class PromptPreflight:
         for name, client in scenario.clients.items():
             workload = client.workload
             facts = ready.facts_of(workload)
-            tokenizer = Tokenizer(ready.control, facts.model, workload.endpoint)
+            tokenizer = Tokenizer(ready.control, facts.model, workload.dialect)
             key = (ready.control.url, facts.model, workload.endpoint)
             fit = (workload.model_dump_json(), facts.slot_context)
             try:
@@ -125,7 +125,7 @@ class PromptPreflight:
             return None
         shared = ready.facts.command and not facts.simulated and _shares_context(scenario.server)
         context = facts.slot_context // (facts.slots or 1) if shared else facts.slot_context
-        tokenizer = Tokenizer(ready.control, facts.model, workload.endpoint)
+        tokenizer = Tokenizer(ready.control, facts.model, workload.dialect)
         try:
             return output_room(
                 workload, context, tokenizer, calibration, self.prompt_files.get(workload.prompts or "", [])

@@ -142,5 +142,5 @@ def test_an_answer_of_endless_keep_alives_is_given_up():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=trickle, daemon=True).start()
         with pytest.raises(NoAnswer):
-            ControlClient(f"http://127.0.0.1:{listener.getsockname()[1]}").call("/v1/completions", {}, timeout_s=0.5)
+            ControlClient(f"http://127.0.0.1:{listener.getsockname()[1]}").request("/v1/completions", {}, timeout_s=0.5)
         over.set()

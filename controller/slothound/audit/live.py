@@ -139,7 +139,7 @@ def _run(controller: Controller, base: Sweep, experiment: Experiment, cell_numbe
 def _knock(control: ControlClient) -> Knock:
     sent_at = round(clock.now(), 6)
     try:
-        return Knock(sent_at, control.call("/health", timeout_s=KNOCK_S).status < 500)
+        return Knock(sent_at, control.request("/health", timeout_s=KNOCK_S).status < 500)
     except NoAnswer:
         return Knock(sent_at, False)
 

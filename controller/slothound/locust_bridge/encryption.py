@@ -21,8 +21,8 @@ from zmq.utils import z85
 from zmq.utils.monitor import parse_monitor_message
 
 from slothound.errors import BadInput
+from slothound.security.listening import worker_secret
 from slothound.security.secrets import WORKER_SECRET
-from slothound.security.worker_secret import worker_secret
 
 _KEY_BYTES = 32
 _ZAP = "inproc://zeromq.zap.01"  # where ZeroMQ asks whether a client's key is allowed

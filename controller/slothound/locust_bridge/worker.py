@@ -24,8 +24,8 @@ from slothound.locust_bridge.encryption import secure_locust
 from slothound.locust_bridge.worker_agent import WorkerAgent
 from slothound.records.worker_messages import ORPHANED_AFTER_S, TO_CONTROLLER, Hello
 from slothound.scenario.model import Scenario
+from slothound.security.listening import worker_secret
 from slothound.security.secrets import API_KEY, secret
-from slothound.security.worker_secret import worker_secret
 
 _LAST_WORDS_S = 0.2
 

@@ -1,4 +1,4 @@
-"""Who may reach a server that slothound starts: nobody beyond loopback without a key, and no web page."""
+"""Who may reach what slothound listens on: nobody beyond loopback without a secret, and no web page."""
 
 import ipaddress
 import os
@@ -8,11 +8,14 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from slothound.errors import BadInput
-from slothound.security.secrets import API_KEY, secret
+from slothound.security.secrets import API_KEY, WORKER_SECRET, secret
 from slothound.text import one_line
 
 if TYPE_CHECKING:
     from slothound.scenario.model import Scenario
+
+MIN_CHARS = 16
+_HOW = "Give the controller and every worker the same value, such as one from: openssl rand -hex 16"
 
 
 def is_loopback(host: str) -> bool:
@@ -47,3 +50,13 @@ def key_launched_server(scenarios: "Sequence[Scenario]") -> None:
 
     if not secret(API_KEY) and all(map(ours_alone, scenarios)):
         os.environ[API_KEY] = secrets.token_hex(24)
+
+
+def worker_secret(host: str, option: str) -> str:
+    """Shared by a controller and the workers that others start. It may be empty only where `host` is loopback."""
+    value = secret(WORKER_SECRET)
+    if not (value or is_loopback(host)):
+        raise BadInput(f"{option}: {one_line(host)} is not a loopback address, so {WORKER_SECRET} must be set. {_HOW}")
+    if 0 < len(value) < MIN_CHARS:
+        raise BadInput(f"{WORKER_SECRET} has fewer than {MIN_CHARS} characters, so it could be guessed. {_HOW}")
+    return value

@@ -35,8 +35,8 @@ class ModelCatalog:
     @classmethod
     def of(cls, control: ControlClient, *, props_optional: bool = False) -> Self:
         """A gateway may guard /props with a key that we have no need of."""
-        props = control.call("/props")
-        listed = control.authorised(control.call("/v1/models")).field("data", list) or []
+        props = control.request("/props")
+        listed = control.authorised(control.request("/v1/models")).field("data", list) or []
         entries = {name: entry for entry in listed if (name := field(entry, "id", str))}
         mlx = props == (404, b"Not Found") and all(entry.keys() == _MLX_ENTRY for entry in entries.values())
         return cls(
@@ -69,7 +69,7 @@ class ModelCatalog:
         if self.llama_server:
             return list(self.entries)
         for path, member, name, state in _LOADED_LISTS:
-            if (found := self.control.call(path).field(member, list)) is not None:
+            if (found := self.control.request(path).field(member, list)) is not None:
                 generating = (each for each in found if field(each, "type", str) != "embeddings")
                 names = {
                     field(each, name, str) for each in generating if not state or field(each, state, str) == "loaded"
@@ -116,7 +116,7 @@ def _has_default(mlx: ControlClient) -> bool:
     Asking for a default that it lacks unloads its model, so this is only for a server with no other model to run.
     """
     question = {"model": MLX_DEFAULT, "prompt": "Hello", "max_tokens": 1}
-    return mlx.call("/v1/completions", question).status == 200
+    return mlx.request("/v1/completions", question).status == 200
 
 
 def _ask_for_a_name(front: ModelCatalog, loaded: Sequence[str]) -> str:

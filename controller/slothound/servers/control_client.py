@@ -76,7 +76,7 @@ class ControlClient:
         """These in place of its own."""
         return ControlClient(self.url, self._certificates, headers, api_key=self._api_key, timeout_s=self.timeout_s)
 
-    def call(
+    def request(
         self, path: str, body: object = None, *, params: Mapping[str, str] | None = None, timeout_s: float | None = None
     ) -> Reply:
         """A GET or, with a body, a POST."""
@@ -112,7 +112,7 @@ class ControlClient:
     def healthy(self, timeout_s: float) -> bool:
         """Any answer will do, since not every server has /health, but for a model being loaded or a proxy's excuse."""
         try:
-            reply = self.call("/health", timeout_s=timeout_s)
+            reply = self.request("/health", timeout_s=timeout_s)
         except NoAnswer:
             return False
         return not reply.loading and reply.status not in (502, 504)

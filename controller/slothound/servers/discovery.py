@@ -22,7 +22,7 @@ def reach(control: ControlClient, patience_s: float = 0) -> int:
     while True:
         waited_s = time.monotonic() - began_at
         try:
-            reply = control.call("/health", timeout_s=min(HEALTH_S, control.timeout_s))
+            reply = control.request("/health", timeout_s=min(HEALTH_S, control.timeout_s))
             if not reply.loading:
                 return reply.status
             if waited_s > LOADING_S:
@@ -45,14 +45,14 @@ def discover(catalog: ModelCatalog, model: str | None) -> ServerFacts:
     control, props = catalog.control, catalog.props
     params = {"model": model} if catalog.router and model else None
     if params:
-        reply = control.call("/props", params=params, timeout_s=LOADING_S)
+        reply = control.request("/props", params=params, timeout_s=LOADING_S)
         if reply.status != 200:
             raise cannot_serve(catalog, str(model), reply.complaint)
         props = reply.json()
     slots = metrics = None
     try:
-        slots = control.authorised(control.call("/slots", params=params))
-        metrics = control.call("/metrics", params=params)
+        slots = control.authorised(control.request("/slots", params=params))
+        metrics = control.request("/metrics", params=params)
     except NoAnswer:
         if not control.healthy(HEALTH_S):
             raise

@@ -54,7 +54,7 @@ def small_request(
         extra=workload.body | dict.fromkeys(without),
     )
     control = front.with_headers(workload.headers | {HEADER: "1"})
-    return control.call(workload.dialect.path, builder.fields(_PROMPT, tokens, request_id), timeout_s=timeout_s)
+    return control.request(workload.dialect.path, builder.fields(_PROMPT, tokens, request_id), timeout_s=timeout_s)
 
 
 def _failure(reply: Reply) -> str:

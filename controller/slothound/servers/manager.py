@@ -223,7 +223,7 @@ class ServerManager:
         control, began_at, last = ControlClient(url), time.monotonic(), "no answer"
         while child.alive and (waited_s := time.monotonic() - began_at) < timeout_s:
             try:
-                reply = control.call("/health", timeout_s=2)
+                reply = control.request("/health", timeout_s=2)
                 if reply.status == healthy:
                     return
                 last = reply.complaint

@@ -156,7 +156,7 @@ class Poller:
     def _get(self, path: str, model: str | None, timeout_s: float, call: Future[_Answer]) -> None:
         query = {"model": model, "autoload": "false"} if model else None  # a poll must never load a model
         try:
-            reply = self._control.call(path, params=query, timeout_s=timeout_s)
+            reply = self._control.request(path, params=query, timeout_s=timeout_s)
             if reply.status != 200:
                 raise _Unreadable(f"{reply.complaint} (model {model})" if model else reply.complaint)
             call.set_result(_Answer(reply, round(clock.now(), 6)))

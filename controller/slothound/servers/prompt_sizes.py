@@ -26,7 +26,9 @@ class Tokenizer:
         self._model = {"model": model} if model else {}
 
     def _tokens(self, text: str, **options: bool) -> list[object] | None:
-        reply = self._control.authorised(self._control.call("/tokenize", {"content": text, **options, **self._model}))
+        reply = self._control.authorised(
+            self._control.request("/tokenize", {"content": text, **options, **self._model})
+        )
         tokens: list[object] | None = reply.field("tokens", list)
         return tokens
 
@@ -34,7 +36,7 @@ class Tokenizer:
         """As the server will count this prompt. None where it does not say."""
         text = plain_text(messages)
         if self._chat:
-            text = self._control.call("/apply-template", {"messages": messages, **self._model}).field("prompt", str)
+            text = self._control.request("/apply-template", {"messages": messages, **self._model}).field("prompt", str)
         tokens = None if text is None else self._tokens(text, add_special=True)
         return None if tokens is None else len(tokens)
 

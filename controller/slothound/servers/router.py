@@ -41,7 +41,7 @@ def _locate(router: ModelCatalog, model: str | None, request_id: int) -> list[st
     now = ModelCatalog.of(router.control)
     awake = now.in_state("loaded", "loading")
     for name in awake:
-        slots = now.control.call("/slots", params={"model": name, "autoload": "false"}).json()
+        slots = now.control.request("/slots", params={"model": name, "autoload": "false"}).json()
         seeds = [field(field(slot, "params", dict), "seed", int) for slot in slots] if isinstance(slots, list) else []
         if request_id in seeds:
             return [name]

@@ -17,8 +17,7 @@ from slothound.control.workers.addresses import host_and_port
 from slothound.errors import BadInput
 from slothound.host import raise_open_file_limit
 from slothound.scenario.model import Scenario
-from slothound.security.listening import key_launched_server
-from slothound.security.worker_secret import worker_secret
+from slothound.security.listening import key_launched_server, worker_secret
 from slothound.servers.launch.child_process import ChildProcess
 
 USERS_PER_WORKER = 900  # fits one core at 50 tokens a second, and the 1,024 files of a worker on macOS

@@ -1,6 +1,5 @@
 """The controller's machine: what it is, and what a server on it uses. On Apple Silicon, memory is the ceiling."""
 
-import ipaddress
 import os
 import platform
 import resource
@@ -13,6 +12,7 @@ from typing import Any, Self
 import psutil
 
 from slothound.protocol.request import Address
+from slothound.security.listening import is_loopback
 from slothound.text import one_line
 
 _MAC_FACTS = {
@@ -72,12 +72,6 @@ def limit_worker_files() -> int:
     return _SELECT_FILES
 
 
-def is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
-
-
 class ProcessUsage:
     """A server's memory and CPU, with its children's: a router runs each model in one."""
 
@@ -91,13 +85,13 @@ class ProcessUsage:
         self._swap_used_bytes, self._swap_growth_bytes = psutil.swap_memory().used, 0
 
     @classmethod
-    def of_listener(cls, address: Address) -> Self | None:
+    def of_listener(cls, address: Address, name: str) -> Self | None:
         """None for another machine. Without root, only the user's own processes can be found."""
         if not is_loopback(address.host):
             return None
         for process in psutil.process_iter(["name"]):
             with suppress(psutil.Error):
-                if "llama" in (process.info["name"] or "").lower() and any(
+                if name in (process.info["name"] or "").lower() and any(
                     found.status == psutil.CONN_LISTEN and found.laddr.port == address.port
                     for found in process.net_connections("tcp")
                 ):

@@ -1,21 +1,20 @@
-"""Calls to a server's control endpoints: bounded in time and size, never redirected, each on a new connection."""
+"""Requests to a server's control endpoints: bounded in time and size, never redirected, each on a new connection."""
 
 import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import msgspec
-import requests
-import urllib3
 
-from slothound.errors import BadInput
+from slothound.errors import BadInput, CannotMeasure
 from slothound.protocol.answer import error_message
 from slothound.protocol.request import Address
 from slothound.security.secrets import API_KEY, redacted, request_headers, secret
-from slothound.security.tls import session, tls_context
 from slothound.text import one_line
 
 MAX_BYTES = 64 * 1024 * 1024
+LOADING_S = 120
+HEALTH_S = 10
 
 
 class NoAnswer(Exception):
@@ -24,6 +23,10 @@ class NoAnswer(Exception):
 
 class Untrusted(NoAnswer):
     """The server's certificate did not verify."""
+
+
+class Unreadable(NoAnswer):
+    """It answered, but not with its slots or its gauges."""
 
 
 class Reply(NamedTuple):
@@ -65,6 +68,8 @@ class ControlClient:
         api_key: bool = True,
         timeout_s: float = 10,
     ) -> None:
+        from slothound.security.tls import tls_context  # reports import the adapters, and should not load requests
+
         self.timeout_s = timeout_s
         self._certificates, self._api_key = certificates, api_key
         self.address = Address.parse(url)
@@ -80,9 +85,14 @@ class ControlClient:
         self, path: str, body: object = None, *, params: Mapping[str, str] | None = None, timeout_s: float | None = None
     ) -> Reply:
         """A GET or, with a body, a POST."""
+        import requests
+        import urllib3
+
+        from slothound.security.tls import session
+
         timeout_s = timeout_s or self.timeout_s
         deadline = time.monotonic() + timeout_s
-        client = session(self.url, self._tls)  # its own, since calls may overlap
+        client = session(self.url, self._tls)  # its own, since requests may overlap
         try:
             with client.request(
                 "GET" if body is None else "POST",
@@ -116,6 +126,29 @@ class ControlClient:
         except NoAnswer:
             return False
         return not reply.loading and reply.status not in (502, 504)
+
+    def wait_until_ready(self, patience_s: float = 0) -> int:
+        """Waits while the server loads its model, and for `patience_s` while it is silent. Returns /health's status."""
+        began_at = time.monotonic()
+        while True:
+            waited_s = time.monotonic() - began_at
+            try:
+                reply = self.request("/health", timeout_s=min(HEALTH_S, self.timeout_s))
+                if not reply.loading:
+                    return reply.status
+                if waited_s > LOADING_S:
+                    raise CannotMeasure(f"{self.url} is still loading its model after {LOADING_S} s. Try again later.")
+            except Untrusted as error:
+                raise CannotMeasure(
+                    f"No trusted TLS connection to {self.url}: {error}. If it uses an authority of your own, name its "
+                    "certificate with --set server.ca_file=FILE. If it speaks plain HTTP, use http://."
+                ) from None
+            except NoAnswer as error:
+                if time.monotonic() - began_at >= patience_s:
+                    raise CannotMeasure(
+                        f"Cannot reach {self.url}: {error}. Is the server running, and on that port?"
+                    ) from None
+            time.sleep(0.25)
 
     def authorised(self, reply: Reply) -> Reply:
         if reply.status != 401:

@@ -13,7 +13,7 @@ from slothound.errors import BadInput, CannotMeasure, SlothoundError
 from slothound.protocol.request import RequestBuilder
 from slothound.scenario.distributions import largest
 from slothound.scenario.workload import Workload
-from slothound.servers.catalog import ModelCatalog, cannot_serve
+from slothound.servers.adapters.base import ServerAdapter
 from slothound.servers.control_client import ControlClient, NoAnswer, Reply
 from slothound.text import one_line
 
@@ -69,7 +69,7 @@ def _failure(reply: Reply) -> str:
 class FieldPreflight:
     """For one client's kind of request. Once `run` has returned, `refused` holds the fields to leave out."""
 
-    front: ModelCatalog
+    front: ServerAdapter
     client: str
     workload: Workload
     model: str | None
@@ -77,7 +77,7 @@ class FieldPreflight:
     with_id: bool
     request_id: int = field(default_factory=lambda: 1 + secrets.randbelow(2**31 - 1))
     refused: list[str] = field(default_factory=list)
-    doubt: str | None = None  # why it could not tell
+    inconclusive: str | None = None  # why it could not tell
     _silent: bool = False
 
     def run(self) -> None:
@@ -85,7 +85,7 @@ class FieldPreflight:
         if not (first := self._refusal([])):
             return
         if first.status in _NOT_SERVED:
-            raise self._hopeless(first)
+            raise self._unusable_error(first)
         body, names = self.workload.body, self.workload.dialect.limit_fields
         ours = self._optional_fields()
         theirs = [name for name, value in body.items() if value is not None and name != "model"]
@@ -98,7 +98,7 @@ class FieldPreflight:
         for limit in limits if theirs else []:
             if not self._refusal([*limit, *ours, *theirs]) and (found := self._put_back(theirs, [*limit, *ours], 1)):
                 raise self._refused_by_name(found)
-        raise self._hopeless(self._refusal([*ours, *theirs]) or first)
+        raise self._unusable_error(self._refusal([*ours, *theirs]) or first)
 
     def _optional_fields(self) -> list[str]:
         """Those that we add. One that the scenario's `body` sets is the user's."""
@@ -110,7 +110,7 @@ class FieldPreflight:
         return [name for name, is_sent in sent.items() if is_sent and name not in self.workload.body]
 
     def _put_back(self, names: Sequence[str], without: Sequence[str], tokens: int) -> dict[str, Reply]:
-        """One at a time. Returns those that are refused."""
+        """Puts the fields back one at a time, and returns those that are refused."""
         refused: dict[str, Reply] = {}
         for index, name in enumerate(names):
             if refusal := self._refusal([*without, *refused, *names[index + 1 :]], tokens):
@@ -135,12 +135,12 @@ class FieldPreflight:
                 timeout_s=min(control.timeout_s, _LIMIT_S),
             )
         except NoAnswer as error:
-            self.doubt, self._silent = str(error), True
+            self.inconclusive, self._silent = str(error), True
             return None
         if control.authorised(reply).status in (*_REFUSED, *_NOT_SERVED) or self._names_a_field(_failure(reply)):
             return reply
         if reply.status != 200:
-            self.doubt = reply.complaint
+            self.inconclusive = reply.complaint
         return None
 
     def _names_a_field(self, failure: str) -> bool:
@@ -153,11 +153,11 @@ class FieldPreflight:
             "Change that, or set it to null to leave it out."
         )
 
-    def _hopeless(self, reply: Reply) -> SlothoundError:
+    def _unusable_error(self, reply: Reply) -> SlothoundError:
         front, complaint = self.front, reply.complaint
         unlisted = front.listed_as(self.model) is None
         if "model" in complaint.lower() and (unlisted or str(self.model) in complaint):
-            return cannot_serve(front, self.model, complaint)
+            return front.cannot_serve(self.model, complaint)
         url = front.control.url + self.workload.dialect.path
         if reply.status in _NOT_SERVED:
             return CannotMeasure(

@@ -1,4 +1,4 @@
-"""The gauges of running and waiting requests in a /metrics page. No other metric says whether a server is busy."""
+"""Reads running and waiting requests from a Prometheus page. No other metric says whether a server is busy."""
 
 import math
 import re
@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 from slothound.servers.control_client import Reply
 
-_RUNNING = ("llamacpp:requests_processing", "vllm:num_requests_running")
-_QUEUED = ("llamacpp:requests_deferred", "vllm:num_requests_waiting")
 # What follows a metric's name: labels, whose quoted values may hold anything, the value, and perhaps a timestamp.
 _SAMPLE = re.compile(r'(?:[ \t]*\{(?:[^"}]|"(?:[^"\\]|\\.)*")*\}[ \t]*|[ \t]+)(\S+)(?:[ \t]+-?\d+)?\s*')
 _MAX_REQUESTS = 1e9
@@ -18,20 +16,20 @@ class Gauges(NamedTuple):
     queued: int | None  # None where the server has no such gauge
 
 
-def read_gauges(reply: Reply) -> Gauges | None:
+def read_gauges(reply: Reply, running_name: str, queued_name: str) -> Gauges | None:
     """Each is summed over its labels. None without a gauge of running requests, or if any value is not a count."""
     if reply.status != 200:
         return None
     page = reply.body.decode("utf-8", "replace")
     try:
-        running, queued = _total(page, _RUNNING), _total(page, _QUEUED)
+        running, queued = _total(page, running_name), _total(page, queued_name)
     except ValueError:
         return None
     return None if running is None else Gauges(running, queued)
 
 
-def _total(page: str, names: tuple[str, ...]) -> int | None:
-    samples = re.findall(rf"^[ \t]*(?:{'|'.join(names)})(?![\w:])(.*)", page, re.MULTILINE)
+def _total(page: str, name: str) -> int | None:
+    samples = re.findall(rf"^[ \t]*{re.escape(name)}(?![\w:])(.*)", page, re.MULTILINE)
     return sum(map(_count, samples)) if samples else None
 
 

@@ -18,14 +18,14 @@ from slothound.scenario.workload import Workload
 from slothound.security.listening import require_key_beyond_loopback
 from slothound.security.secrets import request_headers
 from slothound.security.tls import read_certificates
-from slothound.servers.catalog import ModelCatalog, choose_model
+from slothound.servers.adapters import LAUNCHED, detect
+from slothound.servers.adapters.base import FactsByModel, ServerAdapter
 from slothound.servers.control_client import ControlClient, NoAnswer
-from slothound.servers.discovery import SLOTS_STALLED, discover, reach
 from slothound.servers.field_preflight import FieldPreflight
 from slothound.servers.launch import commands
 from slothound.servers.launch.child_process import ChildProcess
+from slothound.servers.model_choice import choose_model
 from slothound.servers.poller import Poller
-from slothound.servers.router import discover_models
 
 SERVER_LOG, PROXY_LOG, TRUTH = "server.log", "proxy.log", "truth.jsonl"
 PROXY_START_S = 15
@@ -53,8 +53,9 @@ class ReadyServer:
     poller: Poller
     certificates: str | None
     front: ControlClient  # where the load goes
-    catalog: ModelCatalog  # what is on offer there
-    models: dict[str | None, ServerFacts]  # the monitored server's facts for each model, by its name in requests
+    adapter: ServerAdapter  # of `control`
+    front_adapter: ServerAdapter
+    models: FactsByModel  # the monitored server's facts for each model, by its name in requests
     default_model: str | None  # the name that a client sends if it has none of its own
     gateway: bool  # the load goes to something that does not just pass the monitored server on
 
@@ -91,7 +92,7 @@ def check_target(scenario: Scenario, target: TargetOptions) -> None:
             f"{scenario.name} sets how the server is started, so it cannot use a running one. Give --model or --hf."
         )
     if not (target.sim or server.url):
-        commands.llama_server(commands.find_llama_server(target.llama_server), server)
+        LAUNCHED.launch_command(server, target.llama_server)
     if scenario.proxy or not server.url:
         require_key_beyond_loopback(server.host, "server.host")
     if scenario.proxy:
@@ -112,7 +113,7 @@ class ServerManager:
         self._ready_key: object = None
         self._server_url = self._proxy_url = ""
         self._ready: ReadyServer | None = None
-        self._seen: set[str] = set()
+        self._reached_urls: set[str] = set()
         self.chosen_models: dict[str, str | None] = {}  # by URL: what the clients that name no model were given
 
     def prepare(self, scenario: Scenario) -> ReadyServer:
@@ -128,34 +129,37 @@ class ServerManager:
             api_key=self._target.send_api_key,
             timeout_s=server.hang_timeout,
         )
-        load_url = self._front(scenario, connect(url))
+        load_url = self._start_proxy(scenario, connect(url))
         key = (url, load_url, server.monitor_url, self.server, certificates, headers, named, server.hang_timeout)
-        if self._ready is None or key != self._ready_key or self._ready.facts.slots_off == SLOTS_STALLED:
-            control, loaded = connect(server.monitor_url or url), connect(load_url)
-            for each in {control.url: control, loaded.url: loaded}.values():
-                reach(each, server.hang_timeout if each.url in self._seen else 0)  # it may be restarting
-                self._seen.add(each.url)
+        ready = self._ready
+        if not (ready and key == self._ready_key and ready.facts.slots_off != ready.adapter.slots_unanswered):
+            control, front = connect(server.monitor_url or url), connect(load_url)
+            for each in {control.url: control, front.url: front}.values():
+                each.wait_until_ready(server.hang_timeout if each.url in self._reached_urls else 0)  # it may restart
+                self._reached_urls.add(each.url)
             try:
-                self._ready, self._ready_key = self._discover(scenario, control, loaded, certificates), key
+                ready = self._discover(scenario, control, front, certificates)
             except NoAnswer as error:
                 raise CannotMeasure(f"{control.url} stopped answering: {error}.{self.log_tail()}") from None
-        slots = self._ready.facts.slots
+            self._ready, self._ready_key = ready, key
+        slots = ready.facts.slots
         if scenario.needs.slots and slots != scenario.needs.slots:
             raise BadInput(
                 f"{scenario.name} needs a server with {scenario.needs.slots} slots, and this one has "
                 f"{slots or 'none that it shows'}. "
                 f"Start it with --parallel {scenario.needs.slots}, or let slothound launch it with --model."
             )
-        return self._ready
+        return ready
 
     def _discover(
-        self, scenario: Scenario, control: ControlClient, loaded: ControlClient, certificates: str | None
+        self, scenario: Scenario, control: ControlClient, load: ControlClient, certificates: str | None
     ) -> ReadyServer:
-        monitored, named = ModelCatalog.of(control), named_models(scenario)
-        front, gateway = replace_fields(monitored, control=loaded), False
-        if scenario.server.monitor_url and loaded.url != control.url:
-            front = ModelCatalog.of(loaded, props_optional=True)
-            gateway = not (front.llama_server and front.entries.keys() == monitored.entries.keys())
+        monitored, named = detect(control), named_models(scenario)
+        monitored.check_api_key()
+        front, gateway = replace_fields(monitored, control=load), False
+        if scenario.server.monitor_url and load.url != control.url:
+            front = detect(load)
+            gateway = not (front.lists_own_models and front.models.keys() == monitored.models.keys())
         default = named[0] or None
         if None in named:
             url = scenario.server.url or control.url
@@ -168,27 +172,22 @@ class ServerManager:
             preflight.run()
             return preflight.request_id
 
-        if monitored.router:
-            facts, models = discover_models(monitored, list(users), send if gateway else None)
-        else:
-            facts = discover(monitored, default)
-            models = {model: replace(facts, model=model) for model in users}
+        facts, models = monitored.discover(list(users), default, send if gateway else None)
         command = self.server.command if self.server else None
-        facts = replace(facts, url=loaded.url, model=front.display_name(default), command=command)
-        usage = ProcessUsage(self.server.pid) if self.server else ProcessUsage.of_listener(control.address)
-        return ReadyServer(
-            facts, control, Poller(control, facts, usage), certificates, loaded, front, models, default, gateway
-        )
+        facts = replace(facts, url=load.url, model=front.display_name(default), command=command)
+        if self.server:
+            usage: ProcessUsage | None = ProcessUsage(self.server.pid)
+        else:
+            usage = ProcessUsage.of_listener(control.address, monitored.process_name)
+        poller = Poller(monitored, facts, usage)
+        return ReadyServer(facts, control, poller, certificates, load, monitored, front, models, default, gateway)
 
     def _launch(self, scenario: Scenario) -> str:
         server = scenario.server
         if self._target.sim:
             name, command = "the simulator", commands.simulator(scenario, self._folder / TRUTH)
         else:
-            name, command = (
-                "llama-server",
-                commands.llama_server(commands.find_llama_server(self._target.llama_server), server),
-            )
+            name, command = LAUNCHED.program, LAUNCHED.launch_command(server, self._target.llama_server)
         key = (command, server.host, server.port)
         if not (self.server and self.server.alive and key == self._server_key):
             if self.server and not self.server.alive:
@@ -202,7 +201,7 @@ class ServerManager:
             self._await(self.server, name, self._server_url, server.start_timeout)
         return self._server_url
 
-    def _front(self, scenario: Scenario, upstream: ControlClient) -> str:
+    def _start_proxy(self, scenario: Scenario, upstream: ControlClient) -> str:
         block, host = scenario.proxy, scenario.server.host
         key = (block, host, upstream.url)
         if self.proxy and not (self.proxy.alive and key == self._proxy_key):
@@ -210,7 +209,7 @@ class ServerManager:
         if block is None:
             return upstream.url
         if self.proxy is None:
-            healthy = reach(upstream)
+            healthy = upstream.wait_until_ready()
             self._say("Starting the proxy")
             port = commands.free_port(host)
             command = commands.proxy(block, host, port, upstream.address, Path(self._scratch.name))

@@ -1,6 +1,7 @@
 """Measures prompts with the server's own tokenizer, so that none has to be downloaded."""
 
 from random import Random
+from typing import NamedTuple
 
 from slothound.errors import BadInput
 from slothound.protocol.dialects.base import Dialect, WireMessage, plain_text
@@ -10,7 +11,7 @@ from slothound.records.worker_messages import PromptCalibration
 from slothound.scenario.distributions import largest
 from slothound.scenario.prompts.prompt_file import PromptEntry
 from slothound.scenario.workload import Workload
-from slothound.servers.control_client import ControlClient, field
+from slothound.servers.adapters.base import ServerAdapter
 
 _ENOUGH_WORDS = 64
 _SPARE_TOKENS = 32  # for the template around each turn
@@ -20,30 +21,17 @@ class DoesNotFit(BadInput):
     """A request is larger than a slot."""
 
 
-class Tokenizer:
-    def __init__(self, control: ControlClient, model: str | None, dialect: Dialect) -> None:
-        self._control, self._chat = control, dialect.takes_messages
-        self._model = {"model": model} if model else {}
+class Tokenizer(NamedTuple):
+    adapter: ServerAdapter
+    model: str | None
+    dialect: Dialect
 
-    def _tokens(self, text: str, **options: bool) -> list[object] | None:
-        reply = self._control.authorised(
-            self._control.request("/tokenize", {"content": text, **options, **self._model})
-        )
-        tokens: list[object] | None = reply.field("tokens", list)
-        return tokens
-
-    def count(self, messages: list[WireMessage]) -> int | None:
-        """As the server will count this prompt. None where it does not say."""
-        text = plain_text(messages)
-        if self._chat:
-            text = self._control.request("/apply-template", {"messages": messages, **self._model}).field("prompt", str)
-        tokens = None if text is None else self._tokens(text, add_special=True)
-        return None if tokens is None else len(tokens)
+    def prompt_tokens(self, messages: list[WireMessage]) -> int | None:
+        return self.adapter.count_tokens(messages if self.dialect.takes_messages else plain_text(messages), self.model)
 
     def calibration(self) -> PromptCalibration:
         """It is `exact` once prompts of three lengths have each come out as predicted."""
-        tokens = self._tokens(LEAD + "".join(COMMON + SYLLABLES), with_pieces=True) or []
-        pieces = {field(token, "piece", str) for token in tokens}
+        pieces = self.adapter.token_pieces(LEAD + "".join(COMMON + SYLLABLES), self.model)
         words = [word for word in COMMON if word in pieces]
         if len(words) < _ENOUGH_WORDS:
             words += [word for word in SYLLABLES if word in pieces and word not in words]
@@ -52,7 +40,7 @@ class Tokenizer:
         filler = Words(words)
         overheads = []
         for length in (OWN_WORDS, 100, 1500):
-            count = self.count([{"role": "user", "content": LEAD + filler.text(length, Random(length))}])
+            count = self.prompt_tokens([{"role": "user", "content": LEAD + filler.text(length, Random(length))}])
             if count is None:
                 return PromptCalibration(words)
             overheads.append(count - length)
@@ -60,7 +48,7 @@ class Tokenizer:
 
 
 def _as_sent(entry: PromptEntry, workload: Workload, tokenizer: Tokenizer) -> int:
-    return (tokenizer.count(entry.messages) or 0) + workload.shared_prefix_tokens + OWN_WORDS * workload.unique
+    return (tokenizer.prompt_tokens(entry.messages) or 0) + workload.shared_prefix_tokens + OWN_WORDS * workload.unique
 
 
 def shortest_prompt(workload: Workload, calibration: PromptCalibration) -> int:

@@ -2,8 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +11,9 @@ import msgspec
 from slothound.errors import BadInput
 from slothound.scenario.model import Scenario
 from slothound.scenario.prompts.prompt_file import PromptEntry
+from slothound.servers.launch.llama_server import FLAG_VARIABLES, input_files
 from slothound.text import one_line
 
-# llama-server's flags that name a file which shapes its answers or its speed.
-_FILE_FLAGS = {
-    *("-md", "--model-draft", "--spec-draft-model", "-mm", "--mmproj"),
-    *("--lora", "--lora-scaled", "--control-vector", "--control-vector-scaled"),
-    *("--chat-template-file", "--grammar-file", "-jf", "--json-schema-file"),
-}
-_SETTINGS = "LLAMA_ARG_"  # variables that llama-server reads as flags
 _BLOCK_BYTES, _BLOCKS = 65_536, 256
 
 
@@ -28,12 +21,12 @@ def fingerprints(
     scenarios: Sequence[Scenario], prompt_files: Mapping[str, list[PromptEntry]], *, simulated: bool
 ) -> dict[str, Any]:
     launched = [] if simulated else [scenario for scenario in scenarios if not scenario.server.url]
-    files = dict.fromkeys(name for scenario in launched for name in _server_files(scenario))
-    return _taken(prompt_files, files, launches=bool(launched))
+    files = dict.fromkeys(name for scenario in launched for name in input_files(scenario.server))
+    return _digests(prompt_files, files, launches=bool(launched))
 
 
 def check_unchanged(was: Mapping[str, Any], prompt_files: Mapping[str, list[PromptEntry]]) -> None:
-    now = _taken(prompt_files, was["server_files"], launches=was["variables"] is not None)
+    now = _digests(prompt_files, was["server_files"], launches=was["variables"] is not None)
     for kind, noun in (("prompts", "prompt file"), ("server_files", "file"), ("variables", "environment variable")):
         before, after = was[kind] or {}, now[kind] or {}
         if changed := [name for name in before | after if before.get(name) != after.get(name)]:
@@ -43,27 +36,18 @@ def check_unchanged(was: Mapping[str, Any], prompt_files: Mapping[str, list[Prom
             )
 
 
-def _taken(prompt_files: Mapping[str, list[PromptEntry]], files: Iterable[str], *, launches: bool) -> dict[str, Any]:
+def _digests(prompt_files: Mapping[str, list[PromptEntry]], files: Iterable[str], *, launches: bool) -> dict[str, Any]:
     """Prompts count as they are parsed, so that saving a file again in another layout changes nothing."""
-    variables = {name: _digest([os.fsencode(text)]) for name, text in os.environ.items() if name.startswith(_SETTINGS)}
+    names = [name for name in os.environ if name.startswith(FLAG_VARIABLES)]
     return {
         "prompts": {name: _digest(map(_encoded, entries)) for name, entries in prompt_files.items()},
         "server_files": {name: _file_digest(Path(name)) for name in files},
-        "variables": variables if launches else None,
+        "variables": {name: _digest([os.fsencode(os.environ[name])]) for name in names} if launches else None,
     }
 
 
 def _encoded(entry: PromptEntry) -> bytes:
     return msgspec.json.encode(entry, order="sorted")
-
-
-def _server_files(scenario: Scenario) -> Iterator[str]:
-    server = scenario.server
-    if server.model and server.model != "tiny":
-        yield server.model
-    for flag, value in pairwise(server.args):
-        if flag.replace("_", "-") in _FILE_FLAGS:  # its value is FILE or FILE:SCALE, or several with commas
-            yield from (each.rpartition(":")[0] or each for each in value.split(","))
 
 
 def _file_digest(path: Path) -> str | None:

@@ -1,24 +1,18 @@
 """What the workers must know of a cell's prompts, found once and checked before any load."""
 
-import math
-import os
 from collections.abc import Callable
 from pathlib import Path
 
 from slothound.control.preflight.request_fields import RequestFields
 from slothound.errors import CannotMeasure
-from slothound.records.types import ServerFacts
 from slothound.records.worker_messages import PromptCalibration
 from slothound.scenario.distributions import typical
 from slothound.scenario.model import Scenario
 from slothound.scenario.prompts.prompt_file import PromptEntry, take_prompts
-from slothound.scenario.target import Server
-from slothound.servers.catalog import check_offered
 from slothound.servers.control_client import NoAnswer
+from slothound.servers.launch.llama_server import expected_facts, shares_context
 from slothound.servers.manager import ReadyServer, ServerManager, named_models
 from slothound.servers.prompt_sizes import Tokenizer, check_fit, output_room, shortest_prompt
-
-_CONTEXT_STEP = 256
 
 
 def read_prompt_files(scenarios: list[Scenario]) -> dict[str, list[PromptEntry]]:
@@ -39,24 +33,6 @@ def _same_server(one: Scenario, other: Scenario) -> bool:
     return one.server == other.server
 
 
-def _shares_context(server: Server) -> bool:
-    """Whether the slots of a llama-server that we launch draw on one context, all of which each of them reports."""
-    flags = set(server.args)
-    counted = server.parallel or flags & {"-np", "--parallel"} or "LLAMA_ARG_N_PARALLEL" in os.environ
-    return bool(flags & {"-kvu", "--kv-unified"} or "LLAMA_ARG_KV_UNIFIED" in os.environ or not counted)
-
-
-def _foreseen(scenario: Scenario, *, simulated: bool) -> ServerFacts | None:
-    """The most context that a slot of a server not yet launched can have: llama-server rounds it up."""
-    server = scenario.server
-    if server.url or not server.ctx_size:
-        return None
-    slots = 1 if _shares_context(server) else server.parallel or 1
-    step = 1 if simulated else _CONTEXT_STEP
-    padded = math.ceil(server.ctx_size / step) * step
-    return ServerFacts("", slots=slots, slot_context=math.ceil(padded // slots / step) * step)
-
-
 class PromptPreflight:
     def __init__(self, prompt_files: dict[str, list[PromptEntry]], note: Callable[[str], None]) -> None:
         self.prompt_files = prompt_files
@@ -66,10 +42,10 @@ class PromptPreflight:
         self._fitting: set[tuple[str, int | None]] = set()
 
     def preview(self, scenarios: list[Scenario], manager: ServerManager, *, simulated: bool) -> ReadyServer:
-        """Checks every cell as far as can be done with one launch. Returns the first cell's site."""
+        """Checks every cell as far as can be done with one launch. Returns the first cell's server."""
         first = scenarios[0]
         for scenario in scenarios:
-            if not _same_server(scenario, first) and (facts := _foreseen(scenario, simulated=simulated)):
+            if not _same_server(scenario, first) and (facts := expected_facts(scenario.server, simulated=simulated)):
                 for name, client in scenario.clients.items():
                     check_fit(name, client.workload, facts, None, [])
         others = {each.server.url: each for each in scenarios if each.server.url not in (None, first.server.url)}
@@ -77,7 +53,7 @@ class PromptPreflight:
             ready = manager.prepare(leader)
             for scenario in scenarios:
                 if scenario.server.url == leader.server.url and not ready.gateway:
-                    check_offered(ready.catalog, named_models(scenario))
+                    ready.front_adapter.check_offered(named_models(scenario))
                 if _same_server(scenario, leader):
                     self.calibrations(scenario, ready)
                     self.fields.omissions(scenario, ready)
@@ -92,7 +68,7 @@ class PromptPreflight:
         for name, client in scenario.clients.items():
             workload = client.workload
             facts = ready.facts_of(workload)
-            tokenizer = Tokenizer(ready.control, facts.model, workload.dialect)
+            tokenizer = Tokenizer(ready.adapter, facts.model, workload.dialect)
             key = (ready.control.url, facts.model, workload.endpoint)
             fit = (workload.model_dump_json(), facts.slot_context)
             try:
@@ -123,9 +99,9 @@ class PromptPreflight:
         facts = ready.facts_of(workload)
         if not facts.slot_context:
             return None
-        shared = ready.facts.command and not facts.simulated and _shares_context(scenario.server)
+        shared = ready.facts.command and not facts.simulated and shares_context(scenario.server)
         context = facts.slot_context // (facts.slots or 1) if shared else facts.slot_context
-        tokenizer = Tokenizer(ready.control, facts.model, workload.dialect)
+        tokenizer = Tokenizer(ready.adapter, facts.model, workload.dialect)
         try:
             return output_room(
                 workload, context, tokenizer, calibration, self.prompt_files.get(workload.prompts or "", [])

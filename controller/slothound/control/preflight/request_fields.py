@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from slothound.scenario.model import Scenario
-from slothound.scenario.workload import Workload
 from slothound.servers.field_preflight import CONSEQUENCES, FieldPreflight
 from slothound.servers.manager import ReadyServer
 
@@ -18,11 +17,6 @@ def _echoes_ids(scenario: Scenario, ready: ReadyServer) -> bool:
     """A seed changes how some servers work (mlx-lm stops batching), so it goes only where we read it back."""
     keeps_truth_log = ready.facts.simulated and ready.facts.command is not None
     return keeps_truth_log or (ready.facts.slots_off is None and scenario.slots == "sample")
-
-
-def _takes_everything(ready: ReadyServer, workload: Workload) -> bool:
-    """llama-server takes every field of ours, though not every value of the user's."""
-    return ready.catalog.llama_server and (ready.facts.simulated or not workload.body)
 
 
 class RequestFields:
@@ -43,19 +37,21 @@ class RequestFields:
     def _refused_fields(self, name: str, scenario: Scenario, ready: ReadyServer, *, with_id: bool) -> list[str]:
         client = scenario.clients[name]
         workload, model = client.workload, ready.model_of(client.workload)
-        if not ready.gateway and _takes_everything(ready, workload):
+        front = ready.front_adapter
+        # A server that takes every field of ours may still refuse a value of the user's.
+        if front.takes_all_fields and not ready.gateway and (ready.facts.simulated or not workload.body):
             return []
         given = workload.model_dump(include={"endpoint", "ignore_eos", "headers", "body"})
         shape = repr((ready.front.url, model, with_id, given))
         if not client.streams and (shape, True) in self._refused:
             return [field for field in self._refused[shape, True] if field != "stream_options"]
         if (shape, client.streams) not in self._refused:
-            preflight = FieldPreflight(ready.catalog, name, workload, model, client.streams, with_id)
+            preflight = FieldPreflight(front, name, workload, model, client.streams, with_id)
             preflight.run()
-            if preflight.doubt and not ready.catalog.llama_server:
+            if preflight.inconclusive and not front.takes_all_fields:
                 self._note(
-                    f"A request for one token failed before the load ({preflight.doubt}), so it is not known whether "
-                    "the server takes every field that the clients send"
+                    f"A request for one token failed before the load ({preflight.inconclusive}), so it is not known "
+                    "whether the server takes every field that the clients send"
                 )
             self._refused[shape, client.streams] = preflight.refused
         return self._refused[shape, client.streams]

@@ -6,6 +6,7 @@ from typing import Any
 from slothound.errors import BadInput
 from slothound.records.types import ServerFacts
 from slothound.records.without_secrets import stored_facts
+from slothound.servers.adapters import LAUNCHED
 from slothound.text import one_line
 
 _LABELS = {
@@ -49,7 +50,7 @@ class KnownServers:
         if changes:
             raise BadInput(
                 one_line(
-                    f"{now.url if url else 'llama-server'} is no longer the server that this run began on: "
+                    f"{now.url if url else LAUNCHED.program} is no longer the server that this run began on: "
                     f"{'; '.join(changes)}. Start it as it was, or begin a new run.",
                     1000,
                 )

@@ -1,0 +1,44 @@
+"""One adapter for each kind of server. A new server is one file here, and one line in ADAPTERS.
+
+An adapter chooses how to ask a server, and which remedy to offer. No verdict derives from it.
+"""
+
+from functools import cache
+
+from slothound.records.types import ServerFacts
+from slothound.servers.adapters.base import Remedies, ServerAdapter, list_models
+from slothound.servers.adapters.generic import GenericServer
+from slothound.servers.adapters.llama_router import LlamaRouter
+from slothound.servers.adapters.llama_server import LlamaServer
+from slothound.servers.adapters.llama_swap import LlamaSwap
+from slothound.servers.adapters.lm_studio import LmStudio
+from slothound.servers.adapters.mlx_lm import MlxLm
+from slothound.servers.adapters.ollama import Ollama
+from slothound.servers.adapters.vllm import Vllm
+from slothound.servers.control_client import ControlClient
+
+# The first that detects a server gets it.
+ADAPTERS: list[type[ServerAdapter]] = [
+    LlamaRouter,
+    LlamaServer,
+    MlxLm,
+    Vllm,
+    Ollama,
+    LmStudio,
+    LlamaSwap,
+]
+LAUNCHED: type[ServerAdapter] = LlamaServer  # what server.model and server.hf start
+
+
+def detect(control: ControlClient) -> ServerAdapter:
+    models, page = list_models(control), cache(control.request)
+    candidates = (adapter(control, models, page) for adapter in ADAPTERS)
+    return next((each for each in candidates if each.detected()), GenericServer(control, models, page))
+
+
+def remedies_for(facts: ServerFacts) -> Remedies:
+    return next((adapter.remedies for adapter in ADAPTERS if adapter.recognises(facts)), Remedies())
+
+
+def buffered_leak_hints() -> list[str]:
+    return list(dict.fromkeys(hint for adapter in ADAPTERS if (hint := adapter.remedies.buffered_leak_hint)))

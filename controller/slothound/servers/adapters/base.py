@@ -1,0 +1,136 @@
+"""What an adapter gives. The defaults are those of a server that shows nothing but OpenAI's /v1/models."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from msgspec.structs import replace
+
+from slothound.errors import BadInput
+from slothound.protocol.dialects.base import WireMessage
+from slothound.records.types import ServerFacts
+from slothound.scenario.target import Server
+from slothound.servers.control_client import ControlClient, NoAnswer, Reply, field
+from slothound.servers.gauges import Gauges, read_gauges
+from slothound.text import one_line
+
+FactsByModel = dict[str | None, ServerFacts]
+SendThroughGateway = Callable[[str | None], int]  # one request for a model; it returns the request id
+SlotFields = tuple[int, bool, int | None, int | None, int | None]  # of a SlotSample, from `slot` on
+_MOST_LISTED = 30
+
+
+def list_models(control: ControlClient) -> dict[str, dict[str, Any]]:
+    listed = control.authorised(control.request("/v1/models")).field("data", list) or []
+    return {name: entry for entry in listed if (name := field(entry, "id", str))}
+
+
+class Remedies(NamedTuple):
+    buffered_leak: str | None = None  # a closed buffered request runs on
+    buffered_leak_hint: str | None = None  # the same, for a reader whose server may be another
+    thread_exhaustion: str | None = None  # stalled readers take all its HTTP threads
+
+
+@dataclass(frozen=True)
+class ServerAdapter:
+    control: ControlClient
+    models: dict[str, dict[str, Any]]  # the entries of /v1/models, by name
+    page: Callable[[str], Reply]  # a GET that is made once, and shared by all the adapters that are tried
+
+    program: ClassVar[str] = ""  # what `launch_command` starts
+    process_name: ClassVar[str] = ""  # any part of it, to narrow the search for the process that listens
+    slots_path: ClassVar[str] = ""
+    gauges_path: ClassVar[str] = "/metrics"
+    gauge_names: ClassVar[tuple[str, str] | None] = None  # of running and of waiting requests
+    poll_interval_s: ClassVar[tuple[float, float]] = (1.5, 2.0)  # the least and most silence between two polls
+    takes_all_fields: ClassVar[bool] = False  # all that slothound adds to a request, so that none need be tried
+    lists_own_models: ClassVar[bool] = False  # its list is a backend's, which shows whether a gateway renames them
+    needs_model_name: ClassVar[bool] = False
+    model_name_hint: ClassVar[str] = ""  # follows the message that asks for a model's name
+    remedies: ClassVar[Remedies] = Remedies()
+
+    def detected(self) -> bool:
+        raise NotImplementedError
+
+    @staticmethod
+    def recognises(facts: ServerFacts) -> bool:
+        """Whether stored facts are this server's. It chooses the remedies."""
+        return False
+
+    @staticmethod
+    def launch_command(server: Server, program: str | None) -> list[str]:
+        """Without its host and port, so that two cells that can share a server have equal commands."""
+        raise NotImplementedError
+
+    @property
+    def slots_unanswered(self) -> str:
+        """The `slots_off` of a server that was too busy to tell, and so is asked again for the next cell."""
+        return f"the server did not answer {self.slots_path}"
+
+    def optional_page(self, path: str) -> Reply:
+        """Another server may leave a path that it does not know unanswered."""
+        try:
+            return self.page(path)
+        except NoAnswer:
+            return Reply(404, b"")
+
+    def check_api_key(self) -> None:
+        """Of the server that is polled. A gateway may guard its other pages with a key that we have no need of."""
+
+    def discover(
+        self, models: Sequence[str | None], default: str | None, send: SendThroughGateway | None
+    ) -> tuple[ServerFacts, FactsByModel]:
+        """The facts of all that is polled, and those of each of `models`, which are the names in requests."""
+        facts = self.facts(default)
+        return facts, {model: replace(facts, model=model) for model in models}
+
+    def facts(self, model: str | None) -> ServerFacts:
+        has_gauges = self.read_gauges(self.control.request(self.gauges_path)) is not None
+        return ServerFacts(self.control.url, model, slots_off="the server shows no slots", has_metrics=has_gauges)
+
+    def poll_query(self, model: str | None) -> dict[str, str] | None:
+        return None
+
+    def read_slots(self, reply: Reply) -> list[SlotFields]:
+        """Raises Unreadable. It is needed only where `facts` leaves `slots_off` empty."""
+        raise NotImplementedError
+
+    def read_gauges(self, reply: Reply) -> Gauges | None:
+        return self.gauge_names and read_gauges(reply, *self.gauge_names)
+
+    def count_tokens(self, prompt: str | list[WireMessage], model: str | None) -> int | None:
+        """As the server will count this text or chat. None where it does not say."""
+        return None
+
+    def token_pieces(self, text: str, model: str | None) -> set[str]:
+        return set()
+
+    def loaded_models(self) -> Collection[str | None]:
+        """Empty where the server does not tell."""
+        return ()
+
+    def default_model(self, earlier: str | None) -> str | None:
+        """A name that the list lacks, for the model that the server was started with."""
+        return None
+
+    def display_name(self, model: str | None) -> str | None:
+        return model
+
+    def listed_as(self, model: str | None) -> str | None:
+        """The name in the list for `model`, which may be an alias."""
+        aliased = (name for name, entry in self.models.items() if model in (field(entry, "aliases", list) or ()))
+        return model if model in self.models else next(aliased, None)
+
+    def check_offered(self, models: Sequence[str | None]) -> None:
+        """Loads nothing. Most servers take names that they do not list."""
+
+    def describe_models(self) -> str:
+        names = [one_line(name, 120) for name in list(self.models)[:_MOST_LISTED]]
+        more = len(self.models) - len(names)
+        return ", ".join(names) + f" and {more} more" * bool(more)
+
+    def cannot_serve(self, model: str | None, why: str) -> BadInput:
+        what = f"the model {one_line(model)}" if model else "a request that names no model"
+        offer = f" It offers {self.describe_models()}." * bool(self.models)
+        way_out = "Name one with --set workload.model=NAME."
+        return BadInput(f"{self.control.url} cannot serve {what} ({why}).{offer} {way_out}")

@@ -1,0 +1,149 @@
+"""llama.cpp's server. Its flags are in launch/llama_server.py."""
+
+from collections.abc import Collection
+from pathlib import PurePath
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from slothound.protocol.dialects.base import WireMessage
+from slothound.records.types import ServerFacts
+from slothound.servers.adapters.base import Remedies, ServerAdapter, SlotFields
+from slothound.servers.control_client import HEALTH_S, NoAnswer, Reply, Unreadable, field
+from slothound.servers.launch import llama_server
+from slothound.text import one_line
+
+
+class _SlotParams(Struct):
+    seed: int | None = None
+
+
+class _NextToken(Struct):
+    n_decoded: int | None = None
+
+
+class _LlamaSlot(Struct):
+    id: int
+    is_processing: bool
+    id_task: int | None = None
+    params: _SlotParams | None = None
+    next_token: _NextToken | list[_NextToken] | None = None  # a list in newer builds
+
+    def sample_fields(self) -> SlotFields:
+        token = self.next_token[0] if self.next_token and isinstance(self.next_token, list) else self.next_token
+        decoded = token.n_decoded if isinstance(token, _NextToken) else None
+        return self.id, self.is_processing, self.params.seed if self.params else None, self.id_task, decoded
+
+
+class LlamaEndpoints(ServerAdapter):
+    """/props, /slots, /metrics and /tokenize. Each is tried, and none is assumed from a name or a version."""
+
+    process_name = "llama"
+    slots_path = "/slots"
+    gauge_names = ("llamacpp:requests_processing", "llamacpp:requests_deferred")
+    # Each poll restarts the one-second wait at whose end llama-server checks for a closed connection, so polling
+    # faster than that causes the very leak that we look for.
+    poll_interval_s = (1.5, 2.0)
+
+    @property
+    def props_page(self) -> Reply:
+        return self.page("/props")
+
+    def check_api_key(self) -> None:
+        self.control.authorised(self.props_page)
+
+    def facts(self, model: str | None) -> ServerFacts:
+        size = next((field(entry.get("meta"), "size", int) for entry in self.models.values()), None)
+        return self._facts(model, self.props_page.json(), weights_bytes=size)
+
+    def _facts(
+        self, model: str | None, props: Any, query: dict[str, str] | None = None, weights_bytes: int | None = None
+    ) -> ServerFacts:
+        control, slots, metrics = self.control, None, None
+        try:
+            slots = control.authorised(control.request(self.slots_path, params=query))
+            metrics = control.request(self.gauges_path, params=query)
+        except NoAnswer:
+            if not control.healthy(HEALTH_S):
+                raise
+        rows: Any = slots and slots.json()
+        if not (isinstance(rows, list) and all(field(row, "is_processing", bool) is not None for row in rows)):
+            rows = []
+        file = one_line(PurePath(field(props, "model_path", str) or "").name) or None
+        return ServerFacts(
+            url=control.url,
+            model=model,
+            slots=len(rows) or field(props, "total_slots", int),
+            slot_context=(field(rows[0], "n_ctx", int) if rows else None)
+            or field(field(props, "default_generation_settings", dict), "n_ctx", int),
+            slots_off=None if rows else _why_no_slots(slots) if slots else self.slots_unanswered,
+            has_metrics=metrics is not None and self.read_gauges(metrics) is not None,
+            simulated=bool(field(props, "simulated", bool)),
+            build=one_line(field(props, "build_info", str) or "") or None,
+            model_file=f"{file} ({weights_bytes:,} bytes of weights)" if file and weights_bytes else file,
+        )
+
+    def read_slots(self, reply: Reply) -> list[SlotFields]:
+        try:
+            slots = msgspec.json.decode(reply.body, type=list[_LlamaSlot])
+        except (ValueError, RecursionError) as error:
+            raise Unreadable(f"/slots is not a list of slots: {error}") from None
+        if not slots:
+            raise Unreadable("/slots lists no slots")
+        return [slot.sample_fields() for slot in slots]
+
+    def _post(self, path: str, model: str | None, **body: object) -> Reply:
+        return self.control.request(path, body | ({"model": model} if model else {}))
+
+    def _tokenize(self, model: str | None, **body: object) -> Any:
+        return self.control.authorised(self._post("/tokenize", model, **body)).field("tokens", list)
+
+    def count_tokens(self, prompt: str | list[WireMessage], model: str | None) -> int | None:
+        if not isinstance(prompt, str):
+            prompt = self._post("/apply-template", model, messages=prompt).field("prompt", str)
+        tokens = None if prompt is None else self._tokenize(model, content=prompt, add_special=True)
+        return None if tokens is None else len(tokens)
+
+    def token_pieces(self, text: str, model: str | None) -> set[str]:
+        return {field(token, "piece", str) for token in self._tokenize(model, content=text, with_pieces=True) or []}
+
+    def models_in_state(self, *states: str) -> list[str]:
+        """A router gives each model's state in its list."""
+        return [name for name, entry in self.models.items() if field(entry.get("status"), "value", str) in states]
+
+    def loaded_models(self) -> Collection[str | None]:
+        return self.models_in_state("loaded", "loading", "sleeping")
+
+
+class LlamaServer(LlamaEndpoints):
+    program = "llama-server"
+    takes_all_fields = lists_own_models = True
+    launch_command = staticmethod(llama_server.command)
+    remedies = Remedies(
+        buffered_leak="Upgrade llama.cpp: its server cancels a closed buffered request in builds from October 2026 on. "
+        "Then audit it again. If the check still fails, look at any proxy or gateway in front of it.",
+        buffered_leak_hint="If this is llama-server, first upgrade it: builds from October 2026 on cancel such "
+        "requests.",
+        thread_exhaustion="Use a newer llama-server: build 8224 runs out of HTTP threads, and 9222 does not.",
+    )
+
+    def detected(self) -> bool:
+        return self.props_page.field("total_slots", int) is not None
+
+    @staticmethod
+    def recognises(facts: ServerFacts) -> bool:
+        """No other server names a build in /props."""
+        return bool(facts.build or facts.router)
+
+    def loaded_models(self) -> Collection[str | None]:
+        return super().loaded_models() or self.models
+
+
+def _why_no_slots(reply: Reply) -> str:
+    if reply.status == 501:
+        return "the server's /slots endpoint is off; start llama-server with --slots, and without --no-slots"
+    return (
+        f"the server has no readable /slots (HTTP {reply.status}); if a proxy hides it, pass --monitor-url with "
+        "llama-server's own address, and start that with --slots"
+    )

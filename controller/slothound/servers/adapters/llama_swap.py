@@ -1,0 +1,13 @@
+from collections.abc import Collection
+
+from slothound.servers.adapters.generic import GenericServer
+from slothound.servers.control_client import field
+
+
+class LlamaSwap(GenericServer):
+    def detected(self) -> bool:
+        return self.optional_page("/running").field("running", list) is not None
+
+    def loaded_models(self) -> Collection[str | None]:
+        running = self.page("/running").field("running", list)
+        return super().loaded_models() or [field(each, "model", str) for each in running]

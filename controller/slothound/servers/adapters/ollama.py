@@ -1,0 +1,12 @@
+from collections.abc import Collection
+
+from slothound.servers.adapters.generic import GenericServer
+from slothound.servers.control_client import field
+
+
+class Ollama(GenericServer):
+    def detected(self) -> bool:
+        return self.optional_page("/api/ps").field("models", list) is not None
+
+    def loaded_models(self) -> Collection[str | None]:
+        return [field(each, "name", str) for each in self.page("/api/ps").field("models", list)]

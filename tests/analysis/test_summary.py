@@ -1,37 +1,8 @@
-import typing
-
 import msgspec
 import pytest
 from pytest import approx
 
-from slothound.analysis.model import CellSummary, ClientSummary
-from slothound.figure_table import figure_paths
-from slothound.ledger.slot_time import STATES
-from slothound.records.types import Outcome
 from support.synthetic_records import CHAT, T0, SyntheticAttempt, cell_of, leak_hunt, summary_of
-
-
-def numeric_paths(struct):
-    for field in msgspec.structs.fields(struct):
-        if field.name in ("outcomes", "states"):
-            keys = STATES if field.name == "states" else typing.get_args(Outcome)
-            yield from (f"{field.name}.{key}" for key in keys)
-        elif field.name == "verdict":
-            yield field.name
-        elif typing.get_origin(field.type) not in (dict, list):
-            for kind in typing.get_args(field.type) or [field.type]:
-                if kind in (int, float):
-                    yield field.name
-                elif isinstance(kind, type) and issubclass(kind, msgspec.Struct):
-                    yield from (f"{field.name}.{path}" for path in numeric_paths(kind))
-
-
-def test_gates_can_name_exactly_the_summarys_figures():
-    of_cell = set(numeric_paths(CellSummary)) - {"cell", "failed_repeats", "window_s", "slots"}
-    of_client = {f"clients.a.{path}" for path in numeric_paths(ClientSummary)} - {"clients.a.users"}
-    evidence = ("diagnosis", "collateral", "lockout")  # they explain a finding, and are null in a sound run
-    figures = {path for path in of_cell | of_client if not any(name in path.split(".") for name in evidence)}
-    assert figure_paths(["a"]) == figures
 
 
 def test_the_ledgers_figures_reach_the_cell_and_its_clients():

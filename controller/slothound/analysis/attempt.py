@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 from pydantic import ValidationError
 
 from slothound.analysis.figures.request_totals import RequestTotals, TotalsByClient, pool, total_requests
-from slothound.analysis.figures.throughput import BatchRates, flows, window
+from slothound.analysis.figures.throughput import BatchRates, batch_rates, window
 from slothound.errors import BadInput
 from slothound.ledger.ledger import LedgerSnapshot, snapshot_of
 from slothound.records.reader import AttemptRecords
@@ -19,7 +20,7 @@ class AttemptAnalysis:
     scenario: Scenario
     snapshot: LedgerSnapshot
     client_totals: TotalsByClient
-    flows: dict[str, BatchRates]
+    batch_rates: dict[str, BatchRates]
 
     @property
     def attempt(self) -> Attempt:
@@ -43,6 +44,9 @@ class AttemptAnalysis:
             if client in (None, name) and paced in (None, is_paced)
         )
 
+    def rates(self, client: str | None) -> BatchRates:
+        return self.batch_rates[client] if client else BatchRates(*np.sum([*self.batch_rates.values()], axis=0))
+
 
 def analyse(records: AttemptRecords) -> AttemptAnalysis:
     return analyse_all([records])[0]
@@ -53,7 +57,7 @@ def analyse_all(attempts: list[AttemptRecords]) -> list[AttemptAnalysis]:
     pairs = [(records, _scenario(records)) for records in attempts]
     client_totals = total_requests([(records.requests, scenario) for records, scenario in pairs])
     return [
-        AttemptAnalysis(records, scenario, snapshot_of(records), totals, flows(records, scenario))
+        AttemptAnalysis(records, scenario, snapshot_of(records), totals, batch_rates(records, scenario))
         for (records, scenario), totals in zip(pairs, client_totals, strict=True)
     ]
 

@@ -4,10 +4,11 @@ A figure is a plain number, or None where it is undefined. Its interval, and the
 `bounds` and `unknown`, under its dotted path. Shares run from 0 to 1.
 """
 
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, cast
 
-from msgspec import Struct, field
+from msgspec import Struct, defstruct, field
 
+from slothound.figure_table import FIGURES, figure_spec
 from slothound.ledger.slot_time import Verdict
 from slothound.records.types import FAILURES, Problem
 
@@ -63,11 +64,11 @@ class Job(SummaryPart, frozen=True, kw_only=True):
 
 class Abandonment(SummaryPart, frozen=True, kw_only=True):
     n: int
-    left: int  # before a first token
+    left: int  # hung up before a first token
     left_share: float
     half_left_s: float | None
     bend_s: float | None
-    curve: list[tuple[float, float]]  # steps of (wait in seconds, share who would have left by then)
+    curve: list[tuple[float, float]]  # steps of (wait in seconds, share who would have hung up by then)
 
 
 Cause = Literal[
@@ -90,8 +91,8 @@ Cause = Literal[
 class Diagnosis(SummaryPart, frozen=True, kw_only=True):
     cause: Cause
     evidence: str
-    sign: str = ""  # which of the cause's signs was seen
-    severity: float = 0  # a time or a share, by which cells with the same sign are ranked
+    sign: str = ""  # which kind of evidence showed the cause
+    severity: float = 0  # a time or a share, by which cells with the same `sign` are ranked
 
 
 class TokenShortfall(SummaryPart, frozen=True, kw_only=True):
@@ -102,6 +103,17 @@ class TokenShortfall(SummaryPart, frozen=True, kw_only=True):
     counted_tokens: float | None
 
 
+_Struct = TypeVar("_Struct", bound=type[Struct])
+
+
+def _with_table_figures(struct: _Struct) -> _Struct:
+    """Adds a field for each plain figure of the table that has none, so that a new one reaches summary.json."""
+    plain = (name for name, figure in FIGURES.items() if "." not in name and figure.only is None)
+    added = [(name, float | None, None) for name in plain if name not in struct.__struct_fields__]
+    return cast(_Struct, defstruct(struct.__name__, added, bases=(struct,), module=__name__, kw_only=True))
+
+
+@_with_table_figures
 class CommonFigures(SummaryPart, frozen=True, kw_only=True):
     """What a cell and each of its clients both have."""
 
@@ -164,7 +176,7 @@ class CommonFigures(SummaryPart, frozen=True, kw_only=True):
 
     @property
     def known_leak(self) -> float | None:
-        """`leaked_share`, where a verdict stands behind it. Without one, a zero would read as a clean bill."""
+        """`leaked_share`, where a verdict stands behind it. Without one, a zero would read as no leak."""
         return None if self.verdict == "unknown" else self.leaked_share
 
 
@@ -267,7 +279,8 @@ class CellSummary(CommonFigures, frozen=True, kw_only=True):
     unknown: dict[str, str] = {}
 
     def figure(self, path: str) -> float | None:
-        """The number at a dotted path, such as `clients.chat.ttft.p95`."""
+        """The number at a dotted path, such as `clients.chat.ttft.p95`. Raises KeyError if that names no figure."""
+        figure_spec(path)
         node: object = self
         for name in path.split("."):
             node = node.get(name) if isinstance(node, dict) else getattr(node, name, None)
@@ -377,7 +390,7 @@ class Summary(SummaryPart, frozen=True, kw_only=True):
     started_at: float | None = None
     exit_code: int
     unfinished: Unfinished | None = None
-    findings: list[Finding] = []  # the weightiest first
+    findings: list[Finding] = []  # the most important first
     gates: list[GateResult] = []
     capacity: list[Capacity] = []
     streaming: list[StreamingCost] = []

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal, cast
 
-from slothound.figure_table import figure_paths
+from slothound.figure_table import FIGURES, figure_paths, split_path
 from slothound.scenario.base import Invalid, nearest, suggestion
 from slothound.scenario.units import TIME_UNITS, amount
 from slothound.text import one_line
@@ -29,10 +29,6 @@ def _refusal(text: str, cause: str) -> Invalid:
     return Invalid(f"The gate '{one_line(text, 100)}' {cause}")
 
 
-def _is_time(path: tuple[str, ...]) -> bool:
-    return bool(re.fullmatch(r"p\d\d|.*(?<!_per)_s", path[-1]))
-
-
 def parse_gate(text: str) -> Gate:
     """Raises BadInput. Whether the figure exists is for `check_figure` to say."""
     text = " ".join(text[:1000].split())
@@ -50,11 +46,15 @@ def parse_gate(text: str) -> Gate:
         value = amount(limit)
     except Invalid as error:
         raise _refusal(text, f"has a limit that {error}") from None
-    if limit.endswith("%") and _is_time(path):
+    figure = FIGURES.get(split_path(match[1])[1])
+    # A maximum and a slot state take a limit in any unit.
+    if figure is None or figure.name.endswith(".max") or figure.name.startswith("states."):
+        return Gate(text, path, op, value)
+    if limit.endswith("%") and figure.unit == "seconds":
         raise _refusal(text, "compares a time with a percentage. Give a time, such as 800ms.")
-    if re.sub(r".*[\d. ]", "", limit).lower() in TIME_UNITS and path[-1].endswith(("_share", "_per_s")):
+    if re.sub(r".*[\d. ]", "", limit).lower() in TIME_UNITS and (figure.is_share or figure.is_rate):
         raise _refusal(text, "compares a figure that is not a time with one that is.")
-    if path[-1].endswith("_share") and value > 1:
+    if figure.is_share and value > 1:
         raise _refusal(text, f"compares a share, which runs from 0 to 1. Did you mean {value:g}%?")
     return Gate(text, path, op, value)
 
@@ -64,10 +64,9 @@ def check_figure(gate: Gate, clients: Collection[str]) -> None:
         raise _refusal(gate.text, f"names no client of this scenario. {suggestion(gate.path[1], clients)}")
     # Only the named client's figures are compared, or the nearest name might be another client's.
     named = gate.path[1:2] if gate.path[0] == "clients" else [name for name in clients if name == gate.path[0]]
-    valid = figure_paths(named) | {"verdict", *(f"clients.{name}.verdict" for name in named)}
+    valid = figure_paths(named)
     figure = ".".join(gate.path)
     if figure not in valid:
         meant = next((each for each in (f"{figure}.p95", f"clients.{figure}") if each in valid), nearest(figure, valid))
         advice = f"Did you mean {meant}?" if meant else "Gates take figures such as leaked_share or ttft.p95."
         raise _refusal(gate.text, f"names no figure of the summary. {advice}")
-    # FIG

@@ -1,9 +1,8 @@
-"""The signs that a request did not bring the answer that it asked for, as sums that a tally adds up."""
+"""Which requests did not bring the answer that they asked for, as sums for RequestTotals."""
 
 import polars as pl
 
 from slothound.records.types import HANG_UPS
-from slothound.scenario.model import Scenario
 
 SHORT_SHARE = 0.5  # of the tokens asked for
 CUT_SHARE = 0.9  # of the prompt's tokens; without the server's tokenizer, its length is only known roughly
@@ -16,8 +15,9 @@ _COMPLETED = c("outcome") == "completed"
 FILTERED = _COMPLETED & c("finish_reason").eq_missing("content_filter")
 UNCOUNTED = _COMPLETED & c("output_tokens").is_null()
 # A frame may hold several tokens, so few frames prove nothing of an answer that ran to its limit.
-_COUNT_TELLS = (c("tokens_counted_by") == "server") | c("finish_reason").ne_missing("length")
-_SHORT = _COMPLETED & ~FILTERED & _COUNT_TELLS & (c("output_tokens") <= SHORT_SHARE * c("asked_tokens"))
+_COUNT_IS_RELIABLE = (c("tokens_counted_by") == "server") | c("finish_reason").ne_missing("length")
+_SHORT = _COMPLETED & ~FILTERED & _COUNT_IS_RELIABLE & (c("output_tokens") <= SHORT_SHARE * c("asked_tokens"))
+_SHORT &= c("full_length")  # its client's answers are meant to be as long as was asked
 _MISSING_TOKENS = c("asked_prompt_tokens") - c("prompt_tokens")
 _CUT = (c("prompt_tokens") < CUT_SHARE * c("asked_prompt_tokens")) & (_MISSING_TOKENS > CUT_TOKENS)
 _CUT = _COMPLETED & (_CUT | (c("prompt_tokens") <= c("earlier_prompt_tokens")).fill_null(False))
@@ -25,9 +25,9 @@ _CUT = _COMPLETED & (_CUT | (c("prompt_tokens") <= c("earlier_prompt_tokens")).f
 TEMPLATE_TOKENS = c("template_tokens").fill_null(0) + (-_MISSING_TOKENS).clip(0, MAX_TEMPLATE_TOKENS).fill_null(0)
 
 _SILENCE_S = c("closed_at") - pl.coalesce("last_token_at", "sent_at")
-_LEFT_HANGING = (c("outcome") == "cut") & c("stream") & ~c("paced") & (_SILENCE_S > SILENT_S)
+_SILENT_AT_END = (c("outcome") == "cut") & c("stream") & ~c("paced") & (_SILENCE_S > SILENT_S)
 _GAVE_UP_ON_A_GAP = c("reason").is_in(["gap", "patience"]) & (c("frames") > 0)
-WENT_SILENT = _GAVE_UP_ON_A_GAP.fill_null(False) | (_LEFT_HANGING & (c("frames") > 0))
+WENT_SILENT = _GAVE_UP_ON_A_GAP.fill_null(False) | (_SILENT_AT_END & (c("frames") > 0))
 """Its stream stopped in mid-answer, and stayed open."""
 
 
@@ -40,26 +40,18 @@ def with_earlier_prompts(requests: pl.DataFrame) -> pl.DataFrame:
     return requests.with_columns(earlier_prompt_tokens=pl.when(c("turn") > 1).then(earlier))
 
 
-def full_length_clients(scenario: Scenario) -> list[str]:
-    """Those whose answers are meant to be as long as was asked."""
-    return [name for name, client in scenario.clients.items() if client.workload.ignore_eos]
-
-
-def sums(of_full_length: pl.Expr) -> dict[str, pl.Expr]:
-    short = _SHORT & of_full_length
-    sent_tokens = pl.coalesce("asked_prompt_tokens", c("earlier_prompt_tokens") + 1)
-    return {
-        "filtered": FILTERED,
-        "uncounted": UNCOUNTED,
-        "short": short,
-        "short.asked": pl.when(short).then("asked_tokens"),
-        "short.counted": pl.when(short).then("output_tokens"),
-        "cut_prompt": _CUT,
-        "cut_prompt.asked": pl.when(_CUT).then(sent_tokens),
-        "cut_prompt.counted": pl.when(_CUT).then("prompt_tokens"),
-        "went_silent": WENT_SILENT,
-        "went_silent.timed_out": WENT_SILENT & (c("outcome") == "timed_out"),
-        "left_while_served": c("outcome").is_in(HANG_UPS) & (c("frames") > 0) & ~WENT_SILENT,
-        "never_began": _LEFT_HANGING & (c("frames") == 0),
-        "left_hanging": _LEFT_HANGING,
-    }
+SUMS = {
+    "filtered": FILTERED,
+    "uncounted": UNCOUNTED,
+    "short": _SHORT,
+    "short.asked": pl.when(_SHORT).then("asked_tokens"),
+    "short.counted": pl.when(_SHORT).then("output_tokens"),
+    "cut_prompt": _CUT,
+    "cut_prompt.asked": pl.when(_CUT).then(pl.coalesce("asked_prompt_tokens", c("earlier_prompt_tokens") + 1)),
+    "cut_prompt.counted": pl.when(_CUT).then("prompt_tokens"),
+    "went_silent": WENT_SILENT,
+    "went_silent.timed_out": WENT_SILENT & (c("outcome") == "timed_out"),
+    "hung_up_while_served": c("outcome").is_in(HANG_UPS) & (c("frames") > 0) & ~WENT_SILENT,
+    "never_began": _SILENT_AT_END & (c("frames") == 0),
+    "left_hanging": _SILENT_AT_END,
+}

@@ -14,7 +14,7 @@ import numpy as np
 from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.model import Percentiles
 from slothound.analysis.statistics.intervals import FigureNotes, rank
-from slothound.analysis.statistics.percentiles import SortedTimes, block
+from slothound.analysis.statistics.percentiles import SortedTimes, percentiles
 from slothound.figure_table import PERCENTILES
 from slothound.ledger.slot_time import STATES, ZERO, Bounded, ClientAccount, HangUp, SlotAccount
 
@@ -43,7 +43,7 @@ def slot_figures(notes: FigureNotes, attempts: Sequence[AttemptAnalysis], client
     """For one client, or with None for the cell."""
     accounts = [each.snapshot.account for each in attempts]
     judged: Sequence[SlotAccount | ClientAccount] = accounts if client is None else client_accounts(attempts, client)
-    decisive = min(judged, key=_weight, default=None)
+    decisive = min(judged, key=_precedence, default=None)
     verdict = {
         "verdict": decisive.verdict if decisive else "unknown",
         "reason": decisive.reason if decisive else "it sent no request",
@@ -89,7 +89,7 @@ def slot_figures(notes: FigureNotes, attempts: Sequence[AttemptAnalysis], client
     }
 
 
-def _weight(account: SlotAccount | ClientAccount) -> int:
+def _precedence(account: SlotAccount | ClientAccount) -> int:
     """Across repeats any leak is a leak. A clean repeat outweighs one that lacks evidence, but not one in doubt."""
     clients = account.clients.values() if isinstance(account, SlotAccount) else [account]
     if account.verdict == "unknown":
@@ -106,7 +106,7 @@ def _release_lag(notes: FigureNotes, hang_ups: list[HangUp]) -> Percentiles:
         for percentile in PERCENTILES:
             notes.bound(f"p{percentile}", lows.percentile(percentile), highs.at(rank(highs.n + unreleased, percentile)))
         notes.bound("max", lows.at(lows.n), math.inf if unreleased else highs.at(highs.n))
-    return block(FigureNotes(), highs, failures=unreleased)
+    return percentiles(FigureNotes(), highs, failures=unreleased)
 
 
 def time_to_idle_s(notes: FigureNotes, attempts: Sequence[AttemptAnalysis]) -> float | None:

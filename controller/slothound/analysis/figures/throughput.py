@@ -11,14 +11,21 @@ import numpy as np
 import polars as pl
 
 from slothound.analysis.figures.bad_answers import FILTERED, UNCOUNTED
-from slothound.analysis.figures.request_totals import COMPLETED, SLICE_ROWS, UNFINISHED, Floats, missed, of_clients
+from slothound.analysis.figures.request_totals import (
+    COMPLETED,
+    SLICE_ROWS,
+    UNFINISHED,
+    Floats,
+    missed_target,
+    of_clients,
+)
 from slothound.analysis.statistics.intervals import FigureNotes, t_margin
 from slothound.records.reader import AttemptRecords
 from slothound.scenario.model import Scenario
 
 RATES = ("tokens_per_s", "requests_per_s", "goodput_tokens_per_s", "goodput_requests_per_s")
 MIN_BATCHES, MAX_BATCHES = 4, 10
-MAX_DOUBT = 0.01
+MAX_DOUBT = 0.01  # the share of a rate that may be unknown, before the rate itself is
 CUT_SHORT = "answers that overlap the window were cut before they could be counted; raise `drain`"
 NO_COUNT = "the server gave no token count (`usage`) for answers that were not streamed"
 
@@ -38,7 +45,7 @@ def window(records: AttemptRecords) -> tuple[float, float]:
     return attempt.window_start_at, max(attempt.window_start_at, attempt.window_end_at or attempt.stopped_at or 0)
 
 
-def flows(records: AttemptRecords, scenario: Scenario) -> dict[str, BatchRates]:
+def batch_rates(records: AttemptRecords, scenario: Scenario) -> dict[str, BatchRates]:
     start_at, end_at = window(records)
     requests = records.requests
     # Batches shorter than a request would share it, and agree with each other for that reason alone.
@@ -47,7 +54,7 @@ def flows(records: AttemptRecords, scenario: Scenario) -> dict[str, BatchRates]:
     rates = {name: np.zeros((batches, 3 * len(RATES))) for name in scenario.clients}
     if end_at > start_at:
         edges = np.linspace(start_at, end_at, batches + 1)[:, None]
-        columns = _worth(scenario, records.attempt.stopped_at or end_at)
+        columns = _contributions(scenario, records.attempt.stopped_at or end_at)
         for part in requests.iter_slices(SLICE_ROWS):
             sent = part.select(columns).drop_nulls("sent_at")
             for (client,), rows in sent.partition_by("client", as_dict=True, include_key=False).items():
@@ -58,12 +65,12 @@ def flows(records: AttemptRecords, scenario: Scenario) -> dict[str, BatchRates]:
     return {name: BatchRates(*np.hsplit(table, 3)) for name, table in rates.items()}
 
 
-def _worth(scenario: Scenario, stopped_at: float) -> list[pl.Expr]:
+def _contributions(scenario: Scenario, stopped_at: float) -> list[pl.Expr]:
     """The client, the start, the lifetime, and then what the request adds to each rate of each part of a BatchRates."""
     joiners = [name for name, client in scenario.clients.items() if getattr(client, "parser", None) == "join"]
     unseen = ~c("stream") | (of_clients(joiners) & (c("frames") == 0))
     doubtful = (c("outcome") == "lost") | (UNFINISHED & unseen)
-    good = (COMPLETED | UNFINISHED) & ~missed(scenario.targets) & ~FILTERED
+    good = (COMPLETED | UNFINISHED) & ~missed_target(scenario.targets) & ~FILTERED
     tokens = pl.when(~doubtful).then("output_tokens").fill_null(0)
     progress = (tokens / c("asked_tokens").clip(1)).clip(0, 1)
     answers = pl.when(COMPLETED).then(1.0).when(UNFINISHED).then(progress).otherwise(0.0)
@@ -78,21 +85,16 @@ def _worth(scenario: Scenario, stopped_at: float) -> list[pl.Expr]:
     ]
 
 
-def combined(parts: Sequence[BatchRates]) -> BatchRates:
-    """Several clients of one attempt."""
-    return BatchRates(*np.sum(parts, axis=0))
-
-
 def rates(notes: FigureNotes, repeats: Sequence[BatchRates], windows_s: Sequence[float]) -> dict[str, float | None]:
     found: dict[str, float | None] = dict.fromkeys(RATES)
     if not sum(windows_s):
         for name in RATES:
             notes.explain(name, "the measured window never opened")
         return found
-    means = np.array([flow.known.mean(axis=0) for flow in repeats])
+    means = np.array([each.known.mean(axis=0) for each in repeats])
     known = np.average(means, axis=0, weights=windows_s)
-    _, doubtful, uncounted = np.average([np.mean(flow, axis=1) for flow in repeats], axis=0, weights=windows_s)
-    batches = np.concatenate([flow.known for flow in repeats])
+    _, doubtful, uncounted = np.average([np.mean(each, axis=1) for each in repeats], axis=0, weights=windows_s)
+    batches = np.concatenate([each.known for each in repeats])
     for index, name in enumerate(RATES):
         low, high = float(known[index]), float(known[index] + doubtful[index] + uncounted[index])
         least, most = notes.across(low, means[:, index].tolist()) if len(repeats) > 1 else (low, low)

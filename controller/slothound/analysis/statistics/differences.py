@@ -8,8 +8,8 @@ from typing import Any
 
 from slothound.analysis.model import CellSummary, CommonFigures, Difference
 from slothound.analysis.statistics.intervals import t_factor, widening, wilson
-from slothound.figure_table import samples_needed
-from slothound.formatting import figure_name, figure_text, format_for, seconds, signed_percent
+from slothound.figure_table import figure_label, figure_spec, headline_figures, samples_needed, split_path
+from slothound.formatting import figure_text, signed_percent
 
 # Scheduling shifts every request of a run alike, by about this much, so no interval within a run shows it.
 JITTER_S = {"ttft": 0.005, "total": 0.005, "tpot": 0.0001}
@@ -51,18 +51,18 @@ def headline_paths(base: CellSummary, new: CellSummary) -> list[str]:
     Where the two are the same, one of them is enough.
     """
     pair = (base, new)
-    paths = ["leaked_share"]
-    if all(_lost_share(cell) <= NEGLIGIBLE for cell in pair):
-        paths.append("tokens_per_s")
-    if "tokens_per_s" not in paths or any(cell.goodput_tokens_per_s != cell.tokens_per_s for cell in pair):
-        paths.append("goodput_tokens_per_s")
-    paths += ["goodput_requests_per_s", "error_share", "recovery.time_s"]
-    paths += ["good_share"] if base.targets and base.targets == new.targets else []
+    lossy = any(_lost_share(cell) > NEGLIGIBLE for cell in pair)
+    left_out = {
+        "tokens_per_s": lossy,
+        "goodput_tokens_per_s": not lossy and all(cell.goodput_tokens_per_s == cell.tokens_per_s for cell in pair),
+        "good_share": not base.targets or base.targets != new.targets,
+    }
+    paths = [figure.name for figure in headline_figures("cell") if not left_out.get(figure.name)]
     for name, client in base.clients.items():
-        own = ["ttft.p50", "ttft.p95"] + ["total.p50", "total.p95", "tpot.p50"] * (not client.paced)
-        if client.job:  # its items wait their turn by design, and the more so the better it overlaps them
-            own = ["job.completion_s", "tpot.p50"]
-        paths += [f"clients.{name}.{path}" for path in own]
+        # A job's items wait their turn by design, and the more so the better it overlaps them.
+        skipped = ("ttft", "total") if client.job else ("job", "total", "tpot") if client.paced else ("job",)
+        own = (figure.name for figure in headline_figures("client"))
+        paths += [f"clients.{name}.{figure}" for figure in own if figure.partition(".")[0] not in skipped]
     return paths
 
 
@@ -75,18 +75,19 @@ def _lost_share(figures: CommonFigures) -> float:
 
 def has_survivor_bias(base: CellSummary, new: CellSummary, path: str) -> bool:
     """A time is of the requests that got that far, so it falls when the slow ones fail. That is no gain."""
-    if format_for(path) is not seconds or path.endswith(("recovery.time_s", "gap.max")):
+    if figure_spec(path).unit != "seconds" or path.endswith(("recovery.time_s", "gap.max")):
         return False
     quick, slow = sorted((base, new), key=lambda cell: cell.figure(path) or 0)
     return _lost_share(_owner(quick, path)) > _lost_share(_owner(slow, path)) + SURVIVOR_BIAS
 
 
 def _owner(cell: CellSummary, path: str) -> CommonFigures:
-    return cell.clients[path.split(".")[1]] if path.startswith("clients.") else cell
+    client, _ = split_path(path)
+    return cell if client is None else cell.clients[client]
 
 
 def difference(base: CellSummary, new: CellSummary, path: str, among: int = 1) -> Difference | None:
-    """None unless both cells have the figure. `among` is how many are looked at, of which some differ by chance."""
+    """None unless both cells have the figure. `among` is how many are compared, of which some differ by chance."""
     before, after = base.figure(path), new.figure(path)
     if before is None or after is None:
         return None
@@ -107,7 +108,7 @@ def difference(base: CellSummary, new: CellSummary, path: str, among: int = 1) -
         change_low = min(_least_ratio(after, new_down, before, base_up), max(0, after - jitter_s) / before) - 1
         least_inverse = _least_ratio(before, base_down, after, new_up)
         change_high = max(1 / least_inverse if least_inverse else math.inf, (after + jitter_s) / before) - 1
-    is_share = path.endswith("_share")
+    is_share = figure_spec(path).is_share
     return Difference(
         path=path,
         base=before,
@@ -152,7 +153,7 @@ def _margins(cell: CellSummary, path: str) -> tuple[float, float]:
         low, high = wilson(value, max(1, cell.ended))
         bounds = (min(low, bounds[0]), max(high, bounds[1] or 0)) if bounds else (low, high)
     # Batches that all share the same request or two agree for that reason alone.
-    lone = path.endswith("_per_s") and len(cell.attempts) == 1 and _owner(cell, path).requests < MIN_REQUESTS
+    lone = figure_spec(path).is_rate and len(cell.attempts) == 1 and _owner(cell, path).requests < MIN_REQUESTS
     if bounds is None or lone:
         return math.inf, math.inf
     return max(0, value - bounds[0]), math.inf if bounds[1] is None else max(0, bounds[1] - value)
@@ -189,16 +190,16 @@ def repeats_to_settle(base: CellSummary, new: CellSummary, change: Difference) -
 
 
 def is_higher_better(path: str) -> bool:
-    return path.endswith(("_per_s", "good_share"))
+    return figure_spec(path).better == "higher"
 
 
 def is_worse(change: Difference) -> bool:
-    return (change.new < change.base) == is_higher_better(change.path)
+    return (change.new < change.base) == (figure_spec(change.path).better == "higher")
 
 
 def magnitude(change: Difference) -> float:
     """How large it is: in points for a share, and relative to the base for anything else."""
-    if change.path.endswith("_share"):
+    if figure_spec(change.path).is_share:
         return abs(change.new - change.base)
     return math.inf if change.change is None else abs(change.change)
 
@@ -207,7 +208,7 @@ def describe(change: Difference) -> str:
     path = change.path
     verb = "rose" if change.new > change.base else "fell"
     before, after = figure_text(path, change.base), figure_text(path, change.new)
-    if path.endswith("_per_s"):
+    if figure_spec(path).is_rate:
         before = before.partition(" ")[0]
-    relative = "" if path.endswith("_share") or not change.change else f" ({signed_percent(change.change)})"
-    return f"{figure_name(path)} {verb} from {before} to {after}{relative}"
+    relative = "" if figure_spec(path).is_share or not change.change else f" ({signed_percent(change.change)})"
+    return f"{figure_label(path)} {verb} from {before} to {after}{relative}"

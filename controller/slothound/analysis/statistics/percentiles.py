@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from slothound.analysis.figures.request_totals import Floats, RequestTotals, pool
+from slothound.analysis.figures.request_totals import LATENCIES, Floats, RequestTotals, pool
 from slothound.analysis.model import Percentiles
 from slothound.analysis.statistics.intervals import FigureNotes, WithUnserved, rank, rank_interval
 from slothound.figure_table import PERCENTILES, samples_needed
@@ -35,14 +35,14 @@ class SortedTimes:
 
 
 class Unserved(NamedTuple):
-    """What a gate adds to a block's samples."""
+    """What a gate adds to the samples of a time."""
 
     served: SortedTimes  # the samples of requests that did not fail
     never: int  # infinitely slow
     waiting_s: Floats = np.empty(0)  # cut while waiting: infinitely slow if already slower than the percentile
 
 
-def block(
+def percentiles(
     notes: FigureNotes,
     times: SortedTimes,
     repeats: Sequence[SortedTimes] = (),
@@ -68,9 +68,7 @@ def block(
     if never:
         notes.with_unserved[notes.prefix + "max"] = WithUnserved(never)
     return Percentiles(
-        p50=values.get("p50"),
-        p95=values.get("p95"),
-        p99=values.get("p99"),
+        **values,
         max=times.at(times.n) if times.n else None,
         n=times.n,
         failures=failures,
@@ -79,14 +77,14 @@ def block(
 
 
 def latency(notes: FigureNotes, name: str, repeats: Sequence[RequestTotals]) -> Percentiles:
-    """The block of one of a tally's samples."""
-    pooled = pool(repeats)
-    names = (name, f"{name}.of_failed")
-    times = SortedTimes(pooled.sample(*names))
-    served = SortedTimes(pooled.sample(name)) if pooled.sample(names[1]).size else times
-    failures = pooled.count(f"{name}.failed")
-    unserved = Unserved(served, failures + pooled.count(f"{name}.left"), pooled.sample(f"{name}.waiting"))
+    """The percentiles of one of the samples. Only those of LATENCIES know of requests that never got their time."""
+    pooled, names = pool(repeats), [name, f"{name}.of_failed"] if name in LATENCIES else [name]
+    times, failures, unserved = SortedTimes(pooled.sample(*names)), 0, None
+    if name in LATENCIES:
+        failures = pooled.count(f"{name}.failed")
+        served = SortedTimes(pooled.sample(name)) if pooled.sample(names[1]).size else times
+        unserved = Unserved(served, failures + pooled.count(f"{name}.hung_up"), pooled.sample(f"{name}.waiting"))
     each = [SortedTimes(totals.sample(*names)) for totals in repeats] if len(repeats) > 1 else []
     if not times.n:
         notes.explain(name, "no measured request has this time")
-    return block(notes.under(name), times, each, failures, unserved)
+    return percentiles(notes.under(name), times, each, failures, unserved)

@@ -1,16 +1,20 @@
 """The options that several commands share."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, get_args
 
 from typer import Option
 
+from slothound.control.workers.options import WorkerOptions
 from slothound.errors import BadInput
 from slothound.simulator import PROFILES
 
-_TARGET, _WORKERS = "Target (choose one)", "Workers"
+_TARGET = "Target (choose one)"
 
 Url = Annotated[str | None, Option("--url", metavar="URL", help="A running server.", rich_help_panel=_TARGET)]
 Model = Annotated[
@@ -42,43 +46,24 @@ Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a scenario key. May be repeated.")
 ]
 Influx = Annotated[str | None, Option("--influx", metavar="URL", help="Also stream the run to InfluxDB.")]
-Workers = Annotated[
-    int | None,
-    Option(
-        "--workers", min=0, max=256, metavar="N", help="Worker processes on this machine.", rich_help_panel=_WORKERS
-    ),
-]
-Ssh = Annotated[
-    list[str] | None,
-    Option(
-        "--ssh", metavar="HOST", help="Start a worker there, through ssh. May be repeated.", rich_help_panel=_WORKERS
-    ),
-]
-SshCommand = Annotated[
-    str, Option("--ssh-command", metavar="COMMAND", help="Your ssh, with its options.", rich_help_panel=_WORKERS)
-]
-RemoteCommand = Annotated[
-    str, Option("--remote-command", metavar="COMMAND", help="How slothound is called there.", rich_help_panel=_WORKERS)
-]
-Bind = Annotated[
-    str | None,
-    Option(
-        "--bind",
-        metavar="HOST:PORT",
-        help="Listen for workers here. Beyond loopback, all need one SLOTHOUND_WORKER_SECRET.",
-        rich_help_panel=_WORKERS,
-    ),
-]
-ExpectWorkers = Annotated[
-    int,
-    Option(
-        "--expect-workers",
-        min=0,
-        metavar="N",
-        help="Wait for this many to join through --bind.",
-        rich_help_panel=_WORKERS,
-    ),
-]
+
+
+def with_worker_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command an option for each field of `WorkerOptions`, in place of its last parameter: `worker_options`."""
+
+    @wraps(command)
+    def expanded(**given: Any) -> None:
+        worker_options = WorkerOptions(*map(given.pop, WorkerOptions._fields))
+        command(**given, worker_options=worker_options)
+
+    parameters = list(signature(command).parameters.values())[:-1]
+    for name, field in signature(WorkerOptions).parameters.items():
+        kind, settings = get_args(field.annotation)
+        option = Option(f"--{name.replace('_', '-')}", **settings, rich_help_panel="Workers")
+        parameters.append(field.replace(annotation=Annotated[kind, option]))
+    expanded.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {each.name: each.annotation for each in parameters}
+    return expanded
 
 
 def with_optional_profile(arguments: list[str]) -> list[str]:

@@ -10,14 +10,15 @@ from typer import Argument, Exit, Option
 
 from slothound.cli import options
 from slothound.control import interrupts
+from slothound.control.workers.options import WorkerOptions
 from slothound.errors import EXIT_INTERRUPTED, BadInput, CannotMeasure, SlothoundError
 
 if TYPE_CHECKING:
-    from slothound.control.workers.processes import WorkerOptions
     from slothound.records.writer import RunWriter
     from slothound.scenario.sweep import Sweep
 
 
+@options.with_worker_options
 def run(
     scenario: Annotated[str, Argument(metavar="SCENARIO", help="A YAML file, or a shipped scenario's name.")],
     url: options.Url = None,
@@ -29,27 +30,22 @@ def run(
     influx: options.Influx = None,
     llama_server: options.LlamaServer = None,
     monitor_url: options.MonitorUrl = None,
-    workers: options.Workers = None,
-    ssh: options.Ssh = None,
-    ssh_command: options.SshCommand = "ssh",
-    remote_command: options.RemoteCommand = "slothound",
-    bind: options.Bind = None,
-    expect_workers: options.ExpectWorkers = 0,
+    *,
+    worker_options: WorkerOptions,
 ) -> None:
     """Run a scenario's sweep, and say where the slot time went."""
     interrupts.hold()
-    from slothound.control.workers.processes import WorkerOptions
     from slothound.records.writer import RunWriter
     from slothound.scenario.loading.loader import load
 
     sweep = load(scenario, overrides or [], options.target_keys(url, model, hf, sim, monitor_url))
     _refuse_idle_axes(sweep, simulated=sim is not None)
-    worker_options = WorkerOptions(workers, tuple(ssh or ()), ssh_command, remote_command, bind, expect_workers)
     source = str(Path(scenario).absolute()) if Path(scenario).is_file() else scenario
     with closing(RunWriter.claim(out, sweep.base.name)) as writer:
         raise Exit(_measure(sweep, writer, worker_options, sim is not None, llama_server, influx, source))
 
 
+@options.with_worker_options
 def resume(
     folder: Annotated[Path, Argument(metavar="DIR", help="The folder of an interrupted run.")],
     overrides: Annotated[
@@ -58,17 +54,12 @@ def resume(
     ] = None,
     influx: options.Influx = None,
     llama_server: options.LlamaServer = None,
-    workers: options.Workers = None,
-    ssh: options.Ssh = None,
-    ssh_command: options.SshCommand = "ssh",
-    remote_command: options.RemoteCommand = "slothound",
-    bind: options.Bind = None,
-    expect_workers: options.ExpectWorkers = 0,
+    *,
+    worker_options: WorkerOptions,
 ) -> None:
     """Finish an interrupted run. Cells that are done are not run again."""
     interrupts.hold()
     from slothound.cli.saved_sweep import saved_sweep
-    from slothound.control.workers.processes import WorkerOptions
     from slothound.records.integrity.damage import intact_folder
     from slothound.records.reader import RunFolder
     from slothound.records.writer import RunWriter
@@ -79,14 +70,13 @@ def resume(
             f"{folder} was made by `slothound {info.command}`, which has no sweep to finish. Start it again."
         )
     saved = info.options
-    if saved.get("remote_workers") and not (ssh or expect_workers or workers):
+    if saved.get("remote_workers") and not (worker_options.remote or worker_options.workers):
         raise BadInput(
             f"{folder} was measured from other machines. Name them again (--ssh, or --bind and --expect-workers), "
             "or choose this one with --workers."
         )
-    if workers is None and bool(ssh or expect_workers) == bool(saved.get("remote_workers")):
-        workers = saved.get("workers")
-    worker_options = WorkerOptions(workers, tuple(ssh or ()), ssh_command, remote_command, bind, expect_workers)
+    if worker_options.workers is None and worker_options.remote == bool(saved.get("remote_workers")):
+        worker_options = worker_options._replace(workers=saved.get("workers"))
     sweep = saved_sweep(folder, saved, overrides or [])
     with closing(RunWriter(folder)) as writer:
         intact_folder(folder, to_append=True)
@@ -114,7 +104,7 @@ def _refuse_idle_axes(sweep: "Sweep", *, simulated: bool) -> None:
 def _measure(
     sweep: "Sweep",
     writer: "RunWriter",
-    worker_options: "WorkerOptions",
+    worker_options: WorkerOptions,
     sim: bool,
     llama_server: str | None,
     influx: str | None,
@@ -124,9 +114,7 @@ def _measure(
     from slothound.control.workers.processes import WorkerProcesses
 
     scenarios, resuming = [cell.scenario for cell in sweep.cells], source is None
-    with closing(
-        WorkerProcesses(worker_options, scenarios)
-    ) as processes:  # first, so that the workers load while we do
+    with closing(WorkerProcesses(worker_options, scenarios)) as processes:  # first, so that they load while we do
         from slothound.locust_bridge.session import session  # isort: skip  # Locust must load before requests
 
         from slothound.cli.progress import progress
@@ -144,8 +132,11 @@ def _measure(
                 if resuming:
                     controller.resume()
                 else:
-                    remote = bool(worker_options.ssh or worker_options.expect_workers)
-                    saved = {"workers": worker_options.workers, "remote_workers": remote, "source": source}
+                    saved = {
+                        "workers": worker_options.workers,
+                        "remote_workers": worker_options.remote,
+                        "source": source,
+                    }
                     controller.begin(sweep, "run", saved)
                 run_sweep(controller, sweep)
         except KeyboardInterrupt:

@@ -1,56 +1,119 @@
 """One execution of a cell: start the load, watch it to the end of the drain, stop it, and say if it can be trusted."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from time import monotonic, time
 
-from msgspec.structs import replace
+from gevent.event import Event
 
 from slothound import clock
 from slothound.control.workers.pool import SILENT_S, Worker, WorkerPool
+from slothound.errors import BadInput, SlothoundError
+from slothound.recording.live import LiveAttempt
 from slothound.recording.observer import Observer
-from slothound.recording.record_sink import RecordSink
-from slothound.recording.sampler import Sampler
+from slothound.recording.recorder import TICK_S, AttemptRecorder, Recorder
+from slothound.recording.sampler import SamplerOptions
 from slothound.recording.server_health.availability import AvailabilityCheck
+from slothound.recording.server_health.expected_speeds import ExpectedSpeeds
+from slothound.recording.server_health.generation_progress import GenerationProgress
 from slothound.recording.server_health.hangs import HangDetector
-from slothound.recording.worker_lag import generator_lag
-from slothound.records.types import Attempt, Problem
-from slothound.records.worker_messages import Start, Stop
-from slothound.records.writer import RunWriter
+from slothound.recording.worker_lag import WorkerLag, generator_lag
+from slothound.records.types import INTERRUPTED, Attempt, Problem, Request
+from slothound.records.worker_messages import RecordBatch, Start, Stop
 from slothound.scenario.model import Scenario
+from slothound.servers.manager import ReadyServer, ServerManager
+from slothound.servers.poller import PollResult
 
-TICK_S = 0.25
 PARKED_S = 4  # beyond the grace period: long enough to see whether readers that stalled for good keep their slots
 STOP_S = 10
 HASTY_STOP_S = 1
 LAST_POLL_S = 0.4
-INTERRUPTED = Problem("interrupted", "the run ended before this cell did")
 
 
-class AttemptRunner:
+@dataclass
+class _WorkerState:
+    lag: WorkerLag
+    heard_at: float = field(default_factory=monotonic)
+    last: RecordBatch | None = None
+    in_flight: dict[int, Request] = field(default_factory=dict)  # by request id
+    skipped: bool = False  # a batch went missing
+    admitted: bool = False  # the server took one of its requests
+    refusal: str | None = None  # why it did not take another: the key, or the network
+
+    def add(self, batch: RecordBatch) -> None:
+        self.skipped |= batch.sequence != (self.last.sequence + 1 if self.last else 0)
+        self.heard_at, self.last = monotonic(), batch
+        self.lag.add(batch)
+        self.in_flight |= {request.seed: request for request in (*batch.started, *batch.reading)}
+        for request in batch.ended:
+            self.in_flight.pop(request.seed, None)
+            if request.outcome == "connect_error" or request.status in (401, 403):
+                self.refusal = request.error
+            else:
+                self.admitted |= request.status is not None
+
+
+class AttemptRunner(Observer):
+    """The workers, as the recorder's source of load."""
+
     def __init__(
         self,
+        attempt: Attempt,
         scenario: Scenario,
+        recorder: Recorder,
         pool: WorkerPool,
-        writer: RunWriter,
-        sink: RecordSink,
-        server: AvailabilityCheck,
-        sampler: Sampler,
-        observers: Sequence[Observer],
+        manager: ServerManager,
+        ready: ReadyServer,
+        speeds: dict[str | None, ExpectedSpeeds],
+        silence_s: tuple[float, float],
     ) -> None:
-        self.attempt: Attempt = sink.live.attempt
-        self._scenario, self._pool, self._writer, self._observers = scenario, pool, writer, observers
-        self._sink, self._server, self._sampler = sink, server, sampler
-        self._hangs = HangDetector(scenario, server, sink.progress)
+        """`speeds`, by model, holds what earlier attempts measured on this server, and is added to."""
+        options = SamplerOptions(scenario.server.hang_timeout, scenario.slots == "sample", silence_s)
+        self.recording = AttemptRecorder(recorder, attempt, ready.monitor, options, [self])
+        self.failure: SlothoundError | None = None  # raised by the controller's loop, not where a batch arrives
+        self.highest_id = attempt.seed_base
+        self._attempt, self._scenario, self._pool, self._sampler = attempt, scenario, pool, self.recording.sampler
+        self._server = AvailabilityCheck(manager, ready, options.timeout_s, sampled=self._sampler.sees_server)
+        self._progress = GenerationProgress(attempt, speeds)
+        self._hangs = HangDetector(scenario, self._server, self._progress)
+        self._workers = {worker: _WorkerState(WorkerLag(attempt.window_start_at)) for worker in pool.workers}
+        self._batch_arrived = Event()
         self._problems: list[Problem] = []
+        self._window_end_at = attempt.window_end_at
+        self._last_closed_at = 0.0  # of a measured request
         self._finished_at: float | None = None
         self._due_to_end_at: float | None = None
-        self._stopped_at: float | None = None
+
+    def polled(self, result: PollResult) -> None:
+        self._server.add_poll_result(result)
+        self._progress.add_slots(result.slots, clock.now())
+
+    def tick(self, live: LiveAttempt) -> None:
+        live.overdue_s = self._hangs.overdue_s
+
+    def _add_batch(self, worker: Worker, batch: RecordBatch) -> None:
+        state = self._workers.get(worker)
+        if state is None or (batch.cell, batch.attempt) != self._attempt.key:
+            return
+        if batch.error:
+            self.failure = BadInput(f"A user class on worker {worker} raised {batch.error}")
+        if batch.frames > (state.last.frames if state.last else 0):
+            self._server.heard_at = monotonic()
+        state.add(batch)
+        self.highest_id = max([self.highest_id, *(each.seed for each in (*batch.started, *batch.ended))])
+        closed = (each.closed_at or 0 for each in batch.ended if each.phase == "measure" and each.outcome != "cut")
+        self._last_closed_at = max([self._last_closed_at, *closed])
+        self._progress.add_batch(worker, batch, state.in_flight, clock.now())
+        self._server.add_requests(batch.started, batch.ended)
+        self.recording.add_requests(batch.ended, [*batch.started, *batch.reading])
+        self.recording.add_details(batch.health, batch.gaps, batch.traces)
+        self._batch_arrived.set()
 
     @property
     def server_failed(self) -> bool:
         return any(problem.kind.startswith("server") for problem in self._problems)
 
-    def run(self, until: Callable[[], bool] | None, enough: Callable[[], bool]) -> None:
+    def run(self, until: Callable[[], bool] | None, enough: Callable[[LiveAttempt], bool] | None) -> None:
         """With `until`, Locust's dispatcher starts the users, and the load stays on until that returns true.
 
         However it ends, the load is off afterwards, and the attempt's end is written.
@@ -64,11 +127,11 @@ class AttemptRunner:
             self._problems.append(INTERRUPTED)
             self._stop(hasty=True, manual=True)
             if not self._server.in_doubt:
-                self._sampler.look(LAST_POLL_S)  # or the time since the last one would read as a stall of /slots
+                self._sampler.poll(LAST_POLL_S)  # or the time since the last one would read as a stall of /slots
             raise
         finally:
             in_doubt = self._server.in_doubt or self._hangs.in_doubt
-            self._write([INTERRUPTED] if in_doubt and not self._problems else [])
+            self.recording.write_end(self._window_end_at, self._problems or ([INTERRUPTED] if in_doubt else []))
 
     def conclude(self) -> None:
         """Adds what only shows once the load is off."""
@@ -76,45 +139,32 @@ class AttemptRunner:
             self._blame_server(problem)
         if all(each.kind == "no_answers" for each in self._problems) and (problem := self._hangs.aftermath()):
             self._blame_server(problem)
-        self._write([])
-        self._sink.failure = self._sink.failure or self._hangs.beyond_retry()
+        self.recording.write_end(self._window_end_at, self._problems)
+        self.failure = self.failure or self._hangs.beyond_retry()
 
     def _blame_server(self, problem: Problem) -> None:
         self._problems = [problem, *(each for each in self._problems if each.kind != "no_answers")]
 
-    def _write(self, unsettled: list[Problem]) -> None:
-        self.attempt = replace(self.attempt, problems=[*self._problems, *unsettled])
-        self._writer.add_attempt(self.attempt)
-
-    def _load(self, until: Callable[[], bool] | None, enough: Callable[[], bool]) -> None:
-        attempt, sink = self.attempt, self._sink
+    def _load(self, until: Callable[[], bool] | None, enough: Callable[[LiveAttempt], bool] | None) -> None:
+        attempt, recording = self._attempt, self.recording
         start = Start(
             started_at=attempt.started_at,
             window_start_at=attempt.window_start_at,
             window_end_at=attempt.window_end_at,
             spawn=until is None,
         )
-        self._pool.ask(dict.fromkeys(sink.states, start), SILENT_S)
-        self._sampler.start()
-        for observer in self._observers:
-            observer.attempt_started(attempt)
-        ticked_at = 0.0
-        while not (self._in_trouble() or (until() if until else self._over()) or enough()):
+        self._pool.start(start, self._add_batch)
+        recording.start()
+        while not (self._in_trouble() or (until() if until else self._over()) or (enough and enough(recording.live))):
             asleep_at = time()  # the monotonic clock stops while the machine sleeps
-            sink.news.wait(TICK_S if until is None else 0.05)
-            sink.news.clear()
-            self._writer.check()
-            if sink.failure:
-                raise sink.failure
+            self._batch_arrived.wait(TICK_S if until is None else 0.05)
+            self._batch_arrived.clear()
+            if self.failure:
+                raise self.failure
             if (asleep_s := time() - asleep_at) > SILENT_S - 1:  # the others' silence is then our own
                 self._problems.append(Problem("generator_lag", f"the controller was suspended for {asleep_s:.0f} s"))
                 return
-            if monotonic() - ticked_at >= TICK_S:
-                ticked_at = monotonic()
-                sink.live.catch_up()
-                sink.live.overdue_s = self._hangs.overdue_s
-                for observer in self._observers:
-                    observer.tick(sink.live)
+            recording.tick()
 
     def _over(self) -> bool:
         """A request that is overdue at the end is not cut, until it is served or shows a hang."""
@@ -123,8 +173,8 @@ class AttemptRunner:
         return self._due_to_end_at is not None and not self._hangs.overdue(self._due_to_end_at)
 
     def _due_to_end(self) -> bool:
-        batches, now = [state.last for state in self._sink.states.values()], clock.now()
-        if (end_at := self.attempt.window_end_at) is not None:
+        batches, now = [state.last for state in self._workers.values()], clock.now()
+        if (end_at := self._attempt.window_end_at) is not None:
             return now >= end_at + self._scenario.drain or all(batch and batch.drained for batch in batches)
         parked = any(batch and batch.parked for batch in batches)
         if not all(batch and batch.finished for batch in batches):
@@ -133,8 +183,7 @@ class AttemptRunner:
         return not parked or now >= self._finished_at + min(self._scenario.drain, self._scenario.grace + PARKED_S)
 
     def _in_trouble(self) -> bool:
-        states = self._sink.states
-        for worker, state in list(states.items()):
+        for worker, state in list(self._workers.items()):
             if self._pool.exited(worker):
                 self._lose(worker, "exited")
             elif monotonic() - state.heard_at > SILENT_S:
@@ -143,50 +192,45 @@ class AttemptRunner:
                 self._lose(worker, "was cut off, and some of its records never arrived")
         if not self._problems and (problem := self._hangs.problem()):
             self._problems.append(problem)
-        return bool(self._problems) or any(state.worker_lag.shortage for state in states.values())
+        return bool(self._problems) or any(state.lag.shortage for state in self._workers.values())
 
     def _lose(self, worker: Worker, how: str | None) -> None:
         if how:
             self._problems.append(Problem("worker_lost", f"worker {worker} {how}"))
-        heard_at = self._sink.states[worker].heard_at
-        self._sink.write_off(worker)
-        self._pool.dismiss(worker, loading_at=heard_at)
+        state = self._workers.pop(worker)  # nothing more from it is taken
+        self._progress.forget(worker)
+        self.recording.add_requests(list(state.in_flight.values()))  # their outcome is `lost`
+        self._pool.dismiss(worker, loading_at=state.heard_at)
 
     def _stop(self, *, hasty: bool, manual: bool) -> None:
         """Tears the load down and collects the last records. It may be cut short, and called again."""
-        sink = self._sink
-        if self._stopped_at is None:
-            self._stopped_at = clock.now()
-            for observer in self._observers:
-                observer.load_stopping()
         self._hangs.stop()
-        self._sampler.stop()
-        end_at = self.attempt.window_end_at or self._stopped_at
-        answers = self._pool.ask(dict.fromkeys(sink.states, Stop()), HASTY_STOP_S if hasty else STOP_S)
+        stopped_at = self.recording.stop()
+        end_at = self._window_end_at or stopped_at
+        answers = self._pool.ask(dict.fromkeys(self._workers, Stop()), HASTY_STOP_S if hasty else STOP_S)
         for worker, done in answers.items():
-            state = sink.states[worker]
+            state = self._workers[worker]
             if done is None or state.skipped:
-                # In a hurry, a slow worker spoils nothing: the window ends where its records do.
+                # In a hurry, a slow worker invalidates nothing: the window ends where its records do.
                 end_at = min(end_at, state.heard_at + clock.EPOCH_S)
                 self._lose(worker, None if hasty and not state.skipped else "did not hand in all its records")
-        parked = any(state.last and state.last.parked for state in sink.states.values())
-        if self.attempt.window_end_at is None and not (manual or parked or sink.live.outcomes["cut"]):
-            end_at = sink.last_closed_at
-        end_at = max(self.attempt.window_start_at, min(end_at, self._stopped_at))
-        self.attempt = replace(self.attempt, window_end_at=end_at, stopped_at=self._stopped_at)
-        if lag := generator_lag({str(worker): state.worker_lag for worker, state in sink.states.items()}):
+        parked = any(state.last and state.last.parked for state in self._workers.values())
+        if self._window_end_at is None and not (manual or parked or self.recording.live.outcomes["cut"]):
+            end_at = self._last_closed_at
+        self._window_end_at = max(self._attempt.window_start_at, min(end_at, stopped_at))
+        if lag := generator_lag({str(worker): state.lag for worker, state in self._workers.items()}):
             self._problems.append(lag)
         if not self._problems and (unanswered := self._server.no_answers() or self._shut_out()):
             self._problems.append(unanswered)
 
     def _shut_out(self) -> Problem | None:
         """A server that takes the requests of one machine and none of another's says something about that machine."""
-        states = self._sink.states
-        for worker, state in states.items() if any(state.admitted for state in states.values()) else ():
-            if worker.remote and state.turned_away and not state.admitted:
+        others_admitted = any(state.admitted for state in self._workers.values())
+        for worker, state in self._workers.items():
+            if others_admitted and worker.remote and state.refusal and not state.admitted:
                 return Problem(
                     "no_answers",
-                    f"every request of worker {worker} failed ({state.turned_away}), while others' were answered. "
+                    f"every request of worker {worker} failed ({state.refusal}), while others' were answered. "
                     "Check its API key and its network",
                 )
         return None

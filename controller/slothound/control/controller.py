@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-import gevent
 from msgspec.structs import replace
 
 from slothound.control.attempt_plan import SEED_RANGE, AttemptSpec, WorkerLost, plan
@@ -21,24 +20,24 @@ from slothound.errors import SlothoundError
 from slothound.host import keep_awake
 from slothound.recording.live import LiveAttempt
 from slothound.recording.observer import Observer
-from slothound.recording.record_sink import RecordSink
-from slothound.recording.sampler import SILENCE_S, Sampler
-from slothound.recording.server_health.availability import AvailabilityCheck
+from slothound.recording.recorder import Recorder
+from slothound.recording.sampler import SILENCE_S
 from slothound.recording.server_health.expected_speeds import ExpectedSpeeds
 from slothound.records.reader import RunFolder
 from slothound.records.types import Attempt, Problem, ProblemKind
 from slothound.records.writer import RunWriter
+from slothound.scenario.model import Scenario
 from slothound.scenario.prompts.prompt_file import PromptEntry
 from slothound.scenario.sweep import Cell, Sweep
 from slothound.servers.manager import LaunchFailed, ReadyServer, ServerManager, TargetOptions
 from slothound.servers.prompt_sizes import DoesNotFit
 
 if TYPE_CHECKING:
-    from slothound.analysis.summary import AttemptAnalysis
+    from slothound.analysis.attempt import AttemptAnalysis
 
 _RETRIED = ("worker_lost", "generator_lag", "server_down", "server_hung")
 # What keeps one cell from starting and says nothing of the next.
-_SETBACKS: dict[type[SlothoundError], ProblemKind] = {
+_START_FAILURES: dict[type[SlothoundError], ProblemKind] = {
     WorkerLost: "worker_lost",
     LaunchFailed: "server_down",
     DoesNotFit: "not_started",
@@ -47,8 +46,6 @@ _SETBACKS: dict[type[SlothoundError], ProblemKind] = {
 
 class Controller:
     """Call `begin` or `resume`, then `run_cell` any number of times, then `close`."""
-
-    folder: RunFolder
 
     def __init__(
         self,
@@ -59,9 +56,9 @@ class Controller:
         prompt_files: dict[str, list[PromptEntry]] | None = None,
         manager: ServerManager | None = None,
     ) -> None:
-        """A `stage` that is given stays open afterwards."""
-        self.writer = writer
-        self.observers = list(observers)
+        """A `manager` that is given stays open afterwards."""
+        self.recorder = Recorder(writer, observers)
+        self.say = self.recorder.note
         self.manager, self._owns_manager = manager or ServerManager(target, writer.path, self.say), manager is None
         self._pool, self._target = pool, target
         self._prompt_preflight = PromptPreflight(prompt_files or {}, self.say_once)
@@ -70,13 +67,13 @@ class Controller:
         self._servers = KnownServers()
         self._speeds: dict[str, dict[str | None, ExpectedSpeeds]] = {}  # by server, then by model
         self._attempts: Counter[int] = Counter()
-        self._last: Attempt | None = None  # of this process
+        self._last: tuple[int, int] | None = None  # the cell and repeat that this process ran last
         self._said: set[str] = set()
         keep_awake()
 
-    def say(self, text: str) -> None:
-        for observer in self.observers:
-            observer.note(text)
+    @property
+    def folder(self) -> RunFolder:
+        return self.recorder.folder
 
     def say_once(self, text: str) -> None:
         if text not in self._said:
@@ -94,15 +91,14 @@ class Controller:
             check_open_files(workers, scenario)
         facts = replace(ready.facts, left_out=self._prompt_preflight.fields.omissions(scenarios[0], ready).refused)
         taken = fingerprints(scenarios, self._prompt_preflight.prompt_files, simulated=self._target.sim)
-        self.writer.begin(run_info(sweep, command, self._target, facts, {**(options or {}), "fingerprints": taken}))
-        self._open()
+        self.recorder.begin(run_info(sweep, command, self._target, facts, {**(options or {}), "fingerprints": taken}))
+        self._servers.learn(self.folder.info.scenario, self.folder.info.server)
 
     def resume(self) -> None:
-        if taken := RunFolder(self.writer.path).info.options.get("fingerprints"):
+        if taken := RunFolder(self.recorder.writer.path).info.options.get("fingerprints"):
             check_unchanged(taken, self._prompt_preflight.prompt_files)
-        self.writer.reopen()
-        self.writer.end_open_attempts(RunFolder(self.writer.path))
-        self._open()
+        self.recorder.resume()
+        self._servers.learn(self.folder.info.scenario, self.folder.info.server)
         attempts = self.folder.attempts()
         self._attempts = Counter({attempt.cell: attempt.attempt for attempt in attempts})
         for attempt in attempts:
@@ -113,12 +109,6 @@ class Controller:
         for attempt in attempts[-1:]:
             self._idle_waiter.claim(attempt.seed_base, attempt.seed_base + SEED_RANGE)
 
-    def _open(self) -> None:
-        self.folder = RunFolder(self.writer.path)
-        self._servers.learn(self.folder.info.scenario, self.folder.info.server)
-        for observer in self.observers:
-            observer.run_started(self.folder)
-
     def run_cell(
         self,
         cell: Cell,
@@ -126,7 +116,7 @@ class Controller:
         silence_s: tuple[float, float] = SILENCE_S,
         enough: Callable[[LiveAttempt], bool] | None = None,
     ) -> "AttemptAnalysis":
-        """An attempt that a fault spoils is tried once more. `silence_s` is for experiments on the sampler itself."""
+        """An attempt that a fault makes invalid is tried once more. `silence_s` is for experiments on the sampler itself."""
         analysis = self.run_attempt(cell, repeat, silence_s, enough=enough)
         if any(problem.kind in _RETRIED for problem in analysis.attempt.problems):
             self.say(f"Trying cell {cell.number} once more")
@@ -150,20 +140,16 @@ class Controller:
         try:
             spec, ready, attempt = self._prepare(spec)
         except SlothoundError as error:
-            attempt = self._record_setback(spec, error)
+            self._record_start_failure(spec, error)
         else:
-            attempt = self._load(spec, ready, attempt, silence_s, until, enough)
-        self._last = attempt
-        self.writer.check()
-        analysis = self.analysed(attempt)
-        for observer in self.observers:
-            observer.attempt_ended(analysis)
-        return analysis
+            self._load(spec.cell.scenario, ready, attempt, silence_s, until, enough)
+        self._last = cell.number, repeat
+        return self.recorder.analyse_last()
 
     def _prepare(self, spec: AttemptSpec) -> tuple[AttemptSpec, ReadyServer, Attempt]:
-        """The turn comes back with its output lengths sized."""
+        """The spec comes back with its output lengths sized."""
         scenario, info, send_api_key = spec.cell.scenario, self.folder.info, self._target.send_api_key
-        self._pool.gather(self.say)  # first, so that the look at the idle slots is fresh when the load begins
+        self._pool.gather(self.say)  # first, so that the poll of the idle slots is fresh when the load begins
         ready = self._idle_waiter.idle_server(scenario)
         if info.command == "run":
             self._servers.check(scenario.model_dump(mode="json"), ready.facts)
@@ -175,14 +161,14 @@ class Controller:
         check_open_files(workers, scenario)
         attempt = plan(spec, ready, self._pool, self._prompt_preflight, info.seed, send_api_key=send_api_key)
         facts = replace(attempt.server, tokens_per_s=dict(self._sizes.speeds(scenario)))
-        return spec, ready, replace(attempt, server=facts, offsets=self.writer.offsets())
+        return spec, ready, replace(attempt, server=facts)
 
-    def _record_setback(self, spec: AttemptSpec, error: SlothoundError) -> Attempt:
+    def _record_start_failure(self, spec: AttemptSpec, error: SlothoundError) -> None:
         """A cell of a sweep that cannot start is an invalid one. Raises `error` unless the sweep can go on."""
-        in_sweep, kind, last = self.folder.info.command == "run", _SETBACKS.get(type(error)), self._last
+        in_sweep, kind, last = self.folder.info.command == "run", _START_FAILURES.get(type(error)), self._last
         goes_on = kind is not None and (in_sweep or (kind == "worker_lost" and not spec.manual))
-        # The fault that spoiled this cell a moment ago is the better account of it.
-        retrying = last is not None and (last.cell, last.repeat) == (spec.cell.number, spec.repeat)
+        # The fault that made this cell invalid a moment ago is the better account of it.
+        retrying = last == (spec.cell.number, spec.repeat)
         if not (goes_on or (in_sweep and last and not retrying)):
             raise error
         attempt = spec.record(replace(self.folder.info.server, command=None), seed_base=0)
@@ -193,63 +179,41 @@ class Controller:
             window_end_at=attempt.started_at,
             stopped_at=attempt.started_at,
             problems=[Problem(kind, str(error))],
-            offsets=self.writer.offsets(),
+            offsets=self.recorder.writer.offsets(),
         )
-        self.writer.add_attempt(attempt)
+        self.recorder.writer.add_attempt(attempt)
         if not goes_on:
             raise error
-        for observer in self.observers:
+        for observer in self.recorder.observers:
             observer.attempt_started(attempt)
-        return attempt
 
     def _load(
         self,
-        spec: AttemptSpec,
+        scenario: Scenario,
         ready: ReadyServer,
         attempt: Attempt,
         silence_s: tuple[float, float],
         until: Callable[[], bool] | None,
         enough: Callable[[LiveAttempt], bool] | None,
-    ) -> Attempt:
-        scenario, observers = spec.cell.scenario, self.observers
-        limit_s, sampled = scenario.server.hang_timeout, scenario.slots == "sample"
-        live = LiveAttempt(attempt, with_ledger=any(observer.wants_ledger for observer in observers))
-        sampler = Sampler(
-            ready.poller, attempt.cell, attempt.attempt, timeout_s=limit_s, ask_server=sampled, silence_s=silence_s
-        )
-        server = AvailabilityCheck(self.manager, ready, limit_s, sampled=sampler.watches)
+    ) -> None:
         speeds = self._speeds.setdefault(scenario.model_dump_json(include={"server", "simulator", "proxy"}), {})
-        sink = RecordSink(self.writer, self._pool.workers, live, server, observers, speeds)
-        watch = AttemptRunner(scenario, self._pool, self.writer, sink, server, sampler, observers)
-        self._pool.on_batch, sampler.on_poll_result = sink.add_batch, sink.add_poll_result
-        self.writer.add_attempt(attempt)
-        self.writer.check()
+        runner = AttemptRunner(attempt, scenario, self.recorder, self._pool, self.manager, ready, speeds, silence_s)
+        recording = runner.recording
         if self._idle_waiter.last:
-            sink.add_poll_result(self._idle_waiter.last.relabelled(attempt.cell, attempt.attempt))
-        watch.run(until, lambda: bool(enough and enough(live)))
-        self._idle_waiter.claim(attempt.seed_base, sink.highest_seed)
-        if not watch.server_failed:
-            self._idle_waiter.settle(sampler, scenario, live.outcomes)
-        watch.conclude()
-        if sink.failure:
-            raise sink.failure
-        if watch.server_failed:
+            recording.add_poll_result(self._idle_waiter.last.relabelled(*attempt.key))
+        runner.run(until, enough)
+        self._idle_waiter.claim(attempt.seed_base, runner.highest_id)
+        if not runner.server_failed:
+            self._idle_waiter.settle(recording.sampler, scenario, recording.live.outcomes)
+        runner.conclude()
+        if runner.failure:
+            raise runner.failure
+        if runner.server_failed:
             self.manager.reset()
-        elif sampler.failure:
-            self.say(f"The slots went unobserved for part of cell {attempt.cell}: {sampler.failure}")
-        return watch.attempt
-
-    def analysed(self, attempt: Attempt) -> "AttemptAnalysis":
-        """In a thread, so that the workers go on hearing from us however long it takes."""
-        from slothound.analysis.summary import analyse
-
-        analysis: AttemptAnalysis = gevent.get_hub().threadpool.apply(
-            lambda: analyse(self.folder.records([attempt])[0])
-        )
-        return analysis
+        elif recording.sampler.failure:
+            self.say(f"The slots went unobserved for part of cell {attempt.cell}: {recording.sampler.failure}")
 
     def close(self) -> None:
         if self._owns_manager:
             self.manager.close()
-        for observer in self.observers:
-            observer.close()
+        self.recorder.close()

@@ -16,9 +16,9 @@ from slothound.servers.manager import ReadyServer, ServerManager
 from slothound.servers.poller import PollResult
 
 _BLIND_WAIT_S = 2.5  # where nothing shows the slots: time for a quiet server to notice closed connections
-_STRANGERS_S = 3
+_FOREIGN_WAIT_S = 3  # for requests that cannot be ours
 _STUCK_S = 6  # of quick polls that show the same count, beyond what the slowest prefill would take
-_UNREPORTED_SEEDS = 100_000  # what a lost worker may have sent after its last batch
+_UNREPORTED_IDS = 100_000  # what a lost worker may have sent after its last batch
 
 
 class SlotsBusy(CannotMeasure):
@@ -27,39 +27,42 @@ class SlotsBusy(CannotMeasure):
 
 class IdleWaiter:
     def __init__(self, manager: ServerManager, say: Callable[[str], None]) -> None:
-        self.last: PollResult | None = None  # the look on which the next cell starts
+        self.last: PollResult | None = None  # the poll on which the next cell starts
         self._manager, self._say = manager, say
-        self._seeds: list[range] = []
+        self._our_ids: list[range] = []
         self._loaded: ChildProcess | None = None  # the server of our own that had the last load
         self._shared = False  # others use this server too, so only our own requests are waited for
         self._waited_in_vain = False
         self._still: tuple[object, float] = (None, 0)  # what the busy slots show, and since when
 
-    def claim(self, first_seed: int, highest_seed: int) -> None:
-        """Requests with these wire seeds are ours."""
-        self._seeds.append(range(first_seed, highest_seed + _UNREPORTED_SEEDS))
+    def claim(self, first_id: int, highest_id: int) -> None:
+        """Requests with these ids are ours."""
+        self._our_ids.append(range(first_id, highest_id + _UNREPORTED_IDS))
         self._loaded = self._manager.server
 
-    def _ours(self, look: PollResult) -> bool:
-        busy = [slot.seed for slot in look.slots if slot.busy and slot.seed is not None]
-        return any(seed in seeds for seed in busy for seeds in self._seeds)
+    def _ours(self, result: PollResult) -> bool:
+        busy = [slot.seed for slot in result.slots if slot.busy and slot.seed is not None]
+        return any(request_id in ids for request_id in busy for ids in self._our_ids)
 
-    def _settled(self, look: PollResult) -> bool:
+    def _settled(self, result: PollResult) -> bool:
         """A server that does not answer is not waited for: that is a fault of its own."""
-        return look.idle or bool(look.poll.error) or (self._shared and not self._ours(look))
+        return result.idle or bool(result.poll.error) or (self._shared and not self._ours(result))
 
-    def _stuck(self, look: PollResult, scenario: Scenario) -> bool:
+    def _stuck(self, result: PollResult, scenario: Scenario) -> bool:
         """Whether the busy slots have stood still for so long that waiting will not free them."""
-        shown, at = [(slot.slot, slot.task, slot.decoded) for slot in look.slots if slot.busy], look.poll.answered_at
-        if shown != self._still[0] or at - look.poll.sent_at > 1:  # a slow answer is a sign of a long batch
+        shown, at = (
+            [(slot.slot, slot.task, slot.decoded) for slot in result.slots if slot.busy],
+            result.poll.answered_at,
+        )
+        if shown != self._still[0] or at - result.poll.sent_at > 1:  # a slow answer is evidence of a long batch
             self._still = shown, at
         workloads = [client.workload for client in scenario.clients.values()]
         longest = max(math.inf if each.prompts else largest(each.prompt_tokens) * each.turns for each in workloads)
         return bool(shown) and at - self._still[1] > _STUCK_S + longest / SLOWEST_PREFILL
 
     def settle(self, sampler: Sampler, scenario: Scenario, outcomes: Counter[str]) -> None:
-        """After a cell. These looks belong to it, and show how long its slots took to come free."""
-        if sampler.watches:
+        """After a cell. These polls belong to it, and show how long its slots took to come free."""
+        if sampler.sees_server:
             self._wait_for_slots(sampler, scenario, scenario.server.idle_timeout)
             self._waited_in_vain = not (sampler.last and self._settled(sampler.last))
         elif outcomes.keys() & {"abandoned", "timed_out", "cut"}:
@@ -68,24 +71,24 @@ class IdleWaiter:
     def idle_server(self, scenario: Scenario) -> ReadyServer:
         """Before a cell. A server of our own that is silent or stays busy is started again, once."""
         manager, limit_s = self._manager, scenario.server.idle_timeout
-        ready, look = self._wait(scenario)
-        silent = look.silent if ready.poller.sees_server and scenario.slots == "sample" else not ready.healthy()
-        stuck = self._stuck(look, scenario)
-        resized = bool(look.slots) and len(look.slots) != ready.facts.slots
-        if silent or resized or (manager.server and manager.server is self._loaded and not self._settled(look)):
+        ready, result = self._wait(scenario)
+        silent = result.silent if ready.poller.sees_server and scenario.slots == "sample" else not ready.healthy()
+        stuck = self._stuck(result, scenario)
+        resized = bool(result.slots) and len(result.slots) != ready.facts.slots
+        if silent or resized or (manager.server and manager.server is self._loaded and not self._settled(result)):
             if manager.server:
                 busy = "has a stuck slot" if stuck else f"still has busy slots {limit_s:g} s after the load stopped"
                 why = "does not answer" if silent else busy
                 self._say(f"The server {why}, so it is started again.{manager.log_tail()}")
             manager.reset()
-            ready, look = self._wait(scenario)
-        if self._settled(look):
+            ready, result = self._wait(scenario)
+        if self._settled(result):
             return ready
-        if self._ours(look) and stuck:
+        if self._ours(result) and stuck:
             raise SlotsBusy(
                 "A slot is stuck: it still holds a request of ours, and makes no tokens. Restart the server."
             )
-        if self._ours(look):
+        if self._ours(result):
             raise SlotsBusy(
                 f"The slots never went idle: {limit_s:g} s after the load stopped, the server is still working on "
                 "requests of ours. Wait for it, or restart it; server.idle_timeout sets that limit."
@@ -98,17 +101,17 @@ class IdleWaiter:
         return ready
 
     def _wait_for_slots(self, sampler: Sampler, scenario: Scenario, limit_s: float) -> None:
-        sampler.wait_until(lambda look: self._settled(look) or self._stuck(look, scenario), limit_s)
+        sampler.wait_until(lambda result: self._settled(result) or self._stuck(result, scenario), limit_s)
 
     def _wait(self, scenario: Scenario) -> tuple[ReadyServer, PollResult]:
         ready = self._manager.prepare(scenario)
         sampler = Sampler(
             ready.poller, 0, 0, timeout_s=scenario.server.hang_timeout, ask_server=scenario.slots == "sample"
         )
-        if not self._settled(sampler.look()):
-            had_load = self._seeds and self._manager.server is self._loaded
+        if not self._settled(sampler.poll()):
+            had_load = self._our_ids and self._manager.server is self._loaded
             if not (had_load and self._waited_in_vain):
-                self._wait_for_slots(sampler, scenario, scenario.server.idle_timeout if had_load else _STRANGERS_S)
+                self._wait_for_slots(sampler, scenario, scenario.server.idle_timeout if had_load else _FOREIGN_WAIT_S)
         assert sampler.last
         self.last, self._waited_in_vain = sampler.last, False
         return ready, sampler.last

@@ -2,9 +2,8 @@
 
 import platform
 import secrets
+from importlib.metadata import version
 from typing import Any, Literal
-
-import locust
 
 from slothound import __version__, clock
 from slothound.host import describe_host
@@ -31,7 +30,7 @@ def run_info(
         scenario=first.model_dump(mode="json") | {"seed": seed, "sweep": sweep.document.get("sweep") or {}},
         seed=seed,
         simulated=target.sim or server.simulated,
-        versions={"slothound": __version__, "locust": locust.__version__, "python": platform.python_version()},
+        versions={"slothound": __version__, "locust": version("locust"), "python": platform.python_version()},
         host=describe_host(),
         server=server,
         options={"document": sweep.document, "sim": target.sim, "llama_server": target.llama_server, **options},

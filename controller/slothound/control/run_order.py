@@ -49,7 +49,7 @@ def _search(
     from slothound.analysis.summary import probe_history, probe_result
     from slothound.analysis.sweeps.capacity import next_probe
 
-    probes = [controller.analysed(attempt) for attempt in earlier if attempt.valid]
+    probes = [controller.recorder.analysis(attempt) for attempt in earlier if attempt.valid]
     history = probe_history(search, probes)
     while (value := next_probe(search, history)) is not None:
         settings = sweep.variant(base, search.key, value, 0).settings

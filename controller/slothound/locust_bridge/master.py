@@ -1,30 +1,62 @@
-"""Starts the Locust master that a command's workers join. By default it listens on loopback alone."""
+"""The controller's channel to its workers, over Locust's runners. By default it listens on loopback alone."""
 
 import logging
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import gevent
 from locust.env import Environment
 from locust.exception import RPCError
+from locust.runners import STATE_MISSING, MasterRunner, Runner
 
-from slothound.control.workers.addresses import host_and_port
-from slothound.control.workers.pool import WorkerPool
+from slothound.control.workers.options import host_and_port
 from slothound.control.workers.processes import WorkerProcesses
 from slothound.errors import CannotMeasure
 from slothound.locust_bridge.encryption import CurveServer, secure_locust
+from slothound.records.worker_messages import TO_CONTROLLER, TO_WORKER
 from slothound.servers.launch.commands import free_port
 from slothound.text import one_line
 
 
+class LocustChannel:
+    """The `WorkerChannel` of a master, or of a local runner, whose one worker is this process."""
+
+    def __init__(self, runner: Runner) -> None:
+        self.runner = runner
+        self._master = runner if isinstance(runner, MasterRunner) else None
+        self.in_process = self._master is None
+
+    def listen(self, receive: Callable[[str, dict[str, Any]], None]) -> None:
+        self.runner.register_message(TO_CONTROLLER, lambda msg, **_: receive(msg.node_id, msg.data))
+
+    def send(self, node: str, message: dict[str, Any]) -> None:
+        self.runner.send_message(TO_WORKER, message, node)
+
+    def nodes(self) -> list[str]:
+        return [node.id for node in self._master.clients.all] if self._master else ["local"]
+
+    def is_missing(self, node: str) -> bool:
+        found = self._master.clients.get(node) if self._master else None
+        return found is not None and found.state == STATE_MISSING
+
+    def disconnect(self, node: str) -> None:
+        if self._master:
+            self._master.send_message("quit", client_id=node)
+            with suppress(KeyError):
+                del self._master.clients[node]
+
+    def refused_handshakes(self) -> int:
+        return self._master.server.refused if self._master and isinstance(self._master.server, CurveServer) else 0
+
+
 @contextmanager
-def master(processes: WorkerProcesses) -> Iterator[WorkerPool]:
+def master(processes: WorkerProcesses) -> Iterator[LocustChannel]:
     logging.getLogger("locust").setLevel(logging.ERROR)
-    host, port = (
-        host_and_port(processes.worker_options.bind, "--bind") if processes.worker_options.bind else ("127.0.0.1", 0)
-    )
-    secure_locust(own_workers_only=not processes.worker_options.bind)
+    bind = processes.options.bind
+    host, port = host_and_port(bind, "--bind") if bind else ("127.0.0.1", 0)
+    secure_locust(own_workers_only=not bind)
     try:
         host = str(socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0][4][0])  # ZeroMQ takes no name
         free_port(host, port)
@@ -39,11 +71,9 @@ def master(processes: WorkerProcesses) -> Iterator[WorkerPool]:
         {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(host, host), runner.server.port, runner.server.ticket
     )
     try:
-        yield WorkerPool(runner, processes)
+        yield LocustChannel(runner)
     finally:
         runner.send_message("quit")
-        gevent.sleep(
-            0.05 if processes.worker_options.bind else 0
-        )  # for the word to reach workers that are not ours to end
+        gevent.sleep(0.05 if bind else 0)  # for that to reach workers that are not ours to end
         runner.greenlet.kill()
         runner.server.close(linger=0)

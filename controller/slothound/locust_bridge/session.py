@@ -8,14 +8,13 @@ from contextlib import ExitStack, closing, contextmanager
 from slothound.control.controller import Controller
 from slothound.control.interrupts import interruptible
 from slothound.control.preflight.prompts import read_prompt_files
+from slothound.control.workers.pool import WorkerPool
 from slothound.control.workers.processes import WorkerProcesses
 from slothound.locust_bridge.master import master
 from slothound.recording.observer import Observer
 from slothound.records.writer import RunWriter
 from slothound.scenario.model import Scenario
 from slothound.servers.manager import TargetOptions, check_target
-
-__all__ = ["interruptible", "session"]
 
 
 @contextmanager
@@ -33,7 +32,7 @@ def session(
     with ExitStack() as stack:
         stack.callback(writer.finish)
         stack.callback(processes.close)
-        pool = stack.enter_context(master(processes))
+        pool = WorkerPool(stack.enter_context(master(processes)), processes)
         controller = stack.enter_context(closing(Controller(pool, writer, target, observers, prompt_files)))
         stack.enter_context(interruptible())
         yield controller

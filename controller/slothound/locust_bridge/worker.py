@@ -17,7 +17,7 @@ from locust.env import Environment
 from zmq import ZMQError
 
 from slothound import __version__
-from slothound.control.workers.addresses import host_and_port
+from slothound.control.workers.options import host_and_port
 from slothound.errors import EXIT_INTERRUPTED, CannotMeasure
 from slothound.host import keep_awake, limit_worker_files
 from slothound.locust_bridge.encryption import secure_locust

@@ -1,4 +1,4 @@
-"""How displays and outputs follow a run. Every call comes from the controller's loop, and must return at once."""
+"""How displays and outputs follow a run. Every call comes from the recorder, and must return at once."""
 
 from typing import TYPE_CHECKING
 
@@ -6,12 +6,13 @@ from slothound.records.reader import RunFolder
 from slothound.records.types import Attempt, Request
 
 if TYPE_CHECKING:
-    from slothound.analysis.summary import AttemptAnalysis
+    from slothound.analysis.attempt import AttemptAnalysis
     from slothound.recording.live import LiveAttempt
+    from slothound.servers.poller import PollResult
 
 
 class Observer:
-    wants_ledger = False  # whether `Live.settlement` is worth its cost
+    wants_ledger = False  # whether `LiveAttempt.snapshot` is worth its cost
 
     def note(self, text: str) -> None:
         """Something that the user should know."""
@@ -27,6 +28,9 @@ class Observer:
 
     def requests_ended(self, requests: list[Request]) -> None:
         """With each batch of a worker's records."""
+
+    def polled(self, result: "PollResult") -> None:
+        """With each poll of the server, also a failed one."""
 
     def load_stopping(self) -> None:
         """The load is about to be torn down, however the attempt ends."""

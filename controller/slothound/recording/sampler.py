@@ -8,6 +8,7 @@ since a fixed period would alias with periodic clients.
 import random
 from collections.abc import Callable
 from time import monotonic
+from typing import NamedTuple
 
 import gevent
 
@@ -17,40 +18,45 @@ from slothound.servers.poller import Poller, PollResult
 
 SILENCE_S = (1.5, 2.0)
 _SETTLE_S = 0.03  # a closed stream frees its slot within a few tokens
-_PATIENCE = 4  # times the usual timeout: under load, the answer that ends a long batch is the evidence of it
+_LOADED_TIMEOUT_FACTOR = 4  # under load, the answer that ends a long batch is the evidence of it
 _UNANSWERED = "no answer to /slots before the load stopped"
+
+
+class SamplerOptions(NamedTuple):
+    timeout_s: float
+    ask_server: bool = True  # otherwise a poll holds only the use of this machine's memory and cores
+    silence_s: tuple[float, float] = SILENCE_S
 
 
 class Sampler:
     def __init__(
         self,
-        monitor: Poller,
-        cell: int,
-        attempt: int,
-        on_poll_result: Callable[[PollResult], None] = lambda look: None,
-        *,
-        timeout_s: float,
-        ask_server: bool = True,
-        silence_s: tuple[float, float] = SILENCE_S,
+        poller: Poller,
+        options: SamplerOptions,
+        key: tuple[int, int] = (0, 0),
+        on_result: Callable[[PollResult], None] = lambda result: None,
     ) -> None:
-        self.watches = ask_server and monitor.sees_server
-        self.on_poll_result = on_poll_result
+        """`key` is the cell and attempt that the polls belong to."""
+        self.sees_server = options.ask_server and poller.sees_server
         self.last: PollResult | None = None
-        self.failure: str | None = None  # why the first look that failed did
-        self._monitor, self._key = monitor, (cell, attempt)
-        self._timeout_s, self._silence_s = timeout_s, silence_s
+        self.failure: str | None = None  # the error of the first poll that failed
+        self._poller, self._key, self._on_result = poller, key, on_result
+        self._timeout_s, self._silence_s = options.timeout_s, options.silence_s
         self._asked_at: float | None = None
         self._loop: gevent.Greenlet[[], None] | None = None
         self._under_way: gevent.Greenlet[..., PollResult] | None = None
 
-    def look(self, timeout_s: float | None = None) -> PollResult:
+    def poll(self, timeout_s: float | None = None) -> PollResult:
         self._asked_at = clock.now()
-        return self._record(self._monitor.poll(*self._key, timeout_s or self._timeout_s, ask_server=self.watches))
+        return self._record(self._ask(timeout_s or self._timeout_s))
 
-    def _record(self, look: PollResult) -> PollResult:
-        self._asked_at, self.last, self.failure = None, look, self.failure or look.poll.error
-        self.on_poll_result(look)
-        return look
+    def _ask(self, timeout_s: float) -> PollResult:
+        return self._poller.look(*self._key, timeout_s, ask_server=self.sees_server)
+
+    def _record(self, result: PollResult) -> PollResult:
+        self._asked_at, self.last, self.failure = None, result, self.failure or result.poll.error
+        self._on_result(result)
+        return result
 
     def start(self) -> None:
         self._loop = gevent.spawn(self._sample)
@@ -58,10 +64,10 @@ class Sampler:
     def _sample(self) -> None:
         while True:
             gevent.sleep(random.uniform(*self._silence_s))
-            self._asked_at, timeout_s = clock.now(), _PATIENCE * self._timeout_s
-            self._under_way = gevent.spawn(self._monitor.poll, *self._key, timeout_s, ask_server=self.watches)
-            look, self._under_way = self._under_way.get(), None
-            self._record(look)
+            self._asked_at = clock.now()
+            self._under_way = gevent.spawn(self._ask, _LOADED_TIMEOUT_FACTOR * self._timeout_s)
+            result, self._under_way = self._under_way.get(), None
+            self._record(result)
 
     def stop(self) -> None:
         """A poll that is under way goes on, for `wait_until` to collect."""
@@ -75,12 +81,12 @@ class Sampler:
         return self._record(PollResult(Poll(*self._key, *times, error), [], silent=True))
 
     def wait_until(self, settled: Callable[[PollResult], bool], limit_s: float) -> bool:
-        """With no load on. One early look costs a closed request one more second at most; later ones keep the rule."""
+        """With no load on. One early poll costs a closed request one more second at most; later ones keep the rule."""
         deadline = monotonic() + limit_s
         if self._under_way is not None and (unanswered := self._collect(self._under_way)):
             return settled(unanswered)
         gevent.sleep(_SETTLE_S)
-        while not settled(self.look()):
+        while not settled(self.poll()):
             if monotonic() >= deadline:
                 return False
             gevent.sleep(random.uniform(*SILENCE_S))

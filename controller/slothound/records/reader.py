@@ -1,4 +1,4 @@
-"""Reads a run folder."""
+"""Reads a run folder, while it grows or afterwards."""
 
 import json
 import re
@@ -10,7 +10,7 @@ import msgspec
 
 from slothound.errors import BadInput
 from slothound.records import tables
-from slothound.records.types import FORMAT, Attempt, GapCount, Health, Poll, Problem, Request, Row, RunInfo, SlotSample
+from slothound.records.types import FORMAT, INTERRUPTED, Attempt, Request, RunInfo
 from slothound.records.without_secrets import stored_attempt
 from slothound.security.header_values import hidden
 from slothound.text import one_line
@@ -27,7 +27,7 @@ _HAS_HEADERS = re.compile(rb'"headers":\s*\{\s*"')
 
 @dataclass(frozen=True)
 class AttemptRecords:
-    """All that one attempt recorded. The columns are the fields of the record types."""
+    """All that one attempt recorded, in the order of `tables.FILES`. The columns are the record types' fields."""
 
     attempt: Attempt
     requests: "pl.DataFrame"
@@ -60,33 +60,36 @@ class RunFolder:
             found = list(map(_attempt, path.read_bytes().split(b"\n")[:-1]))
         except (OSError, ValueError) as error:
             raise BadInput(f"{path} cannot be read: {error}") from error
-        return list({(attempt.cell, attempt.attempt): attempt for attempt in found}.values())
+        return list({attempt.key: attempt for attempt in found}.values())
 
-    def records(self, attempts: list[Attempt] | None = None) -> list[AttemptRecords]:
-        """Reads each file once, from where the first of `attempts` (by default, all) begins."""
+    def follow(self, attempt: Attempt, name: str) -> tables.TableReader:
+        """A reader of the attempt's rows in that file."""
+        return tables.TableReader(self.path / name, attempt.offsets.get(name, 0), only=attempt.key)
+
+    def records(self, attempts: list[Attempt] | None = None, until: Attempt | None = None) -> list[AttemptRecords]:
+        """Reads each file once, from where the first of `attempts` (by default, all) begins to where `until` does."""
         attempts = self.attempts() if attempts is None else attempts
         if not attempts:
             return []
 
-        def by_attempt(kind: type[Row], name: str) -> "list[pl.DataFrame]":
-            frame = tables.read(self.path / name, kind, min(attempt.offsets.get(name, 0) for attempt in attempts))
-            return split(frame, attempts)
+        def by_attempt(name: str) -> "list[pl.DataFrame]":
+            reader = tables.TableReader(self.path / name, min(attempt.offsets.get(name, 0) for attempt in attempts))
+            return split(reader.read(until.offsets.get(name) if until else None), attempts)
 
-        kinds = (Request, SlotSample, Poll, Health, GapCount)
-        columns = [by_attempt(kind, tables.FILES[kind]) for kind in kinds]
+        columns = map(by_attempt, tables.FILES.values())
         found = [AttemptRecords(attempt, *frames) for attempt, *frames in zip(attempts, *columns, strict=True)]
         for records in found:
-            self.check_clients(records)
+            self._check_clients(records)
         if all(attempt.stopped_at is not None for attempt in attempts):
             return found
-        in_flight = by_attempt(Request, tables.IN_FLIGHT)
+        in_flight = by_attempt(tables.IN_FLIGHT)
         return [_salvage(records, started) for records, started in zip(found, in_flight, strict=True)]
 
-    def check_clients(self, records: AttemptRecords) -> None:
-        if strangers := set(records.requests["client"].unique()) - set(records.attempt.scenario["clients"]):
+    def _check_clients(self, records: AttemptRecords) -> None:
+        if unknown := set(records.requests["client"].unique()) - set(records.attempt.scenario["clients"]):
             raise BadInput(
                 f"{self.path / tables.FILES[Request]} names a client that cell {records.attempt.cell} does not "
-                f"have ({one_line(str(strangers.pop()))}). Was the file edited?"
+                f"have ({one_line(str(unknown.pop()))}). Was the file edited?"
             )
 
     def trace_path(self, cell: int, attempt: int, seed: int) -> Path:
@@ -112,7 +115,7 @@ def split(frame: "pl.DataFrame", attempts: list[Attempt]) -> "list[pl.DataFrame]
     for length, key in frame.select(pl.struct("cell", "attempt").rle()).to_series().struct.unnest().iter_rows():
         parts.setdefault((key["cell"], key["attempt"]), []).append(frame.slice(start, length))
         start += length
-    return [pl.concat(parts.get((each.cell, each.attempt), [frame.clear()])) for each in attempts]
+    return [pl.concat(parts.get(each.key, [frame.clear()])) for each in attempts]
 
 
 def _salvage(records: AttemptRecords, started: "pl.DataFrame") -> AttemptRecords:
@@ -128,7 +131,7 @@ def _salvage(records: AttemptRecords, started: "pl.DataFrame") -> AttemptRecords
         attempt,
         window_end_at=min(attempt.window_end_at or last_at, last_at),
         stopped_at=last_at,
-        problems=[Problem("interrupted", "the run ended before this cell did")],
+        problems=[INTERRUPTED],
     )
     started = started.unique("seed", keep="last", maintain_order=True)
     requests = pl.concat([records.requests, started.join(records.requests, on="seed", how="anti")])

@@ -5,9 +5,9 @@ A row is always one line, so a line with no line feed is a torn write, and is le
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import inspect
@@ -29,6 +29,7 @@ FILES: dict[type[Row], str] = {
 IN_FLIGHT = "in_flight.csv"
 POLLED = (FILES[Poll], FILES[SlotSample])  # the sampler adds to these until the slots are idle, after the load
 KINDS: dict[str, type[Row]] = {name: kind for kind, name in FILES.items()} | {IN_FLIGHT: Request}
+_CHUNK_BYTES = 32 * 1024 * 1024
 
 
 def as_text(value: str) -> str:
@@ -62,29 +63,42 @@ def schema_of(kind: type[Row]) -> "pl.Schema":
     return schema
 
 
-def read(path: Path, kind: type[Row], offset: int = 0, columns: Sequence[str] | None = None) -> "pl.DataFrame":
-    """The rows from byte `offset` on. A column that the file lacks is null."""
-    import polars as pl
+class TableReader:
+    """Reads one of `KINDS` from byte `offset` on, while it grows or afterwards. A column that it lacks is null."""
 
-    schema = schema_of(kind)
-    try:
-        with open_as_written(path) as file:
+    def __init__(
+        self, path: Path, offset: int = 0, columns: Sequence[str] | None = None, only: tuple[int, int] | None = None
+    ) -> None:
+        """`only` is the cell and attempt whose rows are wanted."""
+        self.rows = 0  # read so far
+        self._path, self._offset, self._columns, self._only = path, offset, columns, only
+
+    def read(self, end: int | None = None) -> "pl.DataFrame":
+        """The whole lines since the last call, up to about byte `end`."""
+        import polars as pl
+
+        schema, columns = schema_of(KINDS[self._path.name]), self._columns
+        wanted = {name: kind for name, kind in schema.items() if columns is None or name in columns}
+        parts = [pl.DataFrame(schema=wanted)]
+        try:
+            for chunk in self._chunks(end):
+                rows = pl.read_csv(chunk, columns=columns, schema_overrides=schema, infer_schema=False)
+                parts.append(rows.filter(cell=self._only[0], attempt=self._only[1]) if self._only else rows)
+        except (OSError, pl.exceptions.PolarsError) as error:
+            raise BadInput(f"{self._path} cannot be read: {str(error).splitlines()[0]}") from error
+        frame = pl.concat(parts, how="diagonal").select(*wanted)
+        self.rows += frame.height
+        return frame
+
+    def _chunks(self, end: int | None) -> Iterator[bytes]:
+        """Each begins with the columns' names."""
+        with open_as_written(self._path) as file:
             names = file.readline()
-            start = max(offset, file.tell())
-            file.seek(0, io.SEEK_END)
-            whole = start == len(names) and _ends_whole(file) and not isinstance(file, io.BytesIO)
-            file.seek(start)
-            source = path if whole else names + file.read().rpartition(b"\n")[0]
-        frame = pl.read_csv(source, columns=columns, schema_overrides=schema, infer_schema=False)
-    except (OSError, pl.exceptions.PolarsError) as error:
-        raise BadInput(f"{path} cannot be read: {str(error).splitlines()[0]}") from error
-    return frame.select(
-        name if name in frame.columns else pl.lit(None, kind).alias(name)
-        for name, kind in schema.items()
-        if columns is None or name in columns
-    )
-
-
-def _ends_whole(file: BinaryIO) -> bool:
-    file.seek(-1, io.SEEK_END)
-    return file.read(1) == b"\n"
+            self._offset = file.seek(max(self._offset, len(names)))
+            while end is None or self._offset < end:
+                chunk = file.read(_CHUNK_BYTES if end is None else min(_CHUNK_BYTES, end - self._offset))
+                chunk += file.readline()
+                if not (whole_bytes := chunk.rfind(b"\n") + 1):
+                    break
+                yield names + memoryview(chunk)[:whole_bytes]
+                self._offset = file.seek(self._offset + whole_bytes)

@@ -161,6 +161,9 @@ class Problem(Struct, frozen=True):
     message: str
 
 
+INTERRUPTED = Problem("interrupted", "the run ended before this cell did")
+
+
 class ServerFacts(Struct, frozen=True):
     """What the server said of itself before the load."""
 
@@ -204,6 +207,10 @@ class Attempt(Struct, frozen=True):
     problems: list[Problem] = []
     offsets: dict[str, int] = {}  # where its rows begin in each CSV file, in bytes
     rows: dict[str, int] = {}  # how many it had written to each CSV file by then
+
+    @property
+    def key(self) -> tuple[int, int]:
+        return self.cell, self.attempt
 
     @property
     def valid(self) -> bool:

@@ -26,7 +26,7 @@ import msgspec
 from slothound.errors import BadInput, CannotMeasure
 from slothound.records import tables
 from slothound.records.integrity.checksums import CHECKSUMS, Checksum, Checksums
-from slothound.records.reader import ATTEMPTS, RUN, SUMMARY, TRACES, RunFolder, split, trace_path
+from slothound.records.reader import ATTEMPTS, RUN, SUMMARY, TRACES, RunFolder, trace_path
 from slothound.records.tables import KINDS
 from slothound.records.types import Attempt, Request, Row, RunInfo
 from slothound.records.without_secrets import stored_attempt, stored_info
@@ -182,12 +182,12 @@ class RunWriter:
         name, key, last = name or tables.FILES[type(rows[0])], (rows[0].cell, rows[0].attempt), self._last
         self._write(name, tables.lines(rows))
         self._rows[key][name] += len(rows)
-        if last and last.valid and (last.cell, last.attempt) == key and name not in tables.POLLED:
+        if last and last.valid and last.key == key and name not in tables.POLLED:
             self.add_attempt(last)  # a worker's last records came after it
 
     def add_attempt(self, attempt: Attempt) -> None:
         """With how many rows it has written, and then the files' checksums."""
-        rows, self._last = self._rows[attempt.cell, attempt.attempt], attempt
+        rows, self._last = self._rows[attempt.key], attempt
         stamped = msgspec.structs.replace(stored_attempt(attempt), rows={name: rows[name] for name in KINDS})
         self._write(ATTEMPTS, msgspec.json.encode(stamped) + b"\n")
         self._attempt_lines += 1
@@ -214,13 +214,10 @@ class RunWriter:
         for attempt in folder.attempts():
             if attempt.stopped_at is None:
                 (records,) = folder.records([attempt])
-                written = tables.read(
-                    self.path / tables.FILES[Request], Request, attempt.offsets[tables.FILES[Request]]
-                )
-                for name, kind in KINDS.items():
-                    rows = tables.read(self.path / name, kind, attempt.offsets[name], ["cell", "attempt"])
-                    self._rows[attempt.cell, attempt.attempt][name] = split(rows, [attempt])[0].height
-                self.add([Request(*row) for row in records.requests.join(written, on="seed", how="anti").iter_rows()])
+                written = {name: folder.follow(attempt, name).read() for name in KINDS}
+                self._rows[attempt.key] = Counter({name: rows.height for name, rows in written.items()})
+                lost = records.requests.join(written[tables.FILES[Request]], on="seed", how="anti")
+                self.add([Request(*row) for row in lost.iter_rows()])
                 self.add_attempt(records.attempt)
         self.check()
 

@@ -1,33 +1,21 @@
-"""The controller's side of the protocol, over any Locust runner: who the workers are, and orders with answers."""
+"""The controller's side of the protocol, over any `WorkerChannel`: who the workers are, and commands with answers."""
 
 import math
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from time import monotonic
+from typing import Any, Protocol
 
 import gevent
 import msgspec
 from gevent.event import AsyncResult
-from locust.rpc import Message
-from locust.runners import STATE_MISSING, MasterRunner, Runner
 from msgspec.structs import replace
 
 from slothound import __version__, clock
 from slothound.control.workers.processes import WorkerProcesses
 from slothound.errors import CannotMeasure
-from slothound.locust_bridge.encryption import CurveServer
-from slothound.records.worker_messages import (
-    ORPHANED_AFTER_S,
-    TO_CONTROLLER,
-    TO_WORKER,
-    Acknowledgement,
-    Command,
-    Hello,
-    Ping,
-    RecordBatch,
-)
+from slothound.records.worker_messages import ORPHANED_AFTER_S, Acknowledgement, Command, Hello, Ping, RecordBatch
 from slothound.security.secrets import WORKER_SECRET
 from slothound.text import one_line
 
@@ -35,13 +23,26 @@ JOIN_S = 120
 REJOIN_S = 20  # for another's worker to take the place of one that was lost
 SILENT_S = 4  # ten batches
 _PINGS = 5
-_WORKER = "slothound worker --controller HOST:PORT"
+_WORKER_COMMAND = "slothound worker --controller HOST:PORT"
 _REPLIES = msgspec.msgpack.Decoder(Hello | Acknowledgement | RecordBatch)
+
+
+class WorkerChannel(Protocol):
+    """Carries messages to and from the workers, each of which it knows by a node id: HOST_SUFFIX."""
+
+    in_process: bool  # the only worker is this process
+
+    def listen(self, receive: Callable[[str, dict[str, Any]], None]) -> None: ...
+    def send(self, node: str, message: dict[str, Any]) -> None: ...
+    def nodes(self) -> list[str]: ...
+    def is_missing(self, node: str) -> bool: ...
+    def disconnect(self, node: str) -> None: ...
+    def refused_handshakes(self) -> int: ...
 
 
 @dataclass(eq=False)
 class Worker:
-    node: str  # Locust's id
+    node: str  # the channel's id
     name: str
     tag: str = ""
     version: str = __version__
@@ -60,48 +61,49 @@ class Worker:
 
 
 class WorkerPool:
-    def __init__(self, runner: Runner, processes: WorkerProcesses | None = None) -> None:
-        self.on_batch: Callable[[Worker, RecordBatch], None] = lambda worker, batch: None
-        self.runner, self._processes = runner, processes
-        self.workers: list[Worker] = []  # at the last muster
+    def __init__(self, channel: WorkerChannel, processes: WorkerProcesses | None = None) -> None:
+        self.workers: list[Worker] = []  # as `gather` last found them
+        self._channel, self._processes = channel, processes
+        self._receive_batch: Callable[[Worker, RecordBatch], None] = lambda worker, batch: None
         self._known: dict[str, Worker] = {}
-        self._expected = (
-            processes.worker_options.expect_workers if processes else 1
-        )  # workers that are not ours to start
+        self._expected = processes.options.expect_workers if processes else 1  # workers that are not ours to start
         self._waiting: dict[int, AsyncResult[Acknowledgement | None]] = {}
         self._numbers = count(1)
-        self._strays_until = 0.0
-        runner.register_message(TO_CONTROLLER, self._on_reply)
+        self._orphans_stop_at = 0.0
+        channel.listen(self._on_reply)
 
     def _worker(self, node: str) -> Worker:
         return self._known.setdefault(node, Worker(node, f"w{len(self._known) + 1}"))
 
-    def _on_reply(self, msg: Message, **_: object) -> None:
-        worker = self._worker(msg.node_id)
-        worker.version, worker.tag = msg.data["version"], msg.data.get("tag", "")
-        worker.remote = isinstance(self.runner, MasterRunner) and not (
-            self._processes and self._processes.is_local(worker.tag)
-        )
+    def _on_reply(self, node: str, message: dict[str, Any]) -> None:
+        worker = self._worker(node)
+        worker.version, worker.tag = message["version"], message.get("tag", "")
+        worker.remote = not (self._channel.in_process or (self._processes and self._processes.is_local(worker.tag)))
         if worker.version != __version__:
             return
-        reply = _REPLIES.decode(msg.data["body"])
+        reply = _REPLIES.decode(message["body"])
         if isinstance(reply, Hello):
             worker.hello = reply
         elif isinstance(reply, RecordBatch):
-            self.on_batch(worker, reply)
+            self._receive_batch(worker, reply)
         elif waiting := self._waiting.get(reply.number):
             waiting.set(reply)
 
-    def ask(self, orders: Mapping[Worker, Command], timeout_s: float) -> dict[Worker, Acknowledgement | None]:
+    def start(self, command: Command, receive_batch: Callable[[Worker, RecordBatch], None]) -> None:
+        """Starts the load. Every batch goes to `receive_batch` until the next start."""
+        self._receive_batch = receive_batch
+        self.ask(dict.fromkeys(self.workers, command), SILENT_S)
+
+    def ask(self, commands: Mapping[Worker, Command], timeout_s: float) -> dict[Worker, Acknowledgement | None]:
         """None for a worker that did not answer in time. One that is known to be gone is not waited for."""
-        numbers = {worker: next(self._numbers) for worker in orders}
-        results: dict[Worker, AsyncResult[Acknowledgement | None]] = {worker: AsyncResult() for worker in orders}
+        numbers = {worker: next(self._numbers) for worker in commands}
+        results: dict[Worker, AsyncResult[Acknowledgement | None]] = {worker: AsyncResult() for worker in commands}
         deadline = monotonic() + timeout_s
         try:
             for worker, number in numbers.items():
                 self._waiting[number] = results[worker]
-                body = msgspec.msgpack.encode(replace(orders[worker], number=number))
-                self.runner.send_message(TO_WORKER, {"version": __version__, "body": body}, worker.node)
+                body = msgspec.msgpack.encode(replace(commands[worker], number=number))
+                self._channel.send(worker.node, {"version": __version__, "body": body})
             for worker, result in results.items():
                 while not (result.ready() or self._gone(worker)) and (left_s := deadline - monotonic()) > 0:
                     result.wait(min(left_s, 0.1))
@@ -112,12 +114,12 @@ class WorkerPool:
 
     def gather(self, say: Callable[[str], None]) -> list[Worker]:
         """Waits for the workers, replaces those of our own that were lost, and measures every clock."""
-        gevent.sleep(max(0, self._strays_until - monotonic()))
+        gevent.sleep(max(0, self._orphans_stop_at - monotonic()))
         began_at, told = monotonic(), False
-        refused_before: float = self._refused() if self.workers else 0
+        refused_before: float = self._channel.refused_handshakes() if self.workers else 0
         while True:
             workers, waited_s = self._answering(), monotonic() - began_at
-            own = self._tend_processes(workers, waited_s, say)
+            own = self._replace_lost_processes(workers, waited_s, say)
             starting = own - {worker.tag for worker in workers}
             others = sum(worker.tag not in own for worker in workers)
             if self.workers and waited_s > REJOIN_S and others < self._expected and (own or others):
@@ -128,10 +130,12 @@ class WorkerPool:
             joined = f"{len(workers)} of {len(own) + self._expected}"
             if waited_s > (REJOIN_S if self.workers and not starting else JOIN_S):
                 way_out = (
-                    "" if starting else f" Give each this {WORKER_SECRET}, if one is set, and start it with: {_WORKER}"
+                    ""
+                    if starting
+                    else f" Give each this {WORKER_SECRET}, if one is set, and start it with: {_WORKER_COMMAND}"
                 )
                 raise CannotMeasure(f"Only {joined} workers joined in {waited_s:.0f} s.{way_out}")
-            if self._refused() > refused_before:
+            if self._channel.refused_handshakes() > refused_before:
                 say(f"Turned away a worker that has another {WORKER_SECRET} or none, or another version of slothound")
                 refused_before = math.inf
             if waited_s > 3 and not told:
@@ -143,11 +147,7 @@ class WorkerPool:
         self.workers = workers
         return workers
 
-    def _refused(self) -> int:
-        server = self.runner.server if isinstance(self.runner, MasterRunner) else None
-        return server.refused if isinstance(server, CurveServer) else 0
-
-    def _tend_processes(self, answering: list[Worker], waited_s: float, say: Callable[[str], None]) -> set[str]:
+    def _replace_lost_processes(self, answering: list[Worker], waited_s: float, say: Callable[[str], None]) -> set[str]:
         """Returns the tags of our own workers."""
         if not (processes := self._processes):
             return set()
@@ -169,9 +169,7 @@ class WorkerPool:
         return set(processes.children)
 
     def _answering(self) -> list[Worker]:
-        runner = self.runner
-        nodes = [node.id for node in runner.clients.all] if isinstance(runner, MasterRunner) else ["local"]
-        workers = [self._worker(node) for node in nodes]
+        workers = [self._worker(node) for node in self._channel.nodes()]
         for worker in workers:
             worker.clock_error_s = math.inf
         self._ping_all(workers)
@@ -189,29 +187,25 @@ class WorkerPool:
     def _ping(self, worker: Worker) -> None:
         """The worker read its clock somewhere in the round trip, so the shortest trip gives the tightest offset."""
         sent_at = clock.now()
-        done = self.ask({worker: Ping()}, timeout_s=1)[worker]
+        answer = self.ask({worker: Ping()}, timeout_s=1)[worker]
         half_s = (clock.now() - sent_at) / 2
-        if done and half_s < worker.clock_error_s:
-            worker.clock_offset_s, worker.clock_error_s = sent_at + half_s - done.at, half_s
+        if answer and half_s < worker.clock_error_s:
+            worker.clock_offset_s, worker.clock_error_s = sent_at + half_s - answer.at, half_s
 
     def exited(self, worker: Worker) -> bool:
         own = self._processes.children.get(worker.tag) if self._processes else None
         return own is not None and not own[1].alive
 
     def _gone(self, worker: Worker) -> bool:
-        node = self.runner.clients.get(worker.node) if isinstance(self.runner, MasterRunner) else None
-        return self.exited(worker) or (node is not None and node.state == STATE_MISSING)
+        return self.exited(worker) or self._channel.is_missing(worker.node)
 
     def dismiss(self, worker: Worker, loading_at: float | None = None) -> None:
         """A lost worker of our own is ended. Another's is told to quit, should it ever hear us again.
 
-        One that was under load at `loading_at` may still reach the server, so the next muster waits until it gives up.
+        One that was under load at `loading_at` may still reach the server, so `gather` waits until it gives up.
         """
         if worker.remote and loading_at:
-            self._strays_until = max(self._strays_until, loading_at + ORPHANED_AFTER_S + 1)
-        if isinstance(self.runner, MasterRunner):
-            self.runner.send_message("quit", client_id=worker.node)
-            with suppress(KeyError):
-                del self.runner.clients[worker.node]
+            self._orphans_stop_at = max(self._orphans_stop_at, loading_at + ORPHANED_AFTER_S + 1)
+        self._channel.disconnect(worker.node)
         if self._processes and (own := self._processes.children.get(worker.tag)):
             own[1].stop(patience_s=0)

@@ -38,10 +38,10 @@ def row_damage(
 ) -> Iterator[Damage]:
     """`summarised` has the requests that the last summary counted, by (cell, its attempts...)."""
     whole = {
-        name: tables.read(folder.path / name, kind, columns=["cell", "attempt", *_COLUMNS[name]])
-        for name, kind in tables.KINDS.items()
+        name: tables.TableReader(folder.path / name, columns=["cell", "attempt", *_COLUMNS[name]]).read()
+        for name in tables.KINDS
     }
-    known = {(attempt.cell, attempt.attempt) for attempt in folder.attempts()}  # again: the run may have gone on
+    known = {attempt.key for attempt in folder.attempts()}  # again: the run may have gone on
     for name, frame in whole.items():
         for cell, number in sorted(set(frame.select("cell", "attempt").unique().iter_rows()) - known, key=str):
             if cell is None or number is None:
@@ -55,7 +55,7 @@ def row_damage(
         yield from ((name, f"{where}, {fault}") for name, fault in _attempt_damage(attempt, frames))
         sources = (REQUESTS, tables.IN_FLIGHT) if attempt.stopped_at is None else (REQUESTS,)
         seeds = pl.concat(frames[name].filter(c("phase") == "measure")["seed"] for name in sources)
-        measured[attempt.cell, attempt.attempt] = seeds.n_unique()
+        measured[attempt.key] = seeds.n_unique()
     for (cell, *numbers), counted in summarised.items():
         if (found := sum(measured[cell, number] for number in numbers)) < counted:
             yield REQUESTS, f"it has {found:,} measured requests of cell {cell}, of which {SUMMARY} counted {counted:,}"

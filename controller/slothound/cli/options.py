@@ -58,8 +58,9 @@ def with_worker_options(command: Callable[..., None]) -> Callable[..., None]:
 
     parameters = list(signature(command).parameters.values())[:-1]
     for name, field in signature(WorkerOptions).parameters.items():
-        kind, settings = get_args(field.annotation)
-        option = Option(f"--{name.replace('_', '-')}", **settings, rich_help_panel="Workers")
+        kind, metavar, text, *limits = get_args(field.annotation)
+        flag = "--" + name.replace("_", "-")
+        option = Option(flag, metavar=metavar, help=text, rich_help_panel="Workers", **dict(limits))
         parameters.append(field.replace(annotation=Annotated[kind, option]))
     expanded.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     expanded.__annotations__ = {each.name: each.annotation for each in parameters}

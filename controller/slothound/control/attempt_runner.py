@@ -69,7 +69,7 @@ class AttemptRunner(Observer):
     ) -> None:
         """`speeds`, by model, holds what earlier attempts measured on this server, and is added to."""
         options = SamplerOptions(scenario.server.hang_timeout, scenario.slots == "sample", silence_s)
-        self.recording = AttemptRecorder(recorder, attempt, ready.monitor, options, [self])
+        self.recording = AttemptRecorder(recorder, attempt, ready.poller, options, [self])
         self.failure: SlothoundError | None = None  # raised by the controller's loop, not where a batch arrives
         self.highest_id = attempt.seed_base
         self._attempt, self._scenario, self._pool, self._sampler = attempt, scenario, pool, self.recording.sampler
@@ -204,8 +204,8 @@ class AttemptRunner(Observer):
 
     def _stop(self, *, hasty: bool, manual: bool) -> None:
         """Tears the load down and collects the last records. It may be cut short, and called again."""
-        self._hangs.stop()
         stopped_at = self.recording.stop()
+        self._hangs.stop()
         end_at = self._window_end_at or stopped_at
         answers = self._pool.ask(dict.fromkeys(self._workers, Stop()), HASTY_STOP_S if hasty else STOP_S)
         for worker, done in answers.items():

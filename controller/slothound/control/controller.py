@@ -116,7 +116,7 @@ class Controller:
         silence_s: tuple[float, float] = SILENCE_S,
         enough: Callable[[LiveAttempt], bool] | None = None,
     ) -> "AttemptAnalysis":
-        """An attempt that a fault makes invalid is tried once more. `silence_s` is for experiments on the sampler itself."""
+        """After a fault, the cell is tried once more. `silence_s` is for experiments on the sampler itself."""
         analysis = self.run_attempt(cell, repeat, silence_s, enough=enough)
         if any(problem.kind in _RETRIED for problem in analysis.attempt.problems):
             self.say(f"Trying cell {cell.number} once more")

@@ -67,7 +67,7 @@ class Recorder:
 
     def analysis(self, attempt: Attempt) -> "AttemptAnalysis":
         """In a thread, so that the workers go on hearing from us however long it takes."""
-        import slothound.analysis.attempt  # noqa: F401  # its libraries must be loaded in the main thread
+        import slothound.analysis.attempt  # noqa: F401  # so that it is not the thread that loads polars
 
         found: list[AttemptAnalysis] = gevent.get_hub().threadpool.apply(self.analyses, ([attempt],))
         return found[0]
@@ -115,14 +115,8 @@ class AttemptRecorder:
 
     def add_requests(self, ended: list[Request], in_flight: Sequence[Request] = ()) -> None:
         """`in_flight` are those that have begun, or have got further, since the last call."""
-        known = self._in_flight
-        changed = [
-            each
-            for each in in_flight
-            if each.seed not in known or _reading_state(each) != _reading_state(known[each.seed])
-        ]
         self._writer.add(ended)
-        self._writer.add(changed, tables.IN_FLIGHT)
+        self._writer.add([each for each in in_flight if self._has_changed(each)], tables.IN_FLIGHT)
         self._in_flight |= {request.seed: request for request in in_flight}
         for request in ended:
             self._in_flight.pop(request.seed, None)
@@ -130,6 +124,10 @@ class AttemptRecorder:
         self.live.in_flight = len(self._in_flight)
         for observer in self._observers:
             observer.requests_ended(ended)
+
+    def _has_changed(self, request: Request) -> bool:
+        before = self._in_flight.get(request.seed)
+        return before is None or _reading_state(request) != _reading_state(before)
 
     def add_details(self, health: Sequence[Health], gaps: Sequence[GapCount], traces: Mapping[int, str]) -> None:
         """What only the run folder takes. `traces` are by request id."""

@@ -51,7 +51,7 @@ class Sampler:
         return self._record(self._ask(timeout_s or self._timeout_s))
 
     def _ask(self, timeout_s: float) -> PollResult:
-        return self._poller.look(*self._key, timeout_s, ask_server=self.sees_server)
+        return self._poller.poll(*self._key, timeout_s, ask_server=self.sees_server)
 
     def _record(self, result: PollResult) -> PollResult:
         self._asked_at, self.last, self.failure = None, result, self.failure or result.poll.error

@@ -9,25 +9,17 @@ DEFAULT_PORT = 5557
 
 
 class WorkerOptions(NamedTuple):
-    """Each field is an option of every command that starts workers, with the settings in its annotation."""
+    """Each field is an option of every command that starts workers: its type, metavar, help, and any limits."""
 
     # By default, as many as the users need, or none beside remote ones.
-    workers: Annotated[
-        int | None, {"metavar": "N", "min": 0, "max": 256, "help": "Worker processes on this machine."}
-    ] = None
-    ssh: Annotated[
-        list[str] | None, {"metavar": "HOST", "help": "Start a worker there, through ssh. May be repeated."}
-    ] = None
-    ssh_command: Annotated[str, {"metavar": "COMMAND", "help": "Your ssh, with its options."}] = "ssh"
-    remote_command: Annotated[str, {"metavar": "COMMAND", "help": "How slothound is called there."}] = "slothound"
+    workers: Annotated[int | None, "N", "Worker processes on this machine.", ("min", 0), ("max", 256)] = None
+    ssh: Annotated[list[str] | None, "HOST", "Start a worker there, through ssh. May be repeated."] = None
+    ssh_command: Annotated[str, "COMMAND", "Your ssh, with its options."] = "ssh"
+    remote_command: Annotated[str, "COMMAND", "How slothound is called there."] = "slothound"
     bind: Annotated[
-        str | None,
-        {
-            "metavar": "HOST:PORT",
-            "help": "Listen for workers here. Beyond loopback, all need one SLOTHOUND_WORKER_SECRET.",
-        },
+        str | None, "HOST:PORT", "Listen for workers here. Beyond loopback, all need one SLOTHOUND_WORKER_SECRET."
     ] = None
-    expect_workers: Annotated[int, {"metavar": "N", "min": 0, "help": "Wait for this many to join through --bind."}] = 0
+    expect_workers: Annotated[int, "N", "Wait for this many to join through --bind.", ("min", 0)] = 0
 
     @property
     def remote(self) -> bool:

@@ -23,7 +23,7 @@ JOIN_S = 120
 REJOIN_S = 20  # for another's worker to take the place of one that was lost
 SILENT_S = 4  # ten batches
 _PINGS = 5
-_WORKER_COMMAND = "slothound worker --controller HOST:PORT"
+_COMMAND = "slothound worker --controller HOST:PORT"
 _REPLIES = msgspec.msgpack.Decoder(Hello | Acknowledgement | RecordBatch)
 
 
@@ -130,9 +130,7 @@ class WorkerPool:
             joined = f"{len(workers)} of {len(own) + self._expected}"
             if waited_s > (REJOIN_S if self.workers and not starting else JOIN_S):
                 way_out = (
-                    ""
-                    if starting
-                    else f" Give each this {WORKER_SECRET}, if one is set, and start it with: {_WORKER_COMMAND}"
+                    "" if starting else f" Give each this {WORKER_SECRET}, if one is set, and start it with: {_COMMAND}"
                 )
                 raise CannotMeasure(f"Only {joined} workers joined in {waited_s:.0f} s.{way_out}")
             if self._channel.refused_handshakes() > refused_before:

@@ -23,7 +23,7 @@ from slothound.control.controller import Controller
 from slothound.errors import CannotMeasure
 from slothound.formatting import number, plural
 from slothound.recording.live import LiveAttempt
-from slothound.recording.sampler import SILENCE_S, Sampler
+from slothound.recording.sampler import SILENCE_S, Sampler, SamplerOptions
 from slothound.report.files import json_text, write_text
 from slothound.scenario.sweep import Sweep
 from slothound.servers.control_client import ControlClient, NoAnswer
@@ -61,13 +61,13 @@ def run_audit(controller: Controller, base: Sweep, choices: Choices) -> Audit:
 
 def _sign_of_use(ready: ReadyServer, timeout_s: float) -> str | None:
     """Two looks, since a short request may come and go between them."""
-    sampler = Sampler(ready.poller, 0, 0, lambda look: None, timeout_s=timeout_s)
-    if not sampler.watches:
+    sampler = Sampler(ready.poller, SamplerOptions(timeout_s))
+    if not sampler.sees_server:
         return None
-    first = last = sampler.look()
+    first = last = sampler.poll()
     if first.idle:
         gevent.sleep(SILENCE_S[0])
-        last = sampler.look()
+        last = sampler.poll()
     if last.poll.error:
         return f"it does not show its slots ({last.poll.error})"
     if not last.idle:
@@ -119,7 +119,7 @@ def _run(controller: Controller, base: Sweep, experiment: Experiment, cell_numbe
             attempts = [each for each in controller.folder.attempts() if each.cell == cell_number]
             if not any(problem.kind == "server_hung" for attempt in attempts[-1:] for problem in attempt.problems):
                 raise
-            return controller.analysed(attempts[-1])
+            return controller.recorder.analysis(attempts[-1])
 
     if not experiment.knock:
         return Trial(analysis_of(controller.run_cell), [])

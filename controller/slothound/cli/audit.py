@@ -48,7 +48,8 @@ def audit(
     """Find the ways in which a server can lose capacity, with no scenario to write."""
     interrupts.hold()
     from slothound.audit.choices import Choices, base_sweep, chosen, known_failures
-    from slothound.control.workers.processes import WorkerOptions, WorkerProcesses
+    from slothound.control.workers.options import WorkerOptions
+    from slothound.control.workers.processes import WorkerProcesses
     from slothound.records.writer import RunWriter
 
     base = base_sweep(overrides or [], options.target_keys(url, model, hf, sim, monitor_url), simulated=sim is not None)

@@ -8,10 +8,12 @@ from typer import Argument, Exit, Option
 
 from slothound.cli import options
 from slothound.control import interrupts
+from slothound.control.workers.options import WorkerOptions
 
 _PAGE = "The page"
 
 
+@options.with_worker_options
 def ui(
     scenario: Annotated[
         str, Argument(metavar="[SCENARIO]", help="What the form opens with: a YAML file, or a shipped scenario's name.")
@@ -38,26 +40,21 @@ def ui(
         list[str] | None,
         Option(metavar="NAME", help="A further name under which it is served. May be repeated.", rich_help_panel=_PAGE),
     ] = None,
-    workers: options.Workers = None,
-    ssh: options.Ssh = None,
-    ssh_command: options.SshCommand = "ssh",
-    remote_command: options.RemoteCommand = "slothound",
-    bind: options.Bind = None,
-    expect_workers: options.ExpectWorkers = 0,
+    *,
+    worker_options: WorkerOptions,
 ) -> None:
     """Start, resize and stop load from Locust's web UI, and watch the slots.
 
     With --workers 0, the users run in this process.
     """
     interrupts.hold()
-    from slothound.control.workers.processes import WorkerOptions, WorkerProcesses
+    from slothound.control.workers.processes import WorkerProcesses
     from slothound.scenario.loading.loader import load
     from slothound.security.listening import key_launched_server
 
     sweep = load(scenario, overrides or [], options.target_keys(url, model, hf, sim, monitor_url))
     processes = None
-    if workers != 0 or ssh or bind or expect_workers:
-        worker_options = WorkerOptions(workers, tuple(ssh or ()), ssh_command, remote_command, bind, expect_workers)
+    if worker_options.workers != 0 or worker_options.remote or worker_options.bind:
         processes = WorkerProcesses(
             worker_options, [cell.scenario for cell in sweep.cells]
         )  # first, so that the workers load while we do

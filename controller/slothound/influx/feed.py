@@ -15,7 +15,6 @@ from slothound.influx.running import Running
 from slothound.influx.slot_time import account_batches, grid_batches, hang_up_batches
 from slothound.influx.summaries import boundary_batches, summary_batches
 from slothound.records.reader import RunFolder
-from slothound.records.tail import records_of
 from slothound.records.types import Attempt
 from slothound.text import one_line
 
@@ -40,7 +39,9 @@ class Feed:
         attempts = self._folder.attempts()
         pairs = list(zip_longest(attempts, attempts[1:]))[:complete]
         for cell in dict.fromkeys(attempt.cell for attempt, _ in pairs[self.whole :]):
-            yield from self._cell([analyse(records_of(self._folder, *pair)) for pair in pairs if pair[0].cell == cell])
+            yield from self._cell(
+                [analyse(self._folder.records([pair[0]], until=pair[1])[0]) for pair in pairs if pair[0].cell == cell]
+            )
             while self.whole < len(pairs) and _key(attempts[self.whole]) in self._counted:
                 self.whole += 1
         self._running = None

@@ -12,7 +12,6 @@ from slothound.influx.names import dashboard_link, grafana_url, run_name
 from slothound.influx.stream import publish_command
 from slothound.records.integrity.damage import intact_folder
 from slothound.records.reader import RunFolder
-from slothound.records.tail import records_of
 from slothound.records.writer import RunWriter
 
 RETRIES_AFTER_S = (1, 4)
@@ -28,7 +27,7 @@ def publish(path: Path, url: str) -> str:
         raise BadInput(f"A run is still writing to {path}. Publish it when it has ended.") from None
     attempts = intact_folder(path).attempts()
     for attempt, following in zip_longest(attempts, attempts[1:]):  # a value that cannot be read stops it here too
-        folder.check_clients(records_of(folder, attempt, following))
+        folder.records([attempt], until=following)
     points = 0
     try:
         database.check(timeout_s=10)

@@ -15,7 +15,6 @@ from slothound.ledger.ledger import BEHIND_S, Ledger
 from slothound.ledger.slot_time import Span
 from slothound.records import tables
 from slothound.records.reader import RunFolder
-from slothound.records.tail import Tail
 from slothound.records.types import Attempt, Poll, Request, SlotSample
 
 REVISED_S = 20  # how far back the grid is corrected before the attempt ends
@@ -24,8 +23,8 @@ REVISED_S = 20  # how far back the grid is corrected before the attempt ends
 class Running:
     def __init__(self, folder: RunFolder, attempt: Attempt) -> None:
         self.attempt, self._info, self._tags = attempt, folder.info, attempt_tags(folder.info, attempt)
-        self.tails = {kind: Tail(folder.path, attempt, kind) for kind in rows.KINDS}
-        self._in_flight = Tail(folder.path, attempt, Request, tables.IN_FLIGHT)
+        self.tails = {kind: folder.follow(attempt, tables.FILES[kind]) for kind in rows.KINDS}
+        self._in_flight = folder.follow(attempt, tables.IN_FLIGHT)
         self._announced = False
         self._ledger = Ledger(attempt)
         self._requests: dict[int, RequestTimes] = {}  # read, and not yet folded

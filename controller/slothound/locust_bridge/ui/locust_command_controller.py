@@ -9,6 +9,7 @@ from rich.console import Console
 
 from slothound.control.workers.pool import WorkerPool
 from slothound.errors import BadInput
+from slothound.locust_bridge.master import LocustChannel
 from slothound.locust_bridge.ui import mix_form as mix
 from slothound.locust_bridge.ui.address import web_port
 from slothound.locust_bridge.ui.pages import Pages
@@ -43,7 +44,7 @@ def control(environment: Environment, classes: Classes, outputs: Outputs) -> Non
         sweep = _with_counts(sweep, options)
     menu = compose(sweep, overrides, target) if web_ui else ScenarioMenu({sweep.base.name: sweep}, {})
     out = Path(options.slothound_out) if options.slothound_out else None
-    runs = RunManager(environment, WorkerPool(runner), menu, target, out, outputs)
+    runs = RunManager(environment, WorkerPool(LocustChannel(runner)), menu, target, out, outputs)
     if web_ui:
         web_port(web_ui.host or "0.0.0.0", web_ui.port)
         kinds = {name: each.kind for name, each in classes.items()}

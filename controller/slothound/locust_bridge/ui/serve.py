@@ -18,7 +18,7 @@ from slothound.control.workers.pool import WorkerPool
 from slothound.control.workers.processes import WorkerProcesses
 from slothound.errors import EXIT_INTERRUPTED
 from slothound.host import limit_worker_files
-from slothound.locust_bridge.master import master
+from slothound.locust_bridge.master import LocustChannel, master
 from slothound.locust_bridge.ui.address import web_port
 from slothound.locust_bridge.ui.pages import Pages
 from slothound.locust_bridge.ui.run_manager import Outputs, RunManager
@@ -51,8 +51,8 @@ def serve(
     check_target(sweep.base, target)
     port = web_port(at.host, at.port)
     with ExitStack() as stack:
-        pool = stack.enter_context(master(processes)) if processes else _in_this_process()
-        environment = pool.runner.environment
+        channel = stack.enter_context(master(processes)) if processes else _in_this_process()
+        pool, environment = WorkerPool(channel, processes), channel.runner.environment
         runs = RunManager(environment, pool, compose(sweep, overrides, target), target, out, outputs)
         runs.on_end = lambda run: run.print(Console())
         stack.callback(runs.shut)
@@ -62,7 +62,7 @@ def serve(
             with interruptible():
                 runs.stages[target].prepare(sweep.base)
                 pool.gather(runs.note)
-                gevent.spawn(stats.stats_history, pool.runner)
+                gevent.spawn(stats.stats_history, channel.runner)
                 web_ui.start()
                 gevent.sleep(0.01)  # by then it listens
                 host = f"[{at.host}]" if ":" in at.host else at.host
@@ -74,9 +74,9 @@ def serve(
     return 0
 
 
-def _in_this_process() -> WorkerPool:
+def _in_this_process() -> LocustChannel:
     limit_worker_files()
     environment = Environment()
     runner = environment.create_local_runner()
     WorkerAgent(environment)
-    return WorkerPool(runner)
+    return LocustChannel(runner)

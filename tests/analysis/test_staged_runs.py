@@ -106,7 +106,8 @@ def test_streamed_and_buffered_throughput_agree_when_a_request_lasts_most_of_the
     )
     (pair,) = summary["streaming"]
     assert pair["buffered_tokens_per_s"] == approx(2 * 50, rel=0.03)
-    assert abs(pair["cost"]) < 0.01
+    assert pair["streamed_tokens_per_s"] == approx(pair["buffered_tokens_per_s"], rel=0.01)
+    assert pair["cost"] is None  # so few requests cannot bound it
 
 
 @pytest.mark.heavy

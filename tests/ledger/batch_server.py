@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from slothound.ledger.inputs import PolledSlot, RequestTimes, SlotPoll
+from ledger.folding import PolledSlot
+from slothound.ledger.inputs import RequestTimes, SlotPoll
 
 WINDOW_S, GRACE_S, T0 = 40, 2, 1000.0
 TOKEN_S, PREFILL_RATE, BATCH, LATENCY_S = 0.04, 250, 2048, 0.002

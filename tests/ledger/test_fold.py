@@ -5,18 +5,18 @@ from random import Random
 
 import pytest
 
-from slothound.ledger.inputs import PolledSlot, RequestTimes, SlotPoll
-from slothound.ledger.ledger import fold
+from ledger.folding import PolledSlot, fold
+from slothound.ledger.inputs import RequestTimes, SlotPoll
 from slothound.records.types import Attempt, ServerFacts
 
 T0 = 1000.0
 IDLE = (False, None, None)
 
 
-def settle(requests, polls, window_s=12.0, model_slots=None):
+def settle(requests, polls, window_s=12.0, model_slots=None, queued=None):
     """`polls` maps a time, or a slow poll's two, to each slot's (busy, seed, decoded). The seed doubles as the task.
 
-    With `model_slots`, each client asks for the model of its own name.
+    With `model_slots`, each client asks for the model of its own name. `queued` is by the poll's time.
     """
     clients = {request.client: request.client for request in requests}
     server = ServerFacts("url", model_slots=model_slots or {}, client_models=clients)
@@ -27,6 +27,7 @@ def settle(requests, polls, window_s=12.0, model_slots=None):
             T0 + sent,
             T0 + at,
             [PolledSlot(slot, busy, seed, seed, decoded) for slot, (busy, seed, decoded) in enumerate(slots)],
+            (queued or {}).get(at),
         )
         for (sent, at), slots in polls.items()
     ]
@@ -62,6 +63,31 @@ def test_the_states_sum_to_slots_times_time_and_the_grace_is_left_out():
 def test_a_request_that_was_closed_in_the_queue_gets_its_grace_from_the_slots_start():
     slot = [(True, 77, 1), (True, 77, 2), (True, 1, 100), (False, 1, 150), (False, 1, 150), (False, 1, 150)]
     assert settle([request(1, "backend", "timed_out", 0, 1)], every_two_seconds(slot)).account.leaked_s.low == 0
+
+
+@pytest.mark.parametrize(("depth", "orphaned_s"), [(2, 0.8), (0, 0)], ids=["still queued", "dropped"])
+def test_closed_requests_that_the_queue_still_counts_each_take_a_prefill(depth, orphaned_s):
+    timings = {"server_prefill_s": 0.4, "server_decode_s": 2.1, "output_tokens": 1000}
+    requests = [
+        request(1, "chat", "completed", 0, 2.5, 0.4, 2.5, frames=1000, **timings),
+        request(2, "quitter", "timed_out", 0.5, 0.9),
+        request(3, "quitter", "timed_out", 1, 1.4),
+        request(4, "chat", "completed", 3.9, 6.4, 4.3, 6.4, frames=1000, **timings),
+    ]
+    slot = [(True, 1, 760), (True, 4, 1000), (True, 4, 810), (False, 4, 1000)]
+    account = settle(requests, every_two_seconds(slot), 8, queued={2: depth, 4: 0}).account
+    assert account.state_s["orphaned"] == pytest.approx(orphaned_s, abs=0.01)
+
+
+def test_a_slot_is_not_idle_while_the_next_request_waits_for_it():
+    timings = {"server_prefill_s": 0.2, "server_decode_s": 2.8, "output_tokens": 1000}
+    requests = [
+        request(1, "quitter", "timed_out", 0, 1.9),
+        request(2, "chat", "completed", 1, 6, 3.2, 6, frames=1000, **timings),
+    ]
+    slot = [(True, 1, 0), (True, 2, 290), (True, 2, 990)]
+    account = settle(requests, every_two_seconds(slot), 6).account
+    assert (account.state_s["idle"], account.state_s["orphaned"]) == pytest.approx((0, 1.1), abs=0.02)
 
 
 def test_a_clock_that_may_be_off_widens_the_bounds():

@@ -9,23 +9,38 @@ from statistics import fmean
 import pytest
 
 from ledger.batch_server import GRACE_S, T0, WINDOW_S, random_history
-from slothound.ledger.ledger import fold
+from ledger.folding import fold, records_of
+from slothound.ledger.ledger import Ledger
 from slothound.records.types import Attempt, ServerFacts
 
 HISTORIES = 200
 
 
-def account_of(history, polls):
+def attempt_of(history):
     scenario = {"grace": GRACE_S, "clients": dict.fromkeys(history.leaked_s)}
     server = ServerFacts("url", slots=history.slots)
-    attempt = Attempt(1, 1, 1, {}, scenario, server, 0, T0, T0, T0 + WINDOW_S, T0 + WINDOW_S)
-    return fold(attempt, history.requests, polls).account
+    return Attempt(1, 1, 1, {}, scenario, server, 0, T0, T0, T0 + WINDOW_S, T0 + WINDOW_S)
+
+
+def account_of(history, polls):
+    return fold(attempt_of(history), history.requests, polls).account
 
 
 @cache
 def cases():
     histories = [random_history(Random(seed)) for seed in range(HISTORIES)]
     return [(seed, history, account_of(history, history.polls)) for seed, history in enumerate(histories)]
+
+
+def test_advancing_in_steps_over_shuffled_records_gives_the_same_account():
+    for seed, history, account in cases()[:30]:
+        ledger, records = Ledger(attempt_of(history)), [*history.requests, *records_of(history.polls)]
+        # A poll's slots come in order, and nothing else need.
+        for record in sorted(records, key=lambda record: Random(record.sent_at).random()):
+            ledger.add(record)
+        for second in range(2000):
+            ledger.advance(T0 + second)
+        assert ledger.snapshot(T0 + WINDOW_S).account == account, seed
 
 
 def test_the_histories_reach_every_verdict():

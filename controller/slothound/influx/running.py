@@ -10,7 +10,6 @@ from slothound.influx import rows
 from slothound.influx.names import attempt_tags
 from slothound.influx.slot_time import account_batches, grid_batches, hang_up_batches
 from slothound.influx.summaries import boundary_batches
-from slothound.ledger.inputs import RequestTimes, SlotPoll, request_times_in, slot_polls_in
 from slothound.ledger.ledger import BEHIND_S, Ledger
 from slothound.ledger.slot_time import Span
 from slothound.records import tables
@@ -27,10 +26,7 @@ class Running:
         self._in_flight = folder.follow(attempt, tables.IN_FLIGHT)
         self._announced = False
         self._ledger = Ledger(attempt)
-        self._requests: dict[int, RequestTimes] = {}  # read, and not yet folded
-        self._polls: dict[tuple[float, float], SlotPoll] = {}  # on a router, a poll has one for each model
         self._slots: set[int] = set()
-        self._queued: dict[float, int | None] = {}
         self._spans: list[Span] = []
         self._from = int(attempt.window_start_at)
 
@@ -45,41 +41,22 @@ class Running:
             yield from rows.row_batches(kind, frame, self._tags, counted=True)
         if self.attempt.server.slots_off or (stopped and self.attempt.window_end_at is None):
             return  # in the second case the window has ended, and this ledger cannot know
-        self._take(pl.concat([started, new[Request]]), new[Poll], new[SlotSample])
-        if last := self._fold(read_at - BEHIND_S):
-            yield from self._ledger_batches(last)
+        requests = pl.concat([started, new[Request]]).unique("seed", keep="last")  # a request's end replaces its start
+        folded_at = self._ledger.last_poll_at
+        self._ledger.add_frames(requests, new[Poll], new[SlotSample], read_at - BEHIND_S)
+        self._slots.update(new[SlotSample]["slot"].unique())
+        if (last_at := self._ledger.last_poll_at) and last_at != folded_at:
+            yield from self._ledger_batches(last_at)
 
-    def _take(self, requests: pl.DataFrame, polls: pl.DataFrame, slots: pl.DataFrame) -> None:
-        for request in request_times_in(requests.unique("seed", keep="last")):  # a request's end replaces its start
-            self._requests[request.seed] = request
-        self._queued |= polls.select("sent_at", "queued").iter_rows()
-        for poll in slot_polls_in(slots, self._queued):
-            if begun := self._polls.get((poll.sent_at, poll.at)):  # its rows came in two reads
-                begun.slots.extend(poll.slots)
-            else:
-                self._polls[poll.sent_at, poll.at] = poll
-
-    def _fold(self, until_at: float) -> SlotPoll | None:
-        last = None
-        waiting = sorted(self._requests.values(), key=lambda request: -request.sent_at)
-        for poll in [poll for poll in self._polls.values() if poll.at < until_at]:
-            while waiting and waiting[-1].sent_at - waiting[-1].clock_error_s <= poll.at:
-                self._ledger.add_request(self._requests.pop(waiting.pop().seed))
-            self._ledger.add_poll(last := self._polls.pop((poll.sent_at, poll.at)))
-            self._slots.update(each.slot for each in poll.slots)
-        if last:
-            self._queued = {sent_at: queued for sent_at, queued in self._queued.items() if sent_at >= last.sent_at}
-        return last
-
-    def _ledger_batches(self, last: SlotPoll) -> Iterator[bytes]:
+    def _ledger_batches(self, last_at: float) -> Iterator[bytes]:
         spans, hang_ups = self._ledger.take()
-        snapshot = self._ledger.snapshot()  # now only the tenancies that are still running
+        snapshot = self._ledger.snapshot()  # now only the requests that are still running
         self._spans += spans
         # Hindsight has these too. Of a request that no poll showed, it may think otherwise.
         seen = [one for one in hang_ups if one.slot is not None]
         yield from hang_up_batches(self._tags, seen, counted=True)
         yield from account_batches(self._tags, self.attempt, snapshot.account)
-        seconds = range(self._from, math.ceil(min(last.at, self.attempt.window_end_at or math.inf)))
+        seconds = range(self._from, math.ceil(min(last_at, self.attempt.window_end_at or math.inf)))
         slots = sorted(self._slots)
         yield from grid_batches(
             self._tags, snapshot.account, self._spans + snapshot.spans, slots, seconds, counted=True

@@ -1,14 +1,13 @@
 """What the slot ledger knows of requests, polls and the server's speed."""
 
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
-from slothound.records.types import HANG_UPS, Request
+from slothound.records.types import HANG_UPS, Request, SlotSample
 
 if TYPE_CHECKING:
     import polars as pl
@@ -87,23 +86,13 @@ class RequestTimes(NamedTuple):
 _FIELDS = attrgetter(*RequestTimes._fields)
 
 
-class PolledSlot(NamedTuple):
-    """One slot in one poll."""
-
-    slot: int
-    busy: bool
-    seed: int | None
-    task: int | None
-    decoded: int | None
-
-
 @dataclass(frozen=True)
 class SlotPoll:
     """One answered poll. What it shows was true at some moment from `sent_at` to `at`, most likely just before `at`."""
 
     sent_at: float
     at: float
-    slots: list[PolledSlot]
+    slots: list[SlotSample]
     queued: int | None = None
 
     @cached_property
@@ -118,13 +107,6 @@ def request_times_in(requests: "pl.DataFrame") -> Iterator[RequestTimes]:
     for start in range(0, len(order), _SLICE):
         columns = requests[order.slice(start, _SLICE)].iter_columns()
         yield from map(RequestTimes, *(column.to_list() for column in columns))
-
-
-def slot_polls_in(slots: "pl.DataFrame", queued: Mapping[float, int | None]) -> Iterator[SlotPoll]:
-    """`queued` is by the poll's `sent_at`."""
-    rows = slots.select("sent_at", "answered_at", *PolledSlot._fields).iter_rows()
-    for (sent_at, at), poll in groupby(rows, itemgetter(0, 1)):
-        yield SlotPoll(sent_at, at, [PolledSlot(*row[2:]) for row in poll], queued.get(sent_at))
 
 
 class ServerSpeed:

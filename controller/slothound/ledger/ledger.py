@@ -1,26 +1,29 @@
 """The slot ledger: joins polls of /slots to requests by seed, and accounts for every second of every slot.
 
-It is one incremental fold. Give it each request that was sent before a poll, finished or in flight, and then the
-poll. The live display folds records as they come; a report folds the run folder, with hindsight.
+It is one incremental fold, for live views, InfluxDB and reports alike: `add` records in any order, `advance` to a time
+up to which all of them have come, and take a `snapshot`.
 """
 
+import heapq
 import math
 from bisect import bisect_right
-from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, starmap
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from slothound.ledger import verdicts
 from slothound.ledger.between_polls import MISSED_AFTER_S
-from slothound.ledger.inputs import RequestTimes, SlotPoll, request_times_in, slot_polls_in
+from slothound.ledger.inputs import RequestTimes, SlotPoll, request_times_in
 from slothound.ledger.slot_time import STATES, Bounded, HangUp, SlotAccount, Span
 from slothound.ledger.slot_totals import SlotTotals
 from slothound.ledger.slot_tracker import SlotTracker
-from slothound.records.types import Attempt
+from slothound.records.types import Attempt, Poll, Request, SlotSample
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from slothound.records.reader import AttemptRecords
 
 BEHIND_S = 0.7  # in a live fold, a poll waits this long for the workers' news of the requests in it
@@ -28,11 +31,12 @@ BEHIND_S = 0.7  # in a live fold, a poll waits this long for the workers' news o
 
 class Ledger:
     def __init__(self, attempt: Attempt) -> None:
+        self.last_poll_at: float | None = None  # the answer to the last one that was folded
         self._attempt = attempt
-        self.totals = SlotTotals(attempt.scenario["grace"], attempt.window_start_at, attempt.window_end_at or math.inf)
+        self._totals = SlotTotals(attempt.scenario["grace"], attempt.window_start_at, attempt.window_end_at or math.inf)
         # Each model of a router is a server of its own, with its own slots, queue and speed.
         model_slots = attempt.server.model_slots or {"": attempt.server.slots or 0}
-        self._models = [SlotTracker(attempt, self.totals) for _ in model_slots]
+        self._models = [SlotTracker(attempt, self._totals) for _ in model_slots]
         self._first_slots = [0, *accumulate(model_slots.values())]
         by_name = dict(zip(model_slots, self._models, strict=True))
         default = by_name.get(attempt.server.model or "", self._models[0])
@@ -40,35 +44,68 @@ class Ledger:
         self._model_of = {name: by_name.get(asks_for.get(name, ""), default) for name in attempt.scenario["clients"]}
         self._fixed_seed: set[str] = set()
         self._loose_length: set[str] = set()
+        self._requests: dict[int, RequestTimes] = {}  # added, and not yet folded
+        self._samples: dict[tuple[float, float], list[SlotSample]] = {}  # on a router, a poll's models answer apart
+        self._queued: dict[float, int | None] = {}  # by the poll's `sent_at`
 
-    def add_request(self, request: RequestTimes) -> None:
+    def add(self, record: Request | RequestTimes | Poll | SlotSample) -> None:
         """A later record of the same request replaces an earlier one."""
-        if not request.attributable:
-            self._fixed_seed.add(request.client)
+        if self._attempt.server.slots_off or record.sent_at is None:
             return
-        if not request.fixed_length:
-            self._loose_length.add(request.client)
-        self._model_of[request.client].add_request(request)
+        if isinstance(record, SlotSample):
+            self._samples.setdefault((record.answered_at, record.sent_at), []).append(record)
+        elif isinstance(record, Poll):
+            self._queued[record.sent_at] = record.queued
+        else:
+            self._requests[record.seed] = RequestTimes.of(record) if isinstance(record, Request) else record
 
-    def add_poll(self, now: SlotPoll) -> None:
-        if len(self._models) == 1:
-            self._models[0].add_poll(now)
-            return
-        for index, slots in groupby(now.slots, lambda seen: bisect_right(self._first_slots[1:-1], seen.slot)):
-            self._models[index].add_poll(replace(now, slots=list(slots)))
+    def add_frames(
+        self, requests: "pl.DataFrame", polls: "pl.DataFrame", slots: "pl.DataFrame", until_at: float
+    ) -> None:
+        """Adds rows of a run folder, and advances. It does so as it goes, to keep few of them in memory."""
+        for row in polls.select(Poll.__struct_fields__).iter_rows():
+            self.add(Poll(*row))
+        samples = starmap(SlotSample, slots.select(SlotSample.__struct_fields__).iter_rows())
+        poll_at = -math.inf
+        for record in heapq.merge(request_times_in(requests), samples, key=_known_at):
+            if isinstance(record, SlotSample) and record.answered_at != poll_at:
+                self.advance(min(poll_at, until_at))
+                poll_at = record.answered_at
+            self.add(record)
+        self.advance(until_at)
+
+    def advance(self, until_at: float) -> None:
+        """Folds what happened up to then: each poll, after the requests that were sent before it."""
+        for at, sent_at in sorted(key for key in self._samples if key[0] <= until_at):
+            self._fold_requests(at)
+            samples, self.last_poll_at = self._samples.pop((at, sent_at)), at
+            for index, shown in groupby(samples, lambda sample: bisect_right(self._first_slots[1:-1], sample.slot)):
+                self._models[index].add_poll(SlotPoll(sent_at, at, list(shown), self._queued.get(sent_at)))
+        self._fold_requests(until_at)
+
+    def _fold_requests(self, until_at: float) -> None:
+        due = (request for request in self._requests.values() if _known_at(request) <= until_at)
+        for request in sorted(due, key=attrgetter("sent_at")):
+            del self._requests[request.seed]
+            if not request.attributable:
+                self._fixed_seed.add(request.client)
+                continue
+            if not request.fixed_length:
+                self._loose_length.add(request.client)
+            self._model_of[request.client].add_request(request)
 
     def take(self) -> tuple[list[Span], list[HangUp]]:
         """Hands over what has been settled since the last call, so that a long cell's memory stays flat."""
-        taken = self.totals.spans, self.totals.hang_ups
-        self.totals.spans, self.totals.hang_ups = [], []
+        taken = self._totals.spans, self._totals.hang_ups
+        self._totals.spans, self._totals.hang_ups = [], []
         return taken
 
     def snapshot(self, until_at: float | None = None) -> "LedgerSnapshot":
-        """The books as if they closed now: running tenancies end at the last poll, and the rest is unobserved.
+        """The accounts as if they closed now: running requests end at the last poll, and the rest is unobserved.
 
         With `until_at`, no more polls will come, so a request that could still have leaked stands against `clean`.
         """
-        totals, slots = deepcopy(replace(self.totals, spans=[], hang_ups=[])), 0
+        totals, slots = deepcopy(replace(self._totals, spans=[], hang_ups=[])), 0
         for model, first, end in zip(self._models, self._first_slots, self._first_slots[1:], strict=False):
             last = model.last
             for occupant in model.occupants.values():
@@ -83,8 +120,8 @@ class Ledger:
                 ended_early = last is None or last.at < until_at - MISSED_AFTER_S + 1
                 for request in (*waiting, *(each.request for each in model.occupants.values() if each.request)):
                     totals.client(request.client).unwatched += request.hung_up or (request.paced and ended_early)
-        hang_ups = {hang_up.seed: hang_up for hang_up in self.totals.hang_ups + totals.hang_ups}
-        return LedgerSnapshot(self._account(totals, slots), self.totals.spans + totals.spans, list(hang_ups.values()))
+        hang_ups = {hang_up.seed: hang_up for hang_up in self._totals.hang_ups + totals.hang_ups}
+        return LedgerSnapshot(self._account(totals, slots), self._totals.spans + totals.spans, list(hang_ups.values()))
 
     def _account(self, totals: SlotTotals, slots: int) -> SlotAccount:
         clients = {name: totals.client(name) for name in self._attempt.scenario["clients"]}
@@ -142,21 +179,12 @@ class LedgerSnapshot:
     hang_ups: list[HangUp]
 
 
-def fold(attempt: Attempt, requests: Iterable[RequestTimes], polls: Iterable[SlotPoll]) -> LedgerSnapshot:
-    """Both must be in time order: the visits by `sent_at`."""
-    ledger, requests = Ledger(attempt), iter(requests)
-    waiting = next(requests, None)
-    for poll in polls:
-        while waiting and waiting.sent_at - waiting.clock_error_s <= poll.at:
-            ledger.add_request(waiting)
-            waiting = next(requests, None)
-        ledger.add_poll(poll)
-    while waiting and not attempt.server.slots_off:  # sent after the last poll
-        ledger.add_request(waiting)
-        waiting = next(requests, None)
-    return ledger.snapshot(attempt.window_end_at)
+def _known_at(record: RequestTimes | SlotSample) -> float:
+    return record.answered_at if isinstance(record, SlotSample) else record.sent_at - record.clock_error_s
 
 
 def snapshot_of(records: "AttemptRecords") -> LedgerSnapshot:
-    queued = dict(records.polls.select("sent_at", "queued").iter_rows())
-    return fold(records.attempt, request_times_in(records.requests), slot_polls_in(records.slots, queued))
+    """Of an attempt that has ended."""
+    ledger = Ledger(records.attempt)
+    ledger.add_frames(records.requests, records.polls, records.slots, math.inf)
+    return ledger.snapshot(records.attempt.window_end_at)

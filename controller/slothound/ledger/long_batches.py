@@ -9,7 +9,8 @@ when the poll went out still held it then.
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
-from slothound.ledger.inputs import PolledSlot, RequestTimes, SlotPoll
+from slothound.ledger.inputs import RequestTimes, SlotPoll
+from slothound.records.types import SlotSample
 
 _SLACK_S = 0.1  # beyond the quickest poll: for its way to the server's queue, and its answer's way back
 _SHORTEST_S = 0.25
@@ -23,7 +24,7 @@ class LongBatch(NamedTuple):
     from_at: float  # it had begun by then
     until_at: float  # and had not ended before then
     at: float  # the poll's answer
-    prefilling: list[PolledSlot]  # the slots that may have caused it
+    prefilling: list[SlotSample]  # the slots that may have caused it
     full: bool  # no slot is known to have been free, so a request may have been waiting for one
 
 
@@ -32,7 +33,7 @@ def find_long_batch(
     now: SlotPoll,
     quickest_s: float,
     requests: Collection[RequestTimes],
-    request_in: Callable[[PolledSlot], RequestTimes | None],
+    request_in: Callable[[SlotSample], RequestTimes | None],
 ) -> LongBatch | None:
     """`visits` are all the requests that may have been in these slots since the poll before."""
     from_at, until_at = now.sent_at + quickest_s + _SLACK_S, now.at - quickest_s - _SLACK_S
@@ -62,13 +63,13 @@ def may_prefill(
     now: SlotPoll,
     at: float,
     requests: Collection[RequestTimes],
-    request_in: Callable[[PolledSlot], RequestTimes | None],
-) -> list[PolledSlot]:
+    request_in: Callable[[SlotSample], RequestTimes | None],
+) -> list[SlotSample]:
     """The slots of which nothing shows that they were idle or decoding at `at`."""
     earlier = {seen.slot: seen for seen in before.slots}
     left_over = {request.output_tokens for request in requests}
 
-    def may(seen: PolledSlot, was: PolledSlot | None) -> bool:
+    def may(seen: SlotSample, was: SlotSample | None) -> bool:
         request = request_in(seen)
         if _free_by(at, seen, was, request) or (request and request.began_by(at)):
             return False
@@ -80,7 +81,7 @@ def may_prefill(
     return [seen for seen in now.slots if may(seen, earlier.get(seen.slot))]
 
 
-def _free_by(at: float, seen: PolledSlot, was: PolledSlot | None, request: RequestTimes | None) -> bool:
+def _free_by(at: float, seen: SlotSample, was: SlotSample | None, request: RequestTimes | None) -> bool:
     untouched = not was.busy and was.task == seen.task if was else seen.task is None
     return not seen.busy and (untouched or bool(request and request.outcome == "completed" and not request.open_at(at)))
 

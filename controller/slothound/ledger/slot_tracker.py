@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from slothound.ledger.between_polls import InferredTime, PollInterval, UnclaimedTime, fill
-from slothound.ledger.inputs import PolledSlot, RequestTimes, ServerSpeed, SlotPoll
+from slothound.ledger.inputs import RequestTimes, ServerSpeed, SlotPoll
 from slothound.ledger.long_batches import LongBatch, find_long_batch, may_prefill
 from slothound.ledger.occupancy import NOTICED_S, BusySample, Occupancy, between
 from slothound.ledger.pins import behind
 from slothound.ledger.slot_time import ZERO, Bounded
 from slothound.ledger.slot_totals import SlotTotals
-from slothound.records.types import Attempt
+from slothound.records.types import Attempt, SlotSample
 
 _REMEMBERED_S = 120  # hang-ups that seemed gone, in case one was only waiting to be accepted
 _ON_ITS_WAY_S = 0.5  # from a request's write until it has a free slot, and from its last token until that is read
@@ -66,21 +66,21 @@ class SlotTracker:
         gains, prefilling = self._compare(earlier, now, None if interval.batch else now.at - before.at)
         lead = sorted(gains.items(), key=lambda item: -item[1])[:2]
         self._note_absences(before, now)
-        gaps = []
+        gaps, were_in = [], list(self.occupants.values())
         for seen in now.slots:
             self.anonymous |= seen.busy and seen.seed is None
             neighbours_gain = next((gain for slot, gain in lead if slot != seen.slot), 0)
             others_prefill = len(prefilling) > (seen.slot in prefilling)
             busy_sample = BusySample(now.sent_at, now.at, seen.decoded or 0, neighbours_gain, others_prefill)
             gaps += self._follow(seen, earlier.get(seen.slot), busy_sample, before, now, interval)
-        for span in fill(gaps, self._unseen(before, now, gaps, interval), interval):
+        for span in fill(gaps, [*self._unseen(before, now, gaps, interval), *_may_have_stayed(were_in)], interval):
             self._totals.add_span(span)
 
-    def _request_in(self, seen: PolledSlot) -> RequestTimes | None:
+    def _request_in(self, seen: SlotSample) -> RequestTimes | None:
         return None if seen.seed is None else self._requests.get(seen.seed) or self._departed.get(seen.seed)
 
     def _compare(
-        self, earlier: dict[int, PolledSlot], now: SlotPoll, seconds: float | None
+        self, earlier: dict[int, SlotSample], now: SlotPoll, seconds: float | None
     ) -> tuple[dict[int, int], set[int]]:
         """What each slot decoded since the last poll, and which slots may have been in prefill."""
         gains, prefilling = {}, set()
@@ -96,8 +96,8 @@ class SlotTracker:
 
     def _follow(
         self,
-        seen: PolledSlot,
-        was: PolledSlot | None,
+        seen: SlotSample,
+        was: SlotSample | None,
         busy_sample: BusySample,
         before: SlotPoll,
         now: SlotPoll,
@@ -149,7 +149,7 @@ class SlotTracker:
         self._end(successor, seen, now, batch, self._kept_slot(request, seen, batch) if batch else None)
         return [*gaps, UnclaimedTime(seen.slot, successor.end.estimate, now.at, None, not successor.end_is_known())]
 
-    def _kept_slot(self, request: RequestTimes | None, shown: PolledSlot | None, batch: LongBatch) -> bool | None:
+    def _kept_slot(self, request: RequestTimes | None, shown: SlotSample | None, batch: LongBatch) -> bool | None:
         """Whether a request that is gone held its slot through a block: True if proven, False if only likely.
 
         `shown` is its slot, if that is idle and still names it.
@@ -167,7 +167,7 @@ class SlotTracker:
             return True
         return False if request.closed_at + NOTICED_S > batch.likely_from_at else None
 
-    def _came_before(self, successor: Occupancy, seen: PolledSlot, now: SlotPoll, batch: LongBatch) -> bool:
+    def _came_before(self, successor: Occupancy, seen: SlotSample, now: SlotPoll, batch: LongBatch) -> bool:
         """Whether the slot's new request had it when the block began, and did not take it over at the block's end."""
         request = successor.request
         if request is None or request.sent_at > batch.from_at:
@@ -214,7 +214,7 @@ class SlotTracker:
         self._close(hidden)
         return hidden
 
-    def _stay(self, occupant: Occupancy, seen: PolledSlot, batch: LongBatch | None) -> None:
+    def _stay(self, occupant: Occupancy, seen: SlotSample, batch: LongBatch | None) -> None:
         last, request = occupant.samples[-1], occupant.request
         if request and last.decoded >= request.asked_tokens and behind(request, last) and occupant.counts():
             self.speed.waits_for_readers = True
@@ -229,7 +229,7 @@ class SlotTracker:
     def _end(
         self,
         occupant: Occupancy,
-        seen: PolledSlot,
+        seen: SlotSample,
         now: SlotPoll,
         batch: LongBatch | None,
         kept: bool | None,
@@ -286,13 +286,17 @@ class SlotTracker:
         rooms, found = [gap.room for gap in gaps if gap.room], []
         blind = any(until_at > interval.blind_from_at for _, until_at in rooms)
         self._totals.add_hidden([request for request in self.waiting() if request.left_at], rooms, missed=blind)
+        # A queue that still counts closed requests gives each of them a slot, for its prefill at least.
+        keeps_closed = (before.queued or 0) > sum(
+            each.sent_at < before.at and each.open_at(before.sent_at - each.clock_error_s) for each in self.waiting()
+        )
         for request in self._over(before, now, had_room=bool(rooms)):
             if held_s := self._held_s(request, before, now):
                 found.append(InferredTime(request.client, "serving", request.sent_at, held_s))
             if request.hung_up and not request.paced:
-                found.append(
-                    InferredTime(request.client, "orphaned", request.sent_at, self.speed.release_lag_s(request.client))
-                )
+                prefill_s = self.speed.prefill_s(request) if keeps_closed and not request.first_token_at else None
+                lag_s = max(self.speed.release_lag_s(request.client), prefill_s or 0)
+                found.append(InferredTime(request.client, "orphaned", request.sent_at, lag_s))
             if request.paced or request.left_at is not None:
                 start = between(max(before.sent_at, request.sent_at), 0, request.first_token_at or now.at)
                 occupant = Occupancy(None, None, request.seed, request, start)
@@ -348,6 +352,13 @@ class SlotTracker:
             return 0
         from_at = request.first_token_at - (self.speed.prefill_s(request) or 0) if request.first_token_at else 0
         return request.closed_at - max(from_at, request.sent_at)
+
+
+def _may_have_stayed(occupants: list[Occupancy]) -> Iterator[InferredTime]:
+    """Hang-ups whose end is a guess. If their slot proves to have been busy for longer, they are who had it."""
+    for occupant in occupants:
+        if occupant.gone and occupant.request and occupant.request.hung_up and not occupant.end_is_known():
+            yield InferredTime(occupant.request.client, "orphaned", occupant.request.sent_at, 0)
 
 
 def _may_be_queued(request: RequestTimes, now: SlotPoll) -> bool:

@@ -94,7 +94,7 @@ def random_history(rng):
         polls.append(SlotPoll(T0 + poll_at, T0 + max(now, poll_at) + LATENCY_S, shown, len(queue)))
         poll_at = max(now, poll_at) + rng.uniform(1.5, 2)
 
-    while coming or any(held) or polls[-1].at < T0 + WINDOW_S or any(seen.busy for seen in polls[-1].slots):
+    while coming or any(held) or polls[-1].at < T0 + WINDOW_S or any(sample.busy for sample in polls[-1].slots):
         queue[:] = [task for task in queue if task.noticed_at > now]
         urgent = [(task.noticed_at, slot) for slot, task in enumerate(held) if task and task.noticed_at <= now]
         for _, slot in sorted(urgent + [(poll_at, -1)] * (poll_at <= now), reverse=True):

@@ -38,7 +38,7 @@ def stays(log, requests, shown, port=None):
     def offsets(first):
         return sorted(row["sent_at"] - at for row, at in zip(sent, arrivals[first:], strict=False))
 
-    # slothound's own trial requests, before the load and after it, are in the log too.
+    # slothound's own preflight requests, before the load and after it, are in the log too.
     first = min(range(len(arrivals) - len(sent) + 1), key=lambda first: offsets(first)[-1] - offsets(first)[0])
     zero_at = offsets(first)[len(sent) // 2]
     tasks = dict(sorted(tasks.items())[first:])

@@ -13,7 +13,7 @@ T0 = 1000.0
 IDLE = (False, None, None)
 
 
-def settle(requests, polls, window_s=12.0, model_slots=None, queued=None):
+def snapshot_of(requests, polls, window_s=12.0, model_slots=None, queued=None):
     """`polls` maps a time, or a slow poll's two, to each slot's (busy, seed, decoded). The seed doubles as the task.
 
     With `model_slots`, each client asks for the model of its own name. `queued` is by the poll's time.
@@ -44,12 +44,14 @@ def lazy(**fields):
 
 
 def every_two_seconds(*slots):
-    return {0: [IDLE] * len(slots)} | {2 * step: list(seen) for step, seen in enumerate(zip(*slots, strict=True), 1)}
+    return {0: [IDLE] * len(slots)} | {
+        2 * step: list(sample) for step, sample in enumerate(zip(*slots, strict=True), 1)
+    }
 
 
 def test_the_states_sum_to_slots_times_time_and_the_grace_is_left_out():
     orphan = [(True, 1, 200 * step) for step in range(1, 5)] + [(False, 1, 900)] * 2
-    account = settle(
+    account = snapshot_of(
         [request(1, "backend", "timed_out", 0, 1, asked_tokens=900)], every_two_seconds(orphan, [(True, 77, 5)] * 6)
     ).account
     assert account.slot_s == pytest.approx(24)
@@ -62,7 +64,7 @@ def test_the_states_sum_to_slots_times_time_and_the_grace_is_left_out():
 
 def test_a_request_that_was_closed_in_the_queue_gets_its_grace_from_the_slots_start():
     slot = [(True, 77, 1), (True, 77, 2), (True, 1, 100), (False, 1, 150), (False, 1, 150), (False, 1, 150)]
-    assert settle([request(1, "backend", "timed_out", 0, 1)], every_two_seconds(slot)).account.leaked_s.low == 0
+    assert snapshot_of([request(1, "backend", "timed_out", 0, 1)], every_two_seconds(slot)).account.leaked_s.low == 0
 
 
 @pytest.mark.parametrize(("depth", "orphaned_s"), [(2, 0.8), (0, 0)], ids=["still queued", "dropped"])
@@ -75,7 +77,7 @@ def test_closed_requests_that_the_queue_still_counts_each_take_a_prefill(depth, 
         request(4, "chat", "completed", 3.9, 6.4, 4.3, 6.4, frames=1000, **timings),
     ]
     slot = [(True, 1, 760), (True, 4, 1000), (True, 4, 810), (False, 4, 1000)]
-    account = settle(requests, every_two_seconds(slot), 8, queued={2: depth, 4: 0}).account
+    account = snapshot_of(requests, every_two_seconds(slot), 8, queued={2: depth, 4: 0}).account
     assert account.state_s["orphaned"] == pytest.approx(orphaned_s, abs=0.01)
 
 
@@ -86,14 +88,14 @@ def test_a_slot_is_not_idle_while_the_next_request_waits_for_it():
         request(2, "chat", "completed", 1, 6, 3.2, 6, frames=1000, **timings),
     ]
     slot = [(True, 1, 0), (True, 2, 290), (True, 2, 990)]
-    account = settle(requests, every_two_seconds(slot), 6).account
+    account = snapshot_of(requests, every_two_seconds(slot), 6).account
     assert (account.state_s["idle"], account.state_s["orphaned"]) == pytest.approx((0, 1.1), abs=0.02)
 
 
 def test_a_clock_that_may_be_off_widens_the_bounds():
     slot = [(True, 1, 200), (True, 1, 400), (True, 1, 600)] + [(False, 1, 650)] * 3
     verdicts = [
-        settle(
+        snapshot_of(
             [request(1, "backend", "timed_out", 0, 3.7, clock_error_s=error_s)], every_two_seconds(slot)
         ).account.verdict
         for error_s in (0, 0.5)
@@ -103,14 +105,14 @@ def test_a_clock_that_may_be_off_widens_the_bounds():
 
 def test_a_stale_count_during_a_long_prefill_is_not_pinned():
     reader = request(1, "phone", "cut", 0, 99, 11, 99, frames=400, paced=True, backpressure=True)
-    account = settle([reader], every_two_seconds([(True, 1, 1000)] * 5 + [(True, 1, 90)])).account
+    account = snapshot_of([reader], every_two_seconds([(True, 1, 1000)] * 5 + [(True, 1, 90)])).account
     assert (account.state_s["pinned"], account.leaked_s.low) == (0, 0)
 
 
 def test_a_pause_for_a_neighbours_prefill_is_not_pinned():
     paused = [(True, 1, 200)] * 5 + [(True, 1, 300)]
     prefill = [(True, 2, 0)] * 5 + [(True, 2, 100)]
-    account = settle(
+    account = snapshot_of(
         [lazy(), request(2, "chat", "cut", 1.9, 99, 11, 99, frames=900)], every_two_seconds(paused, prefill)
     ).account
     assert (account.state_s["pinned"], account.state_s["stuck"], account.leaked_s.low) == (0, 0, 0)
@@ -120,7 +122,7 @@ def test_a_pause_for_a_neighbours_prefill_is_not_pinned():
 def test_a_slot_that_lags_its_neighbour_for_a_reader_is_pinned(gain):
     held = [(True, 1, 100 + gain * step) for step in range(6)]
     running = [(True, 2, 150 * step) for step in range(1, 7)]
-    account = settle(
+    account = snapshot_of(
         [lazy(), request(2, "chat", "cut", 0, 99, 0.1, 99, frames=7400)], every_two_seconds(held, running)
     ).account
     assert (account.clients["phone"].verdict, account.clients["chat"].leaked_s.high) == ("leak", 0)
@@ -128,7 +130,7 @@ def test_a_slot_that_lags_its_neighbour_for_a_reader_is_pinned(gain):
 
 
 def test_no_progress_for_a_reader_that_keeps_up_is_stuck():
-    account = settle(
+    account = snapshot_of(
         [request(1, "chat", "cut", 0, 99, 0.1, 1, frames=100)], every_two_seconds([(True, 1, 100)] * 6)
     ).account
     assert (account.state_s["stuck"], account.leaked_s.high, account.verdict) == (pytest.approx(10), 0, "unknown")
@@ -136,7 +138,7 @@ def test_no_progress_for_a_reader_that_keeps_up_is_stuck():
 
 def test_time_without_polls_is_unobserved_and_in_the_upper_bound():
     chat = request(1, "chat", "completed", 0, 3, 0.1, 3, frames=1000)
-    account = settle([chat], {0: [IDLE], 2: [(True, 1, 600)], 4: [(False, 1, 1000)]}).account
+    account = snapshot_of([chat], {0: [IDLE], 2: [(True, 1, 600)], 4: [(False, 1, 1000)]}).account
     assert account.state_s["unobserved"] == account.leaked_s.high == pytest.approx(8)
     assert account.verdict == "unknown"
 
@@ -146,7 +148,7 @@ def test_seeds_that_never_echo_give_no_verdict():
         request(seed, "quitter", "abandoned", seed, seed + 0.2, seed + 0.1, seed + 0.2, frames=10)
         for seed in range(1, 9)
     ]
-    account = settle(quits, every_two_seconds([(True, 4294967295, 5)] * 6)).account
+    account = snapshot_of(quits, every_two_seconds([(True, 4294967295, 5)] * 6)).account
     assert (account.verdict, account.measurable) == ("unknown", False)
 
 
@@ -161,7 +163,7 @@ def test_clean_needs_three_hang_ups_that_would_have_shown_a_leak(hang_ups, asked
         for n in range(1, hang_ups + 1)
     ]
     assert (
-        settle(quits, every_two_seconds([(False, min(n, hang_ups), 22) for n in range(1, 7)])).account.verdict
+        snapshot_of(quits, every_two_seconds([(False, min(n, hang_ups), 22) for n in range(1, 7)])).account.verdict
         == verdict
     )
 
@@ -176,7 +178,7 @@ def quits(client="quitter", first_seed=1, every_s=2):
 def test_a_prefill_that_holds_a_poll_up_is_leaked_for_a_client_that_left(shown_busy):
     agent = request(1, "agent", "timed_out", 0, 1, asked_tokens=16, asked_prompt_tokens=1500)
     polls = {0: [IDLE], (1.8, 8): [(shown_busy, 1, 1)], 10: [(False, 1, 1)], 12: [(False, 1, 1)]}
-    account = settle([agent], polls).account
+    account = snapshot_of([agent], polls).account
     client = account.clients["agent"]
     assert (client.verdict, client.reason) == ("leak", "1 request stayed in prefill, for nobody, after it hung up")
     assert client.leaked_s_by_cause["prefill"] == pytest.approx(5, abs=0.01)  # from 1 s and 2 s of grace, to 8 s
@@ -187,14 +189,14 @@ def test_a_slow_poll_proves_nothing_while_others_get_tokens():
     agent = request(1, "agent", "timed_out", 0, 1, asked_tokens=16)
     chat = request(2, "chat", "completed", 0, 11, 0.1, 11, frames=1000, gap_max_s=0.02)
     rest = [(False, 1, 1), (False, 2, 1000)]
-    account = settle([agent, chat], {0: [IDLE] * 2, (1.8, 8): [(False, 1, 1), (True, 2, 700)], 12: rest}).account
+    account = snapshot_of([agent, chat], {0: [IDLE] * 2, (1.8, 8): [(False, 1, 1), (True, 2, 700)], 12: rest}).account
     assert (account.clients["agent"].verdict, account.leaked_s.low) == ("unknown", 0)
     assert account.state_s["unobserved"] > 6
 
 
 def test_a_server_whose_polls_are_always_slow_proves_no_prefill():
     agent = request(1, "agent", "timed_out", 0, 1, asked_tokens=16)
-    account = settle([agent], {(-5, 0): [IDLE], (1.8, 6.8): [(False, 1, 0)], (8.5, 13.5): [(False, 1, 0)]}).account
+    account = snapshot_of([agent], {(-5, 0): [IDLE], (1.8, 6.8): [(False, 1, 0)], (8.5, 13.5): [(False, 1, 0)]}).account
     assert (account.verdict, account.leaked_s.low) == ("unknown", 0)
 
 
@@ -202,7 +204,7 @@ def test_a_hang_up_that_waits_for_a_neighbours_prefill_is_named_as_that():
     quitter = request(1, "quitter", "abandoned", 0, 3, 0.1, 1, frames=90)
     rag = request(2, "rag", "completed", 1, 9.5, 9, 9.5, frames=50, asked_tokens=50)
     polls = {0: [IDLE] * 2, (1.8, 9): [(False, 1, 91), (True, 2, 1)], 11: [(False, 1, 91), (False, 2, 50)]}
-    clients = settle([quitter, rag], polls, window_s=11).account.clients
+    clients = snapshot_of([quitter, rag], polls, window_s=11).account.clients
     assert clients["quitter"].leaked_s_by_cause == {"neighbour": pytest.approx(4)}
     assert clients["rag"].verdict == "clean"
 
@@ -210,7 +212,7 @@ def test_a_hang_up_that_waits_for_a_neighbours_prefill_is_named_as_that():
 def test_slots_that_pass_from_one_hang_up_to_the_next_leak_nothing_and_are_not_idle():
     waiting = [request(n, "quitter", "abandoned", n / 4, n / 4 + 1) for n in range(1, 41)]
     polls = {0: [IDLE]} | {at: [(True, 4 * at - 3, 1)] for at in (2, 4, 6, 8, 10)} | {12: [(False, 40, 1)]}
-    account = settle(waiting, polls, window_s=10).account
+    account = snapshot_of(waiting, polls, window_s=10).account
     assert account.leaked_s.estimate == 0
     assert account.state_s["idle"] < 0.5
 
@@ -224,7 +226,7 @@ def test_a_client_on_another_model_is_judged_on_that_models_slots(model_slots):
     own = [shown for n in (1, 2, 3) for shown in ((True, n, 650), (False, n, 1000))]
     other = [(True, 10, 600 * step) for step in range(1, 7)]
     polls = every_two_seconds(own, other) if model_slots else every_two_seconds(own)
-    clients = settle(chat + backend, polls, model_slots=model_slots).account.clients
+    clients = snapshot_of(chat + backend, polls, model_slots=model_slots).account.clients
     assert (clients["chat"].verdict, clients["backend"].verdict) == ("clean", "leak" if model_slots else "unknown")
 
 
@@ -233,14 +235,14 @@ def test_no_client_is_clean_while_some_requests_are_served_elsewhere():
     polls = every_two_seconds(
         [(False, min(n, 5), 22) for n in range(1, 7)], [(True, 20, 650)] + [(False, 20, 1000)] * 5
     )
-    assert settle([*quits(), here], polls).account.verdict == "clean"
-    quitter = settle([*quits(), here, there], polls).account.clients["quitter"]
+    assert snapshot_of([*quits(), here], polls).account.verdict == "clean"
+    quitter = snapshot_of([*quits(), here, there], polls).account.clients["quitter"]
     assert (quitter.verdict, "whose slots were not watched" in quitter.reason) == ("unknown", True)
 
 
 def test_a_slot_that_stands_still_after_a_hang_up_is_stuck_and_makes_no_tokens():
     side = request(1, "side", "timed_out", 0, 1, 0.02, 1, frames=50)
-    settled = settle([side], every_two_seconds([(True, 1, 50)] * 6))
+    settled = snapshot_of([side], every_two_seconds([(True, 1, 50)] * 6))
     client = settled.account.clients["side"]
     assert (client.verdict, client.stuck_requests, client.tokens_for_nobody.estimate) == ("leak", 1, 0)
     assert (settled.account.state_s["stuck"], settled.account.state_s["orphaned"]) == (pytest.approx(11), 0)
@@ -251,7 +253,7 @@ def test_a_leak_that_no_poll_proves_is_counted_and_drawn_apart():
     first = request(1, "backend", "timed_out", 0, 1, asked_tokens=700, stream=False)
     second = request(2, "backend", "timed_out", 7.6, 8.3, asked_tokens=350, stream=False)
     slot = [(True, 1, 200), (True, 1, 400), (True, 1, 600), (True, 2, 40), (True, 2, 240), (False, 2, 350)]
-    settled = settle([first, second], every_two_seconds(slot))
+    settled = snapshot_of([first, second], every_two_seconds(slot))
     assert settled.account.clients["backend"].reason == "at least 1 request kept running after it hung up"
     assert {(span.seed, span.proven) for span in settled.spans if span.leaked} == {(1, True), (2, False)}
 
@@ -298,7 +300,7 @@ def random_history(rng, leaky):
 def test_bounds_hold_on_random_histories(leaky):
     for seed in range(40):
         requests, polls, leaked_s, busy_s = random_history(Random(seed), leaky)
-        account = settle(requests, polls, window_s=60).account
+        account = snapshot_of(requests, polls, window_s=60).account
         assert account.slot_s == pytest.approx(240)
         assert account.leaked_s.low <= leaked_s <= account.leaked_s.high + 1e-6
         assert account.leaked_s.estimate == pytest.approx(leaked_s, abs=0.02 * 240)

@@ -87,10 +87,13 @@ def test_a_verdict_never_contradicts_its_figure_or_its_bounds():
 def blank(field):
     def remove(polls, rng):
         share = rng.choice([0.3, 1])
-        seeds = {seen.seed for poll in polls for seen in poll.slots}
+        seeds = {sample.seed for poll in polls for sample in poll.slots}
         lost = {seed for seed in sorted(seeds - {None}) if rng.random() < share}
         return [
-            replace(poll, slots=[seen._replace(**{field: None}) if seen.seed in lost else seen for seen in poll.slots])
+            replace(
+                poll,
+                slots=[sample._replace(**{field: None}) if sample.seed in lost else sample for sample in poll.slots],
+            )
             for poll in polls
         ]
 

@@ -11,7 +11,7 @@ from itertools import zip_longest
 from slothound.analysis.summary import AttemptAnalysis, analyse, summarize_cell
 from slothound.influx.names import attempt_tags
 from slothound.influx.rows import KINDS, row_batches
-from slothound.influx.running import Running
+from slothound.influx.running import RunningAttempt
 from slothound.influx.slot_time import account_batches, grid_batches, hang_up_batches
 from slothound.influx.summaries import boundary_batches, summary_batches
 from slothound.records.reader import RunFolder
@@ -24,12 +24,12 @@ class Feed:
         self.whole = 0  # the attempts, from the first on, whose last batch has been handed out
         self._folder = folder
         self._counted: dict[tuple[int, int], bool] = {}  # as each (cell, attempt) was written
-        self._running: Running | None = None
+        self._running: RunningAttempt | None = None
 
     def running(self) -> Iterator[bytes]:
         """What is new of the attempt after the `whole` ones."""
         for attempt in self._folder.attempts()[self.whole : self.whole + 1]:
-            self._running = self._running or Running(self._folder, attempt)
+            self._running = self._running or RunningAttempt(self._folder, attempt)
             yield from self._running.batches(stopped=attempt.stopped_at is not None)
 
     def ended(self, complete: int | None = None) -> Iterator[bytes]:
@@ -53,18 +53,18 @@ class Feed:
         for index, analysis in enumerate(analyses):
             attempt = analysis.attempt
             counted, latest = attempt.attempt in used, analysis is analyses[-1]
-            tags, void = attempt_tags(self._folder.info, attempt), None if counted else _why_void(attempt)
-            yield from account_batches(tags, attempt, analysis.snapshot.account, void, final)
+            tags, why_invalid = attempt_tags(self._folder.info, attempt), None if counted else _why_invalid(attempt)
+            yield from account_batches(tags, attempt, analysis.snapshot.account, why_invalid, final)
             if self._counted.get(_key(attempt)) != counted:
-                yield from self._attempt(analysis, tags, void)
+                yield from self._attempt(analysis, tags, why_invalid)
             if index >= first_new - 1:  # the one before is no longer the latest
                 cell = final if latest else summarize_cell(analyses[: index + 1])
                 yield from summary_batches(tags, attempt, cell, latest=latest)
             self._counted[_key(attempt)] = counted
 
-    def _attempt(self, analysis: AttemptAnalysis, tags: dict[str, str], void: str | None) -> Iterator[bytes]:
+    def _attempt(self, analysis: AttemptAnalysis, tags: dict[str, str], why_invalid: str | None) -> Iterator[bytes]:
         attempt, records, snapshot = analysis.attempt, analysis.records, analysis.snapshot
-        counted = void is None
+        counted = why_invalid is None
         if slots := records.slots["slot"].unique().sort().to_list():
             # Up to the last poll, since the live grid cannot know that the window has ended.
             end_at = max(attempt.window_end_at or 0, *records.slots["answered_at"].top_k(1))
@@ -75,10 +75,10 @@ class Feed:
         streamed = live.tails if counted and live and _key(live.attempt) == _key(attempt) else {}
         for kind, frame in zip(KINDS, (records.requests, records.slots, records.polls, records.health), strict=True):
             yield from row_batches(kind, frame[streamed[kind].rows if streamed else 0 :], tags, counted=counted)
-        yield from boundary_batches(tags, self._folder.info, attempt, void)
+        yield from boundary_batches(tags, self._folder.info, attempt, why_invalid)
 
 
-def _why_void(attempt: Attempt) -> str:
+def _why_invalid(attempt: Attempt) -> str:
     return f"left out: {one_line(attempt.problems[0].message) if attempt.problems else 'a later attempt replaced it'}"
 
 

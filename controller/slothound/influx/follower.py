@@ -17,7 +17,7 @@ import msgspec
 from slothound.errors import SlothoundError
 from slothound.influx.database import Database, Unreachable, joined
 from slothound.influx.feed import Feed
-from slothound.influx.stream import END, Status
+from slothound.influx.stream import END, FollowerStatus
 from slothound.records.reader import RunFolder
 
 PERIOD_S = 1
@@ -69,7 +69,7 @@ class Follower:
 
     def _report(self, error: str | None) -> None:
         draft = self._status_path.with_suffix(".new")
-        draft.write_bytes(msgspec.json.encode(Status(self._delivered, error)))
+        draft.write_bytes(msgspec.json.encode(FollowerStatus(self._delivered, error)))
         draft.replace(self._status_path)
 
 

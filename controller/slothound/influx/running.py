@@ -19,7 +19,7 @@ from slothound.records.types import Attempt, Poll, Request, SlotSample
 REVISED_S = 20  # how far back the grid is corrected before the attempt ends
 
 
-class Running:
+class RunningAttempt:
     def __init__(self, folder: RunFolder, attempt: Attempt) -> None:
         self.attempt, self._info, self._tags = attempt, folder.info, attempt_tags(folder.info, attempt)
         self.tails = {kind: folder.follow(attempt, tables.FILES[kind]) for kind in rows.KINDS}
@@ -53,8 +53,8 @@ class Running:
         snapshot = self._ledger.snapshot()  # now only the requests that are still running
         self._spans += spans
         # Hindsight has these too. Of a request that no poll showed, it may think otherwise.
-        seen = [one for one in hang_ups if one.slot is not None]
-        yield from hang_up_batches(self._tags, seen, counted=True)
+        polled = [one for one in hang_ups if one.slot is not None]
+        yield from hang_up_batches(self._tags, polled, counted=True)
         yield from account_batches(self._tags, self.attempt, snapshot.account)
         seconds = range(self._from, math.ceil(min(last_at, self.attempt.window_end_at or math.inf)))
         slots = sorted(self._slots)

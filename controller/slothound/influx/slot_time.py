@@ -18,7 +18,8 @@ from slothound.records.types import Attempt
 
 Tags = Mapping[str, str]
 CLIENT_STATES = ("serving", "orphaned", "pinned", "stuck")
-RANKS = {"void": -1, "unknown": 0, "clean": 1, "leak": 2}  # across repeats, the highest is the cell's verdict
+INVALID = "void"  # as the points, and so the dashboards, spell it
+RANKS = {INVALID: -1, "unknown": 0, "clean": 1, "leak": 2}  # across repeats, the highest is the cell's verdict
 _GRID_POINTS = 20_000  # at a time
 
 
@@ -90,9 +91,9 @@ def hang_up_batches(tags: Tags, hang_ups: Sequence[HangUp], *, counted: bool) ->
 
 
 def account_batches(
-    tags: Tags, attempt: Attempt, account: SlotAccount, void: str | None = None, cell: CellSummary | None = None
+    tags: Tags, attempt: Attempt, account: SlotAccount, why_invalid: str | None = None, cell: CellSummary | None = None
 ) -> Iterator[bytes]:
-    """The attempt's totals, at its start. `void` says why it is no evidence about the server.
+    """The attempt's totals, at its start. `why_invalid` says why it is no evidence about the server.
 
     No attempt ranks above the verdict of its `cell`, in which another repeat's doubt outweighs a clean result.
     """
@@ -103,12 +104,12 @@ def account_batches(
     for measurement, parts in (("cell_ledger", {"": (account, for_nobody)}), ("client_ledger", totals)):
         points = []
         for name, (part, tokens) in parts.items():
-            verdict, reason = ("void", void) if void else (part.verdict, part.reason)
+            verdict, reason = (INVALID, why_invalid) if why_invalid else (part.verdict, part.reason)
             if attempt.stopped_at is None and verdict != "leak":  # a leak may yet show
                 verdict, reason = "unknown", "no leak is proven so far, and the cell is still running"
             rank = min(RANKS[verdict], RANKS[cell.clients.get(name, cell).verdict]) if cell else RANKS[verdict]
             point = {"at": attempt.started_at, "verdict": verdict, "rank": rank, "reason": reason}
-            point["counted"] = account.measurable and not void
+            point["counted"] = account.measurable and not why_invalid
             if account.measurable:
                 point["slot_s"] = float(account.slot_s)
                 for figure, value in (("leaked_s", part.leaked_s), ("tokens_for_nobody", tokens)):

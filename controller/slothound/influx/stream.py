@@ -34,7 +34,7 @@ WAIT_S = 3
 END = "end"
 
 
-class Status(msgspec.Struct, frozen=True):
+class FollowerStatus(msgspec.Struct, frozen=True):
     whole: int = 0  # the attempts, from the first on, of which InfluxDB has everything
     error: str | None = None
 
@@ -55,8 +55,8 @@ def _wait_s() -> float:
     raise BadInput(f"{WAIT} must be a number of seconds, such as 10.")
 
 
-class Stream:
-    """It follows one run. Its methods are an `Observer`'s, so mix the two: `class Streaming(Stream, Observer)`."""
+class InfluxStream:
+    """It follows one run. Its methods are an `Observer`'s, so a class mixes the two."""
 
     def __init__(self, url: str, say: Callable[[str], None] = _to_stderr) -> None:
         """Raises BadInput for a wrong token or bucket. An InfluxDB that is down may come back, so the run goes on."""
@@ -121,10 +121,10 @@ class Stream:
         self.link = dashboard_link(self._grafana, folder, live=live)
         self._say(f"Dashboard: {self.link}")
 
-    def _status(self) -> Status:
+    def _status(self) -> FollowerStatus:
         with suppress(OSError):  # it has not written one yet
-            return msgspec.json.decode(self._status_path.read_bytes(), type=Status)
-        return Status(error=self._error)
+            return msgspec.json.decode(self._status_path.read_bytes(), type=FollowerStatus)
+        return FollowerStatus(error=self._error)
 
     def _report(self, error: str | None) -> None:
         if error and not self._error:

@@ -6,28 +6,31 @@ from collections.abc import Iterator, Mapping
 import polars as pl
 
 from slothound.analysis.model import CellSummary
-from slothound.figure_table import figure_paths
+from slothound.figure_table import figure_paths, split_path
 from slothound.formatting import cell_name
 from slothound.influx.lines import batches, time_ns
 from slothound.influx.names import span_ms
 from slothound.influx.rows import MODE
+from slothound.influx.slot_time import INVALID
 from slothound.records.types import Attempt, RunInfo
 from slothound.text import one_line
 
 
 def boundary_batches(
-    tags: Mapping[str, str], info: RunInfo, attempt: Attempt, void: str | None = None
+    tags: Mapping[str, str], info: RunInfo, attempt: Attempt, why_invalid: str | None = None
 ) -> Iterator[bytes]:
-    """`void` says why the attempt is no evidence about the server."""
-    status = "running" if attempt.stopped_at is None else "void" if void else "valid" if attempt.valid else "partial"
+    """`why_invalid` says why the attempt is no evidence about the server."""
+    status = (
+        "running" if attempt.stopped_at is None else INVALID if why_invalid else "valid" if attempt.valid else "partial"
+    )
     title = f"{'[simulated] ' * info.simulated}{cell_name(attempt.cell, attempt.settings)}, repeat {attempt.repeat}"
     from_ms, to_ms = span_ms(attempt)
     point = {
         "repeat": attempt.repeat,
         "status": status,
         "is_simulated": int(info.simulated),  # a tag cannot be a panel's value
-        "problem": void or "",
-        "annotation": html.escape(f"{title}: {void or status}"),  # Grafana shows it as HTML
+        "problem": why_invalid or "",
+        "annotation": html.escape(f"{title}: {why_invalid or status}"),  # Grafana shows it as HTML
         "model": one_line(attempt.server.models or "") or None,
         "build": one_line(attempt.server.build or "") or None,
         "end_ms": int((attempt.stopped_at or attempt.window_end_at or attempt.started_at) * 1000),
@@ -45,10 +48,10 @@ def summary_batches(tags: Mapping[str, str], attempt: Attempt, cell: CellSummary
     """
     figures: dict[str, dict[str, float]] = {"": {}} | {name: {} for name in cell.clients}
     for path in sorted(figure_paths(cell.clients)):
-        owner, name = path.split(".", 2)[1:] if path.startswith("clients.") else ("", path)
+        owner, name = split_path(path)
         values = (cell.figure(path), *cell.bounds.get(path, (None, None)))
         named = zip((name, f"{name}.low", f"{name}.high"), values, strict=True)
-        figures[owner] |= {field: float(value) for field, value in named if value is not None}
+        figures[owner or ""] |= {field: float(value) for field, value in named if value is not None}
 
     common = {"valid": cell.valid, "partial": cell.partial, "latest": latest}
     at = time_ns(pl.lit(attempt.started_at))

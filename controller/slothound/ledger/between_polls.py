@@ -17,7 +17,7 @@ class PollInterval(NamedTuple):
     """From one poll's answer to the next."""
 
     batch: LongBatch | None
-    missed: bool  # it is too long, and no block accounts for that
+    missed: bool  # it is too long, and no long batch accounts for that
     blind_from_at: float  # from here on, a slot that may have been busy is not taken to be idle
 
     @classmethod
@@ -47,12 +47,12 @@ class InferredTime(NamedTuple):
     seconds: float
 
 
-def fill(gaps: list[UnclaimedTime], unseen: list[InferredTime], interval: PollInterval) -> Iterator[Span]:
+def fill(gaps: list[UnclaimedTime], inferred: list[InferredTime], interval: PollInterval) -> Iterator[Span]:
     """Pours the unseen requests' time into the slots whose task changed, the roomiest first."""
     demand: dict[tuple[str, State], float] = {}
-    for each in unseen:
+    for each in inferred:
         demand[each.client, each.state] = demand.get((each.client, each.state), 0) + max(each.seconds, _LEAST_S)
-    first_at = min((each.sent_at for each in unseen), default=math.inf)
+    first_at = min((each.sent_at for each in inferred), default=math.inf)
 
     def known_until_at(gap: UnclaimedTime) -> float:
         return max(gap.start_at, min(gap.end_at, interval.blind_from_at)) if gap.room or gap.unsure else gap.end_at

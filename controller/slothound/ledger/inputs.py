@@ -53,7 +53,7 @@ class RequestTimes(NamedTuple):
         return cls._make(_FIELDS(request))
 
     @property
-    def left_at(self) -> float | None:
+    def ended_early_at(self) -> float | None:
         """When its client went away without the whole answer. Our own teardown does not count."""
         return None if self.outcome in ("completed", "cut", "lost") else self.closed_at
 
@@ -97,7 +97,7 @@ class SlotPoll:
 
     @cached_property
     def no_queue(self) -> bool:
-        return self.queued == 0 or not all(seen.busy for seen in self.slots)
+        return self.queued == 0 or not all(sample.busy for sample in self.slots)
 
 
 def request_times_in(requests: "pl.DataFrame") -> Iterator[RequestTimes]:

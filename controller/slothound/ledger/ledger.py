@@ -7,6 +7,7 @@ up to which all of them have come, and take a `snapshot`.
 import heapq
 import math
 from bisect import bisect_right
+from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import accumulate, groupby, starmap
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
     from slothound.records.reader import AttemptRecords
 
+GRACE_S = 2  # where there is no scenario to set it
 BEHIND_S = 0.7  # in a live fold, a poll waits this long for the workers' news of the requests in it
 
 
@@ -33,7 +35,9 @@ class Ledger:
     def __init__(self, attempt: Attempt) -> None:
         self.last_poll_at: float | None = None  # the answer to the last one that was folded
         self._attempt = attempt
-        self._totals = SlotTotals(attempt.scenario["grace"], attempt.window_start_at, attempt.window_end_at or math.inf)
+        self._totals = SlotTotals(
+            attempt.scenario.get("grace", GRACE_S), attempt.window_start_at, attempt.window_end_at or math.inf
+        )
         # Each model of a router is a server of its own, with its own slots, queue and speed.
         model_slots = attempt.server.model_slots or {"": attempt.server.slots or 0}
         self._models = [SlotTracker(attempt, self._totals) for _ in model_slots]
@@ -41,7 +45,9 @@ class Ledger:
         by_name = dict(zip(model_slots, self._models, strict=True))
         default = by_name.get(attempt.server.model or "", self._models[0])
         asks_for = attempt.server.client_models
-        self._model_of = {name: by_name.get(asks_for.get(name, ""), default) for name in attempt.scenario["clients"]}
+        self._model_of = {
+            name: by_name.get(asks_for.get(name, ""), default) for name in attempt.scenario.get("clients", ())
+        }
         self._fixed_seed: set[str] = set()
         self._loose_length: set[str] = set()
         self._requests: dict[int, RequestTimes] = {}  # added, and not yet folded
@@ -67,7 +73,8 @@ class Ledger:
             self.add(Poll(*row))
         samples = starmap(SlotSample, slots.select(SlotSample.__struct_fields__).iter_rows())
         poll_at = -math.inf
-        for record in heapq.merge(request_times_in(requests), samples, key=_known_at):
+        streams: list[Iterator[RequestTimes | SlotSample]] = [request_times_in(requests), samples]
+        for record in heapq.merge(*streams, key=_known_at):
             if isinstance(record, SlotSample) and record.answered_at != poll_at:
                 self.advance(min(poll_at, until_at))
                 poll_at = record.answered_at
@@ -109,13 +116,13 @@ class Ledger:
         for model, first, end in zip(self._models, self._first_slots, self._first_slots[1:], strict=False):
             last = model.last
             for occupant in model.occupants.values():
-                model.book(totals, occupant)
-            for slot in [seen.slot for seen in last.slots] if last else range(first, end):
+                model.add_to(totals, occupant)
+            for slot in [sample.slot for sample in last.slots] if last else range(first, end):
                 totals.add_span(Span(slot, last.at if last else 0, until_at or 0, "unobserved"))
                 slots += 1
             waiting = model.waiting()
             for request in waiting:
-                totals.add_unfinished(request)
+                totals.add_unsettled(request)
             if until_at is not None:
                 ended_early = last is None or last.at < until_at - MISSED_AFTER_S + 1
                 for request in (*waiting, *(each.request for each in model.occupants.values() if each.request)):
@@ -124,12 +131,12 @@ class Ledger:
         return LedgerSnapshot(self._account(totals, slots), self._totals.spans + totals.spans, list(hang_ups.values()))
 
     def _account(self, totals: SlotTotals, slots: int) -> SlotAccount:
-        clients = {name: totals.client(name) for name in self._attempt.scenario["clients"]}
-        echoed, polled = any(each.seen for each in clients.values()), any(model.last for model in self._models)
+        clients = {name: totals.client(name) for name in self._model_of}
+        echoed, polled = any(each.polled for each in clients.values()), any(model.last for model in self._models)
         blind = self._attempt.server.slots_off or (None if echoed else verdicts.NO_ECHO if polled else verdicts.NO_POLL)
         slot_s, leaked_s = sum(totals.state_s.values()), totals.leaked_s()
         # A client that is seen here and also served elsewhere shows that its model has another server.
-        split = {self._model_of[name] for name, account in clients.items() if account.seen and account.elsewhere}
+        split = {self._model_of[name] for name, account in clients.items() if account.polled and account.elsewhere}
         for name, account in clients.items():
             model = self._model_of[name]
             if name in self._fixed_seed and not self._attempt.server.slots_off:

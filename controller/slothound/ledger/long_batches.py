@@ -35,7 +35,7 @@ def find_long_batch(
     requests: Collection[RequestTimes],
     request_in: Callable[[SlotSample], RequestTimes | None],
 ) -> LongBatch | None:
-    """`visits` are all the requests that may have been in these slots since the poll before."""
+    """`requests` are all the requests that may have been in these slots since the poll before."""
     from_at, until_at = now.sent_at + quickest_s + _SLACK_S, now.at - quickest_s - _SLACK_S
     if until_at - from_at < _SHORTEST_S:
         return None
@@ -51,11 +51,11 @@ def find_long_batch(
         return None
     if not (prefilling := may_prefill(before, now, from_at, requests, request_in)):
         return None
-    causes_at = [request.sent_at if (request := request_in(seen)) else before.at for seen in prefilling]
-    signs_at = [before.at, min(causes_at), *(at for at in arrivals if at <= from_at), *(now.at - s for s in gaps_s)]
-    earlier = {seen.slot: seen for seen in before.slots}
-    full = not any(_free_by(from_at, seen, earlier.get(seen.slot), request_in(seen)) for seen in now.slots)
-    return LongBatch(min(max(signs_at), from_at), from_at, until_at, now.at, prefilling, full)
+    causes_at = [request.sent_at if (request := request_in(sample)) else before.at for sample in prefilling]
+    evidence_at = [before.at, min(causes_at), *(at for at in arrivals if at <= from_at), *(now.at - s for s in gaps_s)]
+    earlier = {sample.slot: sample for sample in before.slots}
+    full = not any(_free_by(from_at, sample, earlier.get(sample.slot), request_in(sample)) for sample in now.slots)
+    return LongBatch(min(max(evidence_at), from_at), from_at, until_at, now.at, prefilling, full)
 
 
 def may_prefill(
@@ -66,24 +66,26 @@ def may_prefill(
     request_in: Callable[[SlotSample], RequestTimes | None],
 ) -> list[SlotSample]:
     """The slots of which nothing shows that they were idle or decoding at `at`."""
-    earlier = {seen.slot: seen for seen in before.slots}
+    earlier = {sample.slot: sample for sample in before.slots}
     left_over = {request.output_tokens for request in requests}
 
-    def may(seen: SlotSample, was: SlotSample | None) -> bool:
-        request = request_in(seen)
-        if _free_by(at, seen, was, request) or (request and request.began_by(at)):
+    def may(sample: SlotSample, was: SlotSample | None) -> bool:
+        request = request_in(sample)
+        if _free_by(at, sample, was, request) or (request and request.began_by(at)):
             return False
         if request and (request.stream or (request.server_prefill_s or 0) > _SHORTEST_S):
             return True
-        stale = seen.decoded in left_over or (was is not None and seen.decoded == was.decoded)
-        return stale or (seen.decoded or 0) <= _FIRST_TOKENS
+        stale = sample.decoded in left_over or (was is not None and sample.decoded == was.decoded)
+        return stale or (sample.decoded or 0) <= _FIRST_TOKENS
 
-    return [seen for seen in now.slots if may(seen, earlier.get(seen.slot))]
+    return [sample for sample in now.slots if may(sample, earlier.get(sample.slot))]
 
 
-def _free_by(at: float, seen: SlotSample, was: SlotSample | None, request: RequestTimes | None) -> bool:
-    untouched = not was.busy and was.task == seen.task if was else seen.task is None
-    return not seen.busy and (untouched or bool(request and request.outcome == "completed" and not request.open_at(at)))
+def _free_by(at: float, sample: SlotSample, was: SlotSample | None, request: RequestTimes | None) -> bool:
+    untouched = not was.busy and was.task == sample.task if was else sample.task is None
+    return not sample.busy and (
+        untouched or bool(request and request.outcome == "completed" and not request.open_at(at))
+    )
 
 
 def _arrivals(request: RequestTimes) -> Iterator[float]:

@@ -43,17 +43,19 @@ class Occupancy:
     samples: list[BusySample] = field(default_factory=list)
     final: int | None = None  # the count that the slot showed once it was idle
     gone: SlotPoll | None = None  # the first poll without it
-    batches: list[tuple[float, float]] = field(default_factory=list)  # long batches that it is thought to have sat out
+    batches: list[tuple[float, float]] = field(
+        default_factory=list
+    )  # long batches that it is thought to have held its slot through
     prefill_until: float = 0  # the end of the last such batch that may have been its own prefill
     started_by: float | None = None  # where a blocked poll proves more than the poll's own time does
     unwatched: bool = False  # for part of its stay, a poll was missed or left it open who had the slot
     inferred: bool = False  # no poll showed it in its slot
 
     def counts(self) -> list[BusySample]:
-        """The sightings whose count is this request's own."""
+        """The samples whose count is this request's own."""
         token_at = self.request.first_token_at if self.request else None
-        for index, seen in enumerate(self.samples):
-            if seen.decoded != self.samples[0].decoded or (token_at is not None and token_at <= seen.sent_at):
+        for index, sample in enumerate(self.samples):
+            if sample.decoded != self.samples[0].decoded or (token_at is not None and token_at <= sample.sent_at):
                 return self.samples[index:]
         return []
 
@@ -67,13 +69,13 @@ class Occupancy:
     def progress(self, speed: ServerSpeed) -> tuple[float, float] | None:
         """The latest time at which its token count is known or plausible, and that count."""
         request, rate = self.request, speed.fastest()
-        points: list[tuple[float, float]] = [(seen.at, seen.decoded) for seen in self.counts()[-1:]]
+        points: list[tuple[float, float]] = [(sample.at, sample.decoded) for sample in self.counts()[-1:]]
         if request and request.first_token_at and request.last_token_at:
             points.append((request.first_token_at, 1) if request.paced else (request.last_token_at, request.frames))
         if not points and request and rate and len(self.samples) == 1 and not self.prefill_until:
-            seen = self.samples[0]
-            if 0 < seen.decoded < min(request.asked_tokens, rate * (seen.at - self.start.low)):
-                points.append((seen.at, seen.decoded))
+            sample = self.samples[0]
+            if 0 < sample.decoded < min(request.asked_tokens, rate * (sample.at - self.start.low)):
+                points.append((sample.at, sample.decoded))
         return max(points, default=None)
 
     def decode_start_at(self, speed: ServerSpeed) -> float | None:
@@ -114,7 +116,7 @@ class Occupancy:
     def finish(
         self, now: SlotPoll, speed: ServerSpeed, successor: "Occupancy | None" = None, *, queue: bool = False
     ) -> None:
-        """Places the end: after the last sighting, and before this poll or the next tenant's first token."""
+        """Places the end: after the last sample, and before this poll or the next request's first token."""
         self.gone = now
         low, earliest = self.samples[-1][:2] if self.samples else self.start[:2]
         request, high = self.request, successor._latest_start_at(now) if successor else now.at
@@ -145,34 +147,34 @@ class Occupancy:
         generated_at = point[0] + (tokens - point[1]) / rate if rate and point and tokens > point[1] else None
         if request.paced and speed.waits_for_readers:
             generated_at = None
-        left_at = request.closed_at if request.outcome != "completed" else None
+        ended_early_at = request.closed_at if request.outcome != "completed" else None
         if generated_at and self.final and (runs_on or request.first_token_at or self.final < request.asked_tokens):
-            return generated_at if request.paced else max(generated_at, left_at or 0)
-        if left_at is None or left_at > latest or (runs_on and generated_at):
+            return generated_at if request.paced else max(generated_at, ended_early_at or 0)
+        if ended_early_at is None or ended_early_at > latest or (runs_on and generated_at):
             return generated_at if generated_at and generated_at <= latest + (latest - earliest) / 4 else None
         if request.paced:
-            return min(left_at, generated_at or latest) if earliest <= left_at else None
+            return min(ended_early_at, generated_at or latest) if earliest <= ended_early_at else None
         # Nothing shows that it ran on, so it went as this client's requests do, or when its batch was over.
-        lag_s, from_at = speed.release_lag_s(request.client) if request.hung_up else 0, max(earliest, left_at)
-        lag_s = max(lag_s / 4, lag_s - (from_at - max(left_at, self.start.estimate)))
+        lag_s, from_at = speed.release_lag_s(request.client) if request.hung_up else 0, max(earliest, ended_early_at)
+        lag_s = max(lag_s / 4, lag_s - (from_at - max(ended_early_at, self.start.estimate)))
         end_at = from_at + min(lag_s, (latest - from_at) * 0.75)
         return max(end_at, prefilled_at) if request.stream and not (request.first_token_at or point) else end_at
 
     def _noticed_at(self) -> float:
-        """When a sound server would have dropped it. A request that nobody left never is."""
-        left_at = self.request.left_at if self.request else None
-        return math.inf if left_at is None else max(left_at, self.start.estimate) + NOTICED_S
+        """When a sound server would have dropped it. A request with no hang-up never is."""
+        ended_early_at = self.request.ended_early_at if self.request else None
+        return math.inf if ended_early_at is None else max(ended_early_at, self.start.estimate) + NOTICED_S
 
     def proves_running_on(self) -> bool:
         """Whether its own count went on rising after the server could have noticed its hang-up."""
         noticed_at = self._noticed_at()
-        late = [seen.decoded for seen in self.counts() if seen.sent_at > noticed_at]
+        late = [sample.decoded for sample in self.counts() if sample.sent_at > noticed_at]
         return bool(late) and max(late[-1], self.final or 0) > late[0] + _FEW_TOKENS
 
     def ran_on(self, speed: ServerSpeed) -> bool:
-        """Whether there is a sign that the server went on generating after its hang-up."""
+        """Whether there is evidence that the server went on generating after its hang-up."""
         request = self.request
-        if request is None or request.left_at is None:
+        if request is None or request.ended_early_at is None:
             return False
         if request.client in speed.runs_on or self.proves_running_on():
             return True
@@ -193,7 +195,7 @@ class Occupancy:
             return False
         return request.outcome == "completed" or bool(self.final and (request.first_token_at or self.counts()))
 
-    def sit_out(self, batch: LongBatch, *, proven: bool) -> None:
+    def hold_through(self, batch: LongBatch, *, proven: bool) -> None:
         """It was gone at a blocked poll's answer, but kept its slot until then."""
         self.batches.append((batch.likely_from_at, batch.at))
         self.end = Bounded(max(self.end.low, batch.until_at) if proven else self.end.low, batch.at, batch.at)
@@ -227,26 +229,32 @@ class Occupancy:
             estimate = point[1] + rate * max(0, self.end.estimate - point[0] - blocked_s)
         return between(low, estimate, high)
 
-    def hang_up(self, left_at: float, speed: ServerSpeed, *, leaked: bool, cancelled: bool, stuck: bool) -> HangUp:
+    def hang_up(
+        self, ended_early_at: float, speed: ServerSpeed, *, leaked: bool, cancelled: bool, stuck: bool
+    ) -> HangUp:
         assert self.request
         request, start, end, error_s = self.request, self.start, self.end, self.request.clock_error_s
         lag = between(
-            max(0, end.low - max(left_at + error_s, start.high)),
-            end.estimate - max(left_at, start.estimate),
-            end.high - max(left_at - error_s, start.low),
+            max(0, end.low - max(ended_early_at + error_s, start.high)),
+            end.estimate - max(ended_early_at, start.estimate),
+            end.high - max(ended_early_at - error_s, start.low),
         )
         generated, counts = self.generated(speed), self.counts()
-        fewest = max([request.frames, *(seen.decoded for seen in counts if seen.at <= left_at - error_s)])
-        most = min([generated.high, *(seen.decoded for seen in counts if seen.sent_at >= left_at + error_s)])
+        fewest = max([request.frames, *(sample.decoded for sample in counts if sample.at <= ended_early_at - error_s)])
+        most = min(
+            [generated.high, *(sample.decoded for sample in counts if sample.sent_at >= ended_early_at + error_s)]
+        )
         if request.first_token_at and not request.paced:
             likely: float = fewest
-        elif left_at <= start.low:
+        elif ended_early_at <= start.low:
             likely = most = 0
         else:
             decode_at = self.decode_start_at(speed) or start.estimate
-            share = (left_at - decode_at) / max(end.estimate - decode_at, 1e-9)
+            share = (ended_early_at - decode_at) / max(end.estimate - decode_at, 1e-9)
             likely = min(max(generated.estimate * share, fewest), most)
         wasted = between(max(0, generated.low - most), round(generated.estimate - likely), generated.high - fewest)
         held = self.slot is not None or request.first_token_at is not None
-        seen_lag = lag if held and self.gone else None
-        return HangUp(request.client, request.seed, left_at, self.slot, seen_lag, wasted, leaked, cancelled, stuck)
+        polled_lag = lag if held and self.gone else None
+        return HangUp(
+            request.client, request.seed, ended_early_at, self.slot, polled_lag, wasted, leaked, cancelled, stuck
+        )

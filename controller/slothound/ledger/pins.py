@@ -24,9 +24,9 @@ class Pin(NamedTuple):
     end: Bounded
 
 
-def behind(request: RequestTimes, seen: BusySample) -> bool:
-    connected = request.closed_at is None or seen.at < request.closed_at
-    return request.paced and connected and request.frames_read(seen.at) + 1 < seen.decoded
+def behind(request: RequestTimes, sample: BusySample) -> bool:
+    connected = request.closed_at is None or sample.at < request.closed_at
+    return request.paced and connected and request.frames_read(sample.at) + 1 < sample.decoded
 
 
 def _waited(request: RequestTimes, earlier: BusySample, later: BusySample) -> bool:
@@ -45,31 +45,31 @@ def pins(occupancy: Occupancy, speed: ServerSpeed) -> list[Pin]:
     if not (request and request.paced):
         return []
     counts = occupancy.counts()
-    runs: list[list[int]] = []  # the first and last sighting of each
-    for index, seen in enumerate(counts):
-        if index and _waited(request, counts[index - 1], seen):
+    runs: list[list[int]] = []  # the first and last sample of each
+    for index, sample in enumerate(counts):
+        if index and _waited(request, counts[index - 1], sample):
             if not runs or runs[-1][1] != index - 1:
                 runs.append([index - 1, index])
             runs[-1][1] = index
-        elif seen.decoded >= request.asked_tokens and behind(request, seen):
+        elif sample.decoded >= request.asked_tokens and behind(request, sample):
             runs.append([index, index])
 
     rate = speed.typical()
     found = []
     for first, last in runs:
-        seen = counts[first]
+        sample = counts[first]
         low, from_at, from_count = (
             counts[first - 1][:3] if first else (occupancy.start.low, occupancy.start.estimate, 0)
         )
         if not first and request.first_token_at:
             from_at = request.first_token_at
-        onset_at = from_at + (seen.decoded - from_count) / rate if rate else (from_at + seen.at) / 2
+        onset_at = from_at + (sample.decoded - from_count) / rate if rate else (from_at + sample.at) / 2
         end = occupancy.end
         if last + 1 < len(counts):
             stop, moved = counts[last], counts[last + 1]
             moved_at = moved.at - (moved.decoded - stop.decoded) / rate if rate else (stop.at + moved.at) / 2
             end = between(stop.sent_at, moved_at, moved.at)
-        found.append(Pin(between(low, onset_at, seen.at), end))
+        found.append(Pin(between(low, onset_at, sample.at), end))
     return found
 
 
@@ -85,23 +85,23 @@ def standstills(occupancy: Occupancy) -> list[tuple[float, float]]:
 
 
 def stuck_since(occupancy: Occupancy) -> float | None:
-    """When a request whose client has left made its last token, if its slot has stood still ever since."""
+    """When a request whose client has hung up made its last token, if its slot has stood still ever since."""
     request, samples = occupancy.request, occupancy.samples
-    if occupancy.gone or request is None or request.left_at is None or not samples:
+    if occupancy.gone or request is None or request.ended_early_at is None or not samples:
         return None
-    still = [*takewhile(lambda seen: seen.decoded == samples[-1].decoded, reversed(samples))][::-1]
+    still = [*takewhile(lambda sample: sample.decoded == samples[-1].decoded, reversed(samples))][::-1]
     free_s = sum(
-        later.sent_at - seen.at
-        for seen, later in pairwise(still)
-        if seen.at > request.left_at and (later.neighbours_gain or not later.neighbours_prefill)
-        if not any(seen.at < until_at <= later.at for _, until_at in occupancy.batches)
+        later.sent_at - sample.at
+        for sample, later in pairwise(still)
+        if sample.at > request.ended_early_at and (later.neighbours_gain or not later.neighbours_prefill)
+        if not any(sample.at < until_at <= later.at for _, until_at in occupancy.batches)
     )
     # A count that is not known to be its own also stands still for as long as its prefill lasts.
     prefill_s = 0 if occupancy.counts() else (request.asked_prompt_tokens or math.inf) / SLOWEST_PREFILL
     if free_s <= STUCK_S + prefill_s:
         return None
     moved_at = samples[-len(still) - 1].at if len(still) < len(samples) else occupancy.start.estimate
-    return max(request.left_at, moved_at)
+    return max(request.ended_early_at, moved_at)
 
 
 def released_on_time(occupancy: Occupancy) -> bool:

@@ -32,7 +32,7 @@ class Span(NamedTuple):
     state: State
     client: str | None = None
     seed: int | None = None  # None with a client: requests that came and went between two polls
-    leaked: bool = False  # held beyond the grace period for a client that had left or was behind
+    leaked: bool = False  # held beyond the grace period for a client that had hung up or was behind
     prefill: bool = False
     blocked: bool = False  # the whole server was in one long batch
     proven: bool = True  # false where the request's leak is only an estimate
@@ -45,7 +45,7 @@ class Span(NamedTuple):
 
 
 class HangUp(NamedTuple):
-    """A request whose client left, and what the slots showed of it afterwards."""
+    """A request whose client hung up, and what the slots showed of it afterwards."""
 
     client: str
     seed: int
@@ -72,7 +72,7 @@ class ClientAccount:
     leaked_pins: int = 0  # those of the proven ones whose reader was behind
     stuck_requests: int = 0
     leaked_outside: bool = False  # a leak is proven or estimated outside the window
-    seen: int = 0  # requests that a poll showed
+    polled: int = 0  # requests that a poll showed
     elsewhere: int = 0  # requests that cannot have been in the watched slots
     unwatched: int = 0  # requests that could have leaked while no poll was answered
     hang_ups: int = 0

@@ -1,4 +1,4 @@
-"""Turns tenancies into slot time by state and client, inside the measured window."""
+"""Turns occupancies into slot time by state and client, inside the measured window."""
 
 import math
 from dataclasses import dataclass, field
@@ -46,23 +46,23 @@ class SlotTotals:
                 account.leaked_s_by_cause[span.cause] = account.leaked_s_by_cause.get(span.cause, 0) + seconds
 
     def add_occupancy(self, occupancy: Occupancy, speed: ServerSpeed, *, observed: bool) -> None:
-        """`witnessed` is false where our own teardown may have been what freed the slot."""
+        """`observed` is false where our own teardown may have been what freed the slot."""
         request = occupancy.request
         if request is None:
             assert occupancy.slot is not None
             self.add_span(Span(occupancy.slot, occupancy.start.estimate, occupancy.end.estimate, "foreign"))
             return
         account = self.client(request.client)
-        account.seen += occupancy.slot is not None and not occupancy.inferred
+        account.polled += occupancy.slot is not None and not occupancy.inferred
         if (
-            occupancy.slot is not None and request.left_at is None and not request.paced
+            occupancy.slot is not None and request.ended_early_at is None and not request.paced
         ):  # most requests: nothing can leak
             self._add_spans(occupancy, [], [], speed)
             account.released += bool(occupancy.gone and released_on_time(occupancy))
             return
         pinned, stuck_at = pins(occupancy, speed), stuck_since(occupancy)
         proven, estimated, possible = (_held(occupancy, pinned, view, self.grace_s) for view in range(3))
-        # Where a stay's edges are mere guesses, its length is no sign of a leak.
+        # Where a stay's edges are mere guesses, its length is no evidence of a leak.
         if not (proven or pinned or occupancy.batches or occupancy.ran_on(speed)):
             estimated = []
         leaked_s = self._bounded(proven, estimated, possible)
@@ -82,8 +82,8 @@ class SlotTotals:
         else:
             account.unproven_requests += leaked_s.estimate > 0
 
-        left_at, on_time = request.left_at, not (proven or estimated)
-        if left_at is None or (occupancy.gone and occupancy.gone.at < left_at):
+        ended_early_at, on_time = request.ended_early_at, not (proven or estimated)
+        if ended_early_at is None or (occupancy.gone and occupancy.gone.at < ended_early_at):
             account.released += bool(occupancy.gone and on_time and released_on_time(occupancy))
             if (
                 request.paced
@@ -92,31 +92,31 @@ class SlotTotals:
             ):
                 account.tokens_unread += round(occupancy.generated(speed).estimate) - request.frames
             return
-        outlasted = occupancy.end.low > left_at
+        outlasted = occupancy.end.low > ended_early_at
         cancelled = observed and on_time and occupancy.cancelled(speed)
         if request.hung_up or outlasted or (cancelled and request.outcome == "truncated"):
             hang_up = occupancy.hang_up(
-                left_at, speed, leaked=bool(proven), cancelled=cancelled, stuck=stuck_at is not None
+                ended_early_at, speed, leaked=bool(proven), cancelled=cancelled, stuck=stuck_at is not None
             )
             self.hang_ups.append(hang_up)
             account.hang_ups += 1
             account.cancelled += cancelled
-            if self.window_start_at <= left_at <= self.window_end_at or leaked_s.estimate:
+            if self.window_start_at <= ended_early_at <= self.window_end_at or leaked_s.estimate:
                 account.tokens_for_nobody = account.tokens_for_nobody.plus(hang_up.tokens_for_nobody)
                 account.tokens_unread += round(occupancy.generated(speed).estimate) - request.frames
 
-    def add_hidden(self, left: list[RequestTimes], rooms: list[Stretch], *, missed: bool) -> None:
+    def add_unpolled(self, ended_early: list[RequestTimes], rooms: list[Stretch], *, missed: bool) -> None:
         """Raises the upper bounds by what requests that no slot shows may have held, where slots changed hands.
 
         All that came and went in one slot cannot have held it longer than one request that had its whole room.
         """
         times: dict[str, list[float]] = {}
-        for request in left:
-            times.setdefault(request.client, []).append((request.left_at or 0) - request.clock_error_s)
-        for client, left_at in times.items():
+        for request in ended_early:
+            times.setdefault(request.client, []).append((request.ended_early_at or 0) - request.clock_error_s)
+        for client, ended_early_at in times.items():
             account = self.client(client)
-            held = [(max(from_at, min(left_at)), until_at) for from_at, until_at in rooms]
-            held = sorted(held, key=lambda stretch: stretch[0] - stretch[1])[: len(left_at)]
+            held = [(max(from_at, min(ended_early_at)), until_at) for from_at, until_at in rooms]
+            held = sorted(held, key=lambda stretch: stretch[0] - stretch[1])[: len(ended_early_at)]
             leaks = [
                 (from_at + self.grace_s, until_at) for from_at, until_at in held if until_at > from_at + self.grace_s
             ]
@@ -124,7 +124,7 @@ class SlotTotals:
             account.leaked_s = account.leaked_s.plus(self._bounded([], [], leaks))
             account.unwatched += missed and bool(leaks)
 
-    def add_unfinished(self, request: RequestTimes) -> None:
+    def add_unsettled(self, request: RequestTimes) -> None:
         """A request that no poll has settled. If it hung up, it may still be in the queue."""
         if request.hung_up and request.closed_at:
             self.client(request.client).hang_ups += 1
@@ -151,20 +151,20 @@ class SlotTotals:
         assert request
         assert slot is not None
         start_at, end_at = occupancy.start.estimate, occupancy.end.estimate
-        left_at, stuck_at = request.left_at or math.inf, stuck_at or math.inf
+        ended_early_at, stuck_at = request.ended_early_at or math.inf, stuck_at or math.inf
         decode_at = occupancy.decode_start_at(speed)
         if decode_at is None:
             decode_at = end_at if len(occupancy.samples) > 1 or (request.stream and request.hung_up) else start_at
         if not request.first_token_at:
             decode_at = max(decode_at, occupancy.prefill_until)
         waits, stops = [(pin.start.estimate, pin.end.estimate) for pin in pinned], standstills(occupancy)
-        edges = {left_at, decode_at, stuck_at}.union(*waits, *stops, *leaks, *(batches if leaks else ()))
+        edges = {ended_early_at, decode_at, stuck_at}.union(*waits, *stops, *leaks, *(batches if leaks else ()))
         cuts = [start_at, *sorted([at for at in edges if start_at < at < end_at]), end_at]
         spans: list[Span] = []
         for from_at, to_at in pairwise(cuts):
             at = (from_at + to_at) / 2
             state: State = "serving"
-            if at >= left_at:
+            if at >= ended_early_at:
                 state = "stuck" if at >= stuck_at else "orphaned"
             elif _within(at, waits):
                 state = "pinned"
@@ -188,18 +188,18 @@ class SlotTotals:
 
 
 def _held(occupancy: Occupancy, pinned: list[Pin], view: int, grace_s: float) -> list[Stretch]:
-    """Where it held its slot for a client that had left or was behind, beyond the grace period.
+    """Where it held its slot for a client that had hung up or was behind, beyond the grace period.
 
     The low view starts everything late and ends it early; the high view does the opposite.
     """
     assert occupancy.request
     early = _HIGH - view
-    if occupancy.slot is None:  # `add_hidden` has what it may have held
+    if occupancy.slot is None:  # `add_unpolled` has what it may have held
         return []
     stretches = [(pin.start[early], pin.end[view]) for pin in pinned]
-    if (left_at := occupancy.request.left_at) is not None:
-        left_at += (_ESTIMATE - view) * occupancy.request.clock_error_s
-        stretches.append((max(left_at, occupancy.start[early]), occupancy.end[view]))
+    if (ended_early_at := occupancy.request.ended_early_at) is not None:
+        ended_early_at += (_ESTIMATE - view) * occupancy.request.clock_error_s
+        stretches.append((max(ended_early_at, occupancy.start[early]), occupancy.end[view]))
     merged: list[Stretch] = []
     for start_at, end_at in sorted(stretches):
         if merged and start_at <= merged[-1][1]:

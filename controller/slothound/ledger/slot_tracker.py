@@ -1,4 +1,4 @@
-"""Follows the slots of one model from poll to poll, and books who held each of them."""
+"""Follows the slots of one model from poll to poll, and accounts for who held each of them."""
 
 import math
 from collections import OrderedDict
@@ -27,7 +27,7 @@ class SlotTracker:
         self.anonymous = False  # a busy slot showed no request id
         self._attempt, self._totals = attempt, totals
         self._requests: dict[int, RequestTimes] = {}  # those that may yet show in a slot
-        self._departed: OrderedDict[int, RequestTimes] = OrderedDict()
+        self._seemed_gone: OrderedDict[int, RequestTimes] = OrderedDict()
         self._freed: set[int] = set()  # out of their slots, and still being read
         self._absent: set[int] = set()  # a poll that should have shown them did not
         self._missed_at = -math.inf  # the end of the last interval in which a poll was missed
@@ -62,95 +62,103 @@ class SlotTracker:
         if interval.missed:
             self._missed_at = now.at
         self.last = now
-        earlier = {seen.slot: seen for seen in before.slots}
+        earlier = {sample.slot: sample for sample in before.slots}
         gains, prefilling = self._compare(earlier, now, None if interval.batch else now.at - before.at)
         lead = sorted(gains.items(), key=lambda item: -item[1])[:2]
         self._note_absences(before, now)
         gaps, were_in = [], list(self.occupants.values())
-        for seen in now.slots:
-            self.anonymous |= seen.busy and seen.seed is None
-            neighbours_gain = next((gain for slot, gain in lead if slot != seen.slot), 0)
-            others_prefill = len(prefilling) > (seen.slot in prefilling)
-            busy_sample = BusySample(now.sent_at, now.at, seen.decoded or 0, neighbours_gain, others_prefill)
-            gaps += self._follow(seen, earlier.get(seen.slot), busy_sample, before, now, interval)
-        for span in fill(gaps, [*self._unseen(before, now, gaps, interval), *_may_have_stayed(were_in)], interval):
+        for sample in now.slots:
+            self.anonymous |= sample.busy and sample.seed is None
+            neighbours_gain = next((gain for slot, gain in lead if slot != sample.slot), 0)
+            others_prefill = len(prefilling) > (sample.slot in prefilling)
+            busy_sample = BusySample(now.sent_at, now.at, sample.decoded or 0, neighbours_gain, others_prefill)
+            gaps += self._follow(sample, earlier.get(sample.slot), busy_sample, before, now, interval)
+        for span in fill(
+            gaps, [*self._between_polls(before, now, gaps, interval), *_may_have_stayed(were_in)], interval
+        ):
             self._totals.add_span(span)
 
-    def _request_in(self, seen: SlotSample) -> RequestTimes | None:
-        return None if seen.seed is None else self._requests.get(seen.seed) or self._departed.get(seen.seed)
+    def _request_in(self, sample: SlotSample) -> RequestTimes | None:
+        return None if sample.seed is None else self._requests.get(sample.seed) or self._seemed_gone.get(sample.seed)
 
     def _compare(
         self, earlier: dict[int, SlotSample], now: SlotPoll, seconds: float | None
     ) -> tuple[dict[int, int], set[int]]:
         """What each slot decoded since the last poll, and which slots may have been in prefill."""
         gains, prefilling = {}, set()
-        for seen in now.slots:
-            occupant, was = self.occupants.get(seen.slot), earlier.get(seen.slot)
-            if was is None or (was.task, was.seed) != (seen.task, seen.seed) or (occupant and not occupant.counts()):
-                prefilling.add(seen.slot)
-            elif occupant and seen.busy and (gain := (seen.decoded or 0) - (was.decoded or 0)) > 0:
-                gains[seen.slot] = gain
-                if seconds and (occupant.request is None or (seen.decoded or 0) < occupant.request.asked_tokens):
+        for sample in now.slots:
+            occupant, was = self.occupants.get(sample.slot), earlier.get(sample.slot)
+            if (
+                was is None
+                or (was.task, was.seed) != (sample.task, sample.seed)
+                or (occupant and not occupant.counts())
+            ):
+                prefilling.add(sample.slot)
+            elif occupant and sample.busy and (gain := (sample.decoded or 0) - (was.decoded or 0)) > 0:
+                gains[sample.slot] = gain
+                if seconds and (occupant.request is None or (sample.decoded or 0) < occupant.request.asked_tokens):
                     self.speed.measured(gain, seconds)
         return gains, prefilling
 
     def _follow(
         self,
-        seen: SlotSample,
+        sample: SlotSample,
         was: SlotSample | None,
         busy_sample: BusySample,
         before: SlotPoll,
         now: SlotPoll,
         interval: PollInterval,
     ) -> list[UnclaimedTime]:
-        """Ends and begins the tenancies of one slot."""
-        occupant, request, batch = self.occupants.pop(seen.slot, None), self._request_in(seen), interval.batch
-        same = was is not None and (was.task, was.seed) == (seen.task, seen.seed)
-        if request and seen.decoded and seen.decoded < request.asked_tokens:
-            self.speed.at_least(seen.decoded, now.at - request.sent_at)
+        """Ends and begins the occupancies of one slot."""
+        occupant, request, batch = self.occupants.pop(sample.slot, None), self._request_in(sample), interval.batch
+        same = was is not None and (was.task, was.seed) == (sample.task, sample.seed)
+        if request and sample.decoded and sample.decoded < request.asked_tokens:
+            self.speed.at_least(sample.decoded, now.at - request.sent_at)
         if occupant and occupant.request:
             occupant.request = self._requests.get(occupant.request.seed, occupant.request)
-        if occupant and same and seen.busy:
+        if occupant and same and sample.busy:
             occupant.samples.append(busy_sample)
-            self._stay(occupant, seen, batch)
+            self._keep(occupant, sample, batch)
             return []
 
         successor = None
-        if seen.busy or (request and not same and (seen.seed in self._requests or request.hung_up)):
+        if sample.busy or (request and not same and (sample.seed in self._requests or request.hung_up)):
             # An idle slot shows its last task.
-            successor = Occupancy(seen.slot, seen.task, seen.seed, request, samples=[busy_sample] if seen.busy else [])
-        kept = self._kept_slot(occupant.request, seen if same else None, batch) if occupant and batch else None
-        if successor and not (kept and seen.busy):  # it is the likelier to have had the slot during the block
+            successor = Occupancy(
+                sample.slot, sample.task, sample.seed, request, samples=[busy_sample] if sample.busy else []
+            )
+        kept = self._kept_slot(occupant.request, sample if same else None, batch) if occupant and batch else None
+        if successor and not (kept and sample.busy):  # it is the likelier to have had the slot during the batch
             kept = None
-        if batch and successor and not kept and self._came_before(successor, seen, now, batch):
+        if batch and successor and not kept and self._held_before_batch(successor, sample, now, batch):
             successor.started_by = batch.from_at
         free_at, room_from_at = before.at, before.sent_at
         if occupant:
-            occupant.final = seen.decoded or None if same else None
-            self._end(occupant, seen, now, batch, kept, successor, queue=not before.no_queue)
+            occupant.final = sample.decoded or None if same else None
+            self._end(occupant, sample, now, batch, kept, successor, queue=not before.no_queue)
             free_at, room_from_at = occupant.end.estimate, occupant.end.low
         if successor is None:
             unsure = occupant is not None and not occupant.end_is_known()
-            return [UnclaimedTime(seen.slot, free_at, now.at, None if same else (room_from_at, now.at), unsure)]
+            return [UnclaimedTime(sample.slot, free_at, now.at, None if same else (room_from_at, now.at), unsure)]
 
         gaps = []
-        if batch and kept is None and (hidden := self._hidden_occupant(successor, free_at, now, batch)):
-            gaps.append(UnclaimedTime(seen.slot, free_at, hidden.start.estimate, (room_from_at, batch.from_at)))
+        if batch and kept is None and (unpolled := self._unpolled_occupant(successor, free_at, now, batch)):
+            gaps.append(UnclaimedTime(sample.slot, free_at, unpolled.start.estimate, (room_from_at, batch.from_at)))
             free_at = batch.at
         successor.begin(before, now, free_at, self.speed)
         wanted_at = request.sent_at if request else math.inf
         wanted_at = wanted_at if before.no_queue or now.no_queue else free_at
         room = room_from_at, successor.start.high
-        gaps.append(UnclaimedTime(seen.slot, free_at, successor.start.estimate, room, wanted_at=wanted_at))
-        if seen.busy:
-            self._stay(successor, seen, batch)
+        gaps.append(UnclaimedTime(sample.slot, free_at, successor.start.estimate, room, wanted_at=wanted_at))
+        if sample.busy:
+            self._keep(successor, sample, batch)
             return gaps
-        successor.final = seen.decoded or None
-        self._end(successor, seen, now, batch, self._kept_slot(request, seen, batch) if batch else None)
-        return [*gaps, UnclaimedTime(seen.slot, successor.end.estimate, now.at, None, not successor.end_is_known())]
+        successor.final = sample.decoded or None
+        self._end(successor, sample, now, batch, self._kept_slot(request, sample, batch) if batch else None)
+        return [*gaps, UnclaimedTime(sample.slot, successor.end.estimate, now.at, None, not successor.end_is_known())]
 
     def _kept_slot(self, request: RequestTimes | None, shown: SlotSample | None, batch: LongBatch) -> bool | None:
-        """Whether a request that is gone held its slot through a block: True if proven, False if only likely.
+        """Whether a request that is gone held its slot through a long batch: True if proven, False if only likely.
 
         `shown` is its slot, if that is idle and still names it.
         """
@@ -162,24 +170,24 @@ class SlotTracker:
             return True
         if shown not in batch.prefilling:
             return False if request.closed_at > batch.likely_from_at else None
-        # One of these caused the block. If all were given up by this client, the last to go leaked the least.
-        if all(_gone_no_later(self._request_in(seen), request) for seen in batch.prefilling):
+        # One of these caused the batch. If all were given up by this client, the last to hang up leaked the least.
+        if all(_gone_no_later(self._request_in(sample), request) for sample in batch.prefilling):
             return True
         return False if request.closed_at + NOTICED_S > batch.likely_from_at else None
 
-    def _came_before(self, successor: Occupancy, seen: SlotSample, now: SlotPoll, batch: LongBatch) -> bool:
-        """Whether the slot's new request had it when the block began, and did not take it over at the block's end."""
+    def _held_before_batch(self, successor: Occupancy, sample: SlotSample, now: SlotPoll, batch: LongBatch) -> bool:
+        """Whether the slot's new request had it when the batch began, and did not take it over at the batch's end."""
         request = successor.request
         if request is None or request.sent_at > batch.from_at:
             return False
-        if not (seen.busy and batch.full):
+        if not (sample.busy and batch.full):
             return True
         # If it was an older request of the same client that held the slot, that one leaked at least as much.
         return all(request.hung_up and _gone_no_later(older, request) for older in self._ahead_of(request, now, batch))
 
     def _ahead_of(self, request: RequestTimes, now: SlotPoll, batch: LongBatch) -> list[RequestTimes]:
-        """Older requests that no slot shows, and that may have held one during the block."""
-        shown = {seen.seed for seen in now.slots}
+        """Older requests that no slot shows, and that may have held one during the batch."""
+        shown = {sample.seed for sample in now.slots}
         return [
             other
             for other in self._requests.values()
@@ -187,10 +195,10 @@ class SlotTracker:
             if other.open_at(batch.from_at) or (other.hung_up and not other.first_token_at)
         ]
 
-    def _hidden_occupant(
+    def _unpolled_occupant(
         self, successor: Occupancy, free_at: float, now: SlotPoll, batch: LongBatch
     ) -> Occupancy | None:
-        """Books the request that most likely had the slot through a block, and lost it just before the answer."""
+        """Accounts for the request that most likely held the slot through a long batch, and lost it at the end."""
         if (
             successor.request is None
             or successor.request.began_by(batch.until_at)
@@ -207,29 +215,29 @@ class SlotTracker:
             return None
         request, successor.started_by = min(older, key=lambda other: other.sent_at), None
         start = between(request.sent_at, free_at, batch.from_at)
-        hidden = Occupancy(successor.slot, None, request.seed, request, start, Bounded(start.low, batch.at, batch.at))
-        hidden.gone, hidden.inferred = now, True
-        hidden.sit_out(batch, proven=False)
-        hidden.prefill_until = 0 if request.first_token_at else batch.at
-        self._close(hidden)
-        return hidden
+        unpolled = Occupancy(successor.slot, None, request.seed, request, start, Bounded(start.low, batch.at, batch.at))
+        unpolled.gone, unpolled.inferred = now, True
+        unpolled.hold_through(batch, proven=False)
+        unpolled.prefill_until = 0 if request.first_token_at else batch.at
+        self._close(unpolled)
+        return unpolled
 
-    def _stay(self, occupant: Occupancy, seen: SlotSample, batch: LongBatch | None) -> None:
+    def _keep(self, occupant: Occupancy, sample: SlotSample, batch: LongBatch | None) -> None:
         last, request = occupant.samples[-1], occupant.request
         if request and last.decoded >= request.asked_tokens and behind(request, last) and occupant.counts():
             self.speed.waits_for_readers = True
         if batch and occupant.start.estimate <= batch.from_at:
             occupant.batches.append((batch.likely_from_at, batch.at))
-            if seen in batch.prefilling:
+            if sample in batch.prefilling:
                 occupant.prefill_until = batch.at
         occupant.end = Bounded(last.sent_at, last.at, last.at)
         self._learn(occupant)
-        self.occupants[seen.slot] = occupant
+        self.occupants[sample.slot] = occupant
 
     def _end(
         self,
         occupant: Occupancy,
-        seen: SlotSample,
+        sample: SlotSample,
         now: SlotPoll,
         batch: LongBatch | None,
         kept: bool | None,
@@ -239,8 +247,8 @@ class SlotTracker:
     ) -> None:
         occupant.finish(now, self.speed, successor, queue=queue)
         if batch and kept is not None:
-            occupant.sit_out(batch, proven=kept)
-            if seen in batch.prefilling and not occupant.counts():
+            occupant.hold_through(batch, proven=kept)
+            if sample in batch.prefilling and not occupant.counts():
                 occupant.prefill_until = batch.at
         elif batch and occupant.end.high > batch.until_at:
             occupant.unwatched = not occupant.end_is_known()
@@ -248,12 +256,17 @@ class SlotTracker:
 
     def _learn(self, occupant: Occupancy) -> None:
         request = occupant.request
-        if request and request.left_at and request.client not in self.speed.runs_on and occupant.proves_running_on():
+        if (
+            request
+            and request.ended_early_at
+            and request.client not in self.speed.runs_on
+            and occupant.proves_running_on()
+        ):
             self.speed.runs_on.add(request.client)
 
     def _close(self, occupant: Occupancy) -> None:
         assert occupant.gone
-        self.book(self._totals, occupant)
+        self.add_to(self._totals, occupant)
         if (request := occupant.request) is None:
             return
         self._learn(occupant)
@@ -261,43 +274,45 @@ class SlotTracker:
             outlasted = bool(occupant.samples) and not request.open_at(occupant.samples[-1].sent_at)
             self.speed.add_release(request.client, outlasted=outlasted)
         self._forget(request)
-        if request.left_at is not None and occupant.slot is None:
-            self._departed[request.seed] = request
-            while (oldest := next(iter(self._departed.values()))).sent_at < request.sent_at - _REMEMBERED_S:
-                del self._departed[oldest.seed]
+        if request.ended_early_at is not None and occupant.slot is None:
+            self._seemed_gone[request.seed] = request
+            while (oldest := next(iter(self._seemed_gone.values()))).sent_at < request.sent_at - _REMEMBERED_S:
+                del self._seemed_gone[oldest.seed]
         if request.outcome != "cut" and occupant.samples:
             self.last_end = Bounded(*map(max, self.last_end, occupant.end))
 
     def _forget(self, request: RequestTimes) -> None:
         self._requests.pop(request.seed, None)
-        self._departed.pop(request.seed, None)
+        self._seemed_gone.pop(request.seed, None)
         self._absent.discard(request.seed)
         if request.closed_at is None:
             self._freed.add(request.seed)
 
-    def book(self, totals: SlotTotals, occupant: Occupancy) -> None:
+    def add_to(self, totals: SlotTotals, occupant: Occupancy) -> None:
         occupant.unwatched |= self._missed_at > occupant.start.low
         totals.add_occupancy(occupant, self.speed, observed=bool(occupant.gone and occupant.gone.at < self._cut_at))
 
-    def _unseen(
+    def _between_polls(
         self, before: SlotPoll, now: SlotPoll, gaps: list[UnclaimedTime], interval: PollInterval
     ) -> list[InferredTime]:
         """Settles the requests that are over though no poll showed them, and says how long each held a slot."""
         rooms, found = [gap.room for gap in gaps if gap.room], []
         blind = any(until_at > interval.blind_from_at for _, until_at in rooms)
-        self._totals.add_hidden([request for request in self.waiting() if request.left_at], rooms, missed=blind)
+        self._totals.add_unpolled(
+            [request for request in self.waiting() if request.ended_early_at], rooms, missed=blind
+        )
         # A queue that still counts closed requests gives each of them a slot, for its prefill at least.
         keeps_closed = (before.queued or 0) > sum(
             each.sent_at < before.at and each.open_at(before.sent_at - each.clock_error_s) for each in self.waiting()
         )
-        for request in self._over(before, now, had_room=bool(rooms)):
+        for request in self._finished_unpolled(before, now, had_room=bool(rooms)):
             if held_s := self._held_s(request, before, now):
                 found.append(InferredTime(request.client, "serving", request.sent_at, held_s))
             if request.hung_up and not request.paced:
                 prefill_s = self.speed.prefill_s(request) if keeps_closed and not request.first_token_at else None
                 lag_s = max(self.speed.release_lag_s(request.client), prefill_s or 0)
                 found.append(InferredTime(request.client, "orphaned", request.sent_at, lag_s))
-            if request.paced or request.left_at is not None:
+            if request.paced or request.ended_early_at is not None:
                 start = between(max(before.sent_at, request.sent_at), 0, request.first_token_at or now.at)
                 occupant = Occupancy(None, None, request.seed, request, start)
                 occupant.finish(now, self.speed)
@@ -306,7 +321,7 @@ class SlotTracker:
                 del self._requests[request.seed]
         return found
 
-    def _over(self, before: SlotPoll, now: SlotPoll, *, had_room: bool) -> Iterator[RequestTimes]:
+    def _finished_unpolled(self, before: SlotPoll, now: SlotPoll, *, had_room: bool) -> Iterator[RequestTimes]:
         """The waiting requests that have had their turn here. Those that another server had are only counted."""
         waiting = self.waiting()
         started = [
@@ -330,7 +345,7 @@ class SlotTracker:
 
     def _note_absences(self, before: SlotPoll, now: SlotPoll) -> None:
         """A request that is under way, and that the poll does not show though it need not wait, is somewhere else."""
-        shown, from_at = {seen.seed for seen in now.slots}, now.sent_at - _ON_ITS_WAY_S
+        shown, from_at = {sample.seed for sample in now.slots}, now.sent_at - _ON_ITS_WAY_S
         missing = [
             request
             for request in self._requests.values()
@@ -338,7 +353,9 @@ class SlotTracker:
             if not (request.paced and request.first_token_at)
         ]
         if missing:
-            free = not (all(seen.busy for seen in now.slots) or may_prefill(before, now, from_at, (), self._request_in))
+            free = not (
+                all(sample.busy for sample in now.slots) or may_prefill(before, now, from_at, (), self._request_in)
+            )
             self._absent.update(request.seed for request in missing if free or request.began_by(now.sent_at))
 
     def _held_s(self, request: RequestTimes, before: SlotPoll, now: SlotPoll) -> float:

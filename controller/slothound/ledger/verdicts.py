@@ -66,7 +66,7 @@ def judge_client(account: ClientAccount, visibility: Visibility) -> tuple[Verdic
 
 
 def _doubt(account: ClientAccount, visibility: Visibility) -> str | None:
-    """A sign of a leak, or a place where one could hide."""
+    """Evidence of a leak, or a place where one could hide."""
     if account.leaked_s.estimate > 0:
         return (
             "its requests seem to have kept their slots beyond the grace period, but too briefly for a poll to prove; "
@@ -74,7 +74,7 @@ def _doubt(account: ClientAccount, visibility: Visibility) -> str | None:
         )
     if account.leaked_outside:
         return "a slot was held for it beyond the grace period, but not in the measured window; use a longer `duration`"
-    if account.elsewhere and not account.seen:
+    if account.elsewhere and not account.polled:
         return f"its requests went to a server or a model whose slots were not watched; {_WATCH_IT}"
     if account.elsewhere or visibility.other_server:
         return f"some requests were served by a server whose slots were not watched; {_WATCH_IT}"
@@ -104,9 +104,9 @@ def _lack(account: ClientAccount, visibility: Visibility) -> str | None:
             f"fewer than {MIN_CANCELLED} of its hang-ups showed the slot free while generation would still have been "
             f"running; {way_out}"
         )
-    if account.hang_ups and not account.seen:
+    if account.hang_ups and not account.polled:
         return "no poll ever showed one of its requests in a slot; let it wait 2 s or more, with a slot free for it"
-    if account.hang_ups or (account.released and account.seen):
+    if account.hang_ups or (account.released and account.polled):
         return None
     if account.state_s.keys() - {"serving"}:
         return "none of its requests was seen to give its slot back on time; use a longer `duration`"

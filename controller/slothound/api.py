@@ -1,0 +1,72 @@
+"""`slothound.load_run`: a run folder as a summary and data frames, for a notebook."""
+
+import json
+from collections.abc import Callable
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from slothound.analysis.attempt import analyse_all
+from slothound.analysis.summary import summarize
+from slothound.records.integrity.damage import intact_folder
+from slothound.records.reader import AttemptRecords, RunFolder
+from slothound.records.tables import schema_of
+from slothound.records.types import Request, Row, SlotSample
+
+_ATTEMPT = ["cell", "attempt"]
+
+
+class LoadedRun:
+    """The frames hold the valid attempts. Each row has its `repeat`, and a column for each swept key."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._info, self._records = folder.info, folder.records()
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """What `slothound report` would write to summary.json."""
+        summary: dict[str, Any] = json.loads(msgspec.json.encode(summarize(self._info, analyse_all(self._records))))
+        return summary
+
+    @cached_property
+    def requests(self) -> pl.DataFrame:
+        return self._valid_rows(Request, lambda records: records.requests)
+
+    @cached_property
+    def slots(self) -> pl.DataFrame:
+        """`client` is whose request a busy slot showed."""
+        ours = self.requests.filter("attributable").select(*_ATTEMPT, "seed", "client", busy=True)
+        samples = self._valid_rows(SlotSample, lambda records: records.slots)
+        return samples.join(ours, on=[*_ATTEMPT, "seed", "busy"], how="left", maintain_order="left")
+
+    def _valid_rows(self, kind: type[Row], rows_of: Callable[[AttemptRecords], pl.DataFrame]) -> pl.DataFrame:
+        valid = (rows_of(records) for records in self._records if records.attempt.valid)
+        rows = pl.concat([pl.DataFrame(schema=schema_of(kind)), *valid])
+        return rows.join(self._settings, on=_ATTEMPT, maintain_order="left")
+
+    @cached_property
+    def _settings(self) -> pl.DataFrame:
+        attempts = [records.attempt for records in self._records]
+        numbers = [(attempt.cell, attempt.attempt, attempt.repeat) for attempt in attempts]
+        frame = pl.DataFrame(numbers, dict.fromkeys([*_ATTEMPT, "repeat"], pl.Int64), orient="row")
+        return frame.with_columns(
+            _column(key, [attempt.settings.get(key) for attempt in attempts])
+            for key in dict.fromkeys(key for attempt in attempts for key in attempt.settings)
+        )
+
+
+def _column(key: str, values: list[Any]) -> pl.Series:
+    """Values of several types, and lists and maps, become text."""
+    types = {type(value) for value in values if value is not None}
+    if not (types <= {int, float} or types == {bool}):
+        values = [value if value is None or isinstance(value, str) else json.dumps(value) for value in values]
+    return pl.Series(key, values, pl.Float64 if types in ({float}, {int, float}) else None)
+
+
+def load_run(folder: str | PathLike[str]) -> LoadedRun:
+    """It writes nothing. A folder that is not a run's, or is damaged, raises `slothound.errors.BadInput`."""
+    return LoadedRun(intact_folder(Path(folder).expanduser()))

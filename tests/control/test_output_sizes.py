@@ -5,13 +5,16 @@ import json
 import pytest
 
 from servers.fronts import cell, front, llama_pages, slots, staged
-from slothound.control.preflight.output_sizes import OutputSizes
+from slothound.control.preflight import output_sizes
+from slothound.control.preflight.output_sizes import OutputSizes, measure_tokens_per_s
 from slothound.control.preflight.prompts import PromptPreflight
 from slothound.errors import BadInput, CannotMeasure
+from slothound.protocol.dialects import DIALECTS
 from slothound.scenario.sweep import Sweep
-from slothound.servers import speed
 from slothound.servers.control_client import Reply
 from support.runs import Run, run, scenario_file, slothound
+
+CHAT = DIALECTS["chat"]
 
 
 class Clock:
@@ -20,7 +23,7 @@ class Clock:
     def __init__(self, monkeypatch, tokens_per_s, first_token_s=0.3, load_s=20):
         self.now, self.asked = 0, []
         self._tokens_per_s, self._first_token_s, self._load_s = tokens_per_s, first_token_s, load_s
-        monkeypatch.setattr(speed, "monotonic", lambda: self.now)
+        monkeypatch.setattr(output_sizes, "monotonic", lambda: self.now)
 
     def generate(self, tokens):
         self.now += self._load_s * (not self.asked) + self._first_token_s + (tokens - 1) / self._tokens_per_s
@@ -35,20 +38,20 @@ def whole(tokens, finish="length"):
 @pytest.mark.parametrize("tokens_per_s", [3, 10, 60, 700, 5000])
 def test_the_speed_leaves_out_loading_and_the_first_token(monkeypatch, tokens_per_s):
     clock = Clock(monkeypatch, tokens_per_s)
-    measured = speed.measure_tokens_per_s(lambda tokens: clock.generate(tokens) or whole(tokens), 2048)
+    measured = measure_tokens_per_s(lambda tokens: clock.generate(tokens) or whole(tokens), CHAT, 2048)
     assert measured == pytest.approx(tokens_per_s)
     assert max(clock.asked) <= max(8, 1.3 * tokens_per_s)
 
 
 def test_an_answer_that_ends_early_counts_as_what_it_was(monkeypatch):
     clock = Clock(monkeypatch, 100)
-    measured = speed.measure_tokens_per_s(lambda n: clock.generate(min(n, 30)) or whole(min(n, 30), "stop"), 2048)
+    measured = measure_tokens_per_s(lambda n: clock.generate(min(n, 30)) or whole(min(n, 30), "stop"), CHAT, 2048)
     assert measured == pytest.approx(100)
 
 
 def test_a_server_that_fails_cannot_be_sized_for():
     with pytest.raises(CannotMeasure, match=r"HTTP 503.*give output_tokens as a number"):
-        speed.measure_tokens_per_s(lambda tokens: Reply(503, b""), 2048)
+        measure_tokens_per_s(lambda tokens: Reply(503, b""), CHAT, 2048)
 
 
 @pytest.mark.parametrize(

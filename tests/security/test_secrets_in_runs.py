@@ -39,11 +39,11 @@ class Echo(BaseHTTPRequestHandler):
     def do_POST(self):
         self.rfile.read(int(self.headers["Content-Length"]))
         sent = [self.headers.get(name, "") for name in ("X-Tenant", "X-Session", "Authorization")]
-        self.server.seen.append(tuple(sent[:2]))
-        if "completions" in self.path and len(self.server.seen) % 4:
+        self.server.received.append(tuple(sent[:2]))
+        if "completions" in self.path and len(self.server.received) % 4:
             choice = {
                 "delta": {"content": " a"},
-                "finish_reason": sent[2] if len(self.server.seen) % 4 == 3 else "length",
+                "finish_reason": sent[2] if len(self.server.received) % 4 == 3 else "length",
             }
             self.reply(200, f"data: {json.dumps({'choices': [choice]})}\n\ndata: [DONE]\n\n", "text/event-stream")
         else:
@@ -56,7 +56,7 @@ class Echo(BaseHTTPRequestHandler):
 @contextmanager
 def echoing():
     with ThreadingHTTPServer(("127.0.0.1", 0), Echo) as server:
-        server.seen, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        server.received, server.url = [], f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
@@ -92,11 +92,11 @@ def test_header_values_are_hidden_and_resume_still_sends_them(tmp_path):
         refused = slothound("resume", running.path)
         assert refused.returncode == 2
         assert "--set clients.chat.workload.headers.X-Session=VALUE" in refused.stderr
-        server.seen.clear()
+        server.received.clear()
         with started(tmp_path, None, *session) as resumed:
             done = resumed.finish()
-    assert (TENANTS[1], SESSION) in server.seen
-    assert set(server.seen) <= {(each, SESSION) for each in TENANTS} | {(each, "") for each in TENANTS}
+    assert (TENANTS[1], SESSION) in server.received
+    assert set(server.received) <= {(each, SESSION) for each in TENANTS} | {(each, "") for each in TENANTS}
     assert any(row["error"] for row in done.all_requests)
     assert traces_of([*TENANTS, SESSION], done) == []
     assert len({json.dumps(cell["settings"]) for cell in done.cells}) == 2

@@ -68,7 +68,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.gets.append((url.path, query))
         page = self.server.pages.get(url.path, MISSING)
         page = page(query) if callable(page) else page
-        self._send(*(page if isinstance(page, tuple) else (200, page)))
+        if page is not None:
+            self._send(*(page if isinstance(page, tuple) else (200, page)))
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -91,7 +92,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def front(pages=None, refuse=lambda body: None):
-    """A page is JSON, text, a status with either, or a function of the query. `refuse` may give a status and a body."""
+    """A page is JSON, text, a status with either, a function of the query, or None to close with no answer.
+
+    `refuse` may give a status and a body.
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.pages, server.refuse = {"/v1/models": listing("only")} | (pages or {}), refuse
         server.gets, server.preflights, server.load = [], [], []

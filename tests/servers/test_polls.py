@@ -24,10 +24,10 @@ def test_a_poll_covers_every_model_in_use_and_loads_none(tmp_path):
         ready = prepared(tmp_path, cell(router.url, clients))
         assert "c" not in {query.get("model") for _, query in router.gets}
         router.gets.clear()
-        look = ready.poller.poll(1, 1, 5)
+        result = ready.poller.poll(1, 1, 5)
     assert (ready.facts.slots, list(ready.facts.model_slots.items())) == (5, [("a", 2), ("b", 3)])
-    assert [(slot.slot, slot.busy) for slot in look.slots] == [(index, index == 3) for index in range(5)]
-    assert (look.poll.running, look.poll.queued) == (3, 9)
+    assert [(slot.slot, slot.busy) for slot in result.slots] == [(index, index == 3) for index in range(5)]
+    assert (result.poll.running, result.poll.queued) == (3, 9)
     assert [query["autoload"] for _, query in router.gets] == ["false"] * 4
 
 
@@ -35,12 +35,12 @@ def test_a_poll_in_which_one_model_fails_has_failed(tmp_path):
     with front(router_pages()) as router:
         ready = prepared(tmp_path, cell(router.url, TWO))
         router.pages["/slots"] = lambda query: slots(2) if query["model"] == "a" else (400, {"error": "not loaded"})
-        look = ready.poller.poll(1, 1, 5)
-    assert (look.slots, look.idle, look.silent) == ([], False, False)
-    assert look.poll.error == "HTTP 400: not loaded (model b)"
+        result = ready.poller.poll(1, 1, 5)
+    assert (result.slots, result.idle, result.silent) == ([], False, False)
+    assert result.poll.error == "HTTP 400: not loaded (model b)"
 
 
-def test_a_poll_makes_its_calls_at_once(tmp_path):
+def test_a_poll_sends_its_requests_at_once(tmp_path):
     def once_all_have_come(page):
         return lambda query: (together.wait(20), page(query))[1]
 
@@ -54,12 +54,12 @@ def test_a_poll_makes_its_calls_at_once(tmp_path):
 def test_late_gauges_neither_hold_a_poll_up_nor_pile_up(tmp_path):
     release = threading.Event()
     with front(router_pages()) as router:
-        monitor = prepared(tmp_path, cell(router.url, {"chat": {"model": "a"}})).poller
+        poller = prepared(tmp_path, cell(router.url, {"chat": {"model": "a"}})).poller
         router.pages["/metrics"] = lambda query: (release.wait(60), GAUGES.format(1, 1))[1]
         router.gets.clear()
-        looks = [monitor.poll(1, 1, 60) for _ in range(3)]
+        results = [poller.poll(1, 1, 60) for _ in range(3)]
         release.set()
-    assert [(len(look.slots), look.poll.queued, look.poll.error) for look in looks] == [(2, None, None)] * 3
+    assert [(len(result.slots), result.poll.queued, result.poll.error) for result in results] == [(2, None, None)] * 3
     assert [path for path, _ in router.gets].count("/metrics") == 1
 
 
@@ -114,12 +114,12 @@ def test_only_a_known_gauge_is_evidence(tmp_path, page, counts):
 )
 def test_a_gauge_that_goes_missing_is_no_reading(tmp_path, later):
     with front({"/metrics": GAUGES.format(0, 0)}) as server:
-        monitor = prepared(tmp_path, cell(server.url)).poller
-        assert monitor.poll(1, 1, 5).idle
+        poller = prepared(tmp_path, cell(server.url)).poller
+        assert poller.poll(1, 1, 5).idle
         server.pages["/metrics"] = later
-        look = monitor.poll(1, 1, 5)
-    assert (look.idle, look.silent, look.poll.running) == (False, False, None)
-    assert look.poll.error
+        result = poller.poll(1, 1, 5)
+    assert (result.idle, result.silent, result.poll.running) == (False, False, None)
+    assert result.poll.error
 
 
 @contextmanager
@@ -148,5 +148,5 @@ def test_a_real_router_shows_each_client_on_its_own_models_slots(tmp_path):
     assert result.attempts[-1]["server"]["model_slots"] == {"a": 2, "b": 2}
     clients = {row["seed"]: row["client"] for row in result.all_requests}
     # An idle slot still shows its last request.
-    seen = {(clients[row["seed"]], row["slot"] // 2) for row in rows(result.path / "slots.csv") if row["seed"]}
-    assert seen == {("chat", 0), ("backend", 1)}
+    sampled = {(clients[row["seed"]], row["slot"] // 2) for row in rows(result.path / "slots.csv") if row["seed"]}
+    assert sampled == {("chat", 0), ("backend", 1)}

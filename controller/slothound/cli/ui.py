@@ -53,13 +53,11 @@ def ui(
     from slothound.security.listening import key_launched_server
 
     sweep = load(scenario, overrides or [], options.target_keys(url, model, hf, sim, monitor_url))
-    processes = None
+    scenarios, processes = [cell.scenario for cell in sweep.cells], None
     if worker_options.workers != 0 or worker_options.remote or worker_options.bind:
-        processes = WorkerProcesses(
-            worker_options, [cell.scenario for cell in sweep.cells]
-        )  # first, so that the workers load while we do
+        processes = WorkerProcesses(worker_options, scenarios)  # first, so that the workers load while we do
     else:
-        key_launched_server([cell.scenario for cell in sweep.cells])
+        key_launched_server(scenarios)
     with closing(processes) if processes else nullcontext():
         from slothound.locust_bridge.ui.serve import Listener, serve  # isort: skip  # Locust must load before requests
 

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 MARK = "[secret]"
-Span = tuple[int, int]
+TextRange = tuple[int, int]
 
 _PART = 6  # a shorter piece is looked for only as a secret's start or end
 _NEVER_ORDINARY = 16
@@ -56,7 +56,7 @@ class Secret:
         self._ends = re.compile(rf"(?:(?<![a-z0-9])|(?<=xxx))(?:{either})(?:(?![a-z0-9])|(?=xxx))")
         self._short = re.compile(re.escape(folded)) if len(value) < _PART and not self._common else None
 
-    def spans(self, text: str) -> Iterator[Span]:
+    def spans(self, text: str) -> Iterator[TextRange]:
         folded = text.translate(_FOLDED)
         yield from _covered(folded, self._random)
         yield from (span for span in _covered(folded, self._encoded) if not _amid_words(text, *span))
@@ -75,7 +75,7 @@ class Secret:
 
 def without(secrets: Sequence[Secret], text: str) -> str:
     """With a mark in place of each secret, and of the user and password of any URL."""
-    spans: list[Span] = []
+    spans: list[TextRange] = []
     for layer, places in _layers(text):
         found = [match.span() for match in _USER_IN_URL.finditer(layer)]
         found += (span for secret in secrets for span in secret.spans(layer))
@@ -132,12 +132,12 @@ def _parts(spellings: Iterable[str]) -> set[str]:
     return {each[at : at + _PART] for each in folded for at in range(len(each) - _PART + 1)}
 
 
-def _covered(folded: str, parts: set[str]) -> Iterator[Span]:
+def _covered(folded: str, parts: set[str]) -> Iterator[TextRange]:
     return _merged((at, at + _PART) for at in range(len(folded) - _PART + 1) if folded[at : at + _PART] in parts)
 
 
-def _merged(ordered: Iterable[Span]) -> Iterator[Span]:
-    last: Span | None = None
+def _merged(ordered: Iterable[TextRange]) -> Iterator[TextRange]:
+    last: TextRange | None = None
     for start, end in ordered:
         if last and start <= last[1]:
             last = last[0], max(end, last[1])

@@ -1,7 +1,8 @@
 """Requests to a server's control endpoints: bounded in time and size, never redirected, each on a new connection."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import msgspec
@@ -71,20 +72,22 @@ class ControlClient:
         from slothound.security.tls import tls_context  # reports import the adapters, and should not load requests
 
         self.timeout_s = timeout_s
-        self._certificates, self._api_key = certificates, api_key
+        self.api_key = secret(API_KEY) if api_key else ""
         self.address = Address.parse(url)
         self.url = self.address.url
         self._tls = tls_context(certificates) if self.address.tls else None
-        self._headers = request_headers(headers or {}, api_key=api_key) | {"Connection": "close"}
-
-    def with_headers(self, headers: Mapping[str, str]) -> "ControlClient":
-        """These in place of its own."""
-        return ControlClient(self.url, self._certificates, headers, api_key=self._api_key, timeout_s=self.timeout_s)
+        self._headers = request_headers(headers or {}, api_key=api_key)
 
     def request(
-        self, path: str, body: object = None, *, params: Mapping[str, str] | None = None, timeout_s: float | None = None
+        self,
+        path: str,
+        body: object = None,
+        *,
+        params: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout_s: float | None = None,
     ) -> Reply:
-        """A GET or, with a body, a POST."""
+        """A GET or, with a body, a POST. `headers` take the place of its own."""
         import requests
         import urllib3
 
@@ -97,7 +100,7 @@ class ControlClient:
             with client.request(
                 "GET" if body is None else "POST",
                 self.url + path,
-                headers=self._headers,
+                headers={**(headers or self._headers), "Connection": "close"},
                 json=body,
                 params=params,
                 timeout=timeout_s,
@@ -149,6 +152,13 @@ class ControlClient:
                         f"Cannot reach {self.url}: {error}. Is the server running, and on that port?"
                     ) from None
             time.sleep(0.25)
+
+    @contextmanager
+    def must_answer(self, log_tail: Callable[[], str] = str) -> Iterator[None]:
+        try:
+            yield
+        except NoAnswer as error:
+            raise CannotMeasure(f"{self.url} stopped answering: {error}.{log_tail()}") from None
 
     def authorised(self, reply: Reply) -> Reply:
         if reply.status != 401:

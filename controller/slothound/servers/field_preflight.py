@@ -13,6 +13,7 @@ from slothound.errors import BadInput, CannotMeasure, SlothoundError
 from slothound.protocol.request import RequestBuilder
 from slothound.scenario.distributions import largest
 from slothound.scenario.workload import Workload
+from slothound.security.secrets import request_headers
 from slothound.servers.adapters.base import ServerAdapter
 from slothound.servers.control_client import ControlClient, NoAnswer, Reply
 from slothound.text import one_line
@@ -30,6 +31,10 @@ _PROMPT = [{"role": "user", "content": "Write a very long story in ten chapters.
 _REFUSED = (400, 422)
 _NOT_SERVED = (404, 405, 501)
 _ERROR_FRAME = re.compile(rb'^(?:error:|(?:data: ?)?\{\s*"error":\s*["{]).*', re.MULTILINE)
+
+
+def id_fields(workload: Workload) -> list[str]:
+    return [name] if (name := workload.dialect.id_field) else []
 
 
 def small_request(
@@ -53,8 +58,10 @@ def small_request(
         headers={},
         extra=workload.body | dict.fromkeys(without),
     )
-    control = front.with_headers(workload.headers | {HEADER: "1"})
-    return control.request(workload.dialect.path, builder.fields(_PROMPT, tokens, request_id), timeout_s=timeout_s)
+    headers = workload.dialect.auth_header(front.api_key) if front.api_key else {}
+    headers |= request_headers(workload.headers | {HEADER: "1"}, api_key=False)
+    body = builder.fields(_PROMPT, tokens, request_id)
+    return front.request(workload.dialect.path, body, headers=headers, timeout_s=timeout_s)
 
 
 def _failure(reply: Reply) -> str:
@@ -102,12 +109,10 @@ class FieldPreflight:
 
     def _optional_fields(self) -> list[str]:
         """Those that we add. One that the scenario's `body` sets is the user's."""
-        sent = {
-            "ignore_eos": self.workload.ignore_eos,
-            "stream_options": self.stream and "stream_options" in self.workload.dialect.stream_fields,
-            "seed": self.with_id,
-        }
-        return [name for name, is_sent in sent.items() if is_sent and name not in self.workload.body]
+        dialect = self.workload.dialect
+        streaming: dict[str | None, bool] = dict.fromkeys(dialect.stream_fields, self.stream)
+        sent = {dialect.force_length_field: self.workload.ignore_eos, **streaming, dialect.id_field: self.with_id}
+        return [name for name, is_sent in sent.items() if name and is_sent and name not in self.workload.body]
 
     def _put_back(self, names: Sequence[str], without: Sequence[str], tokens: int) -> dict[str, Reply]:
         """Puts the fields back one at a time, and returns those that are refused."""
@@ -122,7 +127,7 @@ class FieldPreflight:
         if self._silent:
             return None
         control = self.front.control
-        no_id = [] if self.with_id or "seed" in self.workload.body else ["seed"]
+        no_id = [name for name in id_fields(self.workload) if not (self.with_id or name in self.workload.body)]
         try:
             reply = small_request(
                 control,

@@ -137,10 +137,8 @@ class ServerManager:
             for each in {control.url: control, front.url: front}.values():
                 each.wait_until_ready(server.hang_timeout if each.url in self._reached_urls else 0)  # it may restart
                 self._reached_urls.add(each.url)
-            try:
+            with control.must_answer(self.log_tail):
                 ready = self._discover(scenario, control, front, certificates)
-            except NoAnswer as error:
-                raise CannotMeasure(f"{control.url} stopped answering: {error}.{self.log_tail()}") from None
             self._ready, self._ready_key = ready, key
         slots = ready.facts.slots
         if scenario.needs.slots and slots != scenario.needs.slots:

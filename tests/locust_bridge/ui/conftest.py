@@ -67,10 +67,10 @@ class Program:
 
     def until(self, condition, path="/slothound/live", timeout_s=90):
         deadline = time.monotonic() + timeout_s
-        while not condition(seen := self.json(path)):
-            assert time.monotonic() < deadline, f"{seen}\n{self.output}"
+        while not condition(found := self.json(path)):
+            assert time.monotonic() < deadline, f"{found}\n{self.output}"
             time.sleep(0.2)
-        return seen
+        return found
 
     def stop(self):
         self.ask("/stop", {})

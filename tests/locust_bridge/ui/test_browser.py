@@ -19,7 +19,7 @@ def test_start_a_leaking_mix_see_the_leak_stop_and_open_the_report(program, tmp_
         browser.visit(chromium, ui.url) as visit,
     ):
         page = visit.page
-        for name in ("phone", "tab", "quitter", "backend"):
+        for name in ("phone", "tab", "impatient", "backend"):
             page.get_by_role("group", name=name).get_by_role("button", name="Remove").click()
         page.get_by_role("group", name="chat").get_by_label("Output tokens").fill("200")
         page.get_by_role("button", name="buffered").click()
@@ -59,7 +59,7 @@ def test_start_a_leaking_mix_see_the_leak_stop_and_open_the_report(program, tmp_
             page.locator(".sh-banner").get_by_role("link", name="Open the report").click()
         run = ui.last_run()
         problems = {problem["kind"] for problem in run.attempts[0]["problems"]}
-        assert problems <= {"generator_lag"}  # a busy machine may spoil the run, and the report must then say so
+        assert problems <= {"generator_lag"}  # a busy machine may invalidate the run, and the report must then say so
         opened.value.get_by_text("lagged" if problems else "indexer (buffered) left").first.wait_for()
         page.get_by_role("button", name="New").click()
         expect(page.get_by_role("group", name="indexer").get_by_label("Total timeout")).to_have_value("500ms")

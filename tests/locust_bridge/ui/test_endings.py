@@ -57,11 +57,11 @@ def test_a_server_that_answers_polls_and_generates_nothing_is_not_called_clean(p
     scenario = scenario_file(tmp_path, {key: SCENARIO[key] for key in ("workload", "clients")})
     with flawed() as server, program(tmp_path, "slothound ui", scenario, "--url", server.url, "--workers", 0) as ui:
         assert ui.swarm(1)["success"]
-        ui.until(lambda live: live["board"]["verdict"] == "clean")
+        ui.until(lambda live: live["slots_view"]["verdict"] == "clean")
         server.flaw = "freezes"
-        board = ui.until(lambda live: live["board"]["verdict"] == "no tokens")["board"]
-    assert "has generated nothing for" in board["headline"]
-    assert [client["verdict"] for client in board["clients"]] == ["unknown"]
+        view = ui.until(lambda live: live["slots_view"]["verdict"] == "no tokens")["slots_view"]
+    assert "has generated nothing for" in view["headline"]
+    assert [client["verdict"] for client in view["clients"]] == ["unknown"]
 
 
 @pytest.mark.real
@@ -86,9 +86,9 @@ def test_the_page_shows_no_good_news_that_it_cannot_back(program, tmp_path):
             banner.get_by_text("no answer for").wait_for()
             assert (green.count(), set(states.all_inner_texts())) == (0, {"unobserved"})
             page.get_by_role("button", name="Stop").click()
-            seen = ui.until(lambda live: live["phase"] != "loading")["board"]
-            assert seen["verdict"] in ("no answer", "invalid")
-            for said_s in re.findall(r"no answer for (\d+) s", seen["headline"]):
+            found = ui.until(lambda live: live["phase"] != "loading")["slots_view"]
+            assert found["verdict"] in ("no answer", "invalid")
+            for said_s in re.findall(r"no answer for (\d+) s", found["headline"]):
                 assert 4 <= int(said_s) <= time.monotonic() - paused_at + 5
             banner.get_by_role("link", name="Open the report").wait_for()
         finally:

@@ -39,7 +39,7 @@ def ui(program, sim, tmp_path_factory):
 
 
 @contextmanager
-def stranger():
+def other_server():
     """A server that fails every completion with markup. Yields its URL and the headers of each request."""
     heard = []
 
@@ -146,7 +146,7 @@ def test_the_key_goes_to_the_given_server_and_never_to_the_page(ui, sim):
 
 
 def test_a_server_typed_into_the_page_gets_no_secret(ui):
-    with stranger() as (url, heard):
+    with other_server() as (url, heard):
         assert ui.swarm(2, host=url)["success"]
         ui.until(lambda stats: stats["errors"], "/stats/requests")
         ui.stop()
@@ -158,7 +158,7 @@ def test_a_server_typed_into_the_page_gets_no_secret(ui):
 
 @pytest.mark.real
 def test_names_and_server_errors_stay_text(ui):
-    with stranger() as (url, _):
+    with other_server() as (url, _):
         assert ui.swarm(2, host=url)["success"]
         ui.until(lambda stats: stats["errors"], "/stats/requests")
         ui.stop()

@@ -18,7 +18,12 @@ SCENARIO = {
     "workload": {"prompt_tokens": 40, "output_tokens": 20},
     "clients": {
         "chat": {"kind": "fast", "weight": 100, "think_time": "200ms", "workload": {"output_tokens": 40}},
-        "quitter": {"kind": "abandoning", "after_tokens": 2, "think_time": "300ms", "workload": {"output_tokens": 400}},
+        "hasty": {
+            "kind": "abandoning",
+            "after_tokens": 2,
+            "think_time": "300ms",
+            "workload": {"output_tokens": 400},
+        },
         "late": {"kind": "buffered", "timeouts": {"total": "50ms"}, "think_time": "500ms", "max_requests": 2},
         "feed": {"kind": "fast", "arrivals": {"pattern": "constant", "stages": [{"rate": 5, "duration": "2s"}]}},
         "job": {"kind": "buffered", "batch": {"items": 5, "fan_out": 2}},
@@ -44,16 +49,16 @@ def _children(ui, module):
 
 @pytest.fixture(scope="module")
 def session(program, tmp_path_factory):
-    folder, seen = tmp_path_factory.mktemp("ui"), SimpleNamespace()
+    folder, found = tmp_path_factory.mktemp("ui"), SimpleNamespace()
     with program(folder, "slothound ui", scenario_file(folder, SCENARIO), "--sim", "--workers", 2, "--out", "o") as ui:
-        seen.listening = {each.laddr.ip for each in psutil.Process(ui.process.pid).net_connections() if not each.raddr}
-        seen.simulators = [_children(ui, "slothound.simulator")]
+        found.listening = {each.laddr.ip for each in psutil.Process(ui.process.pid).net_connections() if not each.raddr}
+        found.simulators = [_children(ui, "slothound.simulator")]
         assert ui.swarm(3, cell=2)["success"]
         ui.until(lambda stats: stats["user_count"] == 3, "/stats/requests")
-        seen.fewest = _users(ui)
-        seen.second_start = ui.swarm(3, scenario="shop")
-        seen.too_few = ui.swarm(2)
-        wanted = {("chat", "stall"): 1, ("quitter", "hang-up"): 1, ("late", "failed"): 2, ("job", "total"): 5}
+        found.fewest = _users(ui)
+        found.second_start = ui.swarm(3, scenario="shop")
+        found.too_few = ui.swarm(2)
+        wanted = {("chat", "stall"): 1, ("hasty", "hang-up"): 1, ("late", "failed"): 2, ("job", "total"): 5}
         ui.until(
             lambda stats: all(
                 _table(stats).get(row, {}).get("num_requests", 0) >= count
@@ -64,26 +69,26 @@ def session(program, tmp_path_factory):
         for count in (7, 4):
             assert ui.swarm(count)["success"]
             ui.until(lambda stats, count=count: stats["user_count"] == count, "/stats/requests")
-        seen.lowered = _users(ui)
-        seen.first = ui.stop()
-        seen.stats, seen.series = ui.json("/stats/requests"), ui.json("/slothound/live?series")["series"]
+        found.lowered = _users(ui)
+        found.first = ui.stop()
+        found.stats, found.series = ui.json("/stats/requests"), ui.json("/slothound/live?series")["series"]
 
         clients = {"chat": ("fast", {"workload.output_tokens": "7"}), "new": ("lazy", {"tokens_per_s": "1k"})}
         assert ui.swarm(2, clients, run_time="2s")["success"]
-        seen.second = ui.last_run()
-        seen.second_stats, seen.live = ui.json("/stats/requests"), ui.json("/slothound/live")
-        seen.reports = [ui.ask(f"/slothound/runs/{run['id']}/report.html") for run in seen.live["runs"]]
-        seen.simulators.append(_children(ui, "slothound.simulator"))
+        found.second = ui.last_run()
+        found.second_stats, found.live = ui.json("/stats/requests"), ui.json("/slothound/live")
+        found.reports = [ui.ask(f"/slothound/runs/{run['id']}/report.html") for run in found.live["runs"]]
+        found.simulators.append(_children(ui, "slothound.simulator"))
 
         assert ui.swarm(3)["success"]
         ui.until(lambda stats: stats["user_count"] == 3, "/stats/requests")
         psutil.Process(_children(ui, "slothound.locust_bridge.worker")[0]).kill()
-        seen.spoiled = ui.last_run()
-        seen.spoiled_view, seen.spoiled_state = ui.json("/slothound/live")["runs"][-1], ui.json("/stats/requests")
-        seen.spoiled_live = ui.json("/slothound/live?series")
-        seen.children = psutil.Process(ui.process.pid).children()
-        seen.code = ui.interrupt()
-    return seen
+        found.invalid = ui.last_run()
+        found.invalid_view, found.invalid_state = ui.json("/slothound/live")["runs"][-1], ui.json("/stats/requests")
+        found.invalid_live = ui.json("/slothound/live?series")
+        found.children = psutil.Process(ui.process.pid).children()
+        found.code = ui.interrupt()
+    return found
 
 
 def test_it_listens_on_loopback_alone(session):
@@ -91,8 +96,8 @@ def test_it_listens_on_loopback_alone(session):
 
 
 def test_each_client_gets_a_user_and_scheduled_ones_are_not_counted(session):
-    assert session.fewest == {"chat": 1, "quitter": 1, "late": 1}
-    assert session.lowered == {"chat": 2, "quitter": 1, "late": 1}
+    assert session.fewest == {"chat": 1, "hasty": 1, "late": 1}
+    assert session.lowered == {"chat": 2, "hasty": 1, "late": 1}
     assert not session.too_few["success"]
     assert "the clients need at least 3" in session.too_few["message"]
     assert [row["users"] for row in rows(session.first.path / "user_counts.csv")] == [3, 7, 4]
@@ -118,7 +123,7 @@ def test_locust_counts_each_request_once_and_no_hang_up_as_a_failure(session):
     assert set(outcomes) - {"cut"} == {"completed", "abandoned", "timed_out"}
     assert table["Aggregated", ""]["num_requests"] == len(requests) - outcomes["cut"]
     assert table["Aggregated", ""]["num_failures"] == outcomes["timed_out"] == 2
-    assert table["quitter", "hang-up"]["num_requests"] == outcomes["abandoned"]
+    assert table["hasty", "hang-up"]["num_requests"] == outcomes["abandoned"]
     assert [(each["name"], each["error"]) for each in session.stats["errors"]] == [("late", "timed_out: total")]
 
 
@@ -132,7 +137,7 @@ def test_the_table_and_the_charts_have_ttft_total_time_and_stalls_by_client(sess
         assert table["chat", row]["num_requests"] == len(times)
         assert table["chat", row]["max_response_time"] == pytest.approx(1000 * max(times), abs=1)
     assert sum(count for _, count in session.series["stalls"]["chat"]) == sum(each["stalls"] for each in chat)
-    assert session.series["ttft"].keys() == {"chat", "quitter", "feed"}
+    assert session.series["ttft"].keys() == {"chat", "hasty", "feed"}
     assert session.series["total"].keys() == {"chat", "feed", "job"}
 
 
@@ -153,17 +158,17 @@ def test_each_run_links_to_its_own_report(session):
 
 
 def test_a_lost_worker_ends_the_run_and_the_page_says_so(session):
-    assert "worker_lost" in {problem["kind"] for problem in session.spoiled.attempts[0]["problems"]}
-    assert session.spoiled_view["status"] == "invalid"
-    assert "exited" in session.spoiled_view["problem"]
-    assert (session.spoiled_state["state"], session.spoiled_state["user_count"]) == ("stopped", 0)
+    assert "worker_lost" in {problem["kind"] for problem in session.invalid.attempts[0]["problems"]}
+    assert session.invalid_view["status"] == "invalid"
+    assert "exited" in session.invalid_view["problem"]
+    assert (session.invalid_state["state"], session.invalid_state["user_count"]) == ("stopped", 0)
 
 
 def test_an_invalid_run_has_no_verdict_and_no_figure(session):
-    board = session.spoiled_live["board"]
-    assert (board["verdict"], board["figures"], session.spoiled_live["series"]) == ("invalid", [], None)
-    assert {(client["verdict"], client.get("leaked")) for client in board["clients"]} == {("unknown", None)}
-    assert session.spoiled_view["leaked"] == "–"
+    view = session.invalid_live["slots_view"]
+    assert (view["verdict"], view["figures"], session.invalid_live["series"]) == ("invalid", [], None)
+    assert {(client["verdict"], client.get("leaked")) for client in view["clients"]} == {("unknown", None)}
+    assert session.invalid_view["leaked"] == "–"
 
 
 def test_ctrl_c_leaves_nothing_running(session):

@@ -1,19 +1,25 @@
 """Turns `output_tokens: {lasting: T}` into a number of tokens, from the server's measured speed."""
 
 from collections.abc import Callable, Mapping
+from time import monotonic
 from typing import Any
 
 from slothound.control.preflight.prompts import PromptPreflight
+from slothound.errors import CannotMeasure
+from slothound.protocol.dialects.base import Dialect
+from slothound.protocol.errors import ProtocolError
 from slothound.records.types import Attempt
 from slothound.scenario.distributions import Lasting
 from slothound.scenario.model import Scenario
 from slothound.scenario.units import MAX_TOKENS
-from slothound.servers.control_client import Reply
-from slothound.servers.field_preflight import small_request
+from slothound.servers.control_client import NoAnswer, Reply
+from slothound.servers.field_preflight import id_fields, small_request
 from slothound.servers.manager import ReadyServer
-from slothound.servers.speed import measure_tokens_per_s
 
 _MOST_MEASURED_TOKENS = 2048
+_FIRST_TOKENS = 8
+_AIM_S, _ENOUGH_S = 1.0, 0.6
+_MOST_GROWTH = 16
 
 
 def _target(server: Mapping[str, Any]) -> tuple[str | None, ...]:
@@ -46,23 +52,23 @@ class OutputSizes:
     def _measure(self, scenario: Scenario, name: str, ready: ReadyServer) -> float:
         client = scenario.clients[name]
         workload = client.workload
-        without = [*self._prompt_preflight.fields.omissions(scenario, ready).by_client[name], "seed"]
+        without = self._prompt_preflight.fields.omissions(scenario, ready).by_client[name] + id_fields(workload)
 
         def ask(tokens: int) -> Reply:
             model = ready.model_of(workload)
             return small_request(ready.front, workload, model, without, stream=client.streams, tokens=tokens)
 
         room = self._prompt_preflight.output_room(scenario, name, ready)
-        return measure_tokens_per_s(ask, _MOST_MEASURED_TOKENS if room is None else min(room, _MOST_MEASURED_TOKENS))
+        most_tokens = _MOST_MEASURED_TOKENS if room is None else min(room, _MOST_MEASURED_TOKENS)
+        return measure_tokens_per_s(ask, workload.dialect, most_tokens)
 
     def sized(self, scenario: Scenario, ready: ReadyServer) -> Scenario:
         """With a plain number in each client's workload. Call `measure` first."""
         clients = dict(scenario.clients)
         for name, client in scenario.clients.items():
             if isinstance(lasting := client.workload.output_tokens, Lasting):
-                workload = client.workload.model_copy(
-                    update={"output_tokens": self._tokens(scenario, name, lasting, ready)}
-                )
+                tokens = self._tokens(scenario, name, lasting, ready)
+                workload = client.workload.model_copy(update={"output_tokens": tokens})
                 clients[name] = client.model_copy(update={"workload": workload})
         return scenario.model_copy(update={"clients": clients})
 
@@ -77,3 +83,42 @@ class OutputSizes:
             f"{speed:,g} tokens/s of one request alone{cut}"
         )
         return tokens
+
+
+def measure_tokens_per_s(ask: Callable[[int], Reply], dialect: Dialect, most_tokens: int) -> float:
+    """Of one request alone. `ask` requests so many tokens, and each request runs to its own end.
+
+    What counts is the time beyond that of a one-token answer, which holds also where a proxy buffers the stream.
+    """
+    base_s = min(_timed(ask, dialect, 1)[1] for _ in range(2))  # the first may load the model
+    asked = _FIRST_TOKENS
+    while True:
+        tokens, took_s = _timed(ask, dialect, asked)
+        speed = max(tokens - 1, 1) / max(took_s - base_s, 1e-3)
+        if took_s - base_s >= _ENOUGH_S or tokens < asked / 2 or asked >= most_tokens:
+            return speed
+        asked = min(max(round(speed * _AIM_S), 2 * asked), _MOST_GROWTH * asked, most_tokens)
+
+
+def _timed(ask: Callable[[int], Reply], dialect: Dialect, asked: int) -> tuple[int, float]:
+    began_at = monotonic()
+    try:
+        reply = ask(asked)
+        took_s = monotonic() - began_at
+        if reply.status != 200:
+            raise NoAnswer(reply.complaint)
+        return _count(reply.body, dialect, asked), took_s
+    except (NoAnswer, ProtocolError) as error:
+        raise CannotMeasure(
+            f"Could not measure the server's speed, which `lasting` needs: {error}. Try again, or give "
+            "output_tokens as a number."
+        ) from None
+
+
+def _count(body: bytes, dialect: Dialect, asked: int) -> int:
+    answer, frames = dialect.decoder(), 0
+    if body.lstrip().startswith(b"{"):
+        answer.take_whole(body.decode("utf-8", "replace"))
+    else:
+        frames = sum(answer.take(event) for event in dialect.framer().feed(body))
+    return answer.output_tokens or (asked if answer.finish_reason == "length" else frames)

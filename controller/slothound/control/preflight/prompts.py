@@ -1,18 +1,89 @@
-"""What the workers must know of a cell's prompts, found once and checked before any load."""
+"""What the workers must know of a cell's prompts, measured with the server's own tokenizer before any load."""
 
 from collections.abc import Callable
 from pathlib import Path
+from random import Random
+from typing import NamedTuple
 
 from slothound.control.preflight.request_fields import RequestFields
-from slothound.errors import CannotMeasure
+from slothound.errors import BadInput
+from slothound.protocol.dialects.base import Dialect, WireMessage, plain_text
+from slothound.protocol.filler_words import COMMON, LEAD, OWN_WORDS, SYLLABLES, Words
+from slothound.records.types import ServerFacts
 from slothound.records.worker_messages import PromptCalibration
-from slothound.scenario.distributions import typical
+from slothound.scenario.distributions import largest, typical
 from slothound.scenario.model import Scenario
 from slothound.scenario.prompts.prompt_file import PromptEntry, take_prompts
-from slothound.servers.control_client import NoAnswer
+from slothound.scenario.workload import Workload
+from slothound.servers.adapters.base import ServerAdapter
 from slothound.servers.launch.llama_server import expected_facts, shares_context
 from slothound.servers.manager import ReadyServer, ServerManager, named_models
-from slothound.servers.prompt_sizes import Tokenizer, check_fit, output_room, shortest_prompt
+
+_ENOUGH_WORDS = 64
+_SPARE_TOKENS = 32  # for the template around each turn
+
+
+class DoesNotFit(BadInput):
+    """A request is larger than a slot."""
+
+
+class Tokenizer(NamedTuple):
+    adapter: ServerAdapter
+    model: str | None
+    dialect: Dialect
+
+    def prompt_tokens(self, messages: list[WireMessage]) -> int | None:
+        return self.adapter.count_tokens(messages if self.dialect.takes_messages else plain_text(messages), self.model)
+
+    def calibration(self) -> PromptCalibration:
+        """It is `exact` once prompts of three lengths have each come out as predicted."""
+        pieces = self.adapter.token_pieces(LEAD + "".join(COMMON + SYLLABLES), self.model)
+        words = [word for word in COMMON if word in pieces]
+        if len(words) < _ENOUGH_WORDS:
+            words += [word for word in SYLLABLES if word in pieces and word not in words]
+        if len(words) < _ENOUGH_WORDS // 4:
+            return PromptCalibration(COMMON)
+        filler = Words(words)
+        overheads = []
+        for length in (OWN_WORDS, 100, 1500):
+            count = self.prompt_tokens([{"role": "user", "content": LEAD + filler.text(length, Random(length))}])
+            if count is None:
+                return PromptCalibration(words)
+            overheads.append(count - length)
+        return PromptCalibration(words, overheads[0], exact=len(set(overheads)) == 1)
+
+
+def _as_sent(entry: PromptEntry, workload: Workload, tokenizer: Tokenizer) -> int:
+    return (tokenizer.prompt_tokens(entry.messages) or 0) + workload.shared_prefix_tokens + OWN_WORDS * workload.unique
+
+
+def _shortest_prompt(workload: Workload, calibration: PromptCalibration) -> int:
+    return calibration.overhead_tokens + workload.shared_prefix_tokens + OWN_WORDS
+
+
+def _check_fit(
+    name: str, workload: Workload, facts: ServerFacts, tokenizer: Tokenizer | None, entries: list[PromptEntry]
+) -> None:
+    """Refuses a request that a slot cannot hold: the server would fail it, or cut its output short."""
+    if not facts.slot_context:
+        return
+    prompt, output = round(largest(workload.prompt_tokens)), round(largest(workload.output_length))
+    what = f"prompt_tokens is up to {prompt:,}"
+    if workload.prompts and not (entries and tokenizer):
+        return
+    if entries and tokenizer:
+        longest = max(entries, key=lambda entry: len(plain_text(entry.messages)) + 3 * (entry.output_tokens or output))
+        prompt = _as_sent(longest, workload, tokenizer)
+        what, output = f"a prompt in {workload.prompts} has {prompt:,} tokens", longest.output_tokens or output
+    needed = (prompt + output * workload.ignore_eos) * (1 if entries else workload.turns) + 1
+    if needed > facts.slot_context:
+        turns = f", over {workload.turns} turns" if workload.turns > 1 else ""
+        slots = facts.slots or 1
+        raise DoesNotFit(
+            f"clients.{name}: {what} and output_tokens up to {output:,}{turns}, but a slot's context holds "
+            f"{facts.slot_context:,} tokens. Shorten them, or give the server more context for each slot "
+            f"(ctx_size {needed * slots:,} for {slots} slot{'s' * (slots != 1)})."
+        )
 
 
 def read_prompt_files(scenarios: list[Scenario]) -> dict[str, list[PromptEntry]]:
@@ -23,14 +94,10 @@ def read_prompt_files(scenarios: list[Scenario]) -> dict[str, list[PromptEntry]]
     return {name: take_prompts(Path(name), trace=trace).entries for name, trace in traced.items()}
 
 
-def _addresses(scenario: Scenario) -> tuple[str | None, str | None]:
-    return scenario.server.url, scenario.server.monitor_url
-
-
 def _same_server(one: Scenario, other: Scenario) -> bool:
-    if one.server.url:
-        return _addresses(one) == _addresses(other) and named_models(one) == named_models(other)
-    return one.server == other.server
+    if not one.server.url:
+        return one.server == other.server
+    return len({(each.server.url, each.server.monitor_url, named_models(each)) for each in (one, other)}) == 1
 
 
 class PromptPreflight:
@@ -47,7 +114,7 @@ class PromptPreflight:
         for scenario in scenarios:
             if not _same_server(scenario, first) and (facts := expected_facts(scenario.server, simulated=simulated)):
                 for name, client in scenario.clients.items():
-                    check_fit(name, client.workload, facts, None, [])
+                    _check_fit(name, client.workload, facts, None, [])
         others = {each.server.url: each for each in scenarios if each.server.url not in (None, first.server.url)}
         for leader in (*others.values(), first):
             ready = manager.prepare(leader)
@@ -61,7 +128,8 @@ class PromptPreflight:
 
     def calibrations(self, scenario: Scenario, ready: ReadyServer) -> dict[str, PromptCalibration]:
         """Also refuses a prompt that does not fit a slot."""
-        self.prompt_files |= read_prompt_files([] if self._has_files(scenario) else [scenario])
+        if any(client.workload.prompts not in (None, *self.prompt_files) for client in scenario.clients.values()):
+            self.prompt_files |= read_prompt_files([scenario])
         if len(ready.facts.model_slots) > 1 and ready.facts.slots_off:
             self._note(f"There will be no leak verdict: {ready.facts.slots_off}")
         found = {}
@@ -71,16 +139,14 @@ class PromptPreflight:
             tokenizer = Tokenizer(ready.adapter, facts.model, workload.dialect)
             key = (ready.control.url, facts.model, workload.endpoint)
             fit = (workload.model_dump_json(), facts.slot_context)
-            try:
-                found[name] = calibration = self._calibrations[key] = (
-                    self._calibrations.get(key) or tokenizer.calibration()
-                )
+            with ready.control.must_answer():
+                if key not in self._calibrations:
+                    self._calibrations[key] = tokenizer.calibration()
                 if fit not in self._fitting:
-                    check_fit(name, workload, facts, tokenizer, self.prompt_files.get(workload.prompts or "", []))
+                    _check_fit(name, workload, facts, tokenizer, self.prompt_files.get(workload.prompts or "", []))
                     self._fitting.add(fit)
-            except NoAnswer as error:
-                raise CannotMeasure(f"{ready.control.url} stopped answering: {error}.") from None
-            least = shortest_prompt(workload, calibration)
+            found[name] = calibration = self._calibrations[key]
+            least = _shortest_prompt(workload, calibration)
             if workload.prompts:
                 continue
             if not calibration.exact:
@@ -94,7 +160,7 @@ class PromptPreflight:
         return found
 
     def output_room(self, scenario: Scenario, name: str, ready: ReadyServer) -> int | None:
-        """The most output tokens that fit a slot, where the server tells its context."""
+        """The most output tokens that fit a slot beside the longest prompt. None if its context is unknown."""
         workload, calibration = scenario.clients[name].workload, self.calibrations(scenario, ready)[name]
         facts = ready.facts_of(workload)
         if not facts.slot_context:
@@ -102,12 +168,9 @@ class PromptPreflight:
         shared = ready.facts.command and not facts.simulated and shares_context(scenario.server)
         context = facts.slot_context // (facts.slots or 1) if shared else facts.slot_context
         tokenizer = Tokenizer(ready.adapter, facts.model, workload.dialect)
-        try:
-            return output_room(
-                workload, context, tokenizer, calibration, self.prompt_files.get(workload.prompts or "", [])
-            )
-        except NoAnswer as error:
-            raise CannotMeasure(f"{ready.control.url} stopped answering: {error}.") from None
-
-    def _has_files(self, scenario: Scenario) -> bool:
-        return all(client.workload.prompts in (None, *self.prompt_files) for client in scenario.clients.values())
+        if entries := self.prompt_files.get(workload.prompts or ""):
+            with ready.control.must_answer():
+                prompt = _as_sent(max(entries, key=lambda entry: len(plain_text(entry.messages))), workload, tokenizer)
+        else:
+            prompt = max(round(largest(workload.prompt_tokens)), _shortest_prompt(workload, calibration))
+        return context // workload.turns - prompt - _SPARE_TOKENS

@@ -1,10 +1,10 @@
-"""Which of its usual fields each client's requests go without, settled and said before the load."""
+"""Which of its usual fields each client's requests go without, decided and said before the load."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from slothound.scenario.model import Scenario
-from slothound.servers.field_preflight import CONSEQUENCES, FieldPreflight
+from slothound.servers.field_preflight import CONSEQUENCES, FieldPreflight, id_fields
 from slothound.servers.manager import ReadyServer
 
 
@@ -32,7 +32,8 @@ class RequestFields:
         consequences = {field: CONSEQUENCES[field] for fields in refused.values() for field in fields}
         for field, consequence in consequences.items():
             self._note(f"The server refuses {field}, so {consequence}")
-        return Omissions({name: fields + ["seed"] * (not with_id) for name, fields in refused.items()}, consequences)
+        unused = {name: [] if with_id else id_fields(client.workload) for name, client in scenario.clients.items()}
+        return Omissions({name: fields + unused[name] for name, fields in refused.items()}, consequences)
 
     def _refused_fields(self, name: str, scenario: Scenario, ready: ReadyServer, *, with_id: bool) -> list[str]:
         client = scenario.clients[name]

@@ -1,7 +1,7 @@
 """Tells Locust which users to start on which worker.
 
 Locust's own dispatcher can leave a light client without a user, and hands users to a worker that joins halfway, which
-has no plan. This one shares the count out as a scenario does, over the workers that were briefed.
+has no plan. This one shares the count out as a scenario does, over the workers that have one.
 """
 
 import math

@@ -19,36 +19,36 @@ from slothound.text import one_line
 FORM = KeyLocations("The form")
 
 
-class Field(NamedTuple):
+class FormField(NamedTuple):
     key: str
     label: str
     unit: str = ""  # put after a bare number
     blank: str = ""  # what an empty field means
 
 
-_SHARE = (Field("weight", "Weight"), Field("users", "Fixed users", blank="by weight"))
+_SHARE = (FormField("weight", "Weight"), FormField("users", "Fixed users", blank="by weight"))
 _COMMON = (
-    Field("workload.prompt_tokens", "Prompt tokens"),
-    Field("workload.output_tokens", "Output tokens"),
-    Field("think_time", "Think time", "s"),
-    Field("timeouts.connect", "Connect timeout", "s", "off"),
-    Field("timeouts.first_token", "First token timeout", "s", "off"),
-    Field("timeouts.gap", "Gap timeout", "s", "off"),
-    Field("timeouts.total", "Total timeout", "s", "off"),
+    FormField("workload.prompt_tokens", "Prompt tokens"),
+    FormField("workload.output_tokens", "Output tokens"),
+    FormField("think_time", "Think time", "s"),
+    FormField("timeouts.connect", "Connect timeout", "s", "off"),
+    FormField("timeouts.first_token", "First token timeout", "s", "off"),
+    FormField("timeouts.gap", "Gap timeout", "s", "off"),
+    FormField("timeouts.total", "Total timeout", "s", "off"),
 )
-BY_KIND: dict[str, tuple[Field, ...]] = {
+BY_KIND: dict[str, tuple[FormField, ...]] = {
     "fast": (),
-    "lazy": (Field("tokens_per_s", "Reads tokens/s"),),
-    "stalled": (Field("after_tokens", "Stalls after tokens"), Field("pause", "Stalls for", "s", "good")),
+    "lazy": (FormField("tokens_per_s", "Reads tokens/s"),),
+    "stalled": (FormField("after_tokens", "Stalls after tokens"), FormField("pause", "Stalls for", "s", "good")),
     "abandoning": (
-        Field("after_tokens", "Leaves after tokens", blank="–"),
-        Field("after", "Leaves after time", "s", "–"),
+        FormField("after_tokens", "Hangs up after tokens", blank="–"),
+        FormField("after", "Hangs up after time", "s", "–"),
     ),
-    "buffered": (Field("stream", "Streams"),),
+    "buffered": (FormField("stream", "Streams"),),
 }
 
 
-class Row(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class ClientRow(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A client, as the page sends it. A key that it leaves out stays as it was."""
 
     name: Annotated[str, msgspec.Meta(max_length=100)]
@@ -56,15 +56,15 @@ class Row(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     values: dict[str, Annotated[str, msgspec.Meta(max_length=1000)]] = {}
 
 
-_ROWS = msgspec.json.Decoder(Annotated[list[Row], msgspec.Meta(max_length=MAX_CLIENTS)])
+_ROWS = msgspec.json.Decoder(Annotated[list[ClientRow], msgspec.Meta(max_length=MAX_CLIENTS)])
 
 
-def _fields(client: Mapping[str, Any]) -> tuple[Field, ...]:
-    own: tuple[Field, ...] = _SHARE
+def _fields(client: Mapping[str, Any]) -> tuple[FormField, ...]:
+    own: tuple[FormField, ...] = _SHARE
     if client["batch"]:
-        own = (Field("batch.items", "Batch items"), Field("batch.fan_out", "Fan-out"))
+        own = (FormField("batch.items", "Batch items"), FormField("batch.fan_out", "Fan-out"))
     elif client["arrivals"]:
-        own = (Field("arrivals.rate", "Requests/s"),) if client["arrivals"]["rate"] else ()
+        own = (FormField("arrivals.rate", "Requests/s"),) if client["arrivals"]["rate"] else ()
     return (*own, *_COMMON, *BY_KIND[client["kind"]])
 
 

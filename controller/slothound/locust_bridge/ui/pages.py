@@ -16,18 +16,17 @@ from werkzeug.datastructures import ImmutableMultiDict
 from slothound.errors import SlothoundError
 from slothound.formatting import settings_text
 from slothound.locust_bridge.ui import mix_form as mix
-from slothound.locust_bridge.ui.login import require_token
-from slothound.locust_bridge.ui.origin_guard import guard
+from slothound.locust_bridge.ui.access import refuse_other_sites, require_token
 from slothound.locust_bridge.ui.run_manager import RunManager
+from slothound.locust_bridge.ui.start_form import RunEnded, take_form
 from slothound.locust_bridge.ui.start_request import host_text, launches
-from slothound.locust_bridge.ui.start_route import RunEnded, take_form
 from slothound.text import one_line
 
 _HEAD = '<link rel="stylesheet" href="slothound/static/page.css"><script type="module" src="slothound/static/page.js"></script>'  # noqa: E501
 
 
-class _Refusal(NamedTuple):
-    """Of a new user count. Locust closes that dialog without showing the answer, so its tab asks us for it."""
+class _RefusedUpdate(NamedTuple):
+    """A new user count that was refused. Locust closes its dialog without showing why, so the tab asks us."""
 
     dialog: str
     text: str
@@ -40,9 +39,9 @@ class Pages:
         assert app
         self._web_ui, self._runs, self._own_kinds = web_ui, runs, own_kinds
         self._locust: dict[str, Any] = dict(app.view_functions)
-        self._refusal: _Refusal | None = None
+        self._refusal: _RefusedUpdate | None = None
         web_ui.userclass_picker_is_active = False  # the form has the mix
-        guard(web_ui)
+        refuse_other_sites(web_ui)
         require_token(web_ui)
         protect: Callable[[Any], Any] = web_ui.auth_required_if_enabled
         for view in (self.index, self.swarm, self.stop, self.request_stats):
@@ -86,7 +85,7 @@ class Pages:
             checked = take_form(runs, form, self._own_kinds, from_browser="Origin" in request.headers)
         except SlothoundError as error:
             if "edit_dialog" in form:
-                self._refusal = _Refusal(form["edit_dialog"], str(error), isinstance(error, RunEnded))
+                self._refusal = _RefusedUpdate(form["edit_dialog"], str(error), isinstance(error, RunEnded))
             return jsonify(success=False, message=str(error))
         declared = self._web_ui.template_args["extra_options"]  # by the locustfile, for this form
         fields = [(key, value) for key, value in form.items(multi=True) if key in declared]
@@ -134,7 +133,7 @@ class Pages:
             "refusal": self._refusal_for(request.args.get("dialog")),
             "runs": [run.view() for run in runs.runs],
             "findings": last.summary.findings if last and last.summary else [],
-            "board": last.board_view() if last else None,
+            "slots_view": last.slots_tab() if last else None,
             "series": last.series.view() if last and "series" in request.args and not last.invalid else None,
         }
         return Response(msgspec.json.encode(view), mimetype="application/json", headers={"Cache-Control": "no-store"})

@@ -1,7 +1,7 @@
 """One start, as the page follows it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,9 @@ from slothound import clock
 from slothound.analysis.summary import CellSummary, Summary
 from slothound.errors import CannotMeasure, SlothoundError
 from slothound.formatting import percent
+from slothound.locust_bridge.ui.live_statistics import ChartSeries, log_requests
 from slothound.locust_bridge.ui.slots_view import SlotsView
 from slothound.locust_bridge.ui.start_request import StartRequest
-from slothound.locust_bridge.ui.statistics import Series, log_requests
 from slothound.recording.observer import Observer
 from slothound.records.reader import RunFolder
 from slothound.records.types import Attempt, Request
@@ -29,16 +29,9 @@ USER_COUNTS = "user_counts.csv"
 
 
 class RunView(Observer):
-    def __init__(
-        self,
-        environment: Environment,
-        order: StartRequest,
-        limit_s: float | None,
-        on_load: Callable[[], None],
-        on_unload: Callable[[], None],
-    ) -> None:
-        self.order = order
-        self.slots_view, self.series = SlotsView(), Series()
+    def __init__(self, environment: Environment, start: StartRequest, limit_s: float | None) -> None:
+        self.start = start
+        self.slots_view, self.series = SlotsView(), ChartSeries()
         self.outputs: Sequence[Observer] = ()
         self.folder: RunFolder | None = None  # once the load has begun
         self._begun: RunFolder | None = None
@@ -46,7 +39,6 @@ class RunView(Observer):
         self.error: SlothoundError | None = None
         self.stop_at = math.inf
         self._environment, self._limit_s = environment, limit_s
-        self._on_load, self._on_unload = on_load, on_unload
         self._user_counts = "at,users,per_s\n"
 
     def run_started(self, folder: RunFolder) -> None:
@@ -55,18 +47,14 @@ class RunView(Observer):
     def attempt_started(self, attempt: Attempt) -> None:
         self.folder = self._begun
         self.stop_at = min(self.stop_at, attempt.started_at + (self._limit_s or math.inf))
-        self._on_load()
 
     def requests_ended(self, requests: list[Request]) -> None:
         log_requests(self._environment, requests)
         self.series.add(requests)
 
-    def load_stopping(self) -> None:
-        self._on_unload()
-
-    def forget(self) -> None:
+    def drop_charts(self) -> None:
         """Only the latest run is drawn."""
-        self.slots_view, self.series = SlotsView(), Series()
+        self.slots_view, self.series = SlotsView(), ChartSeries()
 
     def is_over(self) -> bool:
         return clock.now() >= self.stop_at
@@ -100,7 +88,7 @@ class RunView(Observer):
         """Whether it is known that its figures say nothing about the server."""
         return bool(self.error or (self._cell and not self._cell.valid))
 
-    def board_view(self) -> dict[str, Any] | None:
+    def slots_tab(self) -> dict[str, Any] | None:
         return self.slots_view.view(clock.now(), self._cell, invalid=self.invalid)
 
     def view(self) -> dict[str, Any]:

@@ -37,7 +37,7 @@ class ScenarioMenu:
         return cell
 
 
-def compose(given: Sweep, overrides: Sequence[str], target: TargetOptions) -> ScenarioMenu:
+def build_menu(given: Sweep, overrides: Sequence[str], target: TargetOptions) -> ScenarioMenu:
     base = given.base
     keys = {
         "server.url": base.server.url,

@@ -19,10 +19,10 @@ from slothound.control.workers.processes import WorkerProcesses
 from slothound.errors import EXIT_INTERRUPTED
 from slothound.host import limit_worker_files
 from slothound.locust_bridge.master import LocustChannel, master
-from slothound.locust_bridge.ui.address import web_port
+from slothound.locust_bridge.ui.access import web_port
 from slothound.locust_bridge.ui.pages import Pages
-from slothound.locust_bridge.ui.run_manager import Outputs, RunManager
-from slothound.locust_bridge.ui.scenario_menu import compose
+from slothound.locust_bridge.ui.run_manager import ObserverFactory, RunManager
+from slothound.locust_bridge.ui.scenario_menu import build_menu
 from slothound.locust_bridge.worker_agent import WorkerAgent
 from slothound.scenario.sweep import Sweep
 from slothound.servers.manager import TargetOptions, check_target
@@ -42,9 +42,9 @@ def serve(
     processes: WorkerProcesses | None,
     at: Listener,
     out: Path | None,
-    outputs: Outputs,
+    outputs: ObserverFactory,
 ) -> int:
-    """Until Ctrl-C. Without a crew, the users run here. Returns the exit code."""
+    """Until Ctrl-C. Without `processes`, the users run here. Returns the exit code."""
     del sys.argv[1:]  # Locust's page would parse them as its own
     setup_logging("INFO")
     logging.getLogger("locust").setLevel(logging.ERROR)
@@ -53,14 +53,14 @@ def serve(
     with ExitStack() as stack:
         channel = stack.enter_context(master(processes)) if processes else _in_this_process()
         pool, environment = WorkerPool(channel, processes), channel.runner.environment
-        runs = RunManager(environment, pool, compose(sweep, overrides, target), target, out, outputs)
+        runs = RunManager(environment, pool, build_menu(sweep, overrides, target), target, out, outputs)
         runs.on_end = lambda run: run.print(Console())
-        stack.callback(runs.shut)
+        stack.callback(runs.shut_down)
         web_ui = environment.create_web_ui(at.host, port, delayed_start=True, allowed_hosts=at.allowed_hosts)
         Pages(web_ui, runs, {})
         try:
             with interruptible():
-                runs.stages[target].prepare(sweep.base)
+                runs.servers[target].prepare(sweep.base)
                 pool.gather(runs.note)
                 gevent.spawn(stats.stats_history, channel.runner)
                 web_ui.start()

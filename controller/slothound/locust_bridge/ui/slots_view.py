@@ -23,7 +23,7 @@ TIMELINE_S = 60
 SILENT_AFTER_S = 4  # two polls in a row are overdue
 
 
-class _Doubt(NamedTuple):
+class _Caveat(NamedTuple):
     """Why the ledger's verdict does not stand at this moment."""
 
     label: str
@@ -32,10 +32,12 @@ class _Doubt(NamedTuple):
     keeps_leaks: bool = True  # what was proven stays proven
 
 
-_INVALID = _Doubt(
+_INVALID = _Caveat(
     "invalid", "This run is invalid, so it has no verdict and no figures.", "the run is invalid", keeps_leaks=False
 )
-_ENDING = _Doubt("ending", "The load is off, and the verdict comes with the report.", "the run has not been judged yet")
+_ENDING = _Caveat(
+    "ending", "The load is off, and the verdict comes with the report.", "the run has not been judged yet"
+)
 
 
 class SlotsView(Observer):
@@ -44,7 +46,7 @@ class SlotsView(Observer):
     def __init__(self) -> None:
         self._attempt: Attempt | None = None
         self._snapshot: LedgerSnapshot | None = None
-        self._look: PollResult | None = None  # the poll that the settlement ends with
+        self._last_poll: PollResult | None = None  # the poll that the snapshot ends with
         self._spans: dict[int, list[Span]] = {}
         self._in_flight = 0
         self._live: LiveAttempt | None = None  # until the attempt ends; its polls go on after the last tick
@@ -58,11 +60,11 @@ class SlotsView(Observer):
     def tick(self, live: "LiveAttempt") -> None:
         self._live, self._in_flight = live, live.in_flight
         self._note_answer()
-        look = live.look if live.look and not live.look.poll.error else self._look
+        result = live.look if live.look and not live.look.poll.error else self._last_poll
         if live.snapshot is None:
-            self._look = look
+            self._last_poll = result
         elif live.snapshot is not self._snapshot:
-            self._snapshot, self._look = live.snapshot, look
+            self._snapshot, self._last_poll = live.snapshot, result
             self._extend(live.snapshot.spans)
 
     def _note_answer(self) -> None:
@@ -81,7 +83,7 @@ class SlotsView(Observer):
         self._ended_at = max([attempt.stopped_at or self._answered_at, *polls["answered_at"].to_list()])
 
     def _extend(self, spans: list[Span]) -> None:
-        """A running request is booked anew after each poll, so the new spans replace what they overlap."""
+        """A running request is accounted anew after each poll, so the new spans replace what they overlap."""
         fresh: dict[int, list[Span]] = {}
         for span in sorted(spans, key=lambda span: span.start_at):
             fresh.setdefault(span.slot, []).append(span)
@@ -93,30 +95,30 @@ class SlotsView(Observer):
         """`cell` is the run's summary, once there is one. Its verdicts then take the place of the ledger's."""
         if (attempt := self._attempt) is None:
             return None
-        account, look = self._snapshot.account if self._snapshot else None, self._look
+        account, result = self._snapshot.account if self._snapshot else None, self._last_poll
         silent_s = self._silent_s(attempt, now)
-        doubt = _INVALID if invalid else None if cell else self._doubt(silent_s)
+        caveat = _INVALID if invalid else None if cell else self._caveat(silent_s)
         verdict: str = cell.verdict if cell else account.verdict if account else "unknown"
         reason = attempt.server.slots_off or (account.reason if account else "the first poll of /slots is on its way")
         agreed = account is not None and account.verdict == verdict
         headline = (_headline(account) if agreed else None) or sentence(cell.reason if cell and not agreed else reason)
-        if doubt:
-            leaks = doubt.keeps_leaks and verdict == "leak"
-            verdict, reason = verdict if leaks else doubt.label, doubt.clause
-            headline = f"{doubt.headline} {headline}" if leaks else doubt.headline
-        end_at = self._answered_at + silent_s if silent_s else look.poll.answered_at if look else 0
+        if caveat:
+            leaks = caveat.keeps_leaks and verdict == "leak"
+            verdict, reason = verdict if leaks else caveat.label, caveat.clause
+            headline = f"{caveat.headline} {headline}" if leaks else caveat.headline
+        end_at = self._answered_at + silent_s if silent_s else result.poll.answered_at if result else 0
         end_at = max(end_at, attempt.started_at + TIMELINE_S / 4)
-        shown = None if doubt and verdict != "leak" else account
+        shown = None if caveat and verdict != "leak" else account
         return {
             "verdict": verdict,
             "reason": sentence(reason),
             "headline": headline,
             "silent": silent_s > 0,
             "invalid": invalid,
-            "figures": [] if invalid else self._figures(attempt, shown, None if silent_s else look),
+            "figures": [] if invalid else self._figures(attempt, shown, None if silent_s else result),
             "timeline": (max(end_at - TIMELINE_S, attempt.started_at), end_at),
-            "slots": [self._slot(sample, silent_s, invalid=invalid) for sample in look.slots] if look else [],
-            "clients": [_client(name, attempt, account, cell, doubt) for name in attempt.scenario["clients"]],
+            "slots": [self._slot(sample, silent_s, invalid=invalid) for sample in result.slots] if result else [],
+            "clients": [_client(name, attempt, account, cell, caveat) for name in attempt.scenario["clients"]],
         }
 
     def _silent_s(self, attempt: Attempt, now: float) -> float:
@@ -126,24 +128,24 @@ class SlotsView(Observer):
         silent_s = (self._ended_at or now) - self._answered_at
         return silent_s if polled and silent_s > SILENT_AFTER_S else 0
 
-    def _doubt(self, silent_s: float) -> _Doubt | None:
+    def _caveat(self, silent_s: float) -> _Caveat | None:
         if not silent_s and self._stopping:
             return _ENDING
         if not silent_s:
             overdue_s = self._live.overdue_s if self._live else 0
             clause = f"the server has generated nothing for {overdue_s:.0f} s, though clients are waiting"
             return (
-                _Doubt("no tokens", f"{sentence(clause.capitalize())} It may be hung.", clause) if overdue_s else None
+                _Caveat("no tokens", f"{sentence(clause.capitalize())} It may be hung.", clause) if overdue_s else None
             )
         clause = f"polls of the server have had no answer for {silent_s:.0f} s"
         headline = f"The {clause}, so its slots are unobserved. It may be paused, hung or in a long prefill."
-        return _Doubt("no answer", headline, clause)
+        return _Caveat("no answer", headline, clause)
 
     def _figures(
-        self, attempt: Attempt, account: SlotAccount | None, look: PollResult | None
+        self, attempt: Attempt, account: SlotAccount | None, result: PollResult | None
     ) -> list[tuple[str, str, str]]:
         """Each has a label, a value, and its bounds or a remark."""
-        slots, queued = look.slots if look else [], look.poll.queued if look else None
+        slots, queued = result.slots if result else [], result.poll.queued if result else None
         share = leaked = wasted = (MISSING, "")
         if account and account.measurable:
             share = _bounded(Bounded(*(part / account.slot_s for part in account.leaked_s)), percent)
@@ -151,7 +153,7 @@ class SlotsView(Observer):
             tokens = zip(*(client.tokens_for_nobody for client in account.clients.values()), strict=True)
             wasted = _bounded(Bounded(*map(sum, tokens)), count)
         busy = f"{sum(slot.busy for slot in slots)} of {len(slots)}" if slots else MISSING
-        last = "at the last poll under load" if self._stopping and look else None
+        last = "at the last poll under load" if self._stopping and result else None
         return [
             ("Leaked share of slot time", *share),
             ("Leaked slot time", *leaked),
@@ -163,7 +165,7 @@ class SlotsView(Observer):
     def _slot(self, sample: SlotSample, silent_s: float, *, invalid: bool) -> dict[str, Any]:
         spans = self._spans.get(sample.slot, [])
         now = spans[-1] if spans and sample.busy and spans[-1].seed in (None, sample.seed) else None
-        known = now if now and now.state != "idle" else None  # the ledger books nothing during the warm-up
+        known = now if now and now.state != "idle" else None  # the ledger accounts for nothing during the warm-up
         if silent_s:
             known = Span(sample.slot, self._answered_at, self._answered_at + silent_s, "unobserved")
             spans = [*spans, known]
@@ -200,12 +202,12 @@ def _headline(account: SlotAccount | None) -> str | None:
 
 
 def _client(
-    name: str, attempt: Attempt, account: SlotAccount | None, cell: CellSummary | None, doubt: _Doubt | None
+    name: str, attempt: Attempt, account: SlotAccount | None, cell: CellSummary | None, caveat: _Caveat | None
 ) -> dict[str, Any]:
     row = {"name": name, "kind": attempt.scenario["clients"][name]["kind"], "verdict": "unknown"}
     client = account.clients[name] if account and account.measurable else None
-    if doubt and not (doubt.keeps_leaks and client and client.verdict == "leak"):
-        return row | {"reason": doubt.clause}
+    if caveat and not (caveat.keeps_leaks and client and client.verdict == "leak"):
+        return row | {"reason": caveat.clause}
     if account is None or client is None:
         return row
     judged = cell.clients[name] if cell else client

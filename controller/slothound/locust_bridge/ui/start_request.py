@@ -38,7 +38,7 @@ def launches(scenario: Scenario, target: TargetOptions) -> bool:
     return bool(target.sim or scenario.server.model or scenario.server.hf)
 
 
-def make_order(
+def make_start(
     scenario: Scenario,
     target: TargetOptions,
     users: int | None,
@@ -57,13 +57,13 @@ def make_order(
             )
         url = checked_url(host)
         if not given or Address.parse(url).url != Address.parse(given).url:
-            document, target = _for_stranger(document, url), replace(target, send_api_key=False)
+            document, target = _for_other_server(document, url), replace(target, send_api_key=False)
     sweep = mix.with_users(document, users, source)
     check_target(sweep.base, target)
     return StartRequest(sweep, target)
 
 
-def _for_stranger(document: dict[str, Any], url: str) -> dict[str, Any]:
+def _for_other_server(document: dict[str, Any], url: str) -> dict[str, Any]:
     def without_secrets(block: Mapping[str, Any]) -> dict[str, Any]:
         workload = block["workload"]
         headers = {name: value for name, value in workload["headers"].items() if "${" not in value}

@@ -22,7 +22,7 @@ from slothound.security.log_filter import CONCEALED
 from slothound.security.secrets import concealed, redacted
 from slothound.text import one_line
 
-_JANITOR = "trap '' TERM HUP; read line; kill -s TERM 0; sleep 2; kill -s KILL 0"
+_WATCHDOG = "trap '' TERM HUP; read line; kill -s TERM 0; sleep 2; kill -s KILL 0"
 _TAIL_BYTES = 4096
 
 
@@ -37,8 +37,8 @@ class ChildProcess:
             with ExitStack() as ours:
                 output: IO[Any] | None = ours.enter_context(log.open("ab"))
                 self._log_start = log.stat().st_size
-                self._janitor = subprocess.Popen(
-                    ["/bin/sh", "-c", _JANITOR, "slothound-janitor"],
+                self._watchdog = subprocess.Popen(
+                    ["/bin/sh", "-c", _WATCHDOG, "slothound-watchdog"],
                     stdin=PIPE,
                     stdout=DEVNULL,
                     stderr=DEVNULL,
@@ -47,20 +47,20 @@ class ChildProcess:
                 )
                 if values := concealed():
                     reading, writing = (ours.enter_context(open(*end)) for end in zip(os.pipe(), "rw", strict=True))  # noqa: PTH123
-                    told = os.environ | {CONCEALED: json.dumps(values)}
-                    self._join([sys.executable, "-m", "slothound.security.log_filter"], reading, output, told)
+                    filter_env = os.environ | {CONCEALED: json.dumps(values)}
+                    self._spawn([sys.executable, "-m", "slothound.security.log_filter"], reading, output, filter_env)
                     output = writing
-                self._process = self._join(command, PIPE if stdin else DEVNULL, output, env)
+                self._process = self._spawn(command, PIPE if stdin else DEVNULL, output, env)
         except OSError as error:
             cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
             raise CannotMeasure(one_line(f"{command[0]} cannot be started ({cause}).")) from None
         self.pid = self._process.pid
 
-    def _join(
+    def _spawn(
         self, command: Sequence[str], stdin: IO[Any] | int, output: IO[Any] | None, env: Mapping[str, str] | None
     ) -> "subprocess.Popen[bytes]":
         process = subprocess.Popen(
-            command, stdin=stdin, stdout=output, stderr=output, env=env, process_group=self._janitor.pid
+            command, stdin=stdin, stdout=output, stderr=output, env=env, process_group=self._watchdog.pid
         )
         self._writers.append(process)
         return process
@@ -92,7 +92,7 @@ class ChildProcess:
 
     def signal(self, number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):  # macOS gives the latter for a group of zombies
-            os.killpg(self._janitor.pid, number)
+            os.killpg(self._watchdog.pid, number)
 
     def _wait(self, limit_s: float) -> None:
         deadline = time.monotonic() + limit_s
@@ -106,7 +106,7 @@ class ChildProcess:
         self._wait(patience_s)
         self.signal(signal.SIGKILL)
         self._stopped = True
-        self._writers.append(self._janitor)
+        self._writers.append(self._watchdog)
         self._wait(5)  # a large model takes a while to give back its memory, and its port
         for process in self._writers:
             if process.stdin:

@@ -47,9 +47,9 @@ function chart(lines, [from, to], width, show, colourOf) {
   );
 }
 
-export function chartsTab({ series, board }, width) {
-  if (!series || !board) return [];
-  const names = board.clients.map(({ name }) => name);
+export function chartsTab({ series, slots_view: view }, width) {
+  if (!series || !view) return [];
+  const names = view.clients.map(({ name }) => name);
   const colourOf = (name) => COLOURS[names.indexOf(name) % COLOURS.length];
   const lines = Object.values(series).flatMap(Object.values).filter((points) => points.length);
   const from = Math.min(...lines.map((points) => points[0][0]));

@@ -33,10 +33,10 @@ function verdict() {
   const run = live.runs.at(-1);
   if (silent) return [badge("no answer", "warning"), "slothound does not answer. What stands here is old."];
   const alert = (text) => text && h("p", { class: "sh-trouble", role: "alert" }, text);
-  if (!run || !live.board || live.phase === "starting") return [live.note, alert(live.refusal)];
-  const { silent: unanswered, headline } = live.board;
+  if (!run || !live.slots_view || live.phase === "starting") return [live.note, alert(live.refusal)];
+  const { silent: unanswered, headline } = live.slots_view;
   return [
-    badge(run.status ?? live.board.verdict),
+    badge(run.status ?? live.slots_view.verdict),
     run.simulated && badge("simulated", "warning"),
     h("span", { class: "sh-reason" }, live.note && !unanswered ? `${live.note}…` : headline),
     links(run),
@@ -57,8 +57,8 @@ function draw() {
   show(banner, verdict());
   const views = {
     slots: () => (silent ? h("p", {}, "The slots are not shown while slothound does not answer.") : slotsTab(live)),
-    charts: () => (live.board?.invalid ? h("p", {}, INVALID) : chartsTab(live, tabs.clientWidth)),
-    stats: () => h("p", { class: "sh-dim sh-caption" }, live.board?.invalid ? INVALID : ROWS),
+    charts: () => (live.slots_view?.invalid ? h("p", {}, INVALID) : chartsTab(live, tabs.clientWidth)),
+    stats: () => h("p", { class: "sh-dim sh-caption" }, live.slots_view?.invalid ? INVALID : ROWS),
   };
   show(panel, views[tab()]?.() ?? []);
 }

@@ -33,17 +33,17 @@ function timeline(spans, [from, to]) {
   return h("div", { class: "sh-timeline" }, bars);
 }
 
-function slots(board, ended) {
-  const rows = board.slots.map((slot) => [
+function slots(view, ended) {
+  const rows = view.slots.map((slot) => [
     slot.slot,
     [swatch(slot.leaked ? "leaked" : slot.state), slot.state, slot.leaked && ", leaked"],
     slot.client,
     slot.tokens,
-    timeline(slot.spans, board.timeline),
+    timeline(slot.spans, view.timeline),
   ]);
-  const axis = h("div", { class: "sh-axis" }, board.timeline.map((at) => h("span", {}, clockTime(at))));
+  const axis = h("div", { class: "sh-axis" }, view.timeline.map((at) => h("span", {}, clockTime(at))));
   return [
-    h("h3", {}, ended && !board.silent ? "Slots, at the last poll under load" : "Slots"),
+    h("h3", {}, ended && !view.silent ? "Slots, at the last poll under load" : "Slots"),
     table("Slots", ["Slot", "State", "Client", "Tokens", axis], rows),
     h(
       "div",
@@ -55,11 +55,11 @@ function slots(board, ended) {
   ];
 }
 
-const clients = (board) =>
+const clients = (view) =>
   table(
     "Clients",
     ["Client", "Kind", "Verdict", "Slot time", "Leaked", "Hang-ups", "Tokens for nobody", "Evidence"],
-    board.clients.map((c) => [c.name, c.kind, badge(c.verdict), c.held, c.leaked, c.hang_ups, c.wasted, c.reason]),
+    view.clients.map((c) => [c.name, c.kind, badge(c.verdict), c.held, c.leaked, c.hang_ups, c.wasted, c.reason]),
   );
 
 const runs = (all) =>
@@ -76,17 +76,17 @@ const runs = (all) =>
     ]),
   );
 
-export function slotsTab({ board, findings, phase, runs: all }) {
-  if (!board) return [h("p", {}, "No run yet.")];
-  const figures = board.figures.map(([label, value, remark]) =>
+export function slotsTab({ slots_view: view, findings, phase, runs: all }) {
+  if (!view) return [h("p", {}, "No run yet.")];
+  const figures = view.figures.map(([label, value, remark]) =>
     h("div", {}, h("span", { class: "sh-dim" }, label), h("strong", {}, value), h("span", { class: "sh-dim" }, remark)),
   );
   return [
     findings.map(({ label, tone, sentence }) => h("p", { class: "sh-finding" }, badge(label, tone), sentence)),
     figures.length > 0 && h("div", { class: "sh-figures" }, figures),
-    board.slots.length > 0 ? slots(board, phase !== "loading") : h("p", {}, `No slots to show: ${board.reason}`),
+    view.slots.length > 0 ? slots(view, phase !== "loading") : h("p", {}, `No slots to show: ${view.reason}`),
     h("h3", {}, "Clients"),
-    clients(board),
+    clients(view),
     h("h3", {}, "Runs"),
     runs(all),
   ];

@@ -1,4 +1,4 @@
-"""The start form's other end. Every value is checked here, before Locust sees any of it.
+"""Takes the start form. Every value is checked here, before Locust sees any of it.
 
 Locust would let a form set any of its options, file names included. It gets only the fields that the page shows.
 """
@@ -11,7 +11,7 @@ from locust.util.timespan import parse_timespan
 from slothound.errors import BadInput, CannotMeasure
 from slothound.locust_bridge.ui import mix_form as mix
 from slothound.locust_bridge.ui.run_manager import RunManager
-from slothound.locust_bridge.ui.start_request import make_order
+from slothound.locust_bridge.ui.start_request import make_start
 from slothound.scenario.base import Invalid
 from slothound.scenario.units import MAX_SECONDS, MAX_USERS, number
 from slothound.security.secrets import API_KEY
@@ -33,21 +33,21 @@ def take_form(
         _check_still_on(runs, form.get("edit_start"))
     shaped = runs.environment.shape_class is not None
     users = None if shaped else _users(form)
-    per_s = 1 if shaped else ramp(form.get("spawn_rate", ""), "Ramp up")
+    per_s = 1 if shaped else spawn_rate(form.get("spawn_rate", ""), "Ramp up")
     if update:
-        sweep = mix.with_users(runs.runs[-1].order.sweep.document, users)
+        sweep = mix.with_users(runs.runs[-1].start.sweep.document, users)
     else:
         cell = runs.menu.cell(form.get("scenario"), form.get("cell"))
-        order = make_order(cell.scenario, runs.target, users, form.get("clients"), form.get("host"))
-        limit_s, sweep = _limit_s(form.get("run_time", "")), order.sweep
-        for name, client in order.scenario.clients.items():
+        start = make_start(cell.scenario, runs.target, users, form.get("clients"), form.get("host"))
+        limit_s, sweep = _limit_s(form.get("run_time", "")), start.sweep
+        for name, client in start.scenario.clients.items():
             if (kind := own_kinds.get(name, client.kind)) != client.kind:
                 raise mix.FORM.error(("clients", name), f"is a {kind} class of the locustfile. Choose another name.")
         runner = runs.environment.runner
         if isinstance(runner, MasterRunner) and not runner.worker_count:
             raise CannotMeasure("No worker has joined yet. Start one, and try again.")
-        if error := runs.begin(order, limit_s).error:
-            withheld = API_KEY in str(error) and not order.target.send_api_key
+        if error := runs.begin(start, limit_s).error:
+            withheld = API_KEY in str(error) and not start.target.send_api_key
             raise BadInput(f"{error} The key goes only to a server that is named at start.") if withheld else error
     return {"user_count": str(sum(sweep.base.user_counts().values())), "spawn_rate": str(per_s)}
 
@@ -83,7 +83,7 @@ def _users(form: Mapping[str, str]) -> int:
     return int(users)
 
 
-def ramp(text: object, label: str) -> float:
+def spawn_rate(text: object, label: str) -> float:
     per_s = _number(text, label)
     if not 0.001 <= per_s <= MAX_USERS:
         raise BadInput(f"{label} must be from 0.001 to {MAX_USERS:,} users a second.")

@@ -14,8 +14,8 @@ from locust.env import Environment
 
 from slothound.records.types import FAILURES, Request
 
-STEP_S = 3
-KEPT_STEPS = 600
+BUCKET_S = 3
+KEPT_BUCKETS = 600
 
 
 def log_requests(environment: Environment, requests: Iterable[Request]) -> None:
@@ -40,16 +40,16 @@ def log_requests(environment: Environment, requests: Iterable[Request]) -> None:
 
 
 @dataclass
-class _Step:
+class _Bucket:
     values: "array[float]" = field(default_factory=lambda: array("f"))
     figure: float | None = None  # kept until another value comes
 
 
-class Series:
-    """By figure and client, the median time or the number of stalls in each step of the last half hour."""
+class ChartSeries:
+    """By figure and client, the median time or the number of stalls in each bucket of the last half hour."""
 
     def __init__(self) -> None:
-        self._steps: dict[str, dict[str, dict[int, _Step]]] = {
+        self._buckets: dict[str, dict[str, dict[int, _Bucket]]] = {
             figure: defaultdict(dict) for figure in ("ttft", "total", "stalls")
         }
 
@@ -64,21 +64,23 @@ class Series:
     def _add(self, figure: str, client: str, at: float | None, value: float | None) -> None:
         if at is None or value is None:
             return
-        steps, number = self._steps[figure][client], int(at // STEP_S)
-        if number not in steps:
-            for old in [each for each in steps if each <= number - KEPT_STEPS]:
-                del steps[old]
-            steps[number] = _Step()
-        steps[number].values.append(value)
-        steps[number].figure = None
+        buckets, number = self._buckets[figure][client], int(at // BUCKET_S)
+        if number not in buckets:
+            for old in [each for each in buckets if each <= number - KEPT_BUCKETS]:
+                del buckets[old]
+            buckets[number] = _Bucket()
+        buckets[number].values.append(value)
+        buckets[number].figure = None
 
     def view(self) -> dict[str, Any]:
-        def point(figure: str, number: int, step: _Step) -> tuple[float, float]:
-            if step.figure is None:
-                step.figure = round(float(sum(step.values) if figure == "stalls" else np.median(step.values)), 6)
-            return (number + 0.5) * STEP_S, step.figure
+        def point(figure: str, number: int, bucket: _Bucket) -> tuple[float, float]:
+            if bucket.figure is None:
+                bucket.figure = round(float(sum(bucket.values) if figure == "stalls" else np.median(bucket.values)), 6)
+            return (number + 0.5) * BUCKET_S, bucket.figure
 
         return {
-            figure: {client: [point(figure, *each) for each in sorted(steps.items())] for client, steps in by.items()}
-            for figure, by in self._steps.items()
+            figure: {
+                client: [point(figure, *each) for each in sorted(buckets.items())] for client, buckets in by.items()
+            }
+            for figure, by in self._buckets.items()
         }

@@ -5,7 +5,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from servers.fronts import cell, front, listing, prepared
+from servers.fake_server import cell, fake_server, listing, prepared
 from slothound.control.preflight.fingerprints import check_unchanged, fingerprints
 from slothound.control.preflight.same_server import KnownServers
 from slothound.errors import BadInput
@@ -30,7 +30,7 @@ def unfinished(folder, server, **workload):
 def test_a_changed_prompt_file_is_refused_and_the_model_stays(tmp_path):
     prompts = tmp_path / "prompts.txt"
     prompts.write_text("one\ntwo\n")
-    with front({"/v1/models": listing("small", "large"), "/api/ps": {"models": [{"name": "large"}]}}) as server:
+    with fake_server({"/v1/models": listing("small", "large"), "/api/ps": {"models": [{"name": "large"}]}}) as server:
         folder = unfinished(tmp_path, server, prompts="prompts.txt")
         records = (folder / "attempts.jsonl").read_bytes()
 
@@ -48,7 +48,7 @@ def test_a_changed_prompt_file_is_refused_and_the_model_stays(tmp_path):
 
 
 def test_a_folder_without_fingerprints_resumes(tmp_path):
-    with front() as server:
+    with fake_server() as server:
         folder = unfinished(tmp_path, server)
         info = json.loads((folder / "run.json").read_text())
         del info["options"]["fingerprints"]
@@ -125,5 +125,5 @@ def test_what_an_older_folder_did_not_record_is_not_compared():
 
 def test_llama_server_tells_its_model_file(tmp_path):
     pages = {"/props": {"model_path": "/models/one.gguf"}, "/v1/models": listing("alias", meta={"size": 1234})}
-    with front(pages) as server:
+    with fake_server(pages) as server:
         assert prepared(tmp_path, cell(server.url)).facts.model_file == "one.gguf (1,234 bytes of weights)"

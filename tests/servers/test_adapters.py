@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from servers.fronts import GAUGES, cell, front, listing, llama_pages, prepared, router_pages, staged
+from servers.fake_server import GAUGES, cell, fake_server, listing, llama_pages, prepared, router_pages, server_manager
 from slothound.control.preflight.prompts import PromptPreflight
 from slothound.records.types import ServerFacts
 from slothound.servers import adapters
@@ -52,7 +52,7 @@ def test_a_new_server_is_one_class_and_one_registration(tmp_path, monkeypatch):
         "/toy/metrics": "toy.running 1\ntoy.waiting 4\ntoy_running 9\n",
         "/v1/models": listing("small", "large"),
     }
-    with front(pages) as server, staged(tmp_path) as manager:
+    with fake_server(pages) as server, server_manager(tmp_path) as manager:
         scenario, preflight = cell(server.url), PromptPreflight({}, lambda text: None)
         ready = preflight.preview([scenario], manager, simulated=False)
         result = ready.poller.poll(1, 1, 5)
@@ -78,20 +78,20 @@ def test_a_new_server_is_one_class_and_one_registration(tmp_path, monkeypatch):
     ],
 )
 def test_each_server_gets_its_adapter(tmp_path, pages, adapter):
-    with front(pages) as server:
+    with fake_server(pages) as server:
         assert type(prepared(tmp_path, cell(server.url)).adapter).__name__ == adapter
 
 
 @pytest.mark.parametrize("other_pages", [{}, {"/running": {"running": []}}])
 def test_slots_and_gauges_are_read_whatever_the_server_is_taken_for(tmp_path, other_pages):
     pages = llama_pages() | {"/props": (404, {}), "/metrics": GAUGES.format(0, 3)} | other_pages
-    with front(pages) as server:
+    with fake_server(pages) as server:
         result = prepared(tmp_path, cell(server.url)).poller.poll(1, 1, 5)
     assert (len(result.slots), result.poll.queued) == (2, 3)
 
 
 def test_a_page_that_is_dropped_while_detecting_is_no_failure(tmp_path):
-    with front({"/api/ps": None}) as server:
+    with fake_server({"/api/ps": None}) as server:
         assert prepared(tmp_path, cell(server.url)).default_model == "only"
 
 

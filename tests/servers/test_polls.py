@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from servers.fronts import GAUGES, cell, front, prepared, router_pages, slots, staged
+from servers.fake_server import GAUGES, cell, fake_server, prepared, router_pages, server_manager, slots
 from slothound.control.preflight.prompts import PromptPreflight
 from slothound.errors import BadInput
 from slothound.servers.launch.tiny_model import tiny_model
@@ -20,7 +20,7 @@ TWO = {"chat": {"model": "a"}, "backend": {"model": "b"}}
 
 def test_a_poll_covers_every_model_in_use_and_loads_none(tmp_path):
     clients = TWO | {"again": {"model": "alias-a"}, "by-body": {"model": "c", "body": {"model": "b"}}}
-    with front(router_pages()) as router:
+    with fake_server(router_pages()) as router:
         ready = prepared(tmp_path, cell(router.url, clients))
         assert "c" not in {query.get("model") for _, query in router.gets}
         router.gets.clear()
@@ -32,7 +32,7 @@ def test_a_poll_covers_every_model_in_use_and_loads_none(tmp_path):
 
 
 def test_a_poll_in_which_one_model_fails_has_failed(tmp_path):
-    with front(router_pages()) as router:
+    with fake_server(router_pages()) as router:
         ready = prepared(tmp_path, cell(router.url, TWO))
         router.pages["/slots"] = lambda query: slots(2) if query["model"] == "a" else (400, {"error": "not loaded"})
         result = ready.poller.poll(1, 1, 5)
@@ -45,7 +45,7 @@ def test_a_poll_sends_its_requests_at_once(tmp_path):
         return lambda query: (together.wait(20), page(query))[1]
 
     together = threading.Barrier(4)
-    with front(router_pages()) as router:
+    with fake_server(router_pages()) as router:
         ready = prepared(tmp_path, cell(router.url, TWO))
         router.pages |= {path: once_all_have_come(router.pages[path]) for path in ("/slots", "/metrics")}
         assert len(ready.poller.poll(1, 1, 30).slots) == 5
@@ -53,7 +53,7 @@ def test_a_poll_sends_its_requests_at_once(tmp_path):
 
 def test_late_gauges_neither_hold_a_poll_up_nor_pile_up(tmp_path):
     release = threading.Event()
-    with front(router_pages()) as router:
+    with fake_server(router_pages()) as router:
         poller = prepared(tmp_path, cell(router.url, {"chat": {"model": "a"}})).poller
         router.pages["/metrics"] = lambda query: (release.wait(60), GAUGES.format(1, 1))[1]
         router.gets.clear()
@@ -64,7 +64,7 @@ def test_late_gauges_neither_hold_a_poll_up_nor_pile_up(tmp_path):
 
 
 def test_models_that_cannot_be_loaded_together_are_not_polled(tmp_path):
-    with front(router_pages(most=1)) as router:
+    with fake_server(router_pages(most=1)) as router:
         ready = prepared(tmp_path, cell(router.url, TWO))
     assert "--models-max 2" in ready.facts.slots_off
     assert not ready.poller.sees_server
@@ -73,10 +73,10 @@ def test_models_that_cannot_be_loaded_together_are_not_polled(tmp_path):
 def test_each_prompt_must_fit_its_own_models_context(tmp_path):
     def preview(long):
         clients = TWO | {long: TWO[long] | {"prompt_tokens": 1000}}
-        with staged(tmp_path) as manager:
+        with server_manager(tmp_path) as manager:
             PromptPreflight({}, lambda text: None).preview([cell(router.url, clients)], manager, simulated=False)
 
-    with front(router_pages()) as router:
+    with fake_server(router_pages()) as router:
         preview("chat")
         with pytest.raises(BadInput, match=r"clients\.backend: .* holds 512 tokens"):
             preview("backend")
@@ -102,7 +102,7 @@ def test_each_prompt_must_fit_its_own_models_context(tmp_path):
     ],
 )
 def test_only_a_known_gauge_is_evidence(tmp_path, page, counts):
-    with front({"/metrics": page}) as server:
+    with fake_server({"/metrics": page}) as server:
         ready = prepared(tmp_path, cell(server.url))
         poll = ready.poller.poll(1, 1, 5).poll
     assert ready.facts.has_metrics == ready.poller.sees_server == (counts is not None)
@@ -113,7 +113,7 @@ def test_only_a_known_gauge_is_evidence(tmp_path, page, counts):
     "later", ["", (500, GAUGES.format(0, 0)), GAUGES.format("NaN", 0), "llamacpp:requests_processing 0\n"]
 )
 def test_a_gauge_that_goes_missing_is_no_reading(tmp_path, later):
-    with front({"/metrics": GAUGES.format(0, 0)}) as server:
+    with fake_server({"/metrics": GAUGES.format(0, 0)}) as server:
         poller = prepared(tmp_path, cell(server.url)).poller
         assert poller.poll(1, 1, 5).idle
         server.pages["/metrics"] = later

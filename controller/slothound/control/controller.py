@@ -11,7 +11,7 @@ from slothound.control.attempt_runner import AttemptRunner
 from slothound.control.idle_wait import IdleWaiter, SlotsBusy
 from slothound.control.preflight.fingerprints import check_unchanged, fingerprints
 from slothound.control.preflight.output_sizes import OutputSizes
-from slothound.control.preflight.prompts import PromptPreflight
+from slothound.control.preflight.prompts import DoesNotFit, PromptPreflight
 from slothound.control.preflight.same_server import KnownServers
 from slothound.control.run_info import run_info
 from slothound.control.workers.limits import check_api_key, check_open_files
@@ -30,7 +30,6 @@ from slothound.scenario.model import Scenario
 from slothound.scenario.prompts.prompt_file import PromptEntry
 from slothound.scenario.sweep import Cell, Sweep
 from slothound.servers.manager import LaunchFailed, ReadyServer, ServerManager, TargetOptions
-from slothound.servers.prompt_sizes import DoesNotFit
 
 if TYPE_CHECKING:
     from slothound.analysis.attempt import AttemptAnalysis

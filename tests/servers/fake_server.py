@@ -91,7 +91,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def front(pages=None, refuse=lambda body: None):
+def fake_server(pages=None, refuse=lambda body: None):
     """A page is JSON, text, a status with either, a function of the query, or None to close with no answer.
 
     `refuse` may give a status and a body.
@@ -114,10 +114,10 @@ def cell(url, clients=None, monitor_url=None, **keys):
     return Scenario.model_validate({"server": server, "clients": clients} | keys)
 
 
-def staged(folder):
+def server_manager(folder):
     return closing(ServerManager(TargetOptions(), folder, lambda text: None))
 
 
 def prepared(folder, scenario):
-    with staged(folder) as manager:
+    with server_manager(folder) as manager:
         return manager.prepare(scenario)

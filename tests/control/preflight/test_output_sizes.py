@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from servers.fronts import cell, front, llama_pages, slots, staged
+from servers.fake_server import cell, fake_server, llama_pages, server_manager, slots
 from slothound.control.preflight import output_sizes
 from slothound.control.preflight.output_sizes import OutputSizes, measure_tokens_per_s
 from slothound.control.preflight.prompts import PromptPreflight
@@ -66,7 +66,10 @@ def test_a_server_that_fails_cannot_be_sized_for():
 def test_the_length_lasts_as_asked_and_fits_the_slot(tmp_path, monkeypatch, workload, context, tokens, cut):
     clock, notes = Clock(monkeypatch, 50), []
     pages = llama_pages() | {"/slots": slots(2, context)}
-    with front(pages, lambda body: clock.generate(body["max_tokens"])) as server, staged(tmp_path) as manager:
+    with (
+        fake_server(pages, lambda body: clock.generate(body["max_tokens"])) as server,
+        server_manager(tmp_path) as manager,
+    ):
         scenario = cell(server.url, {"chat": workload, "fixed": {"output_tokens": 5}})
         sizes, ready = OutputSizes(PromptPreflight({}, lambda text: None), notes.append), manager.prepare(scenario)
         assert [sizes.measure(scenario, ready), sizes.measure(scenario, ready)] == [True, False]
@@ -83,7 +86,7 @@ def test_every_cell_gets_one_length_also_after_resume(tmp_path):
         "requests": 1,
         "sweep": {"workload.body.top_k": [1, 2, 3]},
     }
-    with front(refuse=lambda body: (500, {}) if body["top_k"] == 3 else None) as server:
+    with fake_server(refuse=lambda body: (500, {}) if body["top_k"] == 3 else None) as server:
         folder = run(tmp_path, scenario, "--url", server.url, code=3).path
         server.refuse = lambda body: None
         server.preflights.clear()

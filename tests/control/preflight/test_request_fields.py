@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from servers.fronts import cell, front, llama_pages, staged
+from servers.fake_server import cell, fake_server, llama_pages, server_manager
 from slothound.control.preflight.request_fields import RequestFields
 from slothound.errors import BadInput, CannotMeasure
 from slothound.servers.control_client import ControlClient, NoAnswer
@@ -20,7 +20,7 @@ def refusing(*fields, status=400, words="Bad request"):
 
 
 def omissions(folder, scenario, notes=None):
-    with staged(folder) as manager:
+    with server_manager(folder) as manager:
         return RequestFields(([] if notes is None else notes).append).omissions(scenario, manager.prepare(scenario))
 
 
@@ -31,7 +31,7 @@ def omissions(folder, scenario, notes=None):
 )
 def test_refused_fields_are_found_whatever_the_wording(tmp_path, fields, status):
     notes = []
-    with front(refuse=refusing(*fields, status=status)) as gateway, front(llama_pages()) as backend:
+    with fake_server(refuse=refusing(*fields, status=status)) as gateway, fake_server(llama_pages()) as backend:
         found = omissions(tmp_path, cell(gateway.url, monitor_url=backend.url), notes)
     assert (found.by_client, list(found.refused)) == ({"chat": fields}, fields)
     assert [note.partition(",")[0] for note in notes] == [f"The server refuses {field}" for field in fields]
@@ -43,14 +43,14 @@ def test_refused_fields_are_found_whatever_the_wording(tmp_path, fields, status)
     [(500, {"detail": "unexpected keyword 'ignore_eos'"}), (200, 'data: {"error": {"message": "no ignore_eos"}}\n\n')],
 )
 def test_any_other_error_is_a_refusal_if_it_names_a_field(tmp_path, refusal):
-    with front(refuse=lambda body: refusal if "ignore_eos" in body else None) as server:
+    with fake_server(refuse=lambda body: refusal if "ignore_eos" in body else None) as server:
         assert list(omissions(tmp_path, cell(server.url)).refused) == ["ignore_eos"]
 
 
 @pytest.mark.parametrize("status", [429, 500, 503])
 def test_a_busy_or_failing_server_says_nothing_of_the_fields(tmp_path, status):
     notes = []
-    with front(refuse=refusing("model", status=status)) as server:
+    with fake_server(refuse=refusing("model", status=status)) as server:
         assert omissions(tmp_path, cell(server.url, {"chat": {"body": {"t": 1}}}), notes).refused == {}
     assert len(server.preflights) == 1
     assert f"failed before the load (HTTP {status}" in notes[0]
@@ -60,7 +60,7 @@ def test_a_limit_of_one_token_may_be_what_is_refused(tmp_path):
     def refuse(body):
         return (400, {}) if body.get("max_tokens", 0) < body.get("min_tokens", 0) else None
 
-    with front(refuse=refuse) as server:
+    with fake_server(refuse=refuse) as server:
         scenario = cell(server.url, {"chat": {"output_tokens": 9, "body": {"min_tokens": 5}}})
         assert omissions(tmp_path, scenario).refused == {}
 
@@ -77,12 +77,12 @@ def test_a_limit_of_one_token_may_be_what_is_refused(tmp_path):
     ],
 )
 def test_a_load_that_cannot_work_never_starts(tmp_path, workload, refuse, error, words):
-    with front(refuse=refuse) as server, pytest.raises(error, match=words):
+    with fake_server(refuse=refuse) as server, pytest.raises(error, match=words):
         omissions(tmp_path, cell(server.url, {"chat": workload}))
 
 
 def test_llama_server_is_asked_only_about_the_users_own_fields(tmp_path):
-    with front(llama_pages(), refusing("grammar")) as server:
+    with fake_server(llama_pages(), refusing("grammar")) as server:
         omissions(tmp_path, cell(server.url))
         assert server.preflights == []
         with pytest.raises(BadInput, match="grammar"):
@@ -99,14 +99,14 @@ def test_llama_server_is_asked_only_about_the_users_own_fields(tmp_path):
     ],
 )
 def test_an_id_goes_only_where_slots_are_sampled(tmp_path, pages, slots, left_out):
-    with front(pages) as server:
+    with fake_server(pages) as server:
         assert omissions(tmp_path, cell(server.url, slots=slots)).by_client == {"chat": left_out}
     assert [body for body in server.preflights if "seed" in body] == []
 
 
 def test_a_strict_server_gets_a_load_that_it_takes(tmp_path):
     scenario = {"workload": {"output_tokens": 7}, "clients": BOTH}
-    with front(refuse=refusing("max_tokens", "ignore_eos", "stream_options")) as server:
+    with fake_server(refuse=refusing("max_tokens", "ignore_eos", "stream_options")) as server:
         result = run(tmp_path, scenario, "--url", server.url, "--workers", 2)
     assert {frozenset(body) for body in server.load} == {
         frozenset({"messages", "model", "stream", "max_completion_tokens"})
@@ -124,7 +124,7 @@ def test_null_leaves_a_field_out(tmp_path):
         "workload": {"output_tokens": 7, "body": {"top_k": 3, "stop": None}},
         "clients": BOTH | {"whole": BOTH["whole"] | {"workload": own}},
     }
-    with front() as server:
+    with fake_server() as server:
         result = run(tmp_path, scenario, "--url", server.url, "--set", "workload.body.stream_options=null")
     sent = {body["stream"]: body.keys() - {"messages", "model", "stream"} for body in server.load}
     assert sent == {True: {"max_tokens", "ignore_eos", "top_k"}, False: {"max_completion_tokens"}}

@@ -1,1 +1,1 @@
-"""Controlled experiments on a server, and how each is read."""
+"""`slothound audit`. A check runs experiments, and reads them by the best evidence that the server gives."""

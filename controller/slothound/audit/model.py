@@ -1,39 +1,50 @@
-"""The result of an audit, which is audit.json. docs/audit.md explains each check."""
+"""The result of an audit, which is audit.json, and the ways in which a check can end. See docs/audit.md."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct
 
+from slothound.errors import CannotMeasure
 from slothound.records.types import ServerFacts
 
 FORMAT = 1
+CLIENT_SOURCE = "client"  # a verdict that rests on our own clients' times, and on no evidence of a busy slot
+RUN_AGAIN = "Run it again while the server and this machine are quiet"
+RESTART = "Restart the server, and audit it again"
+WHEN_IDLE = "Audit the server while nobody else is using it"
 
-Verdict = Literal["pass", "fail", "unknown", "info", "skipped"]
-Source = Literal["slots", "metrics", "canary", "client"]  # /slots, a gauge in /metrics, or our own clients' times
-Fault = Literal["harm", "stuck", "lost_capacity"]  # what any hang-up can do, besides what its check asks about
+CheckVerdict = Literal["pass", "fail", "unknown", "info", "skipped"]
+HangUpFault = Literal["harm", "stuck", "lost_capacity"]  # what any hang-up can do, besides what its check asks about
+CheckFigures = Mapping[str, float | None]  # a name carries its unit, by which it is formatted
 
 
 class Remedy(Struct, frozen=True, kw_only=True):
     text: str
     measured_here: bool = False  # the audit tried it on this server, as a control
 
+    @property
+    def topic(self) -> object:
+        """Remedies with one topic are reported once."""
+        return self
+
 
 class CheckResult(Struct, frozen=True, kw_only=True):
     id: str
     question: str  # what the check asks, the same in every audit
-    verdict: Verdict
+    verdict: CheckVerdict
     evidence: str  # a sentence with the numbers or, for `unknown` and `skipped`, the reason and what would settle it
     settled_by: str | None = None  # with `unknown`: that last part alone
-    fault: Fault | None = None
+    fault: HangUpFault | None = None
     applies: bool = True  # false: it was skipped, and no option would make it run on this server
-    source: Source | None = None  # None where nothing was measured
-    figures: dict[str, float | None] = {}  # a name carries its unit: analysis.wording.format_for shows it
+    source: str | None = None  # `Evidence.source` or CLIENT_SOURCE; None where nothing was measured
+    figures: CheckFigures = {}
     remedy: list[Remedy] = []  # only with `fail`
     cells: list[int] = []  # the run folder's cells behind it; of each, the last attempt counts
     known: bool = False  # it fails in the baseline too, so it does not set the exit code
 
 
-class Measured(Struct, frozen=True, kw_only=True):
+class MeasuredServer(Struct, frozen=True, kw_only=True):
     """What the experiments were sized from."""
 
     tokens_per_s: float | None = None  # of one request alone
@@ -41,12 +52,12 @@ class Measured(Struct, frozen=True, kw_only=True):
     slot_context: int | None = None
 
 
-class Audit(Struct, frozen=True, kw_only=True):
+class AuditResult(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     id: str
     simulated: bool
     server: ServerFacts
-    measured: Measured
+    measured: MeasuredServer
     thorough: bool
     baseline: str | None = None
     duration_s: float
@@ -54,3 +65,51 @@ class Audit(Struct, frozen=True, kw_only=True):
     exit_code: int
     unanswered: list[str] = []  # the checks whose missing verdicts leave the audit without an answer
     checks: list[CheckResult]
+
+
+class Conclusion(Struct, frozen=True):
+    """What a check returns."""
+
+    verdict: CheckVerdict
+    evidence: str
+    figures: CheckFigures = {}
+    remedy: tuple[Remedy, ...] = ()
+    fault: HangUpFault | None = None
+    source: str = CLIENT_SOURCE
+
+
+class CheckFailed(Exception):
+    """An experiment showed a fault that fails its check, whatever became of the slot."""
+
+    def __init__(self, conclusion: Conclusion, ends_audit: str | None = None) -> None:
+        """`ends_audit` says why no experiment can follow."""
+        super().__init__(conclusion.evidence)
+        self.conclusion, self.ends_audit = conclusion, ends_audit
+
+
+class Skipped(Exception):
+    """The check was not allowed, or would take too long. The message says how to run it."""
+
+
+class NotApplicable(Skipped):
+    """The check's question does not arise on this server."""
+
+
+class Unknown(Exception):
+    """The evidence settles nothing. The message says why."""
+
+    def __init__(self, reason: str, settled_by: str = RUN_AGAIN) -> None:
+        super().__init__(reason)
+        self.settled_by = settled_by
+
+
+class InvalidExperiment(Unknown):
+    """The experiment did not go as planned, so a second try may do better."""
+
+
+class ServerUnusable(CannotMeasure):
+    """The server is in no state for another experiment."""
+
+    def __init__(self, state: str) -> None:
+        super().__init__(f"{state} {RESTART}.")
+        self.state = state

@@ -2,8 +2,8 @@
 
 from slothound.audit.model import Remedy
 from slothound.records.types import ServerFacts
+from slothound.servers.adapters import remedies_for
 
-STREAM = "Send stream: true, and assemble the answer in the client"
 MAX_TOKENS = Remedy(text="Cap max_tokens: an answer for nobody holds its slot only for that many tokens.")
 SLOW_READER = (
     Remedy(
@@ -18,11 +18,6 @@ NO_COMPRESSION = Remedy(
 NO_BUFFERING = Remedy(
     text="Find what holds the tokens back, which is not compression: audit the server with no proxy or gateway in "
     "front. If it then passes, turn off that one's response buffering."
-)
-NEWER_BUILD = Remedy(text="Use a newer llama-server: build 8224 runs out of HTTP threads, and 9222 does not.")
-UPGRADE = Remedy(
-    text="Upgrade llama.cpp: its server cancels a closed buffered request in builds from October 2026 on. "
-    "Then audit it again. If the check still fails, look at any proxy or gateway in front of it."
 )
 HARM = (
     Remedy(
@@ -44,11 +39,21 @@ LOST_CAPACITY = (
 )
 
 
-def is_llama_server(facts: ServerFacts) -> bool:
-    """Only it names a build in /props. That chooses a remedy, and never a verdict."""
-    return bool(facts.build or facts.router)
+class _StreamInstead(Remedy, frozen=True):
+    topic = "stream"  # one remedy, whatever each check measured of it
+
+
+def stream_instead(measured: str | None = None) -> Remedy:
+    """`measured` is what became of the same request when it was streamed."""
+    proof = f" Measured on this server: the same request, streamed, {measured}." if measured else ""
+    text = f"Send stream: true, and assemble the answer in the client.{proof}"
+    return _StreamInstead(text=text, measured_here=bool(measured))
 
 
 def upgrade(facts: ServerFacts) -> tuple[Remedy, ...]:
     """For a closed buffered request that runs on while a server is busy or polled, or behind its router."""
-    return (UPGRADE,) if is_llama_server(facts) else ()
+    return (Remedy(text=text),) if (text := remedies_for(facts).buffered_leak) else ()
+
+
+def for_exhausted_threads(facts: ServerFacts) -> tuple[Remedy, ...]:
+    return (Remedy(text=text),) if (text := remedies_for(facts).thread_exhaustion) else SLOW_READER

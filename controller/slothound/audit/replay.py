@@ -1,37 +1,37 @@
 """Reads an audit's verdicts anew from its run folder: the checks run again, on the recorded cells."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
-from slothound.analysis.attempt import analyse
-from slothound.audit.choices import Choices
-from slothound.audit.conduct import conduct
-from slothound.audit.lab import Experiment, Lab
-from slothound.audit.model import Audit
-from slothound.audit.trial import Knock, Trial
+from slothound.analysis.attempt import AttemptAnalysis
+from slothound.audit.context import AuditContext, ExperimentSource
+from slothound.audit.experiments.experiment import Experiment, ExperimentResult, HealthProbe
+from slothound.audit.model import AuditResult
+from slothound.audit.options import AuditOptions
+from slothound.audit.runner import run_checks
 from slothound.errors import BadInput, CannotMeasure
-from slothound.records.reader import RUN, AttemptRecords, RunFolder
+from slothound.records.reader import RUN, RunFolder
 
-Document = TypeVar("Document")
+EXPERIMENT_SETTING = "experiment"  # where an attempt stores the name of its experiment
+_T = TypeVar("_T")
 
 
-def knocks_path(folder: RunFolder, cell: int) -> Path:
+def health_probes_path(folder: RunFolder, cell: int) -> Path:
     return folder.path / f"health-{cell}.json"
 
 
-def replay(folder: RunFolder) -> Audit:
+def replay(folder: RunFolder, analyses: list[AttemptAnalysis]) -> AuditResult:
     try:
-        choices = msgspec.convert(folder.info.options.get("audit"), Choices)
+        options = msgspec.convert(folder.info.options.get("audit"), AuditOptions)
     except ValueError as error:
         raise BadInput(f"{folder.path / RUN} cannot be read: options.audit: {error}") from error
-    audit = conduct(Lab(_recorded(folder), folder.info.server, choices), folder)
+    audit = run_checks(AuditContext(_recorded(folder, analyses), folder.info.server, options), folder)
     if not (audit.stopped and (path := folder.path / "audit.json").exists()):
         return audit
-    if (earlier := _read(path, Audit)).stopped:  # the records do not say why
+    if (earlier := _read(path, AuditResult)).stopped:  # the records do not say why
         return msgspec.structs.replace(audit, stopped=earlier.stopped, exit_code=earlier.exit_code)
     raise BadInput(
         f"{folder.path} lacks a part of its audit, or another version of slothound made it. {audit.stopped} "
@@ -39,27 +39,26 @@ def replay(folder: RunFolder) -> Audit:
     )
 
 
-def _read(path: Path, kind: type[Document]) -> Document:
+def _read(path: Path, kind: type[_T]) -> _T:
     try:
         return msgspec.json.decode(path.read_bytes(), type=kind)
     except (OSError, ValueError) as error:
         raise BadInput(f"{path} cannot be read: {error}.") from error
 
 
-def _recorded(folder: RunFolder) -> Callable[[Experiment], Trial]:
+def _recorded(folder: RunFolder, analyses: list[AttemptAnalysis]) -> ExperimentSource:
     """A source that hands out each experiment's cells in the order in which they ran."""
-    last_attempts = {attempt.cell: attempt for attempt in folder.attempts()}
-    by_name: defaultdict[object, deque[AttemptRecords]] = defaultdict(deque)
-    for records in folder.records(list(last_attempts.values())):
-        by_name[records.attempt.settings.get("experiment")].append(records)
+    by_name: defaultdict[object, deque[AttemptAnalysis]] = defaultdict(deque)
+    for last in {each.attempt.cell: each for each in analyses}.values():
+        by_name[last.attempt.settings.get(EXPERIMENT_SETTING)].append(last)
 
-    def source(experiment: Experiment) -> Trial:
+    def source(experiment: Experiment) -> ExperimentResult:
         if not by_name[experiment.name]:
             raise CannotMeasure(f"The records end before the experiment {experiment.name}.")
-        records = by_name[experiment.name].popleft()
-        if any(problem.kind == "interrupted" for problem in records.attempt.problems):
+        analysis = by_name[experiment.name].popleft()
+        if any(problem.kind == "interrupted" for problem in analysis.attempt.problems):
             raise KeyboardInterrupt
-        knocks = _read(knocks_path(folder, records.attempt.cell), list[Knock]) if experiment.knock else []
-        return Trial(analyse(records), knocks)
+        path = health_probes_path(folder, analysis.attempt.cell)
+        return ExperimentResult(analysis, _read(path, list[HealthProbe]) if experiment.probe_health else [])
 
     return source

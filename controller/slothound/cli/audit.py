@@ -11,7 +11,8 @@ from slothound.cli import options
 from slothound.control import interrupts
 
 if TYPE_CHECKING:
-    from slothound.audit.model import Audit
+    from slothound.analysis.attempt import AttemptAnalysis
+    from slothound.audit.model import AuditResult
     from slothound.records.reader import RunFolder
 
 Only = Annotated[
@@ -21,10 +22,10 @@ Thorough = Annotated[bool, Option("--thorough", help="Fill socket buffers on a s
 Disruptive = Annotated[
     bool, Option("--disruptive", help="Go ahead on a server that is in use, and run the check that can hang it.")
 ]
-Baseline = Annotated[
+BaselineFile = Annotated[
     Path | None, Option("--baseline", metavar="audit.json", help="An earlier result. Only new failures count.")
 ]
-Overrides = Annotated[
+AuditOverrides = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="A server.*, simulator.* or workload.* key. May be repeated."),
 ]
@@ -39,24 +40,23 @@ def audit(
     only: Only = None,
     thorough: Thorough = False,
     disruptive: Disruptive = False,
-    baseline: Baseline = None,
-    overrides: Overrides = None,
+    baseline: BaselineFile = None,
+    overrides: AuditOverrides = None,
     influx: options.Influx = None,
     llama_server: options.LlamaServer = None,
     monitor_url: options.MonitorUrl = None,
 ) -> None:
     """Find the ways in which a server can lose capacity, with no scenario to write."""
     interrupts.hold()
-    from slothound.audit.choices import Choices, base_sweep, chosen, known_failures
+    from slothound.audit.options import AuditOptions, base_sweep, known_failures, selected_checks
     from slothound.control.workers.options import WorkerOptions
     from slothound.control.workers.processes import WorkerProcesses
     from slothound.records.writer import RunWriter
 
     base = base_sweep(overrides or [], options.target_keys(url, model, hf, sim, monitor_url), simulated=sim is not None)
     known = known_failures(baseline) if baseline else []
-    with closing(
-        WorkerProcesses(WorkerOptions(workers=1), [base.base])
-    ) as processes:  # first, so that the worker loads while we do
+    # First, so that the worker loads while we do.
+    with closing(WorkerProcesses(WorkerOptions(workers=1), [base.base])) as processes:
         from slothound.locust_bridge.session import session  # isort: skip  # Locust must load before requests
 
         from slothound.audit.checks import CHECKS
@@ -69,34 +69,36 @@ def audit(
             def note(self, text: str) -> None:
                 print(text, file=sys.stderr, flush=True)
 
-        checks = chosen(only or [], list(CHECKS))
+        checks = selected_checks(only or [], list(CHECKS))
         baseline_name = str(baseline) if baseline else None
-        choices = Choices(checks, thorough, disruptive, baseline_name, known, named=bool(only), looks_for_harm=True)
+        asked = AuditOptions(checks, thorough, disruptive, baseline_name, known, named=bool(only), tests_harm=True)
         observers = [Notes(), *influx_observers(influx)]
         with closing(RunWriter.claim(out, "audit")) as writer:
             with session(
                 processes, writer, TargetOptions(sim is not None, llama_server), [base.base], observers
             ) as controller:
-                result = run_audit(controller, base, choices)
-            raise Exit(_publish(controller.folder, result))
+                result = run_audit(controller, base, asked)
+            raise Exit(_publish(controller.folder, result, controller.recorder.analyses(controller.folder.attempts())))
 
 
 def report_audit(path: Path) -> int:
+    from slothound.analysis.attempt import analyse_all
     from slothound.audit.replay import replay
     from slothound.records.reader import RunFolder
 
     folder = RunFolder(path)
-    return _publish(folder, replay(folder))
+    analyses = analyse_all(folder.records())
+    return _publish(folder, replay(folder, analyses), analyses)
 
 
-def _publish(folder: "RunFolder", result: "Audit") -> int:
+def _publish(folder: "RunFolder", result: "AuditResult", analyses: "list[AttemptAnalysis]") -> int:
     from rich.console import Console
 
-    from slothound.audit.outputs import print_audit, write_audit
+    from slothound.audit.reports import print_audit, write_audit
     from slothound.report.table import plain
 
     console = Console()
-    write_audit(folder, result)
+    write_audit(folder, result, analyses)
     print_audit(result, console)
     console.out(plain(f"The reports are in {folder.path}"), highlight=False)
     return result.exit_code

@@ -1,4 +1,4 @@
-"""The checks, in the order in which they run. Each module has a `QUESTION`, and a `check(lab)` that answers it."""
+"""The checks, in the order in which they run. Each module has a `QUESTION`, and a `check(audit)` that answers it."""
 
 from typing import Protocol
 
@@ -15,34 +15,28 @@ from slothound.audit.checks import (
     stream_disconnect,
     thread_exhaustion,
 )
-from slothound.audit.lab import Lab
-from slothound.audit.trial import Reading
+from slothound.audit.context import AuditContext
+from slothound.audit.model import Conclusion
 
 
-class Check(Protocol):
+class AuditCheck(Protocol):
     QUESTION: str
 
-    def check(self, lab: Lab) -> Reading: ...
+    def check(self, audit: AuditContext) -> Conclusion: ...
 
 
-CHECKS: dict[str, Check] = {
+DISCONNECT_CHECKS: dict[str, AuditCheck] = {  # a whole audit needs a verdict from one of these
     "stream-disconnect": stream_disconnect,
     "prefill-disconnect": prefill_disconnect,
     "queued-disconnect": queued_disconnect,
     "buffered-disconnect-quiet": buffered_disconnect_quiet,
     "buffered-disconnect-busy": buffered_disconnect_busy,
     "monitoring-starves-cancel": monitoring_starves_cancel,
+}
+CHECKS: dict[str, AuditCheck] = DISCONNECT_CHECKS | {
     "lazy-reader": lazy_reader,
     "stalled-reader": stalled_reader,
     "stream-buffering": stream_buffering,
     "thread-exhaustion": thread_exhaustion,
     "duration-cap": duration_cap,
 }
-DISCONNECTS = (
-    "stream-disconnect",
-    "prefill-disconnect",
-    "queued-disconnect",
-    "buffered-disconnect-quiet",
-    "buffered-disconnect-busy",
-    "monitoring-starves-cancel",
-)

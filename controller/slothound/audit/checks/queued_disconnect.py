@@ -5,51 +5,51 @@ threads, and blind the sampler. A prefill and a token or two do not count as bei
 """
 
 from slothound.audit import remedies
-from slothound.audit.buffered import streaming
-from slothound.audit.crowd import slots_to_fill
-from slothound.audit.fate import Fate, Staged
-from slothound.audit.hang_up import Scene, fate, manager
-from slothound.audit.lab import Lab
-from slothound.audit.sizing import SPEED_MARGIN
-from slothound.audit.survey import once
-from slothound.audit.trial import Reading
+from slothound.audit.context import AuditContext
+from slothound.audit.evidence.base import SlotOutcome
+from slothound.audit.experiments.concurrency import slots_to_fill
+from slothound.audit.experiments.experiment import BLOCKER_CLIENT, ExperimentResult, HangUpPlan, one_request
+from slothound.audit.experiments.hang_up import run_hang_up, slot_outcome, streaming_remedies
+from slothound.audit.experiments.sizing import SPEED_MARGIN
+from slothound.audit.model import Conclusion
 from slothound.formatting import plural
+from slothound.records.types import Request
 
 QUESTION = "Is a request that is closed while it is queued, streamed or buffered, dropped?"
 _CLOSE_S = 0.5
 _FEW_TOKENS, _MOMENT_S = 4, 0.25
 
 
-def check(lab: Lab) -> Reading:
-    streamed, buffered = _fate(lab, "streamed"), _fate(lab, "buffered")
+def check(audit: AuditContext) -> Conclusion:
+    streamed, buffered = _close_in_queue(audit, "streamed"), _close_in_queue(audit, "buffered")
     evidence = f"Closed in the queue, a buffered request {buffered.clause}. A streamed one {streamed.clause}"
-    fates = {"streamed": streamed, "buffered": buffered}
-    figures = {f"{form}.{name}": value for form, found in fates.items() for name, value in found.figures.items()}
-    served = streamed.held or buffered.held
-    remedy = streaming(streamed) if streamed.held else (*remedies.upgrade(lab.facts), *streaming(streamed))
-    return Reading("fail" if served else "pass", evidence, lab.survey.witness, figures, remedy)
+    slots = {"streamed": streamed, "buffered": buffered}
+    figures = {f"{form}.{name}": value for form, slot in slots.items() for name, value in slot.figures.items()}
+    upgrade = () if streamed.held else remedies.upgrade(audit.facts)
+    worse = streamed if streamed.held else buffered
+    return audit.conclude(worse._replace(figures=figures), evidence, *upgrade, *streaming_remedies(streamed))
 
 
-def _fate(lab: Lab, form: str) -> Fate:
-    tokens = lab.survey.long_tokens(3)  # its own prefill and a canary's both come after its turn
-    leaver = once("buffered", tokens, stream=form == "streamed", timeouts={"total": _CLOSE_S})
-    company, prefill_s = slots_to_fill(lab) - 1, SPEED_MARGIN * lab.survey.first_token_s
+def _close_in_queue(audit: AuditContext, form: str) -> SlotOutcome:
+    tokens = audit.sizing.long_tokens(3)  # its own prefill and a canary's both come after its turn
+    client = one_request("buffered", tokens, stream=form == "streamed", timeouts={"total": _CLOSE_S})
+    neighbours, prefill_s = slots_to_fill(audit) - 1, SPEED_MARGIN * audit.sizing.first_token_s
     what = f"a {form} request that was closed in the queue"
-    staged = manager(lab, Scene(f"queued-{form}", what, leaver, _CLOSE_S, company, queued=True, prefill_s=prefill_s))
-    found, made = fate(lab, staged), _tokens_made(staged)
-    if found.held:
-        return found
-    if made <= max(_FEW_TOKENS, _MOMENT_S * lab.survey.fastest_tokens_per_s):
-        slot = ", though it did start in a slot" * bool(staged.trial.sightings(staged.leavers[0]))
-        return found._replace(clause=found.clause + slot)
+    plan = HangUpPlan(f"queued-{form}", what, client, _CLOSE_S, neighbours, queued=True, prefill_s=prefill_s)
+    hang_up = run_hang_up(audit, plan)
+    slot, made = slot_outcome(audit, hang_up), _tokens_made(hang_up.result, hang_up.requests[0])
+    if slot.held:
+        return slot
+    if made <= max(_FEW_TOKENS, _MOMENT_S * audit.sizing.fastest_tokens_per_s):
+        started = ", though it did start in a slot" * bool(hang_up.result.samples_of(hang_up.requests[0]))
+        return slot._replace(clause=slot.clause + started)
     clause = f"got a slot all the same, and the server made {plural(made, 'token')} for nobody before it noticed"
-    return Fate(None, clause, {"tokens_for_nobody": made})
+    return SlotOutcome(None, clause, {"tokens_for_nobody": made})
 
 
-def _tokens_made(staged: Staged) -> int:
+def _tokens_made(result: ExperimentResult, request: Request) -> int:
     """A slot shows the blocker's last count until the next prefill ends, so only a lower count is surely new."""
-    trial = staged.trial
-    blocker = trial.requests("blocker", "abandoned")[0]
-    stale = max([blocker.frames, *(each.decoded or 0 for each in trial.sightings(blocker))])
-    counts = (each.decoded or 0 for each in trial.sightings(staged.leavers[0]))
+    blocker = result.expect(BLOCKER_CLIENT, "abandoned")[0]
+    stale = max([blocker.frames, *(each.decoded or 0 for each in result.samples_of(blocker))])
+    counts = (each.decoded or 0 for each in result.samples_of(request))
     return max((count for count in counts if count < stale), default=0)

@@ -1,11 +1,11 @@
 """A client stops reading, and stays connected."""
 
-from slothound.audit.lab import Lab
-from slothound.audit.slow_readers import slow_reader
-from slothound.audit.trial import Reading
+from slothound.audit.context import AuditContext
+from slothound.audit.experiments.slow_readers import check_slow_reader
+from slothound.audit.model import Conclusion
 
 QUESTION = "Does the slot of a reader that stopped come free once its answer is generated?"
 
 
-def check(lab: Lab) -> Reading:
-    return slow_reader(lab, "stalled")
+def check(audit: AuditContext) -> Conclusion:
+    return check_slow_reader(audit, "stalled")

@@ -1,19 +1,18 @@
-"""Reads the survey's stream, by the same signs with which a run diagnoses a proxy."""
+"""Reads the calibration's stream, by the same counts with which a run diagnoses a proxy."""
 
 from slothound.analysis.figures.time_split import MIN_FRAMES
 from slothound.audit import remedies
-from slothound.audit.lab import Lab
-from slothound.audit.survey import STREAM_S, one_stream
-from slothound.audit.trial import Reading, Unknown
+from slothound.audit.context import AuditContext
+from slothound.audit.experiments.calibration import STREAM_S, one_stream
+from slothound.audit.model import Conclusion, Unknown
 from slothound.formatting import plural, seconds
 
 QUESTION = "Do tokens reach the client as they are made?"
 _SHORTEST_S = 0.25
 
 
-def check(lab: Lab) -> Reading:
-    trial = one_stream(lab, lab.survey.tokens_for(STREAM_S))
-    stream, signs = trial.requests("probe", "completed", "truncated")[0], trial.analysis.totals("probe").sums
+def check(audit: AuditContext) -> Conclusion:
+    _, stream = one_stream(audit, audit.sizing.tokens_for(STREAM_S))
     figures = {
         "frames": stream.frames,
         "reads": stream.token_reads,
@@ -28,12 +27,12 @@ def check(lab: Lab) -> Reading:
     whole = stream.frames * MIN_FRAMES <= (stream.output_tokens or 0)  # the frames themselves hold many tokens
     if whole:
         evidence += f". They held {stream.output_tokens:,} tokens"
-    if signs["held"] or signs["clumped"] or (whole and (stream.total_s or 0) > stream.frames * _SHORTEST_S):
+    if audit.sizing.bursts or (whole and (stream.total_s or 0) > stream.frames * _SHORTEST_S):
         remedy = remedies.NO_COMPRESSION if stream.compressed else remedies.NO_BUFFERING
-        return Reading("fail", evidence, "client", figures, (remedy,))
+        return Conclusion("fail", evidence, figures, (remedy,))
     if stream.frames < MIN_FRAMES or (stream.total_s or 0) < _SHORTEST_S:
         raise Unknown(
             f"the stream was too short to show a pattern: {evidence}",
             "Audit it with a model that writes for a second or more",
         )
-    return Reading("pass", evidence, "client", figures)
+    return Conclusion("pass", evidence, figures)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from slothound.errors import BadInput
 from slothound.scenario.base import suggestion
@@ -14,6 +14,7 @@ from slothound.scenario.loading.locations import KeyLocations
 from slothound.scenario.loading.overrides import ScenarioDraft, parse_override
 from slothound.scenario.sweep import Sweep
 from slothound.scenario.target import LAUNCH_KEYS
+from slothound.servers.launch.llama_server import args_set_capacity
 from slothound.text import one_line
 
 MAX_BASELINE_BYTES = 1_000_000
@@ -22,7 +23,7 @@ _WORKLOAD_KEYS = ("endpoint", "model", "headers", "body")  # the audit sizes the
 _TINY = {"parallel": 4, "ctx_size": 65536}  # it is so fast that an old build's default context lasts two seconds
 
 
-class Choices(Struct, frozen=True):
+class AuditOptions(Struct, frozen=True):
     checks: list[str]
     thorough: bool = False
     disruptive: bool = False
@@ -31,10 +32,10 @@ class Choices(Struct, frozen=True):
     shared: bool = False  # others were using the server when the audit began
     named: bool = False  # the checks were named with --only
     hidden_bytes: int = 0  # what a slow reader's socket took in unread, on the machine that ran the audit
-    looks_for_harm: bool = False  # false in a folder that has no experiments on bystanders and lost capacity
+    tests_harm: bool = field(default=False, name="looks_for_harm")  # old folders lack the harm and recovery experiments
 
 
-def chosen(only: Sequence[str], ids: Sequence[str]) -> list[str]:
+def selected_checks(only: Sequence[str], ids: Sequence[str]) -> list[str]:
     """In the audit's own order."""
     named = [name for text in only for name in text.replace(",", " ").split()]
     if only and not named:
@@ -45,14 +46,14 @@ def chosen(only: Sequence[str], ids: Sequence[str]) -> list[str]:
     return [name for name in ids if name in named or not named]
 
 
-class _Check(Struct):
+class _BaselineCheck(Struct):
     id: str
     verdict: str
     fault: str | None = None
 
 
-class _Baseline(Struct):
-    checks: list[_Check]
+class _BaselineAudit(Struct):
+    checks: list[_BaselineCheck]
 
 
 def failure_name(check: str, fault: str | None) -> str:
@@ -69,7 +70,7 @@ def known_failures(baseline: Path) -> list[str]:
             data = file.read(MAX_BASELINE_BYTES + 1)
         if len(data) > MAX_BASELINE_BYTES:
             raise ValueError(f"it is over {MAX_BASELINE_BYTES:,} bytes")
-        checks = msgspec.json.decode(data.decode("utf-8-sig"), type=_Baseline).checks
+        checks = msgspec.json.decode(data.decode("utf-8-sig"), type=_BaselineAudit).checks
     except OSError as error:
         raise BadInput(f"{place} cannot be read: {error.strerror}. Name an earlier audit's audit.json.") from None
     except (ValueError, RecursionError) as error:
@@ -94,7 +95,7 @@ def base_sweep(overrides: Sequence[str], target: Mapping[str, object], *, simula
     for key, value in target.items():
         draft.set(key, value, "command line", clear_rivals=True)
     server = Sweep.from_document(draft.document, draft.source).base.server
-    if server.model == "tiny" and not {"-np", "--parallel", "-c", "--ctx-size"} & set(server.args):
+    if server.model == "tiny" and not args_set_capacity(server):
         for key, value in _TINY.items():
             if value_at(draft.document, ("server", key)) is None:
                 draft.set(f"server.{key}", value, "audit")
@@ -104,10 +105,10 @@ def base_sweep(overrides: Sequence[str], target: Mapping[str, object], *, simula
 def _check_key(key: str, *, simulated: bool, attached: bool) -> None:
     block, name, *_ = *key.split("."), ""
     shown = one_line(key, 120)
-    taken = {"server": bool(name), "simulator": bool(name), "proxy": True, "workload": name in _WORKLOAD_KEYS}
-    if not taken.get(block):
+    allowed = {"server": bool(name), "simulator": bool(name), "proxy": True, "workload": name in _WORKLOAD_KEYS}
+    if not allowed.get(block):
         raise BadInput(
-            f"--set: {shown} is not a setting of an audit, which stages and sizes its own experiments. It takes "
+            f"--set: {shown} is not a setting of an audit, which plans and sizes its own experiments. It takes "
             f"server.*, simulator.*, proxy and {', '.join(f'workload.{each}' for each in _WORKLOAD_KEYS)}."
         )
     if block == "simulator" and not simulated:

@@ -2,17 +2,17 @@ import json
 
 import pytest
 
-from slothound.audit.choices import base_sweep, chosen, known_failures
+from slothound.audit.options import base_sweep, known_failures, selected_checks
 from slothound.errors import BadInput
 
 URL = {"server.url": "http://127.0.0.1:1"}
 
 
 def test_checks_run_once_each_in_the_audits_order():
-    assert chosen(["c, a", "a"], ["a", "b", "c"]) == ["a", "c"]
-    assert chosen([], ["a", "b"]) == ["a", "b"]
+    assert selected_checks(["c, a", "a"], ["a", "b", "c"]) == ["a", "c"]
+    assert selected_checks([], ["a", "b"]) == ["a", "b"]
     with pytest.raises(BadInput, match="names no check"):
-        chosen([","], ["a"])
+        selected_checks([","], ["a"])
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 
 from rich.console import Console
 
+from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.model import Finding
-from slothound.audit.model import Audit
+from slothound.audit.evidence.kinds import EVIDENCE_KINDS
+from slothound.audit.model import CLIENT_SOURCE, AuditResult
 from slothound.errors import EXIT_FAILED, EXIT_INTERRUPTED
 from slothound.formatting import MISSING, count, format_for, listing, number, plural, seconds
 from slothound.records.reader import RunFolder
@@ -18,15 +20,14 @@ from slothound.report.markdown import document
 from slothound.report.table import Column, Table
 from slothound.report.terminal import print_findings, print_heading, print_table
 
-_SOURCES = {"slots": "/slots", "metrics": "/metrics", "canary": "canary", "client": "client", None: MISSING}
 _STATUS: dict[str, Status] = {"pass": "pass", "info": "pass", "fail": "failure"}
 
 
-def write_audit(folder: RunFolder, audit: Audit) -> None:
+def write_audit(folder: RunFolder, audit: AuditResult, analyses: list[AttemptAnalysis]) -> None:
     findings = [*_headlines(audit), *_remedies(audit)]
     checks, figures = _checks(audit), _figures(audit)
     markdown = document(
-        "audit", _subtitle(audit), audit.simulated, findings, [checks, _setting(audit, folder.info)], [figures]
+        "audit", _subtitle(audit), audit.simulated, findings, [checks, _server_facts(audit, folder.info)], [figures]
     )
     write_text(folder.path / "audit.json", json_text(audit))
     write_text(folder.path / "report.md", markdown)
@@ -36,10 +37,11 @@ def write_audit(folder: RunFolder, audit: Audit) -> None:
         for check in audit.checks
         if check.verdict == "fail"
     ]
-    write_audit_html(folder, _subtitle(audit), [*_headlines(audit), *failures, *_remedies(audit)], [checks, figures])
+    findings = [*_headlines(audit), *failures, *_remedies(audit)]
+    write_audit_html(folder, _subtitle(audit), findings, [checks, figures], analyses)
 
 
-def print_audit(audit: Audit, console: Console) -> None:
+def print_audit(audit: AuditResult, console: Console) -> None:
     print_heading("audit", _subtitle(audit), audit.simulated, console)
     print_findings(list(_headlines(audit)), console)
     print_table(_checks(audit), console)
@@ -49,7 +51,7 @@ def print_audit(audit: Audit, console: Console) -> None:
     console.print()
 
 
-def _subtitle(audit: Audit) -> str:
+def _subtitle(audit: AuditResult) -> str:
     measured = audit.measured
     parts = [
         audit.server.model,
@@ -60,7 +62,7 @@ def _subtitle(audit: Audit) -> str:
     return ", ".join(str(part) for part in parts if part)
 
 
-def _headlines(audit: Audit) -> Iterator[Finding]:
+def _headlines(audit: AuditResult) -> Iterator[Finding]:
     def named(verdict: str, *, known: bool = False) -> list[str]:
         return [check.id for check in audit.checks if check.verdict == verdict and check.known == known]
 
@@ -87,23 +89,24 @@ def _headlines(audit: Audit) -> Iterator[Finding]:
         yield Finding(kind="audit", label="UNKNOWN", tone="warning", sentence=sentence)
 
 
-def _remedies(audit: Audit) -> Iterator[Finding]:
-    """A remedy that serves several checks is said once, by its first sentence."""
-    served: dict[str, tuple[str, list[str]]] = {}
+def _remedies(audit: AuditResult) -> Iterator[Finding]:
+    """A remedy that serves several checks is said once."""
+    served: dict[object, tuple[str, list[str]]] = {}
     for check in audit.checks:
         for remedy in check.remedy:
-            served.setdefault(remedy.text.partition(". ")[0], (remedy.text, []))[1].append(check.id)
+            served.setdefault(remedy.topic, (remedy.text, []))[1].append(check.id)
     for text, ids in served.values():
         yield Finding(kind="remedy", label="REMEDY", sentence=f"For {listing(ids)}. {text}")
 
 
-def _checks(audit: Audit) -> Table:
+def _checks(audit: AuditResult) -> Table:
     columns = [Column("check", False), Column("verdict", False), Column("source", False, 1), Column("evidence", False)]
-    rows = [[check.id, check.verdict, _SOURCES[check.source], check.evidence] for check in audit.checks]
+    labels = {kind.source: kind.label for kind in EVIDENCE_KINDS} | {CLIENT_SOURCE: CLIENT_SOURCE, None: MISSING}
+    rows = [[check.id, check.verdict, labels[check.source], check.evidence] for check in audit.checks]
     return Table("Checks", columns, rows)
 
 
-def _setting(audit: Audit, info: RunInfo) -> Table:
+def _server_facts(audit: AuditResult, info: RunInfo) -> Table:
     """What a bug report needs."""
     server, measured = audit.server, audit.measured
     facts = {
@@ -122,23 +125,23 @@ def _setting(audit: Audit, info: RunInfo) -> Table:
     return Table("Server", [Column("fact", False), Column("value", False)], rows)
 
 
-def _figures(audit: Audit) -> Table:
+def _figures(audit: AuditResult) -> Table:
     rows = [
         [check.id, name, format_for(name)(value)] for check in audit.checks for name, value in check.figures.items()
     ]
     return Table("Figures", [Column("check", False), Column("figure", False), Column("value")], rows)
 
 
-def _cases(audit: Audit) -> Iterator[Case]:
+def _cases(audit: AuditResult) -> Iterator[Case]:
     """There are errors exactly when the exit code says that the audit could not be done."""
-    undone = audit.exit_code not in (0, EXIT_FAILED, EXIT_INTERRUPTED)
+    incomplete = audit.exit_code not in (0, EXIT_FAILED, EXIT_INTERRUPTED)
     for check in audit.checks:
         message = " ".join([check.evidence, *(remedy.text for remedy in check.remedy)])
         if check.known:
             yield Case("checks", check.id, "skipped", f"It fails in the baseline too. {message}")
         elif check.verdict == "unknown" or check.id in audit.unanswered:
-            yield Case("checks", check.id, "error" if undone else "skipped", f"Not settled. {message}")
+            yield Case("checks", check.id, "error" if incomplete else "skipped", f"Not settled. {message}")
         else:
             yield Case("checks", check.id, _STATUS.get(check.verdict, "skipped"), message)
     if audit.stopped:
-        yield Case("audit", "ran to its end", "error" if undone else "skipped", audit.stopped)
+        yield Case("audit", "ran to its end", "error" if incomplete else "skipped", audit.stopped)

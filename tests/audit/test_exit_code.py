@@ -2,9 +2,9 @@
 
 import pytest
 
-from slothound.audit.choices import Choices
 from slothound.audit.model import CheckResult
-from slothound.audit.outcome import exit_code
+from slothound.audit.options import AuditOptions
+from slothound.audit.runner import exit_code
 
 IDS = ["stream-disconnect", "queued-disconnect", "stream-buffering"]
 KINDS = {"known": {"verdict": "fail", "known": True}, "n/a": {"verdict": "skipped", "applies": False}}
@@ -31,7 +31,7 @@ def test_exit_code_0_needs_an_answer(verdicts, whole, named):
         CheckResult(id=name, question="", evidence="", **KINDS.get(verdict, {"verdict": verdict}))
         for name, verdict in zip(IDS, verdicts.split(), strict=True)
     ]
-    assert exit_code(results, Choices(IDS), 0) == whole
-    assert exit_code(results, Choices(IDS, named=True), 0) == named
-    assert exit_code(results, Choices(IDS), 3) == (1 if whole == 1 else 3)
-    assert exit_code(results, Choices(IDS), 130) == 130
+    assert exit_code(results, AuditOptions(IDS), 0) == whole
+    assert exit_code(results, AuditOptions(IDS, named=True), 0) == named
+    assert exit_code(results, AuditOptions(IDS), 3) == (1 if whole == 1 else 3)
+    assert exit_code(results, AuditOptions(IDS), 130) == 130

@@ -2,7 +2,7 @@
 
 import pytest
 
-from slothound.audit.survey import decode_rate
+from slothound.audit.experiments.calibration import decode_rate
 from support.synthetic_records import SyntheticAttempt
 
 

@@ -3,62 +3,60 @@
 import math
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Literal
 
-from slothound.audit.choices import PROMPT_TOKENS
-from slothound.audit.trial import Spoiled, Trial, Unknown
+from slothound.audit.experiments.experiment import ExperimentResult
+from slothound.audit.model import InvalidExperiment, Unknown
+from slothound.audit.options import PROMPT_TOKENS
 
-GRACE_S = 2.0  # the ledger's: a healthy server looks at its sockets once a second
+GRACE_S = 2.0  # the ledger's: a healthy server checks its sockets once a second
 POLL_S = 2.3  # any stretch this long holds a poll
 LONG_S = 16  # what a request that is hung up on would take, so that only a cancel explains a free slot
 SPEED_MARGIN = 2
 ASSUMED_CONTEXT = 2048  # of a server that does not tell
-REQUEST_LIMIT_S = 120
 _STEADY_S = 0.5
 
-Witness = Literal["slots", "metrics", "canary"]
 
-
-def room(slot_context: int | None, prompt_tokens: int = PROMPT_TOKENS) -> int:
+def max_output(slot_context: int | None, prompt_tokens: int = PROMPT_TOKENS) -> int:
     """The longest output that a slot holds, with some left for a template that we could not count."""
     return max(1, (slot_context or ASSUMED_CONTEXT) - prompt_tokens - PROMPT_TOKENS)
 
 
 @dataclass(frozen=True)
-class Survey:
+class Sizing:
     tokens_per_s: float
-    fastest_tokens_per_s: float  # in any experiment so far: the survey may have met a slow moment
+    fastest_tokens_per_s: float  # in any experiment so far: the calibration may have met a slow moment
     first_token_s: float  # for a short prompt, on the idle server
     bytes_per_token: float
     slot_context: int | None
-    witness: Witness  # the best evidence of a busy slot that this server gives
     bursts: bool  # tokens do not reach the client as they are made
     natural_tokens: int | None  # where an answer stopped by itself, short of what was asked
 
-    def after(self, trial: Trial) -> "Survey":
+    def updated(self, result: ExperimentResult) -> "Sizing":
         rates = [
             1 / each.tpot_s
-            for each in trial.all_requests
+            for each in result.requests
             if each.tpot_s and not (self.bursts or each.paced) and each.tpot_s * each.frames > _STEADY_S
         ]
-        for earlier, later in pairwise(sorted(trial.samples, key=lambda each: (each.slot, each.sent_at))):
+        for earlier, later in pairwise(sorted(result.slot_samples, key=lambda each: (each.slot, each.sent_at))):
             seconds = later.answered_at - earlier.sent_at
             if earlier.busy and (earlier.slot, earlier.task) == (later.slot, later.task) and seconds > _STEADY_S:
                 rates.append(((later.decoded or 0) - (earlier.decoded or 0)) / seconds)
         return replace(self, fastest_tokens_per_s=max([self.fastest_tokens_per_s, *rates]))
 
     def tokens_for(self, seconds: float, prompt_tokens: int = PROMPT_TOKENS) -> int:
-        return min(max(16, math.ceil(seconds * self.fastest_tokens_per_s)), room(self.slot_context, prompt_tokens))
+        return min(
+            max(16, math.ceil(seconds * self.fastest_tokens_per_s)), max_output(self.slot_context, prompt_tokens)
+        )
 
     def long_tokens(self, requests: int = 1) -> int:
         """For each of so many requests that are hung up on. Slow prefills put the hang-up off."""
-        return self.tokens_for(LONG_S + SPEED_MARGIN * (self.lead_s(requests) - self.lead_s(0)))
+        return self.tokens_for(LONG_S + SPEED_MARGIN * (self.startup_s(requests) - self.startup_s(0)))
 
-    def lead_s(self, requests: int = 1) -> float:
+    def startup_s(self, requests: int = 1) -> float:
         """By when so many requests, sent together, are all decoding."""
         return 0.6 + SPEED_MARGIN * requests * self.first_token_s
 
-    def least_s(self, tokens: int) -> float:
+    def shortest_s(self, tokens: int) -> float:
         """The soonest that a generation could end."""
         return tokens / self.fastest_tokens_per_s / SPEED_MARGIN
 
@@ -70,8 +68,10 @@ class Survey:
                 "Audit it with a model that writes on for longer. If the server heeds min_tokens or a logit_bias, "
                 "--set workload.body.KEY=VALUE does that too",
             )
-        if tokens < room(self.slot_context) // 2:
-            return Spoiled(f"the answer had {lasts} at the fastest speed seen: too short for how the experiment went")
+        if tokens < max_output(self.slot_context) // 2:
+            return InvalidExperiment(
+                f"the answer had {lasts} at the fastest speed seen: too short for how the experiment went"
+            )
         if not self.slot_context:
             return Unknown(
                 f"the server does not tell its context, so the audit asks for at most {lasts}: too short",

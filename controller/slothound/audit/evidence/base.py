@@ -1,0 +1,120 @@
+"""What every kind of evidence answers. The defaults suit a kind that polls the server, and adds no load of its own."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+from slothound.audit.experiments.experiment import ClientSettings, ExperimentResult, HangUpPlan, StopCondition
+from slothound.audit.experiments.sizing import GRACE_S, POLL_S
+from slothound.audit.model import CheckFigures
+from slothound.records.types import Request
+
+if TYPE_CHECKING:
+    from slothound.recording.live import LiveAttempt
+
+SLACK_S = 0.5
+NO_POLL = "no poll was answered at the time that mattered"
+NEVER_RAN = "the request was never seen in a slot"
+
+
+class HangUpResult(NamedTuple):
+    """A hang-up that went as planned."""
+
+    plan: HangUpPlan
+    result: ExperimentResult
+    requests: list[Request]  # those that hung up
+    event_at: float  # the close or, for a queued request, its turn
+
+    @property
+    def event(self) -> str:
+        return "its turn" if self.plan.queued else "the close"
+
+    @property
+    def due_at(self) -> float:
+        """By when the server had every chance to free the slot."""
+        return self.event_at + self.plan.prefill_s
+
+
+class SlotOutcome(NamedTuple):
+    free_at: float | None  # None: the slot was held beyond the grace period
+    clause: str  # follows the name of the request, and names the evidence
+    figures: CheckFigures
+    cancelled: bool = False  # the server's own count shows that the answer was cut short
+
+    @property
+    def held(self) -> bool:
+        return self.free_at is None
+
+
+class Observation(NamedTuple):
+    """What an experiment needs so that the evidence can read it."""
+
+    clients: dict[str, ClientSettings]
+    duration_s: float
+    stop_when: StopCondition
+
+
+class Evidence(ABC):
+    source: ClassVar[str]  # in audit.json
+    label: ClassVar[str]  # in reports
+    polled: ClassVar[bool] = True  # polls show it; otherwise only our own requests do
+    per_request: ClassVar[bool] = False  # it tells each request from the others, and how far it got
+
+    @abstractmethod
+    def is_available(self, result: ExperimentResult, stream: Request) -> bool:
+        """Whether it followed `stream`, which ran alone on the server."""
+
+    @abstractmethod
+    def read_hang_up(self, hang_up: HangUpResult) -> SlotOutcome: ...
+
+    @abstractmethod
+    def read_slow_reader(self, result: ExperimentResult, reader: Request, due_s: float) -> SlotOutcome:
+        """Without the reader holding it up, the answer would have been made `due_s` after the request."""
+
+    def require_started(self, hang_up: HangUpResult) -> None:  # noqa: B027
+        """Raises if a request that got no token may never have run."""
+
+    def require_recovery(self, result: ExperimentResult, what: str, *, reused: bool) -> None:  # noqa: B027
+        """Raises if the hang-ups left a slot stuck, or capacity lost. `reused`: an earlier check ran them."""
+
+    def shows_recovery(self) -> bool:
+        return True
+
+    def wait_for_idle(self, result: ExperimentResult) -> None:  # noqa: B027
+        """After slow readers. Where polls show the slots, the controller has already waited."""
+
+    def idle_timeout_s(self, tokens: int) -> float | None:
+        """How long the controller waits after hang-ups that asked for so many tokens. None: as the scenario says."""
+        return None
+
+    def requests_needed(self, neighbours: int = 0) -> int:
+        """How many must hang up or read slowly, beside so many other streams, for a held slot to show."""
+        return 1
+
+    def observe_hang_up(self, due_s: float, earliest_end_s: float, neighbours: int) -> Observation:
+        def freed(live: "LiveAttempt") -> bool:
+            latest = live.look
+            if not latest or latest.poll.error or latest.poll.sent_at < live.attempt.started_at + earliest_end_s:
+                return False
+            busy = sum(slot.busy for slot in latest.slots) if latest.slots else latest.poll.running or 0
+            return busy <= neighbours and not latest.poll.queued
+
+        return Observation({}, due_s + GRACE_S + SLACK_S + POLL_S, freed)
+
+    def observe_slow_readers(self, due_s: float) -> Observation:
+        def idle(live: "LiveAttempt") -> bool:
+            return bool(live.look and live.look.idle and live.look.poll.sent_at > live.attempt.started_at)
+
+        frozen = slots_frozen()
+        return Observation({}, due_s + POLL_S + SLACK_S, lambda live: idle(live) or frozen(live))
+
+
+def slots_frozen() -> StopCondition:
+    """Tells when the busy slots have made no token for some polls."""
+    since: dict[object, float] = {}
+
+    def frozen(live: "LiveAttempt") -> bool:
+        if not (live.look and (busy := tuple((slot.seed, slot.decoded) for slot in live.look.slots if slot.busy))):
+            return False
+        return live.look.poll.sent_at - since.setdefault(busy, live.look.poll.sent_at) > 2 * POLL_S
+
+    return frozen

@@ -1,0 +1,77 @@
+"""A gauge of running requests in /metrics: a slot is held when it counts more requests than there are clients."""
+
+from dataclasses import dataclass
+
+from slothound.audit.context import AuditContext
+from slothound.audit.evidence.base import NEVER_RAN, NO_POLL, Evidence, HangUpResult, SlotOutcome
+from slothound.audit.experiments.experiment import ExperimentResult, closed_at, sent_at
+from slothound.audit.experiments.recovery import stuck_slot
+from slothound.audit.experiments.sizing import GRACE_S
+from slothound.audit.model import InvalidExperiment
+from slothound.formatting import plural, seconds
+from slothound.records.types import Request
+
+_STUCK_MARGIN = 3  # times what the abandoned answers take
+
+
+@dataclass
+class GaugeEvidence(Evidence):
+    audit: AuditContext
+    source, label = "metrics", "/metrics"
+
+    def is_available(self, result: ExperimentResult, stream: Request) -> bool:
+        """A gauge that is refreshed only now and then would show a leak that is not there."""
+        polls, end_at = [poll for poll in result.polls if poll.running is not None], closed_at(stream)
+        during = [poll.running for poll in polls if (stream.first_token_at or 0) < poll.sent_at < end_at - 0.5]
+        return all(during) and 0 in [poll.running for poll in polls if poll.sent_at > end_at][:2]
+
+    def require_started(self, hang_up: HangUpResult) -> None:
+        request = hang_up.requests[0]
+        polls = [poll for poll in hang_up.result.polls_under_load if poll.sent_at > sent_at(request)]
+        if not (request.stream or any((poll.running or 0) > hang_up.plan.neighbours for poll in polls)):
+            raise InvalidExperiment(NEVER_RAN)
+
+    def read_hang_up(self, hang_up: HangUpResult) -> SlotOutcome:
+        due_at, neighbours = hang_up.due_at, hang_up.plan.neighbours
+        polls = [poll for poll in hang_up.result.polls_under_load if poll.sent_at > due_at and poll.running is not None]
+        busy = [poll for poll in polls if (poll.running or 0) > neighbours]
+        if busy and busy[-1].sent_at > due_at + GRACE_S:
+            held_s = busy[-1].sent_at - hang_up.event_at
+            clause = (
+                f"was still running {seconds(held_s)} after {hang_up.event}: /metrics counted "
+                f"{plural(busy[-1].running or 0, 'running request')}, with {plural(neighbours, 'client')} connected"
+            )
+            return SlotOutcome(None, clause, {"held_s": held_s})
+        if not polls or polls[-1] in busy or polls[-1].queued:
+            raise InvalidExperiment(NO_POLL)
+        free_s = polls[-1].answered_at - hang_up.event_at
+        clause = f"was not among the running requests in /metrics {seconds(free_s)} after {hang_up.event}"
+        return SlotOutcome(polls[-1].answered_at, clause, {"free_within_s": free_s})
+
+    def read_slow_reader(self, result: ExperimentResult, reader: Request, due_s: float) -> SlotOutcome:
+        polls = result.polls_under_load
+        if not polls or (polls[-1].running and polls[-1].sent_at < sent_at(reader) + due_s):
+            raise InvalidExperiment(NO_POLL)
+        after_s = polls[-1].sent_at - sent_at(reader)
+        counted = f"counted as running in /metrics after {seconds(after_s)}"
+        if polls[-1].running:
+            alone = seconds(reader.asked_tokens / self.audit.sizing.tokens_per_s)
+            return SlotOutcome(None, f"was still {counted}, for an answer that takes {alone}", {"held_s": after_s})
+        return SlotOutcome(polls[-1].answered_at, f"was no longer {counted}", {"free_within_s": after_s})
+
+    def idle_timeout_s(self, tokens: int) -> float:
+        return _STUCK_MARGIN * tokens / self.audit.sizing.tokens_per_s + 5
+
+    def require_recovery(self, result: ExperimentResult, what: str, *, reused: bool) -> None:
+        """A gauge does not show progress, but no answer can still be running long after it would have ended."""
+        after = [poll for poll in result.polls if poll.sent_at > result.stopped_at]
+        if self.audit.options.shared or result.has_other_traffic or not (after and all(poll.running for poll in after)):
+            return
+        waited_s = after[-1].sent_at - result.stopped_at
+        work_s = result.unfinished_tokens / self.audit.sizing.tokens_per_s
+        if waited_s > _STUCK_MARGIN * work_s > 0:
+            evidence = (
+                f"{what} left the server stuck: {seconds(waited_s)} after our last connection closed, /metrics still "
+                f"counted {plural(after[-1].running or 0, 'running request')}, and what we left takes {seconds(work_s)}"
+            )
+            raise stuck_slot(self.audit, evidence, waited_s - work_s)

@@ -1,0 +1,1 @@
+"""The loads that an audit puts on a server, and how large each must be."""

@@ -1,0 +1,89 @@
+"""Experiments with one request at a time: the server's speed, the evidence that it gives, and how long it writes."""
+
+from slothound.audit.context import AuditContext
+from slothound.audit.evidence.kinds import EVIDENCE_KINDS
+from slothound.audit.experiments.experiment import (
+    Experiment,
+    ExperimentResult,
+    closed_at,
+    one_request,
+    sent_at,
+    tokens_made,
+)
+from slothound.audit.experiments.sizing import GRACE_S, POLL_S, Sizing, max_output
+from slothound.audit.model import InvalidExperiment
+from slothound.records.types import Request
+
+FIRST_TOKENS = 16
+STREAM_S = POLL_S + 0.7
+CAP_S, THOROUGH_CAP_S = 10, 130  # past the usual caps of 30, 60, 100 and 120 s
+
+
+def calibrate(audit: AuditContext) -> None:
+    context = audit.facts.slot_context
+    warm_up = one_request("fast", min(FIRST_TOKENS, max_output(context)), max_requests=2)
+    first = audit.run(Experiment("warm-up", {"probe": warm_up})).expect("probe", "completed")[-1]
+    tokens = min(max(2 * FIRST_TOKENS, round(STREAM_S * decode_rate(first))), max_output(context))
+    result, stream = one_stream(audit, tokens)
+    sums = result.analysis.totals("probe").sums
+    bursts = bool(sums["held"] or sums["clumped"])
+    sample = stream if stream.frames >= FIRST_TOKENS else first
+    before_decoding_s = max(0.001, (first.total_s or 0) - tokens_made(first) / decode_rate(first))
+    audit.sizing = Sizing(
+        tokens_per_s=decode_rate(sample),
+        fastest_tokens_per_s=decode_rate(sample),
+        first_token_s=before_decoding_s if bursts else first.ttft_s or 0,
+        bytes_per_token=sample.bytes_read / tokens_made(sample),
+        slot_context=context,
+        bursts=bursts,
+        natural_tokens=natural_tokens(stream),
+    )
+    audit.evidence = next(each for kind in EVIDENCE_KINDS if (each := kind(audit)).is_available(result, stream))
+
+
+def one_stream(audit: AuditContext, tokens: int) -> tuple[ExperimentResult, Request]:
+    result = audit.run(Experiment("one-stream", {"probe": one_request("fast", tokens)}))
+    return result, result.expect("probe", "completed", "truncated")[0]
+
+
+def decode_rate(request: Request) -> float:
+    """By the server's clock if it tells, since a proxy may deliver all the tokens at once."""
+    tokens = tokens_made(request)
+    if tokens < 2:
+        raise InvalidExperiment(
+            f"the server answered with {tokens} of the {request.asked_tokens} tokens that were asked for",
+            "Check that the model writes text through this endpoint",
+        )
+    if request.server_decode_s:
+        return (tokens - 1) / request.server_decode_s
+    if request.tpot_s and request.token_reads > request.frames / 2:
+        return tokens / (request.output_tokens or tokens) / request.tpot_s
+    return tokens / (closed_at(request) - sent_at(request))
+
+
+def natural_tokens(request: Request) -> int | None:
+    stopped = request.outcome == "completed" and request.finish_reason not in ("length", "limit")
+    return request.output_tokens if stopped and (request.output_tokens or 0) < request.asked_tokens else None
+
+
+def long_stream(audit: AuditContext) -> Request:
+    """One stream, read for as long as the audit waits for a cap."""
+    wait_s = THOROUGH_CAP_S if audit.options.thorough else CAP_S
+    tokens = audit.sizing.tokens_for(wait_s * 1.6)
+    reader = one_request("abandoning", tokens, after=wait_s, timeouts={"total": wait_s + GRACE_S})
+    result = audit.run(Experiment("long-stream", {"reader": reader}))
+    return result.expect("reader", "abandoned", "completed", "truncated", "server_error")[0]
+
+
+def sure_tokens(audit: AuditContext, asked_tokens: int) -> int:
+    """How many of them the server would write. Many servers do not heed `ignore_eos`, so from outside it is tried."""
+    undisturbed = (each for result in audit.history if not result.closed_early for each in result.requests)
+    natural = min((tokens for each in undisturbed if (tokens := natural_tokens(each))), default=None)
+    if natural is None and not audit.evidence.per_request:
+        natural = natural_tokens(long_stream(audit))
+    return asked_tokens if natural is None else min(asked_tokens, natural)
+
+
+def require_full_length(audit: AuditContext, asked_tokens: int) -> None:
+    if (tokens := sure_tokens(audit, asked_tokens)) < asked_tokens:
+        raise audit.sizing.too_short(tokens, by_itself=True)

@@ -1,0 +1,163 @@
+"""How many requests the server works on at once, seen from outside: send more than fit, and count the overlap."""
+
+from itertools import count
+from typing import NamedTuple
+
+from slothound.audit.context import AuditContext
+from slothound.audit.experiments.experiment import (
+    REQUEST_LIMIT_S,
+    ClientSettings,
+    Experiment,
+    ExperimentResult,
+    closed_at,
+    one_request,
+    sent_at,
+    tokens_made,
+)
+from slothound.audit.experiments.sizing import GRACE_S, SPEED_MARGIN
+from slothound.audit.model import RESTART, WHEN_IDLE, InvalidExperiment, Unknown
+from slothound.audit.options import AuditOptions
+from slothound.formatting import plural, seconds
+from slothound.records.types import Request
+
+_COUNTS, _THOROUGH_COUNTS = (3, 9, 17), (3, 9, 17, 65)
+_STREAM_S = 1.0
+_LEAST_WAIT_S = 10
+_UNTIMED_TRIES = 30  # what an old folder holds, whose wait for capacity was limited in tries and not in time
+_CLIENT, _CAPACITY_EXPERIMENT = "crowd", "roll-call"  # as run folders store them
+_MONITOR = "Give the audit the server's /slots or /metrics, with --monitor-url if they are at another address"
+
+
+class Concurrency(NamedTuple):
+    at_once: int
+    full: bool  # one more had to wait, or was refused
+    tokens_per_s: float  # of each, among so many
+
+
+class CapacityLoss(NamedTuple):
+    """Capacity that had not come back when all that we abandoned would long have ended."""
+
+    slots: int
+    at_once: int
+    watched_s: float
+    refusal: str | None
+
+    @property
+    def clause(self) -> str:
+        if self.at_once:
+            did = f"ran at most {plural(self.at_once, 'request')} at once"
+        else:
+            did = "refused every request" if self.refusal else "made no token"
+        return (
+            f"with nothing else of ours in flight, it {did} for {seconds(self.watched_s)}"
+            f"{f' ({self.refusal})' * bool(self.refusal)}. It had run {self.slots} at once before"
+        )
+
+
+def stream_counts(options: AuditOptions) -> tuple[int, ...]:
+    return _THOROUGH_COUNTS if options.thorough else _COUNTS
+
+
+def _streams(audit: AuditContext, users: int, **keys: object) -> dict[str, ClientSettings]:
+    tokens = audit.sizing.tokens_for(_STREAM_S + 2 * users * audit.sizing.first_token_s)
+    return {_CLIENT: one_request("fast", tokens, None, users=users, **keys)}
+
+
+def _decoding_span(audit: AuditContext, request: Request) -> tuple[float, float]:
+    end_at = closed_at(request)
+    if not audit.sizing.bursts:
+        return request.first_token_at or end_at, end_at
+    if request.server_decode_s is None:
+        raise Unknown("tokens arrive in bursts, so the server's concurrency cannot be seen", _MONITOR)
+    return end_at - request.server_decode_s, end_at
+
+
+def _at_once(audit: AuditContext, requests: list[Request]) -> int:
+    spans = [_decoding_span(audit, each) for each in requests if each.outcome == "completed" and each.frames]
+    # One stream's last frame and the next one's first may cross on the way, so the last tenth does not count.
+    counts = (sum(start <= at <= end - (end - start) / 10 for start, end in spans) for at, _ in spans)
+    return max((max(1, each) for each in counts), default=0)
+
+
+def _read(audit: AuditContext, result: ExperimentResult) -> Concurrency:
+    if any(request.outcome == "truncated" for request in result.requests):
+        raise Unknown(
+            "the server cut a running stream short when others came, so a canary's wait shows nothing",
+            "Make the server queue a new request in place of interrupting the running one",
+        )
+    requests = result.expect(_CLIENT, "completed", "rejected")
+    served = [request for request in requests if request.outcome == "completed" and request.frames]
+    if not served:
+        raise InvalidExperiment("the server refused every request of a crowd")
+    at_once, first = _at_once(audit, served), min(served, key=closed_at)
+    return Concurrency(
+        at_once, at_once < len(requests), max(1, tokens_made(first)) / (closed_at(first) - sent_at(first))
+    )
+
+
+def measure_concurrency(audit: AuditContext) -> Concurrency:
+    reported = audit.facts.slots or 0
+    counts = stream_counts(audit.options)
+    if reported >= counts[-1]:
+        raise Unknown(f"the audit fills at most {counts[-1] - 1} slots, and this server has {reported}", _advice(audit))
+    for users in [*[reported + 1] * bool(reported), *(each for each in counts if each > reported + 1)]:
+        if (found := _read(audit, audit.run(Experiment(f"{_CLIENT}-{users}", _streams(audit, users))))).full:
+            break
+    if found.at_once < reported:
+        raise InvalidExperiment(f"of the server's {reported} slots, only {found.at_once} took our requests", WHEN_IDLE)
+    return found
+
+
+def _advice(audit: AuditContext) -> str:
+    thorough = f", or use --thorough, which fills up to {_THOROUGH_COUNTS[-1] - 1} slots" * (not audit.options.thorough)
+    fewer = f"Limit the server to {_COUNTS[-1] - 1} requests at once or fewer for the audit{thorough}"
+    return fewer if audit.evidence.polled else f"{fewer}. A server with /slots or a gauge in /metrics needs neither"
+
+
+def slots_to_fill(audit: AuditContext) -> int:
+    if audit.facts.slots and audit.evidence.polled and audit.facts.slots < stream_counts(audit.options)[-1]:
+        return audit.facts.slots
+    if not (found := measure_concurrency(audit)).full:
+        raise Unknown(
+            f"the server ran {found.at_once} streams at once and none had to wait, so no slot can be seen taken",
+            _advice(audit),
+        )
+    return found.at_once
+
+
+def has_one_slot(audit: AuditContext) -> bool:
+    return (audit.facts.slots or measure_concurrency(audit).at_once) == 1
+
+
+def wait_for_capacity(audit: AuditContext, after: ExperimentResult) -> CapacityLoss | None:
+    """From outside: waits until every slot takes a request again. It is a control, and leaves the server idle."""
+    slots, rate = slots_to_fill(audit), measure_concurrency(audit).tokens_per_s
+    longest = max((request.asked_tokens for request in after.closed_early), default=0)
+    limit_s = max(_LEAST_WAIT_S, SPEED_MARGIN * max(longest, after.unfinished_tokens / slots) / rate)
+    watched_s, pause_s = 0.0, 0.0
+    for tries in count(1):
+        wait_s = max(0, limit_s - watched_s) + _LEAST_WAIT_S
+        timeouts = {"first_token": wait_s, "total": wait_s + REQUEST_LIMIT_S}
+        clients = _streams(audit, slots, start_after=pause_s, timeouts=timeouts)
+        result = audit.run(
+            Experiment(_CAPACITY_EXPERIMENT, clients, patience_s=wait_s, may_be_refused=True), again=True
+        )
+        requests = result.requests
+        at_once = _at_once(audit, requests)
+        if at_once >= slots:
+            return None
+        if not audit.options.tests_harm:
+            if tries == _UNTIMED_TRIES:
+                raise Unknown(f"the server's {slots} slots never all came free again", RESTART)
+            continue
+        began_s, watched_s = watched_s, result.stopped_at - after.stopped_at
+        if any(each.outcome == "timed_out" for each in requests):  # even one slot would have served them in turn
+            at_once = 0
+            break
+        if began_s > limit_s:
+            break
+        pause_s = min(2 * pause_s + 1, 2 * GRACE_S) if any(each.status != 200 for each in requests) else 0
+    if audit.options.shared:
+        raise Unknown(f"the server's {slots} slots never all came free again, and others are using it", WHEN_IDLE)
+    refusal = next((each.error for each in requests if each.outcome not in ("completed", "timed_out")), None)
+    return CapacityLoss(slots, at_once, watched_s, refusal)

@@ -1,0 +1,140 @@
+"""The experiment behind every disconnect check: a client hangs up, and the evidence shows what became of its slot.
+
+    neighbours stream ────────────────────────────────────────────────────────▶
+    the client          asks ──── closes ┄┄ due ┄┄ grace ┄┄│ the evidence is read
+
+A slot is *due* when the server has had every chance to free it: at the close, at the end of a prefill, or when a queued
+request's turn comes.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from slothound.audit import remedies
+from slothound.audit.context import AuditContext
+from slothound.audit.evidence.base import SLACK_S, HangUpResult, SlotOutcome
+from slothound.audit.experiments.calibration import sure_tokens
+from slothound.audit.experiments.experiment import (
+    BLOCKER_CLIENT,
+    HANG_UP_CLIENT,
+    NEIGHBOUR_CLIENT,
+    Experiment,
+    ExperimentResult,
+    HangUpPlan,
+    closed_at,
+    one_request,
+    sent_at,
+    tokens_made,
+)
+from slothound.audit.experiments.harm import require_no_harm
+from slothound.audit.experiments.recovery import run_and_recover
+from slothound.audit.experiments.sizing import GRACE_S, LONG_S, POLL_S
+from slothound.audit.model import InvalidExperiment, NotApplicable, Remedy, Unknown
+from slothound.records.types import Request
+
+QUEUED_S = GRACE_S + 0.5  # a closed request stays in the queue this long, so that a healthy server can drop it
+
+
+def run_hang_up(audit: AuditContext, plan: HangUpPlan) -> HangUpResult:
+    sizing, evidence = audit.sizing, audit.evidence
+    ahead = plan.neighbours + plan.queued
+    start_s = sizing.startup_s(ahead) if ahead else 0
+    turn_s = start_s + plan.close_s + QUEUED_S * plan.queued
+    due_s = turn_s + plan.prefill_s
+    users = evidence.requests_needed(plan.neighbours)
+    clients = {HANG_UP_CLIENT: plan.client | {"users": users, "start_after": start_s}}
+    tokens = sizing.tokens_for(LONG_S + due_s)
+    if (plan.queued or not plan.client.get("stream", True)) and tokens / sizing.tokens_per_s < due_s + GRACE_S:
+        raise sizing.too_short(tokens)
+    if plan.neighbours:
+        clients[NEIGHBOUR_CLIENT] = one_request("fast", tokens, users=plan.neighbours, max_requests=50)
+    if plan.queued:
+        clients[BLOCKER_CLIENT] = one_request("abandoning", tokens, after=turn_s)
+    end_s = max(due_s + SLACK_S, start_s + plan.close_s + GRACE_S * bool(ahead))  # so that harm to others shows
+    observers, duration_s, stop_when = evidence.observe_hang_up(due_s, end_s, plan.neighbours)
+    idle_s = evidence.idle_timeout_s(ahead * tokens + plan.client["workload"]["output_tokens"])
+    experiment = Experiment(
+        plan.name, clients | observers, duration_s, stop_when, plan.silence_s, idle_timeout_s=idle_s
+    )
+    result = run_and_recover(audit, experiment, plan.what)
+    if ahead:
+        require_no_harm(audit, replace(plan, neighbours=ahead, prefill_s=0), result)
+    return _as_planned(audit, plan, result)
+
+
+def _as_planned(audit: AuditContext, plan: HangUpPlan, result: ExperimentResult) -> HangUpResult:
+    may_ask_again = audit.evidence.polled and not plan.queued  # a neighbour whose answer has ended
+    for request in result.requests_of(HANG_UP_CLIENT, BLOCKER_CLIENT, *[] if may_ask_again else [NEIGHBOUR_CLIENT]):
+        if request.outcome == "completed":
+            raise audit.sizing.too_short(tokens_made(request), by_itself=tokens_made(request) < request.asked_tokens)
+    if plan.queued and any(each.outcome == "rejected" for each in result.requests_of(HANG_UP_CLIENT)):
+        raise NotApplicable("the server refuses a request when it is full, so none is ever queued")
+    closed = result.expect(HANG_UP_CLIENT, "abandoned", "timed_out")
+    neighbours = result.expect(NEIGHBOUR_CLIENT, "cut", "completed", "truncated") if plan.neighbours else []
+    if not audit.evidence.polled and len(neighbours) > plan.neighbours:
+        raise InvalidExperiment("a stream that was to hold its slot throughout ended early")
+    if not plan.queued:
+        return HangUpResult(plan, result, closed, max(map(closed_at, closed)))
+    blocker = result.expect(BLOCKER_CLIENT, "abandoned")[0]
+    if not _was_queued(result, closed[0], [*neighbours[: plan.neighbours], blocker]):
+        raise InvalidExperiment("the slots were not all taken while the request waited, so it may not have been queued")
+    return HangUpResult(plan, result, closed, closed_at(blocker))
+
+
+def _was_queued(result: ExperimentResult, request: Request, holders: list[Request]) -> bool:
+    until_at = closed_at(request) + GRACE_S
+    if request.frames or any(closed_at(holder) < until_at for holder in holders):
+        return False
+    if all(holder.first_token_at and holder.first_token_at < sent_at(request) for holder in holders):
+        return True
+    # Behind a buffering proxy no token shows that they run, but /slots does.
+    running = (any(each.busy and each.sent_at < until_at for each in result.samples_of(holder)) for holder in holders)
+    return all(running) and all(sent_at(holder) < sent_at(request) for holder in holders)
+
+
+def slot_outcome(audit: AuditContext, hang_up: HangUpResult) -> SlotOutcome:
+    """What became of the slot. It counts as freed only at a time when the answer could not yet have ended."""
+    sizing, request, queued = audit.sizing, hang_up.requests[0], hang_up.plan.queued
+    if not (request.frames or queued):
+        audit.evidence.require_started(hang_up)
+    if not audit.evidence.per_request:
+        audit.require_no_other_traffic(hang_up.result)
+    slot = audit.evidence.read_hang_up(hang_up)
+    if slot.free_at is not None and not (slot.cancelled and sizing.natural_tokens is None):
+        if any((each.decoded or 0) == request.asked_tokens for each in hang_up.result.samples_of(request)[-1:]):
+            raise sizing.too_short(request.asked_tokens)
+        tokens = sure_tokens(audit, request.asked_tokens)
+        earliest_start_at = hang_up.event_at if queued else min(map(sent_at, hang_up.requests))
+        if slot.free_at - earliest_start_at > sizing.shortest_s(tokens):
+            raise sizing.too_short(tokens, by_itself=tokens < request.asked_tokens)
+    return slot
+
+
+def buffered_plan(audit: AuditContext, name: str, neighbours: int = 0, *, stream: bool = False) -> HangUpPlan:
+    """A program that gives up on its answer. If there is time, it first lets a poll show it in a slot."""
+    together = audit.evidence.requests_needed(neighbours)
+    close_s, tokens = audit.sizing.startup_s(together), audit.sizing.long_tokens(together)
+    if audit.evidence.polled and not stream and audit.sizing.shortest_s(tokens) >= 2 * POLL_S:
+        close_s = max(close_s, POLL_S)
+    client = one_request("buffered", tokens, stream=stream, timeouts={"total": close_s})
+    what = f"a {'stream' if stream else 'buffered request'} that was closed"
+    return HangUpPlan(name, what, client, close_s, neighbours)
+
+
+def on_silent_server(audit: AuditContext, plan: HangUpPlan) -> SlotOutcome:
+    hang_up = run_hang_up(audit, plan)
+    audit.require_no_other_traffic(hang_up.result)
+    return slot_outcome(audit, hang_up)
+
+
+def try_streaming(audit: AuditContext, buffered: HangUpPlan) -> tuple[Remedy, ...]:
+    """The same client with `stream: true`, as a control."""
+    with suppress(Unknown):
+        plan = buffered_plan(audit, f"{buffered.name}-streamed", buffered.neighbours, stream=True)
+        return streaming_remedies(slot_outcome(audit, run_hang_up(audit, plan)))
+    return remedies.stream_instead(), remedies.MAX_TOKENS
+
+
+def streaming_remedies(streamed: SlotOutcome) -> tuple[Remedy, ...]:
+    """Where the streamed request leaks too, streaming is no remedy."""
+    return (remedies.MAX_TOKENS,) if streamed.held else (remedies.stream_instead(streamed.clause), remedies.MAX_TOKENS)

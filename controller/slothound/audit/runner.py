@@ -1,0 +1,177 @@
+"""Takes an audit from its calibration through its checks to an exit code. What was found survives an early end."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from slothound.audit.checks import CHECKS, DISCONNECT_CHECKS
+from slothound.audit.context import AuditContext
+from slothound.audit.experiments.calibration import calibrate
+from slothound.audit.experiments.concurrency import slots_to_fill
+from slothound.audit.experiments.recovery import may_have_stopped, require_service
+from slothound.audit.model import (
+    AuditResult,
+    CheckFailed,
+    CheckResult,
+    CheckVerdict,
+    Conclusion,
+    InvalidExperiment,
+    MeasuredServer,
+    NotApplicable,
+    ServerUnusable,
+    Skipped,
+    Unknown,
+)
+from slothound.audit.options import AuditOptions, failure_name
+from slothound.errors import EXIT_FAILED, EXIT_INTERRUPTED, CannotMeasure, SlothoundError
+from slothound.formatting import sentence
+from slothound.records.reader import RunFolder
+
+_T = TypeVar("_T")
+_SETTLED = ("pass", "fail", "info")
+
+
+def _with_retry(audit: AuditContext, step: Callable[[AuditContext], _T]) -> _T:
+    with suppress(InvalidExperiment):
+        return step(audit)
+    audit.forget_used()
+    return step(audit)
+
+
+def _as_sentence(clause: object) -> str:
+    text = str(clause)
+    return sentence(text[:1].upper() + text[1:])
+
+
+def _result(name: str, verdict: CheckVerdict, evidence: str, **fields: Any) -> CheckResult:
+    return CheckResult(id=name, question=CHECKS[name].QUESTION, verdict=verdict, evidence=evidence, **fields)
+
+
+def _unknown(name: str, reason: Unknown, cells: list[int]) -> CheckResult:
+    settled_by = sentence(reason.settled_by)
+    return _result(name, "unknown", f"{_as_sentence(reason)} {settled_by}", settled_by=settled_by, cells=cells)
+
+
+def _concluded(audit: AuditContext, name: str, conclusion: Conclusion) -> CheckResult:
+    failed = conclusion.verdict == "fail"
+    return _result(
+        name,
+        conclusion.verdict,
+        _as_sentence(conclusion.evidence),
+        fault=conclusion.fault,
+        source=conclusion.source,
+        figures={name: value and round(value, 4) for name, value in conclusion.figures.items()},
+        remedy=list(conclusion.remedy) if failed else [],
+        cells=audit.take_cells(),
+        known=failed and failure_name(name, conclusion.fault) in audit.options.known,
+    )
+
+
+def _run_check(audit: AuditContext, name: str, results: dict[str, CheckResult]) -> None:
+    """Adds its result. If it has left the server unfit for the next one, it then raises."""
+    audit.take_cells()
+    ran = len(audit.history)
+    try:
+        results[name] = _concluded(audit, name, _with_retry(audit, CHECKS[name].check))
+    except Skipped as reason:
+        applies = not isinstance(reason, NotApplicable)
+        results[name] = _result(name, "skipped", _as_sentence(reason), applies=applies, cells=audit.take_cells())
+    except Unknown as reason:
+        results[name] = _unknown(name, reason, audit.take_cells())
+    except CheckFailed as failed:
+        results[name] = _concluded(audit, name, failed.conclusion)
+        if failed.ends_audit:
+            raise ServerUnusable(failed.ends_audit) from None
+    if audit.options.tests_harm and len(audit.history) > ran and may_have_stopped(audit.history[-1].requests):
+        _check_service(audit, name, results)
+
+
+def _check_service(audit: AuditContext, name: str, results: dict[str, CheckResult]) -> None:
+    """A server that has stopped serving is not to be taken for one that is hard to read."""
+    try:
+        with suppress(Unknown):
+            require_service(audit)
+    except ServerUnusable:
+        if results[name].verdict == "unknown":  # this is the reason, and not the one that it gave
+            del results[name]
+        raise
+    except CheckFailed as failed:
+        # The slots show nothing of a limit in front of them, so it may have been filling since the first hang-up.
+        first = "stream-disconnect" in results and audit.evidence.polled
+        if (blamed := "stream-disconnect" if first else name) not in DISCONNECT_CHECKS:
+            raise ServerUnusable(_as_sentence(failed)) from None
+        results[blamed] = _concluded(audit, blamed, failed.conclusion)
+        raise ServerUnusable(failed.ends_audit or "") from None
+
+
+def _measure(audit: AuditContext) -> MeasuredServer:
+    try:
+        _with_retry(audit, calibrate)
+    except Unknown as reason:
+        raise CannotMeasure(
+            f"The server's speed could not be measured: {sentence(str(reason))} {sentence(reason.settled_by)}"
+        ) from None
+    slots = audit.facts.slots
+    if slots is None:
+        audit.take_cells()
+        with suppress(Unknown):
+            slots = _with_retry(audit, slots_to_fill)
+    return MeasuredServer(
+        tokens_per_s=round(audit.sizing.tokens_per_s, 2), slots=slots, slot_context=audit.facts.slot_context
+    )
+
+
+def run_checks(
+    audit: AuditContext, folder: RunFolder, on_progress: Callable[[MeasuredServer | CheckResult], None] = lambda _: None
+) -> AuditResult:
+    measured = MeasuredServer(slots=audit.facts.slots, slot_context=audit.facts.slot_context)
+    done: dict[str, CheckResult] = {}
+    stopped, early_exit = None, 0
+    try:
+        on_progress(measured := _measure(audit))
+        for name in audit.options.checks:
+            try:
+                _run_check(audit, name, done)
+            finally:
+                if name in done:
+                    on_progress(done[name])
+    except KeyboardInterrupt:
+        stopped, early_exit = "The audit was interrupted.", EXIT_INTERRUPTED
+    except SlothoundError as error:
+        stopped, early_exit = str(error), error.exit_code
+    advice = "Run it again" if early_exit == EXIT_INTERRUPTED else "Mend what stopped the audit, and run it again"
+    not_run = Unknown("the audit ended before it", advice)
+    results = [done.get(name) or _unknown(name, not_run, []) for name in audit.options.checks]
+    info = folder.info
+    polled = (poll.answered_at for result in audit.history[-1:] for poll in result.polls)
+    ended_at = max([info.started_at, *polled, *(each.stopped_at or each.started_at for each in folder.attempts())])
+    return AuditResult(
+        id=info.id,
+        simulated=info.simulated,
+        server=info.server,
+        measured=measured,
+        thorough=audit.options.thorough,
+        baseline=audit.options.baseline,
+        duration_s=round(ended_at - info.started_at, 1),
+        stopped=stopped,
+        exit_code=exit_code(results, audit.options, early_exit),
+        unanswered=unanswered(results, audit.options),
+        checks=results,
+    )
+
+
+def unanswered(results: list[CheckResult], options: AuditOptions) -> list[str]:
+    """The checks without whose verdicts the audit has no answer.
+
+    A whole audit needs one disconnect check. With --only it needs every check that applies to the server.
+    """
+    needed = [each for each in results if each.applies and (options.named or each.id in DISCONNECT_CHECKS)] or results
+    unsettled = [each.id for each in needed if each.verdict not in _SETTLED]
+    return unsettled if options.named or len(unsettled) == len(needed) else []
+
+
+def exit_code(results: list[CheckResult], options: AuditOptions, early_exit: int) -> int:
+    """0 means that what was asked has been answered, and that the answer was good."""
+    if early_exit != EXIT_INTERRUPTED and any(each.verdict == "fail" and not each.known for each in results):
+        return EXIT_FAILED
+    return early_exit or (CannotMeasure.exit_code if unanswered(results, options) else 0)

@@ -13,7 +13,7 @@ from slothound.cli.check import check
 from slothound.errors import BadInput
 from slothound.scenario.loading.schema import json_schema
 from slothound.scenario.model import Scenario
-from slothound.scenario.prompts.prompt_file import read_prompts
+from slothound.scenario.prompts.prompt_file import read_entries
 from slothound.scenario.sweep import Sweep
 
 MANUAL = (Path(__file__).parents[2] / "docs/scenarios.md").read_text(encoding="utf-8")
@@ -67,6 +67,8 @@ def test_prompt_files(tmp_path, name):
     for _ in range(500):
         (tmp_path / name).write_bytes(mutated(PROMPTS[name], rng))
         try:
-            assert all(entry.messages[-1]["role"] == "user" for entry in read_prompts(tmp_path / name))
+            assert all(
+                entry.messages[-1]["role"] == "user" for _, entry, _ in read_entries(tmp_path / name, times=True)
+            )
         except BadInput as error:
             assert str(error).isprintable()

@@ -4,7 +4,7 @@ import pytest
 
 from slothound.errors import BadInput
 from slothound.scenario.prompts import prompt_file
-from slothound.scenario.prompts.prompt_file import read_prompts, take_prompts
+from slothound.scenario.prompts.prompt_file import read_entries, take_prompts
 
 
 @pytest.fixture
@@ -14,6 +14,10 @@ def saved(tmp_path):
         return tmp_path / name
 
     return save
+
+
+def read_prompts(path):
+    return [entry for _, entry, _ in read_entries(path, times=True)]
 
 
 def user(text):
@@ -95,13 +99,13 @@ def test_lengths_and_times(saved, name, content):
 )
 def test_errors_name_the_line_and_the_cause(saved, name, content, says):
     with pytest.raises(BadInput, match=says):
-        list(read_prompts(saved(name, content)))
+        read_prompts(saved(name, content))
 
 
 def test_a_missing_file_or_a_folder(tmp_path):
     for path in (tmp_path, tmp_path / "none.txt"):
         with pytest.raises(BadInput, match="cannot be read"):
-            list(read_prompts(path))
+            read_prompts(path)
 
 
 def test_an_array_larger_than_the_window_is_read_whole(saved):

@@ -67,10 +67,8 @@ def _scenario(records: AttemptRecords) -> Scenario:
         return Scenario.model_validate(records.attempt.scenario)
     except ValidationError as error:
         first = error.errors()[0]
-        raise BadInput(
-            f"The recorded scenario of cell {records.attempt.cell} cannot be read: {'.'.join(map(str, first['loc']))}: "
-            f"{first['msg']}. Use the version of slothound that made the run."
-        ) from error
+        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}. Use the version of slothound that made the run."
+        raise BadInput(f"The recorded scenario of cell {records.attempt.cell} cannot be read: {cause}") from error
 
 
 def final_attempts(attempts: list[AttemptAnalysis]) -> list[AttemptAnalysis]:

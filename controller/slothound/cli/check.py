@@ -21,16 +21,15 @@ def check(scenario: str, overrides: list[str]) -> None:
     sweep = load(scenario, overrides)
     files = _prompt_files(sweep)
     base = sweep.base
-    print(f"{one_line(base.name)} is valid: {plural(len(sweep.cells), 'cell')}{_repeated(base)}.")
+    repeated = f", run {base.repeats} times" if base.repeats > 1 else ""
+    print(f"{one_line(base.name)} is valid: {plural(len(sweep.cells), 'cell')}{repeated}.")
     if base.description:
         print(one_line(base.description, 1000))
     print(f"\n{_table(sweep)}\n")
     traces = {name: prompts for (name, trace), prompts in files.items() if trace}
-    notes = [_duration(sweep), *_needs(sweep), *(_described(name, each) for (name, _), each in files.items())]
-    warnings = [
-        f"Warning: {text}" for text in (*_sample_warnings(sweep, traces), *_idle_axes(sweep), *_null_gates(sweep))
-    ]
-    for line in dict.fromkeys([*notes, *warnings]):
+    notes = [_duration(sweep), *_needs(sweep), *(_prompts_note(name, each) for (name, _), each in files.items())]
+    warnings = [*_sample_warnings(sweep, traces), *_axes_without_effect(sweep), *_ttft_gates_on_buffered(sweep)]
+    for line in dict.fromkeys([*notes, *(f"Warning: {text}" for text in warnings)]):
         print(one_line(line, 1000))
 
 
@@ -42,10 +41,6 @@ def _prompt_files(sweep: Sweep) -> dict[tuple[str, bool], PromptFile]:
         if client.workload.prompts
     }
     return {(name, trace): take_prompts(Path(name), trace=trace) for name, trace in uses}
-
-
-def _repeated(base: Scenario) -> str:
-    return f", run {base.repeats} times" if base.repeats > 1 else ""
 
 
 def _time(time_s: float) -> str:
@@ -115,7 +110,7 @@ def _needs(sweep: Sweep) -> Iterator[str]:
             yield f"Needs: {cell.scenario.proxy.command[0]}, as a proxy."
 
 
-def _described(name: str, prompts: PromptFile) -> str:
+def _prompts_note(name: str, prompts: PromptFile) -> str:
     count = plural(len(prompts.entries), "prompt")
     return f"Prompts: {count} in {name}." if prompts.whole else f"Prompts: only the first {count} of {name} are used."
 
@@ -142,7 +137,7 @@ def _sample_warnings(sweep: Sweep, traces: dict[str, PromptFile]) -> Iterator[st
             yield f"{opening}. For {where}{scope} to give them, requests must average under {_time(limit_s)}."
 
 
-def _null_gates(sweep: Sweep) -> Iterator[str]:
+def _ttft_gates_on_buffered(sweep: Sweep) -> Iterator[str]:
     for gate in map(parse_gate, sweep.base.gates):
         if gate.path[0] == "clients" and gate.path[2] == "ttft":
             clients = ((cell, cell.scenario.clients.get(gate.path[1])) for cell in sweep.cells)
@@ -150,8 +145,8 @@ def _null_gates(sweep: Sweep) -> Iterator[str]:
                 yield f"the gate '{gate.text}' cannot pass in {_where(cells, sweep)}: a buffered request has no TTFT."
 
 
-def _idle_axes(sweep: Sweep) -> Iterator[str]:
-    """Axes that change nothing: `users` with no closed-loop client, or a workload key that every client overrides."""
+def _axes_without_effect(sweep: Sweep) -> Iterator[str]:
+    """Such as `users` with no closed-loop client, or a workload key that every client overrides."""
     if "users" in sweep.swept and not any(cell.scenario.user_counts() for cell in sweep.cells):
         yield "sweeping users changes nothing, since clients with arrivals or a batch take no share of them."
     for key in sweep.swept:

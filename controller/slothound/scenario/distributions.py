@@ -2,6 +2,7 @@
 
 import math
 from functools import lru_cache
+from itertools import accumulate
 from random import Random
 from statistics import NormalDist, fmean
 from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
@@ -20,7 +21,7 @@ _REQUIRED = {
     "exponential": ("mean",),
     "choice": ("values",),
 }
-_MEAN_STEPS = 2000
+_QUANTILES = 2000
 
 
 class Distribution(Block, Generic[T]):
@@ -96,9 +97,8 @@ def _form(value: Any) -> str:
 
 
 def _output_form(value: Any) -> str:
-    return (
-        LASTING_TAG if isinstance(value, Lasting) or (isinstance(value, dict) and "lasting" in value) else _form(value)
-    )
+    lasts = isinstance(value, Lasting) or (isinstance(value, dict) and "lasting" in value)
+    return LASTING_TAG if lasts else _form(value)
 
 
 # Tagged, so that a mistake is reported against the form that was written and not against both.
@@ -132,13 +132,26 @@ def typical(value: float | Distribution[T]) -> float:
         return value
     if value.dist == "choice":
         return fmean(*value.choices())
-    return _integrated_mean(value)
+    return _quantiles(value)[0]
 
 
 @lru_cache
-def _integrated_mean(value: Distribution[Any]) -> float:
-    """Clamping moves the mean, so the textbook formulas do not give it."""
-    return fmean(value.quantile((step + 0.5) / _MEAN_STEPS) for step in range(_MEAN_STEPS))
+def _quantiles(value: Distribution[Any]) -> tuple[float, list[float], list[float]]:
+    """Its mean, evenly spaced quantiles and their running sum. Clamping rules the textbook formulas out."""
+    values = [value.quantile((step + 0.5) / _QUANTILES) for step in range(_QUANTILES)]
+    return fmean(values), values, list(accumulate(values))
+
+
+def draw_remainder(time: Time, rng: Random) -> float:
+    """What is left of a time at a random moment. A long one is the more likely to hold that moment."""
+    if not isinstance(time, Distribution):
+        return rng.random() * time
+    if time.dist == "choice":
+        values, weights = time.choices()
+        lengths = list(accumulate(value * weight for value, weight in zip(values, weights, strict=True)))
+    else:
+        _, values, lengths = _quantiles(time)
+    return rng.random() * rng.choices(values, cum_weights=lengths)[0] if lengths[-1] else 0
 
 
 def largest(value: float | Distribution[T]) -> float:

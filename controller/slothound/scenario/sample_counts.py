@@ -6,7 +6,7 @@ Every estimate is an upper bound, so a warning that there are too few is never a
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from slothound.figure_table import samples_needed
 from slothound.scenario.clients import Arrivals, Client, LazyClient, StalledClient
@@ -17,11 +17,9 @@ from slothound.scenario.prompts.prompt_file import PromptFile
 
 # A closed-loop client that must turn requests around faster than this deserves a warning.
 _SAFE_REQUEST_S = 60.0
-_PER_CHUNK_FIGURES = ("gap",)
 
 
-@dataclass(frozen=True)
-class Shortfall:
+class SampleShortfall(NamedTuple):
     needed: int
     at_most: int | None = None
     """The samples that the cell can give over all its repeats, however fast the server."""
@@ -58,10 +56,10 @@ def _rounds(open_s: float, cycle_s: float) -> float:
     return -(-open_s // cycle_s) if cycle_s and math.isfinite(open_s) else math.inf
 
 
-def shortfall(gate: Gate, scenario: Scenario, traces: Mapping[str, PromptFile]) -> Shortfall | None:
+def shortfall(gate: Gate, scenario: Scenario, traces: Mapping[str, PromptFile]) -> SampleShortfall | None:
     """None where the gate is not on a percentile over requests, or will have its samples."""
     percentile = re.fullmatch(r"p(\d\d)", gate.path[-1])
-    if not percentile or gate.path[-2] in _PER_CHUNK_FIGURES:
+    if not percentile or gate.path[-2] == "gap":  # each chunk gives a gap
         return None
     names = gate.path[1:2] if gate.path[0] == "clients" else tuple(scenario.clients)
     clients = {name: scenario.clients[name] for name in names if name in scenario.clients}
@@ -85,9 +83,9 @@ def shortfall(gate: Gate, scenario: Scenario, traces: Mapping[str, PromptFile]) 
             budgets_s.append((users[name] * open_s, waits_s))
     at_most = min(scheduled + looped, scenario.requests or math.inf)
     if at_most < per_repeat:
-        return Shortfall(needed, at_most=int(at_most * scenario.repeats)) if clients else None
+        return SampleShortfall(needed, at_most=int(at_most * scenario.repeats)) if clients else None
     if scheduled >= per_repeat or not budgets_s or math.isinf(end_s):
         return None
     cycle_s = sum(user_s for user_s, _ in budgets_s) / (per_repeat - scheduled)
     request_s = max(0, cycle_s - min(waits_s for _, waits_s in budgets_s))
-    return Shortfall(needed, request_s=request_s) if request_s < _SAFE_REQUEST_S else None
+    return SampleShortfall(needed, request_s=request_s) if request_s < _SAFE_REQUEST_S else None

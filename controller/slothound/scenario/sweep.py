@@ -15,7 +15,7 @@ from slothound.scenario.gates import check_figure, parse_gate
 from slothound.scenario.loading.error_messages import explain
 from slothound.scenario.loading.keys import assigned, split, value_at, within
 from slothound.scenario.loading.locations import KeyLocations
-from slothound.scenario.loading.yaml_text import weight
+from slothound.scenario.loading.yaml_text import value_count
 from slothound.scenario.model import Scenario
 from slothound.text import one_line
 
@@ -35,10 +35,10 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class _Setting:
+class _SweptValue:
     key: str
     value: Any
-    key_at: KeyPath
+    key_at: KeyPath  # where each was written
     value_at: KeyPath
 
 
@@ -70,7 +70,7 @@ class Sweep:
 
     def variant(self, cell: Cell, key: str, value: Any, number: int) -> Cell:
         """`cell` with one more key set."""
-        return self._variant(cell, _Setting(key, value, ("search", "key"), ("search",)), number)
+        return self._variant(cell, _SweptValue(key, value, ("search", "key"), ("search",)), number)
 
     def expected_s(self) -> float | None:
         """Warm-ups and windows, without drains and server starts. None where it depends on the server's speed."""
@@ -79,8 +79,8 @@ class Sweep:
             return None
         return self.base.repeats * sum(filter(None, lengths))
 
-    def _variant(self, cell: Cell, extra: _Setting, number: int) -> Cell:
-        kept = [_Setting(key, value, ("sweep", key), ("sweep", key)) for key, value in cell.settings.items()]
+    def _variant(self, cell: Cell, extra: _SweptValue, number: int) -> Cell:
+        kept = [_SweptValue(key, value, ("sweep", key), ("sweep", key)) for key, value in cell.settings.items()]
         return _cell(self.document, self.source, [*(each for each in kept if each.key != extra.key), extra], number)
 
     def _check_gates(self) -> None:
@@ -103,11 +103,10 @@ class Sweep:
         values = {"min": search.min, "max": search.max, "step": min(search.min + search.step, search.max)}
         for cell, (name, value) in product(self.cells, values.items()):
             try:
-                tried = self._variant(cell, _Setting(search.key, value, key_at, ("search", name)), cell.number)
+                tried = self._variant(cell, _SweptValue(search.key, value, key_at, ("search", name)), cell.number)
             except BadInput as error:
-                raise BadInput(
-                    f"{error} (With search.{name}, the search would set {search.key} to {value:g}.)"
-                ) from None
+                cause = f"With search.{name}, the search would set {search.key} to {value:g}."
+                raise BadInput(f"{error} ({cause})") from None
             if type(tried.settings[search.key]) not in (int, float):
                 raise self.source.error(key_at, f"is {search.key}, which is not a number that can be searched.")
 
@@ -132,7 +131,7 @@ def _check_key(key: str, source: KeyLocations, at: KeyPath) -> None:
         raise source.error((key,), str(error), at) from None
 
 
-def _axes(document: dict[str, Any], source: KeyLocations) -> list[list[_Setting]]:
+def _axes(document: dict[str, Any], source: KeyLocations) -> list[list[_SweptValue]]:
     sweep = {} if document.get("sweep") is None else document["sweep"]
     if not isinstance(sweep, dict):
         raise source.error(("sweep",), "must be a block of dotted keys, each with a list, such as users: [1, 8].")
@@ -144,18 +143,18 @@ def _axes(document: dict[str, Any], source: KeyLocations) -> list[list[_Setting]
     cells = math.prod(map(len, sweep.values()))
     if cells > MAX_CELLS:
         raise source.error(("sweep",), f"makes more than {MAX_CELLS:,} cells, which is the limit. Sweep fewer values.")
-    per_cell = weight({**document, "sweep": None}) + sum(weight(each) // len(each) for each in sweep.values())
+    per_cell = value_count({**document, "sweep": None}) + sum(value_count(each) // len(each) for each in sweep.values())
     clients = document["clients"] if isinstance(document.get("clients"), dict) else {}
     if cells * (per_cell + _DEFAULTS_PER_CLIENT * len(clients) + len(sweep) ** 2) > MAX_VALUES_IN_ALL_CELLS:
         text = f"makes cells that hold over {MAX_VALUES_IN_ALL_CELLS:,} values in all, which is the limit. Split it."
         raise source.error(("sweep",), text)
     return [
-        [_Setting(key, value, ("sweep", key), ("sweep", key, str(index))) for index, value in enumerate(values)]
+        [_SweptValue(key, value, ("sweep", key), ("sweep", key, str(index))) for index, value in enumerate(values)]
         for key, values in sweep.items()
     ]
 
 
-def _cell(document: dict[str, Any], source: KeyLocations, settings: list[_Setting], number: int) -> Cell:
+def _cell(document: dict[str, Any], source: KeyLocations, settings: list[_SweptValue], number: int) -> Cell:
     given = {key: value for key, value in document.items() if key != "sweep"}
     # A block goes in before the keys inside it, and those of a client that this cell leaves out are skipped.
     ordered = sorted(settings, key=lambda setting: setting.key.count("."))
@@ -176,7 +175,7 @@ def _cell(document: dict[str, Any], source: KeyLocations, settings: list[_Settin
     return Cell(number, {each.key: _as_given(values[each.key], each.value) for each in settings}, scenario)
 
 
-def _written_at(path: KeyPath, text: str, settings: list[_Setting], source: KeyLocations) -> KeyPath:
+def _written_at(path: KeyPath, text: str, settings: list[_SweptValue], source: KeyLocations) -> KeyPath:
     """Where the key at `path` was written: in the sweep, if that is what set it."""
     for setting in reversed(settings):
         key = split(setting.key)

@@ -27,7 +27,7 @@ def _polled(repeats: Sequence[AttemptRecords], name: str) -> NDArray[Any]:
     return np.concatenate([_inside(each, each.polls["answered_at"], each.polls[name]) for each in repeats])
 
 
-def _beats(repeats: Sequence[AttemptRecords], name: str) -> NDArray[Any]:
+def _worker_health(repeats: Sequence[AttemptRecords], name: str) -> NDArray[Any]:
     return np.concatenate([_inside(each, each.health["at"], each.health[name]) for each in repeats])
 
 
@@ -50,13 +50,13 @@ def server_load(repeats: Sequence[AttemptRecords]) -> ServerLoad | None:
 
 
 def generator_health(repeats: Sequence[AttemptRecords]) -> GeneratorHealth | None:
-    cpu = _beats(repeats, "cpu")
+    cpu = _worker_health(repeats, "cpu")
     if not cpu.size:
         return None
     return GeneratorHealth(
-        workers=max(len(set(_beats([each], "worker"))) for each in repeats),
+        workers=max(len(set(_worker_health([each], "worker"))) for each in repeats),
         cpu_peak=float(cpu.max()),
-        loop_delay_mean_s=float(_beats(repeats, "loop_delay_mean_s").mean()),
-        loop_delay_max_s=float(_beats(repeats, "loop_delay_max_s").max()),
-        rss_peak_bytes=int(_beats(repeats, "rss_bytes").max()),
+        loop_delay_mean_s=float(_worker_health(repeats, "loop_delay_mean_s").mean()),
+        loop_delay_max_s=float(_worker_health(repeats, "loop_delay_max_s").max()),
+        rss_peak_bytes=int(_worker_health(repeats, "rss_bytes").max()),
     )

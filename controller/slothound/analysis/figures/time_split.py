@@ -1,4 +1,4 @@
-"""Where each request's time went, and the signs that a diagnosis counts.
+"""Where each request's time went, and the evidence that a diagnosis counts.
 
 The server's `timings` give prefill and decode; the rest is what the client saw beyond them. A stream that arrived in
 less time than the server took to decode it was held on its way, so that part of its wait is delivery and not queue.
@@ -60,9 +60,9 @@ _CLUMPED &= pl.coalesce("server_decode_s", _WAIT_S + _SPAN_S) > NOTICEABLE_S * c
 _HELD = (c("held_s") > NOTICEABLE_S) & (c("held_s") > c("server_decode_s") / 2)
 
 
-def _sign(name: str, shown: pl.Expr, **evidence: pl.Expr) -> dict[str, pl.Expr]:
-    """How many requests show a sign, and the sums of its evidence over them."""
-    return {name: shown, **{f"{name}.{key}": pl.when(shown).then(value) for key, value in evidence.items()}}
+def _evidence(name: str, shown: pl.Expr, **measures: pl.Expr) -> dict[str, pl.Expr]:
+    """How many requests show one kind of evidence, and the sums of its measures over them."""
+    return {name: shown, **{f"{name}.{key}": pl.when(shown).then(value) for key, value in measures.items()}}
 
 
 _READS = {"frames": c("frames"), "reads": c("token_reads")}
@@ -77,13 +77,13 @@ _BACKLOG = {
 SUMS = {
     "timed": _TIMED,
     **{f"split.{name}": c(f"split.{name}") for name in PARTS},
-    **_sign("long", _LONG, **_READS),
-    **_sign("unparsed", _UNPARSED, wait_s=c("parse_wait_s"), held_bytes=c("held_peak_bytes")),
-    **_sign("behind", c("stream") & _BEHIND, **_BACKLOG),
-    **_sign("behind_to_the_end", c("stream") & _BEHIND & (c("outcome") == "completed"), **_BACKLOG),
-    **_sign("held", _LONG & _TIMED & (_HELD | _CLUMPED), **_READS, span_s=_SPAN_S, decode_s=c("server_decode_s")),
-    **_sign("clumped", _LONG & _CLUMPED, **_READS),
-    **_sign("stalling", (c("stalls") > 0) & ~c("paced"), time_s=c("stalled_s")),
+    **_evidence("long", _LONG, **_READS),
+    **_evidence("unparsed", _UNPARSED, wait_s=c("parse_wait_s"), held_bytes=c("held_peak_bytes")),
+    **_evidence("behind", c("stream") & _BEHIND, **_BACKLOG),
+    **_evidence("behind_to_the_end", c("stream") & _BEHIND & (c("outcome") == "completed"), **_BACKLOG),
+    **_evidence("held", _LONG & _TIMED & (_HELD | _CLUMPED), **_READS, span_s=_SPAN_S, decode_s=c("server_decode_s")),
+    **_evidence("clumped", _LONG & _CLUMPED, **_READS),
+    **_evidence("stalling", (c("stalls") > 0) & ~c("paced"), time_s=c("stalled_s")),
     "flowing": c("frames") > 0,
     "starved": (c("outcome") == "timed_out") & (c("frames") == 0),
 }

@@ -39,7 +39,7 @@ class ScenarioDraft:
         try:
             path = split(key.removeprefix("sweep."))
             if value is not None or clear_rivals:
-                self._drop_rivals(path)
+                self._drop_alternatives(path)
             if is_axis:
                 self._set_axis(".".join(path), value, place)
             else:
@@ -51,11 +51,10 @@ class ScenarioDraft:
         axes = self.document.get("sweep")
         return axes if isinstance(axes, dict) else {}
 
-    def _drop_rivals(self, path: KeyPath) -> None:
-        for rivals in (_TARGETS, _ENDS):
-            for rival in rivals if path in rivals else ():
-                if rival != path:
-                    self._replace(rival, None, create=False)
+    def _drop_alternatives(self, path: KeyPath) -> None:
+        for other in next((group for group in (_TARGETS, _ENDS) if path in group), ()):
+            if other != path:
+                self._replace(other, None, create=False)
 
     def _set_axis(self, key: str, values: Any, place: str) -> None:
         if values is not None:

@@ -1,8 +1,8 @@
 """YAML text to plain JSON values, with the line of every key.
 
-Values are built straight from the parser's events, so each limit is enforced before the work that it bounds. Scalars
-follow YAML 1.2: `no`, `off`, `1:30` and `010` stay text, for the key's own type to read or refuse. Keys are text.
-No message quotes the source, which may hold a secret.
+Values are built from the events of PyYAML's parser. Its loaders would lose the lines, let a duplicate key win, follow
+YAML 1.1 and bound neither depth nor aliases. Here `no`, `off`, `1:30` and `010` stay text, for the key's own type to
+read or refuse. Keys are text. No message quotes the source, which may hold a secret.
 """
 
 import math
@@ -30,12 +30,12 @@ _CUT_NUMBER = re.compile(r"\d,0\d\d\b|\d,\d{3}, +\d|\d, +\d{1,3},\d{3}\b")
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
-def weight(value: Any) -> int:
+def value_count(value: Any) -> int:
     """How many values this counts as against the limits. A long text counts as several."""
     if isinstance(value, dict):
-        return 1 + sum(len(key) // _CHARS_PER_VALUE + weight(each) for key, each in value.items())
+        return 1 + sum(len(key) // _CHARS_PER_VALUE + value_count(each) for key, each in value.items())
     if isinstance(value, list):
-        return 1 + sum(map(weight, value))
+        return 1 + sum(map(value_count, value))
     return 1 + (len(value) // _CHARS_PER_VALUE if isinstance(value, str) else 0)
 
 
@@ -50,7 +50,7 @@ def _scalar(event: yaml.ScalarEvent) -> Any:
     return float(text) if _FLOAT.fullmatch(text) and math.isfinite(float(text)) else text
 
 
-class _Builder:
+class _ValueBuilder:
     def __init__(self, text: str, place: Callable[[int], str]) -> None:
         self.events = yaml.parse(text, _Parser)
         self.source = text.splitlines()
@@ -64,21 +64,21 @@ class _Builder:
     def error(self, text: str) -> BadInput:
         return BadInput(f"{self.place(self.line)}: {one_line(text)}")
 
-    def take(self) -> Any:
+    def next_event(self) -> Any:
         event: Any = next(self.events)
         self.line = event.start_mark.line + 1
         return event
 
     def document(self) -> Any:
-        self.take()
-        if isinstance(self.take(), yaml.StreamEndEvent):
+        self.next_event()
+        if isinstance(self.next_event(), yaml.StreamEndEvent):
             return None
-        value = self.value(self.take(), ())
-        self.take()
-        while isinstance(self.take(), yaml.DocumentStartEvent):
-            if getattr(self.take(), "value", None) != "":
+        value = self.value(self.next_event(), ())
+        self.next_event()
+        while isinstance(self.next_event(), yaml.DocumentStartEvent):
+            if getattr(self.next_event(), "value", None) != "":
                 raise self.error("a second YAML document starts here. A file holds one scenario: remove the ---.")
-            self.take()
+            self.next_event()
         return value
 
     def count(self, path: KeyPath, values: int) -> None:
@@ -89,7 +89,7 @@ class _Builder:
             raise self.error(f"there are more than {MAX_VALUES:,} values with aliases expanded, which is the limit.")
 
     def copy(self, value: Any, path: KeyPath) -> Any:
-        self.count(path, 1 if isinstance(value, dict | list) else weight(value))
+        self.count(path, 1 if isinstance(value, dict | list) else value_count(value))
         if isinstance(value, dict):
             self.count(path, sum(map(len, value)) // _CHARS_PER_VALUE)
             return {key: self.copy(each, (*path, key)) for key, each in value.items()}
@@ -114,7 +114,7 @@ class _Builder:
 
     def sequence(self, path: KeyPath, inline: bool) -> list[Any]:
         items: list[Any] = []
-        while not isinstance(event := self.take(), yaml.SequenceEndEvent):
+        while not isinstance(event := self.next_event(), yaml.SequenceEndEvent):
             if inline and items and isinstance(items[-1], int) and self.line != self.checked_line:
                 self.checked_line = self.line
                 line = "".join(self.source[self.line - 1 : self.line])
@@ -127,14 +127,14 @@ class _Builder:
 
     def mapping(self, path: KeyPath) -> dict[str, Any]:
         own: dict[str, Any] = {}
-        while not isinstance(event := self.take(), yaml.MappingEndEvent):
+        while not isinstance(event := self.next_event(), yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
                 raise self.error("a key must be a plain name. If this is text, put it in quotes.")
             key, below = event.value, (*path, event.value)
             if key in own:
                 raise self.error(f"{'.'.join(below)} is given twice, first on line {self.lines[below]}. Keep one.")
             self.lines[below] = self.line
-            own[key] = self.value(self.take(), below)
+            own[key] = self.value(self.next_event(), below)
             if own[key] is None and re.fullmatch(r"\d{1,3}[a-z]{0,3}", key) and len(own) > 1:
                 raise self.error(f"{'.'.join(path)} has a number that YAML cuts at its comma. {COMMA_ADVICE}")
         merged = own.pop("<<", [])
@@ -165,7 +165,7 @@ def parse(text: str, place: Callable[[int], str]) -> tuple[Any, dict[KeyPath, in
     if pasted := re.search(r"^ *(?:[\w.]+:|-)?\xa0", text, re.MULTILINE):
         line = text.count("\n", 0, pasted.start()) + 1
         raise BadInput(f"{place(line)}: this has a no-break space, as text from a web page may. Use plain spaces.")
-    builder = _Builder(text, place)
+    builder = _ValueBuilder(text, place)
     try:
         return builder.document(), builder.lines
     except yaml.MarkedYAMLError as error:

@@ -4,18 +4,19 @@ import csv
 import json
 import re
 from collections.abc import Collection, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import Any, TextIO
 
 MAX_ENTRY_CHARS = 4_000_000
 MAX_LINES_ABOVE_HEADER = 20
 
-Records = Iterator[tuple[int, Any]]
+NumberedRecords = Iterator[tuple[int, Any]]
 
 _TOO_LONG = f"this entry is over {MAX_ENTRY_CHARS:,} characters, which is the limit."
 # Left around a list that was pasted from a chat.
 _FENCE = re.compile(r"```\w*")
-_SPACE = re.compile(r"\s*")
+_NOT_SPACE = re.compile(r"\S")
+_DECODER = json.JSONDecoder()
 
 
 class BadRecord(Exception):
@@ -44,74 +45,53 @@ def field_name(text: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", text[:100].lower()))
 
 
-def text_records(file: TextIO) -> Records:
+def text_records(file: TextIO) -> NumberedRecords:
     return ((number, text) for number, line in _lines(file) if (text := line.strip()) and not _FENCE.fullmatch(text))
 
 
-class _JsonStream:
-    """A window on the file that holds a whole entry ahead of `at`, so a failure to decode is the entry's fault."""
+def _decode_entry(text: str, at: int, line: int, *, to_the_end: bool) -> tuple[Any, int]:
+    """The value at `at`, and where it ends. `text` reaches the end of the file, or further than an entry may."""
+    try:
+        value, end = _DECODER.raw_decode(text, at)
+    except json.JSONDecodeError as error:
+        _checked(text[at : error.pos + 2], line)
+        if not to_the_end and (error.msg.startswith("Unterminated") or error.pos - at > MAX_ENTRY_CHARS - 12):
+            raise BadRecord(line, _TOO_LONG) from None
+        cause = f"{error.msg.removesuffix(' at')}, at its character {error.pos - at + 1:,}"
+        raise BadRecord(line, f"this entry is not valid JSON ({cause}).") from None
+    except (RecursionError, ValueError):
+        raise BadRecord(line, "this entry is nested too deeply, or holds a number of thousands of digits.") from None
+    if end - at > MAX_ENTRY_CHARS:
+        raise BadRecord(line, _TOO_LONG)
+    _checked(text[at:end], line)
+    return value, end
 
-    def __init__(self, file: TextIO) -> None:
-        self.file = file
-        self.text = ""
-        self.at = 0
-        self.line = 1
-        self.ended = False
-        self.decode = json.JSONDecoder().raw_decode
 
-    def advance(self, to: int) -> None:
-        self.line += self.text.count("\n", self.at, to)
-        self.at = to
+def json_records(file: TextIO) -> NumberedRecords:
+    """JSON Lines, or the items of one array. Neither json nor msgspec can read an array an item at a time."""
+    text, at, line, ended = "", 0, 1, False
 
-    def peek(self) -> str:
-        """The next character that is not white space, or nothing at the end."""
+    def next_char(start: int) -> str:
+        """Moves to the first character from `start` that is not white space, and reads a whole entry ahead of it."""
+        nonlocal text, at, line, ended
         while True:
-            space = _SPACE.match(self.text, self.at)
-            self.advance(space.end() if space else self.at)
-            if self.ended or len(self.text) - self.at > MAX_ENTRY_CHARS:
-                return self.text[self.at : self.at + 1]
-            more = self.file.read(MAX_ENTRY_CHARS)
-            self.text, self.at, self.ended = self.text[self.at :] + more, 0, not more
+            end = found.start() if (found := _NOT_SPACE.search(text, start)) else len(text)
+            line, at = line + text.count("\n", at, end), end
+            if ended or len(text) - at > MAX_ENTRY_CHARS:
+                return text[at : at + 1]
+            more = file.read(MAX_ENTRY_CHARS)
+            text, at, start, ended = text[at:] + more, 0, 0, not more
 
-    def skip(self, character: str) -> bool:
-        found = self.peek() == character
-        self.at += found
-        return found
-
-    def record(self) -> tuple[int, Any]:
-        line = self.line
-        try:
-            value, end = self.decode(self.text, self.at)
-        except json.JSONDecodeError as error:
-            _checked(self.text[self.at : error.pos + 2], line)
-            if not self.ended and (error.msg.startswith("Unterminated") or error.pos - self.at > MAX_ENTRY_CHARS - 12):
-                raise BadRecord(line, _TOO_LONG) from None
-            where = f"its character {error.pos - self.at + 1:,}"
-            raise BadRecord(
-                line, f"this entry is not valid JSON ({error.msg.removesuffix(' at')}, at {where})."
-            ) from None
-        except (RecursionError, ValueError):
-            raise BadRecord(
-                line, "this entry is nested too deeply, or holds a number of thousands of digits."
-            ) from None
-        if end - self.at > MAX_ENTRY_CHARS:
-            raise BadRecord(line, _TOO_LONG)
-        _checked(self.text[self.at : end], line)
-        self.advance(end)
-        return line, value
-
-
-def json_records(file: TextIO) -> Records:
-    """JSON Lines, or the items of one array."""
-    stream = _JsonStream(file)
-    in_array = stream.skip("[")
-    while stream.peek() not in ("", "]" if in_array else ""):
-        yield stream.record()
-        stream.skip(",")
-    if in_array and not stream.skip("]"):
-        raise BadRecord(stream.line, "the file ends inside its array. Was it cut short?")
-    if stream.peek():
-        raise BadRecord(stream.line, 'more follows the array. Write one object to a line: {"messages": [...]}.')
+    closing = "]" if next_char(0) == "[" else ""
+    skip = bool(closing)
+    while (char := next_char(at + skip)) not in ("", closing):
+        value, end = _decode_entry(text, at, line, to_the_end=ended)
+        yield line, value
+        skip = next_char(end) == ","
+    if char != closing:
+        raise BadRecord(line, "the file ends inside its array. Was it cut short?")
+    if closing and next_char(at + 1):
+        raise BadRecord(line, 'more follows the array. Write one object to a line: {"messages": [...]}.')
 
 
 def _header(lines: Iterator[tuple[int, str]], wanted: Collection[str]) -> tuple[int, str, list[str]]:
@@ -126,7 +106,7 @@ def _header(lines: Iterator[tuple[int, str]], wanted: Collection[str]) -> tuple[
     raise BadRecord(1, "there is no header row with a column named prompt or text.")
 
 
-def table_records(file: TextIO, wanted: Collection[str]) -> Records:
+def table_records(file: TextIO, wanted: Collection[str]) -> NumberedRecords:
     """Each row's filled cells, as (column, text) pairs."""
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ENTRY_CHARS))
     lines = _lines(file)
@@ -143,12 +123,10 @@ def table_records(file: TextIO, wanted: Collection[str]) -> Records:
 
     try:
         for row in csv.reader(counted(), delimiter=delimiter, skipinitialspace=True, strict=True):
-            cells = [(name, cell.strip()) for name, cell in zip(chain(names, [""] * len(row)), row, strict=False)]
+            cells = [(name, cell.strip()) for name, cell in zip(chain(names, repeat("")), row, strict=False)]
             if any(text for _, text in cells[len(names) :]):
-                text = (
-                    f"this row has {len(row)} fields and the header {len(names)}. Quote text that holds {delimiter!r}."
-                )
-                raise BadRecord(start, text)
+                counts = f"this row has {len(row)} fields and the header {len(names)}"
+                raise BadRecord(start, f"{counts}. Quote text that holds {delimiter!r}.")
             repeats_header = len(names) > 1 and all(field_name(text) == name for name, text in cells)
             filled = tuple(cell for cell in cells if cell[1] and not _FENCE.fullmatch(cell[1]))
             if len(filled) > 1 and any(name in wanted and text.lower() == "total" for name, text in filled):

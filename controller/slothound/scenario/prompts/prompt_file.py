@@ -1,7 +1,6 @@
 """The user's own prompts: text, JSON Lines, a JSON array, CSV or TSV, told apart by the file's extension."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TextIO
@@ -10,7 +9,13 @@ import msgspec
 
 from slothound.errors import BadInput
 from slothound.scenario.base import Invalid
-from slothound.scenario.prompts.file_formats import BadRecord, Records, json_records, table_records, text_records
+from slothound.scenario.prompts.file_formats import (
+    BadRecord,
+    NumberedRecords,
+    json_records,
+    table_records,
+    text_records,
+)
 from slothound.scenario.prompts.record_shapes import TEXT_FIELDS, fields_of, messages_of, output_tokens_of, time_of
 from slothound.text import one_line
 
@@ -30,14 +35,13 @@ class PromptEntry(msgspec.Struct, frozen=True):
     """From the file's first arrival."""
 
 
-@dataclass(frozen=True)
-class PromptFile:
+class PromptFile(msgspec.Struct, frozen=True):
     entries: list[PromptEntry]
     whole: bool
     """False where the file goes on past the limits."""
 
 
-def _records(file: TextIO, suffix: str) -> Records:
+def _records(file: TextIO, suffix: str) -> NumberedRecords:
     if suffix in (".json", ".jsonl", ".ndjson"):
         yield from json_records(file)
     elif suffix in _TABLES:
@@ -49,7 +53,7 @@ def _records(file: TextIO, suffix: str) -> Records:
             yield line, text
 
 
-class _Arrivals:
+class _RelativeTimes:
     """Makes times relative to the first, and holds them to one form and to their order."""
 
     def __init__(self, *, from_table: bool) -> None:
@@ -77,16 +81,16 @@ class _Arrivals:
         return at_s
 
 
-def _entries(path: Path, *, times: bool) -> Iterator[tuple[str, PromptEntry, int]]:
-    """Each entry with its place and its encoded size."""
+def read_entries(path: Path, *, times: bool) -> Iterator[tuple[str, PromptEntry, int]]:
+    """Each entry with its place and its encoded size, in constant memory. Raises BadInput on reaching a bad one."""
     name, suffix, line, found = one_line(str(path)), path.suffix.lower(), 0, False
-    arrivals = _Arrivals(from_table=suffix in _TABLES)
+    relative = _RelativeTimes(from_table=suffix in _TABLES)
     try:
         with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
             for line, record in _records(file, suffix):
                 fields = fields_of(record)
                 if messages := messages_of(fields):
-                    at_s = arrivals.relative_s(time_of(fields)) if times else None
+                    at_s = relative.relative_s(time_of(fields)) if times else None
                     entry, found = PromptEntry(messages, output_tokens_of(fields), at_s), True
                     yield f"{name}:{line}", entry, len(msgspec.json.encode(entry))
     except OSError as error:
@@ -101,16 +105,11 @@ def _entries(path: Path, *, times: bool) -> Iterator[tuple[str, PromptEntry, int
         raise BadInput(f"{name}: there are no prompts in this file.")
 
 
-def read_prompts(path: Path) -> Iterator[PromptEntry]:
-    """Every entry, in constant memory. Raises BadInput on reaching a bad one."""
-    return (entry for _, entry, _ in _entries(path, times=True))
-
-
 def take_prompts(path: Path, *, trace: bool) -> PromptFile:
     """What a run uses: the entries within the limits. Only a trace's times are read, and it must fit whole."""
     entries: list[PromptEntry] = []
     taken_bytes = 0
-    for place, entry, size in _entries(path, times=trace):
+    for place, entry, size in read_entries(path, times=trace):
         taken_bytes += size
         if len(entries) == MAX_ENTRIES or taken_bytes > MAX_BYTES:
             if trace:

@@ -10,8 +10,6 @@ from slothound.scenario.prompts.file_formats import field_name
 from slothound.scenario.units import MAX_TOKENS, number, seconds
 from slothound.text import one_line
 
-Message = dict[str, Any]
-
 TEXT_FIELDS = ("prompt", "prompts", "text")
 _PROMPT_FIELDS = ("messages", "conversations", *TEXT_FIELDS)
 _LENGTH_FIELDS = ("output_tokens", "max_tokens", "max_completion_tokens", "n_predict")
@@ -49,7 +47,7 @@ def _first(fields: dict[str, Any], names: Iterable[str]) -> str | None:
     return next((name for name in names if name in fields), None)
 
 
-def _message(turn: Any, place: str) -> Message:
+def _message(turn: Any, place: str) -> dict[str, Any]:
     if not isinstance(turn, dict):
         raise Invalid(f'{place} must be an object, such as {{"role": "user", "content": "..."}}.')
     given = turn.get("role", turn.get("from"))
@@ -63,7 +61,7 @@ def _message(turn: Any, place: str) -> Message:
     return {"role": role, "content": content, **extras}
 
 
-def messages_of(fields: dict[str, Any]) -> list[Message]:
+def messages_of(fields: dict[str, Any]) -> list[dict[str, Any]]:
     """Up to the last user turn. Empty for a ShareGPT conversation without one, of which its dumps hold many."""
     name = _first(fields, _PROMPT_FIELDS) or ""
     given = fields[name]

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 
+from slothound.figure_table import figure_spec
 from slothound.security.header_values import hidden
 from slothound.text import one_line
 
@@ -81,46 +82,21 @@ def listing(items: Iterable[object]) -> str:
 
 
 def format_for(path: str) -> Format:
-    """How the figure at a dotted path is shown. Its name carries its unit."""
-    *parents, name = path.split(".")
-    if name.endswith("_share") or parents[-1:] == ["states"]:
-        return percent
-    if name.endswith("_bytes"):
-        return size
-    timed = name in ("p50", "p95", "p99") or (name == "max" and parents != ["queue"])
-    return seconds if timed or (name.endswith("_s") and not name.endswith("_per_s")) else number
+    """How the figure at a dotted path is shown."""
+    spec = figure_spec(path)
+    return percent if spec.is_share else seconds if spec.unit == "seconds" else size if spec.unit == "bytes" else number
 
 
-_NAMES = {
-    "tokens_per_s": "throughput",
-    "goodput_tokens_per_s": "goodput",
-    "goodput_requests_per_s": "rate of good requests",
-    "good_share": "share of good requests",
-    "gap.max": "longest gap",
-    "tpot.p95": "p95 time per token",
-    "leaked_share": "leaked slot time",
-    "error_share": "share failed or timed out",
-    "job.completion_s": "job time",
-    "recovery.time_s": "time to recover",
-    "ttft.p50": "median TTFT",
-    "ttft.p95": "p95 TTFT",
-    "total.p50": "median total time",
-    "total.p95": "p95 total time",
-    "tpot.p50": "median time per token",
-}
-_UNITS = {"tokens_per_s": " tokens/s", "goodput_tokens_per_s": " tokens/s", "goodput_requests_per_s": " requests/s"}
-
-
-def figure_name(path: str) -> str:
-    if path.startswith("clients."):
-        _, client, rest = path.split(".", 2)
-        return f"{client}'s {figure_name(rest)}"
-    return _NAMES.get(path, path)
+def format_by_suffix(name: str) -> Format:
+    """For a number that is not in the figure table, and whose name carries its unit."""
+    if name.endswith("_s") and not name.endswith("_per_s"):
+        return seconds
+    return percent if name.endswith("_share") else size if name.endswith("_bytes") else number
 
 
 def figure_text(path: str, value: float | None) -> str:
-    unit = "" if value is None else _UNITS.get(path.rpartition(".")[2], "")
-    return format_for(path)(value) + unit
+    unit = figure_spec(path).unit
+    return format_for(path)(value) + f" {unit}" * (value is not None and unit in ("tokens/s", "requests/s"))
 
 
 _TIME_KEYS = ("timeout", "duration", "warmup", "drain", "grace", "think_time", "retrieval", "pause", "after", "stall")
@@ -153,6 +129,11 @@ def cell_name(cell: int, settings: Mapping[str, object]) -> str:
 def sentence(clause: str) -> str:
     """Ends a clause with one full stop."""
     return clause.rstrip(". ") + "."
+
+
+def capitalized(text: str) -> str:
+    """Unlike `str.capitalize`, it leaves the rest as it is."""
+    return text[:1].upper() + text[1:]
 
 
 def cells_text(numbers: Sequence[int]) -> str:

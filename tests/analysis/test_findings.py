@@ -7,6 +7,7 @@ from slothound.analysis.statistics.differences import difference
 from slothound.analysis.summary import summarize
 from slothound.analysis.sweeps.timeouts import timeout_advice
 from slothound.records.types import Problem
+from slothound.report.findings.registry import worded
 from support.synthetic_records import CHAT, SyntheticAttempt, leak_hunt, run_info, said, summary_of
 
 
@@ -36,7 +37,9 @@ def test_a_clean_bill_names_its_cell_when_another_is_invalid():
 def test_cells_that_never_ran_are_said():
     trial = SyntheticAttempt(settings={"users": 1, "grace": 1}).user()
     info = replace(run_info([trial]), scenario={"sweep": {"users": [1, 2, 4], "grace": [1, 2]}})
-    assert said(summarize(info, [trial.analysis()]), "partial").startswith("The run stopped after 1 of 6 cells")
+    assert said(worded(summarize(info, [trial.analysis()]), info), "partial").startswith(
+        "The run stopped after 1 of 6 cells"
+    )
 
 
 def test_clean_and_unknown_are_said():

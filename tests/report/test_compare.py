@@ -10,6 +10,7 @@ from slothound.analysis.sweeps.comparison import compare_runs
 from slothound.cli.compare import compare
 from slothound.errors import BadInput
 from slothound.report.comparison import changes_table
+from slothound.report.findings.comparison_wording import worded_comparison
 from support.synthetic_records import CHAT, SyntheticAttempt, leak_hunt, search_run, summary_of, write_run
 
 
@@ -23,6 +24,10 @@ def run(tokens=1000, ttft=0.2, spread=0.0, seed=0, failing=0, **trial):
         outcome = "server_error" if second < failing else "completed"
         staged.request(at=second, ttft=ttft * luck, total=1, tokens=round(tokens * luck), outcome=outcome)
     return [staged]
+
+
+def comparison_of(base, new, tolerance, *described):
+    return worded_comparison(compare_runs(base, new, tolerance), *described)
 
 
 @pytest.fixture
@@ -117,7 +122,7 @@ def test_a_tolerance_is_a_share(tmp_path, tolerance):
 
 def test_equal_runs_are_seldom_called_a_regression():
     summaries = [summary_of(run(spread=0.9, seed=seed)) for seed in range(31)]
-    codes = [compare_runs(base, new, 0).exit_code for base, new in pairwise(summaries)]
+    codes = [comparison_of(base, new, 0).exit_code for base, new in pairwise(summaries)]
     assert codes.count(1) <= 1 and codes.count(0) >= 27
 
 
@@ -160,7 +165,7 @@ def with_verdict(trial, verdict):
     ("before", "after", "code"), [("unknown", "leak", 1), ("clean", "unknown", 3), ("leak", "unknown", 0)]
 )
 def test_a_verdict_that_changed_to_or_from_unknown(before, after, code):
-    comparison = compare_runs(with_verdict(leak_hunt()[0], before), with_verdict(leak_hunt()[0], after), 0.05)
+    comparison = comparison_of(with_verdict(leak_hunt()[0], before), with_verdict(leak_hunt()[0], after), 0.05)
     assert comparison.exit_code == code
     assert "leaked_share" not in [change.difference.path for change in comparison.cells[0].changes]
 
@@ -200,18 +205,18 @@ def holding(users):
     ],
 )
 def test_a_change_in_capacity_leads(after, tolerance, code, text):
-    comparison = compare_runs(summary_of(holding(12)), summary_of(holding(after)), tolerance)
+    comparison = comparison_of(summary_of(holding(12)), summary_of(holding(after)), tolerance)
     assert comparison.exit_code == code and comparison.findings[0].sentence.startswith(text)
     assert comparison.skipped == []
 
 
 def test_an_unfinished_search_is_not_a_fall_in_capacity():
-    assert compare_runs(summary_of(holding(12)), summary_of(holding(12)[:1]), 0.05).exit_code == 3
+    assert comparison_of(summary_of(holding(12)), summary_of(holding(12)[:1]), 0.05).exit_code == 3
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_an_interval_holds_only_possible_values(seed):
-    comparison = compare_runs(summary_of(run(spread=0.9, seed=seed)), summary_of(run(20, 0.004, 0.9, seed + 9)), 0.05)
+    comparison = comparison_of(summary_of(run(spread=0.9, seed=seed)), summary_of(run(20, 0.004, 0.9, seed + 9)), 0.05)
     for change in comparison.cells[0].changes:
         each = change.difference
         if not each.path.endswith("_share"):
@@ -234,7 +239,7 @@ def test_the_runs_are_named_with_their_builds_and_what_differed():
         }
         for n in (1, 2)
     ]
-    comparison = compare_runs(base, new, 0.05, scenarios, ("runs/before", "runs/after"))
+    comparison = comparison_of(base, new, 0.05, scenarios, ("runs/before", "runs/after"))
     assert comparison.base_title == "runs/before (staged, tiny, build b6999, 2027-01-15 08:00 UTC)"
     assert comparison.differing[:3] == ["the server's build from b6999 to b9222", "users from 4 to 8", "proxy.config"]
     assert not any(secret in str(comparison) for secret in ("key-1", "v-1"))
@@ -245,7 +250,7 @@ def test_answers_that_were_thrown_away_are_no_gain():
         trial = SyntheticAttempt().user(total=1, every=2)
         return summary_of([trial.user(start=1, total=0.5, every=2, tokens=tokens, outcome=outcome)])
 
-    comparison = compare_runs(half("timed_out", 10), half("timed_out", 900), 0.05)
+    comparison = comparison_of(half("timed_out", 10), half("timed_out", 900), 0.05)
     assert [change.judgement for change in comparison.cells[0].changes if "tokens" in change.difference.path] == [
         "noise"
     ]
@@ -256,5 +261,5 @@ def test_a_time_that_fell_because_slow_requests_failed_is_no_improvement():
         trial = SyntheticAttempt().user(total=1, every=0.5).user(total=9, every=0.25, outcome=outcome)
         return summary_of([trial])
 
-    comparison = compare_runs(slow_ones("completed"), slow_ones("timed_out"), 0.05)
+    comparison = comparison_of(slow_ones("completed"), slow_ones("timed_out"), 0.05)
     assert (comparison.exit_code, [each for each in comparison.findings if each.label == "BETTER"]) == (1, [])

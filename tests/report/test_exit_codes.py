@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from slothound.analysis.summary import summarize
+from slothound.report.findings.registry import worded
 from slothound.report.junit import summary_junit
 from support.synthetic_records import CHAT, SyntheticAttempt, run_info
 
@@ -62,7 +63,8 @@ RUNS = {
 @pytest.mark.parametrize(("code", "label", "trials", "sweep"), RUNS.values(), ids=RUNS)
 def test_a_run(code, label, trials, sweep):
     staged = trials()
-    summary = summarize(replace(run_info(staged), scenario={"sweep": sweep}), [each.analysis() for each in staged])
+    info = replace(run_info(staged), scenario={"sweep": sweep})
+    summary = worded(summarize(info, [each.analysis() for each in staged]), info)
     totals = ElementTree.fromstring(summary_junit(summary)).attrib
     labels = [finding.label for finding in summary.findings]
     assert summary.exit_code == code

@@ -3,30 +3,19 @@
 A breach is a failure. What could not be measured or judged is an error, since it must not pass either.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import Literal
 
-from msgspec import Struct
-
-from slothound.analysis.model import Capacity, Summary
+from slothound.analysis.model import Capacity, CellSummary, GateResult, Summary
 from slothound.errors import EXIT_FAILED, CannotMeasure
-from slothound.formatting import cell_name, settings_text
 
 Status = Literal["pass", "failure", "error", "skipped"]
-GATE_STATUS: dict[str, Status] = {"pass": "pass", "fail": "failure", "unknown": "error"}
+Checked = Literal["no_cells", "unfinished", "nothing_served"] | CellSummary | GateResult | Capacity
+_GATE_STATUS: dict[str, Status] = {"pass": "pass", "fail": "failure", "unknown": "error"}
 
 
-class Case(Struct, frozen=True):
-    group: str
-    name: str
-    status: Status
-    message: str = ""
-    time_s: float = 0
-
-
-def exit_code(cases: Iterable[Case]) -> int:
+def exit_code(statuses: Collection[Status]) -> int:
     """A failure is an answer, whatever else stayed open."""
-    statuses = {case.status for case in cases}
     return EXIT_FAILED if "failure" in statuses else CannotMeasure.exit_code if "error" in statuses else 0
 
 
@@ -36,27 +25,17 @@ def search_status(search: Capacity) -> Status:
     return "failure" if search.finished and search.unproven_at is None else "error"
 
 
-def run_cases(summary: Summary) -> Iterator[Case]:
-    """One for each cell, each of its gates and each capacity search, and one for whatever the whole run lacks."""
-
-    def said(kind: str) -> list[str]:
-        return [finding.sentence for finding in summary.findings if finding.kind == kind]
-
+def run_checks(summary: Summary) -> Iterator[tuple[Checked, Status]]:
+    """One for whatever the whole run lacks, and one for each cell, each of its gates and each capacity search."""
     if not summary.cells:
-        yield Case("run", "was measured", "error", " ".join(said("invalid")))
+        yield "no_cells", "error"
     if summary.unfinished:
-        yield Case("run", "was finished", "error", " ".join(said("partial")))
+        yield "unfinished", "error"
     if summary.nothing_served:
-        yield Case("run", "had a request served", "error", " ".join(said("unserved")))
+        yield "nothing_served", "error"
     for cell in summary.cells:
-        group = cell_name(cell.cell, cell.settings)
-        status: Status = "error" if cell.problems or not cell.valid else "pass"
-        yield Case(group, "was measured", status, "; ".join(each.message for each in cell.problems), cell.window_s)
+        yield cell, "error" if cell.problems or not cell.valid else "pass"
         for gate in cell.gates:
-            if gate.passed or gate.binding:
-                yield Case(group, gate.gate, GATE_STATUS[gate.status], gate.reason)
-            else:
-                yield Case(group, gate.gate, "skipped", f"a probe of the capacity search: {gate.reason}")
-    for search, sentence in zip(summary.capacity, said("capacity"), strict=True):
-        name = f"some value of {search.key} meets the gates"
-        yield Case(f"search {settings_text(search.settings)}", name, search_status(search), sentence)
+            yield gate, _GATE_STATUS[gate.status] if gate.passed or gate.binding else "skipped"
+    for search in summary.capacity:
+        yield search, search_status(search)

@@ -7,10 +7,9 @@ from msgspec.structs import replace
 
 from slothound.analysis.attempt import AttemptAnalysis, analyse, final_attempts
 from slothound.analysis.cell import summarize_cell
-from slothound.analysis.checks import exit_code, run_cases
-from slothound.analysis.findings.ordering import findings
+from slothound.analysis.checks import exit_code, run_checks
 from slothound.analysis.gates import Result, result_of, worst_first
-from slothound.analysis.model import Capacity, CellSummary, ClientSummary, Finding, Summary, Unfinished
+from slothound.analysis.model import Capacity, CellSummary, ClientSummary, Summary, Unfinished
 from slothound.analysis.statistics.differences import families, without
 from slothound.analysis.sweeps.capacity import History, boundary, next_probe
 from slothound.analysis.sweeps.streaming import streaming_costs
@@ -22,7 +21,6 @@ __all__ = [
     "AttemptAnalysis",
     "CellSummary",
     "ClientSummary",
-    "Finding",
     "Summary",
     "analyse",
     "probe_history",
@@ -51,7 +49,7 @@ def probe_result(search: Search, repeats: list[AttemptAnalysis]) -> tuple[float,
 
 
 def summarize(info: RunInfo, attempts: list[AttemptAnalysis]) -> Summary:
-    """`attempts` are in the order in which they ran."""
+    """`attempts` are in the order in which they ran. `report.findings.registry.worded` adds the sentences."""
     by_cell = defaultdict(list)
     for each in attempts:
         by_cell[each.attempt.cell].append(each)
@@ -74,8 +72,7 @@ def summarize(info: RunInfo, attempts: list[AttemptAnalysis]) -> Summary:
         timeouts=timeout_advice(cells),
         cells=[replace(cell, simulated=True) for cell in cells] if info.simulated else cells,
     )
-    summary = replace(summary, findings=findings(summary, info))
-    return replace(summary, exit_code=exit_code(run_cases(summary)))
+    return replace(summary, exit_code=exit_code({status for _, status in run_checks(summary)}))
 
 
 def _unfinished(info: RunInfo, attempts: list[AttemptAnalysis], begun: int) -> Unfinished | None:

@@ -12,6 +12,7 @@ def compare(base: Path, new: Path, tolerance: float, out: Path | None) -> int:
     from slothound.analysis.sweeps.comparison import compare_runs
     from slothound.records.integrity.damage import intact_folder
     from slothound.report.comparison import print_comparison, write_comparison
+    from slothound.report.findings.comparison_wording import worded_comparison
     from slothound.report.html.cells import Run
 
     if not 0 <= tolerance <= 1:
@@ -26,7 +27,7 @@ def compare(base: Path, new: Path, tolerance: float, out: Path | None) -> int:
     scenarios = before.folder.info.scenario, after.folder.info.scenario
     names = base.resolve().name, new.resolve().name
     names = names if names[0] != names[1] else (str(base), str(new))
-    comparison = compare_runs(before.summary, after.summary, tolerance, scenarios, names)
+    comparison = worded_comparison(compare_runs(before.summary, after.summary, tolerance), scenarios, names)
     if out:
         write_comparison(comparison, out, (before, after))
     print_comparison(comparison, Console())

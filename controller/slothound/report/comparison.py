@@ -4,10 +4,12 @@ from pathlib import Path
 
 from rich.console import Console
 
-from slothound.analysis.sweeps.comparison import Change, Comparison
-from slothound.formatting import between, figure_name, format_for, percent, signed_percent
+from slothound.analysis.sweeps.comparison import Change
+from slothound.figure_table import figure_label
+from slothound.formatting import between, format_for, percent, signed_percent
 from slothound.report import terminal
 from slothound.report.files import json_text, write_text
+from slothound.report.findings.comparison_wording import Comparison
 from slothound.report.html.cells import Run
 from slothound.report.html.comparison import comparison_html
 from slothound.report.junit import junit_xml
@@ -47,7 +49,7 @@ def _row(change: Change) -> list[str]:
         size, bounds = show(each.new), between((each.low and max(0, each.low), each.high), show)
     else:
         size, bounds = signed_percent(each.change), between((each.change_low, each.change_high), signed_percent)
-    return [figure_name(each.path), show(each.base), show(each.new), size, bounds, change.judgement]
+    return [figure_label(each.path), show(each.base), show(each.new), size, bounds, change.judgement]
 
 
 def _points(share: float | None) -> str:

@@ -1,6 +1,6 @@
 """Builds a run's summary and reports from its raw records."""
 
-from slothound.analysis.summary import Summary
+from slothound.analysis.summary import AttemptAnalysis, Summary
 from slothound.records.reader import SUMMARY, RunFolder
 from slothound.report.files import json_text, write_text
 from slothound.report.html.cells import Run
@@ -9,8 +9,8 @@ from slothound.report.junit import summary_junit
 from slothound.report.markdown import summary_markdown
 
 
-def write_reports(folder: RunFolder) -> Summary:
-    run = Run.read(folder)
+def write_reports(folder: RunFolder, attempts: list[AttemptAnalysis] | None = None) -> Summary:
+    run = Run.read(folder, attempts)
     summary = run.summary
     write_text(folder.path / SUMMARY, json_text(summary))
     write_text(folder.path / "report.md", summary_markdown(summary))

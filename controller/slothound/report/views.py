@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from slothound.analysis.diagnosis import title as diagnosis_title
 from slothound.analysis.figures.time_split import PARTS
 from slothound.analysis.gates import result_of, worst_first
 from slothound.analysis.model import CellSummary, ClientSummary, Percentiles, Summary
@@ -22,6 +21,9 @@ from slothound.formatting import (
     size,
 )
 from slothound.ledger.slot_time import STATES
+from slothound.report.findings.diagnosis_wording import evidence_of
+from slothound.report.findings.diagnosis_wording import title as diagnosis_title
+from slothound.report.findings.gate_wording import gate_reason
 from slothound.report.table import Column, Table
 
 SIMULATED = "These figures are the simulator's, not a real server's."
@@ -213,7 +215,7 @@ def timeouts_table(summary: Summary) -> Table:
 
 def gates_table(summary: Summary) -> Table:
     columns = [_CELL, *(Column(title, numeric=False) for title in ("gate", "result", "measured"))]
-    rows = [[str(gate.cell), gate.gate, result_of(gate), gate.reason] for gate in worst_first(summary.gates)]
+    rows = [[str(gate.cell), gate.gate, result_of(gate), gate_reason(gate)] for gate in worst_first(summary.gates)]
     return _table("Gates", columns, rows)
 
 
@@ -240,7 +242,7 @@ def time_split_table(summary: Summary) -> Table:
         [
             *start,
             *(seconds(getattr(client.time_split, name, None) or None) for name in PARTS),
-            f"{diagnosis_title(client)}: {client.diagnosis.evidence}" if client.diagnosis else "",
+            f"{diagnosis_title(client)}: {evidence_of(client.diagnosis)}" if client.diagnosis else "",
         ]
         for _, start, client in _clients(summary)
         if client.time_split or client.diagnosis

@@ -7,9 +7,10 @@ from functools import cached_property
 from slothound.analysis.attempt import AttemptAnalysis, analyse_all
 from slothound.analysis.model import CellSummary, Summary
 from slothound.analysis.summary import summarize
-from slothound.formatting import cell_name
+from slothound.formatting import capitalized, cell_name
 from slothound.records.reader import RunFolder
 from slothound.report import views
+from slothound.report.findings.registry import worded
 from slothound.report.html.page import Chart, Panel
 from slothound.report.html.plot import Pen, client_pens
 
@@ -23,9 +24,10 @@ class Run:
     attempts: Sequence[AttemptAnalysis]
 
     @classmethod
-    def read(cls, folder: RunFolder) -> "Run":
-        attempts = analyse_all(folder.records())
-        return cls(folder, summarize(folder.info, attempts), attempts)
+    def read(cls, folder: RunFolder, attempts: list[AttemptAnalysis] | None = None) -> "Run":
+        """`attempts` are all of the folder's, in order, if they are analysed already."""
+        attempts = analyse_all(folder.records()) if attempts is None else attempts
+        return cls(folder, worded(summarize(folder.info, attempts), folder.info), attempts)
 
     @cached_property
     def pens(self) -> dict[str, Pen]:
@@ -58,10 +60,12 @@ class Run:
 
     def title(self, cell: CellSummary) -> str:
         alone = len(self.summary.cells) == 1 and cell.valid
-        return "" if alone else "C" + cell_name(cell.cell, cell.settings)[1:]
+        return "" if alone else capitalized(cell_name(cell.cell, cell.settings))
 
 
-def left_out(cells: Sequence[CellSummary], limit: int = MAX_CELLS) -> str:
-    if len(cells) <= limit:
-        return ""
-    return f"{limit} of {len(cells):,} cells are drawn, first those that the findings name. summary.json has them all."
+def left_out(
+    cells: Sequence[CellSummary], limit: int = MAX_CELLS, first: str = "that the findings name", in_summary: bool = True
+) -> str:
+    rest = " summary.json has them all." * in_summary
+    note = f"{limit} of {len(cells):,} cells are drawn, first those {first}.{rest}"
+    return note if len(cells) > limit else ""

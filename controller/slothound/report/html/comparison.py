@@ -3,9 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from slothound.analysis.statistics.differences import describe, is_higher_better, is_worse
-from slothound.analysis.sweeps.comparison import CellComparison, Comparison
-from slothound.formatting import cell_name, figure_name, percent
+from slothound.analysis.statistics.differences import is_worse
+from slothound.figure_table import figure_label, figure_spec
+from slothound.formatting import capitalized, cell_name, percent
+from slothound.report.findings.comparison_wording import CellComparison, Comparison
+from slothound.report.findings.sweep_wording import describe
 from slothound.report.html import circumstances, plot, timeline
 from slothound.report.html.cells import MAX_CELLS, Run
 from slothound.report.html.page import Chart, Page, Panel, Section, render
@@ -22,7 +24,7 @@ def comparison_html(comparison: Comparison, subtitle: str, tables: Sequence[Tabl
     note = f"{MAX_CELLS} of {len(comparison.cells):,} cells are drawn." * (len(comparison.cells) > MAX_CELLS)
 
     def panel(cell: CellComparison, charts: Iterator[Chart]) -> Panel:
-        title = "C" + cell_name(cell.new_cell, cell.settings)[1:]
+        title = capitalized(cell_name(cell.new_cell, cell.settings))
         flag = "regression" if cell.regressions else "not proven" if cell.open_questions else ""
         return Panel(title, list(charts), folded=cell is not cells[0], flag=flag)
 
@@ -49,7 +51,7 @@ def _changes(cell: CellComparison, tolerance: float) -> Iterator[Chart]:
     scaled = [
         (change, scale)
         for change in sorted(cell.changes, key=lambda change: change.judgement not in _PENS)
-        if (scale := 1 if change.difference.path.endswith("_share") else change.difference.base)
+        if (scale := 1 if figure_spec(change.difference.path).is_share else change.difference.base)
     ][:MAX_FIGURES]
     if not scaled:
         return
@@ -57,8 +59,8 @@ def _changes(cell: CellComparison, tolerance: float) -> Iterator[Chart]:
     for row, (change, scale) in enumerate(scaled):
         each, pen = change.difference, _PENS.get(change.judgement, _OTHER)
         harm = abs(each.new - each.base) / scale * (1 if is_worse(each) else -1)
-        flipped = is_higher_better(each.path)
-        least, most = (each.low, each.high) if each.path.endswith("_share") else (each.change_low, each.change_high)
+        flipped = figure_spec(each.path).better == "higher"
+        least, most = (each.low, each.high) if figure_spec(each.path).is_share else (each.change_low, each.change_high)
         ends = (-math.inf if least is None else least, math.inf if most is None else most)
         low, high = sorted(min(2 * EDGE, max(-2 * EDGE, -end if flipped else end)) for end in ends)
         at = min(EDGE, max(-EDGE, harm))
@@ -78,7 +80,7 @@ def _changes(cell: CellComparison, tolerance: float) -> Iterator[Chart]:
         xaxis=plot.axis(
             "change from the base run", range=[-1.25 * reach, 1.25 * reach], tickvals=ticks, ticktext=names
         ),
-        yaxis=plot.rows_axis([plot.label(figure_name(change.difference.path)) for change, _ in scaled]),
+        yaxis=plot.rows_axis([plot.label(figure_label(change.difference.path)) for change, _ in scaled]),
         shapes=[band | {"fillcolor": "#eef1f5", "line": {"width": 0}}],
     )
     caption = "A whisker that runs off the chart is open, or longer than the axis."

@@ -217,5 +217,5 @@ def abandonment(run: Run) -> Section:
         "token count, though their time to first token is censored. The curve follows from the scenario's patience: "
         "it says what this server does to such users, and nothing about how patient real people are.",
         run.panels(charts, cells),
-        note=left_out(cells).replace("that the findings name", "in which most left"),
+        note=left_out(cells, first="in which most left"),
     )

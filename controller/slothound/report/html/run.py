@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from slothound.analysis.attempt import AttemptAnalysis, analyse_all, final_attempts
-from slothound.analysis.diagnosis import title
 from slothound.analysis.model import CellSummary, Finding
 from slothound.errors import BadInput
 from slothound.records.reader import RunFolder
 from slothound.report import views
 from slothound.report.files import write_text
+from slothound.report.findings.diagnosis_wording import title
 from slothound.report.html import circumstances, latency, slot_time, sweeps, timeline, traces
 from slothound.report.html.cells import Run, left_out
 from slothound.report.html.page import Chart, Page, Panel, Section, render
@@ -75,7 +75,7 @@ def _samples(run: Run) -> Section:
         run.panels(lambda cell: list(charts(cell)), cells[:MAX_TRACED_CELLS]),
         note=f"One request is drawn for each of up to {MAX_TRACED_CLIENTS} streaming clients. traces/ has up to "
         f"{per_client} for each client and cell, and the command slothound report FILE.csv draws any of them. "
-        + left_out(cells, MAX_TRACED_CELLS).partition(" summary.json")[0],
+        + left_out(cells, MAX_TRACED_CELLS, in_summary=False),
     )
 
 

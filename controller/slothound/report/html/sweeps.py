@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from slothound.analysis.model import CellSummary
 from slothound.analysis.statistics.differences import families, settings_key, swept_keys, without
+from slothound.figure_table import FIGURES, FigureSpec, figure_spec, headline_figures
 from slothound.formatting import between, format_for, setting_name, setting_value, settings_text
 from slothound.report import views
 from slothound.report.html import plot
@@ -21,24 +22,11 @@ MAX_MAPS = 3
 MAX_LABELLED = 12  # ticks of an axis, and columns of a heat map with its figures written in
 
 
-class Measure(NamedTuple):
-    path: str
-    title: str
-    unit: str
-
-
-OF_CELLS = (
-    Measure("tokens_per_s", "Throughput", "tokens/s"),
-    Measure("goodput_tokens_per_s", "Goodput: tokens of answers delivered within any targets", "tokens/s"),
-    Measure("leaked_share", "Leaked slot time", "share of slot time"),
-    Measure("error_share", "Requests that failed or timed out", "share of requests"),
-)
-OF_CLIENTS = (
-    Measure("ttft.p50", "Median time to first token", "seconds"),
-    Measure("ttft.p95", "p95 time to first token", "seconds"),
-    Measure("total.p50", "Median time to the whole answer", "seconds"),
-    Measure("total.p95", "p95 time to the whole answer", "seconds"),
-)
+# What is better when higher comes first.
+OF_CELLS = sorted((each for each in headline_figures("cell") if each.chart), key=lambda each: each.better != "higher")
+OF_CLIENTS = [each for each in headline_figures("client") if each.chart]
+_OF_SEVERAL_CLIENTS = [FIGURES["ttft.p95"], FIGURES["total.p50"]]
+_MAPPED = [FIGURES[name] for name in ("tokens_per_s", "goodput_tokens_per_s", "leaked_share", "ttft.p95")]
 
 
 class Line(NamedTuple):
@@ -101,7 +89,7 @@ def sweeps(run: Run) -> Section:
 
 
 def _value(cell: CellSummary, path: str) -> float | None:
-    return cell.known_leak if path == "leaked_share" else cell.figure(path)
+    return None if figure_spec(path).needs_verdict and cell.verdict == "unknown" else cell.figure(path)
 
 
 def _against(run: Run, scale: Scale) -> Iterator[Chart]:
@@ -116,27 +104,27 @@ def _against(run: Run, scale: Scale) -> Iterator[Chart]:
 
     # A paced reader's times measure its own reading.
     clients = [*dict.fromkeys(n for group in groups for cell in group for n, c in cell.clients.items() if not c.paced)]
-    wanted = [(measure, by_family(measure.path), note) for measure in OF_CELLS]
+    wanted = [(spec, by_family(spec.name), note) for spec in OF_CELLS]
     limit = MAX_CLIENTS if count == 1 else MAX_CLIENTS_APART
     some = f"{note} {limit} of {len(clients)} clients are drawn." if len(clients) > limit else note
     if count == 1:
-        for measure in OF_CLIENTS:
-            lines = [Line(name, run.pens[name], f"clients.{name}.{measure.path}", groups[0]) for name in clients]
-            wanted.append((measure, lines[:limit], some))
+        for spec in OF_CLIENTS:
+            lines = [Line(name, run.pens[name], f"clients.{name}.{spec.name}", groups[0]) for name in clients]
+            wanted.append((spec, lines[:limit], some))
     else:
         for name in clients[:limit]:
-            for measure in OF_CLIENTS if len(clients) == 1 else OF_CLIENTS[1:3]:
-                titled = measure._replace(title=f"{measure.title}: {name}")
-                wanted.append((titled, by_family(f"clients.{name}.{measure.path}"), some))
-    for measure, lines, caption in wanted:
+            for spec in OF_CLIENTS if len(clients) == 1 else _OF_SEVERAL_CLIENTS:
+                titled = spec._replace(chart=f"{spec.chart}: {name}")
+                wanted.append((titled, by_family(f"clients.{name}.{spec.name}"), some))
+    for spec, lines, caption in wanted:
         if drawn := [line for line in lines if any(_value(cell, line.path) is not None for cell in line.cells)]:
-            if measure.path.endswith("_share") and not any(_value(c, measure.path) for g in groups for c in g):
+            if spec.is_share and not any(_value(c, spec.name) for g in groups for c in g):
                 continue
             invalid = [cell for group in groups for cell in group if not (cell.valid or cell.partial)]
-            yield _chart(measure, scale, drawn, invalid, caption)
+            yield _chart(spec, scale, drawn, invalid, caption)
 
 
-def _chart(measure: Measure, scale: Scale, lines: list[Line], invalid: list[CellSummary], caption: str) -> Chart:
+def _chart(spec: FigureSpec, scale: Scale, lines: list[Line], invalid: list[CellSummary], caption: str) -> Chart:
     spread = 0 if scale.numeric else min(0.08, 0.5 / len(lines))  # so that whiskers do not hide each other
     data = [_line(line, scale, (index - (len(lines) - 1) / 2) * spread) for index, line in enumerate(lines)]
     if invalid:
@@ -152,16 +140,16 @@ def _chart(measure: Measure, scale: Scale, lines: list[Line], invalid: list[Cell
                 "marker": {"symbol": "x-thin-open", "size": 10, "color": plot.LEAK, "line": {"width": 2}},
             }
         )
-    y_axis = plot.share_axis if measure.path.endswith("_share") else plot.axis
+    y_axis = plot.share_axis if spec.is_share else plot.axis
     figure = plot.figure(
         data,
         190,
         half=True,
         xaxis=scale.axis(),
-        yaxis=y_axis(measure.unit, rangemode="tozero"),
+        yaxis=y_axis(spec.unit, rangemode="tozero"),
         yaxis2={"overlaying": "y", "range": [0, 10], "visible": False},
     )
-    return Chart(measure.title, figure, caption, half=True)
+    return Chart(spec.chart, figure, caption, half=True)
 
 
 def _line(line: Line, scale: Scale, shift: float) -> Trace:
@@ -195,20 +183,20 @@ def _heat_maps(cells: Sequence[CellSummary], one: Scale, other: Scale, folded: b
             planes.setdefault(settings_key(without(without(cell.settings, across.key), down.key)), []).append(cell)
     plane = max(planes.values(), key=len, default=[])
     rest = without(without(plane[0].settings, across.key), down.key) if plane else {}
-    measures = [each for each in (*OF_CELLS[:3], OF_CLIENTS[1]) if any(_value(cell, each.path) for cell in plane)]
+    specs = [each for each in _MAPPED if any(_value(cell, each.name) for cell in plane)]
     title = f"{setting_name(across.key)} and {setting_name(down.key)} together"
-    charts = [_heat_map(measure, plane, across, down) for measure in measures]
+    charts = [_heat_map(spec, plane, across, down) for spec in specs]
     return Panel(f"{title}, with {settings_text(rest)}" if rest else title, charts, folded)
 
 
-def _heat_map(measure: Measure, cells: Sequence[CellSummary], across: Scale, down: Scale) -> Chart:
+def _heat_map(spec: FigureSpec, cells: Sequence[CellSummary], across: Scale, down: Scale) -> Chart:
     values: list[list[float | None]] = [[None] * len(across.values) for _ in down.values]
     texts = [[""] * len(across.values) for _ in down.values]
     for cell in cells:
         row, column = down.index(cell), across.index(cell)
-        value = values[row][column] = _value(cell, measure.path)
-        shown = format_for(measure.path)(value) + views.TOO_FEW * (
-            measure.path == "ttft.p95" and bool(value) and "p95" in cell.ttft.too_few
+        value = values[row][column] = _value(cell, spec.name)
+        shown = format_for(spec.name)(value) + views.TOO_FEW * (
+            spec.name == "ttft.p95" and bool(value) and "p95" in cell.ttft.too_few
         )
         texts[row][column] = plot.label(shown if cell.valid else views.status(cell))
     trace = {
@@ -217,15 +205,15 @@ def _heat_map(measure: Measure, cells: Sequence[CellSummary], across: Scale, dow
         "text": texts,
         "texttemplate": "%{text}" if len(across.values) <= MAX_LABELLED else "",
         "hoverinfo": "text",
-        "colorscale": [[0, "#f1f4f8"], [1, plot.LEAK if measure.path == "leaked_share" else "#1f3a5f"]],
+        "colorscale": [[0, "#f1f4f8"], [1, plot.LEAK if spec.name == "leaked_share" else "#1f3a5f"]],
         "zmin": 0,
         "zmax": max(value or 0 for row in values for value in row),
         "xgap": 2,
         "ygap": 2,
-        "colorbar": {"title": {"text": measure.unit, "side": "right"}, "thickness": 10, "outlinewidth": 0}
-        | ({"tickformat": ".3~%"} if measure.path.endswith("_share") else {}),
+        "colorbar": {"title": {"text": spec.unit, "side": "right"}, "thickness": 10, "outlinewidth": 0}
+        | ({"tickformat": ".3~%"} if spec.is_share else {}),
     }
     height_px = min(320, 70 + 30 * len(down.values))
     figure = plot.figure([trace], height_px, xaxis=across.axis(evenly=True), yaxis=down.axis(evenly=True))
-    caption = f"Over all clients that read at full speed. {views.TOO_FEW} Too few samples." * (measure in OF_CLIENTS)
-    return Chart(measure.title, figure, caption, half=True)
+    caption = f"Over all clients that read at full speed. {views.TOO_FEW} Too few samples." * (spec in OF_CLIENTS)
+    return Chart(spec.chart, figure, caption, half=True)

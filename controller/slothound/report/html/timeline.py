@@ -13,8 +13,9 @@ import polars as pl
 
 from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.figures.throughput import window
-from slothound.formatting import between, count, percent, plural, seconds
+from slothound.formatting import between, count, percent, plural, seconds, sentence
 from slothound.ledger.slot_time import HangUp, Span
+from slothound.report.findings.reason_wording import explain
 from slothound.report.html import plot
 from slothound.report.html.page import Chart
 from slothound.report.html.plot import INK, QUIET, Pen, Trace
@@ -88,9 +89,9 @@ def timeline(attempt: AttemptAnalysis, pens: Mapping[str, Pen], title: str = "")
 def _verdict(attempt: AttemptAnalysis) -> str:
     account = attempt.snapshot.account
     if not (attempt.attempt.valid or attempt.interrupted):
-        return f"This attempt is invalid, and proves nothing: {attempt.attempt.problems[0].message.rstrip('.')}."
+        return sentence(f"This attempt is invalid, and proves nothing: {attempt.attempt.problems[0].message}")
     if not account.measurable:
-        return f"The slots cannot be drawn: {account.reason.rstrip('.')}."
+        return sentence(f"The slots cannot be drawn: {explain(account.reason)}")
     low, share, high = (leaked_s / account.slot_s for leaked_s in account.leaked_s)
     grace = f"a grace period of {seconds(attempt.scenario.grace)}"
     said = []

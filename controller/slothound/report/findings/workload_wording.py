@@ -1,60 +1,16 @@
-"""A run's findings: sentences that an operator can repeat, the weightiest first. Every report renders the same ones."""
+"""How bursts, batch jobs and impatient users fared."""
 
 import math
-import re
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
-from slothound.analysis.findings import answers as answer_findings
-from slothound.analysis.findings import leaks as leak_findings
-from slothound.analysis.findings import run as run_findings
-from slothound.analysis.findings import sweeps as sweep_findings
-from slothound.analysis.findings.cautions import cautions
-from slothound.analysis.findings.grouping import grouped
-from slothound.analysis.findings.settings import setting_effects
 from slothound.analysis.model import CellSummary, Finding, Job, Recovery, Summary, Tone
 from slothound.formatting import cell_name, count, number, percent, plural, seconds, settings_text
-from slothound.records.types import RunInfo
 
 CELLS_LISTED = 6
-_LONGER = re.compile(r"use a longer `duration`|raise `drain`")
 
 
-def findings(summary: Summary, info: RunInfo) -> list[Finding]:
-    cells = summary.cells
-    if not cells:
-        return [Finding(kind="invalid", label="NO DATA", tone="bad", sentence="The run ended before any cell began.")]
-    by_number = {cell.cell: cell for cell in cells}
-    verdicts = [*leak_findings.other_verdicts(cells)]
-    others = [
-        *setting_effects(summary),
-        *grouped(cells, answer_findings.own_timeouts),
-        *grouped(cells, answer_findings.latency),
-    ]
-    found = [
-        *leak_findings.leaks(cells),
-        *grouped(cells, answer_findings.harm_from_hang_ups),
-        *run_findings.nothing_served(summary),
-        *run_findings.problems(cells),
-        *run_findings.unmet_gates(summary),
-        *run_findings.unfinished(summary),
-        # A search overloads the server on purpose, so its answer comes before the failures that it caused.
-        *(sweep_findings.capacity(each, by_number) for each in summary.capacity),
-        *grouped(cells, answer_findings.missing_answers),
-        *sorted([*_recovery(cells), *_jobs(cells)], key=lambda finding: finding.tone != "bad"),
-        *grouped(cells, answer_findings.wrong_answers),
-        *run_findings.met_gates(summary),
-        *filter(None, map(sweep_findings.streaming, summary.streaming)),
-        *(sweep_findings.timeout(each, by_number) for each in summary.timeouts),
-        *_abandonment(cells),
-        # Where nobody hung up, the run was not about leaks, and a clean bill is its least news.
-        *(verdicts + others if any(cell.hang_ups for cell in cells) else others + verdicts),
-        *grouped(cells, cautions),
-    ]
-    if info.command == "ui":  # such a run lasts until Stop, so it has no `duration` or `drain` to raise
-        return [replace(each, sentence=_LONGER.sub("let it run longer", each.sentence)) for each in found]
-    return found
+def bursts_and_jobs(summary: Summary) -> list[Finding]:
+    return sorted([*_recovery(summary.cells), *_jobs(summary.cells)], key=lambda finding: finding.tone != "bad")
 
 
 def _each_cell(kind: str, lead: str, results: list[tuple[CellSummary, str]], tone: Tone) -> Finding:
@@ -99,7 +55,8 @@ def _jobs(cells: list[CellSummary]) -> Iterator[Finding]:
             yield _each_cell("job", f"{name} (a batch job)", results, "bad" if lost else "info")
 
 
-def _abandonment(cells: list[CellSummary]) -> Iterator[Finding]:
+def abandonment(summary: Summary) -> Iterator[Finding]:
+    cells = summary.cells
     for name in dict.fromkeys(name for cell in cells for name in cell.clients):
         curves = [(cell, curve) for cell in cells if name in cell.clients and (curve := cell.clients[name].abandonment)]
         if not any(curve.left for _, curve in curves):

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from slothound.analysis.model import CellSummary, Finding, Tone
-from slothound.formatting import cells_text, sentence
+from slothound.analysis.model import CellSummary, Finding, Summary, Tone
+from slothound.formatting import capitalized, cells_text, sentence
 
 
 class Remark(NamedTuple):
@@ -20,7 +20,11 @@ class Remark(NamedTuple):
     tone: Tone = "warning"
 
 
-def grouped(cells: Sequence[CellSummary], remarks: Callable[[CellSummary], Iterable[Remark]]) -> Iterator[Finding]:
+def per_cell(remarks: Callable[[CellSummary], Iterable[Remark]]) -> Callable[[Summary], Iterator[Finding]]:
+    return lambda summary: _grouped(summary.cells, remarks)
+
+
+def _grouped(cells: Sequence[CellSummary], remarks: Callable[[CellSummary], Iterable[Remark]]) -> Iterator[Finding]:
     """A finding's `cells` begin with the one that it quotes. Of one kind, the severest finding comes first."""
     groups: dict[Hashable, list[tuple[int, Remark]]] = {}
     for cell in cells:
@@ -31,7 +35,7 @@ def grouped(cells: Sequence[CellSummary], remarks: Callable[[CellSummary], Itera
     worst.sort(key=lambda each: (kinds.index((each[1].kind, each[1].reason)), -each[1].severity))
     for number, remark, group in worst:
         numbers = [each for each, _ in group]
-        evidence = remark.evidence[:1].upper() + remark.evidence[1:]
+        evidence = capitalized(remark.evidence)
         if any(other.evidence != remark.evidence for _, other in group):
             evidence = f"In cell {number}, the worst, {remark.evidence}"
         where = f" ({cells_text(numbers)})" if len(cells) > 1 else ""

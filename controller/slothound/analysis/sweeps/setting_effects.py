@@ -3,28 +3,23 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from slothound.analysis.model import CellSummary, Difference, Finding, Summary
+from slothound.analysis.model import CellSummary, Difference, Summary
 from slothound.analysis.statistics.differences import (
     LARGE_CHANGE,
-    describe,
     difference,
     differences,
     families,
     has_survivor_bias,
     headline_paths,
-    is_higher_better,
     jitter,
     magnitude,
     swept_keys,
-    without,
 )
 from slothound.analysis.sweeps.streaming import is_stream_key
 from slothound.analysis.sweeps.timeouts import MATERIAL
-from slothound.formatting import figure_name, figure_text, listing, seconds, setting_name, setting_value, under
+from slothound.figure_table import figure_spec
 from slothound.scenario.gates import parse_gate
 
-CHANGES_NAMED = 3
-VALUES_NAMED = 6
 _LONGEST_GAP = "gap.max"
 
 
@@ -38,27 +33,43 @@ class Ranking(NamedTuple):
     rank: int  # of the figure: 0 matters most
 
 
-def setting_effects(summary: Summary) -> Iterator[Finding]:
-    """For each swept key that has no finding of its own, in the combination of the others where it mattered most."""
-    told = {each.key for each in summary.capacity} | {each.key for each in summary.timeouts}
+class SettingEffect(NamedTuple):
+    key: str
+    families: list[list[CellSummary]]  # one for each combination of the other settings
+    quiet: int  # the families in which it stayed inside the noise
+    ranking: Ranking | None  # of the family in which it mattered most
+    changes: list[Difference]  # from that ranking's worst cell to its best
+
+
+def setting_effects(summary: Summary) -> Iterator[SettingEffect]:
+    """For each swept key that has no analysis of its own."""
+    covered = {each.key for each in summary.capacity} | {each.key for each in summary.timeouts}
     priced = any(pair.cost is not None for pair in summary.streaming)
     cells = [cell for cell in summary.cells if cell.valid]
     for key in swept_keys(cells):
         groups = [family for family in families(cells, key) if _varies(family, key)]
-        if key in told or not groups or (priced and is_stream_key(key)):
+        if key in covered or not groups or (priced and is_stream_key(key)):
             continue
         # The extremes of many cells differ by chance more often than two given cells do.
         among = sum(len(headline_paths(*family[:2])) * (len(family) - 1) for family in groups)
         rankings = [ranking for family in groups if (ranking := _ranking(family, among))]
-        if not rankings:
-            yield _no_difference(key, groups)
-            continue
-        ranking = min(rankings, key=lambda each: (each.rank, -_spread(each)))
-        text = _ranked(key, ranking, among)
-        if quiet := len(groups) - len(rankings):
-            text += f" In {quiet} of {len(groups)} combinations of the other settings it stayed inside the noise."
-        numbers = [cell.cell for cell in (ranking.worst, ranking.best, *ranking.level)]
-        yield Finding(kind="setting", label="SETTING", sentence=text, cells=numbers)
+        top = min(rankings, key=lambda each: (each.rank, -_spread(each)), default=None)
+        changes = _changes(top.worst, top.best, among) if top else []
+        yield SettingEffect(key, groups, len(groups) - len(rankings), top, changes)
+
+
+def unproven_change(groups: list[list[CellSummary]]) -> tuple[Difference, CellSummary, CellSummary] | None:
+    """The largest change that is too striking to be called noise, though its interval does not rule that out."""
+    pairs = [(family[0], cell) for family in groups for cell in family[1:]]
+    found = [
+        (change, *pair)
+        for pair, changes in zip(pairs, differences(pairs), strict=True)
+        for change in changes
+        if magnitude(change) > LARGE_CHANGE
+        and not change.beyond_noise
+        and abs(change.new - change.base) > jitter(change.path)
+    ]
+    return max(found, key=lambda each: magnitude(each[0]), default=None)
 
 
 def _varies(family: list[CellSummary], key: str) -> bool:
@@ -87,7 +98,7 @@ def _criteria(family: list[CellSummary]) -> list[str]:
 
 def _ranking(family: list[CellSummary], among: int) -> Ranking | None:
     for rank, path in enumerate(_criteria(family)):
-        sign = -1 if is_higher_better(path) else 1
+        sign = -1 if figure_spec(path).better == "higher" else 1
         measured = [cell for cell in family if difference(cell, cell, path)]
         measured.sort(key=lambda cell: sign * (cell.figure(path) or 0))
         if measured and _apart(measured[-1], best := measured[0], path, among):
@@ -110,33 +121,6 @@ def _spread(ranking: Ranking) -> float:
     return abs((ranking.worst.figure(ranking.path) or 0) - (ranking.best.figure(ranking.path) or 0))
 
 
-def _ranked(key: str, ranking: Ranking, among: int) -> str:
-    path, worst, best, level, _ = ranking
-
-    def value(cell: CellSummary) -> str:
-        return setting_value(key, cell.settings[key])
-
-    def at(cell: CellSummary) -> str:
-        return f"{value(cell)} ({figure_text(path, cell.figure(path))})"
-
-    by = figure_name(path)
-    if path == "good_share" and worst.targets:
-        targets = listing(f"{name} {seconds(limit_s)}" for name, limit_s in worst.targets.items())
-        by = f"the share of requests that met the targets ({targets})"
-    elif (limit_s := worst.targets.get(path.partition(".")[0])) is not None:
-        by += f", whose target is {seconds(limit_s)}"
-    text = f"By {by}, {setting_name(key)}{under(without(worst.settings, key))} is worst at {at(worst)} "
-    text += f"and best at {at(best)}."
-    if broken := [gate.gate for gate in best.gates if gate.status == "fail"]:
-        text += f" Even there, the gate {broken[0]} fails."
-    if level:
-        others = listing(map(value, level)) if len(level) <= VALUES_NAMED else f"{len(level):,} other values"
-        text += f" The noise cannot tell the best from {others}."
-    if changes := [describe(each) for each in _changes(worst, best, among) if each.path != path][:CHANGES_NAMED]:
-        text += f" From {value(worst)} to {value(best)}, {'; '.join(changes)}."
-    return text
-
-
 def _changes(base: CellSummary, new: CellSummary, among: int) -> list[Difference]:
     """Those beyond the noise: the cell's first, and then the largest of each client's."""
     targeted = [path for path in _target_paths(base) if path == _LONGEST_GAP]
@@ -145,28 +129,3 @@ def _changes(base: CellSummary, new: CellSummary, among: int) -> list[Difference
     of_clients = sorted((change for change in real if change.path.startswith("clients.")), key=magnitude, reverse=True)
     one_each = {change.path.rpartition(".")[0]: change for change in reversed(of_clients)}
     return [change for change in real if change not in of_clients][:2] + sorted(one_each.values(), key=magnitude)[::-1]
-
-
-def _no_difference(key: str, groups: list[list[CellSummary]]) -> Finding:
-    tried = list(dict.fromkeys(setting_value(key, cell.settings[key]) for family in groups for cell in family))
-    values = listing(tried) if len(tried) <= VALUES_NAMED else f"{len(tried):,} values from {tried[0]} to {tried[-1]}"
-    pairs = [(family[0], cell) for family in groups for cell in family[1:]]
-    hints = [
-        (magnitude(change), describe(change), pair)
-        for pair, found in zip(pairs, differences(pairs), strict=True)
-        for change in found
-        if magnitude(change) > LARGE_CHANGE
-        and not change.beyond_noise
-        and abs(change.new - change.base) > jitter(change.path)
-    ]
-    if not hints:
-        text, pair = (
-            f"{setting_name(key)} at {values}: every difference that was measured is inside the noise.",
-            pairs[0],
-        )
-    else:
-        _, hint, pair = max(hints, key=lambda each: each[0])
-        base, new = (setting_value(key, cell.settings[key]) for cell in pair)
-        step = f"from {base} to {new}{under(without(pair[0].settings, key))}"
-        text = f"{setting_name(key)} {step}: {hint}, but too few requests ran to tell that from noise."
-    return Finding(kind="setting", label="SETTING", sentence=text, cells=[cell.cell for cell in pair])

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
-from slothound.analysis.findings.grouping import Remark
 from slothound.analysis.model import CellSummary
-from slothound.formatting import count, figure_name, listing, percent, plural, seconds
+from slothound.figure_table import figure_label
+from slothound.formatting import count, listing, percent, plural, seconds
+from slothound.report.findings.grouping import Remark
+from slothound.report.findings.reason_wording import explain
 
 LATE_SHARE = 0.05
 CACHED_SHARE = 0.2
@@ -83,7 +85,7 @@ def _rival(cell: CellSummary) -> Remark | None:
             path = f"clients.{name}.{'ttft' if client.stream else 'total'}.{percentile}"
             if (time_s := cell.figure(path)) and delay_s >= max(least_s, share * time_s):
                 evidence = (
-                    f"it got to events {seconds(delay_s)} late {how}, and {figure_name(path)} is {seconds(time_s)}"
+                    f"it got to events {seconds(delay_s)} late {how}, and {figure_label(path)} is {seconds(time_s)}"
                 )
                 found.append((delay_s, time_s, evidence))
     if not found:
@@ -99,7 +101,7 @@ def _of_the_counts(cell: CellSummary) -> Iterator[Remark]:
         for reason in dict.fromkeys(filter(None, unknown.values())):
             names = listing(name for name, each in unknown.items() if each == reason)
             whole = ", and so is the cell's" if cell.tokens_per_s is None and len(unknown) > 1 else ""
-            yield Remark("throughput", f"The throughput of {names} is unknown{whole}", reason, reason=reason)
+            yield Remark("throughput", f"The throughput of {names} is unknown{whole}", explain(reason), reason=reason)
     hits = cell.cache_hits or 0
     if (share := cell.cached_share or 0) > CACHED_SHARE and hits > HIT_SHARE * cell.outcomes["completed"]:
         evidence = f"{percent(share)} of prompt tokens came from the server's cache"

@@ -1,19 +1,25 @@
 """What a sweep shows, in sentences: capacity, streaming's cost and timeouts."""
 
+from collections.abc import Iterator
+
 from slothound.analysis.checks import search_status
-from slothound.analysis.gates import VERBS, result_of
 from slothound.analysis.model import (
     Capacity,
     CellSummary,
+    Difference,
     Finding,
     GateResult,
     StreamingCost,
+    Summary,
     TimeoutAdvice,
     TimeoutSetting,
 )
 from slothound.analysis.sweeps.timeouts import MATERIAL
+from slothound.figure_table import figure_label, figure_spec
 from slothound.formatting import (
     between,
+    figure_text,
+    format_for,
     listing,
     number,
     percent,
@@ -25,6 +31,7 @@ from slothound.formatting import (
     signed_percent,
     under,
 )
+from slothound.report.findings.gate_wording import gate_outcome
 
 GATES_NAMED = 2
 
@@ -38,14 +45,35 @@ def amount(key: str, value: float) -> str:
     return f"{setting_name(key)}: {setting_value(key, value)}"
 
 
-def capacity(found: Capacity, cells: dict[int, CellSummary]) -> Finding:
+def describe(change: Difference) -> str:
+    path = change.path
+    verb = "rose" if change.new > change.base else "fell"
+    relative = "" if figure_spec(path).is_share or not change.change else f" ({signed_percent(change.change)})"
+    step = f"from {format_for(path)(change.base)} to {figure_text(path, change.new)}"
+    return f"{figure_label(path)} {verb} {step}{relative}"
+
+
+def capacities(summary: Summary) -> Iterator[Finding]:
+    return (_capacity(found, summary) for found in summary.capacity)
+
+
+def streaming_costs(summary: Summary) -> Iterator[Finding]:
+    return filter(None, map(_streaming, summary.streaming))
+
+
+def timeouts(summary: Summary) -> Iterator[Finding]:
+    cells = {cell.cell: cell for cell in summary.cells}
+    return (_timeout(advice, cells) for advice in summary.timeouts)
+
+
+def _capacity(found: Capacity, summary: Summary) -> Finding:
     def at(value: float, gates: list[GateResult]) -> str:
-        why = "; ".join(f"{gate.gate} {VERBS[result_of(gate)]} ({gate.reason})" for gate in gates[:GATES_NAMED])
+        why = "; ".join(f"{gate.gate} {gate_outcome(gate)}" for gate in gates[:GATES_NAMED])
         return sentence(f"With {amount(found.key, value)}, {why or 'there was no breach, and no proof either'}")
 
     status, name, others = search_status(found), setting_name(found.key), under(found.settings)
     if found.value is not None and found.cell is not None:
-        tokens_per_s = cells[found.cell].tokens_per_s
+        tokens_per_s = next(cell.tokens_per_s for cell in summary.cells if cell.cell == found.cell)
         rate = "" if tokens_per_s is None else f", at {number(tokens_per_s)} tokens/s"
         parts = [f"The server meets the gates with {amount(found.key, found.value)}{others}{rate}."]
     elif status == "failure":
@@ -80,7 +108,7 @@ def capacity(found: Capacity, cells: dict[int, CellSummary]) -> Finding:
     )
 
 
-def streaming(pair: StreamingCost) -> Finding | None:
+def _streaming(pair: StreamingCost) -> Finding | None:
     if pair.cost is None or pair.cost_bounds is None:
         return None
     low, high = pair.cost_bounds
@@ -100,7 +128,7 @@ def streaming(pair: StreamingCost) -> Finding | None:
     return Finding(kind="streaming", label="STREAM", sentence=text, cells=[pair.buffered_cell, pair.streamed_cell])
 
 
-def timeout(advice: TimeoutAdvice, cells: dict[int, CellSummary]) -> Finding:
+def _timeout(advice: TimeoutAdvice, cells: dict[int, CellSummary]) -> Finding:
     name, loosest = setting_name(advice.key), advice.measured[-1]
     shown = {each.cell: setting_value(advice.key, each.value) for each in advice.measured}
     best = next((each for each in advice.measured if each.cell == advice.best_cell), None)

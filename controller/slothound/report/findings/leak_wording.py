@@ -1,12 +1,12 @@
-"""The ledger's verdicts in sentences: who leaked, what that cost the others, and which cell cured it."""
+"""Words the leak verdicts that ledger/verdicts.py decided: who leaked, what that cost, and which cell cured it."""
 
 from collections.abc import Iterator
 
-from slothound.analysis.figures.time_split import NOTICEABLE_S
-from slothound.analysis.model import CellSummary, ClientSummary, Difference, Finding
-from slothound.analysis.statistics.differences import describe, difference, is_worse, magnitude
+from slothound.analysis.model import CellSummary, ClientSummary, Finding, Summary
+from slothound.analysis.sweeps.cures import changed_settings, cure_of, reliefs
 from slothound.formatting import (
     between,
+    capitalized,
     cell_name,
     cells_text,
     count,
@@ -17,15 +17,17 @@ from slothound.formatting import (
     sentence,
     size,
 )
-from slothound.ledger.verdicts import leaked_requests, main_cause
+from slothound.ledger.verdicts import main_cause
+from slothound.report.findings.reason_wording import explain, leaked_requests
+from slothound.report.findings.sweep_wording import describe
+from slothound.servers.adapters import buffered_leak_hints
 
-FELT_SHARE = 0.1
 WORTH_SAYING_SHARE = 0.01
-UPGRADE = "If this is llama-server, first upgrade it: builds from October 2026 on cancel such requests."
 
 
-def leaks(cells: list[CellSummary]) -> Iterator[Finding]:
+def leaks(summary: Summary) -> Iterator[Finding]:
     """One finding for each client that leaked, about its worst cell. The worst client comes first."""
+    cells = summary.cells
     leaking: dict[str, list[CellSummary]] = {}
     pairs = [(name, cell) for cell in cells for name, client in cell.clients.items() if client.verdict == "leak"]
     for name, cell in sorted(pairs, key=lambda pair: -(pair[1].clients[pair[0]].leaked_share or 0)):
@@ -35,7 +37,7 @@ def leaks(cells: list[CellSummary]) -> Iterator[Finding]:
         if len(cells) > 1:
             among = f", the worst of {len(others) + 1} in which it leaked" if others else ""
             parts.append(f"That was {cell_name(worst.cell, worst.settings)}{among}.")
-        cure = _cure(name, worst, cells)
+        cure = cure_of(name, worst, cells)
         parts += [*_harm_and_cure(name, worst, cure), *_peak_memory([worst])]
         parts += _remedy(worst.clients[name], cured=cure is not None)
         numbers = [cell.cell for cell in (worst, *others)]
@@ -65,7 +67,7 @@ def _remedy(client: ClientSummary, *, cured: bool) -> list[str]:
     if cause == "stuck":
         return ["Such a slot does not come back: restart the server."]
     if cause == "generation" and not client.stream:
-        return [UPGRADE, *["If you cannot, have the client stream."] * (not cured)]
+        return [*buffered_leak_hints(), *["If you cannot, have the client stream."] * (not cured)]
     if cured:
         return []
     if cause == "generation":
@@ -76,20 +78,6 @@ def _remedy(client: ClientSummary, *, cured: bool) -> list[str]:
     return [f"The server notices a hang-up only between two batches: try a smaller --batch-size{longer}."]
 
 
-def _cure(name: str, leaking: CellSummary, cells: list[CellSummary]) -> CellSummary | None:
-    """The cell most like the leaking one in which this client is clean, and still hangs up if there is such a one."""
-    clean = (cell for cell in cells if name in cell.clients and cell.clients[name].verdict == "clean" and cell.valid)
-
-    def distance(cell: CellSummary) -> tuple[int, bool, bool]:
-        return len(_changed(leaking, cell)), not cell.clients[name].hang_ups, cell.verdict == "leak"
-
-    return min(clean, key=distance, default=None)
-
-
-def _changed(before: CellSummary, after: CellSummary) -> dict[str, object]:
-    return {key: value for key, value in after.settings.items() if before.settings.get(key) != value}
-
-
 def _harm_and_cure(name: str, cell: CellSummary, cure: CellSummary | None) -> list[str]:
     """Another client's figure is cited only as evidence of harm: it was better in the cure, or it was queueing."""
     others = [other for other in cell.clients if other != name]
@@ -97,20 +85,11 @@ def _harm_and_cure(name: str, cell: CellSummary, cure: CellSummary | None) -> li
         queued = [other for other in others if (found := cell.clients[other].diagnosis) and found.cause == "queue"]
         return [f"Meanwhile {listing(queued)} waited in the server's queue."] if queued else []
     clean = "had no leak" if cure.verdict != "leak" else f"had no leak from {name}"
-    text = f"C{cell_name(cure.cell, _changed(cell, cure))[1:]} {clean}"
+    text = f"{capitalized(cell_name(cure.cell, changed_settings(cell, cure)))} {clean}"
     if cell.clients[name].hang_ups and not cure.clients[name].hang_ups:
         text += f", since {name} never hung up"
-    reliefs = []
-    for paths in (("ttft.p95", "ttft.p50"), ("goodput_tokens_per_s",)):
-        changes = [difference(cell, cure, f"clients.{other}.{path}") for other in others for path in paths]
-        real = [each for each in changes if each and each.beyond_noise and not is_worse(each) and _felt(each)]
-        reliefs += [describe(max(real, key=lambda each: abs(each.new - each.base)))] if real else []
-    return [f"{text}, and there {listing(reliefs)}." if reliefs else f"{text}."]
-
-
-def _felt(change: Difference) -> bool:
-    timed = ".ttft." in change.path
-    return magnitude(change) >= FELT_SHARE and (not timed or abs(change.new - change.base) >= NOTICEABLE_S)
+    gains = [describe(change) for change in reliefs(cell, cure, others)]
+    return [f"{text}, and there {listing(gains)}." if gains else f"{text}."]
 
 
 def _peak_memory(cells: list[CellSummary]) -> list[str]:
@@ -119,8 +98,11 @@ def _peak_memory(cells: list[CellSummary]) -> list[str]:
     return [f"The server's memory peaked at {size(max(peaks))}."] if any(peaks) else []
 
 
-def other_verdicts(cells: list[CellSummary]) -> Iterator[Finding]:
+def other_verdicts(summary: Summary, *, with_hang_ups: bool) -> Iterator[Finding]:
     """What is clean, if nothing leaked; and each client without a verdict, with what would settle it."""
+    cells = summary.cells
+    if with_hang_ups != any(cell.hang_ups for cell in cells):
+        return
     clean = [cell for cell in cells if cell.verdict == "clean"]
     if clean and not any(cell.verdict == "leak" for cell in cells):
         where = "" if len(cells) == 1 else " in any cell" if clean == cells else f" in {cells_text(_numbers(clean))}"
@@ -131,7 +113,7 @@ def other_verdicts(cells: list[CellSummary]) -> Iterator[Finding]:
     for cell in cells:
         for name, client in cell.clients.items():
             if client.verdict == "unknown" and (cell.valid or cell.partial):
-                by_reason.setdefault((name, client.reason), []).append(cell.cell)
+                by_reason.setdefault((name, explain(client.reason)), []).append(cell.cell)
     alike: dict[tuple[str, tuple[int, ...]], list[str]] = {}
     for (name, reason), found in by_reason.items():
         alike.setdefault((reason, tuple(found)), []).append(name)

@@ -1,1 +1,0 @@
-"""What a run's summary has to tell, in order of weight."""

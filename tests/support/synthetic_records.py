@@ -29,6 +29,7 @@ from slothound.records.types import (
     ServerFacts,
     SlotSample,
 )
+from slothound.report.findings.registry import worded, worded_cell
 from slothound.scenario.model import Scenario, Search
 
 T0 = 1_800_000_000.0
@@ -162,11 +163,11 @@ def run_info(trials, name="staged"):
 
 
 def cell_of(trials):
-    return summarize_cell([trial.analysis() for trial in trials])
+    return worded_cell(summarize_cell([trial.analysis() for trial in trials]))
 
 
 def summary_of(trials, name="staged"):
-    return summarize(run_info(trials, name), [trial.analysis() for trial in trials])
+    return worded(summarize(info := run_info(trials, name), [trial.analysis() for trial in trials]), info)
 
 
 def said(summary, kind):

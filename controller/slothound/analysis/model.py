@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar, cast
 
 from msgspec import Struct, defstruct, field
 
+from slothound.analysis.reasons import GateReason, MissingFigure, Reason, Symptoms
 from slothound.figure_table import FIGURES, figure_spec
 from slothound.ledger.slot_time import Verdict
 from slothound.records.types import FAILURES, Problem
@@ -90,7 +91,7 @@ Cause = Literal[
 
 class Diagnosis(SummaryPart, frozen=True, kw_only=True):
     cause: Cause
-    evidence: str
+    evidence: Symptoms | str
     sign: str = ""  # which kind of evidence showed the cause
     severity: float = 0  # a time or a share, by which cells with the same `sign` are ranked
 
@@ -118,7 +119,7 @@ class CommonFigures(SummaryPart, frozen=True, kw_only=True):
     """What a cell and each of its clients both have."""
 
     verdict: Verdict = "unknown"
-    reason: str = ""
+    reason: Reason = ""
     requests: int = 0
     outcomes: dict[str, int] = {}
     tokens_per_s: float | None = None
@@ -243,7 +244,7 @@ class GateResult(SummaryPart, frozen=True, kw_only=True):
     status: Literal["pass", "fail", "unknown"]
     value: float | None
     judged_on: float | None  # the unfavourable bound; None where that is infinite or unknown
-    reason: str
+    reason: GateReason | str
     binding: bool = True  # false for a capacity search's probe, which is meant to fail at some point
     doubt: GateDoubt | None = None
 
@@ -276,7 +277,7 @@ class CellSummary(CommonFigures, frozen=True, kw_only=True):
     clients: dict[str, ClientSummary]
     gates: list[GateResult] = []
     bounds: dict[str, Interval] = {}
-    unknown: dict[str, str] = {}
+    unknown: dict[str, Reason] = {}
 
     def figure(self, path: str) -> float | None:
         """The number at a dotted path, such as `clients.chat.ttft.p95`. Raises KeyError if that names no figure."""
@@ -286,10 +287,10 @@ class CellSummary(CommonFigures, frozen=True, kw_only=True):
             node = node.get(name) if isinstance(node, dict) else getattr(node, name, None)
         return node if isinstance(node, int | float) else None
 
-    def why_unknown(self, path: str) -> str:
+    def why_unknown(self, path: str) -> Reason:
         while path and path not in self.unknown:
             path = path.rpartition(".")[0]
-        return self.unknown.get(path, "this cell has no such measurement")
+        return self.unknown.get(path, MissingFigure("not_measured"))
 
 
 class Difference(SummaryPart, frozen=True, kw_only=True):

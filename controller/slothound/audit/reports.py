@@ -10,7 +10,7 @@ from slothound.analysis.model import Finding
 from slothound.audit.evidence.kinds import EVIDENCE_KINDS
 from slothound.audit.model import CLIENT_SOURCE, AuditResult
 from slothound.errors import EXIT_FAILED, EXIT_INTERRUPTED
-from slothound.formatting import MISSING, count, format_for, listing, number, plural, seconds
+from slothound.formatting import MISSING, count, format_by_suffix, listing, number, plural, seconds
 from slothound.records.reader import RunFolder
 from slothound.records.types import RunInfo
 from slothound.report.files import json_text, write_text
@@ -127,7 +127,9 @@ def _server_facts(audit: AuditResult, info: RunInfo) -> Table:
 
 def _figures(audit: AuditResult) -> Table:
     rows = [
-        [check.id, name, format_for(name)(value)] for check in audit.checks for name, value in check.figures.items()
+        [check.id, name, format_by_suffix(name)(value)]
+        for check in audit.checks
+        for name, value in check.figures.items()
     ]
     return Table("Figures", [Column("check", False), Column("figure", False), Column("value")], rows)
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slothound.analysis.model import Interval
+from slothound.analysis.reasons import Reason
 from slothound.figure_table import CONFIDENCE
 
 _TAIL = (1 - CONFIDENCE) / 2
@@ -83,7 +84,7 @@ class FigureNotes:
 
     prefix: str = ""
     bounds: dict[str, Interval] = field(default_factory=dict)
-    unknown: dict[str, str] = field(default_factory=dict)
+    unknown: dict[str, Reason] = field(default_factory=dict)
     with_unserved: dict[str, WithUnserved] = field(default_factory=dict)
     one_sample: bool = False
     """The repeats are a search's, which measures a value twice at most. Student's interval for two values is too
@@ -102,7 +103,7 @@ class FigureNotes:
     def bound(self, name: str, low: float, high: float) -> None:
         self.bounds[self.prefix + name] = (max(0.0, low), high if math.isfinite(high) else None)
 
-    def explain(self, name: str, reason: str) -> None:
+    def explain(self, name: str, reason: Reason) -> None:
         self.unknown[self.prefix + name] = reason
 
     def mean(self, name: str, repeats: Sequence[float]) -> float:

@@ -12,6 +12,7 @@ from slothound.formatting import MISSING, Format, between, count, listing, perce
 from slothound.ledger.slot_time import Bounded, SlotAccount, Span
 from slothound.recording.observer import Observer
 from slothound.records.types import Attempt, SlotSample
+from slothound.report.findings.reason_wording import explain
 from slothound.servers.poller import PollResult
 
 if TYPE_CHECKING:
@@ -99,9 +100,13 @@ class SlotsView(Observer):
         silent_s = self._silent_s(attempt, now)
         caveat = _INVALID if invalid else None if cell else self._caveat(silent_s)
         verdict: str = cell.verdict if cell else account.verdict if account else "unknown"
-        reason = attempt.server.slots_off or (account.reason if account else "the first poll of /slots is on its way")
+        reason = attempt.server.slots_off or (
+            explain(account.reason) if account else "the first poll of /slots is on its way"
+        )
         agreed = account is not None and account.verdict == verdict
-        headline = (_headline(account) if agreed else None) or sentence(cell.reason if cell and not agreed else reason)
+        headline = (_headline(account) if agreed else None) or sentence(
+            explain(cell.reason) if cell and not agreed else reason
+        )
         if caveat:
             leaks = caveat.keeps_leaks and verdict == "leak"
             verdict, reason = verdict if leaks else caveat.label, caveat.clause
@@ -193,9 +198,9 @@ def _headline(account: SlotAccount | None) -> str | None:
         return None
     names = [name for name, client in account.clients.items() if client.verdict == account.verdict]
     if account.verdict == "leak":
-        return f"{percent(account.leaked_s.estimate / account.slot_s)} of slot time leaked. {account.reason}."
+        return f"{percent(account.leaked_s.estimate / account.slot_s)} of slot time leaked. {explain(account.reason)}."
     if account.verdict == "clean":
-        return sentence(account.reason.capitalize())
+        return sentence(explain(account.reason).capitalize())
     if account.verdict == "unknown" and len(names) > 1:
         return f"No leak is proven, and there is not enough evidence to clear {listing(names)}."
     return None

@@ -4,8 +4,8 @@ from statistics import fmean, stdev
 
 import pytest
 
-from slothound.scenario.arrival_times import arrival_times
 from slothound.scenario.clients import Arrivals
+from slothound.scenario.start_times import arrival_times
 
 
 def times(count=20, recorded=(), **keys):

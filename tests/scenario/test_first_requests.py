@@ -5,8 +5,8 @@ from statistics import fmean
 
 import pytest
 
-from slothound.scenario.first_request import first_wait_s
 from slothound.scenario.model import Scenario
+from slothound.scenario.start_times import first_wait_s
 from support.runs import run
 
 USERS = 20_000

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from slothound.analysis.attempt import AttemptAnalysis, final_attempts
 from slothound.analysis.diagnosis import Surroundings, diagnose
-from slothound.analysis.figures import machines
+from slothound.analysis.figures import resources
 from slothound.analysis.figures.abandonment import abandonment
 from slothound.analysis.figures.formulas import FigureInputs, common_figures, outcomes
 from slothound.analysis.figures.hang_up_harm import collateral, lockout
@@ -38,7 +38,7 @@ def summarize_cell(attempts: list[AttemptAnalysis]) -> CellSummary:
     inputs = FigureInputs(notes, used, None)
     totals = inputs.totals
     if usable:
-        queue = machines.queue(records)
+        queue = resources.queue(records)
         figures = common_figures(inputs)
         clients = {
             name: _client(notes.under(f"clients.{name}"), used, name, queue, figures.get("orphaned_prefill_s"))
@@ -50,7 +50,7 @@ def summarize_cell(attempts: list[AttemptAnalysis]) -> CellSummary:
             "queue": queue,
             "time_to_idle_s": time_to_idle_s(notes, used),
             "recovery": recovery(notes, used),
-            "server": machines.server_load(records),
+            "server": resources.server_load(records),
         }
         if queue is None:
             notes.explain("queue", "the server's /metrics was not read; start it with --metrics")
@@ -74,7 +74,7 @@ def summarize_cell(attempts: list[AttemptAnalysis]) -> CellSummary:
         failed_repeats=sum(not (each.attempt.valid or each.interrupted) for each in repeats),
         window_s=sum(each.window_s for each in used),
         slots=first.snapshot.account.slots or first.attempt.server.slots,
-        generator=machines.generator_health(records),
+        generator=resources.generator_health(records),
         left_out=first.attempt.server.left_out,
         clients=clients,
         bounds=notes.bounds,

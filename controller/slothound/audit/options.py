@@ -93,7 +93,7 @@ def base_sweep(overrides: Sequence[str], target: Mapping[str, object], *, simula
         _check_key(key, simulated=simulated, attached=bool(target.get("server.url")))
         draft.set(key, value, "--set")
     for key, value in target.items():
-        draft.set(key, value, "command line", clear_rivals=True)
+        draft.set(key, value, "command line", exclusive=True)
     server = Sweep.from_document(draft.document, draft.source).base.server
     if server.model == "tiny" and not args_set_capacity(server):
         for key, value in _TINY.items():

@@ -12,10 +12,9 @@ from gevent.pool import Group
 from slothound.clients.conversation import breather_s, converse
 from slothound.clients.request import ConcurrencyLimit, Reader, sleep_until
 from slothound.clients.runtime import ClientRuntime
-from slothound.scenario.arrival_times import arrival_times
 from slothound.scenario.clients import Arrivals, Batch
 from slothound.scenario.distributions import draw
-from slothound.scenario.first_request import first_wait_s
+from slothound.scenario.start_times import arrival_times, first_wait_s
 
 Spawn = Callable[[Callable[[], object]], object]
 

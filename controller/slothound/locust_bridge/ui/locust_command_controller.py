@@ -23,7 +23,7 @@ from slothound.locust_bridge.ui.run_view import RunView
 from slothound.locust_bridge.ui.scenario_menu import ScenarioMenu, build_menu
 from slothound.locust_bridge.ui.start_form import spawn_rate
 from slothound.locust_bridge.ui.start_request import host_text
-from slothound.scenario.loading.keys import anchored
+from slothound.scenario.loading.keys import resolve_files
 from slothound.scenario.loading.locations import KeyLocations
 from slothound.scenario.loading.overrides import ScenarioDraft, parse_override
 from slothound.scenario.sweep import Sweep
@@ -100,7 +100,7 @@ def _as_sweep(classes: Sequence[type[User]], file: Path, host: str | None, overr
         )
     clients = {name: _client(each, f"{file.name}: {name}") for name, each in ours.items()}
     draft = ScenarioDraft(
-        anchored({"name": file.stem, "clients": clients}, (), file.absolute().parent), KeyLocations(file.name)
+        resolve_files({"name": file.stem, "clients": clients}, (), file.absolute().parent), KeyLocations(file.name)
     )
     for text in overrides:
         draft.set(*parse_override(text), "--slothound-set")

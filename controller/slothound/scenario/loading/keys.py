@@ -44,12 +44,12 @@ def value_at(holder: Any, path: KeyPath) -> Any:
     return holder
 
 
-def anchored(value: Any, path: KeyPath, folder: Path) -> Any:
+def resolve_files(value: Any, path: KeyPath, folder: Path) -> Any:
     """`value`, which stands at `path`, with every file name in it made absolute."""
     if path[:1] == ("sweep",) and len(path) == 2 and isinstance(value, list):
-        return [anchored(item, tuple(path[1].split(".")), folder) for item in value]
+        return [resolve_files(item, tuple(path[1].split(".")), folder) for item in value]
     if isinstance(value, dict):
-        return {key: anchored(each, (*path, key), folder) for key, each in value.items()}
+        return {key: resolve_files(each, (*path, key), folder) for key, each in value.items()}
     names_file = (path[2:] if path[:1] == ("clients",) else path) in _FILE_KEYS
     if not names_file or not isinstance(value, str) or not value or (path, value) == (("server", "model"), "tiny"):
         return value

@@ -8,7 +8,7 @@ from pydantic_core import to_jsonable_python
 
 from slothound.errors import BadInput
 from slothound.scenario.base import suggestion
-from slothound.scenario.loading.keys import anchored, value_at
+from slothound.scenario.loading.keys import resolve_files, value_at
 from slothound.scenario.loading.locations import KeyLocations
 from slothound.scenario.loading.overrides import ScenarioDraft, parse_override
 from slothound.scenario.loading.yaml_text import parse
@@ -35,7 +35,7 @@ def load(
         _refuse_launch_axes(draft)
     # Nulls go first, or a null target would clear the one that is given beside it.
     for key, value in sorted(target.items(), key=lambda item: item[1] is not None):
-        draft.set(key, to_jsonable_python(value), "command line", clear_rivals=True)
+        draft.set(key, to_jsonable_python(value), "command line", exclusive=True)
     return Sweep.from_document(draft.document, draft.source)
 
 
@@ -83,4 +83,4 @@ def _read(name_or_path: str) -> ScenarioDraft:
         state = "is empty" if document is None else "is not a block of `key: value` lines"
         raise BadInput(f"{label}: {state}. The smallest scenario is `clients: {{chat: {{kind: fast}}}}`.")
     source = KeyLocations(label, {key: f"{label}:{line}" for key, line in lines.items()})
-    return ScenarioDraft(anchored({"name": one_line(path.stem)} | document, (), path.absolute().parent), source)
+    return ScenarioDraft(resolve_files({"name": one_line(path.stem)} | document, (), path.absolute().parent), source)

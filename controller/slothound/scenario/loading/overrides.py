@@ -6,7 +6,7 @@ from typing import Any
 
 from slothound.errors import BadInput
 from slothound.scenario.base import Invalid, KeyPath, suggestion
-from slothound.scenario.loading.keys import anchored, assigned, split, value_at, within
+from slothound.scenario.loading.keys import assigned, resolve_files, split, value_at, within
 from slothound.scenario.loading.locations import KeyLocations
 from slothound.scenario.loading.yaml_text import parse
 from slothound.scenario.target import TARGET_KEYS
@@ -33,12 +33,12 @@ class ScenarioDraft:
     document: dict[str, Any]
     source: KeyLocations
 
-    def set(self, key: str, value: Any, place: str, *, clear_rivals: bool = False) -> None:
-        """Setting one way to end a cell, or one target, drops the others. With `clear_rivals`, even null does."""
+    def set(self, key: str, value: Any, place: str, *, exclusive: bool = False) -> None:
+        """Setting one way to end a cell, or one target, drops the others. With `exclusive`, even null does."""
         is_axis = key.startswith("sweep.")
         try:
             path = split(key.removeprefix("sweep."))
-            if value is not None or clear_rivals:
+            if value is not None or exclusive:
                 self._drop_alternatives(path)
             if is_axis:
                 self._set_axis(".".join(path), value, place)
@@ -58,7 +58,7 @@ class ScenarioDraft:
 
     def _set_axis(self, key: str, values: Any, place: str) -> None:
         if values is not None:
-            self._put(("sweep", key), anchored(values, ("sweep", key), Path.cwd()))
+            self._put(("sweep", key), resolve_files(values, ("sweep", key), Path.cwd()))
             self.source = self.source.moved(("sweep", key), place)
         elif key in self._axes():
             self._put(("sweep",), {other: each for other, each in self._axes().items() if other != key})
@@ -70,7 +70,7 @@ class ScenarioDraft:
         removes_client = value is None and len(path) == 2 and path[0] == "clients"
         if removes_client and isinstance(clients, dict) and path[1] not in clients and not self._swept_around(path):
             raise Invalid(f"is not a client of this scenario. {suggestion(path[1], clients)}")
-        self._replace(path, anchored(value, path, Path.cwd()), create=True)
+        self._replace(path, resolve_files(value, path, Path.cwd()), create=True)
         self.source = self.source.moved(path, place)
         for key, rest in self._swept_around(path):
             for index in range(len(self._axes()[key]) if key in self._axes() else 0):

@@ -113,7 +113,7 @@ def sim(
 
 def main() -> None:
     gc.set_threshold(GC_THRESHOLD)
-    console.outlast_readers()
+    console.ignore_write_errors()
     try:
         app(options.with_optional_profile(sys.argv[1:]), prog_name="slothound")
     except SlothoundError as error:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _STDOUT, _STDERR = 1, 2
 
 
-class _Outlet(io.FileIO):
+class _LossyFile(io.FileIO):
     """Drops what a closed pipe, a lost terminal or a full disk does not take."""
 
     _warned = False
@@ -31,14 +31,14 @@ class _Outlet(io.FileIO):
         return written
 
 
-def outlast_readers() -> None:
+def ignore_write_errors() -> None:
     while (spare := os.open(os.devnull, os.O_RDWR)) <= _STDERR:  # or a closed one's number would go to a run's file
         os.set_inheritable(spare, True)
     os.close(spare)
     for name, descriptor in (("stdout", _STDOUT), ("stderr", _STDERR)):
         given = getattr(sys, name)
         stream = io.TextIOWrapper(
-            io.BufferedWriter(_Outlet(descriptor, "w", closefd=False)),
+            io.BufferedWriter(_LossyFile(descriptor, "w", closefd=False)),
             encoding=given.encoding if given else "utf-8",
             errors="backslashreplace",
             line_buffering=True,

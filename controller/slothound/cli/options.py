@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from functools import wraps
+from functools import partial, wraps
 from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, get_args
@@ -14,27 +14,15 @@ from slothound.control.workers.options import WorkerOptions
 from slothound.errors import BadInput
 from slothound.simulator import PROFILES
 
-_TARGET = "Target (choose one)"
+_target = partial(Option, rich_help_panel="Target (choose one)")
 
-Url = Annotated[str | None, Option("--url", metavar="URL", help="A running server.", rich_help_panel=_TARGET)]
+ServerUrl = Annotated[str | None, _target("--url", metavar="URL", help="A running server.")]
 Model = Annotated[
-    str | None,
-    Option(
-        "--model",
-        metavar="FILE.gguf|tiny",
-        help="Launch llama-server. `tiny` needs no download.",
-        rich_help_panel=_TARGET,
-    ),
+    str | None, _target("--model", metavar="FILE.gguf|tiny", help="Launch llama-server. `tiny` needs no download.")
 ]
-Hf = Annotated[
-    str | None,
-    Option("--hf", metavar="REPO", help="Launch llama-server with a Hugging Face model.", rich_help_panel=_TARGET),
-]
-Sim = Annotated[
-    str | None,
-    Option("--sim", metavar="[PROFILE]", help=f"The simulator: {', '.join(PROFILES)}.", rich_help_panel=_TARGET),
-]
-LlamaServer = Annotated[
+Hf = Annotated[str | None, _target("--hf", metavar="REPO", help="Launch llama-server with a Hugging Face model.")]
+Sim = Annotated[str | None, _target("--sim", metavar="[PROFILE]", help=f"The simulator: {', '.join(PROFILES)}.")]
+LlamaServerPath = Annotated[
     str | None, Option("--llama-server", metavar="PATH", help="The program to launch, if it is not on PATH.")
 ]
 MonitorUrl = Annotated[

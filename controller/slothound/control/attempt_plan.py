@@ -1,8 +1,8 @@
 """Tells each worker its part in an attempt, and fixes the attempt's times once all are ready."""
 
-import dataclasses
 import secrets
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -10,16 +10,18 @@ from slothound import clock
 from slothound.control.preflight.prompts import PromptPreflight
 from slothound.control.workers import placement
 from slothound.control.workers.pool import Worker, WorkerPool
-from slothound.errors import CannotMeasure
+from slothound.errors import BadInput, CannotMeasure
+from slothound.recording.live import LiveAttempt
 from slothound.records.types import Attempt, ServerFacts
 from slothound.records.worker_messages import AttemptPlan
 from slothound.scenario.model import Scenario
 from slothound.scenario.sweep import Cell, cell_length_s
 from slothound.security.listening import is_loopback
+from slothound.security.secrets import API_KEY, secret
 from slothound.servers.manager import ReadyServer
 
 PLAN_S = 60
-SEED_RANGE = 100_000_000  # the most wire seeds that one attempt takes
+ID_RANGE = 100_000_000  # the most request ids that one attempt takes
 DRIFT = 100e-6  # between two machines' clocks, in seconds a second
 _OPEN_ENDED_S = 600  # the length that is assumed for the drift, where a cell's is not known
 
@@ -28,22 +30,20 @@ class WorkerLost(CannotMeasure):
     """It went before the load began."""
 
 
-@dataclass(frozen=True)
-class AttemptSpec:
-    """Which attempt this is."""
+class AttemptSpec(NamedTuple):
+    """Which attempt this is, and how it ends."""
 
     cell: Cell
     attempt: int
     repeat: int
-    manual: bool  # Locust's dispatcher places the users, and the caller ends the cell
-
-    def with_scenario(self, scenario: Scenario) -> "AttemptSpec":
-        return dataclasses.replace(self, cell=dataclasses.replace(self.cell, scenario=scenario))
+    silence_s: tuple[float, float] | None  # see `SamplerOptions`
+    until: Callable[[], bool] | None  # the caller starts the users once `attempt_started` fires, and says when to stop
+    enough: Callable[[LiveAttempt], bool] | None  # ends the attempt early, and it is valid
 
     def record(self, server: ServerFacts, seed_base: int) -> Attempt:
         """The attempt, if it starts now."""
         scenario, started_at = self.cell.scenario, clock.now()
-        window_s, window_start_at = None if self.manual else scenario.window_s(), started_at + scenario.warmup
+        window_s, window_start_at = None if self.until else scenario.window_s(), started_at + scenario.warmup
         return Attempt(
             self.cell.number,
             self.attempt,
@@ -59,20 +59,21 @@ class AttemptSpec:
 
 
 def plan(
-    spec: AttemptSpec,
-    ready: ReadyServer,
-    pool: WorkerPool,
-    prompt_preflight: PromptPreflight,
-    run_seed: int,
-    *,
-    send_api_key: bool,
+    spec: AttemptSpec, ready: ReadyServer, pool: WorkerPool, prompts: PromptPreflight, run_seed: int, send_api_key: bool
 ) -> Attempt:
     scenario, workers = spec.cell.scenario, pool.workers
-    calibrations, document = prompt_preflight.calibrations(scenario, ready), scenario.model_dump(mode="json")
-    omissions = prompt_preflight.fields.omissions(scenario, ready)
-    placed = placement.shares(scenario, len(workers), everywhere=spec.manual)
-    quotas = placement.quotas(None if spec.manual else scenario.requests, placed)
-    seed_base = 1 + secrets.randbelow(2**31 - SEED_RANGE - 1)
+    for worker in workers:
+        if send_api_key and secret(API_KEY) and worker.hello and not worker.hello.has_api_key:
+            raise BadInput(
+                f"Worker {worker} has no {API_KEY}, and secrets are never sent to workers. Set it in that worker's "
+                "own environment or, if the server needs no key, unset it here."
+            )
+    placement.check_open_files(workers, scenario)
+    calibrations, document = prompts.calibrations(scenario, ready), scenario.model_dump(mode="json")
+    omissions = prompts.fields.omissions(scenario, ready)
+    placed = placement.shares(scenario, len(workers), everywhere=spec.until is not None)
+    quotas = placement.quotas(None if spec.until else scenario.requests, placed)
+    seed_base = 1 + secrets.randbelow(2**31 - ID_RANGE - 1)
     files = {name for client in scenario.clients.values() if (name := client.workload.prompts)}
     plans = {
         worker: AttemptPlan(
@@ -93,23 +94,22 @@ def plan(
             shares=placed[index],
             quota=quotas[index],
             calibrations=calibrations,
-            prompt_files={name: prompt_preflight.prompt_files[name] for name in files - worker.prompt_files},
+            prompt_files={name: prompts.prompt_files[name] for name in files - worker.prompt_files},
             left_out=omissions.by_client,
         )
         for index, worker in enumerate(workers)
     }
-    answers = pool.ask(plans, PLAN_S)
-    for worker, done in answers.items():
-        if done is None:
+    for worker, answer in pool.ask(plans, PLAN_S).items():
+        if answer is None:
             pool.dismiss(worker)
             raise WorkerLost(f"Worker {worker} was lost before the load began.")
-        if done.error:
+        if answer.error:
             advice = (
                 " On another machine, that address is the worker itself: give --url, or server.host, an address "
                 "that it can reach."
-            ) * (worker.remote and is_loopback(ready.front.address.host) and "cannot reach" in done.error)
+            ) * (worker.remote and is_loopback(ready.front.address.host) and "cannot reach" in answer.error)
             raise CannotMeasure(
-                f"Worker {worker} cannot run cell {spec.cell.number}: {done.error.removesuffix('.')}.{advice}"
+                f"Worker {worker} cannot run cell {spec.cell.number}: {answer.error.removesuffix('.')}.{advice}"
             )
         worker.prompt_files |= files
     exact = all(calibration.exact for calibration in calibrations.values())

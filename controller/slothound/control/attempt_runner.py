@@ -1,12 +1,12 @@
 """One execution of a cell: start the load, watch it to the end of the drain, stop it, and say if it can be trusted."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import monotonic, time
 
 from gevent.event import Event
 
 from slothound import clock
+from slothound.control.attempt_plan import AttemptSpec
 from slothound.control.workers.pool import SILENT_S, Worker, WorkerPool
 from slothound.errors import BadInput, SlothoundError
 from slothound.recording.live import LiveAttempt
@@ -19,9 +19,7 @@ from slothound.recording.server_health.generation_progress import GenerationProg
 from slothound.recording.server_health.hangs import HangDetector
 from slothound.recording.worker_lag import WorkerLag, generator_lag
 from slothound.records.types import INTERRUPTED, Attempt, Problem, Request
-from slothound.records.worker_messages import RecordBatch, Start, Stop
-from slothound.scenario.model import Scenario
-from slothound.servers.manager import ReadyServer, ServerManager
+from slothound.records.worker_messages import RecordBatch, StartLoad, StopLoad
 from slothound.servers.poller import PollResult
 
 PARKED_S = 4  # beyond the grace period: long enough to see whether readers that stalled for good keep their slots
@@ -58,24 +56,21 @@ class AttemptRunner(Observer):
 
     def __init__(
         self,
+        spec: AttemptSpec,
         attempt: Attempt,
-        scenario: Scenario,
         recorder: Recorder,
         pool: WorkerPool,
-        manager: ServerManager,
-        ready: ReadyServer,
+        server: AvailabilityCheck,
         speeds: dict[str | None, ExpectedSpeeds],
-        silence_s: tuple[float, float],
     ) -> None:
         """`speeds`, by model, holds what earlier attempts measured on this server, and is added to."""
-        options = SamplerOptions(scenario.server.hang_timeout, scenario.slots == "sample", silence_s)
-        self.recording = AttemptRecorder(recorder, attempt, ready.poller, options, [self])
-        self.failure: SlothoundError | None = None  # raised by the controller's loop, not where a batch arrives
-        self.highest_id = attempt.seed_base
-        self._attempt, self._scenario, self._pool, self._sampler = attempt, scenario, pool, self.recording.sampler
-        self._server = AvailabilityCheck(manager, ready, options.timeout_s, sampled=self._sampler.sees_server)
-        self._progress = GenerationProgress(attempt, speeds)
-        self._hangs = HangDetector(scenario, self._server, self._progress)
+        scenario = self._scenario = spec.cell.scenario
+        options = SamplerOptions(scenario.server.hang_timeout, scenario.slots == "sample", spec.silence_s)
+        self.recording = AttemptRecorder(recorder, attempt, server.ready.poller, options, [self])
+        self.progress = GenerationProgress(attempt, speeds)
+        self._spec, self._attempt, self._pool, self._server = spec, attempt, pool, server
+        self._hangs = HangDetector(scenario, server, self.progress)
+        self._failure: SlothoundError | None = None  # raised by the loop, not where a batch arrives
         self._workers = {worker: _WorkerState(WorkerLag(attempt.window_start_at)) for worker in pool.workers}
         self._batch_arrived = Event()
         self._problems: list[Problem] = []
@@ -86,7 +81,7 @@ class AttemptRunner(Observer):
 
     def polled(self, result: PollResult) -> None:
         self._server.add_poll_result(result)
-        self._progress.add_slots(result.slots, clock.now())
+        self.progress.add_slots(result.slots, clock.now())
 
     def tick(self, live: LiveAttempt) -> None:
         live.overdue_s = self._hangs.overdue_s
@@ -96,14 +91,13 @@ class AttemptRunner(Observer):
         if state is None or (batch.cell, batch.attempt) != self._attempt.key:
             return
         if batch.error:
-            self.failure = BadInput(f"A user class on worker {worker} raised {batch.error}")
+            self._failure = BadInput(f"A user class on worker {worker} raised {batch.error}")
         if batch.frames > (state.last.frames if state.last else 0):
             self._server.heard_at = monotonic()
         state.add(batch)
-        self.highest_id = max([self.highest_id, *(each.seed for each in (*batch.started, *batch.ended))])
         closed = (each.closed_at or 0 for each in batch.ended if each.phase == "measure" and each.outcome != "cut")
         self._last_closed_at = max([self._last_closed_at, *closed])
-        self._progress.add_batch(worker, batch, state.in_flight, clock.now())
+        self.progress.add_batch(worker, batch, state.in_flight, clock.now())
         self._server.add_requests(batch.started, batch.ended)
         self.recording.add_requests(batch.ended, [*batch.started, *batch.reading])
         self.recording.add_details(batch.health, batch.gaps, batch.traces)
@@ -113,54 +107,51 @@ class AttemptRunner(Observer):
     def server_failed(self) -> bool:
         return any(problem.kind.startswith("server") for problem in self._problems)
 
-    def run(self, until: Callable[[], bool] | None, enough: Callable[[LiveAttempt], bool] | None) -> None:
-        """With `until`, Locust's dispatcher starts the users, and the load stays on until that returns true.
-
-        However it ends, the load is off afterwards, and the attempt's end is written.
-        """
+    def run(self) -> None:
+        """However it ends, the load is off afterwards, and the attempt's end is written."""
         try:
-            self._load(until, enough)
-            self._stop(hasty=False, manual=until is not None)
-            if not self.server_failed and (problem := self._server.outwait()):
-                self._blame_server(problem)
+            self._load()
+            self._stop(hasty=False)
+            if not self.server_failed and (problem := self._server.wait_for_recovery()):
+                self._add_server_problem(problem)
         except BaseException:
             self._problems.append(INTERRUPTED)
-            self._stop(hasty=True, manual=True)
+            self._stop(hasty=True)
             if not self._server.in_doubt:
-                self._sampler.poll(LAST_POLL_S)  # or the time since the last one would read as a stall of /slots
+                self.recording.sampler.poll(
+                    LAST_POLL_S
+                )  # or the time since the last one would read as a stall of /slots
             raise
         finally:
             in_doubt = self._server.in_doubt or self._hangs.in_doubt
             self.recording.write_end(self._window_end_at, self._problems or ([INTERRUPTED] if in_doubt else []))
 
     def conclude(self) -> None:
-        """Adds what only shows once the load is off."""
-        if not self.server_failed and (problem := self._server.aftermath()):
-            self._blame_server(problem)
-        if all(each.kind == "no_answers" for each in self._problems) and (problem := self._hangs.aftermath()):
-            self._blame_server(problem)
+        """Adds what only shows once the load is off. Raises if the run cannot go on."""
+        if not self.server_failed and (problem := self._server.final_problem()):
+            self._add_server_problem(problem)
+        if all(each.kind == "no_answers" for each in self._problems) and (problem := self._hangs.final_problem()):
+            self._add_server_problem(problem)
         self.recording.write_end(self._window_end_at, self._problems)
-        self.failure = self.failure or self._hangs.beyond_retry()
+        if failure := self._failure or self._hangs.fatal_hang():
+            raise failure
 
-    def _blame_server(self, problem: Problem) -> None:
+    def _add_server_problem(self, problem: Problem) -> None:
         self._problems = [problem, *(each for each in self._problems if each.kind != "no_answers")]
 
-    def _load(self, until: Callable[[], bool] | None, enough: Callable[[LiveAttempt], bool] | None) -> None:
-        attempt, recording = self._attempt, self.recording
-        start = Start(
-            started_at=attempt.started_at,
-            window_start_at=attempt.window_start_at,
-            window_end_at=attempt.window_end_at,
-            spawn=until is None,
-        )
+    def _load(self) -> None:
+        attempt, recording, until, enough = self._attempt, self.recording, self._spec.until, self._spec.enough
+        start = StartLoad(attempt.started_at, attempt.window_start_at, attempt.window_end_at, spawn=until is None)
         self._pool.start(start, self._add_batch)
         recording.start()
-        while not (self._in_trouble() or (until() if until else self._over()) or (enough and enough(recording.live))):
+        while not (
+            self._find_problems() or (until() if until else self._over()) or (enough and enough(recording.live))
+        ):
             asleep_at = time()  # the monotonic clock stops while the machine sleeps
             self._batch_arrived.wait(TICK_S if until is None else 0.05)
             self._batch_arrived.clear()
-            if self.failure:
-                raise self.failure
+            if self._failure:
+                raise self._failure
             if (asleep_s := time() - asleep_at) > SILENT_S - 1:  # the others' silence is then our own
                 self._problems.append(Problem("generator_lag", f"the controller was suspended for {asleep_s:.0f} s"))
                 return
@@ -182,7 +173,7 @@ class AttemptRunner(Observer):
         self._finished_at = self._finished_at or now
         return not parked or now >= self._finished_at + min(self._scenario.drain, self._scenario.grace + PARKED_S)
 
-    def _in_trouble(self) -> bool:
+    def _find_problems(self) -> bool:
         for worker, state in list(self._workers.items()):
             if self._pool.exited(worker):
                 self._lose(worker, "exited")
@@ -198,32 +189,33 @@ class AttemptRunner(Observer):
         if how:
             self._problems.append(Problem("worker_lost", f"worker {worker} {how}"))
         state = self._workers.pop(worker)  # nothing more from it is taken
-        self._progress.forget(worker)
+        self.progress.forget(worker)
         self.recording.add_requests(list(state.in_flight.values()))  # their outcome is `lost`
         self._pool.dismiss(worker, loading_at=state.heard_at)
 
-    def _stop(self, *, hasty: bool, manual: bool) -> None:
+    def _stop(self, *, hasty: bool) -> None:
         """Tears the load down and collects the last records. It may be cut short, and called again."""
         stopped_at = self.recording.stop()
         self._hangs.stop()
         end_at = self._window_end_at or stopped_at
-        answers = self._pool.ask(dict.fromkeys(self._workers, Stop()), HASTY_STOP_S if hasty else STOP_S)
-        for worker, done in answers.items():
+        answers = self._pool.ask(dict.fromkeys(self._workers, StopLoad()), HASTY_STOP_S if hasty else STOP_S)
+        for worker, answer in answers.items():
             state = self._workers[worker]
-            if done is None or state.skipped:
+            if answer is None or state.skipped:
                 # In a hurry, a slow worker invalidates nothing: the window ends where its records do.
                 end_at = min(end_at, state.heard_at + clock.EPOCH_S)
                 self._lose(worker, None if hasty and not state.skipped else "did not hand in all its records")
         parked = any(state.last and state.last.parked for state in self._workers.values())
-        if self._window_end_at is None and not (manual or parked or self.recording.live.outcomes["cut"]):
+        cut_short = hasty or self._spec.until or parked or self.recording.live.outcomes["cut"]
+        if self._window_end_at is None and not cut_short:
             end_at = self._last_closed_at
         self._window_end_at = max(self._attempt.window_start_at, min(end_at, stopped_at))
         if lag := generator_lag({str(worker): state.lag for worker, state in self._workers.items()}):
             self._problems.append(lag)
-        if not self._problems and (unanswered := self._server.no_answers() or self._shut_out()):
+        if not self._problems and (unanswered := self._server.no_answers() or self._refused_worker()):
             self._problems.append(unanswered)
 
-    def _shut_out(self) -> Problem | None:
+    def _refused_worker(self) -> Problem | None:
         """A server that takes the requests of one machine and none of another's says something about that machine."""
         others_admitted = any(state.admitted for state in self._workers.values())
         for worker, state in self._workers.items():

@@ -1,32 +1,33 @@
 """Runs cells and keeps the run folder. `run`, `resume`, `audit` and the web UI all go through it."""
 
+import dataclasses
+import secrets
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from slothound.control.attempt_plan import SEED_RANGE, AttemptSpec, WorkerLost, plan
+from slothound.control.attempt_plan import ID_RANGE, AttemptSpec, WorkerLost, plan
 from slothound.control.attempt_runner import AttemptRunner
 from slothound.control.idle_wait import IdleWaiter, SlotsBusy
 from slothound.control.preflight.fingerprints import check_unchanged, fingerprints
 from slothound.control.preflight.output_sizes import OutputSizes
 from slothound.control.preflight.prompts import DoesNotFit, PromptPreflight
 from slothound.control.preflight.same_server import KnownServers
-from slothound.control.run_info import run_info
-from slothound.control.workers.limits import check_api_key, check_open_files
+from slothound.control.workers.placement import check_open_files
 from slothound.control.workers.pool import WorkerPool
 from slothound.errors import SlothoundError
 from slothound.host import keep_awake
 from slothound.recording.live import LiveAttempt
 from slothound.recording.observer import Observer
 from slothound.recording.recorder import Recorder
-from slothound.recording.sampler import SILENCE_S
+from slothound.recording.server_health.availability import AvailabilityCheck
 from slothound.recording.server_health.expected_speeds import ExpectedSpeeds
 from slothound.records.reader import RunFolder
-from slothound.records.types import Attempt, Problem, ProblemKind
+from slothound.records.types import Attempt, Problem, ProblemKind, RunCommand
 from slothound.records.writer import RunWriter
-from slothound.scenario.model import Scenario
 from slothound.scenario.prompts.prompt_file import PromptEntry
 from slothound.scenario.sweep import Cell, Sweep
 from slothound.servers.manager import LaunchFailed, ReadyServer, ServerManager, TargetOptions
@@ -60,6 +61,7 @@ class Controller:
         self.say = self.recorder.note
         self.manager, self._owns_manager = manager or ServerManager(target, writer.path, self.say), manager is None
         self._pool, self._target = pool, target
+        self.say_once = cache(self.say)
         self._prompt_preflight = PromptPreflight(prompt_files or {}, self.say_once)
         self._sizes = OutputSizes(self._prompt_preflight, self.say_once)
         self._idle_waiter = IdleWaiter(self.manager, self.say)
@@ -67,21 +69,13 @@ class Controller:
         self._speeds: dict[str, dict[str | None, ExpectedSpeeds]] = {}  # by server, then by model
         self._attempts: Counter[int] = Counter()
         self._last: tuple[int, int] | None = None  # the cell and repeat that this process ran last
-        self._said: set[str] = set()
         keep_awake()
 
     @property
     def folder(self) -> RunFolder:
         return self.recorder.folder
 
-    def say_once(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
-            self.say(text)
-
-    def begin(
-        self, sweep: Sweep, command: Literal["run", "audit", "ui"], options: dict[str, Any] | None = None
-    ) -> None:
+    def begin(self, sweep: Sweep, command: RunCommand, options: dict[str, Any] | None = None) -> None:
         """Makes every check that can be made before the load, and then writes run.json."""
         scenarios = [cell.scenario for cell in sweep.cells]
         ready = self._prompt_preflight.preview(scenarios, self.manager, simulated=self._target.sim)
@@ -90,7 +84,11 @@ class Controller:
             check_open_files(workers, scenario)
         facts = replace(ready.facts, left_out=self._prompt_preflight.fields.omissions(scenarios[0], ready).refused)
         taken = fingerprints(scenarios, self._prompt_preflight.prompt_files, simulated=self._target.sim)
-        self.recorder.begin(run_info(sweep, command, self._target, facts, {**(options or {}), "fingerprints": taken}))
+        base, target = sweep.base, self._target
+        seed = secrets.randbelow(10**9) if base.seed is None else base.seed
+        document = base.model_dump(mode="json") | {"seed": seed, "sweep": sweep.document.get("sweep") or {}}
+        saved = {"document": sweep.document, "sim": target.sim, "llama_server": target.llama_server, **(options or {})}
+        self.recorder.begin(base.name, command, facts, document, saved | {"fingerprints": taken})
         self._servers.learn(self.folder.info.scenario, self.folder.info.server)
 
     def resume(self) -> None:
@@ -106,16 +104,16 @@ class Controller:
                 self._sizes.learn(attempt)
         self.manager.chosen_models |= self._servers.chosen_models
         for attempt in attempts[-1:]:
-            self._idle_waiter.claim(attempt.seed_base, attempt.seed_base + SEED_RANGE)
+            self._idle_waiter.claim(range(attempt.seed_base, attempt.seed_base + ID_RANGE))
 
     def run_cell(
         self,
         cell: Cell,
         repeat: int = 1,
-        silence_s: tuple[float, float] = SILENCE_S,
+        silence_s: tuple[float, float] | None = None,
         enough: Callable[[LiveAttempt], bool] | None = None,
     ) -> "AttemptAnalysis":
-        """After a fault, the cell is tried once more. `silence_s` is for experiments on the sampler itself."""
+        """After a fault, the cell is tried once more."""
         analysis = self.run_attempt(cell, repeat, silence_s, enough=enough)
         if any(problem.kind in _RETRIED for problem in analysis.attempt.problems):
             self.say(f"Trying cell {cell.number} once more")
@@ -126,46 +124,41 @@ class Controller:
         self,
         cell: Cell,
         repeat: int = 1,
-        silence_s: tuple[float, float] = SILENCE_S,
+        silence_s: tuple[float, float] | None = None,
         until: Callable[[], bool] | None = None,
         enough: Callable[[LiveAttempt], bool] | None = None,
     ) -> "AttemptAnalysis":
-        """With `until`, the caller starts users through Locust once `attempt_started` fires, and says when to stop.
-
-        With `enough`, the cell ends early, and is valid, once that returns true.
-        """
+        """The arguments are those of `AttemptSpec`."""
         self._attempts[cell.number] += 1
-        spec = AttemptSpec(cell, self._attempts[cell.number], repeat, manual=until is not None)
+        spec = AttemptSpec(cell, self._attempts[cell.number], repeat, silence_s, until, enough)
         try:
             spec, ready, attempt = self._prepare(spec)
         except SlothoundError as error:
             self._record_start_failure(spec, error)
         else:
-            self._load(spec.cell.scenario, ready, attempt, silence_s, until, enough)
+            self._load(spec, ready, attempt)
         self._last = cell.number, repeat
         return self.recorder.analyse_last()
 
     def _prepare(self, spec: AttemptSpec) -> tuple[AttemptSpec, ReadyServer, Attempt]:
         """The spec comes back with its output lengths sized."""
-        scenario, info, send_api_key = spec.cell.scenario, self.folder.info, self._target.send_api_key
+        scenario, info = spec.cell.scenario, self.folder.info
         self._pool.gather(self.say)  # first, so that the poll of the idle slots is fresh when the load begins
         ready = self._idle_waiter.idle_server(scenario)
         if info.command == "run":
             self._servers.check(scenario.model_dump(mode="json"), ready.facts)
         if self._sizes.measure(scenario, ready):
             ready = self._idle_waiter.idle_server(scenario)
-        spec = spec.with_scenario(self._sizes.sized(scenario, ready))
-        workers = self._pool.gather(self.say)  # again: a model may have taken minutes to load
-        check_api_key(workers if send_api_key else [])
-        check_open_files(workers, scenario)
-        attempt = plan(spec, ready, self._pool, self._prompt_preflight, info.seed, send_api_key=send_api_key)
+        spec = spec._replace(cell=dataclasses.replace(spec.cell, scenario=self._sizes.sized(scenario, ready)))
+        self._pool.gather(self.say)  # again: a model may have taken minutes to load
+        attempt = plan(spec, ready, self._pool, self._prompt_preflight, info.seed, self._target.send_api_key)
         facts = replace(attempt.server, tokens_per_s=dict(self._sizes.speeds(scenario)))
         return spec, ready, replace(attempt, server=facts)
 
     def _record_start_failure(self, spec: AttemptSpec, error: SlothoundError) -> None:
         """A cell of a sweep that cannot start is an invalid one. Raises `error` unless the sweep can go on."""
         in_sweep, kind, last = self.folder.info.command == "run", _START_FAILURES.get(type(error)), self._last
-        goes_on = kind is not None and (in_sweep or (kind == "worker_lost" and not spec.manual))
+        goes_on = kind is not None and (in_sweep or (kind == "worker_lost" and not spec.until))
         # The fault that made this cell invalid a moment ago is the better account of it.
         retrying = last == (spec.cell.number, spec.repeat)
         if not (goes_on or (in_sweep and last and not retrying)):
@@ -186,27 +179,19 @@ class Controller:
         for observer in self.recorder.observers:
             observer.attempt_started(attempt)
 
-    def _load(
-        self,
-        scenario: Scenario,
-        ready: ReadyServer,
-        attempt: Attempt,
-        silence_s: tuple[float, float],
-        until: Callable[[], bool] | None,
-        enough: Callable[[LiveAttempt], bool] | None,
-    ) -> None:
+    def _load(self, spec: AttemptSpec, ready: ReadyServer, attempt: Attempt) -> None:
+        scenario = spec.cell.scenario
         speeds = self._speeds.setdefault(scenario.model_dump_json(include={"server", "simulator", "proxy"}), {})
-        runner = AttemptRunner(attempt, scenario, self.recorder, self._pool, self.manager, ready, speeds, silence_s)
+        server = AvailabilityCheck(self.manager, ready, scenario)
+        runner = AttemptRunner(spec, attempt, self.recorder, self._pool, server, speeds)
         recording = runner.recording
         if self._idle_waiter.last:
             recording.add_poll_result(self._idle_waiter.last.relabelled(*attempt.key))
-        runner.run(until, enough)
-        self._idle_waiter.claim(attempt.seed_base, runner.highest_id)
+        runner.run()
+        self._idle_waiter.claim(runner.progress.our_ids)
         if not runner.server_failed:
             self._idle_waiter.settle(recording.sampler, scenario, recording.live.outcomes)
         runner.conclude()
-        if runner.failure:
-            raise runner.failure
         if runner.server_failed:
             self.manager.reset()
         elif recording.sampler.failure:

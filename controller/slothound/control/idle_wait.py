@@ -35,9 +35,9 @@ class IdleWaiter:
         self._waited_in_vain = False
         self._still: tuple[object, float] = (None, 0)  # what the busy slots show, and since when
 
-    def claim(self, first_id: int, highest_id: int) -> None:
+    def claim(self, ids: range) -> None:
         """Requests with these ids are ours."""
-        self._our_ids.append(range(first_id, highest_id + _UNREPORTED_IDS))
+        self._our_ids.append(range(ids.start, ids.stop + _UNREPORTED_IDS))
         self._loaded = self._manager.server
 
     def _ours(self, result: PollResult) -> bool:

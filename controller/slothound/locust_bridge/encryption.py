@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import gevent
 import zmq.green as zmq
@@ -45,7 +45,7 @@ class _Keys(NamedTuple):
         try:
             value = worker_secret(host, option).encode()
         except BadInput as error:  # under Locust's own command line, which would show a traceback
-            _leave(str(error))
+            exit_now(str(error))
         return cls.of(hashlib.pbkdf2_hmac("sha256", value, b"slothound", 50_000 if value else 1, 2 * _KEY_BYTES))
 
 
@@ -53,20 +53,17 @@ def secure_locust(*, own_workers_only: bool = False, ticket: str = "") -> None:
     """Holds for every Locust runner that this process makes from now on."""
     own = _Keys.of(os.urandom(2 * _KEY_BYTES))
     zmqrpc.Server = partial(CurveServer, own=own, own_workers_only=own_workers_only)  # type: ignore[assignment, misc]
-    zmqrpc.Client = partial(_Client, ticket=ticket)  # type: ignore[assignment, misc]
+    zmqrpc.Client = partial(_CurveClient, ticket=ticket)  # type: ignore[assignment, misc]
 
 
-class _Socket(zmqrpc.BaseSocket):
+class _MonitoredSocket(zmqrpc.BaseSocket):
     def __init__(self, kind: int, host: str, port: int, events: int) -> None:
         zmqrpc.BaseSocket.__init__(self, kind, self.ipv4_only(host, port))
-        self._monitor = self.socket.get_monitor_socket(events)
-        self._helpers = {self._monitor: gevent.spawn(self._watch)}
+        monitor = self.socket.get_monitor_socket(events)
+        handshakes = (parse_monitor_message(frames)["event"] for frames in iter(monitor.recv_multipart, None))
+        self._helpers: dict[Any, gevent.Greenlet[..., None]] = {monitor: gevent.spawn(self._watch, handshakes)}
 
-    def _events(self) -> Iterator[int]:
-        while True:
-            yield parse_monitor_message(self._monitor.recv_multipart())["event"]
-
-    def _watch(self) -> None:
+    def _watch(self, events: Iterator[int]) -> None:
         raise NotImplementedError
 
     def close(self, linger: int | None = None) -> None:
@@ -79,16 +76,16 @@ class _Socket(zmqrpc.BaseSocket):
         self.socket.close(linger)
 
 
-class CurveServer(_Socket):
+class CurveServer(_MonitoredSocket):
     def __init__(self, host: str, port: int, *, own: _Keys, own_workers_only: bool) -> None:
         keys = own if own_workers_only else _Keys.shared(host, "--master-bind-host")
         super().__init__(zmq.ROUTER, host, port, _REFUSALS)
         self.refused = 0  # handshakes that failed
         self.ticket = (zmq.curve_public(keys.server) + own.client).decode()
         self._allowed = {z85.decode(zmq.curve_public(key)) for key in (keys.client, own.client)}
-        judge = self.socket.context.socket(zmq.REP)
-        judge.bind(_ZAP)
-        self._helpers[judge] = gevent.spawn(self._judge, judge)
+        zap = self.socket.context.socket(zmq.REP)
+        zap.bind(_ZAP)
+        self._helpers[zap] = gevent.spawn(self._authenticate, zap)
         self.socket.curve_secretkey, self.socket.curve_server, self.socket.zap_domain = keys.server, True, b"slothound"
         try:
             self.socket.bind(f"tcp://{host}:{port or '*'}")
@@ -97,17 +94,17 @@ class CurveServer(_Socket):
             raise RPCError(f"Socket bind failure: {error}") from None  # Locust knows these words
         self.port = int(self.socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
 
-    def _judge(self, judge: "zmq.Socket[bytes]") -> None:
+    def _authenticate(self, zap: "zmq.Socket[bytes]") -> None:
         while True:
-            version, request, *_, key = judge.recv_multipart()
-            judge.send_multipart([version, request, b"200" if key in self._allowed else b"400", b"", b"", b""])
+            version, request, *_, key = zap.recv_multipart()
+            zap.send_multipart([version, request, b"200" if key in self._allowed else b"400", b"", b"", b""])
 
-    def _watch(self) -> None:
-        for _ in self._events():
+    def _watch(self, events: Iterator[int]) -> None:
+        for _ in events:
             self.refused += 1
 
 
-class _Client(_Socket):
+class _CurveClient(_MonitoredSocket):
     def __init__(self, host: str, port: int, identity: str, *, ticket: str) -> None:
         if ticket:
             server_key, own_key = ticket[: len(ticket) // 2].encode(), ticket[len(ticket) // 2 :].encode()
@@ -121,13 +118,13 @@ class _Client(_Socket):
         self.socket.curve_secretkey, self.socket.curve_publickey = own_key, zmq.curve_public(own_key)
         self.socket.connect(f"tcp://{host}:{port}")
 
-    def _watch(self) -> None:
+    def _watch(self, events: Iterator[int]) -> None:
         host, port = self._address
         joined = False
-        for event in self._events():
+        for event in events:
             joined |= event == zmq.EVENT_HANDSHAKE_SUCCEEDED
             if not joined and _greets(host, port):
-                _leave(
+                exit_now(
                     f"The controller at {host}:{port} and this worker do not have the same {WORKER_SECRET}. Set one "
                     "value on both, and check that both run one version of slothound."
                 )
@@ -140,8 +137,8 @@ def _greets(host: str, port: int) -> bool:
     return False
 
 
-def _leave(message: str) -> NoReturn:
+def exit_now(message: str, exit_code: int = BadInput.exit_code) -> NoReturn:
     try:
         print(message, file=sys.stderr, flush=True)
     finally:
-        os._exit(BadInput.exit_code)  # ZeroMQ would wait for ever to deliver what is queued
+        os._exit(exit_code)  # ZeroMQ would wait for ever to deliver what is queued

@@ -1,4 +1,4 @@
-"""A worker process: a Locust worker with a station, which quits when its controller is gone."""
+"""A worker process: a Locust worker with a `WorkerAgent`, which quits when its controller is gone."""
 
 import locust  # noqa: F401  # isort: skip  # it patches the standard library, so it comes first
 
@@ -10,24 +10,22 @@ from time import monotonic
 from typing import NoReturn
 
 import gevent
-import msgspec
-from gevent.event import Event as Signal
+from gevent.event import Event
 from gevent.fileobject import FileObjectPosix
 from locust.env import Environment
 from zmq import ZMQError
 
-from slothound import __version__
 from slothound.control.workers.options import host_and_port
 from slothound.errors import EXIT_INTERRUPTED, CannotMeasure
 from slothound.host import keep_awake, limit_worker_files
-from slothound.locust_bridge.encryption import secure_locust
+from slothound.locust_bridge.encryption import exit_now, secure_locust
 from slothound.locust_bridge.worker_agent import WorkerAgent
-from slothound.records.worker_messages import ORPHANED_AFTER_S, TO_CONTROLLER, Hello
+from slothound.records.worker_messages import ORPHANED_AFTER_S, Hello
 from slothound.scenario.model import Scenario
 from slothound.security.listening import worker_secret
 from slothound.security.secrets import API_KEY, secret
 
-_LAST_WORDS_S = 0.2
+_LAST_BATCH_S = 0.2  # for it to be sent
 
 
 def work(controller: str, *, local: bool = False) -> None:
@@ -51,29 +49,25 @@ def work(controller: str, *, local: bool = False) -> None:
         worker_secret(host, "--controller")
     secure_locust(ticket=ticket)
 
-    def leave(exit_code: int, message: str) -> NoReturn:
+    def stop_and_exit(message: str, exit_code: int = CannotMeasure.exit_code) -> NoReturn:
         try:
             if agent:
                 agent.stop()
-                gevent.sleep(_LAST_WORDS_S)
-            print(message, file=sys.stderr, flush=True)
+                gevent.sleep(_LAST_BATCH_S)
         finally:
-            os._exit(exit_code)  # ZeroMQ would wait for ever to deliver what is queued
+            exit_now(message, exit_code)
 
     for number in (signal.SIGINT, signal.SIGTERM):
-        gevent.signal_handler(number, leave, EXIT_INTERRUPTED, "Interrupted.")
-    environment, heard = Environment(), Signal()
+        gevent.signal_handler(number, stop_and_exit, "Interrupted.", EXIT_INTERRUPTED)
+    environment, heard = Environment(), Event()
     environment.events.heartbeat_received.add_listener(lambda **_: heard.set())
     print(f"Waiting for the controller at {controller}", file=sys.stderr, flush=True)
     try:
         runner = environment.create_worker_runner(host, port)
     except (ConnectionError, ZMQError):
-        leave(
-            CannotMeasure.exit_code,
-            f"No controller answers at {controller}. Start it with --bind and --expect-workers.",
-        )
+        stop_and_exit(f"No controller answers at {controller}. Start it with --bind and --expect-workers.")
     agent = WorkerAgent(environment, tag)
-    runner.send_message(TO_CONTROLLER, {"version": __version__, "tag": tag, "body": msgspec.msgpack.encode(hello)})
+    agent.send(hello)
     print("Joined", file=sys.stderr, flush=True)
     heard_at = monotonic()
     while not runner.greenlet.join(timeout=0.5):
@@ -84,7 +78,7 @@ def work(controller: str, *, local: bool = False) -> None:
                 agent.stop()
                 heard_at = monotonic()
                 continue
-            leave(CannotMeasure.exit_code, f"The controller at {controller} has been silent for {ORPHANED_AFTER_S} s.")
+            stop_and_exit(f"The controller at {controller} has been silent for {ORPHANED_AFTER_S} s.")
     os._exit(0)
 
 

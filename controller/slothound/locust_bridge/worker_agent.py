@@ -1,4 +1,4 @@
-"""A worker's side of the protocol: it takes the controller's orders, runs the users, and sends their records back."""
+"""A worker's side of the protocol: it takes the controller's commands, runs the users, and sends their records back."""
 
 import gc
 import logging
@@ -27,10 +27,11 @@ from slothound.records.worker_messages import (
     TO_WORKER,
     Acknowledgement,
     AttemptPlan,
+    Hello,
     Ping,
     RecordBatch,
-    Start,
-    Stop,
+    StartLoad,
+    StopLoad,
 )
 from slothound.scenario.prompts.prompt_file import PromptEntry
 
@@ -39,7 +40,7 @@ GAPS_EVERY = 10  # batches
 SPAWN_TOGETHER = 4  # users; then the loop turns, so that the first answers are read on time
 REACH_S = 5
 SILENT_STREAM_S = 1  # a stream that has begun counts as waiting after a gap this long
-_ORDERS = msgspec.msgpack.Decoder(Ping | AttemptPlan | Start | Stop)
+_COMMANDS = msgspec.msgpack.Decoder(Ping | AttemptPlan | StartLoad | StopLoad)
 
 
 class WorkerAgent:
@@ -50,7 +51,7 @@ class WorkerAgent:
     ) -> None:
         """`tag` tells the controller which of its own processes this is.
 
-        `own_classes` play the clients of their names, in place of the built-in class of their kind.
+        `own_classes` run the clients of their names, in place of the built-in class of their kind.
         """
         assert environment.runner
         self._environment, self._runner = environment, environment.runner
@@ -67,7 +68,7 @@ class WorkerAgent:
         self._greenlets: list[gevent.Greenlet[Any, None]] = []
         self._scheduled = Group()  # kept out of Locust's count of users, which its dispatcher keeps topped up
         environment.slothound = self  # type: ignore[attr-defined]
-        self._runner.register_message(TO_WORKER, self._on_order, concurrent=True)
+        self._runner.register_message(TO_WORKER, self._on_command, concurrent=True)
 
     def runtime(self, name: str) -> ClientRuntime:
         return self._runtimes[name]
@@ -78,26 +79,26 @@ class WorkerAgent:
         if self._attempt:
             self._attempt.news.set()
 
-    def _on_order(self, msg: Message, **_: object) -> None:
+    def _on_command(self, msg: Message, **_: object) -> None:
         if msg.data["version"] != __version__:
-            self._send(None)
+            self.send(None)
             return
-        order, error = _ORDERS.decode(msg.data["body"]), None
+        command, error = _COMMANDS.decode(msg.data["body"]), None
         try:
-            if isinstance(order, AttemptPlan):
-                self._prepare(order)
-            elif isinstance(order, Start):
-                self._start(order)
-            elif isinstance(order, Stop):
+            if isinstance(command, AttemptPlan):
+                self._prepare(command)
+            elif isinstance(command, StartLoad):
+                self._start(command)
+            elif isinstance(command, StopLoad):
                 self.stop()
         except SlothoundError as failure:
             error = str(failure)
         except (OSError, gevent.Timeout) as failure:
             cause = failure if isinstance(failure, OSError) else f"no answer in {REACH_S} s"
-            error = f"it cannot reach {order.url if isinstance(order, AttemptPlan) else 'the server'} ({cause})"
-        self._send(Acknowledgement(order.number, clock.now(), error))
+            error = f"it cannot reach {command.url if isinstance(command, AttemptPlan) else 'the server'} ({cause})"
+        self.send(Acknowledgement(command.number, clock.now(), error))
 
-    def _send(self, reply: Acknowledgement | RecordBatch | None) -> None:
+    def send(self, reply: Hello | Acknowledgement | RecordBatch | None) -> None:
         self._runner.send_message(
             TO_CONTROLLER, {"version": __version__, "tag": self._tag, "body": msgspec.msgpack.encode(reply)}
         )
@@ -117,10 +118,10 @@ class WorkerAgent:
         ]
         self._attempt, self._sequence, self._error = attempt, count(), None
 
-    def _start(self, order: Start) -> None:
+    def _start(self, command: StartLoad) -> None:
         assert self._attempt
         gc.freeze()  # a full collection over every imported module would hold up all the streams
-        self._attempt.start(order)
+        self._attempt.start(command)
         self._health_sampler = WorkerHealthSampler(self._attempt)
         self._spawning = True
         self._greenlets = [gevent.spawn(self._flush_regularly, self._attempt), gevent.spawn(self._spawn, self._attempt)]
@@ -131,8 +132,8 @@ class WorkerAgent:
         runtimes = [
             runtime for runtime in self._runtimes.values() if not (attempt.manual and runtime.client.closed_loop)
         ]
-        turns = zip_longest(*([runtime.name] * runtime.share.users for runtime in runtimes))
-        for number, name in enumerate(filter(None, chain.from_iterable(turns)), 1):
+        rounds = zip_longest(*([runtime.name] * runtime.share.users for runtime in runtimes))
+        for number, name in enumerate(filter(None, chain.from_iterable(rounds)), 1):
             classes[name](self._environment).start(self._scheduled if attempt.manual else self._runner.user_greenlets)
             if number % SPAWN_TOGETHER == 0:
                 gevent.sleep(0 if SLACK_S else 1e-4)
@@ -153,16 +154,16 @@ class WorkerAgent:
         reading: list[Request] = []
         waiting: dict[int, float] = {}
         parked, now = 0, monotonic()
-        for call in attempt.calls.values():
-            if (stream := call.stream) and stream.sent_at:
+        for request in attempt.calls.values():
+            if (stream := request.stream) and stream.sent_at:
                 parked += stream.parked
                 attempt.frames += stream.take_progress()
                 waited_s = stream.waiting_s(now)
                 if waited_s is not None and (waited_s >= SILENT_STREAM_S or not stream.tokens):
-                    waiting[call.seed] = waited_s
-                fell_silent = call.seed in waiting and stream.tokens and not call.reported_tokens
-                if not call.reported or call.runtime.paced or fell_silent:
-                    (reading if call.reported else started).append(call.in_flight())
+                    waiting[request.seed] = waited_s
+                fell_silent = request.seed in waiting and stream.tokens and not request.reported_tokens
+                if not request.reported or request.runtime.paced or fell_silent:
+                    (reading if request.reported else started).append(request.in_flight())
         sequence = next(self._sequence)
         asking = (self._spawning or self._runner.user_count > parked) and not attempt.exhausted
         finished = not asking and len(attempt.calls) == parked
@@ -185,7 +186,7 @@ class WorkerAgent:
             attempt.longest_prompts,
         )
         attempt.ended, attempt.traces = [], {}
-        self._send(batch)
+        self.send(batch)
 
     def stop(self) -> None:
         """Cuts what is in flight, and sends the last batch."""

@@ -4,21 +4,35 @@ It knows nothing of where requests come from. A source of load hands its records
 with no source, the polls alone are recorded.
 """
 
+import platform
+import secrets
 from collections.abc import Mapping, Sequence
+from importlib.metadata import version
 from operator import attrgetter
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import gevent
 from msgspec.structs import replace
 
-from slothound import clock
+from slothound import __version__, clock
+from slothound.host import describe_host
 from slothound.recording.live import LiveAttempt
 from slothound.recording.observer import Observer
 from slothound.recording.sampler import Sampler, SamplerOptions
 from slothound.records import tables
 from slothound.records.reader import RunFolder
-from slothound.records.types import Attempt, GapCount, Health, Problem, Request, RunInfo
+from slothound.records.types import (
+    FORMAT,
+    Attempt,
+    GapCount,
+    Health,
+    Problem,
+    Request,
+    RunCommand,
+    RunInfo,
+    ServerFacts,
+)
 from slothound.records.writer import RunWriter
 from slothound.servers.poller import Poller, PollResult
 
@@ -43,7 +57,30 @@ class Recorder:
         for observer in self.observers:
             observer.note(text)
 
-    def begin(self, info: RunInfo) -> None:
+    def begin(
+        self,
+        name: str,
+        command: RunCommand,
+        server: ServerFacts,
+        scenario: dict[str, Any] | None = None,
+        options: dict[str, Any] | None = None,
+    ) -> None:
+        """Writes run.json. `scenario` has the run's `seed`, and `options` are what `resume` needs."""
+        scenario, options = scenario or {}, options or {}
+        info = RunInfo(
+            format=FORMAT,
+            id=secrets.token_hex(6),
+            name=name,
+            command=command,
+            started_at=clock.now(),
+            scenario=scenario,
+            seed=scenario.get("seed", 0),
+            simulated=options.get("sim") or server.simulated,
+            versions={"slothound": __version__, "locust": version("locust"), "python": platform.python_version()},
+            host=describe_host(),
+            server=server,
+            options=options,
+        )
         self.writer.begin(info)
         self._open()
 

@@ -1,8 +1,7 @@
-"""The one owner of every call to /slots and /metrics.
+"""The one owner of every poll of the server.
 
-Each call restarts the one-second wait at whose end llama-server checks for a closed connection, so polling faster
-than that causes the very leak that we look for. After each answer the sampler stays silent for 1.5 to 2 s: at random,
-since a fixed period would alias with periodic clients.
+Polling too often can itself keep a server from noticing a hang-up. So after each answer the sampler stays silent for
+the adapter's interval: at random within it, since a fixed period would alias with periodic clients.
 """
 
 import random
@@ -16,7 +15,6 @@ from slothound import clock
 from slothound.records.types import Poll
 from slothound.servers.poller import Poller, PollResult
 
-SILENCE_S = (1.5, 2.0)
 _SETTLE_S = 0.03  # a closed stream frees its slot within a few tokens
 _LOADED_TIMEOUT_FACTOR = 4  # under load, the answer that ends a long batch is the evidence of it
 _UNANSWERED = "no answer to /slots before the load stopped"
@@ -25,7 +23,7 @@ _UNANSWERED = "no answer to /slots before the load stopped"
 class SamplerOptions(NamedTuple):
     timeout_s: float
     ask_server: bool = True  # otherwise a poll holds only the use of this machine's memory and cores
-    silence_s: tuple[float, float] = SILENCE_S
+    silence_s: tuple[float, float] | None = None  # in place of the safe interval, for experiments on polling itself
 
 
 class Sampler:
@@ -41,7 +39,7 @@ class Sampler:
         self.last: PollResult | None = None
         self.failure: str | None = None  # the error of the first poll that failed
         self._poller, self._key, self._on_result = poller, key, on_result
-        self._timeout_s, self._silence_s = options.timeout_s, options.silence_s
+        self._timeout_s, self._silence_s = options.timeout_s, options.silence_s or poller.interval_s
         self._asked_at: float | None = None
         self._loop: gevent.Greenlet[[], None] | None = None
         self._under_way: gevent.Greenlet[..., PollResult] | None = None
@@ -73,7 +71,7 @@ class Sampler:
         """A poll that is under way goes on, for `wait_until` to collect."""
         if self._loop is not None:
             self._loop.kill()
-        if self._asked_at is not None and clock.now() - self._asked_at > SILENCE_S[0]:
+        if self._asked_at is not None and clock.now() - self._asked_at > self._poller.interval_s[0]:
             self._record_silence(_UNANSWERED)
 
     def _record_silence(self, error: str) -> PollResult:
@@ -89,7 +87,7 @@ class Sampler:
         while not settled(self.poll()):
             if monotonic() >= deadline:
                 return False
-            gevent.sleep(random.uniform(*SILENCE_S))
+            gevent.sleep(random.uniform(*self._poller.interval_s))
         return True
 
     def _collect(self, under_way: "gevent.Greenlet[..., PollResult]") -> PollResult | None:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -83,17 +83,17 @@ class RunFolder:
         if all(attempt.stopped_at is not None for attempt in attempts):
             return found
         in_flight = by_attempt(tables.IN_FLIGHT)
-        return [_salvage(records, started) for records, started in zip(found, in_flight, strict=True)]
+        return [_end_killed_attempt(records, started) for records, started in zip(found, in_flight, strict=True)]
 
     def _check_clients(self, records: AttemptRecords) -> None:
-        if unknown := set(records.requests["client"].unique()) - set(records.attempt.scenario["clients"]):
+        if unknown := set(records.requests["client"].unique()) - set(records.attempt.scenario.get("clients", ())):
             raise BadInput(
                 f"{self.path / tables.FILES[Request]} names a client that cell {records.attempt.cell} does not "
                 f"have ({one_line(str(unknown.pop()))}). Was the file edited?"
             )
 
-    def trace_path(self, cell: int, attempt: int, seed: int) -> Path:
-        return trace_path(self.path, cell, attempt, seed)
+    def trace_path(self, cell: int, attempt: int, request_id: int) -> Path:
+        return trace_path(self.path, cell, attempt, request_id)
 
 
 def _attempt(line: bytes) -> Attempt:
@@ -102,8 +102,8 @@ def _attempt(line: bytes) -> Attempt:
     return stored_attempt(attempt) if _HAS_HEADERS.search(line) else attempt
 
 
-def trace_path(folder: Path, cell: int, attempt: int, seed: int) -> Path:
-    return folder / TRACES / f"{cell}-{attempt}-{seed}.csv"
+def trace_path(folder: Path, cell: int, attempt: int, request_id: int) -> Path:
+    return folder / TRACES / f"{cell}-{attempt}-{request_id}.csv"
 
 
 def split(frame: "pl.DataFrame", attempts: list[Attempt]) -> "list[pl.DataFrame]":
@@ -118,7 +118,7 @@ def split(frame: "pl.DataFrame", attempts: list[Attempt]) -> "list[pl.DataFrame]
     return [pl.concat(parts.get(each.key, [frame.clear()])) for each in attempts]
 
 
-def _salvage(records: AttemptRecords, started: "pl.DataFrame") -> AttemptRecords:
+def _end_killed_attempt(records: AttemptRecords, started: "pl.DataFrame") -> AttemptRecords:
     """Ends an attempt whose controller died: what was in flight is `lost`, and the window ends with the last record."""
     import polars as pl
 
@@ -135,4 +135,4 @@ def _salvage(records: AttemptRecords, started: "pl.DataFrame") -> AttemptRecords
     )
     started = started.unique("seed", keep="last", maintain_order=True)
     requests = pl.concat([records.requests, started.join(records.requests, on="seed", how="anti")])
-    return AttemptRecords(attempt, requests, records.slots, records.polls, records.health, records.gaps)
+    return replace(records, attempt=attempt, requests=requests)

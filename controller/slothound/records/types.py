@@ -10,6 +10,7 @@ from msgspec import Struct
 
 FORMAT = 1
 
+RunCommand = Literal["run", "audit", "ui"]
 Phase = Literal["warmup", "measure", "drain"]
 Outcome = Literal[
     "completed",
@@ -51,7 +52,7 @@ class Request(Row, frozen=True):
     kind: str
     worker: str
     phase: Phase  # by `due_at`
-    seed: int  # the wire seed; unique in an attempt, and not sent if `attributable` is false
+    seed: int  # the request id; unique in an attempt, and not sent if `attributable` is false
     outcome: Outcome
     due_at: float  # the user's input, or the scheduled arrival
     sent_at: float | None = None  # the request's write
@@ -111,7 +112,7 @@ class Request(Row, frozen=True):
 
 
 class Poll(Row, frozen=True):
-    """One burst of the sampler. Its slots' rows have the same `sent_at`."""
+    """One poll of the server. Its slots' rows have the same `sent_at`."""
 
     sent_at: float
     answered_at: float
@@ -223,7 +224,7 @@ class RunInfo(Struct, frozen=True):
     format: int
     id: str
     name: str
-    command: Literal["run", "audit", "ui"]
+    command: RunCommand
     started_at: float
     scenario: dict[str, Any]  # resolved, with its `sweep`
     seed: int

@@ -29,8 +29,8 @@ class ClientShare(Struct, frozen=True):
     traces: int
 
 
-class Command(Struct, frozen=True, tag=True):
-    """Each is answered with a `Done` that has its number."""
+class Command(Struct, frozen=True, tag=True, kw_only=True):
+    """Each is answered with an `Acknowledgement` that has its number."""
 
     number: int = 0
 
@@ -50,7 +50,7 @@ class AttemptPlan(Command, frozen=True, kw_only=True):
     send_api_key: bool
     certificates: str | None  # the text of `ca_file`
     random_seed: str  # makes the workload reproducible
-    seed_base: int  # the wire seeds are seed_base + index + k × workers
+    seed_base: int  # the request ids are seed_base + index + k × workers
     worker: str
     index: int
     workers: int
@@ -63,19 +63,19 @@ class AttemptPlan(Command, frozen=True, kw_only=True):
     left_out: dict[str, list[str]] = {}  # by client: the usual fields that its requests go without
 
 
-class Start(Command, frozen=True, kw_only=True):
+class StartLoad(Command, frozen=True):
     started_at: float
     window_start_at: float
     window_end_at: float | None
     spawn: bool  # false where Locust's own dispatcher starts the users
 
 
-class Stop(Command, frozen=True):
+class StopLoad(Command, frozen=True):
     """Cuts what is in flight, and sends the last records."""
 
 
 class Hello(Struct, frozen=True, tag=True):
-    """A worker's first word."""
+    """A worker's first message."""
 
     open_files: int
     has_api_key: bool
@@ -98,7 +98,7 @@ class RecordBatch(Struct, frozen=True, tag=True):
     reading: list[Request]  # in flight and paced: how far they have got
     health: list[Health]
     gaps: list[GapCount]
-    traces: dict[int, str]  # by seed
+    traces: dict[int, str]  # by request id
     drained: bool  # the window is over, and so is every request that it waits for
     finished: bool  # no user will send again
     frames: int  # token frames read since the attempt began

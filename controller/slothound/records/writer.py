@@ -32,7 +32,7 @@ from slothound.records.types import Attempt, Request, Row, RunInfo
 from slothound.records.without_secrets import stored_attempt, stored_info
 
 _APPENDED = (ATTEMPTS, CHECKSUMS, *KINDS)
-_OURS = (RUN, TRACES, *_APPENDED, SUMMARY, "audit.json", "report.html", "report.md", "junit.xml")
+_RUN_FILES = (RUN, TRACES, *_APPENDED, SUMMARY, "audit.json", "report.html", "report.md", "junit.xml")
 _DRAFT = f".{RUN}"
 _RESERVE_BYTES = 8 * 1024 * 1024
 _TAIL_BYTES = 16 * 1024 * 1024  # no line is longer
@@ -50,7 +50,7 @@ class RunWriter:
         self._attempt_lines = 0
         self._last: Attempt | None = None  # the last line of attempts.jsonl
         self._reserve: IO[bytes] | None = None
-        self._trouble: OSError | None = None
+        self._error: OSError | None = None
         self._broken = self._made_folder = False
         self._lock = os.open(path, os.O_RDONLY)
         try:
@@ -79,7 +79,7 @@ class RunWriter:
                 f"{out} already holds a run. Choose another --out, or finish that one with: "
                 f"slothound resume {shlex.quote(str(out))}"
             )
-        if taken := [name for name in _OURS if (out / name).exists()]:
+        if taken := [name for name in _RUN_FILES if (out / name).exists()]:
             raise BadInput(f"{out} already holds {taken[0]}, which a run would overwrite. Choose another --out.")
         writer._made_folder = made_folder
         return writer
@@ -91,7 +91,7 @@ class RunWriter:
     def check(self) -> None:
         """Raises once the disk has refused a write, or the folder or a file in it is no longer ours."""
         self.check_place()
-        for name, file in self._files.items() if not self._trouble else ():
+        for name, file in self._files.items() if not self._error else ():
             if (
                 not _is_at(file.fileno(), self.path / name)
                 or os.fstat(file.fileno()).st_size != self._sums[name].size_bytes
@@ -100,9 +100,9 @@ class RunWriter:
                     f"{self.path / name} was deleted, replaced or changed while the run was writing it, so the run's "
                     "records are incomplete. Measure again, and work on a copy of the file until that run has ended."
                 )
-        if self._trouble:
+        if self._error:
             raise CannotMeasure(
-                f"Cannot write to {self.path}: {self._trouble.strerror}. What was written is intact. "
+                f"Cannot write to {self.path}: {self._error.strerror}. What was written is intact. "
                 "Make room there, or check that it may be written to."
             )
 
@@ -122,7 +122,7 @@ class RunWriter:
                 write()
                 return
             except OSError as error:
-                self._trouble, self._broken = self._trouble or error, self._reserve is None
+                self._error, self._broken = self._error or error, self._reserve is None
                 self._release()
 
     def _release(self) -> None:
@@ -195,14 +195,14 @@ class RunWriter:
         self._new_traces = {}
         self._write(CHECKSUMS, msgspec.json.encode(sums) + b"\n")
 
-    def add_trace(self, cell: int, attempt: int, seed: int, text: str) -> None:
+    def add_trace(self, cell: int, attempt: int, request_id: int, text: str) -> None:
         def write() -> None:
             try:
-                path = trace_path(self.path, cell, attempt, seed)
+                path = trace_path(self.path, cell, attempt, request_id)
                 path.write_bytes(text.encode())
                 self._new_traces[f"{TRACES}/{path.name}"] = Checksum().extended(text.encode())
             except (FileNotFoundError, PermissionError) as error:  # the files that are open still take their records
-                self._trouble = self._trouble or error
+                self._error = self._error or error
 
         self._try(write)
 

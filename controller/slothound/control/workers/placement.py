@@ -1,7 +1,13 @@
 """Shares a cell's users, arrivals and quota out over the workers, each client as evenly as it divides."""
 
+import math
+
+from slothound.control.workers.pool import Worker
+from slothound.errors import CannotMeasure
 from slothound.records.worker_messages import ClientShare
 from slothound.scenario.model import Scenario
+
+OWN_FILES = 32  # a worker's descriptors that are not connections to the server
 
 
 def shares(scenario: Scenario, workers: int, *, everywhere: bool = False) -> list[dict[str, ClientShare]]:
@@ -26,3 +32,18 @@ def quotas(requests: int | None, placed: list[dict[str, ClientShare]]) -> list[i
     users = [sum(share.users for share in worker.values()) for worker in placed]
     ends = [requests * sum(users[: index + 1]) // sum(users) for index in range(len(users))]
     return [end - start for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def check_open_files(workers: list[Worker], scenario: Scenario) -> None:
+    """A worker's limit would look like the server's errors. What a schedule of arrivals needs shows only under load."""
+    connections = [
+        sum(batch.fan_out if (batch := scenario.clients[name].batch) else share.users for name, share in own.items())
+        for own in shares(scenario, len(workers))
+    ]
+    for worker, needed in zip(workers, connections, strict=True):
+        if worker.hello and needed > (room := worker.hello.open_files - OWN_FILES):
+            raise CannotMeasure(
+                f"Worker {worker} would need {needed:,} connections, but it may open only "
+                f"{worker.hello.open_files:,} files. Use --workers {math.ceil(sum(connections) / max(room, 1))}, or "
+                f"raise the limit (ulimit -n {needed + OWN_FILES}; on a Mac, also set GEVENT_BACKEND=kqueue)."
+            )

@@ -9,7 +9,8 @@ import gevent
 
 from slothound import clock
 from slothound.recording.server_health.restarts import Restart, RestartDetector
-from slothound.records.types import HANG_UPS, Problem, Request
+from slothound.records.types import HANG_UPS, Problem, ProblemKind, Request
+from slothound.scenario.model import Scenario
 from slothound.servers.manager import ReadyServer, ServerManager
 from slothound.servers.poller import PollResult
 
@@ -24,10 +25,11 @@ _RESTARTS: dict[Restart, str] = {
 
 
 class AvailabilityCheck:
-    def __init__(self, manager: ServerManager, ready: ReadyServer, hang_timeout_s: float, *, sampled: bool) -> None:
+    def __init__(self, manager: ServerManager, ready: ReadyServer, scenario: Scenario) -> None:
         self.ready = ready
         self.heard_at = monotonic()  # it last sent a client or the sampler anything, or answered /health
-        self._manager, self._limit_s, self._sampled = manager, hang_timeout_s, sampled
+        self._manager, self._limit_s = manager, scenario.server.hang_timeout
+        self._sampled = scenario.slots == "sample" and ready.poller.sees_server
         self._restarts = RestartDetector(ready.facts)
         self._refused = False  # a connection, since /health was last asked about that
         self._errors: Counter[str] = Counter()
@@ -60,17 +62,17 @@ class AvailabilityCheck:
         self._refused = True
         self._restarts.add_refusal(at)
 
-    def add_poll_result(self, look: PollResult) -> None:
-        self._poll_failed = bool(look.poll.error)
-        if self._sampled and not look.silent:
+    def add_poll_result(self, result: PollResult) -> None:
+        self._poll_failed = bool(result.poll.error)
+        if self._sampled and not result.silent:
             self.heard_at = monotonic()
-        if _REFUSED in (look.poll.error or ""):
-            self._add_refusal(look.poll.answered_at)
-        self._restarts.add_slots(look.slots)
+        if _REFUSED in (result.poll.error or ""):
+            self._add_refusal(result.poll.answered_at)
+        self._restarts.add_slots(result.slots)
 
     @property
     def in_doubt(self) -> bool:
-        """Whether only `aftermath` can clear the server."""
+        """Whether only `final_problem` can clear the server."""
         return self._poll_failed if self._sampled else not (self._answered or self._begun)
 
     @property
@@ -80,7 +82,7 @@ class AvailabilityCheck:
     def problem(self, allowed_s: float = 0) -> Problem | None:
         """While the load is on. For `allowed_s`, the work in hand may keep it from answering anything."""
         if down := self._down(clock.now()):
-            return Problem("server_down", self._with_log(down))
+            return down
         return self.silent() if monotonic() - self.heard_at > self._limit_s + allowed_s else None
 
     def silent(self) -> Problem | None:
@@ -93,9 +95,9 @@ class AvailabilityCheck:
         return self.hung(f"it answered neither /health nor a client for {monotonic() - heard_at:.0f} s")
 
     def hung(self, how: str) -> Problem:
-        return Problem("server_hung", self._with_log(f"the server hung: {how}"))
+        return self._with_log("server_hung", f"the server hung: {how}")
 
-    def outwait(self) -> Problem | None:
+    def wait_for_recovery(self) -> Problem | None:
         """Once the load is off: gives a server whose polls have failed what is left of its time, and no more."""
         while self._poll_failed and not self._healthy():
             if problem := self.problem():
@@ -103,29 +105,27 @@ class AvailabilityCheck:
             gevent.sleep(_RETRY_S)
         return None
 
-    def aftermath(self) -> Problem | None:
+    def final_problem(self) -> Problem | None:
         """Once the load is off: a hang that began too late for `problem` to see."""
-        if down := self._down(math.inf):
-            return Problem("server_down", self._with_log(down))
-        return self.silent() if self.in_doubt else None
+        return self._down(math.inf) or (self.silent() if self.in_doubt else None)
 
     def no_answers(self) -> Problem | None:
         if self._errors and not (self._answered or (self._begun and not self._fails_midway)):
             return Problem("no_answers", f"every request failed, most with: {self._errors.most_common(1)[0][0]}")
         return None
 
-    def _down(self, now: float) -> str | None:
+    def _down(self, now: float) -> Problem | None:
         if dead := self._manager.child_exit_text():
-            return f"{dead} during the cell"
+            return self._with_log("server_down", f"{dead} during the cell")
         if self._refused:
             self._refused = False
             if not self._healthy():
-                return "the server went down during the cell: it refused connections"
+                return self._with_log("server_down", "the server went down during the cell: it refused connections")
         restart = self._restarts.restart(now)
-        return restart and f"the server restarted during the cell: {_RESTARTS[restart]}"
+        return restart and self._with_log("server_down", f"the server restarted during the cell: {_RESTARTS[restart]}")
 
     def _healthy(self) -> bool:
         return self.ready.healthy(min(_HEALTH_S, self._limit_s))
 
-    def _with_log(self, message: str) -> str:
-        return f"{message}.{tail}" if (tail := self._manager.log_tail()) else message
+    def _with_log(self, kind: ProblemKind, message: str) -> Problem:
+        return Problem(kind, f"{message}.{tail}" if (tail := self._manager.log_tail()) else message)

@@ -19,21 +19,21 @@ _PROMPT_REACH = 4  # attention makes long prompts dearer, so a prompt says littl
 _FEW_TOKENS = 4
 
 
-class _Sample(NamedTuple):
+class _TimeSample(NamedTuple):
     token_s: float
     in_flight: int
 
 
 @dataclass
-class _Pace:
+class _TokenTime:
     """Seconds for a token, in the latest attempt that measured any. The fastest sample has the least queue in it."""
 
     assumed_s: float
     attempt: tuple[int, int] | None = None
-    fastest: _Sample | None = None
+    fastest: _TimeSample | None = None
     slowest_s: float = 0
 
-    def add(self, request: Request, sample: _Sample) -> None:
+    def add(self, request: Request, sample: _TimeSample) -> None:
         if self.fastest is None or self.attempt != (request.cell, request.attempt):
             self.attempt, self.fastest, self.slowest_s = (request.cell, request.attempt), sample, 0
         self.fastest, self.slowest_s = min(self.fastest, sample), max(self.slowest_s, sample.token_s)
@@ -54,8 +54,8 @@ class ExpectedSpeeds:
     """Of one model on one server."""
 
     streams: bool = False  # its tokens were seen to arrive one by one, and not all at the end
-    _prefill: _Pace = field(default_factory=lambda: _Pace(1 / ASSUMED_PROMPT_TOKENS_PER_S))
-    _decode: _Pace = field(default_factory=lambda: _Pace(1 / ASSUMED_OUTPUT_TOKENS_PER_S))
+    _prefill: _TokenTime = field(default_factory=lambda: _TokenTime(1 / ASSUMED_PROMPT_TOKENS_PER_S))
+    _decode: _TokenTime = field(default_factory=lambda: _TokenTime(1 / ASSUMED_OUTPUT_TOKENS_PER_S))
     _longest_prompt: int = 0
 
     def add(self, request: Request, in_flight: int, *, cacheable: bool) -> None:
@@ -66,11 +66,11 @@ class ExpectedSpeeds:
         prompt = (request.prompt_tokens or request.asked_prompt_tokens or 0) - (request.cached_tokens or 0)
         if prompt >= _FEW_TOKENS and (request.cached_tokens is not None or not cacheable):
             prefill_s = request.server_prefill_s or (request.first_token_at or request.closed_at) - request.sent_at
-            self._prefill.add(request, _Sample(prefill_s / prompt, in_flight))
+            self._prefill.add(request, _TimeSample(prefill_s / prompt, in_flight))
             self._longest_prompt = max(self._longest_prompt, prompt)
         if tokens >= _FEW_TOKENS and (request.server_decode_s or not request.paced):
             decode_s = request.server_decode_s or (request.last_token_at or request.closed_at) - request.sent_at
-            self._decode.add(request, _Sample(decode_s / tokens, in_flight))
+            self._decode.add(request, _TimeSample(decode_s / tokens, in_flight))
             self.streams |= request.token_reads > max(request.frames / 2, 2) and not request.paced
 
     def allowed_s(self, prompt_tokens: int, output_tokens: int, in_flight: int | None) -> float:

@@ -55,7 +55,7 @@ class GenerationProgress:
         self._served_at: dict[str | None, float] = {}
         self._slots: Sequence[SlotSample] = ()
         self._moved_at: dict[int | None, float] = {}  # by request id, for those in a slot
-        self._our_ids = range(attempt.seed_base, attempt.seed_base)
+        self.our_ids = range(attempt.seed_base, attempt.seed_base)
         self._ids_echoed = False
 
     def add_batch(self, worker: object, batch: RecordBatch, in_flight: Mapping[int, Request], now: float) -> None:
@@ -67,7 +67,7 @@ class GenerationProgress:
             _Wait(request, now - waited_s) for id_, waited_s in batch.waiting.items() if (request := in_flight.get(id_))
         ]
         highest_id = max((each.seed for each in (*batch.started, *batch.ended)), default=0)
-        self._our_ids = range(self._our_ids.start, max(self._our_ids.stop, highest_id + 1))
+        self.our_ids = range(self.our_ids.start, max(self.our_ids.stop, highest_id + 1))
         for name, tokens in batch.longest_prompts.items():
             self._longest_prompts[name] = max(tokens, self._longest_prompts.get(name, 0))
         reading = [in_flight[id_] for id_ in in_flight.keys() - batch.waiting.keys()]
@@ -205,7 +205,7 @@ class GenerationProgress:
         return (wait for waits in self._waits.values() for wait in waits)
 
     def _ours(self, slot: SlotSample) -> bool:
-        return slot.seed is not None and slot.seed in self._our_ids
+        return slot.seed is not None and slot.seed in self.our_ids
 
     def _model(self, client: str) -> str | None:
         return self._clients[client].workload.model or self.attempt.server.model

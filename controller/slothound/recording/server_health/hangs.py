@@ -20,11 +20,11 @@ from slothound.servers.control_client import NoAnswer
 from slothound.servers.field_preflight import small_request
 
 OVERDUE_S = 3  # more than lies between two polls
-_LAST_CHANCE = 1 / 3  # of `hang_timeout`: the least that a canary waits once the load is off
+_FINAL_WAIT = 1 / 3  # of `hang_timeout`: the least that a canary waits once the load is off
 _CANARY_LIMIT_S = 86400
 _GATEWAY_TIMEOUTS = (408, 504, 524)
 
-Reaction = Literal["answered", "refused", "none"]
+CanaryOutcome = Literal["answered", "refused", "none"]
 
 
 class HangDetector:
@@ -45,7 +45,7 @@ class HangDetector:
         if problem := self._server.problem(still.allowed_s if still else 0):
             return problem
         if now - self._canary_at > quiet_s:
-            self._recall_canary()
+            self._cancel_canary()
         if still:
             limit_s, waited_s = self._timeout_s + still.allowed_s, progress.longest_wait_s(now)
             if quiet_s > limit_s and (waited_s > limit_s or now - self._canary_at > limit_s / 2):
@@ -81,36 +81,36 @@ class HangDetector:
 
     def stop(self) -> None:
         self._stopped_at = min(self._stopped_at, clock.now())
-        self._recall_canary()
+        self._cancel_canary()
 
     @property
     def in_doubt(self) -> bool:
         """Once the load is off: whether it ended in a wait that no token has ended since."""
         return self._progress.quiet_s(self._stopped_at) > NOTICEABLE_S
 
-    def aftermath(self) -> Problem | None:
+    def final_problem(self) -> Problem | None:
         """A hang that began too late for `problem` to see."""
         if not (self.in_doubt and (still := self._progress.standstill(clock.now()))):
             return None
         left_s = self._timeout_s + still.allowed_s - self._progress.unexcused_s(clock.now())
-        if self._ask(still.example, max(left_s, _LAST_CHANCE * self._timeout_s)) != "none":
+        if self._ask(still.example, max(left_s, _FINAL_WAIT * self._timeout_s)) != "none":
             self._progress.generated(clock.now())
             return None
         self._canary_failed = True
         return self._hung(still._replace(seconds=self._progress.quiet_s(clock.now())))
 
-    def beyond_retry(self) -> CannotMeasure | None:
+    def fatal_hang(self) -> CannotMeasure | None:
         """A server that is not ours to restart, and is still hung, would only make every cell wait as long."""
         if self._found is None or self._server.launched:
             return None
-        if not self._canary_failed and self._ask(self._found.example, _LAST_CHANCE * self._timeout_s) != "none":
+        if not self._canary_failed and self._ask(self._found.example, _FINAL_WAIT * self._timeout_s) != "none":
             return None
         return CannotMeasure(
-            f"{self._server.ready.facts.url} has hung: {_account(self._found)}, and with the load off it does not "
+            f"{self._server.ready.facts.url} has hung: {_description(self._found)}, and with the load off it does not "
             "answer a request for one token. Restart it. If it is only slow, raise server.hang_timeout."
         )
 
-    def _ask(self, like: Request, timeout_s: float) -> Reaction:
+    def _ask(self, like: Request, timeout_s: float) -> CanaryOutcome:
         ready, workload = self._server.ready, self._scenario.clients[like.client].workload
         without = ["seed", *self._progress.attempt.server.left_out]
         with suppress(NoAnswer), gevent.Timeout(timeout_s, exception=False):
@@ -122,12 +122,12 @@ class HangDetector:
         return "none"
 
     def _send_canary(self, like: Request) -> None:
-        reaction = self._ask(like, _CANARY_LIMIT_S)
-        if reaction != "none":
-            (self._progress.generated if reaction == "answered" else self._progress.refused)(clock.now())
+        outcome = self._ask(like, _CANARY_LIMIT_S)
+        if outcome != "none":
+            (self._progress.generated if outcome == "answered" else self._progress.refused)(clock.now())
             self._canary, self._canary_at = None, math.inf
 
-    def _recall_canary(self) -> None:
+    def _cancel_canary(self) -> None:
         if self._canary is not None:
             self._canary.kill()
         self._canary, self._canary_at = None, math.inf
@@ -136,10 +136,10 @@ class HangDetector:
         if still.scope == "server" and (silent := self._server.silent()):
             return silent
         self._found = still
-        return self._server.hung(_account(still))
+        return self._server.hung(_description(still))
 
 
-def _account(still: Standstill) -> str:
+def _description(still: Standstill) -> str:
     if still.scope == "server":
         return f"it answers, but has generated nothing for {still.seconds:.0f} s"
     client = still.example.client

@@ -1,8 +1,8 @@
 """Evidence that a server restarted too quickly for anyone to find it down. It has no I/O and no clock.
 
-Each sign has an innocent cause too: a full listen queue refuses connections on macOS, a proxy may cut one stream, and
-a balancer may show the slots of one server and then another's. So it takes two. That a slot takes a task older than
-its last one is no sign at all.
+Each piece of evidence has an innocent cause too: a full listen queue refuses connections on macOS, a proxy may cut one
+stream, and a balancer may show the slots of one server and then another's. So it takes two. That a slot takes a task
+older than its last one is no evidence at all.
 """
 
 import math
@@ -14,7 +14,7 @@ from typing import Literal
 from slothound.records.types import Request, ServerFacts, SlotSample
 
 Restart = Literal["renumbered", "cut_and_refused"]
-_TOGETHER_S = 5  # two signs within this time have one cause
+_TOGETHER_S = 5  # two pieces of evidence within this time have one cause
 _SETTLE_S = 1  # by then every stream that a restart cut has been reported
 _CLOSE_S = 0.25  # how far apart the streams of one dying server may end
 _BAD_GATEWAY = 502

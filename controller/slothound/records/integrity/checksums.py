@@ -36,9 +36,7 @@ class Checksums(msgspec.Struct, frozen=True):
     def read(cls, folder: Path) -> "Checksums":
         """Empty for a folder that has none to read."""
         try:
-            lines = [
-                msgspec.json.decode(line, type=cls) for line in (folder / CHECKSUMS).read_bytes().split(b"\n")[:-1]
-            ]
+            lines = msgspec.json.Decoder(cls).decode_lines((folder / CHECKSUMS).read_bytes().rpartition(b"\n")[0])
             return cls(lines[-1].attempt_lines, {name: each for line in lines for name, each in line.files.items()})
         except (OSError, ValueError, IndexError):
             return cls()

@@ -87,8 +87,8 @@ def _is_rounded(times: pl.Series) -> bool:
 
 
 def _poll_damage(attempt: Attempt, polls: pl.DataFrame, slots: pl.DataFrame) -> Iterator[Damage]:
-    if strays := slots.join(polls, on="sent_at", how="anti")["sent_at"].n_unique():
-        yield POLLS, f"it lacks {strays:,} of the polls that {SLOTS} has rows of"
+    if unknown := slots.join(polls, on="sent_at", how="anti")["sent_at"].n_unique():
+        yield POLLS, f"it lacks {unknown:,} of the polls that {SLOTS} has rows of"
     if attempt.valid and polls.is_empty():
         yield POLLS, "it lacks even the poll before the load"
     if attempt.server.slots_off is None and attempt.scenario.get("slots") == "sample":
@@ -125,6 +125,6 @@ def _request_damage(attempt: Attempt, frames: _Frames) -> Iterator[Damage]:
 
 def _health_damage(attempt: Attempt, health: pl.DataFrame, requests: pl.DataFrame) -> Iterator[Damage]:
     for worker, closed_at in requests.group_by("worker").agg(c("closed_at").max()).drop_nulls().iter_rows():
-        beats = health.filter(c("worker") == worker)["at"]
-        if (pl.Series([attempt.started_at, *beats, closed_at]).sort().diff() > _SILENT_S).any():
+        times = health.filter(c("worker") == worker)["at"]
+        if (pl.Series([attempt.started_at, *times, closed_at]).sort().diff() > _SILENT_S).any():
             yield HEALTH, f"it lacks some seconds of worker {worker}"

@@ -35,7 +35,7 @@ class _SummarisedCell(msgspec.Struct):
     problems: list[dict[str, object]] = []
 
 
-class _Summary(msgspec.Struct):
+class _StoredSummary(msgspec.Struct):
     id: str
     cells: list[_SummarisedCell]
 
@@ -93,7 +93,7 @@ def _damage(folder: RunFolder, *, to_append: bool) -> "Iterator[Damage]":
 def _summarised_cells(folder: RunFolder) -> list[_SummarisedCell]:
     """The summary is only derived, so one that cannot be read, or is another run's, says nothing."""
     try:
-        summary = msgspec.json.decode((folder.path / SUMMARY).read_bytes(), type=_Summary)
+        summary = msgspec.json.decode((folder.path / SUMMARY).read_bytes(), type=_StoredSummary)
     except (OSError, ValueError):
         return []
     return summary.cells if summary.id == folder.info.id else []
@@ -105,7 +105,7 @@ def _attempt_faults(
     text = (path / ATTEMPTS).read_bytes()
     if (lines := text.count(b"\n")) < sums.attempt_lines:
         yield f"it has {lines:,} of the {sums.attempt_lines:,} lines that the run wrote"
-    by_key = {(attempt.cell, attempt.attempt): attempt for attempt in attempts}
+    by_key = {attempt.key: attempt for attempt in attempts}
     for cell in summarised:
         for number in cell.attempts:
             attempt = by_key.get((cell.cell, number))

@@ -23,7 +23,7 @@ from slothound.control.controller import Controller
 from slothound.errors import CannotMeasure
 from slothound.formatting import number, plural
 from slothound.recording.live import LiveAttempt
-from slothound.recording.sampler import SILENCE_S, Sampler, SamplerOptions
+from slothound.recording.sampler import Sampler, SamplerOptions
 from slothound.report.files import json_text, write_text
 from slothound.scenario.sweep import Sweep
 from slothound.servers.control_client import ControlClient, NoAnswer
@@ -66,7 +66,7 @@ def _current_use(ready: ReadyServer, timeout_s: float) -> str | None:
         return None
     first = last = sampler.poll()
     if first.idle:
-        gevent.sleep(SILENCE_S[0])
+        gevent.sleep(ready.poller.interval_s[0])
         last = sampler.poll()
     if last.poll.error:
         return f"it does not show its slots ({last.poll.error})"
@@ -106,7 +106,7 @@ def _run(controller: Controller, base: Sweep, experiment: Experiment, cell_numbe
     cell = replace(
         Sweep.from_document(document).cells[0], number=cell_number, settings={EXPERIMENT_SETTING: experiment.name}
     )
-    silence_s = experiment.silence_s or SILENCE_S
+    silence_s = experiment.silence_s
 
     def should_stop(live: LiveAttempt) -> bool:
         """A cell would be held past its end for a silent stream, which may be the very thing that we look for."""

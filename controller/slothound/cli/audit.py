@@ -32,7 +32,7 @@ AuditOverrides = Annotated[
 
 
 def audit(
-    url: options.Url = None,
+    url: options.ServerUrl = None,
     model: options.Model = None,
     hf: options.Hf = None,
     sim: options.Sim = None,
@@ -43,7 +43,7 @@ def audit(
     baseline: BaselineFile = None,
     overrides: AuditOverrides = None,
     influx: options.Influx = None,
-    llama_server: options.LlamaServer = None,
+    llama_server: options.LlamaServerPath = None,
     monitor_url: options.MonitorUrl = None,
 ) -> None:
     """Find the ways in which a server can lose capacity, with no scenario to write."""

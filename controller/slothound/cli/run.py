@@ -21,14 +21,14 @@ if TYPE_CHECKING:
 @options.with_worker_options
 def run(
     scenario: Annotated[str, Argument(metavar="SCENARIO", help="A YAML file, or a shipped scenario's name.")],
-    url: options.Url = None,
+    url: options.ServerUrl = None,
     model: options.Model = None,
     hf: options.Hf = None,
     sim: options.Sim = None,
     out: options.Out = None,
     overrides: options.Overrides = None,
     influx: options.Influx = None,
-    llama_server: options.LlamaServer = None,
+    llama_server: options.LlamaServerPath = None,
     monitor_url: options.MonitorUrl = None,
     *,
     worker_options: WorkerOptions,
@@ -53,7 +53,7 @@ def resume(
         Option("--set", metavar="KEY=VALUE", help="A header's value again, which the folder does not keep."),
     ] = None,
     influx: options.Influx = None,
-    llama_server: options.LlamaServer = None,
+    llama_server: options.LlamaServerPath = None,
     *,
     worker_options: WorkerOptions,
 ) -> None:

@@ -18,7 +18,7 @@ def ui(
     scenario: Annotated[
         str, Argument(metavar="[SCENARIO]", help="What the form opens with: a YAML file, or a shipped scenario's name.")
     ] = "leak-hunt",
-    url: options.Url = None,
+    url: options.ServerUrl = None,
     model: options.Model = None,
     hf: options.Hf = None,
     sim: options.Sim = None,
@@ -27,7 +27,7 @@ def ui(
     ] = None,
     overrides: options.Overrides = None,
     influx: options.Influx = None,
-    llama_server: options.LlamaServer = None,
+    llama_server: options.LlamaServerPath = None,
     monitor_url: options.MonitorUrl = None,
     web_host: Annotated[
         str,

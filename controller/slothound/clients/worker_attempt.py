@@ -11,7 +11,7 @@ from slothound import clock
 from slothound.clients.request_record import GapHistogram
 from slothound.protocol.request import Address
 from slothound.records.types import GapCount, Phase, Request
-from slothound.records.worker_messages import AttemptPlan, Start
+from slothound.records.worker_messages import AttemptPlan, StartLoad
 from slothound.scenario.model import Scenario
 from slothound.scenario.prompts.prompt_file import PromptEntry
 from slothound.security.tls import tls_context
@@ -45,7 +45,7 @@ class WorkerAttempt:
         self._traces_left = {name: share.traces for name, share in plan.shares.items()}
         self._awaited = 0
 
-    def start(self, order: Start) -> None:
+    def start(self, order: StartLoad) -> None:
         self.started_at = order.started_at + self.zero_at
         self.window_start_at = order.window_start_at + self.zero_at
         self.window_end_at = (order.window_end_at or math.inf) + self.zero_at

@@ -1,7 +1,6 @@
 """The Locust user classes."""
 
 import sys
-from importlib import import_module
 
 import locust  # noqa: F401  # it patches the standard library, which must come before requests and ssl are imported
 
@@ -13,4 +12,6 @@ __all__ = ["AbandoningReader", "BufferedCaller", "FastReader", "LazyReader", "Ll
 # Under Locust's own command line, importing these classes is all that a locustfile
 # does, and they need the controller around them.
 if "locust.main" in sys.modules:
-    import_module("slothound.cli.ui").extend_locust()
+    from slothound.cli.ui import extend_locust
+
+    extend_locust()

@@ -1,8 +1,8 @@
-"""Back-pressure: on staged samples as any kernel gives them, and on sockets with a large buffer."""
+"""Back-pressure: on synthetic samples as any kernel gives them, and on sockets with a large buffer."""
 
 import pytest
 
-from slothound.protocol.backpressure import Pressure
+from slothound.protocol.backpressure import Backpressure
 from support.runs import run
 from support.scripted import finish, scripted, token
 
@@ -11,7 +11,7 @@ MAC_BYTES = 326_000
 
 def pressed(unread, reads=0, window_open=None, whole=False):
     """A sample every 0.31 s, with `reads` bytes read between two. Returns the answer after each."""
-    state, answers = Pressure(), []
+    state, answers = Backpressure(), []
     for number, each in enumerate(unread):
         state.add(0.31 * number, 1000 + reads * number, each, window_open, lambda: whole)
         answers.append(state.pressed)
@@ -37,7 +37,7 @@ def test_a_server_that_pauses_is_no_pressure():
 
 @pytest.mark.parametrize(("more_bytes", "expected"), [(0, False), (3000, True)])
 def test_a_server_that_was_held_up_sends_more_once_the_reader_is_back(more_bytes, expected):
-    state = Pressure()
+    state = Backpressure()
     for at in range(3):
         state.add(at, 1000, 5000, None, lambda: False)
     state.add_resumed(6000 + more_bytes)

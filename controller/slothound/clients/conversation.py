@@ -1,12 +1,13 @@
 """The one request loop: the turns of a conversation, each with its retries."""
 
 from random import Random
-from time import monotonic
+from time import monotonic, time
 from typing import NamedTuple
 
 from slothound.clients.request import ActiveRequest, ConcurrencyLimit, Reader, sleep_until
 from slothound.clients.runtime import ClientRuntime
 from slothound.protocol.dialects.base import WireMessage
+from slothound.protocol.retry_after import retry_after_s
 from slothound.records.types import FAILURES, Request
 from slothound.scenario.distributions import draw
 
@@ -14,14 +15,12 @@ MAX_RETRY_AFTER_S = 60
 
 
 class ConversationEnd(NamedTuple):
-    """How a conversation ended."""
-
     last: Request
     requests: int
     retry_after_s: float
 
 
-def converse(
+def run_conversation(
     runtime: ClientRuntime,
     reader: Reader,
     user: int,
@@ -42,13 +41,12 @@ def converse(
         for retry in range(retries.max + 1):
             if (phase := attempt.admit(due_at)) is None:
                 return None
-            seed = next(attempt.seeds)
-            prompt = prompt or runtime.prompts.next(history, entry * turns + turn - 1, rng, seed)
-            call = ActiveRequest(runtime, seed, phase, due_at, prompt, user, item, turn, retry, limit)
-            record, sent = call.run(reader, rng), sent + 1
-            ending = ConversationEnd(
-                record, sent, min(call.stream.retry_after_s, MAX_RETRY_AFTER_S) if call.stream else 0
-            )
+            request_id = next(attempt.request_ids)
+            prompt = prompt or runtime.prompts.next(history, entry * turns + turn - 1, rng, request_id)
+            request = ActiveRequest(runtime, request_id, phase, due_at, prompt, user, item, turn, retry, limit)
+            record, sent = request.run(reader, rng), sent + 1
+            wait_s = retry_after_s(request.stream.response.headers, time()) if request.stream else 0
+            ending = ConversationEnd(record, sent, min(wait_s, MAX_RETRY_AFTER_S))
             if record.outcome not in FAILURES or record.outcome == "dropped" or retry == retries.max:
                 break
             backoff_s = retries.backoff * retries.multiplier ** min(retry, 30) * (1 - retries.jitter * rng.random())
@@ -57,14 +55,15 @@ def converse(
         if record.outcome != "completed" or turn == turns:
             break
         assert prompt
-        assert call.stream
-        history = [*prompt.messages, {"role": "assistant", "content": "".join(call.stream.answer.text or ())}]
+        assert request.stream
+        answer = "".join(request.stream.response.answer.text or ())
+        history = [*prompt.messages, {"role": "assistant", "content": answer}]
         due_at = monotonic() + draw(client.think_time, rng)
         sleep_until(due_at)
     return ending
 
 
-def breather_s(ending: ConversationEnd, failures_in_a_row: int, rng: Random) -> float:
+def cooldown_s(ending: ConversationEnd, failures_in_a_row: int, rng: Random) -> float:
     """The least that a user waits before it asks again, so that a server that refuses everything is not hammered."""
     last = ending.last
     if last.outcome == "completed":

@@ -9,7 +9,7 @@ from locust import User, task
 from locust.exception import StopUser
 
 from slothound.clients.runtime import ClientRuntime
-from slothound.clients.schedules import play
+from slothound.clients.schedules import run_user
 from slothound.clients.stream import Stream
 from slothound.clients.timers import SLACK_S
 from slothound.scenario.clients import (
@@ -22,18 +22,18 @@ from slothound.scenario.clients import (
 )
 from slothound.scenario.distributions import draw
 
-Settings = TypeVar("Settings", bound=BaseClient)
+ClientSettings = TypeVar("ClientSettings", bound=BaseClient)
 DEFAULT_ABANDON_TOKENS = 20
 
 
-class LlmUser(User, Generic[Settings]):
-    """Plays the client that has its class's name."""
+class LlmUser(User, Generic[ClientSettings]):
+    """Acts as the client that has its class's name."""
 
     abstract = True
     kind: ClassVar[str]
     settings: ClassVar[dict[str, Any]] = {}
     """Under plain `locust -f`, the keys that a scenario would give this client."""
-    behaviour: Settings
+    behaviour: ClientSettings
 
     def read(self, stream: Stream, rng: Random) -> None:
         """Deals with one response. If it returns before the response has ended, the client hangs up."""
@@ -42,8 +42,8 @@ class LlmUser(User, Generic[Settings]):
     @task
     def ask(self) -> None:
         runtime: ClientRuntime = self.environment.slothound.runtime(type(self).__name__)
-        self.behaviour = cast("Settings", runtime.client)
-        play(runtime, self.read, self.environment.slothound.report_error)
+        self.behaviour = cast("ClientSettings", runtime.client)
+        run_user(runtime, self.read, self.environment.slothound.report_error)
         if runtime.attempt.manual:
             Signal().wait()  # Locust would replace a user that had stopped
         raise StopUser

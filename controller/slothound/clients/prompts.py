@@ -1,6 +1,6 @@
 """Prompts of the asked length, or from the user's file.
 
-Lengths come from the run's seed, so they are reproducible. The words come from the wire seed, which no other request,
+Lengths come from the run's seed, so they are reproducible. The words come from the request id, which no other request,
 cell or run shares, so the prompt cache cannot flatter a result.
 """
 
@@ -25,16 +25,16 @@ class Prompts:
     def __init__(
         self, workload: Workload, calibration: PromptCalibration, entries: list[PromptEntry], attempt_seed: int
     ) -> None:
-        self._workload, self._lexicon, self._entries = workload, calibration, entries
+        self._workload, self._calibration, self._entries = workload, calibration, entries
         self._words = Words(calibration.words)
         self._attempt_seed = attempt_seed
         shared = workload.shared_prefix_tokens
         self._prefix = self._words.text(shared, Random(f"prefix {attempt_seed}"))
 
-    def next(self, history: list[WireMessage], index: int, rng: Random, seed: int) -> Prompt:
+    def next(self, history: list[WireMessage], index: int, rng: Random, request_id: int) -> Prompt:
         """The turn that follows `history`. `index` picks the file's entry."""
         workload = self._workload
-        words = Random(seed if workload.unique else self._attempt_seed)
+        words = Random(request_id if workload.unique else self._attempt_seed)
         output_tokens = draw_length(workload.output_length, rng)
         if self._entries:
             entry = self._entries[index % len(self._entries)]
@@ -43,7 +43,7 @@ class Prompts:
         length = draw_length(workload.prompt_tokens, rng)
         if history:
             return Prompt([*history, _user(LEAD + self._words.text(length, words))], None, output_tokens)
-        fixed = self._lexicon.overhead_tokens + workload.shared_prefix_tokens
+        fixed = self._calibration.overhead_tokens + workload.shared_prefix_tokens
         own = max(length - fixed, OWN_WORDS)
         return Prompt([_user(LEAD + self._prefix + self._words.text(own, words))], fixed + own, output_tokens)
 

@@ -11,12 +11,13 @@ from typing import Any
 import gevent
 from gevent.lock import Semaphore
 
-from slothound.clients import request_record as figures
+from slothound.clients import request_record
 from slothound.clients.prompts import Prompt
 from slothound.clients.runtime import ClientRuntime
 from slothound.clients.stream import RequestOptions, Stream
 from slothound.clients.timers import SLACK_S
 from slothound.protocol.filler_words import OWN_WORDS
+from slothound.protocol.response import TimeLimits
 from slothound.records.types import Phase, Request
 from slothound.scenario.distributions import Time, draw
 
@@ -41,7 +42,7 @@ class ConcurrencyLimit:
 @dataclass(slots=True)
 class ActiveRequest:
     runtime: ClientRuntime
-    seed: int
+    request_id: int
     phase: Phase
     due_at: float
     prompt: Prompt
@@ -85,16 +86,21 @@ class ActiveRequest:
 
     def _options(self, rng: Random) -> RequestOptions:
         runtime = self.runtime
-        client = runtime.client
+        client, timeouts = runtime.client, runtime.client.timeouts
 
         def patience_s(limit: Time | None) -> float:
             return math.inf if limit is None else max(draw(limit, rng), 1e-3)
 
         return RequestOptions(
             asked_tokens=self.prompt.output_tokens,
-            timeouts=client.timeouts,
-            leave_at=self.due_at + self.slack_s + patience_s(client.patience.first_token),
-            patience_gap_s=patience_s(client.patience.gap),
+            limits=TimeLimits(
+                connect_s=timeouts.connect or math.inf,
+                first_token_s=timeouts.first_token or math.inf,
+                gap_s=timeouts.gap or math.inf,
+                total_s=timeouts.total or math.inf,
+                patience_ends_at=self.due_at + self.slack_s + patience_s(client.patience.first_token),
+                patience_gap_s=patience_s(client.patience.gap),
+            ),
             render=runtime.render,
             joins=runtime.parser == "join" or not runtime.streams,
             paced=runtime.paced,
@@ -113,17 +119,17 @@ class ActiveRequest:
             self.retrieval_s = monotonic() - began_at
 
     def _exchange(self, options: RequestOptions, reader: Reader, rng: Random) -> None:
-        body = self.runtime.builder.body(self.prompt.messages, self.prompt.output_tokens, self.seed)
+        body = self.runtime.builder.body(self.prompt.messages, self.prompt.output_tokens, self.request_id)
         self.runtime.attempt.add_prompt(
             self.runtime.name, self.prompt.prompt_tokens or len(body) // _BYTES_PER_PROMPT_TOKEN
         )
         self.stream = stream = self.runtime.stream(options)
         try:
-            if monotonic() >= options.leave_at:
+            if monotonic() >= options.limits.patience_ends_at:
                 stream.hang_up("patience")
             else:
                 stream.open(body)
-            if stream.ending is None:
+            if stream.response.ending is None:
                 reader(stream, rng)
                 stream.hang_up()  # where a reader returns early
         finally:
@@ -137,24 +143,25 @@ class ActiveRequest:
             closed_at = round(monotonic() - attempt.zero_at, 6)
             return self._record({"outcome": "dropped" if dropped else "cut", "closed_at": closed_at})
         from_due = runtime.client.arrivals is not None or self.retrieval_s > 0
-        origin = self.due_at + self.slack_s if from_due else stream.sent_at or stream.began_at
+        origin = self.due_at + self.slack_s if from_due else stream.response.sent_at or stream.response.began_at
         histogram = attempt.gaps[runtime.name] if self.phase == "measure" else None
-        found = figures.final(stream, attempt.zero_at, origin, attempt.scenario.stall, histogram)
+        figures = request_record.final(stream, attempt.zero_at, origin, attempt.scenario.stall, histogram)
         if runtime.client.kind == "buffered":  # it acts on the whole answer, however that arrived
-            found["first_shown_s"] = found["total_s"] if found["outcome"] == "completed" else None
+            figures["first_shown_s"] = figures["total_s"] if figures["outcome"] == "completed" else None
         if stream.probe:
-            attempt.traces[self.seed] = stream.probe.csv()
-        return self._record(found)
+            attempt.traces[self.request_id] = stream.probe.csv()
+        return self._record(figures)
 
     def in_flight(self) -> Request:
         assert self.stream
         self.reported, self.reported_tokens = True, bool(self.stream.tokens)
-        return self._record(figures.progress(self.stream, self.runtime.attempt.zero_at) | {"outcome": "lost"})
+        figures = request_record.progress(self.stream.response, self.runtime.attempt.zero_at)
+        return self._record(figures | {"outcome": "lost"})
 
-    def _record(self, found: dict[str, Any]) -> Request:
+    def _record(self, figures: dict[str, Any]) -> Request:
         runtime = self.runtime
         plan = runtime.attempt.plan
-        began_at = self.stream.began_at if self.stream else monotonic()
+        began_at = self.stream.response.began_at if self.stream else monotonic()
         return Request(
             plan.cell,
             plan.attempt,
@@ -162,15 +169,15 @@ class ActiveRequest:
             runtime.client.kind,
             plan.worker,
             self.phase,
-            self.seed,
+            self.request_id,
             due_at=round(self.due_at - runtime.attempt.zero_at, 6),
             asked_tokens=self.prompt.output_tokens,
             asked_prompt_tokens=self.prompt.prompt_tokens,
             template_tokens=plan.calibrations[runtime.name].overhead_tokens + OWN_WORDS // 2,
-            fixed_length=runtime.fixed_length,
+            fixed_length=runtime.builder.fixes_length,
             stream=runtime.streams,
             paced=runtime.paced,
-            attributable=runtime.attributable,
+            attributable=runtime.builder.sends_id,
             user=self.user,
             item=self.item,
             turn=self.turn,
@@ -179,5 +186,5 @@ class ActiveRequest:
             late_s=round(self.late_s, 6),
             retrieval_s=round(self.retrieval_s, 6),
             clock_error_s=plan.clock_error_s,
-            **found,
+            **figures,
         )

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from slothound.clients.stream import Stream
+from slothound.protocol.response import ResponseState
 from slothound.records.tables import as_text
 from slothound.security.secrets import redacted
 from slothound.text import one_line
@@ -40,33 +41,34 @@ def _since(at: float | None, origin: float) -> float | None:
     return None if at is None else round(at - origin, 6)
 
 
-def progress(stream: Stream, zero_at: float) -> dict[str, Any]:
+def progress(response: ResponseState, zero_at: float) -> dict[str, Any]:
     """What the ledger needs of a request in flight. `zero_at` is the monotonic time of Unix time 0."""
-    times = stream.token_times
+    times, pressure = response.token_times, response.backpressure
     return {
-        "sent_at": _since(stream.sent_at, zero_at),
-        "answered_at": _since(stream.answered_at, zero_at),
+        "sent_at": _since(response.sent_at, zero_at),
+        "answered_at": _since(response.answered_at, zero_at),
         "first_token_at": _since(times[0], zero_at) if times else None,
         "last_token_at": _since(times[-1], zero_at) if times else None,
         "frames": len(times),
-        "status": stream.status,
-        "paused_at": _since(stream.paused_at, zero_at),
-        "paused_frames": stream.paused_frames,
-        "resumed_at": _since(stream.resumed_at, zero_at),
-        "unread_peak_bytes": stream.unread_peak_bytes,
-        "backpressure": stream.backpressure,
+        "status": response.status,
+        "paused_at": _since(response.paused_at, zero_at),
+        "paused_frames": response.paused_frames,
+        "resumed_at": _since(response.resumed_at, zero_at),
+        "unread_peak_bytes": pressure and pressure.peak_bytes,
+        "backpressure": pressure and pressure.pressed,
     }
 
 
 def final(
     stream: Stream, zero_at: float, origin: float, stall_s: float, histogram: GapHistogram | None
 ) -> dict[str, Any]:
-    """`origin` is S, from which latencies run."""
-    ending, answer, times = stream.ending, stream.answer, stream.token_times
+    """Latencies run from `origin`."""
+    response = stream.response
+    ending, answer, times = response.ending, response.answer, response.token_times
     assert ending
     counted = answer.output_tokens is not None and ending.outcome == "completed"
     tokens = answer.output_tokens if counted else len(times) or None
-    figures = progress(stream, zero_at) | {
+    figures = progress(response, zero_at) | {
         "outcome": ending.outcome,
         "closed_at": _since(ending.at, zero_at),
         "total_s": _since(ending.at, origin),
@@ -83,9 +85,9 @@ def final(
         "server_decode_s": _since(answer.decode_s, 0),
         "parse_wait_s": round(stream.parse_wait_s, 6),
         "render_s": round(stream.render_s, 6),
-        "bytes_read": stream.bytes_read,
-        "held_peak_bytes": stream.held_peak_bytes,
-        "compressed": stream.compressed,
+        "bytes_read": response.bytes_read,
+        "held_peak_bytes": response.held_peak_bytes,
+        "compressed": response.compressed,
         "traced": stream.probe is not None,
     }
     if times:
@@ -101,17 +103,17 @@ def final(
         if longest_s > stall_s:
             stalls = gaps[gaps > stall_s]
             figures |= {"stalls": len(stalls), "stalled_s": round(float(stalls.sum()), 6)}
-        if longest_s and (later := _tokens_after_first_read(stream, tokens, times.count(times[0]))):
+        if longest_s and (later := _tokens_after_first_read(response, tokens, times.count(times[0]))):
             figures["tpot_s"] = round((times[-1] - times[0]) / later, 7)
         if histogram:
             histogram.add(gaps)
     return figures
 
 
-def _tokens_after_first_read(stream: Stream, tokens: int, first_frames: int) -> int:
+def _tokens_after_first_read(response: ResponseState, tokens: int, first_frames: int) -> int:
     """Where frames hold several tokens, the first read's share of the tokens is taken to be its share of the text."""
-    frames = len(stream.token_times)
+    frames = len(response.token_times)
     if tokens <= frames:
         return round(tokens * (frames - first_frames) / frames)
-    by_text = round(tokens * (1 - stream.first_read_chars / stream.answer.chars))
+    by_text = round(tokens * (1 - response.first_read_chars / response.answer.chars))
     return min(max(by_text, frames - first_frames), tokens - first_frames)

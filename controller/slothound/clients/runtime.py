@@ -45,7 +45,6 @@ class ClientRuntime:
             api_key=secret(API_KEY) if plan.send_api_key else "",
             extra=dict.fromkeys(plan.left_out.get(name, ())) | workload.body,
         )
-        self.attributable, self.fixed_length = self.builder.sends_id, self.builder.fixes_length
         self.connector = Connector(
             attempt.address, attempt.tls, client.receive_buffer if isinstance(client, SlowClient) else None
         )

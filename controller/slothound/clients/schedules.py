@@ -9,7 +9,7 @@ import gevent
 from gevent.lock import Semaphore
 from gevent.pool import Group
 
-from slothound.clients.conversation import breather_s, converse
+from slothound.clients.conversation import cooldown_s, run_conversation
 from slothound.clients.request import ConcurrencyLimit, Reader, sleep_until
 from slothound.clients.runtime import ClientRuntime
 from slothound.scenario.clients import Arrivals, Batch
@@ -19,7 +19,7 @@ from slothound.scenario.start_times import arrival_times, first_wait_s
 Spawn = Callable[[Callable[[], object]], object]
 
 
-def play(runtime: ClientRuntime, reader: Reader, report: Callable[[BaseException], None]) -> None:
+def run_user(runtime: ClientRuntime, reader: Reader, report: Callable[[BaseException], None]) -> None:
     """Returns when this user has nothing more to ask. What it raises goes to `report` at once, from any greenlet."""
 
     def guarded(work: Callable[[], object]) -> None:
@@ -58,12 +58,12 @@ def _closed_loop(runtime: ClientRuntime, reader: Reader, start_at: float) -> Non
     due_at, sent, failures = max(monotonic(), start_at + wait_s), 0, 0
     sleep_until(due_at)
     for item in count():
-        if (ending := converse(runtime, reader, user, item, user + item * users, due_at)) is None:
+        if (ending := run_conversation(runtime, reader, user, item, user + item * users, due_at)) is None:
             return
         sent += ending.requests
         if runtime.attempt.exhausted or (client.max_requests and sent >= client.max_requests):
             return
-        wait_s = max(draw(client.think_time, rng), breather_s(ending, failures, jitter))
+        wait_s = max(draw(client.think_time, rng), cooldown_s(ending, failures, jitter))
         failures = 0 if ending.last.outcome == "completed" else failures + 1
         due_at = monotonic() + wait_s
         sleep_until(due_at)
@@ -78,21 +78,21 @@ def _open_loop(runtime: ClientRuntime, reader: Reader, arrivals: Arrivals, start
         if runtime.attempt.exhausted:
             return
         sleep_until(start_at + after_s)
-        spawn(partial(converse, runtime, reader, 0, item, item, start_at + after_s, limit))
+        spawn(partial(run_conversation, runtime, reader, 0, item, item, start_at + after_s, limit))
         gevent.sleep(0)  # a schedule that is far behind must not keep the loop to itself
 
 
 def _backlog(runtime: ClientRuntime, reader: Reader, batch: Batch, spawn: Spawn) -> None:
-    """With overlap there are twice as many hands as lanes: half retrieve while the others generate."""
+    """With overlap there are twice as many greenlets as `fan_out`: half retrieve while the others generate."""
     items = iter(range(batch.items))
     limit = ConcurrencyLimit(Semaphore(batch.fan_out), retrieving=Semaphore(batch.fan_out))
 
     def work(items: Iterator[int]) -> None:
         jitter, failures = runtime.rng("jitter"), 0
         for item in items:
-            if (ending := converse(runtime, reader, 0, item, item, monotonic(), limit)) is None:
+            if (ending := run_conversation(runtime, reader, 0, item, item, monotonic(), limit)) is None:
                 return
-            sleep_until(monotonic() + breather_s(ending, failures, jitter))
+            sleep_until(monotonic() + cooldown_s(ending, failures, jitter))
             failures = 0 if ending.last.outcome == "completed" else failures + 1
 
     for _ in range(min(batch.items, batch.fan_out * (2 if batch.overlap else 1))):

@@ -1,14 +1,15 @@
-"""One worker's part in one attempt: its clock, its seeds, its quota, and the records on their way out."""
+"""One worker's part in one attempt: its clock, its request ids, its quota, and the records on their way out."""
 
 import math
 from itertools import count
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from gevent.event import Event as Signal
 
 from slothound import clock
 from slothound.clients.request_record import GapHistogram
+from slothound.clients.stream import Stream
 from slothound.protocol.request import Address
 from slothound.records.types import GapCount, Phase, Request
 from slothound.records.worker_messages import AttemptPlan, StartLoad
@@ -16,8 +17,19 @@ from slothound.scenario.model import Scenario
 from slothound.scenario.prompts.prompt_file import PromptEntry
 from slothound.security.tls import tls_context
 
-if TYPE_CHECKING:
-    from slothound.clients.request import ActiveRequest
+
+class RequestInFlight(Protocol):
+    """What the attempt, and the batches that the worker sends, need of a request that has not ended."""
+
+    request_id: int
+    stream: Stream | None
+    reported: bool
+    reported_tokens: bool
+
+    @property
+    def awaited(self) -> bool: ...
+
+    def in_flight(self) -> Request: ...
 
 
 class WorkerAttempt:
@@ -33,8 +45,8 @@ class WorkerAttempt:
         self.started = Signal()
         self.manual = False  # Locust's dispatcher starts the closed-loop users
         self.started_at = self.window_start_at = self.window_end_at = math.inf
-        self.seeds = count(plan.seed_base + plan.index, plan.workers)
-        self.calls: dict[int, ActiveRequest] = {}
+        self.request_ids = count(plan.seed_base + plan.index, plan.workers)
+        self.in_flight: dict[int, RequestInFlight] = {}
         self.ended: list[Request] = []
         self.frames = 0  # that the server was seen to send
         self.longest_prompts: dict[str, int] = {}  # by client
@@ -71,19 +83,19 @@ class WorkerAttempt:
         self._traces_left[client] -= 1
         return True
 
-    def begin(self, call: "ActiveRequest") -> None:
-        self.calls[call.seed] = call
-        self._awaited += call.awaited
+    def begin(self, request: RequestInFlight) -> None:
+        self.in_flight[request.request_id] = request
+        self._awaited += request.awaited
 
     def add_prompt(self, client: str, tokens: int) -> None:
         self.longest_prompts[client] = max(tokens, self.longest_prompts.get(client, 0))
 
-    def finish(self, call: "ActiveRequest", record: Request) -> None:
-        self.frames += call.stream.take_progress() if call.stream else 0
-        del self.calls[call.seed]
-        self._awaited -= call.awaited
+    def finish(self, request: RequestInFlight, record: Request) -> None:
+        self.frames += request.stream.take_progress() if request.stream else 0
+        del self.in_flight[request.request_id]
+        self._awaited -= request.awaited
         self.ended.append(record)
-        if (call.awaited and self.drained) or (not self.calls and self.exhausted):
+        if (request.awaited and self.drained) or (not self.in_flight and self.exhausted):
             self.news.set()
 
     @property

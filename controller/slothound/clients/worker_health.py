@@ -56,7 +56,7 @@ class WorkerHealthSampler:
                 cpu=round((cpu_s - self._since_cpu_s) / (now - self._since_at), 3),
                 loop_delay_mean_s=round(sum(delays) / len(delays), 6),
                 loop_delay_max_s=round(max(delays), 6),
-                in_flight=len(attempt.calls),
+                in_flight=len(attempt.in_flight),
                 rss_bytes=self._process.memory_info().rss,
             )
         )

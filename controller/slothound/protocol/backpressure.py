@@ -14,7 +14,7 @@ _LEAST_BYTES = 512  # the smallest window holds more
 _HEADROOM = 1.25  # a window that reopens as it is read does not fill to the same byte each time
 
 
-class Pressure:
+class Backpressure:
     def __init__(self) -> None:
         self.peak_bytes = 0
         self.pressed = False

@@ -19,7 +19,7 @@ class HttpResponse:
         self.complete = False
         self.keep_alive = False
         self.on_body = self.pieces.append  # no Python frame for each chunk
-        self._head_bytes = 0
+        self.head_bytes = 0
         self._parser = httptools.HttpResponseParser(self)
 
     def feed(self, data: bytes | memoryview) -> None:
@@ -30,13 +30,18 @@ class HttpResponse:
             if not self.complete:
                 raise ProtocolError(f"the answer is not valid HTTP ({error})") from None
         if self.status is None:
-            self._head_bytes += len(data)
-            if self._head_bytes > MAX_HEAD_BYTES:
+            self.head_bytes += len(data)
+            if self.head_bytes > MAX_HEAD_BYTES:
                 raise ProtocolError(f"the headers are larger than {MAX_HEAD_BYTES:,} bytes")
 
     @property
     def ends_with_connection(self) -> bool:
         return self.status is not None and not self.headers.keys() & {"content-length", "transfer-encoding"}
+
+    def take_pieces(self) -> bytes:
+        joined = b"".join(self.pieces)
+        self.pieces.clear()
+        return joined
 
     def release(self) -> None:
         """Breaks the cycle with the parser, so that no garbage collection is needed to free either."""

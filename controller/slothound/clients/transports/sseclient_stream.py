@@ -4,7 +4,7 @@ They read ahead and open the connection themselves, so this reader presses less 
 connecting.
 """
 
-import socket
+import math
 from collections.abc import Generator
 from time import monotonic
 
@@ -26,8 +26,7 @@ class SseclientStream(Stream):
     def __init__(self, options: RequestOptions, session: requests.Session, builder: RequestBuilder) -> None:
         super().__init__(options, builder.dialect)
         self._session, self._builder = session, builder
-        self._response: requests.Response | None = None
-        self._socket: socket.socket | None = None
+        self._reply: requests.Response | None = None
         self._app: gevent.Greenlet[..., None] | None = None
         self._asked = Signal()
         self._read_at = 0.0
@@ -35,89 +34,89 @@ class SseclientStream(Stream):
         self._exhausted = False
 
     def open(self, body: bytes) -> None:
-        self._send_now()
+        self._mark_sent()
         self._app = gevent.spawn(self._run, body)
 
     def _run(self, body: bytes) -> None:
+        response = self.response
         try:
-            self._response = response = self._session.post(
+            self._reply = reply = self._session.post(
                 self._builder.url,
                 body,
                 headers=self._builder.headers,
                 stream=True,
                 allow_redirects=False,
-                timeout=(self.options.timeouts.connect, None),
+                timeout=(None if math.isinf(response.limits.connect_s) else response.limits.connect_s, None),
             )
-            self._socket = getattr(response.raw.connection, "sock", None)
+            self._socket = getattr(reply.raw.connection, "sock", None)
             if self.probe and self._socket:
                 self.probe.fileno = self._socket.fileno()
-            headers = {name.lower(): value for name, value in response.headers.items()}
-            if self._take_head(response.status_code, headers, monotonic()):
-                self._read_events(response)
+            response.receive_head(reply.status_code, dict(reply.headers.lower_items()), monotonic())
+            if response.streamed:
+                self._read_events(reply)
             else:
-                self._take_whole(b"".join(self._chunks(response)), monotonic())
+                response.receive_whole(b"".join(self._chunks(reply)), monotonic())
         except ProtocolError as error:
-            self.fail(str(error))
+            self.end("server_error", error=str(error))
         except UnicodeDecodeError:
-            self.fail("sseclient-py cannot read a stream that is not UTF-8")
+            self.end("server_error", error="sseclient-py cannot read a stream that is not UTF-8")
         except requests.ConnectTimeout:
-            self.sent_at = None
+            response.sent_at = None
             self.end("timed_out", "connect")
         except requests.RequestException as error:
-            if self.status is None:
+            if response.status is None:
                 self.end("connect_error", error=str(error))
             else:
-                self._end_of_events(monotonic(), whole=False)
+                response.receive_end(monotonic(), whole=False)
+        self._stop_reading()
 
-    def _read_events(self, response: requests.Response) -> None:
-        for event in sseclient.SSEClient(self._chunks(response)).events():
+    def _read_events(self, reply: requests.Response) -> None:
+        response = self.response
+        for event in sseclient.SSEClient(self._chunks(reply)).events():
             if self._exhausted:  # sseclient-py hands on an event that the stream never finished
                 break
             size = min(len(event.data.encode()) + _FRAMING, self._held_bytes)
             self._held_bytes -= size
-            self._take_event(Event(event.data, size, event.event), self._read_at)
+            response.receive_events([Event(event.data, size, event.event)], self._read_at)
             self.parse_wait_s = max(self.parse_wait_s, monotonic() - self._read_at)
-            if self.tokens >= self._wanted:
-                self._stop_listening()
-        framed = bool(response.headers.keys() & {"Content-Length", "Transfer-Encoding"}) or response.raw.chunked
-        self._end_of_events(self._read_at or monotonic(), whole=framed)
+            if len(response.token_times) >= response.wanted_frames:
+                self._stop_reading()
+        framed = bool(reply.headers.keys() & {"Content-Length", "Transfer-Encoding"}) or reply.raw.chunked
+        response.receive_end(self._read_at or monotonic(), whole=framed)
 
-    def _chunks(self, response: requests.Response) -> Generator[bytes, None, None]:
+    def _chunks(self, reply: requests.Response) -> Generator[bytes, None, None]:
+        response = self.response
         self._asked.wait()
-        for chunk in response:
+        for chunk in reply:
             self._read_at = monotonic()
-            self.bytes_read += len(chunk)
+            response.bytes_read += len(chunk)
             self._held_bytes += len(chunk)
-            self.held_peak_bytes = max(self.held_peak_bytes, self._held_bytes)
-            self._check_size()
+            response.held_peak_bytes = max(response.held_peak_bytes, self._held_bytes)
+            response.check_size()
             if self._held_bytes > MAX_FRAME_BYTES // 16:  # sseclient-py copies all that it holds on every read
                 raise ProtocolError(f"an event is larger than {MAX_FRAME_BYTES // 16:,} bytes")
             if self.probe:
                 self.probe.read(len(chunk))
             yield chunk
-            if self.bytes_read % 16384 < len(chunk):
+            if response.bytes_read % 16384 < len(chunk):
                 gevent.sleep(0)  # a socket that always has data would never let the other users run
             self._asked.wait()
         self._exhausted = True
 
-    def _listen(self, *, sip: bool) -> None:
+    def _start_reading(self, *, by_frame: bool) -> None:
         self._asked.set()
 
-    def _stop_listening(self) -> None:
+    def _stop_reading(self) -> None:
         self._asked.clear()
-        self._awake.set()
-
-    def _receive_socket(self) -> socket.socket | None:
-        sock = self._socket
-        return sock if sock and sock.fileno() >= 0 else None
+        super()._stop_reading()
 
     def close(self) -> None:
-        assert self.ending
+        self.response.release()
         if self._socket and not self._exhausted:  # once the body is whole, the connection is the pool's again
             if self._app:
                 self._app.kill(block=False)
             hang_up(self._socket, reset=self.options.reset)
         if self._app:
             self._app.kill()
-        if self._response is not None:
-            self._response.close()
+        if self._reply is not None:
+            self._reply.close()

@@ -79,7 +79,7 @@ from types import SimpleNamespace as Stub
 from slothound.clients.worker_health import WorkerHealthSampler
 import gevent
 
-vitals = WorkerHealthSampler(Stub(plan=Stub(cell=1, attempt=1, worker="w"), zero_at=0, calls={}))
+vitals = WorkerHealthSampler(Stub(plan=Stub(cell=1, attempt=1, worker="w"), zero_at=0, in_flight={}))
 for _ in range(8):
     until = time.monotonic() + 0.15
     while time.monotonic() < until:

@@ -154,19 +154,19 @@ class WorkerAgent:
         reading: list[Request] = []
         waiting: dict[int, float] = {}
         parked, now = 0, monotonic()
-        for request in attempt.calls.values():
-            if (stream := request.stream) and stream.sent_at:
+        for request in attempt.in_flight.values():
+            if (stream := request.stream) and stream.response.sent_at:
                 parked += stream.parked
                 attempt.frames += stream.take_progress()
-                waited_s = stream.waiting_s(now)
+                waited_s = stream.response.waiting_s(now)
                 if waited_s is not None and (waited_s >= SILENT_STREAM_S or not stream.tokens):
-                    waiting[request.seed] = waited_s
-                fell_silent = request.seed in waiting and stream.tokens and not request.reported_tokens
-                if not request.reported or request.runtime.paced or fell_silent:
+                    waiting[request.request_id] = waited_s
+                fell_silent = request.request_id in waiting and stream.tokens and not request.reported_tokens
+                if not request.reported or stream.options.paced or fell_silent:
                     (reading if request.reported else started).append(request.in_flight())
         sequence = next(self._sequence)
         asking = (self._spawning or self._runner.user_count > parked) and not attempt.exhausted
-        finished = not asking and len(attempt.calls) == parked
+        finished = not asking and len(attempt.in_flight) == parked
         batch = RecordBatch(
             attempt.plan.cell,
             attempt.plan.attempt,

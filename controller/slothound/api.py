@@ -16,6 +16,7 @@ from slothound.records.integrity.damage import intact_folder
 from slothound.records.reader import AttemptRecords, RunFolder
 from slothound.records.tables import schema_of
 from slothound.records.types import Request, Row, SlotSample
+from slothound.report.findings.registry import worded
 
 _ATTEMPT = ["cell", "attempt"]
 
@@ -29,7 +30,8 @@ class LoadedRun:
     @cached_property
     def summary(self) -> dict[str, Any]:
         """What `slothound report` would write to summary.json."""
-        summary: dict[str, Any] = json.loads(msgspec.json.encode(summarize(self._info, analyse_all(self._records))))
+        decided = summarize(self._info, analyse_all(self._records))
+        summary: dict[str, Any] = json.loads(msgspec.json.encode(worded(decided, self._info)))
         return summary
 
     @cached_property

@@ -8,6 +8,7 @@ import pytest
 from ledger.folding import PolledSlot, fold
 from slothound.ledger.inputs import RequestTimes, SlotPoll
 from slothound.records.types import Attempt, ServerFacts
+from slothound.report.findings.reason_wording import explain
 
 T0 = 1000.0
 IDLE = (False, None, None)
@@ -180,7 +181,10 @@ def test_a_prefill_that_holds_a_poll_up_is_leaked_for_a_client_that_left(shown_b
     polls = {0: [IDLE], (1.8, 8): [(shown_busy, 1, 1)], 10: [(False, 1, 1)], 12: [(False, 1, 1)]}
     account = snapshot_of([agent], polls).account
     client = account.clients["agent"]
-    assert (client.verdict, client.reason) == ("leak", "1 request stayed in prefill, for nobody, after it hung up")
+    assert (client.verdict, explain(client.reason)) == (
+        "leak",
+        "1 request stayed in prefill, for nobody, after it hung up",
+    )
     assert client.leaked_s_by_cause["prefill"] == pytest.approx(5, abs=0.01)  # from 1 s and 2 s of grace, to 8 s
     assert account.state_s["idle"] == pytest.approx(4, abs=0.3)
 
@@ -237,7 +241,7 @@ def test_no_client_is_clean_while_some_requests_are_served_elsewhere():
     )
     assert snapshot_of([*quits(), here], polls).account.verdict == "clean"
     quitter = snapshot_of([*quits(), here, there], polls).account.clients["quitter"]
-    assert (quitter.verdict, "whose slots were not watched" in quitter.reason) == ("unknown", True)
+    assert (quitter.verdict, "whose slots were not watched" in explain(quitter.reason)) == ("unknown", True)
 
 
 def test_a_slot_that_stands_still_after_a_hang_up_is_stuck_and_makes_no_tokens():
@@ -254,7 +258,7 @@ def test_a_leak_that_no_poll_proves_is_counted_and_drawn_apart():
     second = request(2, "backend", "timed_out", 7.6, 8.3, asked_tokens=350, stream=False)
     slot = [(True, 1, 200), (True, 1, 400), (True, 1, 600), (True, 2, 40), (True, 2, 240), (False, 2, 350)]
     settled = snapshot_of([first, second], every_two_seconds(slot))
-    assert settled.account.clients["backend"].reason == "at least 1 request kept running after it hung up"
+    assert explain(settled.account.clients["backend"].reason) == "at least 1 request kept running after it hung up"
     assert {(span.seed, span.proven) for span in settled.spans if span.leaked} == {(1, True), (2, False)}
 
 

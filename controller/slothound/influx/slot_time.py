@@ -15,6 +15,7 @@ from slothound.influx.lines import TIME, batches, time_ns
 from slothound.influx.rows import SLOT
 from slothound.ledger.slot_time import STATES, ZERO, HangUp, SlotAccount, Span
 from slothound.records.types import Attempt
+from slothound.report.findings.reason_wording import explain
 
 Tags = Mapping[str, str]
 CLIENT_STATES = ("serving", "orphaned", "pinned", "stuck")
@@ -104,7 +105,7 @@ def account_batches(
     for measurement, parts in (("cell_ledger", {"": (account, for_nobody)}), ("client_ledger", totals)):
         points = []
         for name, (part, tokens) in parts.items():
-            verdict, reason = (INVALID, why_invalid) if why_invalid else (part.verdict, part.reason)
+            verdict, reason = (INVALID, why_invalid) if why_invalid else (part.verdict, explain(part.reason))
             if attempt.stopped_at is None and verdict != "leak":  # a leak may yet show
                 verdict, reason = "unknown", "no leak is proven so far, and the cell is still running"
             rank = min(RANKS[verdict], RANKS[cell.clients.get(name, cell).verdict]) if cell else RANKS[verdict]

@@ -13,6 +13,7 @@ from slothound.influx.names import span_ms
 from slothound.influx.rows import MODE
 from slothound.influx.slot_time import INVALID
 from slothound.records.types import Attempt, RunInfo
+from slothound.report.findings.reason_wording import explain
 from slothound.text import one_line
 
 
@@ -55,13 +56,17 @@ def summary_batches(tags: Mapping[str, str], attempt: Attempt, cell: CellSummary
 
     common = {"valid": cell.valid, "partial": cell.partial, "latest": latest}
     at = time_ns(pl.lit(attempt.started_at))
-    point = figures[""] | common | {"verdict": cell.verdict, "reason": cell.reason, "window_s": float(cell.window_s)}
+    point = (
+        figures[""]
+        | common
+        | {"verdict": cell.verdict, "reason": explain(cell.reason), "window_s": float(cell.window_s)}
+    )
     yield from batches("cell_summary", tags, pl.DataFrame([point]).with_columns(at))
     points = [
         figures[name]
         | common
         | {"client": name, "kind": each.kind, "stream": each.stream, "paced": each.paced}
-        | {"verdict": each.verdict, "reason": each.reason}
+        | {"verdict": each.verdict, "reason": explain(each.reason)}
         for name, each in cell.clients.items()
     ]
     frame = pl.DataFrame(points, infer_schema_length=None).with_columns(at, MODE).drop("stream")

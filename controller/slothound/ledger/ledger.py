@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 from slothound.ledger import verdicts
 from slothound.ledger.between_polls import MISSED_AFTER_S
 from slothound.ledger.inputs import RequestTimes, SlotPoll, request_times_in
+from slothound.ledger.reasons import VerdictReason
 from slothound.ledger.slot_time import STATES, Bounded, HangUp, SlotAccount, Span
 from slothound.ledger.slot_totals import SlotTotals
 from slothound.ledger.slot_tracker import SlotTracker
@@ -133,15 +134,17 @@ class Ledger:
     def _account(self, totals: SlotTotals, slots: int) -> SlotAccount:
         clients = {name: totals.client(name) for name in self._model_of}
         echoed, polled = any(each.polled for each in clients.values()), any(model.last for model in self._models)
-        blind = self._attempt.server.slots_off or (None if echoed else verdicts.NO_ECHO if polled else verdicts.NO_POLL)
+        blind = self._attempt.server.slots_off or (
+            None if echoed else VerdictReason("no_echo" if polled else "no_poll")
+        )
         slot_s, leaked_s = sum(totals.state_s.values()), totals.leaked_s()
         # A client that is seen here and also served elsewhere shows that its model has another server.
         split = {self._model_of[name] for name, account in clients.items() if account.polled and account.elsewhere}
         for name, account in clients.items():
             model = self._model_of[name]
             if name in self._fixed_seed and not self._attempt.server.slots_off:
-                account.reason = (
-                    verdicts.SEED_REFUSED if "seed" in self._attempt.server.left_out else verdicts.FIXED_SEED
+                account.reason = VerdictReason(
+                    "seed_refused" if "seed" in self._attempt.server.left_out else "fixed_seed"
                 )
             elif blind:
                 account.reason = blind

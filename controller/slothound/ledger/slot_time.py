@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from slothound.ledger.reasons import LeakCause, VerdictReason
+
 State = Literal["serving", "orphaned", "pinned", "stuck", "foreign", "idle", "unobserved"]
 STATES: tuple[State, ...] = ("serving", "orphaned", "pinned", "stuck", "foreign", "idle", "unobserved")
 Verdict = Literal["leak", "clean", "unknown"]
-LeakCause = Literal["generation", "prefill", "neighbour", "reader", "stuck"]
 
 
 class Bounded(NamedTuple):
@@ -82,7 +83,7 @@ class ClientAccount:
     context_for_nobody: int = 0  # prompt and output tokens that leaked requests held
     tokens_unread: int = 0  # generated and never read, for requests that hung up or that a slow reader never finished
     verdict: Verdict = "unknown"
-    reason: str = ""  # a clause: the evidence or, for `unknown`, what would settle it
+    reason: VerdictReason | str = ""  # text only where the run recorded why /slots is off
     in_doubt: bool = False  # the verdict is `unknown` for a reason that more of the same evidence would not outweigh
 
 
@@ -97,5 +98,5 @@ class SlotAccount:
     leaked_s: Bounded  # the upper bound includes unobserved time
     clients: dict[str, ClientAccount]
     verdict: Verdict
-    reason: str
+    reason: VerdictReason | str
     time_to_idle_s: Bounded | None  # after the load stopped, leaving out what the teardown cut

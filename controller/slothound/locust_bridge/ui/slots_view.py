@@ -218,7 +218,7 @@ def _client(
     judged = cell.clients[name] if cell else client
     return row | {
         "verdict": judged.verdict,
-        "reason": judged.reason,
+        "reason": explain(judged.reason),
         "held": percent(sum(client.state_s.values()) / account.slot_s),
         "leaked": seconds(client.leaked_s.estimate),
         "hang_ups": count(client.hang_ups),

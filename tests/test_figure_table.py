@@ -70,7 +70,7 @@ def numeric_paths(struct):
 def test_gates_can_name_exactly_the_summarys_figures():
     of_cell = set(numeric_paths(CellSummary)) - {"cell", "failed_repeats", "window_s", "slots"}
     of_client = {f"clients.a.{path}" for path in numeric_paths(ClientSummary)} - {"clients.a.users"}
-    evidence = ("diagnosis", "collateral", "lockout")  # they explain a finding, and are null in a sound run
+    evidence = ("diagnosis", "collateral", "lockout", "reason")  # they explain a finding or a verdict
     figures = {path for path in of_cell | of_client if not any(name in path.split(".") for name in evidence)}
     assert figure_paths(["a"]) == figures
 
@@ -112,3 +112,4 @@ def test_a_new_figure_reaches_the_summary_gates_compare_and_the_report(tmp_path)
         ("fail", "50%"),
     ]
     assert "share of retries rose from 10% to 50%" in " ".join(done.stdout.split("WORSE")[1].split())
+    assert "Sent again" in (tmp_path / "new/report.html").read_text()

@@ -2,10 +2,10 @@
 
 Times that are passed in are seconds from the attempt's start.
 
-    trial = Trial({"clients": {"chat": {"kind": "fast"}}, "duration": 30})
-    trial.request("chat", at=1, ttft=0.2, total=2.2, tokens=100)
-    trial.cell()                   # its CellSummary
-    write_run(tmp_path, [trial])   # a RunFolder
+    attempt = SyntheticAttempt({"clients": {"chat": {"kind": "fast"}}, "duration": 30})
+    attempt.request("chat", at=1, ttft=0.2, total=2.2, tokens=100)
+    attempt.cell()                   # its CellSummary
+    write_run(tmp_path, [attempt])   # a RunFolder
 """
 
 import itertools
@@ -66,7 +66,7 @@ class SyntheticAttempt:
     def request(
         self, client="chat", *, at, ttft=0.2, total=2.2, tokens=100, outcome="completed", slot=None, held=None, **fields
     ):
-        """Adds a request; `ttft=None` got no token. With `slot`, polls see it there for `held` s (default `total`)."""
+        """Adds a request; `ttft=None` got no token. With `slot`, polls find it there for `held` s (default `total`)."""
         config = self.scenario.clients[client]
         stream = getattr(config, "stream", True)
         flowed = stream and ttft is not None
@@ -122,12 +122,12 @@ class SyntheticAttempt:
             times = (T0 + at, T0 + at + 0.001)
             self.rows[Poll].append(Poll(*self.key, *times, queued=queued(at), **fields))
             for slot in range(self.attempt.server.slots):
-                seen = {"busy": False}
+                sample = {"busy": False}
                 for _, start, held, request in (hold for hold in self._holds if hold[0] == slot and hold[1] <= at):
                     generated = request.output_tokens or request.asked_tokens  # a stream stops when its client does
                     decoded = int(generated * min(1, (at - start) / held))
-                    seen = {"busy": at < start + held, "seed": request.seed, "task": request.seed, "decoded": decoded}
-                self.rows[SlotSample].append(SlotSample(*self.key, *times, slot, **seen))
+                    sample = {"busy": at < start + held, "seed": request.seed, "task": request.seed, "decoded": decoded}
+                self.rows[SlotSample].append(SlotSample(*self.key, *times, slot, **sample))
         return self
 
     def gaps(self, client, counts):
@@ -156,37 +156,39 @@ class SyntheticAttempt:
         return cell_of([self])
 
 
-def run_info(trials, name="staged"):
-    server = trials[0].attempt.server if trials else ServerFacts("http://127.0.0.1:8080")
-    scenario = trials[0].attempt.scenario if trials else {}
+def run_info(attempts, name="staged"):
+    server = attempts[0].attempt.server if attempts else ServerFacts("http://127.0.0.1:8080")
+    scenario = attempts[0].attempt.scenario if attempts else {}
     return RunInfo(FORMAT, "run-1", name, "run", T0, scenario, 1, server.simulated, {}, {}, server)
 
 
-def cell_of(trials):
-    return worded_cell(summarize_cell([trial.analysis() for trial in trials]))
+def cell_of(attempts):
+    return worded_cell(summarize_cell([attempt.analysis() for attempt in attempts]))
 
 
-def summary_of(trials, name="staged"):
-    return worded(summarize(info := run_info(trials, name), [trial.analysis() for trial in trials]), info)
+def summary_of(attempts, name="staged"):
+    return worded(summarize(info := run_info(attempts, name), [attempt.analysis() for attempt in attempts]), info)
 
 
 def said(summary, kind):
     return " ".join(finding.sentence for finding in summary.findings if finding.kind == kind)
 
 
-def write_run(path, trials, name="staged"):
+def write_run(path, attempts, name="staged"):
     path.mkdir(parents=True, exist_ok=True)
-    (path / RUN).write_bytes(msgspec.json.encode(run_info(trials, name)))
-    (path / ATTEMPTS).write_bytes(b"".join(msgspec.json.encode(trial.attempt) + b"\n" for trial in trials))
+    (path / RUN).write_bytes(msgspec.json.encode(run_info(attempts, name)))
+    (path / ATTEMPTS).write_bytes(b"".join(msgspec.json.encode(attempt.attempt) + b"\n" for attempt in attempts))
     for kind, file in tables.FILES.items():
-        (path / file).write_bytes(tables.header(kind) + b"".join(tables.lines(trial.rows[kind]) for trial in trials))
+        (path / file).write_bytes(
+            tables.header(kind) + b"".join(tables.lines(attempt.rows[kind]) for attempt in attempts)
+        )
     (path / tables.IN_FLIGHT).write_bytes(tables.header(Request))
     return RunFolder(path)
 
 
 def search_run(load, others=({},), gate="ttft.p50 < 1s"):
-    """The trials of a search from 1 to 16 users, for each of `others`. `load(trial, settings, repeat)` fills one."""
-    search, trials, cells = Search(max=16), [], {}
+    """A search from 1 to 16 users, for each of `others`. `load(attempt, settings, repeat)` fills one attempt."""
+    search, attempts, cells = Search(max=16), [], {}
     scenario = {**CHAT, "search": {"max": 16}, "gates": [gate]}
     for index, other in enumerate(others):
         probes = []
@@ -194,23 +196,23 @@ def search_run(load, others=({},), gate="ttft.p50 < 1s"):
             cell = cells.setdefault((index, value), len(cells) + 1)
             repeat = 1 + sum(each.attempt.cell == cell for each in probes)
             settings = {**other, "users": int(value)}
-            trials.append(SyntheticAttempt(scenario, cell=cell, attempt=repeat, repeat=repeat, settings=settings))
-            load(trials[-1], settings, repeat)
-            probes.append(trials[-1].analysis())
-    return trials
+            attempts.append(SyntheticAttempt(scenario, cell=cell, attempt=repeat, repeat=repeat, settings=settings))
+            load(attempts[-1], settings, repeat)
+            probes.append(attempts[-1].analysis())
+    return attempts
 
 
 def leak_hunt(*, simulated=False, gates=()):
     """Two cells. In the first, `backend` gives up after 1 s and its slot runs on for 9 s; in the second it streams."""
-    trials = []
+    attempts = []
     for cell, stream in enumerate((False, True), 1):
         clients = {"chat": {"kind": "fast"}, "backend": {"kind": "buffered", "stream": stream}}
         scenario = {"clients": clients, "duration": 60, "gates": list(gates)}
-        trial = SyntheticAttempt(
+        attempt = SyntheticAttempt(
             scenario, cell=cell, settings={"clients.backend.stream": stream}, slots=2, simulated=simulated
         )
-        trial.user("chat", ttft=0.1 if stream else 1.5, total=2.6 if stream else 4, tokens=125, slot=0)
+        attempt.user("chat", ttft=0.1 if stream else 1.5, total=2.6 if stream else 4, tokens=125, slot=0)
         hang_up = {"outcome": "timed_out", "reason": "total", "asked_tokens": 500, "slot": 1}
-        trial.user("backend", total=1, every=3 if stream else 10, held=1.02 if stream else 9.9, tokens=40, **hang_up)
-        trials.append(trial.gaps("chat", {0.02: 2000}).poll(server_rss_bytes=1_200_000_000).health())
-    return trials
+        attempt.user("backend", total=1, every=3 if stream else 10, held=1.02 if stream else 9.9, tokens=40, **hang_up)
+        attempts.append(attempt.gaps("chat", {0.02: 2000}).poll(server_rss_bytes=1_200_000_000).health())
+    return attempts

@@ -22,6 +22,7 @@ from slothound.analysis.figures.request_totals import FAILED
 from slothound.analysis.figures.slots import time_to_idle_s
 from slothound.analysis.gates import judge_all
 from slothound.analysis.model import CellSummary, ClientSummary, Queue
+from slothound.analysis.reasons import MissingFigure
 from slothound.analysis.statistics.intervals import FigureNotes
 from slothound.text import one_line
 
@@ -53,9 +54,9 @@ def summarize_cell(attempts: list[AttemptAnalysis]) -> CellSummary:
             "server": resources.server_load(records),
         }
         if queue is None:
-            notes.explain("queue", "the server's /metrics was not read; start it with --metrics")
+            notes.explain("queue", MissingFigure("no_metrics"))
     else:
-        reason: dict[str, Any] = {"reason": f"the cell is invalid: {problems[0].message}"}
+        reason: dict[str, Any] = {"reason": MissingFigure("invalid", problem=problems[0].message)}
         notes.explain("", reason["reason"])
         figures = outcomes(inputs) | reason
         clients = {

@@ -14,6 +14,7 @@ from slothound.analysis.figures.request_totals import LATENCIES, OUTCOMES, pool
 from slothound.analysis.figures.slots import client_accounts, slot_figures
 from slothound.analysis.figures.time_split import PARTS
 from slothound.analysis.model import Cost, Percentiles, TimeSplit, TokenShortfall
+from slothound.analysis.reasons import MissingFigure
 from slothound.analysis.statistics.intervals import FigureNotes, ratio
 from slothound.analysis.statistics.percentiles import SortedTimes, latency, percentiles
 
@@ -92,7 +93,7 @@ def _cached_share(of: FigureInputs) -> float | None:
     of.notes.bound("cached_share", min(low, cached / every), max(high or 0, (cached + unknown) / every))
     if unknown <= MAX_CACHE_DOUBT * every:
         return value
-    of.notes.explain("cached_share", "too many requests ended before the server said what came from its cache")
+    of.notes.explain("cached_share", MissingFigure("cache_unknown"))
     return None
 
 
@@ -122,10 +123,10 @@ def cost(of: FigureInputs) -> Cost:
     prompt = None if totals.sums["unsized_prompts"] else totals.count("prompt_tokens")
     unread: int | None = sum(account.tokens_unread for account in client_accounts(of.attempts, of.client))
     if totals.sums["hung_up"] and not all(each.snapshot.account.measurable for each in of.attempts):
-        notes.explain("cost", "only /slots shows what was generated for a client that hung up")
+        notes.explain("cost", MissingFigure("unread_unknown"))
         unread = None
     if read is None or prompt is None:
-        notes.explain("cost", throughput.NO_COUNT if read is None else "the server did not count the prompts' tokens")
+        notes.explain("cost", MissingFigure("no_token_count" if read is None else "no_prompt_count"))
     generated = None if read is None or unread is None else read + unread
     total = None
     if price and prompt is not None and generated is not None:
@@ -145,5 +146,5 @@ def cost(of: FigureInputs) -> Cost:
 def time_split(of: FigureInputs) -> TimeSplit | None:
     if n := of.timed.count("timed"):
         return TimeSplit(n=n, **{name: of.timed.sums[f"split.{name}"] / n for name in PARTS})
-    of.notes.explain("time_split", "no request completed with the server's timings")
+    of.notes.explain("time_split", MissingFigure("no_timings"))
     return None

@@ -6,8 +6,8 @@ import polars as pl
 
 from slothound.analysis.figures.bad_answers import UNCOUNTED
 from slothound.analysis.figures.request_totals import COMPLETED, FAILED, UNFINISHED
-from slothound.analysis.figures.throughput import NO_COUNT
 from slothound.analysis.model import Job
+from slothound.analysis.reasons import MissingFigure
 from slothound.analysis.statistics.intervals import FigureNotes, WithUnserved
 from slothound.records.reader import AttemptRecords
 from slothound.scenario.clients import Client
@@ -43,13 +43,13 @@ def job(notes: FigureNotes, repeats: Sequence[AttemptRecords], name: str, client
     )
     completed = min(runs["completed"])
     if not runs["ended"].all():
-        notes.explain("job", "the cell ended before the job did; raise `duration`, or leave it out")
+        notes.explain("job", MissingFigure("job_unfinished"))
         return Job(items=items, completed=completed, completion_s=None, items_per_s=None, tokens_per_s=None)
     notes = notes.under("job")
     if completed < items:  # a job that gives up quickly must not pass a gate on its time
         notes.with_unserved[f"{notes.prefix}completion_s"] = WithUnserved(items - completed)
     if uncounted := runs["uncounted"].any():
-        notes.explain("tokens_per_s", NO_COUNT)
+        notes.explain("tokens_per_s", MissingFigure("no_token_count"))
     return Job(
         items=items,
         completed=completed,

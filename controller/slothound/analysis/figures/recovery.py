@@ -14,6 +14,7 @@ from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.figures.request_totals import COMPLETED, FAILED
 from slothound.analysis.figures.throughput import window
 from slothound.analysis.model import Recovery
+from slothound.analysis.reasons import MissingFigure
 from slothound.analysis.statistics.intervals import FigureNotes
 from slothound.scenario.model import Scenario
 
@@ -35,11 +36,11 @@ def recovery(notes: FigureNotes, attempts: Sequence[AttemptAnalysis]) -> Recover
     repeats = [_recovery(each, burst) for each in attempts]
     observed_s = min(repeat.observed_s for repeat in repeats)
     if observed_s <= 0:
-        notes.explain("recovery", "the measured window ended before the burst did")
+        notes.explain("recovery", MissingFigure("burst_unfinished"))
         return None
     times_s = [repeat.time_s for repeat in repeats if repeat.time_s is not None]
     if len(times_s) < len(repeats):
-        notes.explain("recovery.time_s", f"the server did not recover within {observed_s:.0f} s")
+        notes.explain("recovery.time_s", MissingFigure("not_recovered", observed_s))
         return Recovery(time_s=None, observed_s=observed_s)
     return Recovery(time_s=notes.mean("recovery.time_s", times_s), observed_s=observed_s)
 

@@ -13,25 +13,17 @@ import numpy as np
 
 from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.model import Percentiles
+from slothound.analysis.reasons import MissingFigure
 from slothound.analysis.statistics.intervals import FigureNotes, rank
 from slothound.analysis.statistics.percentiles import SortedTimes, percentiles
 from slothound.figure_table import PERCENTILES
+from slothound.ledger.reasons import VerdictReason
 from slothound.ledger.slot_time import STATES, ZERO, Bounded, ClientAccount, HangUp, SlotAccount
 
-LEAK_FIGURES = (
-    "leaked_share",
-    "leaked_s",
-    "leaked_s_by_cause",
-    "leaked_requests",
-    "unproven_requests",
-    "stuck_requests",
-    "cancelled_requests",
-    "orphaned_share",
-    "orphaned_prefill_s",
-    "tokens_for_nobody",
-    "context_for_nobody",
-    "release_lag",
-)
+_LEDGER_FIGURES = """
+    leaked_share leaked_s leaked_s_by_cause leaked_requests unproven_requests stuck_requests cancelled_requests
+    orphaned_share orphaned_prefill_s tokens_for_nobody context_for_nobody release_lag states hang_ups
+"""
 
 
 def client_accounts(attempts: Sequence[AttemptAnalysis], client: str | None) -> list[ClientAccount]:
@@ -46,12 +38,12 @@ def slot_figures(notes: FigureNotes, attempts: Sequence[AttemptAnalysis], client
     decisive = min(judged, key=_precedence, default=None)
     verdict = {
         "verdict": decisive.verdict if decisive else "unknown",
-        "reason": decisive.reason if decisive else "it sent no request",
+        "reason": decisive.reason if decisive else VerdictReason("no_request"),
     }
     attempts = [each for each in attempts if each.snapshot.account.measurable]
     slot_s = sum(each.snapshot.account.slot_s for each in attempts)
     if not slot_s:
-        for name in (*LEAK_FIGURES, "states", "hang_ups"):
+        for name in _LEDGER_FIGURES.split():
             notes.explain(name, accounts[0].reason)
         return verdict
 
@@ -113,7 +105,7 @@ def time_to_idle_s(notes: FigureNotes, attempts: Sequence[AttemptAnalysis]) -> f
     """The mean over repeats."""
     times = [time for each in attempts if (time := each.snapshot.account.time_to_idle_s)]
     if len(times) < len(attempts):
-        notes.explain("time_to_idle_s", "the slots were not seen idle after the load stopped")
+        notes.explain("time_to_idle_s", MissingFigure("never_idle"))
         return None
     low, estimate, high = (total / len(times) for total in reduce(Bounded.plus, times))
     notes.bound("time_to_idle_s", low, high)

@@ -19,6 +19,7 @@ from slothound.analysis.figures.request_totals import (
     missed_target,
     of_clients,
 )
+from slothound.analysis.reasons import MissingFigure
 from slothound.analysis.statistics.intervals import FigureNotes, t_margin
 from slothound.records.reader import AttemptRecords
 from slothound.scenario.model import Scenario
@@ -26,8 +27,6 @@ from slothound.scenario.model import Scenario
 RATES = ("tokens_per_s", "requests_per_s", "goodput_tokens_per_s", "goodput_requests_per_s")
 MIN_BATCHES, MAX_BATCHES = 4, 10
 MAX_DOUBT = 0.01  # the share of a rate that may be unknown, before the rate itself is
-CUT_SHORT = "answers that overlap the window were cut before they could be counted; raise `drain`"
-NO_COUNT = "the server gave no token count (`usage`) for answers that were not streamed"
 
 c = pl.col
 
@@ -89,7 +88,7 @@ def rates(notes: FigureNotes, repeats: Sequence[BatchRates], windows_s: Sequence
     found: dict[str, float | None] = dict.fromkeys(RATES)
     if not sum(windows_s):
         for name in RATES:
-            notes.explain(name, "the measured window never opened")
+            notes.explain(name, MissingFigure("no_window"))
         return found
     means = np.array([each.known.mean(axis=0) for each in repeats])
     known = np.average(means, axis=0, weights=windows_s)
@@ -103,7 +102,7 @@ def rates(notes: FigureNotes, repeats: Sequence[BatchRates], windows_s: Sequence
             least, most = min(least, low - margin), max(most, low + margin)
         notes.bound(name, least, most + high - low)
         if high - low > MAX_DOUBT * high:
-            notes.explain(name, NO_COUNT if uncounted[index] > MAX_DOUBT * high else CUT_SHORT)
+            notes.explain(name, MissingFigure("no_token_count" if uncounted[index] > MAX_DOUBT * high else "cut_short"))
         else:
             found[name] = low
     return found

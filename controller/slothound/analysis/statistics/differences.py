@@ -8,8 +8,7 @@ from typing import Any
 
 from slothound.analysis.model import CellSummary, CommonFigures, Difference
 from slothound.analysis.statistics.intervals import t_factor, widening, wilson
-from slothound.figure_table import figure_label, figure_spec, headline_figures, samples_needed, split_path
-from slothound.formatting import figure_text, signed_percent
+from slothound.figure_table import figure_spec, headline_figures, samples_needed, split_path
 
 # Scheduling shifts every request of a run alike, by about this much, so no interval within a run shows it.
 JITTER_S = {"ttft": 0.005, "total": 0.005, "tpot": 0.0001}
@@ -189,10 +188,6 @@ def repeats_to_settle(base: CellSummary, new: CellSummary, change: Difference) -
     return None
 
 
-def is_higher_better(path: str) -> bool:
-    return figure_spec(path).better == "higher"
-
-
 def is_worse(change: Difference) -> bool:
     return (change.new < change.base) == (figure_spec(change.path).better == "higher")
 
@@ -202,13 +197,3 @@ def magnitude(change: Difference) -> float:
     if figure_spec(change.path).is_share:
         return abs(change.new - change.base)
     return math.inf if change.change is None else abs(change.change)
-
-
-def describe(change: Difference) -> str:
-    path = change.path
-    verb = "rose" if change.new > change.base else "fell"
-    before, after = figure_text(path, change.base), figure_text(path, change.new)
-    if figure_spec(path).is_rate:
-        before = before.partition(" ")[0]
-    relative = "" if figure_spec(path).is_share or not change.change else f" ({signed_percent(change.change)})"
-    return f"{figure_label(path)} {verb} from {before} to {after}{relative}"

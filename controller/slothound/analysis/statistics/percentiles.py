@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from slothound.analysis.figures.request_totals import LATENCIES, Floats, RequestTotals, pool
 from slothound.analysis.model import Percentiles
+from slothound.analysis.reasons import MissingFigure
 from slothound.analysis.statistics.intervals import FigureNotes, WithUnserved, rank, rank_interval
 from slothound.figure_table import PERCENTILES, samples_needed
 
@@ -86,5 +87,5 @@ def latency(notes: FigureNotes, name: str, repeats: Sequence[RequestTotals]) -> 
         unserved = Unserved(served, failures + pooled.count(f"{name}.hung_up"), pooled.sample(f"{name}.waiting"))
     each = [SortedTimes(totals.sample(*names)) for totals in repeats] if len(repeats) > 1 else []
     if not times.n:
-        notes.explain(name, "no measured request has this time")
+        notes.explain(name, MissingFigure("no_sample"))
     return percentiles(notes.under(name), times, each, failures, unserved)

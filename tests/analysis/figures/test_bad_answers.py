@@ -43,16 +43,18 @@ def test_a_prompt_that_the_server_counts_short_may_be_cut(counted, named):
 
 @pytest.mark.parametrize(("counts", "cut"), [((900, 1800, 2048, 2048), 1), ((900, 1800, 2700, 3600), 0)])
 def test_a_conversation_whose_prompt_stops_growing_is_being_cut(counts, cut):
-    trial = SyntheticAttempt()
+    attempt = SyntheticAttempt()
     for item in (0, 1):
         for turn, tokens in enumerate(counts, 1):
-            trial.request(at=turn, item=item, turn=turn, prompt_tokens=tokens, asked_prompt_tokens=None)
-    assert trial.cell().cut_prompts.n == 2 * cut
+            attempt.request(at=turn, item=item, turn=turn, prompt_tokens=tokens, asked_prompt_tokens=None)
+    assert attempt.cell().cut_prompts.n == 2 * cut
 
 
 def test_filtered_answers_are_counted_named_and_not_good():
-    trial = SyntheticAttempt().user(total=3).user(total=3, tokens=40, asked_tokens=100, finish_reason="content_filter")
-    summary = summary_of([trial])
+    attempt = (
+        SyntheticAttempt().user(total=3).user(total=3, tokens=40, asked_tokens=100, finish_reason="content_filter")
+    )
+    summary = summary_of([attempt])
     (cell,) = summary.cells
     assert (cell.filtered_answers, cell.error_share, cell.good_share, cell.short_answers.n) == (10, 0, 0.5, 0)
     assert (cell.tokens_per_s, cell.goodput_tokens_per_s) == approx((140 / 3, 100 / 3))
@@ -74,12 +76,12 @@ def test_answers_with_no_count_leave_every_token_figure_unknown():
 
 def two_turns(second, retries=0):
     client = {"kind": "buffered", "batch": {"items": 2}, "workload": {"turns": 2}, "retries": {"max": retries}}
-    trial = SyntheticAttempt({"clients": {"chat": client}, "gates": ["clients.chat.job.completion_s < 9s"]})
+    attempt = SyntheticAttempt({"clients": {"chat": client}, "gates": ["clients.chat.job.completion_s < 9s"]})
     for item in (0, 1):
-        trial.request(at=0, total=1, item=item)
+        attempt.request(at=0, total=1, item=item)
         if second:
-            trial.request(at=1, total=1, item=item, turn=2, outcome=second)
-    return summary_of([trial])
+            attempt.request(at=1, total=1, item=item, turn=2, outcome=second)
+    return summary_of([attempt])
 
 
 @pytest.mark.parametrize(
@@ -98,20 +100,20 @@ def test_an_item_is_completed_with_its_last_turn(second, retries, expected, code
 
 
 def test_failures_come_before_a_gate_that_holds():
-    trial = SyntheticAttempt({**CHAT, "gates": ["requests > 1"]}).user(total=3)
-    first = summary_of([trial.user(total=3, outcome="server_error", error="HTTP 500: oops")]).findings[0]
+    attempt = SyntheticAttempt({**CHAT, "gates": ["requests > 1"]}).user(total=3)
+    first = summary_of([attempt.user(total=3, outcome="server_error", error="HTTP 500: oops")]).findings[0]
     assert (first.label, first.tone) == ("ERRORS", "bad")
     assert '10 of 20 requests failed (server_error), most often with "HTTP 500: oops"' in first.sentence
 
 
 def locked_out(first="abandoned", status=429, outcome="rejected", **later):
-    trial = SyntheticAttempt(PAIR)
-    trial.request(at=0, total=2)
-    trial.request("side", at=1, total=1.5, outcome=first)
-    trial.user(start=3, every=3, ttft=None, total=0.01, outcome=outcome, status=status)
+    attempt = SyntheticAttempt(PAIR)
+    attempt.request(at=0, total=2)
+    attempt.request("side", at=1, total=1.5, outcome=first)
+    attempt.user(start=3, every=3, ttft=None, total=0.01, outcome=outcome, status=status)
     if later:
-        trial.request("side", **later)
-    return summary_of([trial])
+        attempt.request("side", **later)
+    return summary_of([attempt])
 
 
 @pytest.mark.parametrize(("status", "outcome"), [(429, "rejected"), (503, "rejected"), (500, "server_error")])
@@ -131,16 +133,16 @@ def test_other_refusals_are_no_lockout(change):
 
 def bystander(break_times, hang_up_times=(2, 8, 14, 20), silent=False):
     """chat always has a request under way, and side hangs up after waiting for 1 s."""
-    trial, at = SyntheticAttempt(PAIR), 0
+    attempt, at = SyntheticAttempt(PAIR), 0
     for broke_at in break_times:
         ending = {"outcome": "timed_out", "reason": "gap", "last_token_at": T0 + broke_at}
         total = broke_at - at + 0.9 * silent
-        trial.request(at=at, total=total, **(ending if silent else {"outcome": "truncated"}))
+        attempt.request(at=at, total=total, **(ending if silent else {"outcome": "truncated"}))
         at += total
-    trial.user(start=at, total=5)
+    attempt.user(start=at, total=5)
     for hung_up_at in hang_up_times:
-        trial.request("side", at=hung_up_at - 1, total=1, ttft=None, outcome="timed_out", reason="total")
-    return summary_of([trial])
+        attempt.request("side", at=hung_up_at - 1, total=1, ttft=None, outcome="timed_out", reason="total")
+    return summary_of([attempt])
 
 
 @pytest.mark.parametrize(
@@ -152,7 +154,7 @@ def test_failures_that_follow_anothers_hang_ups(break_times, silent):
     assert ("4 of the 4 answers" if len(break_times) == 4 else "The one answer") in first.sentence
 
 
-def test_failures_near_hang_ups_are_no_sign_where_any_moment_is():
+def test_failures_near_hang_ups_are_no_evidence_where_any_moment_is():
     assert not said(bystander([2.3, 8.2, 14.4, 20.3], [1 + n / 25 for n in range(700)]), "collateral")
     assert not said(bystander([2.3]), "collateral")
 
@@ -172,18 +174,18 @@ def test_chance_is_seldom_taken_for_harm():
     ],
 )
 def test_the_chat_template_alone_is_no_cache_hit(request_, noted):
-    trial = SyntheticAttempt().user(**{"prompt_tokens": 70, "asked_prompt_tokens": 70} | request_)
-    assert bool(said(summary_of([trial]), "cache")) is noted
+    attempt = SyntheticAttempt().user(**{"prompt_tokens": 70, "asked_prompt_tokens": 70} | request_)
+    assert bool(said(summary_of([attempt]), "cache")) is noted
 
 
 def test_someone_elses_slot_time_is_noted():
-    trial = SyntheticAttempt().user(slot=0).poll()
-    assert not said(summary_of([trial]), "foreign")
-    trial.rows[SlotSample] = [
+    attempt = SyntheticAttempt().user(slot=0).poll()
+    assert not said(summary_of([attempt]), "foreign")
+    attempt.rows[SlotSample] = [
         replace(each, busy=True, seed=7, task=7, decoded=index) if each.slot == 3 else each
-        for index, each in enumerate(trial.rows[SlotSample])
+        for index, each in enumerate(attempt.rows[SlotSample])
     ]
-    assert "25% of slot time" in said(summary_of([trial]), "foreign")
+    assert "25% of slot time" in said(summary_of([attempt]), "foreign")
 
 
 @pytest.mark.parametrize(("ttft", "worst", "noted"), [(0.281, 0.24, True), (2.0, 0.24, False), (0.007, 0.01, False)])
@@ -200,10 +202,10 @@ def test_a_slow_reader_that_pressed_on_nothing_is_named(kind, pressed):
 
 
 def test_each_field_that_was_left_out_is_noted():
-    trial = SyntheticAttempt().user()
+    attempt = SyntheticAttempt().user()
     left_out = {"ignore_eos": "answers may end early", "seed": "slots cannot be told apart"}
-    trial.attempt = replace(trial.attempt, server=replace(trial.attempt.server, left_out=left_out))
-    assert said(summary_of([trial]), "left_out") == (
+    attempt.attempt = replace(attempt.attempt, server=replace(attempt.attempt.server, left_out=left_out))
+    assert said(summary_of([attempt]), "left_out") == (
         "The server refuses `ignore_eos`, so answers may end early. "
         "The server refuses `seed`, so slots cannot be told apart."
     )

@@ -41,8 +41,8 @@ def run(tmp_path, **scenario):
     merged = BASE | {
         key: BASE.get(key, {}) | value if isinstance(value, dict) else value for key, value in scenario.items()
     }
-    (tmp_path / "staged.yaml").write_text(yaml.safe_dump(merged, sort_keys=False))
-    command = [sys.executable, "-m", "slothound", "run", "staged.yaml", "--sim", "--out", "run", "--workers", "1"]
+    (tmp_path / "scenario.yaml").write_text(yaml.safe_dump(merged, sort_keys=False))
+    command = [sys.executable, "-m", "slothound", "run", "scenario.yaml", "--sim", "--out", "run", "--workers", "1"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=240)
     assert done.returncode == 0, done.stdout + done.stderr
     return json.loads((tmp_path / "run/summary.json").read_text())

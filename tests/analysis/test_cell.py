@@ -19,23 +19,23 @@ def test_the_ledgers_figures_reach_the_cell_and_its_clients():
 
 
 def test_without_slots_no_share_is_defined():
-    trial = SyntheticAttempt().user()
-    trial.request(at=1, outcome="timed_out")
-    cell = trial.cell()
+    attempt = SyntheticAttempt().user()
+    attempt.request(at=1, outcome="timed_out")
+    cell = attempt.cell()
     assert (cell.verdict, cell.leaked_share, cell.states, cell.clients["chat"].leaked_share) == ("unknown", *[None] * 3)
     assert (cell.queue, cell.server, cell.cost.tokens_generated) == (None, None, None)
 
 
-def renumbered(trial, repeat):
-    trial.attempt = msgspec.structs.replace(trial.attempt, cell=1, attempt=repeat, repeat=repeat)
-    return trial
+def renumbered(attempt, repeat):
+    attempt.attempt = msgspec.structs.replace(attempt.attempt, cell=1, attempt=repeat, repeat=repeat)
+    return attempt
 
 
 def test_across_repeats_any_leak_is_a_leak_and_one_clean_is_enough():
     leaking, clean = leak_hunt()
-    blind = SyntheticAttempt(clean.attempt.scenario).user()
+    unpolled = SyntheticAttempt(clean.attempt.scenario).user()
     assert cell_of([renumbered(clean, 1), renumbered(leaking, 2)]).verdict == "leak"
-    assert cell_of([renumbered(blind, 1), renumbered(clean, 2)]).verdict == "clean"
+    assert cell_of([renumbered(unpolled, 1), renumbered(clean, 2)]).verdict == "clean"
 
 
 def test_an_invalid_cell_keeps_only_its_outcomes():
@@ -71,10 +71,10 @@ def test_an_interrupted_cell_keeps_its_figures_as_partial():
 
 
 def test_a_cell_interrupted_in_its_warm_up_has_no_rates():
-    trial = SyntheticAttempt({**CHAT, "warmup": 5}, problem="interrupted")
-    trial.attempt = msgspec.structs.replace(trial.attempt, window_end_at=T0 + 2, stopped_at=T0 + 2)
-    trial.request(at=0, total=2, outcome="cut")
-    assert (trial.cell().tokens_per_s, trial.cell().window_s) == (None, 0)
+    attempt = SyntheticAttempt({**CHAT, "warmup": 5}, problem="interrupted")
+    attempt.attempt = msgspec.structs.replace(attempt.attempt, window_end_at=T0 + 2, stopped_at=T0 + 2)
+    attempt.request(at=0, total=2, outcome="cut")
+    assert (attempt.cell().tokens_per_s, attempt.cell().window_s) == (None, 0)
 
 
 def test_no_cell_is_exit_3_and_no_request_is_no_figure():
@@ -84,70 +84,29 @@ def test_no_cell_is_exit_3_and_no_request_is_no_figure():
 
 
 def test_cost_has_an_optional_price():
-    trial = SyntheticAttempt({**CHAT, "price": {"prompt": 1, "output": 10}})
-    trial.request(at=0, tokens=500, prompt_tokens=2000)
-    trial.request(at=0, ttft=None, outcome="rejected")
-    cost = trial.cell().cost
+    attempt = SyntheticAttempt({**CHAT, "price": {"prompt": 1, "output": 10}})
+    attempt.request(at=0, tokens=500, prompt_tokens=2000)
+    attempt.request(at=0, ttft=None, outcome="rejected")
+    cost = attempt.cell().cost
     assert (cost.prompt_tokens, cost.tokens_generated, cost.price) == (2000, 500, approx(0.007))
 
 
 @pytest.mark.parametrize(("pages_out", "swapped"), [(4096, False), (2**30, True)])
 def test_a_cell_that_swapped_is_flagged(pages_out, swapped):
-    trial = SyntheticAttempt().user().poll(server_rss_bytes=1, swapped_out_bytes=2**33)
-    (polls,) = (rows for kind, rows in trial.rows.items() if kind.__name__ == "Poll")
+    attempt = SyntheticAttempt().user().poll(server_rss_bytes=1, swapped_out_bytes=2**33)
+    (polls,) = (rows for kind, rows in attempt.rows.items() if kind.__name__ == "Poll")
     polls[5:] = [msgspec.structs.replace(poll, swapped_out_bytes=2**33 + pages_out) for poll in polls[5:]]
-    summary = summary_of([trial])
+    summary = summary_of([attempt])
     assert summary.cells[0].server.swapped is swapped
     assert any(finding.kind == "swapped" for finding in summary.findings) is swapped
 
 
 def test_a_job_is_timed_from_its_first_item_to_its_last():
-    trial = SyntheticAttempt({"clients": {"chat": {"kind": "buffered", "batch": {"items": 4}}}})
+    attempt = SyntheticAttempt({"clients": {"chat": {"kind": "buffered", "batch": {"items": 4}}}})
     for at in (0, 2, 4):
-        trial.request(at=at, total=2)
-    assert (trial.cell().clients["chat"].job.completed, trial.cell().clients["chat"].job.completion_s) == (3, None)
-    trial.request(at=6, total=1, outcome="timed_out", item=3)
-    trial.request(at=8, total=2, item=3, retry=1)
-    job = trial.cell().clients["chat"].job
+        attempt.request(at=at, total=2)
+    assert (attempt.cell().clients["chat"].job.completed, attempt.cell().clients["chat"].job.completion_s) == (3, None)
+    attempt.request(at=6, total=1, outcome="timed_out", item=3)
+    attempt.request(at=8, total=2, item=3, retry=1)
+    job = attempt.cell().clients["chat"].job
     assert (job.completed, job.completion_s, job.items_per_s, job.tokens_per_s) == approx((4, 10, 0.4, 40))
-
-
-def waited(left, served):
-    trial = SyntheticAttempt({"clients": {"chat": {"kind": "fast", "patience": {"first_token": 1}}}})
-    for wait in left:
-        trial.request(at=0, ttft=None, total=wait, outcome="abandoned", reason="patience")
-    for wait in served:
-        trial.request(at=0, ttft=wait, total=wait + 1)
-    return trial.cell().clients["chat"].abandonment
-
-
-def test_those_served_are_censored():
-    found = waited(left=[1, 3], served=[0.5, 2, 4])
-    assert found.curve == [(0, 0), (1, approx(1 / 4)), (3, approx(1 - 3 / 4 * 1 / 2))]
-    assert (found.left_share, found.half_left_s, found.bend_s) == (0.4, 3, None)
-    assert waited(left=[], served=[1]).left_share == 0
-
-
-def test_the_curve_bends_where_leaving_picks_up():
-    assert waited([4 + n / 20 for n in range(40)], []).bend_s == approx(4)
-    assert waited([n / 10 for n in range(1, 41)], []).bend_s is None
-
-
-def stormy(failing_until, queued_until):
-    stages = [{"rate": 1, "duration": 5}, {"rate": 20, "duration": 5}, {"rate": 1, "duration": 30}]
-    trial = SyntheticAttempt({"clients": {"chat": {"kind": "fast", "arrivals": {"stages": stages}}}, "duration": 50})
-    for at in range(40):
-        trial.request(at=at, total=1, outcome="timed_out" if 6 <= at < failing_until else "completed")
-    return trial.poll(every=2, queued=lambda at: 9 if 6 <= at < queued_until or 32 < at < 33 else 0)
-
-
-@pytest.mark.parametrize(("failing_until", "queued_until", "expected"), [(22, 15, 12), (12, 25, 15), (0, 0, 0)])
-def test_recovery_needs_an_empty_queue_and_successes(failing_until, queued_until, expected):
-    assert stormy(failing_until, queued_until).cell().recovery.time_s == approx(expected, abs=0.1)
-
-
-@pytest.mark.parametrize(("failing_until", "queued_until"), [(40, 0), (12, 44)])
-def test_calm_after_the_load_has_stopped_is_no_recovery(failing_until, queued_until):
-    summary = summary_of([stormy(failing_until, queued_until)])
-    assert summary.cells[0].recovery.time_s is None
-    assert "After the burst, the server did not recover within 30 s." in [each.sentence for each in summary.findings]

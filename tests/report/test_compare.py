@@ -136,7 +136,7 @@ def two_cells(**second):
 )
 def test_a_cell_that_the_new_run_lost_is_no_pass(compared, problem, code):
     found, output = compared(two_cells(), two_cells(problem=problem))
-    assert (found, "PASS" in output, f"staged {problem}" in output) == (code, False, True)
+    assert (found, "PASS" in output, f"synthetic {problem}" in output) == (code, False, True)
 
 
 def test_a_crash_in_one_repeat_is_a_regression(compared):
@@ -240,7 +240,7 @@ def test_the_runs_are_named_with_their_builds_and_what_differed():
         for n in (1, 2)
     ]
     comparison = comparison_of(base, new, 0.05, scenarios, ("runs/before", "runs/after"))
-    assert comparison.base_title == "runs/before (staged, tiny, build b6999, 2027-01-15 08:00 UTC)"
+    assert comparison.base_title == "runs/before (synthetic, tiny, build b6999, 2027-01-15 08:00 UTC)"
     assert comparison.differing[:3] == ["the server's build from b6999 to b9222", "users from 4 to 8", "proxy.config"]
     assert not any(secret in str(comparison) for secret in ("key-1", "v-1"))
 

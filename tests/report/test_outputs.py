@@ -61,7 +61,7 @@ def test_junit_has_a_case_for_each_gate_and_cell(tmp_path):
     (failed,) = suite.findall("testcase[failure]")
     assert (failed.get("name"), failed.get("classname")) == (
         "leaked_share < 2%",
-        "staged: cell 1 (backend.stream: false)",
+        "synthetic: cell 1 (backend.stream: false)",
     )
 
 

@@ -60,7 +60,7 @@ class SyntheticAttempt:
             window_start_at=T0 + self.scenario.warmup,
             window_end_at=T0 + self.end,
             stopped_at=T0 + self.end + self.scenario.drain,
-            problems=[Problem(problem, f"staged {problem}")] if problem else [],
+            problems=[Problem(problem, f"synthetic {problem}")] if problem else [],
         )
 
     def request(
@@ -156,7 +156,7 @@ class SyntheticAttempt:
         return cell_of([self])
 
 
-def run_info(attempts, name="staged"):
+def run_info(attempts, name="synthetic"):
     server = attempts[0].attempt.server if attempts else ServerFacts("http://127.0.0.1:8080")
     scenario = attempts[0].attempt.scenario if attempts else {}
     return RunInfo(FORMAT, "run-1", name, "run", T0, scenario, 1, server.simulated, {}, {}, server)
@@ -166,7 +166,7 @@ def cell_of(attempts):
     return worded_cell(summarize_cell([attempt.analysis() for attempt in attempts]))
 
 
-def summary_of(attempts, name="staged"):
+def summary_of(attempts, name="synthetic"):
     return worded(summarize(info := run_info(attempts, name), [attempt.analysis() for attempt in attempts]), info)
 
 
@@ -174,7 +174,7 @@ def said(summary, kind):
     return " ".join(finding.sentence for finding in summary.findings if finding.kind == kind)
 
 
-def write_run(path, attempts, name="staged"):
+def write_run(path, attempts, name="synthetic"):
     path.mkdir(parents=True, exist_ok=True)
     (path / RUN).write_bytes(msgspec.json.encode(run_info(attempts, name)))
     (path / ATTEMPTS).write_bytes(b"".join(msgspec.json.encode(attempt.attempt) + b"\n" for attempt in attempts))

@@ -70,7 +70,7 @@ def _no_answers(totals: RequestTotals, around: Surroundings, least: float) -> Di
     errors = {name: n for name in FAILURES if name != "timed_out" and (n := totals.count(name))}
     failed, silent, waiting = sum(errors.values()), totals.count("went_silent"), totals.count("never_began")
     timed_out = totals.count("timed_out") - totals.count("went_silent.timed_out")
-    among = totals.count("ended") + totals.count("left_hanging")
+    among = totals.count("ended") + totals.count("silent_at_end")
     if not among or failed + silent + waiting + timed_out < least * among:
         return None
     most = max(failed, silent, waiting, timed_out)
@@ -178,7 +178,7 @@ def _no_symptom(totals: RequestTotals, slow_s: float) -> Diagnosis:
 
 def _unserved_share(totals: RequestTotals) -> float:
     """Those that gave up on a first token."""
-    return (totals.sums["starved"] + totals.sample("left_after").size) / max(1, totals.sums["ended"])
+    return (totals.sums["starved"] + totals.sample("hung_up_after").size) / max(1, totals.sums["ended"])
 
 
 def _median_wait_s(totals: RequestTotals) -> float:

@@ -61,7 +61,7 @@ def test_sections_without_data_are_left_out(tmp_path):
     shown = headings(html_of(write_run(tmp_path / "blind", [SyntheticAttempt().user()])))
     assert shown == ["Findings", "Where requests waited", "Figures", "Scenario", "Server", "Generator health"]
     assert "The run ended before any cell began" in html_of(write_run(tmp_path / "empty", []))
-    assert "staged server_down" in html_of(write_run(tmp_path / "down", [SyntheticAttempt(problem="server_down")]))
+    assert "synthetic server_down" in html_of(write_run(tmp_path / "down", [SyntheticAttempt(problem="server_down")]))
 
 
 def test_no_key_is_shown(tmp_path):

@@ -15,10 +15,10 @@ MIN_BEND = 0.1  # of the curve's height
 
 def abandonment(totals: RequestTotals, expected: bool) -> Abandonment | None:
     """`expected`: the client has a patience, so that nobody hung up is a result too."""
-    hung_up_s = totals.sample("left_after")
+    hung_up_s = totals.sample("hung_up_after")
     if not (hung_up_s.size or expected):
         return None
-    everyone_s = np.sort(totals.sample("left_after", "stayed_for"))
+    everyone_s = np.sort(totals.sample("hung_up_after", "waited_for"))
     if not everyone_s.size:
         return None
     if not hung_up_s.size:

@@ -53,5 +53,5 @@ SUMS = {
     "went_silent.timed_out": WENT_SILENT & (c("outcome") == "timed_out"),
     "hung_up_while_served": c("outcome").is_in(HANG_UPS) & (c("frames") > 0) & ~WENT_SILENT,
     "never_began": _SILENT_AT_END & (c("frames") == 0),
-    "left_hanging": _SILENT_AT_END,
+    "silent_at_end": _SILENT_AT_END,
 }

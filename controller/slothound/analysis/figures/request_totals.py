@@ -102,8 +102,8 @@ _SAMPLES = {
     "longest_stall": pl.when((c("stalls") > 0) & ~c("paced")).then("gap_max_s"),
     "start_lag": pl.when(c("outcome") != "dropped").then("start_lag_s"),
     "time_to_rejection": pl.when(c("outcome") == "rejected").then(_LASTED_S),
-    "left_after": pl.when(_ABANDONED_UNSERVED & c("reason").ne_missing("after_tokens")).then(_LASTED_S),
-    "stayed_for": pl.when(~_ABANDONED_UNSERVED).then(pl.coalesce(_FIRST_TEXT_S, _LASTED_S)),
+    "hung_up_after": pl.when(_ABANDONED_UNSERVED & c("reason").ne_missing("after_tokens")).then(_LASTED_S),
+    "waited_for": pl.when(~_ABANDONED_UNSERVED).then(pl.coalesce(_FIRST_TEXT_S, _LASTED_S)),
 }
 
 

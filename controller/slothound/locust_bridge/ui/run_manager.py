@@ -34,7 +34,7 @@ from slothound.records.writer import RunWriter
 from slothound.report.outputs import write_reports
 from slothound.servers.manager import ServerManager, TargetOptions
 
-Phase = Literal["idle", "starting", "loading", "ending"]
+RunPhase = Literal["idle", "starting", "loading", "ending"]
 ObserverFactory = Callable[[], Sequence[Observer]]
 REJOIN_S = 5
 log = logging.getLogger("slothound")
@@ -85,7 +85,7 @@ class RunManager(Observer):
         """`out` holds the run folders. `outputs` makes the further observers of each run."""
         assert environment.runner
         self.environment, self.menu, self.target = environment, menu, target
-        self.phase: Phase = "idle"
+        self.phase: RunPhase = "idle"
         self.runs: list[RunView] = []  # those whose load began
         self.latest_start = ""  # names it, to tell an update that was meant for an earlier one
         self.latest_note = ""

@@ -100,13 +100,12 @@ class SlotsView(Observer):
         silent_s = self._silent_s(attempt, now)
         caveat = _INVALID if invalid else None if cell else self._caveat(silent_s)
         verdict: str = cell.verdict if cell else account.verdict if account else "unknown"
-        reason = attempt.server.slots_off or (
-            explain(account.reason) if account else "the first poll of /slots is on its way"
-        )
-        agreed = account is not None and account.verdict == verdict
-        headline = (_headline(account) if agreed else None) or sentence(
-            explain(cell.reason) if cell and not agreed else reason
-        )
+        reason = explain(account.reason) if account else "the first poll of /slots is on its way"
+        reason = attempt.server.slots_off or reason
+        if account and account.verdict == verdict:
+            headline = _headline(account) or sentence(reason)
+        else:
+            headline = sentence(explain(cell.reason) if cell else reason)
         if caveat:
             leaks = caveat.keeps_leaks and verdict == "leak"
             verdict, reason = verdict if leaks else caveat.label, caveat.clause
@@ -192,9 +191,9 @@ def _bounded(value: Bounded, show: Format) -> tuple[str, str]:
     return show(value.estimate), between((value.low, value.high), show) if value.high else ""
 
 
-def _headline(account: SlotAccount | None) -> str | None:
+def _headline(account: SlotAccount) -> str | None:
     """Several clients' reasons do not fit one line, and each stands in the Slots tab."""
-    if account is None or not account.measurable:
+    if not account.measurable:
         return None
     names = [name for name, client in account.clients.items() if client.verdict == account.verdict]
     if account.verdict == "leak":

@@ -11,8 +11,8 @@ from typing import Any, Self
 
 import psutil
 
+from slothound.listening import is_loopback
 from slothound.protocol.request import Address
-from slothound.security.listening import is_loopback
 from slothound.text import one_line
 
 _MAC_FACTS = {

@@ -100,8 +100,8 @@ def sim(
     overrides: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Such as parallel=8.")] = None,
 ) -> None:
     """Run the simulator on its own."""
+    from slothound.listening import is_loopback, require_key_beyond_loopback
     from slothound.scenario.loading.overrides import parse_override
-    from slothound.security.listening import is_loopback, require_key_beyond_loopback
     from slothound.simulator.serve import serve
     from slothound.simulator.settings import checked_settings
 

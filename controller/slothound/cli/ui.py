@@ -50,7 +50,7 @@ def ui(
     interrupts.hold()
     from slothound.control.workers.processes import WorkerProcesses
     from slothound.scenario.loading.loader import load
-    from slothound.security.listening import key_launched_server
+    from slothound.servers.launch.commands import key_launched_server
 
     sweep = load(scenario, overrides or [], options.target_keys(url, model, hf, sim, monitor_url))
     scenarios, processes = [cell.scenario for cell in sweep.cells], None

@@ -11,12 +11,12 @@ from slothound.control.preflight.prompts import PromptPreflight
 from slothound.control.workers import placement
 from slothound.control.workers.pool import Worker, WorkerPool
 from slothound.errors import BadInput, CannotMeasure
+from slothound.listening import is_loopback
 from slothound.recording.live import LiveAttempt
 from slothound.records.types import Attempt, ServerFacts
 from slothound.records.worker_messages import AttemptPlan
 from slothound.scenario.model import Scenario
 from slothound.scenario.sweep import Cell, cell_length_s
-from slothound.security.listening import is_loopback
 from slothound.security.secrets import API_KEY, secret
 from slothound.servers.manager import ReadyServer
 

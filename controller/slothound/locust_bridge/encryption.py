@@ -21,7 +21,7 @@ from zmq.utils import z85
 from zmq.utils.monitor import parse_monitor_message
 
 from slothound.errors import BadInput
-from slothound.security.listening import worker_secret
+from slothound.listening import worker_secret
 from slothound.security.secrets import WORKER_SECRET
 
 _KEY_BYTES = 32

@@ -18,11 +18,11 @@ from zmq import ZMQError
 from slothound.control.workers.options import host_and_port
 from slothound.errors import EXIT_INTERRUPTED, CannotMeasure
 from slothound.host import keep_awake, limit_worker_files
+from slothound.listening import worker_secret
 from slothound.locust_bridge.encryption import exit_now, secure_locust
 from slothound.locust_bridge.worker_agent import WorkerAgent
 from slothound.records.worker_messages import ORPHANED_AFTER_S, Hello
 from slothound.scenario.model import Scenario
-from slothound.security.listening import worker_secret
 from slothound.security.secrets import API_KEY, secret
 
 _LAST_BATCH_S = 0.2  # for it to be sent

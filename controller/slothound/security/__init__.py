@@ -1,1 +1,1 @@
-"""Keeps secrets out of every record and message, and other machines and web sites away from what slothound serves."""
+"""Keeps secrets out of every record and message, and decides which certificates are trusted."""

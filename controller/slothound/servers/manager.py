@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from slothound.errors import BadInput, CannotMeasure
 from slothound.host import ProcessUsage
+from slothound.listening import require_key_beyond_loopback
 from slothound.records.types import ServerFacts
 from slothound.scenario.model import Scenario
 from slothound.scenario.workload import Workload
-from slothound.security.listening import require_key_beyond_loopback
 from slothound.security.secrets import request_headers
 from slothound.security.tls import read_certificates
 from slothound.servers.adapters import LAUNCHED, detect

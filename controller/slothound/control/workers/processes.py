@@ -15,9 +15,10 @@ from pathlib import Path
 from slothound.control.workers.options import WorkerOptions, host_and_port
 from slothound.errors import BadInput
 from slothound.host import raise_open_file_limit
+from slothound.listening import worker_secret
 from slothound.scenario.model import Scenario
-from slothound.security.listening import key_launched_server, worker_secret
 from slothound.servers.launch.child_process import ChildProcess
+from slothound.servers.launch.commands import key_launched_server
 
 USERS_PER_WORKER = 900  # fits one core at 50 tokens a second, and the 1,024 files of a worker on macOS
 

@@ -13,7 +13,7 @@ from flask import Response, request
 from locust.web import WebUI
 
 from slothound.errors import BadInput, CannotMeasure
-from slothound.security.listening import is_loopback
+from slothound.listening import is_loopback
 from slothound.security.secrets import secret
 from slothound.servers.launch.commands import free_port
 from slothound.text import one_line

@@ -2,12 +2,15 @@
 
 import json
 import os
+import secrets
 import shutil
 import socket
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from slothound.errors import BadInput, CannotMeasure
+from slothound.listening import is_loopback
 from slothound.protocol.request import Address
 from slothound.scenario.model import Scenario
 from slothound.scenario.target import Proxy
@@ -36,6 +39,23 @@ def environment() -> dict[str, str]:
     secret("HF_TOKEN")  # inherited for --hf, and so to be kept out of the log
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("SLOTHOUND_")}
     return inherited | ({llama_server.API_KEY_VARIABLE: key} if (key := secret(API_KEY)) else {})
+
+
+def key_launched_server(scenarios: Sequence[Scenario]) -> None:
+    """llama-server answers any web page that finds its port, so one that is ours alone gets a key that only we know.
+
+    It goes into the environment, from which the server and the workers take theirs. A server on a port or a network of
+    the user's choosing is meant for others too, and a scenario's own Authorization header would replace the key.
+    """
+
+    def ours_alone(scenario: Scenario) -> bool:
+        server = scenario.server
+        workloads = (scenario.workload, *(client.workload for client in scenario.clients.values()))
+        own_header = any(name.lower() == "authorization" for workload in workloads for name in workload.headers)
+        return bool(server.model or server.hf) and is_loopback(server.host) and not (server.port or own_header)
+
+    if not secret(API_KEY) and all(map(ours_alone, scenarios)):
+        os.environ[API_KEY] = secrets.token_hex(24)
 
 
 def simulator(scenario: Scenario, truth: Path) -> list[str]:

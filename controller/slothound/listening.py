@@ -1,18 +1,11 @@
-"""Who may reach what slothound listens on: nobody beyond loopback without a secret, and no web page."""
+"""Who may reach what slothound listens on: nobody beyond loopback without a secret."""
 
 import ipaddress
-import os
-import secrets
 import socket
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from slothound.errors import BadInput
 from slothound.security.secrets import API_KEY, WORKER_SECRET, secret
 from slothound.text import one_line
-
-if TYPE_CHECKING:
-    from slothound.scenario.model import Scenario
 
 MIN_CHARS = 16
 _HOW = "Give the controller and every worker the same value, such as one from: openssl rand -hex 16"
@@ -33,23 +26,6 @@ def require_key_beyond_loopback(host: str, place: str) -> None:
             f"{place}: {one_line(host)} is not a loopback address, so anyone on that network could use the server. "
             f"Set {API_KEY} here and wherever its clients run, or listen on 127.0.0.1."
         )
-
-
-def key_launched_server(scenarios: "Sequence[Scenario]") -> None:
-    """llama-server answers any web page that finds its port, so one that is ours alone gets a key that only we know.
-
-    It goes into the environment, from which the server and the workers take theirs. A server on a port or a network of
-    the user's choosing is meant for others too, and a scenario's own Authorization header would replace the key.
-    """
-
-    def ours_alone(scenario: "Scenario") -> bool:
-        server = scenario.server
-        workloads = (scenario.workload, *(client.workload for client in scenario.clients.values()))
-        own_header = any(name.lower() == "authorization" for workload in workloads for name in workload.headers)
-        return bool(server.model or server.hf) and is_loopback(server.host) and not (server.port or own_header)
-
-    if not secret(API_KEY) and all(map(ours_alone, scenarios)):
-        os.environ[API_KEY] = secrets.token_hex(24)
 
 
 def worker_secret(host: str, option: str) -> str:

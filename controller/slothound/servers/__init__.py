@@ -1,1 +1,1 @@
-"""What slothound knows of each kind of server: how to detect it, poll it and launch it."""
+"""Detects, launches and polls a server. What differs from one kind to the next is in adapters/."""

@@ -99,7 +99,7 @@ def check_target(scenario: Scenario, target: TargetOptions) -> None:
         commands.find_proxy(scenario.proxy)
     read_certificates(server.ca_file)
     for client in scenario.clients.values():
-        request_headers(client.workload.headers)  # which also marks its secrets, for a child's log to be rid of
+        request_headers(client.workload.headers)  # which also marks its secrets, to keep them out of a child's log
 
 
 class ServerManager:
@@ -162,15 +162,15 @@ class ServerManager:
         if None in named:
             url = scenario.server.url or control.url
             default = self.chosen_models[url] = choose_model(front, monitored, self.chosen_models.get(url))
-        users = {_model_of(client.workload, default): name for name, client in scenario.clients.items()}
+        client_of = {_model_of(client.workload, default): name for name, client in scenario.clients.items()}
 
         def send(model: str | None) -> int:
-            client = scenario.clients[users[model]]
-            preflight = FieldPreflight(front, users[model], client.workload, model, client.streams, with_id=True)
+            client = scenario.clients[client_of[model]]
+            preflight = FieldPreflight(front, client_of[model], client.workload, model, client.streams, with_id=True)
             preflight.run()
             return preflight.request_id
 
-        facts, models = monitored.discover(list(users), default, send if gateway else None)
+        facts, models = monitored.discover(list(client_of), default, send if gateway else None)
         command = self.server.command if self.server else None
         facts = replace(facts, url=load.url, model=front.display_name(default), command=command)
         if self.server:
@@ -196,7 +196,7 @@ class ServerManager:
             self._server_key, self._server_url = key, _url(server.host, port)
             command = [*command, "--host", server.host, "--port", str(port)]
             self.server = ChildProcess(command, self._folder / SERVER_LOG, commands.environment())
-            self._await(self.server, name, self._server_url, server.start_timeout)
+            self._await_health(self.server, name, self._server_url, server.start_timeout)
         return self._server_url
 
     def _start_proxy(self, scenario: Scenario, upstream: ControlClient) -> str:
@@ -213,10 +213,10 @@ class ServerManager:
             command = commands.proxy(block, host, port, upstream.address, Path(self._scratch.name))
             self._proxy_key, self._proxy_url = key, _url(host, port)
             self.proxy = ChildProcess(command, self._folder / PROXY_LOG, commands.environment())
-            self._await(self.proxy, "the proxy", self._proxy_url, PROXY_START_S, healthy)
+            self._await_health(self.proxy, "the proxy", self._proxy_url, PROXY_START_S, healthy)
         return self._proxy_url
 
-    def _await(self, child: ChildProcess, name: str, url: str, timeout_s: float, healthy: int = 200) -> None:
+    def _await_health(self, child: ChildProcess, name: str, url: str, timeout_s: float, healthy: int = 200) -> None:
         control, began_at, last = ControlClient(url), time.monotonic(), "no answer"
         while child.alive and (waited_s := time.monotonic() - began_at) < timeout_s:
             try:

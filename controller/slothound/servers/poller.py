@@ -77,28 +77,28 @@ class Poller:
         with_gauges = self._facts.has_metrics and all(future.done() for future in self._gauge_requests)
         if with_gauges:
             self._gauge_requests = self._ask(self._adapter.gauges_path, timeout_s)
-        answers = _results(asked)
+        replies = _results(asked)
         samples: list[SlotSample] = []
-        for answer in answers:
+        for timed in replies:
             first = len(samples)
-            for fields in self._adapter.read_slots(answer.reply):
-                samples.append(SlotSample(cell, attempt, sent_at, answer.at, first + fields[0], *fields[1:]))
-        return samples, self._gauges_beside(answers) if with_gauges else None
+            for fields in self._adapter.read_slots(timed.reply):
+                samples.append(SlotSample(cell, attempt, sent_at, timed.at, first + fields[0], *fields[1:]))
+        return samples, self._gauges_beside(replies) if with_gauges else None
 
     def _gauges_beside(self, slots: list[_TimedReply]) -> Gauges | None:
         """None unless they show the same moment as the slots."""
         if wait(self._gauge_requests, TOGETHER_S).not_done:
             return None
         with suppress(NoAnswer):
-            answers = _results(self._gauge_requests)
-            if all(abs(one.at - other.at) <= TOGETHER_S for one, other in zip(answers, slots, strict=True)):
-                return self._gauges(answers)
+            replies = _results(self._gauge_requests)
+            if all(abs(one.at - other.at) <= TOGETHER_S for one, other in zip(replies, slots, strict=True)):
+                return self._gauges(replies)
         return None
 
-    def _gauges(self, answers: list[_TimedReply]) -> Gauges:
+    def _gauges(self, replies: list[_TimedReply]) -> Gauges:
         running = queued = 0
-        for answer in answers:
-            found = self._adapter.read_gauges(answer.reply)
+        for timed in replies:
+            found = self._adapter.read_gauges(timed.reply)
             if found is None or (found.queued is None and self._shows_queue):
                 raise Unreadable(f"{self._adapter.gauges_path} did not give its counts of running and waiting requests")
             self._shows_queue = found.queued is not None

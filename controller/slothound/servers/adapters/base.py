@@ -1,6 +1,6 @@
-"""What an adapter gives. The defaults are those of a server that shows nothing but OpenAI's /v1/models."""
+"""What an adapter gives. Most derive from GenericServer; one that derives from here needs `detected` and `facts`."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -85,8 +85,8 @@ class ServerAdapter:
         return facts, {model: replace(facts, model=model) for model in models}
 
     def facts(self, model: str | None) -> ServerFacts:
-        has_gauges = self.read_gauges(self.control.request(self.gauges_path)) is not None
-        return ServerFacts(self.control.url, model, slots_off="the server shows no slots", has_metrics=has_gauges)
+        """With `slots_off` where its slots cannot be read, and `has_metrics` where its gauges can."""
+        raise NotImplementedError
 
     def poll_query(self, model: str | None) -> dict[str, str] | None:
         return None
@@ -105,9 +105,9 @@ class ServerAdapter:
     def token_pieces(self, text: str, model: str | None) -> set[str]:
         return set()
 
-    def loaded_models(self) -> Collection[str | None]:
+    def loaded_models(self) -> list[str]:
         """Empty where the server does not tell."""
-        return ()
+        return []
 
     def default_model(self, earlier: str | None) -> str | None:
         """A name that the list lacks, for the model that the server was started with."""

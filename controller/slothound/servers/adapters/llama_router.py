@@ -41,7 +41,7 @@ class LlamaRouter(LlamaServer):
             if send:
                 names = self._locate(model, send(model))
             else:
-                names = [self.listed_as(model) or model] if model else list(filter(None, self.loaded_models()))
+                names = [self.listed_as(model) or model] if model else self.loaded_models()
             found |= {name: self._load(name) for name in names if name not in found}
             each[model] = found[names[0]] if len(names) == 1 else unknown
         return _combined(found, self.props_page.field("max_instances", int)) if found else unknown, each

@@ -1,6 +1,5 @@
 """llama.cpp's server. Its flags are in launch/llama_server.py."""
 
-from collections.abc import Collection
 from pathlib import PurePath
 from typing import Any
 
@@ -112,7 +111,7 @@ class LlamaEndpoints(ServerAdapter):
         """A router gives each model's state in its list."""
         return [name for name, entry in self.models.items() if field(entry.get("status"), "value", str) in states]
 
-    def loaded_models(self) -> Collection[str | None]:
+    def loaded_models(self) -> list[str]:
         return self.models_in_state("loaded", "loading", "sleeping")
 
 
@@ -136,8 +135,8 @@ class LlamaServer(LlamaEndpoints):
         """No other server names a build in /props."""
         return bool(facts.build or facts.router)
 
-    def loaded_models(self) -> Collection[str | None]:
-        return super().loaded_models() or self.models
+    def loaded_models(self) -> list[str]:
+        return super().loaded_models() or list(self.models)
 
 
 def _why_no_slots(reply: Reply) -> str:

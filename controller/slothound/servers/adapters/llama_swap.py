@@ -1,5 +1,3 @@
-from collections.abc import Collection
-
 from slothound.servers.adapters.generic import GenericServer
 from slothound.servers.control_client import field
 
@@ -8,6 +6,6 @@ class LlamaSwap(GenericServer):
     def detected(self) -> bool:
         return self.optional_page("/running").field("running", list) is not None
 
-    def loaded_models(self) -> Collection[str | None]:
+    def loaded_models(self) -> list[str]:
         running = self.page("/running").field("running", list)
         return super().loaded_models() or [field(each, "model", str) for each in running]

@@ -1,5 +1,3 @@
-from collections.abc import Collection
-
 from slothound.servers.adapters.generic import GenericServer
 from slothound.servers.control_client import field
 
@@ -8,5 +6,5 @@ class Ollama(GenericServer):
     def detected(self) -> bool:
         return self.optional_page("/api/ps").field("models", list) is not None
 
-    def loaded_models(self) -> Collection[str | None]:
+    def loaded_models(self) -> list[str]:
         return [field(each, "name", str) for each in self.page("/api/ps").field("models", list)]

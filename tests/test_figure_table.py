@@ -31,7 +31,7 @@ def retry_share(of):
 import sys
 from pathlib import Path
 from slothound.cli import main
-from slothound.scenario.sweep import Sweep
+from slothound.scenario.loading.sweep import Sweep
 from support.synthetic_records import CHAT, SyntheticAttempt, write_run
 
 def repeats(retried, cell=1):

@@ -12,9 +12,9 @@ from jsonschema import Draft202012Validator
 from slothound.cli.check import check
 from slothound.errors import BadInput
 from slothound.scenario.loading.schema import json_schema
+from slothound.scenario.loading.sweep import Sweep
 from slothound.scenario.model import Scenario
 from slothound.scenario.prompts.prompt_file import read_entries
-from slothound.scenario.sweep import Sweep
 
 MANUAL = (Path(__file__).parents[2] / "docs/scenarios.md").read_text(encoding="utf-8")
 SCENARIOS = re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)

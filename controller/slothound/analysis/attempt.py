@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import ValidationError
 
-from slothound.analysis.figures.request_totals import RequestTotals, TotalsByClient, pool, total_requests
-from slothound.analysis.figures.throughput import BatchRates, batch_rates, window
+from slothound.analysis.requests.throughput import BatchRates, batch_rates, window
+from slothound.analysis.requests.totals import RequestTotals, TotalsByClient, pool, total_requests
 from slothound.errors import BadInput
 from slothound.ledger.ledger import LedgerSnapshot, snapshot_of
 from slothound.records.reader import AttemptRecords

@@ -18,11 +18,11 @@ from slothound.analysis.figures.formulas import FigureInputs, common_figures, ou
 from slothound.analysis.figures.hang_up_harm import collateral, lockout
 from slothound.analysis.figures.jobs import job
 from slothound.analysis.figures.recovery import recovery
-from slothound.analysis.figures.request_totals import FAILED
 from slothound.analysis.figures.slots import time_to_idle_s
 from slothound.analysis.gates import judge_all
 from slothound.analysis.model import CellSummary, ClientSummary, Queue
 from slothound.analysis.reasons import MissingFigure
+from slothound.analysis.requests.totals import FAILED
 from slothound.analysis.statistics.intervals import FigureNotes
 from slothound.text import one_line
 

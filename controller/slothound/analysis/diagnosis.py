@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from slothound.analysis.figures.request_totals import RequestTotals
 from slothound.analysis.model import Cause, ClientSummary, Diagnosis, Queue
 from slothound.analysis.reasons import Symptoms
+from slothound.analysis.requests.totals import RequestTotals
 from slothound.analysis.statistics.percentiles import SortedTimes
 from slothound.records.types import FAILURES
 

@@ -25,7 +25,7 @@ from slothound.formatting import number, plural
 from slothound.recording.live import LiveAttempt
 from slothound.recording.sampler import Sampler, SamplerOptions
 from slothound.report.files import json_text, write_text
-from slothound.scenario.sweep import Sweep
+from slothound.scenario.loading.sweep import Sweep
 from slothound.servers.control_client import ControlClient, NoAnswer
 from slothound.servers.manager import ReadyServer
 from slothound.socket_buffers import received_unread_bytes

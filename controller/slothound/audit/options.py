@@ -12,7 +12,7 @@ from slothound.scenario.base import suggestion
 from slothound.scenario.loading.keys import value_at
 from slothound.scenario.loading.locations import KeyLocations
 from slothound.scenario.loading.overrides import ScenarioDraft, parse_override
-from slothound.scenario.sweep import Sweep
+from slothound.scenario.loading.sweep import Sweep
 from slothound.scenario.target import LAUNCH_KEYS
 from slothound.servers.launch.llama_server import args_set_capacity
 from slothound.text import one_line

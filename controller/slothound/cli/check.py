@@ -8,10 +8,10 @@ from slothound.formatting import plural
 from slothound.scenario.distributions import Lasting
 from slothound.scenario.gates import parse_gate
 from slothound.scenario.loading.loader import load
+from slothound.scenario.loading.sweep import Cell, Sweep, cell_length_s
 from slothound.scenario.model import Scenario
 from slothound.scenario.prompts.prompt_file import PromptFile, take_prompts
 from slothound.scenario.sample_counts import shortfall
-from slothound.scenario.sweep import Cell, Sweep, cell_length_s
 from slothound.scenario.target import LAUNCH_KEYS
 from slothound.security.header_values import hidden
 from slothound.text import one_line

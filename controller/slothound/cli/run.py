@@ -15,7 +15,7 @@ from slothound.errors import EXIT_INTERRUPTED, BadInput, CannotMeasure, Slothoun
 
 if TYPE_CHECKING:
     from slothound.records.writer import RunWriter
-    from slothound.scenario.sweep import Sweep
+    from slothound.scenario.loading.sweep import Sweep
 
 
 @options.with_worker_options
@@ -120,7 +120,7 @@ def _measure(
         from slothound.cli.progress import progress
         from slothound.cli.publish import influx_observers
         from slothound.control.run_order import interleaved, run_sweep
-        from slothound.scenario.sweep import cell_length_s
+        from slothound.scenario.loading.sweep import cell_length_s
         from slothound.servers.manager import TargetOptions
 
         planned = [] if sweep.base.search else interleaved(sweep)

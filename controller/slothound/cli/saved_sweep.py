@@ -8,7 +8,7 @@ from typing import Any
 from slothound.errors import BadInput
 from slothound.scenario.loading.loader import load
 from slothound.scenario.loading.overrides import parse_override
-from slothound.scenario.sweep import Sweep
+from slothound.scenario.loading.sweep import Sweep
 from slothound.security.header_values import restored
 from slothound.text import one_line
 

@@ -15,8 +15,8 @@ from slothound.listening import is_loopback
 from slothound.recording.live import LiveAttempt
 from slothound.records.types import Attempt, ServerFacts
 from slothound.records.worker_messages import AttemptPlan
+from slothound.scenario.loading.sweep import Cell, cell_length_s
 from slothound.scenario.model import Scenario
-from slothound.scenario.sweep import Cell, cell_length_s
 from slothound.security.secrets import API_KEY, secret
 from slothound.servers.manager import ReadyServer
 

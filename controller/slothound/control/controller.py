@@ -28,8 +28,8 @@ from slothound.recording.server_health.expected_speeds import ExpectedSpeeds
 from slothound.records.reader import RunFolder
 from slothound.records.types import Attempt, Problem, ProblemKind, RunCommand
 from slothound.records.writer import RunWriter
+from slothound.scenario.loading.sweep import Cell, Sweep
 from slothound.scenario.prompts.prompt_file import PromptEntry
-from slothound.scenario.sweep import Cell, Sweep
 from slothound.servers.manager import LaunchFailed, ReadyServer, ServerManager, TargetOptions
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from typing import Any
 
 from slothound.control.controller import Controller
 from slothound.records.types import Attempt
+from slothound.scenario.loading.sweep import Cell, Sweep
 from slothound.scenario.model import Search
-from slothound.scenario.sweep import Cell, Sweep
 from slothound.security.header_values import hidden
 
 

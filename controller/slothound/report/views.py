@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from slothound.analysis.figures.time_split import PARTS
 from slothound.analysis.gates import result_of, worst_first
 from slothound.analysis.model import CellSummary, ClientSummary, Percentiles, Summary
+from slothound.analysis.requests.time_split import PARTS
 from slothound.analysis.statistics.differences import families, swept_keys
 from slothound.formatting import (
     MISSING,

@@ -3,7 +3,7 @@ import random
 import pytest
 from pytest import approx
 
-from slothound.analysis.figures import request_totals
+from slothound.analysis.requests import totals
 from support.synthetic_records import CHAT, SyntheticAttempt, cell_of
 
 BUFFERED = {"clients": {"chat": {"kind": "buffered"}}}
@@ -179,5 +179,5 @@ def test_repeats_that_disagree_widen_a_percentiles_interval():
 def test_slicing_the_requests_changes_nothing(monkeypatch):
     attempt = spaced([n / 50 for n in range(1, 40)])
     whole = attempt.cell()
-    monkeypatch.setattr(request_totals, "SLICE_ROWS", 7)
+    monkeypatch.setattr(totals, "SLICE_ROWS", 7)
     assert (attempt.cell().ttft, attempt.cell().outcomes) == (whole.ttft, whole.outcomes)

@@ -10,7 +10,7 @@ from slothound.control.preflight.output_sizes import OutputSizes, measure_tokens
 from slothound.control.preflight.prompts import PromptPreflight
 from slothound.errors import BadInput, CannotMeasure
 from slothound.protocol.dialects import DIALECTS
-from slothound.scenario.sweep import Sweep
+from slothound.scenario.loading.sweep import Sweep
 from slothound.servers.control_client import Reply
 from support.runs import Run, run, scenario_file, slothound
 

@@ -4,7 +4,7 @@ import pytest
 
 from slothound.errors import BadInput
 from slothound.scenario.loading.loader import load
-from slothound.scenario.sweep import Sweep
+from slothound.scenario.loading.sweep import Sweep
 
 CHAT = "clients:\n  chat: {kind: fast}\n"
 

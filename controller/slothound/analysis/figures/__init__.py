@@ -1,1 +1,1 @@
-"""One attempt's records to figures."""
+"""A cell's figures, from the analyses of its attempts."""

@@ -5,8 +5,9 @@ It is a Kaplan-Meier estimate. Someone who was served after 2 s shows only that 
 
 import numpy as np
 
-from slothound.analysis.figures.request_totals import Floats, RequestTotals
 from slothound.analysis.model import Abandonment
+from slothound.analysis.requests.totals import RequestTotals
+from slothound.analysis.statistics.percentiles import Floats
 
 CURVE_POINTS = 100
 MIN_HANG_UPS_FOR_BEND = 10

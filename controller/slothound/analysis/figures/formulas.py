@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from slothound.analysis.attempt import AttemptAnalysis
-from slothound.analysis.figures import throughput
-from slothound.analysis.figures.request_totals import LATENCIES, OUTCOMES, pool
 from slothound.analysis.figures.slots import client_accounts, slot_figures
-from slothound.analysis.figures.time_split import PARTS
 from slothound.analysis.model import Cost, Percentiles, TimeSplit, TokenShortfall
 from slothound.analysis.reasons import MissingFigure
+from slothound.analysis.requests import throughput
+from slothound.analysis.requests.time_split import PARTS
+from slothound.analysis.requests.totals import LATENCIES, OUTCOMES, RequestTotals, pool
 from slothound.analysis.statistics.intervals import FigureNotes, ratio
-from slothound.analysis.statistics.percentiles import SortedTimes, latency, percentiles
+from slothound.analysis.statistics.percentiles import SortedTimes, Unserved, percentiles
 
 MAX_CACHE_DOUBT = 0.2  # of the prompt tokens
 
@@ -55,8 +55,8 @@ def common_figures(of: FigureInputs) -> dict[str, Any]:
         "rejected_share": share(of, "rejected_share", "rejected", "ended"),
         "backpressure_share": share(of, "backpressure_share", "pressure", "pressure_known"),
         "cached_share": _cached_share(of),
-        **{name: latency(of.notes, name, of.timed_repeats) for name in LATENCIES},
-        **{name: latency(of.notes, name, of.repeats) for name in ("start_lag", "time_to_rejection")},
+        **{name: _latency(of.notes, name, of.timed_repeats) for name in LATENCIES},
+        **{name: _latency(of.notes, name, of.repeats) for name in ("start_lag", "time_to_rejection")},
         **slot_figures(of.notes, of.attempts, of.client),
         "stalls": of.timed.count("stalls") if of.timed.sums["flowing"] else None,
         "stalled_s": of.timed.sums["stalled_s"] if of.timed.sums["flowing"] else None,
@@ -95,6 +95,20 @@ def _cached_share(of: FigureInputs) -> float | None:
         return value
     of.notes.explain("cached_share", MissingFigure("cache_unknown"))
     return None
+
+
+def _latency(notes: FigureNotes, name: str, repeats: Sequence[RequestTotals]) -> Percentiles:
+    """The percentiles of one of the samples. Only those of LATENCIES know of requests that never got their time."""
+    pooled, names = pool(repeats), [name, f"{name}.of_failed"] if name in LATENCIES else [name]
+    times, failures, unserved = SortedTimes(pooled.sample(*names)), 0, None
+    if name in LATENCIES:
+        failures = pooled.count(f"{name}.failed")
+        served = SortedTimes(pooled.sample(name)) if pooled.sample(names[1]).size else times
+        unserved = Unserved(served, failures + pooled.count(f"{name}.hung_up"), pooled.sample(f"{name}.waiting"))
+    each = [SortedTimes(totals.sample(*names)) for totals in repeats] if len(repeats) > 1 else []
+    if not times.n:
+        notes.explain(name, MissingFigure("no_sample"))
+    return percentiles(notes.under(name), times, each, failures, unserved)
 
 
 def _shortfall(of: FigureInputs, name: str) -> TokenShortfall:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from slothound.analysis.figures.bad_answers import UNCOUNTED
-from slothound.analysis.figures.request_totals import COMPLETED, FAILED, UNFINISHED
 from slothound.analysis.model import Job
 from slothound.analysis.reasons import MissingFigure
+from slothound.analysis.requests.bad_answers import UNCOUNTED
+from slothound.analysis.requests.totals import COMPLETED, FAILED, UNFINISHED
 from slothound.analysis.statistics.intervals import FigureNotes, WithUnserved
 from slothound.records.reader import AttemptRecords
 from slothound.scenario.clients import Client

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import polars as pl
 
 from slothound.analysis.attempt import AttemptAnalysis
-from slothound.analysis.figures.request_totals import COMPLETED, FAILED
-from slothound.analysis.figures.throughput import window
 from slothound.analysis.model import Recovery
 from slothound.analysis.reasons import MissingFigure
+from slothound.analysis.requests.throughput import window
+from slothound.analysis.requests.totals import COMPLETED, FAILED
 from slothound.analysis.statistics.intervals import FigureNotes
 from slothound.scenario.model import Scenario
 

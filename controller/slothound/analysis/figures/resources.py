@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from slothound.analysis.figures.throughput import window
 from slothound.analysis.model import GeneratorHealth, Queue, ServerLoad
+from slothound.analysis.requests.throughput import window
 from slothound.records.reader import AttemptRecords
 
 SWAP_BYTES = 16 * 2**20  # an idle machine also pages out a little

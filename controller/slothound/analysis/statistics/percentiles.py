@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from slothound.analysis.figures.request_totals import LATENCIES, Floats, RequestTotals, pool
 from slothound.analysis.model import Percentiles
-from slothound.analysis.reasons import MissingFigure
 from slothound.analysis.statistics.intervals import FigureNotes, WithUnserved, rank, rank_interval
 from slothound.figure_table import PERCENTILES, samples_needed
+
+Floats = NDArray[np.float64]
 
 
 class SortedTimes:
@@ -75,17 +75,3 @@ def percentiles(
         failures=failures,
         too_few=[f"p{percentile}" for percentile in PERCENTILES if times.n < samples_needed(percentile)],
     )
-
-
-def latency(notes: FigureNotes, name: str, repeats: Sequence[RequestTotals]) -> Percentiles:
-    """The percentiles of one of the samples. Only those of LATENCIES know of requests that never got their time."""
-    pooled, names = pool(repeats), [name, f"{name}.of_failed"] if name in LATENCIES else [name]
-    times, failures, unserved = SortedTimes(pooled.sample(*names)), 0, None
-    if name in LATENCIES:
-        failures = pooled.count(f"{name}.failed")
-        served = SortedTimes(pooled.sample(name)) if pooled.sample(names[1]).size else times
-        unserved = Unserved(served, failures + pooled.count(f"{name}.hung_up"), pooled.sample(f"{name}.waiting"))
-    each = [SortedTimes(totals.sample(*names)) for totals in repeats] if len(repeats) > 1 else []
-    if not times.n:
-        notes.explain(name, MissingFigure("no_sample"))
-    return percentiles(notes.under(name), times, each, failures, unserved)

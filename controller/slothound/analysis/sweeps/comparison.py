@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from slothound.analysis.checks import Status, exit_code
-from slothound.analysis.figures.time_split import NOTICEABLE_S
 from slothound.analysis.model import Capacity, CellSummary, Difference, GateResult, Summary, SummaryPart
+from slothound.analysis.requests.time_split import NOTICEABLE_S
 from slothound.analysis.statistics.differences import (
     LARGE_CHANGE,
     differences,

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from slothound.analysis.figures.time_split import NOTICEABLE_S
 from slothound.analysis.model import CellSummary, Difference
+from slothound.analysis.requests.time_split import NOTICEABLE_S
 from slothound.analysis.statistics.differences import difference, is_worse, magnitude
 
 FELT_SHARE = 0.1

@@ -1,6 +1,6 @@
 """Reads the calibration's stream, by the same counts with which a run diagnoses a proxy."""
 
-from slothound.analysis.figures.time_split import MIN_FRAMES
+from slothound.analysis.requests.time_split import MIN_FRAMES
 from slothound.audit import remedies
 from slothound.audit.context import AuditContext
 from slothound.audit.experiments.calibration import STREAM_S, one_stream

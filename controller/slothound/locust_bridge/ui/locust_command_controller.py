@@ -26,7 +26,7 @@ from slothound.locust_bridge.ui.start_request import host_text
 from slothound.scenario.loading.keys import resolve_files
 from slothound.scenario.loading.locations import KeyLocations
 from slothound.scenario.loading.overrides import ScenarioDraft, parse_override
-from slothound.scenario.sweep import Sweep
+from slothound.scenario.loading.sweep import Sweep
 from slothound.scenario.target import checked_url
 from slothound.servers.manager import TargetOptions, check_target
 

@@ -11,9 +11,9 @@ import msgspec
 from slothound.errors import BadInput
 from slothound.scenario.loading.keys import assigned, split, value_at
 from slothound.scenario.loading.locations import KeyLocations
+from slothound.scenario.loading.sweep import Sweep
 from slothound.scenario.loading.yaml_text import parse
 from slothound.scenario.model import MAX_CLIENTS, Scenario
-from slothound.scenario.sweep import Sweep
 from slothound.text import one_line
 
 FORM = KeyLocations("The form")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from slothound.errors import BadInput, SlothoundError
 from slothound.scenario.base import suggestion
 from slothound.scenario.loading.loader import load, shipped_scenarios
-from slothound.scenario.sweep import Cell, Sweep
+from slothound.scenario.loading.sweep import Cell, Sweep
 from slothound.servers.manager import TargetOptions, check_target
 from slothound.text import one_line
 

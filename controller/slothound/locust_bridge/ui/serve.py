@@ -24,7 +24,7 @@ from slothound.locust_bridge.ui.pages import Pages
 from slothound.locust_bridge.ui.run_manager import ObserverFactory, RunManager
 from slothound.locust_bridge.ui.scenario_menu import build_menu
 from slothound.locust_bridge.worker_agent import WorkerAgent
-from slothound.scenario.sweep import Sweep
+from slothound.scenario.loading.sweep import Sweep
 from slothound.servers.manager import TargetOptions, check_target
 
 

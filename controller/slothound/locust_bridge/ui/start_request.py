@@ -11,8 +11,8 @@ from slothound.errors import BadInput
 from slothound.locust_bridge.ui import mix_form as mix
 from slothound.protocol.request import Address
 from slothound.scenario.loading.locations import KeyLocations
+from slothound.scenario.loading.sweep import Sweep
 from slothound.scenario.model import Scenario
-from slothound.scenario.sweep import Sweep
 from slothound.scenario.target import checked_url
 from slothound.servers.manager import TargetOptions, check_target
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from slothound.analysis.figures.request_totals import pool
-from slothound.analysis.figures.time_split import NOTICEABLE_S, PARTS
 from slothound.analysis.model import CellSummary, StreamingCost
+from slothound.analysis.requests.time_split import NOTICEABLE_S, PARTS
+from slothound.analysis.requests.totals import pool
 from slothound.analysis.statistics.percentiles import SortedTimes
 from slothound.formatting import count, number, seconds, settings_text
 from slothound.report import views

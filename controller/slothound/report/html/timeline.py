@@ -12,7 +12,7 @@ from dataclasses import replace
 import polars as pl
 
 from slothound.analysis.attempt import AttemptAnalysis
-from slothound.analysis.figures.throughput import window
+from slothound.analysis.requests.throughput import window
 from slothound.formatting import between, count, percent, plural, seconds, sentence
 from slothound.ledger.slot_time import HangUp, Span
 from slothound.report.findings.reason_wording import explain

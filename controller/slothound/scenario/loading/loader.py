@@ -11,8 +11,8 @@ from slothound.scenario.base import suggestion
 from slothound.scenario.loading.keys import resolve_files, value_at
 from slothound.scenario.loading.locations import KeyLocations
 from slothound.scenario.loading.overrides import ScenarioDraft, parse_override
+from slothound.scenario.loading.sweep import Sweep
 from slothound.scenario.loading.yaml_text import parse
-from slothound.scenario.sweep import Sweep
 from slothound.scenario.target import LAUNCH_KEYS
 from slothound.shipped_files import shipped
 from slothound.text import one_line

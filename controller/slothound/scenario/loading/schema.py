@@ -14,8 +14,8 @@ from pydantic_core import core_schema
 
 from slothound.scenario import units
 from slothound.scenario.base import Block
+from slothound.scenario.loading.sweep import RUN_WIDE_KEYS
 from slothound.scenario.model import Scenario
-from slothound.scenario.sweep import RUN_WIDE_KEYS
 from slothound.scenario.workload import ENDPOINT_PATHS, endpoint_name
 
 _UNITS = {

@@ -5,7 +5,7 @@ import pytest
 
 from slothound.scenario.gates import Gate, parse_gate
 from slothound.scenario.loading.loader import load
-from slothound.scenario.sweep import Sweep
+from slothound.scenario.loading.sweep import Sweep
 
 TEXT = """\
 server:

@@ -10,17 +10,11 @@ from typing import NamedTuple, cast
 import numpy as np
 import polars as pl
 
-from slothound.analysis.figures.bad_answers import FILTERED, UNCOUNTED
-from slothound.analysis.figures.request_totals import (
-    COMPLETED,
-    SLICE_ROWS,
-    UNFINISHED,
-    Floats,
-    missed_target,
-    of_clients,
-)
 from slothound.analysis.reasons import MissingFigure
+from slothound.analysis.requests.bad_answers import FILTERED, UNCOUNTED
+from slothound.analysis.requests.totals import COMPLETED, SLICE_ROWS, UNFINISHED, missed_target, of_clients
 from slothound.analysis.statistics.intervals import FigureNotes, t_margin
+from slothound.analysis.statistics.percentiles import Floats
 from slothound.records.reader import AttemptRecords
 from slothound.scenario.model import Scenario
 

@@ -11,13 +11,12 @@ from typing import get_args
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from slothound.analysis.figures import bad_answers, time_split
+from slothound.analysis.requests import bad_answers, time_split
+from slothound.analysis.statistics.percentiles import Floats
 from slothound.records.types import FAILURES, HANG_UPS, Outcome
 from slothound.scenario.model import Scenario, Targets
 
-Floats = NDArray[np.float64]
 OUTCOMES: tuple[str, ...] = get_args(Outcome)
 LATE_S = 0.1
 SLICE_ROWS = 100_000  # bounds the memory of intermediate columns

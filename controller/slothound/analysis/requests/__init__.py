@@ -1,0 +1,1 @@
+"""One attempt's requests, reduced to sums, samples and rates."""

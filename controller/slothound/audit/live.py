@@ -11,17 +11,18 @@ import msgspec
 
 from slothound import clock
 from slothound.analysis.attempt import AttemptAnalysis
-from slothound.audit.context import AuditContext
 from slothound.audit.experiments.concurrency import stream_counts
-from slothound.audit.experiments.experiment import Experiment, ExperimentResult, HealthProbe
+from slothound.audit.experiments.context import AuditContext
+from slothound.audit.experiments.plan import Experiment
+from slothound.audit.experiments.result import ExperimentResult, HealthProbe
 from slothound.audit.experiments.sizing import LONG_S
-from slothound.audit.model import AuditResult, CheckResult, MeasuredServer
+from slothound.audit.model import AuditResult
 from slothound.audit.options import AuditOptions
 from slothound.audit.replay import EXPERIMENT_SETTING, health_probes_path
 from slothound.audit.runner import run_checks
 from slothound.control.controller import Controller
 from slothound.errors import CannotMeasure
-from slothound.formatting import number, plural
+from slothound.formatting import plural
 from slothound.recording.live import LiveAttempt
 from slothound.recording.sampler import Sampler, SamplerOptions
 from slothound.report.files import json_text, write_text
@@ -45,18 +46,9 @@ def run_audit(controller: Controller, base: Sweep, options: AuditOptions) -> Aud
     options = msgspec.structs.replace(options, hidden_bytes=received_unread_bytes())
     controller.begin(base, "audit", {"audit": msgspec.to_builtins(options)})
     controller.say(_announcement(ready, options))
-    numbers = count(1)
-
-    def run(experiment: Experiment) -> ExperimentResult:
-        return _run(controller, base, experiment, next(numbers))
-
-    def report_progress(step: MeasuredServer | CheckResult) -> None:
-        if isinstance(step, MeasuredServer):
-            controller.say(f"It makes {number(step.tokens_per_s)} tokens/s, and the experiments are sized from that")
-        else:
-            controller.say(f"[{options.checks.index(step.id) + 1}/{len(options.checks)}] {step.id}: {step.verdict}")
-
-    return run_checks(AuditContext(run, controller.folder.info.server, options), controller.folder, report_progress)
+    cells = count(1)
+    audit = AuditContext(lambda each: _run(controller, base, each, next(cells)), controller.folder.info.server, options)
+    return run_checks(audit, controller.folder, controller.say)
 
 
 def _current_use(ready: ReadyServer, timeout_s: float) -> str | None:

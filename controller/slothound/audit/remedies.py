@@ -19,23 +19,17 @@ NO_BUFFERING = Remedy(
     text="Find what holds the tokens back, which is not compression: audit the server with no proxy or gateway in "
     "front. If it then passes, turn off that one's response buffering."
 )
-HARM = (
-    Remedy(
-        text="Upgrade the server, or send its makers report.md: a hang-up must cancel only its own request. "
-        "Until then, keep clients from hanging up: give them timeouts that outlast both their wait and their answer."
-    ),
+HARM = Remedy(
+    text="Upgrade the server, or send its makers report.md: a hang-up must cancel only its own request. "
+    "Until then, keep clients from hanging up: give them timeouts that outlast both their wait and their answer."
 )
-STUCK = (
-    Remedy(
-        text="Restart the server: a stuck slot is making no answer that could end, so neither waiting nor a lower "
-        "max_tokens frees it. Then upgrade it, or send its makers report.md, since the next hang-up may do the same."
-    ),
+STUCK = Remedy(
+    text="Restart the server: a stuck slot is making no answer that could end, so neither waiting nor a lower "
+    "max_tokens frees it. Then upgrade it, or send its makers report.md, since the next hang-up may do the same."
 )
-LOST_CAPACITY = (
-    Remedy(
-        text="Restart the server, or the gateway that limits how many requests run at once: it still counts requests "
-        "whose clients have gone. Then upgrade it, or send its makers report.md, since each hang-up costs a place."
-    ),
+LOST_CAPACITY = Remedy(
+    text="Restart the server, or the gateway that limits how many requests run at once: it still counts requests "
+    "whose clients have gone. Then upgrade it, or send its makers report.md, since each hang-up costs a place."
 )
 
 

@@ -7,8 +7,9 @@ from typing import TypeVar
 import msgspec
 
 from slothound.analysis.attempt import AttemptAnalysis
-from slothound.audit.context import AuditContext, ExperimentSource
-from slothound.audit.experiments.experiment import Experiment, ExperimentResult, HealthProbe
+from slothound.audit.experiments.context import AuditContext, ExperimentSource
+from slothound.audit.experiments.plan import Experiment
+from slothound.audit.experiments.result import ExperimentResult, HealthProbe
 from slothound.audit.model import AuditResult
 from slothound.audit.options import AuditOptions
 from slothound.audit.runner import run_checks

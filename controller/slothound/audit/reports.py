@@ -7,7 +7,7 @@ from rich.console import Console
 
 from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.model import Finding
-from slothound.audit.evidence.kinds import EVIDENCE_KINDS
+from slothound.audit.evidence import EVIDENCE_KINDS
 from slothound.audit.model import CLIENT_SOURCE, AuditResult
 from slothound.errors import EXIT_FAILED, EXIT_INTERRUPTED
 from slothound.formatting import MISSING, count, format_by_suffix, listing, number, plural, seconds
@@ -17,18 +17,17 @@ from slothound.report.files import json_text, write_text
 from slothound.report.html.run import write_audit_html
 from slothound.report.junit import Case, Status, junit_xml
 from slothound.report.markdown import document
-from slothound.report.table import Column, Table
+from slothound.report.table import Column, Table, plain
 from slothound.report.terminal import print_findings, print_heading, print_table
 
 _STATUS: dict[str, Status] = {"pass": "pass", "info": "pass", "fail": "failure"}
 
 
-def write_audit(folder: RunFolder, audit: AuditResult, analyses: list[AttemptAnalysis]) -> None:
-    findings = [*_headlines(audit), *_remedies(audit)]
-    checks, figures = _checks(audit), _figures(audit)
-    markdown = document(
-        "audit", _subtitle(audit), audit.simulated, findings, [checks, _server_facts(audit, folder.info)], [figures]
-    )
+def publish_audit(folder: RunFolder, audit: AuditResult, analyses: list[AttemptAnalysis]) -> int:
+    """Writes the files, prints the result, and returns the exit code."""
+    subtitle, headlines, remedies = _subtitle(audit), list(_headlines(audit)), list(_remedies(audit))
+    checks, figures, facts = _checks(audit), _figures(audit), _server_facts(audit, folder.info)
+    markdown = document("audit", subtitle, audit.simulated, [*headlines, *remedies], [checks, facts], [figures])
     write_text(folder.path / "audit.json", json_text(audit))
     write_text(folder.path / "report.md", markdown)
     write_text(folder.path / "junit.xml", junit_xml("audit", list(_cases(audit)), audit.simulated))
@@ -37,18 +36,18 @@ def write_audit(folder: RunFolder, audit: AuditResult, analyses: list[AttemptAna
         for check in audit.checks
         if check.verdict == "fail"
     ]
-    findings = [*_headlines(audit), *failures, *_remedies(audit)]
-    write_audit_html(folder, _subtitle(audit), findings, [checks, figures], analyses)
+    write_audit_html(folder, subtitle, [*headlines, *failures, *remedies], [checks, figures], analyses)
 
-
-def print_audit(audit: AuditResult, console: Console) -> None:
-    print_heading("audit", _subtitle(audit), audit.simulated, console)
-    print_findings(list(_headlines(audit)), console)
-    print_table(_checks(audit), console)
-    if remedies := list(_remedies(audit)):
+    console = Console()
+    print_heading("audit", subtitle, audit.simulated, console)
+    print_findings(headlines, console)
+    print_table(checks, console)
+    if remedies:
         console.print()
         print_findings(remedies, console)
     console.print()
+    console.out(plain(f"The reports are in {folder.path}"), highlight=False)
+    return audit.exit_code
 
 
 def _subtitle(audit: AuditResult) -> str:

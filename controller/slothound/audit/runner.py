@@ -5,9 +5,10 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from slothound.audit.checks import CHECKS, DISCONNECT_CHECKS
-from slothound.audit.context import AuditContext
+from slothound.audit.evidence import EVIDENCE_KINDS
 from slothound.audit.experiments.calibration import calibrate
 from slothound.audit.experiments.concurrency import slots_to_fill
+from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.recovery import may_have_stopped, require_service
 from slothound.audit.model import (
     AuditResult,
@@ -24,7 +25,7 @@ from slothound.audit.model import (
 )
 from slothound.audit.options import AuditOptions, failure_name
 from slothound.errors import EXIT_FAILED, EXIT_INTERRUPTED, CannotMeasure, SlothoundError
-from slothound.formatting import sentence
+from slothound.formatting import capitalized, number, sentence
 from slothound.records.reader import RunFolder
 
 _T = TypeVar("_T")
@@ -39,8 +40,7 @@ def _with_retry(audit: AuditContext, step: Callable[[AuditContext], _T]) -> _T:
 
 
 def _as_sentence(clause: object) -> str:
-    text = str(clause)
-    return sentence(text[:1].upper() + text[1:])
+    return sentence(capitalized(str(clause)))
 
 
 def _result(name: str, verdict: CheckVerdict, evidence: str, **fields: Any) -> CheckResult:
@@ -104,44 +104,40 @@ def _check_service(audit: AuditContext, name: str, results: dict[str, CheckResul
         raise ServerUnusable(failed.ends_audit or "") from None
 
 
-def _measure(audit: AuditContext) -> MeasuredServer:
+def _measure(audit: AuditContext) -> tuple[float, int | None]:
+    """Returns the server's speed and its slots."""
     try:
-        _with_retry(audit, calibrate)
+        _with_retry(audit, lambda audit: calibrate(audit, EVIDENCE_KINDS))
     except Unknown as reason:
-        raise CannotMeasure(
-            f"The server's speed could not be measured: {sentence(str(reason))} {sentence(reason.settled_by)}"
-        ) from None
-    slots = audit.facts.slots
-    if slots is None:
+        why = f"{sentence(str(reason))} {sentence(reason.settled_by)}"
+        raise CannotMeasure(f"The server's speed could not be measured: {why}") from None
+    if (slots := audit.facts.slots) is None:
         audit.take_cells()
         with suppress(Unknown):
             slots = _with_retry(audit, slots_to_fill)
-    return MeasuredServer(
-        tokens_per_s=round(audit.sizing.tokens_per_s, 2), slots=slots, slot_context=audit.facts.slot_context
-    )
+    return round(audit.sizing.tokens_per_s, 2), slots
 
 
-def run_checks(
-    audit: AuditContext, folder: RunFolder, on_progress: Callable[[MeasuredServer | CheckResult], None] = lambda _: None
-) -> AuditResult:
-    measured = MeasuredServer(slots=audit.facts.slots, slot_context=audit.facts.slot_context)
+def run_checks(audit: AuditContext, folder: RunFolder, say: Callable[[str], None] = lambda _: None) -> AuditResult:
+    options, tokens_per_s, slots = audit.options, None, audit.facts.slots
     done: dict[str, CheckResult] = {}
     stopped, early_exit = None, 0
     try:
-        on_progress(measured := _measure(audit))
-        for name in audit.options.checks:
+        tokens_per_s, slots = _measure(audit)
+        say(f"It makes {number(tokens_per_s)} tokens/s, and the experiments are sized from that")
+        for position, name in enumerate(options.checks, 1):
             try:
                 _run_check(audit, name, done)
             finally:
                 if name in done:
-                    on_progress(done[name])
+                    say(f"[{position}/{len(options.checks)}] {name}: {done[name].verdict}")
     except KeyboardInterrupt:
         stopped, early_exit = "The audit was interrupted.", EXIT_INTERRUPTED
     except SlothoundError as error:
         stopped, early_exit = str(error), error.exit_code
     advice = "Run it again" if early_exit == EXIT_INTERRUPTED else "Mend what stopped the audit, and run it again"
     not_run = Unknown("the audit ended before it", advice)
-    results = [done.get(name) or _unknown(name, not_run, []) for name in audit.options.checks]
+    results = [done.get(name) or _unknown(name, not_run, []) for name in options.checks]
     info = folder.info
     polled = (poll.answered_at for result in audit.history[-1:] for poll in result.polls)
     ended_at = max([info.started_at, *polled, *(each.stopped_at or each.started_at for each in folder.attempts())])
@@ -149,13 +145,13 @@ def run_checks(
         id=info.id,
         simulated=info.simulated,
         server=info.server,
-        measured=measured,
-        thorough=audit.options.thorough,
-        baseline=audit.options.baseline,
+        measured=MeasuredServer(tokens_per_s=tokens_per_s, slots=slots, slot_context=audit.facts.slot_context),
+        thorough=options.thorough,
+        baseline=options.baseline,
         duration_s=round(ended_at - info.started_at, 1),
         stopped=stopped,
-        exit_code=exit_code(results, audit.options, early_exit),
-        unanswered=unanswered(results, audit.options),
+        exit_code=exit_code(results, options, early_exit),
+        unanswered=unanswered(results, options),
         checks=results,
     )
 

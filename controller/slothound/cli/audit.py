@@ -3,17 +3,12 @@
 import sys
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Exit, Option
 
 from slothound.cli import options
 from slothound.control import interrupts
-
-if TYPE_CHECKING:
-    from slothound.analysis.attempt import AttemptAnalysis
-    from slothound.audit.model import AuditResult
-    from slothound.records.reader import RunFolder
 
 Only = Annotated[
     list[str] | None, Option("--only", metavar="CHECK", help="Run only these checks. Repeat it, or use commas.")
@@ -61,6 +56,7 @@ def audit(
 
         from slothound.audit.checks import CHECKS
         from slothound.audit.live import run_audit
+        from slothound.audit.reports import publish_audit
         from slothound.cli.publish import influx_observers
         from slothound.recording.observer import Observer
         from slothound.servers.manager import TargetOptions
@@ -73,32 +69,20 @@ def audit(
         baseline_name = str(baseline) if baseline else None
         asked = AuditOptions(checks, thorough, disruptive, baseline_name, known, named=bool(only), tests_harm=True)
         observers = [Notes(), *influx_observers(influx)]
+        target = TargetOptions(sim is not None, llama_server)
         with closing(RunWriter.claim(out, "audit")) as writer:
-            with session(
-                processes, writer, TargetOptions(sim is not None, llama_server), [base.base], observers
-            ) as controller:
+            with session(processes, writer, target, [base.base], observers) as controller:
                 result = run_audit(controller, base, asked)
-            raise Exit(_publish(controller.folder, result, controller.recorder.analyses(controller.folder.attempts())))
+            folder = controller.folder
+            raise Exit(publish_audit(folder, result, controller.recorder.analyses(folder.attempts())))
 
 
 def report_audit(path: Path) -> int:
     from slothound.analysis.attempt import analyse_all
     from slothound.audit.replay import replay
+    from slothound.audit.reports import publish_audit
     from slothound.records.reader import RunFolder
 
     folder = RunFolder(path)
     analyses = analyse_all(folder.records())
-    return _publish(folder, replay(folder, analyses), analyses)
-
-
-def _publish(folder: "RunFolder", result: "AuditResult", analyses: "list[AttemptAnalysis]") -> int:
-    from rich.console import Console
-
-    from slothound.audit.reports import print_audit, write_audit
-    from slothound.report.table import plain
-
-    console = Console()
-    write_audit(folder, result, analyses)
-    print_audit(result, console)
-    console.out(plain(f"The reports are in {folder.path}"), highlight=False)
-    return result.exit_code
+    return publish_audit(folder, replay(folder, analyses), analyses)

@@ -15,7 +15,7 @@ from slothound.audit.checks import (
     stream_disconnect,
     thread_exhaustion,
 )
-from slothound.audit.context import AuditContext
+from slothound.audit.experiments.context import AuditContext
 from slothound.audit.model import Conclusion
 
 

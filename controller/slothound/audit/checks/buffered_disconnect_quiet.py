@@ -1,7 +1,7 @@
 """A buffered request is closed, and the server has nothing else to do."""
 
 from slothound.audit import remedies
-from slothound.audit.context import AuditContext
+from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.hang_up import buffered_plan, on_silent_server, try_streaming
 from slothound.audit.model import Conclusion
 

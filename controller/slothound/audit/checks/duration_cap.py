@@ -1,8 +1,8 @@
 """One stream is read until something cuts it, or the audit has waited long enough. It informs, and never fails."""
 
-from slothound.audit.context import AuditContext
 from slothound.audit.experiments.calibration import THOROUGH_CAP_S, long_stream, natural_tokens
-from slothound.audit.experiments.experiment import closed_at, sent_at, tokens_made
+from slothound.audit.experiments.context import AuditContext
+from slothound.audit.experiments.result import closed_at, elapsed_s, sent_at, tokens_made
 from slothound.audit.model import Conclusion, InvalidExperiment
 from slothound.formatting import plural, seconds
 
@@ -11,7 +11,7 @@ QUESTION = "Does anything cap a stream's duration?"
 
 def check(audit: AuditContext) -> Conclusion:
     stream = long_stream(audit)
-    lasted_s, tokens = closed_at(stream) - sent_at(stream), tokens_made(stream)
+    lasted_s, tokens = elapsed_s(stream), tokens_made(stream)
     if stream.outcome == "server_error" and not stream.frames and lasted_s < audit.sizing.startup_s():
         raise InvalidExperiment(f"the server refused the request ({stream.error})")
     silent_s = closed_at(stream) - (stream.last_token_at or sent_at(stream))

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from slothound.audit import remedies
-from slothound.audit.context import AuditContext
+from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.hang_up import buffered_plan, on_silent_server
 from slothound.audit.model import CheckFailed, Conclusion, NotApplicable, Remedy, Unknown
 

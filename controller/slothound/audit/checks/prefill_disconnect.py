@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from slothound.audit import remedies
-from slothound.audit.context import AuditContext
-from slothound.audit.experiments.experiment import Experiment, HangUpPlan, closed_at, one_request, sent_at
+from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.hang_up import run_hang_up, slot_outcome
 from slothound.audit.experiments.harm import repeat_with_neighbour
+from slothound.audit.experiments.plan import Experiment, HangUpPlan, one_request
+from slothound.audit.experiments.result import elapsed_s
 from slothound.audit.experiments.sizing import ASSUMED_CONTEXT, LONG_S, SPEED_MARGIN
 from slothound.audit.model import Conclusion, InvalidExperiment, Unknown
 from slothound.audit.options import PROMPT_TOKENS
@@ -22,7 +23,7 @@ _SHORTEST_S = 0.09  # a close cannot be aimed at less
 def _prefill_s(audit: AuditContext, tokens: int) -> float:
     result = audit.run(Experiment(f"prefill-{tokens}", {"probe": one_request("fast", 1, tokens)}))
     request = result.expect("probe", "completed")[0]
-    return request.server_prefill_s or closed_at(request) - sent_at(request)
+    return request.server_prefill_s or elapsed_s(request)
 
 
 def check(audit: AuditContext) -> Conclusion:
@@ -43,7 +44,7 @@ def check(audit: AuditContext) -> Conclusion:
     tokens = sizing.tokens_for(LONG_S + 4 * prefill_s * together, prompt)
     plan = HangUpPlan("prefill-closed", _WHAT, one_request("abandoning", tokens, prompt, after=close_s), close_s)
     hang_up = run_hang_up(audit, replace(plan, prefill_s=SPEED_MARGIN * together * prefill_s - close_s))
-    if any(each.frames or closed_at(each) - sent_at(each) > 2 * close_s for each in hang_up.requests):
+    if any(each.frames or elapsed_s(each) > 2 * close_s for each in hang_up.requests):
         raise InvalidExperiment("the prefill may have been over when the stream was closed")
     slot = slot_outcome(audit, hang_up)
     evidence = f"A stream closed {seconds(close_s)} into a prefill of {seconds(prefill_s)} {slot.clause}"

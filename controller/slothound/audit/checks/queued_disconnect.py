@@ -5,11 +5,12 @@ threads, and blind the sampler. A prefill and a token or two do not count as bei
 """
 
 from slothound.audit import remedies
-from slothound.audit.context import AuditContext
-from slothound.audit.evidence.base import SlotOutcome
 from slothound.audit.experiments.concurrency import slots_to_fill
-from slothound.audit.experiments.experiment import BLOCKER_CLIENT, ExperimentResult, HangUpPlan, one_request
+from slothound.audit.experiments.context import AuditContext
+from slothound.audit.experiments.evidence import SlotOutcome
 from slothound.audit.experiments.hang_up import run_hang_up, slot_outcome, streaming_remedies
+from slothound.audit.experiments.plan import ClientName, HangUpPlan, one_request
+from slothound.audit.experiments.result import ExperimentResult
 from slothound.audit.experiments.sizing import SPEED_MARGIN
 from slothound.audit.model import Conclusion
 from slothound.formatting import plural
@@ -49,7 +50,7 @@ def _close_in_queue(audit: AuditContext, form: str) -> SlotOutcome:
 
 def _tokens_made(result: ExperimentResult, request: Request) -> int:
     """A slot shows the blocker's last count until the next prefill ends, so only a lower count is surely new."""
-    blocker = result.expect(BLOCKER_CLIENT, "abandoned")[0]
+    blocker = result.expect(ClientName.BLOCKER, "abandoned")[0]
     stale = max([blocker.frames, *(each.decoded or 0 for each in result.samples_of(blocker))])
     counts = (each.decoded or 0 for each in result.samples_of(request))
     return max((count for count in counts if count < stale), default=0)

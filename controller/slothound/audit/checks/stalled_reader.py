@@ -1,6 +1,6 @@
 """A client stops reading, and stays connected."""
 
-from slothound.audit.context import AuditContext
+from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.slow_readers import check_slow_reader
 from slothound.audit.model import Conclusion
 

@@ -2,8 +2,8 @@
 
 from slothound.analysis.requests.time_split import MIN_FRAMES
 from slothound.audit import remedies
-from slothound.audit.context import AuditContext
 from slothound.audit.experiments.calibration import STREAM_S, one_stream
+from slothound.audit.experiments.context import AuditContext
 from slothound.audit.model import Conclusion, Unknown
 from slothound.formatting import plural, seconds
 

@@ -3,10 +3,10 @@
 from msgspec.structs import replace
 
 from slothound.audit import remedies
-from slothound.audit.context import AuditContext
-from slothound.audit.experiments.experiment import HangUpPlan, one_request
+from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.hang_up import run_hang_up, slot_outcome
 from slothound.audit.experiments.harm import repeat_with_neighbour
+from slothound.audit.experiments.plan import HangUpPlan, one_request
 from slothound.audit.model import Conclusion, InvalidExperiment, Unknown
 
 QUESTION = "Does a stream that is closed while it decodes give up its slot, and harm nobody else?"

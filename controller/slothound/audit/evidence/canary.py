@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from slothound.audit.context import AuditContext
-from slothound.audit.evidence.base import SLACK_S, Evidence, HangUpResult, Observation, SlotOutcome
 from slothound.audit.experiments.concurrency import measure_concurrency, slots_to_fill, wait_for_capacity
-from slothound.audit.experiments.experiment import ExperimentResult, closed_at, one_request, sent_at
+from slothound.audit.experiments.context import AuditContext
+from slothound.audit.experiments.evidence import SLACK_S, Evidence, HangUpResult, Observation, SlotOutcome
+from slothound.audit.experiments.plan import one_request
 from slothound.audit.experiments.recovery import lost_capacity
+from slothound.audit.experiments.result import ExperimentResult, closed_at, elapsed_s, sent_at
 from slothound.audit.experiments.sizing import GRACE_S, POLL_S
 from slothound.audit.model import InvalidExperiment, ServerUnusable, Unknown
 from slothound.formatting import seconds
@@ -51,7 +52,7 @@ class CanaryEvidence(Evidence):
         return self._read(canary, "with one in every slot, a canary")
 
     def _read(self, canary: Request, subject: str) -> SlotOutcome:
-        waited_s, control_s = closed_at(canary) - sent_at(canary), self.audit.sizing.first_token_s
+        waited_s, control_s = elapsed_s(canary), self.audit.sizing.first_token_s
         ending = {
             "completed": f"was answered in {seconds(waited_s)}",
             "timed_out": f"had no answer in {seconds(waited_s)}",

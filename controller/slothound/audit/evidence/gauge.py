@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from slothound.audit.context import AuditContext
-from slothound.audit.evidence.base import NEVER_RAN, NO_POLL, Evidence, HangUpResult, SlotOutcome
-from slothound.audit.experiments.experiment import ExperimentResult, closed_at, sent_at
+from slothound.audit.experiments.context import AuditContext
+from slothound.audit.experiments.evidence import NEVER_RAN, NO_POLL, Evidence, HangUpResult, SlotOutcome
 from slothound.audit.experiments.recovery import stuck_slot
+from slothound.audit.experiments.result import ExperimentResult, closed_at, sent_at
 from slothound.audit.experiments.sizing import GRACE_S
 from slothound.audit.model import InvalidExperiment
 from slothound.formatting import plural, seconds

@@ -1,15 +1,11 @@
 """Experiments with one request at a time: the server's speed, the evidence that it gives, and how long it writes."""
 
-from slothound.audit.context import AuditContext
-from slothound.audit.evidence.kinds import EVIDENCE_KINDS
-from slothound.audit.experiments.experiment import (
-    Experiment,
-    ExperimentResult,
-    closed_at,
-    one_request,
-    sent_at,
-    tokens_made,
-)
+from collections.abc import Callable, Iterable
+
+from slothound.audit.experiments.context import AuditContext
+from slothound.audit.experiments.evidence import Evidence
+from slothound.audit.experiments.plan import Experiment, one_request
+from slothound.audit.experiments.result import ExperimentResult, elapsed_s, tokens_made
 from slothound.audit.experiments.sizing import GRACE_S, POLL_S, Sizing, max_output
 from slothound.audit.model import InvalidExperiment
 from slothound.records.types import Request
@@ -19,7 +15,7 @@ STREAM_S = POLL_S + 0.7
 CAP_S, THOROUGH_CAP_S = 10, 130  # past the usual caps of 30, 60, 100 and 120 s
 
 
-def calibrate(audit: AuditContext) -> None:
+def calibrate(audit: AuditContext, evidence_kinds: Iterable[Callable[[AuditContext], Evidence]]) -> None:
     context = audit.facts.slot_context
     warm_up = one_request("fast", min(FIRST_TOKENS, max_output(context)), max_requests=2)
     first = audit.run(Experiment("warm-up", {"probe": warm_up})).expect("probe", "completed")[-1]
@@ -38,7 +34,7 @@ def calibrate(audit: AuditContext) -> None:
         bursts=bursts,
         natural_tokens=natural_tokens(stream),
     )
-    audit.evidence = next(each for kind in EVIDENCE_KINDS if (each := kind(audit)).is_available(result, stream))
+    audit.evidence = next(each for kind in evidence_kinds if (each := kind(audit)).is_available(result, stream))
 
 
 def one_stream(audit: AuditContext, tokens: int) -> tuple[ExperimentResult, Request]:
@@ -58,7 +54,7 @@ def decode_rate(request: Request) -> float:
         return (tokens - 1) / request.server_decode_s
     if request.tpot_s and request.token_reads > request.frames / 2:
         return tokens / (request.output_tokens or tokens) / request.tpot_s
-    return tokens / (closed_at(request) - sent_at(request))
+    return tokens / elapsed_s(request)
 
 
 def natural_tokens(request: Request) -> int | None:

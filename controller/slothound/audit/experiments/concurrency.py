@@ -3,17 +3,9 @@
 from itertools import count
 from typing import NamedTuple
 
-from slothound.audit.context import AuditContext
-from slothound.audit.experiments.experiment import (
-    REQUEST_LIMIT_S,
-    ClientSettings,
-    Experiment,
-    ExperimentResult,
-    closed_at,
-    one_request,
-    sent_at,
-    tokens_made,
-)
+from slothound.audit.experiments.context import AuditContext
+from slothound.audit.experiments.plan import REQUEST_LIMIT_S, ClientSettings, Experiment, one_request
+from slothound.audit.experiments.result import ExperimentResult, closed_at, elapsed_s, tokens_made
 from slothound.audit.experiments.sizing import GRACE_S, SPEED_MARGIN
 from slothound.audit.model import RESTART, WHEN_IDLE, InvalidExperiment, Unknown
 from slothound.audit.options import AuditOptions
@@ -90,9 +82,8 @@ def _read(audit: AuditContext, result: ExperimentResult) -> Concurrency:
     if not served:
         raise InvalidExperiment("the server refused every request of a crowd")
     at_once, first = _at_once(audit, served), min(served, key=closed_at)
-    return Concurrency(
-        at_once, at_once < len(requests), max(1, tokens_made(first)) / (closed_at(first) - sent_at(first))
-    )
+    rate = max(1, tokens_made(first)) / elapsed_s(first)
+    return Concurrency(at_once, at_once < len(requests), rate)
 
 
 def measure_concurrency(audit: AuditContext) -> Concurrency:
@@ -139,9 +130,8 @@ def wait_for_capacity(audit: AuditContext, after: ExperimentResult) -> CapacityL
         wait_s = max(0, limit_s - watched_s) + _LEAST_WAIT_S
         timeouts = {"first_token": wait_s, "total": wait_s + REQUEST_LIMIT_S}
         clients = _streams(audit, slots, start_after=pause_s, timeouts=timeouts)
-        result = audit.run(
-            Experiment(_CAPACITY_EXPERIMENT, clients, patience_s=wait_s, may_be_refused=True), again=True
-        )
+        experiment = Experiment(_CAPACITY_EXPERIMENT, clients, patience_s=wait_s, may_be_refused=True)
+        result = audit.run(experiment, again=True)
         requests = result.requests
         at_once = _at_once(audit, requests)
         if at_once >= slots:

@@ -11,23 +11,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from slothound.audit import remedies
-from slothound.audit.context import AuditContext
-from slothound.audit.evidence.base import SLACK_S, HangUpResult, SlotOutcome
 from slothound.audit.experiments.calibration import sure_tokens
-from slothound.audit.experiments.experiment import (
-    BLOCKER_CLIENT,
-    HANG_UP_CLIENT,
-    NEIGHBOUR_CLIENT,
-    Experiment,
-    ExperimentResult,
-    HangUpPlan,
-    closed_at,
-    one_request,
-    sent_at,
-    tokens_made,
-)
+from slothound.audit.experiments.context import AuditContext
+from slothound.audit.experiments.evidence import SLACK_S, HangUpResult, SlotOutcome
 from slothound.audit.experiments.harm import require_no_harm
+from slothound.audit.experiments.plan import ClientName, Experiment, HangUpPlan, one_request
 from slothound.audit.experiments.recovery import run_and_recover
+from slothound.audit.experiments.result import ExperimentResult, closed_at, sent_at, tokens_made
 from slothound.audit.experiments.sizing import GRACE_S, LONG_S, POLL_S
 from slothound.audit.model import InvalidExperiment, NotApplicable, Remedy, Unknown
 from slothound.records.types import Request
@@ -42,14 +32,14 @@ def run_hang_up(audit: AuditContext, plan: HangUpPlan) -> HangUpResult:
     turn_s = start_s + plan.close_s + QUEUED_S * plan.queued
     due_s = turn_s + plan.prefill_s
     users = evidence.requests_needed(plan.neighbours)
-    clients = {HANG_UP_CLIENT: plan.client | {"users": users, "start_after": start_s}}
+    clients = {ClientName.HANG_UP: plan.client | {"users": users, "start_after": start_s}}
     tokens = sizing.tokens_for(LONG_S + due_s)
     if (plan.queued or not plan.client.get("stream", True)) and tokens / sizing.tokens_per_s < due_s + GRACE_S:
         raise sizing.too_short(tokens)
     if plan.neighbours:
-        clients[NEIGHBOUR_CLIENT] = one_request("fast", tokens, users=plan.neighbours, max_requests=50)
+        clients[ClientName.NEIGHBOUR] = one_request("fast", tokens, users=plan.neighbours, max_requests=50)
     if plan.queued:
-        clients[BLOCKER_CLIENT] = one_request("abandoning", tokens, after=turn_s)
+        clients[ClientName.BLOCKER] = one_request("abandoning", tokens, after=turn_s)
     end_s = max(due_s + SLACK_S, start_s + plan.close_s + GRACE_S * bool(ahead))  # so that harm to others shows
     observers, duration_s, stop_when = evidence.observe_hang_up(due_s, end_s, plan.neighbours)
     idle_s = evidence.idle_timeout_s(ahead * tokens + plan.client["workload"]["output_tokens"])
@@ -64,18 +54,19 @@ def run_hang_up(audit: AuditContext, plan: HangUpPlan) -> HangUpResult:
 
 def _as_planned(audit: AuditContext, plan: HangUpPlan, result: ExperimentResult) -> HangUpResult:
     may_ask_again = audit.evidence.polled and not plan.queued  # a neighbour whose answer has ended
-    for request in result.requests_of(HANG_UP_CLIENT, BLOCKER_CLIENT, *[] if may_ask_again else [NEIGHBOUR_CLIENT]):
+    must_last = [ClientName.HANG_UP, ClientName.BLOCKER, *([] if may_ask_again else [ClientName.NEIGHBOUR])]
+    for request in result.requests_of(*must_last):
         if request.outcome == "completed":
             raise audit.sizing.too_short(tokens_made(request), by_itself=tokens_made(request) < request.asked_tokens)
-    if plan.queued and any(each.outcome == "rejected" for each in result.requests_of(HANG_UP_CLIENT)):
+    if plan.queued and any(each.outcome == "rejected" for each in result.requests_of(ClientName.HANG_UP)):
         raise NotApplicable("the server refuses a request when it is full, so none is ever queued")
-    closed = result.expect(HANG_UP_CLIENT, "abandoned", "timed_out")
-    neighbours = result.expect(NEIGHBOUR_CLIENT, "cut", "completed", "truncated") if plan.neighbours else []
+    closed = result.expect(ClientName.HANG_UP, "abandoned", "timed_out")
+    neighbours = result.expect(ClientName.NEIGHBOUR, "cut", "completed", "truncated") if plan.neighbours else []
     if not audit.evidence.polled and len(neighbours) > plan.neighbours:
         raise InvalidExperiment("a stream that was to hold its slot throughout ended early")
     if not plan.queued:
         return HangUpResult(plan, result, closed, max(map(closed_at, closed)))
-    blocker = result.expect(BLOCKER_CLIENT, "abandoned")[0]
+    blocker = result.expect(ClientName.BLOCKER, "abandoned")[0]
     if not _was_queued(result, closed[0], [*neighbours[: plan.neighbours], blocker]):
         raise InvalidExperiment("the slots were not all taken while the request waited, so it may not have been queued")
     return HangUpResult(plan, result, closed, closed_at(blocker))

@@ -9,23 +9,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from slothound.audit import remedies
-from slothound.audit.context import AuditContext
 from slothound.audit.experiments.calibration import natural_tokens, sure_tokens
 from slothound.audit.experiments.concurrency import has_one_slot
-from slothound.audit.experiments.experiment import (
-    BLOCKER_CLIENT,
-    HANG_UP_CLIENT,
-    NEIGHBOUR_CLIENT,
-    ClientSettings,
-    Experiment,
-    ExperimentResult,
-    HangUpPlan,
-    closed_at,
-    one_request,
-    sent_at,
-    tokens_made,
-)
+from slothound.audit.experiments.context import AuditContext
+from slothound.audit.experiments.plan import ClientName, ClientSettings, Experiment, HangUpPlan, one_request
 from slothound.audit.experiments.recovery import run_and_recover
+from slothound.audit.experiments.result import ExperimentResult, closed_at, sent_at, tokens_made
 from slothound.audit.experiments.sizing import GRACE_S
 from slothound.audit.model import CheckFailed, CheckFigures, Conclusion, InvalidExperiment, Unknown
 from slothound.formatting import plural, seconds
@@ -72,13 +61,10 @@ def require_no_harm(audit: AuditContext, plan: HangUpPlan, result: ExperimentRes
     if not audit.options.tests_harm:
         raise Unknown(f"after the hang-up, another client's stream {first.clause}", "Audit the server again")
     control = _run(audit, plan, "control", _control_client(audit, plan))
-    due_at = sent_at(control.expect(HANG_UP_CLIENT, "cut", "completed", "rejected")[0]) + plan.close_s
+    due_at = sent_at(control.expect(ClientName.HANG_UP, "cut", "completed", "rejected")[0]) + plan.close_s
     others = _neighbours_at(control, due_at)
-    if (
-        len(others) < plan.neighbours
-        or any(map(natural_tokens, others))
-        or _find_harm(audit, plan, control, due_at, GRACE_S)
-    ):
+    complete = len(others) >= plan.neighbours and not any(map(natural_tokens, others))
+    if not complete or _find_harm(audit, plan, control, due_at, GRACE_S):
         return
     repeat = _run(audit, plan, "repeat", plan.client)
     if harm := _find_harm(audit, plan, repeat, _hang_up_at(repeat), GRACE_S):
@@ -86,7 +72,7 @@ def require_no_harm(audit: AuditContext, plan: HangUpPlan, result: ExperimentRes
             f"{plan.what} harmed another client, whose stream {harm.clause}. "
             "That happened in both of two tries, and not in a control with no hang-up"
         )
-        raise CheckFailed(Conclusion("fail", evidence, harm.figures, remedies.HARM, "harm"))
+        raise CheckFailed(Conclusion("fail", evidence, harm.figures, (remedies.HARM,), "harm"))
     if first.cut:
         raise InvalidExperiment(f"after the hang-up another client's stream {first.clause}, but not in a repeat")
 
@@ -94,9 +80,8 @@ def require_no_harm(audit: AuditContext, plan: HangUpPlan, result: ExperimentRes
 def _control_client(audit: AuditContext, plan: HangUpPlan) -> ClientSettings:
     """The same request with no hang-up. Where another waits for its slot, its answer ends when it would close."""
     workload = plan.client["workload"]
-    tokens = (
-        max(2, round(plan.close_s * audit.sizing.tokens_per_s)) if plan.neighbour_queued else workload["output_tokens"]
-    )
+    until_close = max(2, round(plan.close_s * audit.sizing.tokens_per_s))
+    tokens = until_close if plan.neighbour_queued else workload["output_tokens"]
     return one_request("buffered", tokens, workload.get("prompt_tokens"), stream=plan.client.get("stream", True))
 
 
@@ -106,8 +91,8 @@ def _run(audit: AuditContext, plan: HangUpPlan, suffix: str, client: ClientSetti
     duration_s = client_start_s + plan.close_s + plan.prefill_s + GRACE_S + _longest_pause_s(audit, GRACE_S)
     tokens = audit.sizing.tokens_for(2 * duration_s)
     clients = {
-        NEIGHBOUR_CLIENT: one_request("fast", tokens, users=plan.neighbours, start_after=neighbour_start_s),
-        HANG_UP_CLIENT: client | {"users": 1, "start_after": client_start_s},
+        ClientName.NEIGHBOUR: one_request("fast", tokens, users=plan.neighbours, start_after=neighbour_start_s),
+        ClientName.HANG_UP: client | {"users": 1, "start_after": client_start_s},
     }
     idle_s = audit.evidence.idle_timeout_s(plan.neighbours * tokens + client["workload"]["output_tokens"])
     experiment = Experiment(f"{plan.name}-{suffix}", clients, duration_s, idle_timeout_s=idle_s)
@@ -120,24 +105,24 @@ def _longest_pause_s(audit: AuditContext, least_s: float) -> float:
 
 
 def _hang_up_at(result: ExperimentResult) -> float:
-    closed = (each for each in result.requests_of(HANG_UP_CLIENT) if each.outcome in HANG_UPS)
+    closed = (each for each in result.requests_of(ClientName.HANG_UP) if each.outcome in HANG_UPS)
     return min(map(closed_at, closed), default=float("inf"))
 
 
 def _neighbours_at(result: ExperimentResult, at: float) -> list[Request]:
-    others = result.requests_of(NEIGHBOUR_CLIENT, BLOCKER_CLIENT)
+    others = result.requests_of(ClientName.NEIGHBOUR, ClientName.BLOCKER)
     return [each for each in others if sent_at(each) < at < closed_at(each) + _TOGETHER_S]
 
 
 def _find_harm(
-    audit: AuditContext, plan: HangUpPlan, result: ExperimentResult, at: float, silence_s: float
+    audit: AuditContext, plan: HangUpPlan, result: ExperimentResult, at: float, least_s: float
 ) -> Harm | None:
     for request in _neighbours_at(result, at):
         after_s, made = max(0, closed_at(request) - at), plural(request.output_tokens or 0, "token")
         if request.outcome in ("cut", *HANG_UPS):  # it was still open when we ended it
             silent_s = closed_at(request) - max(request.last_token_at or 0, at + plan.prefill_s)
             was_due = (request.frames or plan.neighbour_queued) and not audit.sizing.bursts
-            if was_due and silent_s > _longest_pause_s(audit, silence_s):
+            if was_due and silent_s > _longest_pause_s(audit, least_s):
                 clause = f"stayed open, and had no token in its last {seconds(silent_s)}"
                 return Harm(clause, {"bystander_silent_s": silent_s}, cut=False)
         elif request.outcome != "completed" or _ended_early(audit, request, after_s):

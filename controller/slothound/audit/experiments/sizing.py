@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from slothound.audit.experiments.experiment import ExperimentResult
+from slothound.audit.experiments.result import ExperimentResult
 from slothound.audit.model import InvalidExperiment, Unknown
 from slothound.audit.options import PROMPT_TOKENS
 
@@ -44,9 +44,8 @@ class Sizing:
         return replace(self, fastest_tokens_per_s=max([self.fastest_tokens_per_s, *rates]))
 
     def tokens_for(self, seconds: float, prompt_tokens: int = PROMPT_TOKENS) -> int:
-        return min(
-            max(16, math.ceil(seconds * self.fastest_tokens_per_s)), max_output(self.slot_context, prompt_tokens)
-        )
+        tokens = max(16, math.ceil(seconds * self.fastest_tokens_per_s))
+        return min(tokens, max_output(self.slot_context, prompt_tokens))
 
     def long_tokens(self, requests: int = 1) -> int:
         """For each of so many requests that are hung up on. Slow prefills put the hang-up off."""

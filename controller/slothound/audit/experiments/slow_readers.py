@@ -8,10 +8,11 @@ import math
 import sys
 
 from slothound.audit import remedies
-from slothound.audit.context import AuditContext
 from slothound.audit.experiments.calibration import require_full_length
 from slothound.audit.experiments.concurrency import has_one_slot, measure_concurrency
-from slothound.audit.experiments.experiment import Experiment, ExperimentResult, closed_at, one_request
+from slothound.audit.experiments.context import AuditContext
+from slothound.audit.experiments.plan import Experiment, one_request
+from slothound.audit.experiments.result import ExperimentResult, closed_at
 from slothound.audit.experiments.sizing import GRACE_S, max_output
 from slothound.audit.model import Conclusion, Skipped, Unknown
 from slothound.formatting import seconds, size
@@ -29,14 +30,13 @@ def fill_tokens(audit: AuditContext) -> int:
     return math.ceil(max(FILL_BYTES, audit.options.hidden_bytes + _SENDER_BYTES) / audit.sizing.bytes_per_token)
 
 
-def context_too_small(audit: AuditContext) -> Unknown:
-    return Unknown(
-        f"filling a socket's buffers takes {fill_tokens(audit):,} tokens, "
-        f"and the audit can ask for only {max_output(audit.sizing.slot_context):,}",
-        "Give each slot more context"
-        if audit.sizing.slot_context
-        else "Audit a server that tells its context in /props",
-    )
+def require_room_to_fill(audit: AuditContext) -> None:
+    tokens, context = fill_tokens(audit), audit.sizing.slot_context
+    if tokens > (most := max_output(context)):
+        raise Unknown(
+            f"filling a socket's buffers takes {tokens:,} tokens, and the audit can ask for only {most:,}",
+            "Give each slot more context" if context else "Audit a server that tells its context in /props",
+        )
 
 
 def check_slow_reader(audit: AuditContext, kind: str) -> Conclusion:
@@ -62,8 +62,7 @@ def check_slow_reader(audit: AuditContext, kind: str) -> Conclusion:
         return audit.conclude(slot, f"{who} {slot.clause}", *remedies.SLOW_READER)
     answer = size(tokens * sizing.bytes_per_token)
     if tokens < fill:
-        if fill > max_output(sizing.slot_context):
-            raise context_too_small(audit)
+        require_room_to_fill(audit)
         raise Skipped(f"the slot came free with an answer of {answer}, but buffers can hide that much, and {slow}")
     require_full_length(audit, tokens)
     if not reader.backpressure or closed_at(reader) < slot.free_at:

@@ -1,9 +1,13 @@
-"""What every kind of evidence answers. The defaults suit a kind that polls the server, and adds no load of its own."""
+"""What experiments ask of the evidence: whether a request still occupies the server. The kinds are in audit/evidence/.
+
+A kind is made with the audit's context. The defaults suit one that polls the server, and adds no load of its own.
+"""
 
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
-from slothound.audit.experiments.experiment import ClientSettings, ExperimentResult, HangUpPlan, StopCondition
+from slothound.audit.experiments.plan import ClientSettings, HangUpPlan, StopCondition
+from slothound.audit.experiments.result import ExperimentResult
 from slothound.audit.experiments.sizing import GRACE_S, POLL_S
 from slothound.audit.model import CheckFigures
 from slothound.records.types import Request

@@ -7,8 +7,9 @@ so the code that made the verdicts also rebuilds them from a run folder. An expe
 from collections.abc import Callable
 from dataclasses import replace
 
-from slothound.audit.evidence.base import Evidence, SlotOutcome
-from slothound.audit.experiments.experiment import Experiment, ExperimentResult, advice_for
+from slothound.audit.experiments.evidence import Evidence, SlotOutcome
+from slothound.audit.experiments.plan import Experiment
+from slothound.audit.experiments.result import ExperimentResult, advice_for
 from slothound.audit.experiments.sizing import Sizing
 from slothound.audit.model import WHEN_IDLE, Conclusion, InvalidExperiment, Remedy, ServerUnusable, Unknown
 from slothound.audit.options import AuditOptions

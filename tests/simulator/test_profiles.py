@@ -1,4 +1,4 @@
-"""What each profile does with clients that leave or lag, read from the truth log.
+"""What each profile does with clients that hang up or lag, read from the truth log.
 
 A test that waits for a request with no token limit proves that it was cut: at these rates it would run for minutes.
 """

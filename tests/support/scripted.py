@@ -1,4 +1,4 @@
-"""A loopback server that plays a script for each client: exact bytes at exact times."""
+"""A loopback server that follows a script for each client: exact bytes at exact times."""
 
 import json
 import ssl

@@ -38,7 +38,7 @@ class Simulator:
 
 @contextmanager
 def simulator(tmp_path, *, api_key="", port=0, **settings):
-    """`settings` are those of slothound.simulator.settings.Settings."""
+    """`settings` are those of slothound.simulator.settings.SimulatorSettings."""
     truth_path = Path(tmp_path) / f"truth-{uuid.uuid4().hex[:8]}.jsonl"
     errors_path = truth_path.with_suffix(".stderr")
     options = ["--port", str(port), "--settings", json.dumps(settings), "--truth", str(truth_path)]

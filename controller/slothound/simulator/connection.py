@@ -1,6 +1,6 @@
 """One HTTP/1.1 connection, with llama-server's headers and keep-alive limits.
 
-It never stops reading, so it knows when the peer really closed; what to make of that is its watcher's business.
+It never stops reading, so it knows when the peer really closed; what to make of that is its listener's business.
 Writes go out one at a time. Behind a blocked one the rest queue without bound, and only that one is timed.
 """
 
@@ -25,7 +25,7 @@ _KEEP_ALIVE = b"Keep-Alive: timeout=%d, max=%d" % (_IDLE_S, _MAX_REQUESTS)
 _TIGHT_SEND_BUFFER_BYTES = 2048
 
 
-class Incoming(msgspec.Struct, frozen=True):
+class HttpRequest(msgspec.Struct, frozen=True):
     method: bytes
     path: bytes
     headers: dict[bytes, bytes]
@@ -33,7 +33,7 @@ class Incoming(msgspec.Struct, frozen=True):
     keep_alive: bool
 
 
-class Watcher(Protocol):
+class ConnectionListener(Protocol):
     """Hears of at most one of these for a response."""
 
     def on_disconnect(self, *, while_writing: bool) -> None: ...
@@ -44,13 +44,13 @@ class Watcher(Protocol):
 class Connection(asyncio.Protocol):
     _transport: asyncio.Transport
 
-    def __init__(self, handle: Callable[["Connection", Incoming], None], write_timeout_s: float) -> None:
-        self.watcher: Watcher | None = None
+    def __init__(self, handle: Callable[["Connection", HttpRequest], None], write_timeout_s: float) -> None:
+        self.listener: ConnectionListener | None = None
         self._handle = handle
         self._write_timeout_s = write_timeout_s
         self._loop = asyncio.get_running_loop()
         self._parser = httptools.HttpRequestParser(self)
-        self._requests: deque[Incoming] = deque()
+        self._requests: deque[HttpRequest] = deque()
         self._request_bytes = self._served = 0
         self._answering = self._answered = self._blocked = self._keep_alive = False
         self._backlog: deque[bytes] = deque()
@@ -90,7 +90,7 @@ class Connection(asyncio.Protocol):
         self._finish(closing + b"0\r\n\r\n")
 
     def cut(self) -> None:
-        self.watcher = None
+        self.listener = None
         self._transport.abort()
 
     def _head(self, status: int, content_type: bytes, framing: bytes) -> bytes:
@@ -105,16 +105,16 @@ class Connection(asyncio.Protocol):
     def _finish(self, data: bytes) -> None:
         self.write(data)
         self._answered = True
-        self._settle()
+        self._end_if_delivered()
 
-    def _settle(self) -> None:
+    def _end_if_delivered(self) -> None:
         """Ends the response if the kernel has taken all of it."""
         if not self._answered or self._blocked or self._transport.is_closing():
             return
         self._answering = self._answered = False
-        watcher, self.watcher = self.watcher, None
-        if watcher:
-            watcher.on_delivered()
+        listener, self.listener = self.listener, None
+        if listener:
+            listener.on_delivered()
         if self._keep_alive:
             self._loop.call_soon(self._serve_next)
         else:
@@ -144,15 +144,15 @@ class Connection(asyncio.Protocol):
             self._timer = None
 
     def _time_out_write(self) -> None:
-        if self.watcher:
-            self.watcher.on_write_timeout()
+        if self.listener:
+            self.listener.on_write_timeout()
         self.cut()
 
     def _drain(self) -> None:
         self._blocked = False
         while self._backlog and not self._blocked and not self._transport.is_closing():
             self._transport.write(self._backlog.popleft())
-        self._settle()
+        self._end_if_delivered()
 
     def _reject(self, status: int, message: str) -> None:
         """For bytes that cannot become a request."""
@@ -184,16 +184,16 @@ class Connection(asyncio.Protocol):
             self._serve_next()
 
     def eof_received(self) -> None:
-        if self.watcher:
+        if self.listener:
             self._transport.abort()  # a plain close would wait for a blocked write
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._fd = -1  # the number will be another connection's
         self._clear_timer()
         self._backlog.clear()
-        watcher, self.watcher = self.watcher, None
-        if watcher:
-            watcher.on_disconnect(while_writing=self._blocked)
+        listener, self.listener = self.listener, None
+        if listener:
+            listener.on_disconnect(while_writing=self._blocked)
 
     def pause_writing(self) -> None:
         self._blocked = True
@@ -223,4 +223,4 @@ class Connection(asyncio.Protocol):
         path, body = self._url.partition(b"?")[0], b"".join(self._body)
         self._body.clear()
         method, keep_alive = self._parser.get_method(), self._parser.should_keep_alive()
-        self._requests.append(Incoming(method, path, self._headers, body, keep_alive))
+        self._requests.append(HttpRequest(method, path, self._headers, body, keep_alive))

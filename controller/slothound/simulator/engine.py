@@ -2,12 +2,14 @@
 
 import itertools
 from collections.abc import Callable
+from typing import BinaryIO
 
-from slothound.simulator.dialects import Totals
+import msgspec
+
 from slothound.simulator.pacer import Pacer
-from slothound.simulator.settings import Settings
+from slothound.simulator.settings import SimulatorSettings
 from slothound.simulator.slots import Slots
-from slothound.simulator.truth import TruthLog
+from slothound.simulator.truth import RequestEnded, RequestReceived
 from slothound.socket_buffers import received_unread_bytes
 
 _FRAME_BYTES = 240
@@ -21,9 +23,9 @@ def _padding() -> bytes:
 
 
 class Engine:
-    def __init__(self, settings: Settings, truth: TruthLog) -> None:
+    def __init__(self, settings: SimulatorSettings, truth_file: BinaryIO) -> None:
         self.settings = settings
-        self.truth = truth
+        self._truth_file = truth_file
         self.slots = Slots(settings.parallel)
         self.pacer = Pacer()
         self.task_ids = itertools.count()
@@ -39,14 +41,8 @@ class Engine:
         self._decoding += change
         self.token_gap_s = (1 + self.settings.slowdown * max(self._decoding - 1, 0)) / self.settings.tokens_per_s
 
-    def count_prefill(self, tokens: int, seconds: float) -> None:
-        self.prompt_tokens_total += tokens
-        self.prompt_total_s += seconds
-
-    def count_answer(self, totals: Totals) -> None:
-        """Only for an answer that was generated to its end: llama-server leaves out cancelled ones."""
-        self.predicted_tokens_total += totals.tokens
-        self.predicted_total_s += totals.decode_s
+    def log_truth(self, line: RequestReceived | RequestEnded) -> None:
+        self._truth_file.write(msgspec.json.encode(line) + b"\n")
 
     def shut_down(self) -> None:
         self.slots.queue.clear()  # or the slots freed below would start what waits

@@ -1,6 +1,6 @@
 """One request's life: queue, prefill, decode, delivery. The three profiles differ here and nowhere else.
 
-`llama-server` has build 9222's mechanism, from which its leaks follow. A handler looks at its socket when it has
+`llama-server` has build 9222's mechanism, from which its leaks follow. A handler checks its socket when it has
 something to write, and when a 1 s wait for a result times out. Any task's result restarts that wait.
 `fixed` and `backpressure` notice a disconnect at once. Only `backpressure` keeps the slot during delivery.
 """
@@ -10,12 +10,12 @@ import asyncio
 import msgspec
 
 from slothound.clock import now
+from slothound.simulator.answers import AnswerTotals, AnswerWriter, answer_words, generation_settings
 from slothound.simulator.connection import Connection
-from slothound.simulator.dialects import Dialect, Totals, answer_words, generation_settings
 from slothound.simulator.engine import Engine
-from slothound.simulator.request import Request
+from slothound.simulator.request import GenerationBody
 from slothound.simulator.slots import Slot
-from slothound.simulator.truth import Ended, Ending
+from slothound.simulator.truth import EndReason, RequestEnded
 
 _RESULT_WAIT_S = 1.0
 
@@ -24,14 +24,20 @@ class Generation:
     _slot: Slot
 
     def __init__(
-        self, engine: Engine, client: Connection, request: Request, prompt: list[str], dialect: Dialect, truth: Ended
+        self,
+        engine: Engine,
+        client: Connection,
+        request: GenerationBody,
+        prompt: list[str],
+        writer: AnswerWriter,
+        truth: RequestEnded,
     ) -> None:
         self._engine = engine
         self._settings = engine.settings
         self._client = client
         self._request = request
         self._prompt = prompt
-        self._dialect = dialect
+        self._writer = writer
         self._truth = truth
         self._task = next(engine.task_ids)
         self._stream = bool(request.stream)
@@ -45,7 +51,7 @@ class Generation:
         self._loop = asyncio.get_running_loop()
 
     def submit(self) -> None:
-        self._client.watcher = self
+        self._client.listener = self
         self._engine.running[self._task] = lambda: self._end("shutdown")
         self._engine.slots.request(self._task, self._prompt, self._start)
 
@@ -95,11 +101,12 @@ class Generation:
         self._decoding = True
         self._engine.add_decoding(+1)
         if self._stream:
-            self._client.open_stream(self._dialect.opening(), tight=self._settings.profile == "backpressure")
+            self._client.open_stream(self._writer.opening(), tight=self._settings.profile == "backpressure")
         self._first_token_at = self._truth.first_token_at = now()
         self._prefill_s = self._first_token_at - started_at
         next_due = self._token(self._first_token_at)
-        self._engine.count_prefill(len(self._prompt) - self._cached_tokens, self._prefill_s)
+        self._engine.prompt_tokens_total += len(self._prompt) - self._cached_tokens
+        self._engine.prompt_total_s += self._prefill_s
         if next_due is not None:
             self._engine.pacer.add(next_due, self._token)
 
@@ -115,7 +122,7 @@ class Generation:
             if truth.disconnected_at is not None:
                 self._end("cancelled")
                 return None
-            self._client.write(self._engine.padding + self._dialect.token(index))
+            self._client.write(self._engine.padding + self._writer.token(index))
         if count == self._length:
             self._finish()
             return None
@@ -126,7 +133,7 @@ class Generation:
 
     def _finish(self) -> None:
         self._engine.last_result_at = finished_at = self._stop_decoding()
-        totals = Totals(
+        totals = AnswerTotals(
             slot=self._slot.id,
             prompt_tokens=len(self._prompt),
             cached_tokens=self._cached_tokens,
@@ -134,15 +141,16 @@ class Generation:
             prefill_s=self._prefill_s,
             decode_s=finished_at - self._first_token_at,
         )
-        self._engine.count_answer(totals)
+        self._engine.predicted_tokens_total += totals.tokens  # llama-server counts no answer that is cancelled
+        self._engine.predicted_total_s += totals.decode_s
         if self._settings.profile != "backpressure":
             self._release()
         if self._truth.disconnected_at is not None:
             self._end("undelivered")
         elif self._stream:
-            self._client.close_stream(self._dialect.closing(totals))
+            self._client.close_stream(self._writer.closing(totals))
         else:
-            self._client.respond(200, msgspec.json.encode(self._dialect.whole(totals)))
+            self._client.respond(200, msgspec.json.encode(self._writer.whole(totals)))
 
     def _stop_decoding(self) -> float:
         self._decoding = False
@@ -156,7 +164,7 @@ class Generation:
             self._truth.released_at = now()
             self._engine.slots.release(self._slot)
 
-    def _end(self, ending: Ending) -> None:
+    def _end(self, ending: EndReason) -> None:
         del self._engine.running[self._task]
         for timer in self._timers.values():
             timer.cancel()
@@ -166,6 +174,6 @@ class Generation:
         self._engine.slots.queue.pop(self._task, None)
         self._release()
         self._truth.ending = ending
-        self._engine.truth.write(self._truth)
+        self._engine.log_truth(self._truth)
         if ending != "completed":
             self._client.cut()

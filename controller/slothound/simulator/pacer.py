@@ -11,7 +11,7 @@ from heapq import heappop, heappush, heapreplace
 
 from slothound.clock import now
 
-Step = Callable[[float], float | None]
+PacedStep = Callable[[float], float | None]
 """Given the time at which it was due, returns its next deadline, or None to stop. It must not call `add`."""
 
 _STEPS_PER_TURN = 256  # then the sockets get a turn, however far behind the steps are
@@ -20,12 +20,12 @@ _STEPS_PER_TURN = 256  # then the sockets get a turn, however far behind the ste
 class Pacer:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._heap: list[tuple[float, int, Step]] = []
+        self._heap: list[tuple[float, int, PacedStep]] = []
         self._order = itertools.count()
         self._timer: asyncio.TimerHandle | None = None
         self._wakes_at = math.inf
 
-    def add(self, due: float, step: Step) -> None:
+    def add(self, due: float, step: PacedStep) -> None:
         heappush(self._heap, (due, next(self._order), step))
         if due < self._wakes_at:
             self._arm()

@@ -1,4 +1,4 @@
-"""The body of a generation request, in any of the three dialects. Unknown fields are ignored, as llama-server does."""
+"""The body of a generation request, in any of the three APIs. Unknown fields are ignored, as llama-server does."""
 
 import msgspec
 
@@ -7,13 +7,13 @@ from slothound.simulator import tokenizer
 RANDOM_SEED = 2**32 - 1
 
 
-class _Part(msgspec.Struct, frozen=True):
+class _TextPart(msgspec.Struct, frozen=True):
     text: str = ""
 
 
-class _Message(msgspec.Struct, frozen=True):
+class _ChatTurn(msgspec.Struct, frozen=True):
     role: str
-    content: str | list[_Part] | None = None
+    content: str | list[_TextPart] | None = None
 
     @property
     def text(self) -> str:
@@ -24,8 +24,8 @@ class _StreamOptions(msgspec.Struct, frozen=True):
     include_usage: bool = False
 
 
-class Request(msgspec.Struct, frozen=True):
-    messages: list[_Message] | None = None
+class GenerationBody(msgspec.Struct, frozen=True):
+    messages: list[_ChatTurn] | None = None
     prompt: str | list[int | str] | None = None
     n_predict: int | None = None
     max_completion_tokens: int | None = None

@@ -6,25 +6,25 @@ import msgspec
 
 from slothound.clock import now
 from slothound.simulator import status, tokenizer
-from slothound.simulator.connection import Connection, Incoming
-from slothound.simulator.dialects import Chat, Completions, Dialect, Json, Native
+from slothound.simulator.answers import AnswerWriter, ChatWriter, CompletionsWriter, Json, LlamaCompletionWriter
+from slothound.simulator.connection import Connection, HttpRequest
 from slothound.simulator.engine import Engine
 from slothound.simulator.generation import Generation
-from slothound.simulator.request import Request, seed_of
-from slothound.simulator.truth import Ended, Received
+from slothound.simulator.request import GenerationBody, seed_of
+from slothound.simulator.truth import RequestEnded, RequestReceived
 
-_DIALECTS: dict[bytes, type[Dialect]] = {
-    b"/v1/chat/completions": Chat,
-    b"/chat/completions": Chat,
-    b"/v1/completions": Completions,
-    b"/completion": Native,
-    b"/completions": Native,
+_WRITERS: dict[bytes, type[AnswerWriter]] = {
+    b"/v1/chat/completions": ChatWriter,
+    b"/chat/completions": ChatWriter,
+    b"/v1/completions": CompletionsWriter,
+    b"/completion": LlamaCompletionWriter,
+    b"/completions": LlamaCompletionWriter,
 }
 _PUBLIC = {b"/health", b"/v1/health", b"/models", b"/v1/models"}
 _BAD_BODY = (ValueError, RecursionError)
 
 
-class _Refusal(Exception):
+class _HttpError(Exception):
     def __init__(self, code: int, kind: str, message: str, **details: int) -> None:
         self.code, self.kind, self.message, self.details = code, kind, message, details
 
@@ -46,13 +46,13 @@ class Routes:
         self._api_keys = api_keys
         self._vocabulary = tokenizer.Vocabulary()
 
-    def handle(self, client: Connection, incoming: Incoming) -> None:
+    def handle(self, client: Connection, incoming: HttpRequest) -> None:
         truth = None
         try:
-            if incoming.method == b"POST" and incoming.path in _DIALECTS:
+            if incoming.method == b"POST" and incoming.path in _WRITERS:
                 received_at = now()
-                truth = Ended(seed=seed_of(incoming.body), received_at=received_at)
-                self._engine.truth.write(Received(truth.seed, received_at))
+                truth = RequestEnded(seed=seed_of(incoming.body), received_at=received_at)
+                self._engine.log_truth(RequestReceived(truth.seed, received_at))
             self._authorize(incoming)
             if truth:
                 self._generation(client, incoming, truth).submit()
@@ -62,31 +62,31 @@ class Routes:
                 client.respond(200, msgspec.json.encode(self._answer(incoming)))
             return
         except _BAD_BODY as error:
-            refusal = _Refusal(400, "invalid_request_error", str(error))
-        except _Refusal as error:
+            refusal = _HttpError(400, "invalid_request_error", str(error))
+        except _HttpError as error:
             refusal = error
         if truth:
             truth.ending = "rejected" if refusal.code == 503 else "invalid"
-            self._engine.truth.write(truth)
+            self._engine.log_truth(truth)
         client.refuse(refusal.code, refusal.kind, refusal.message, **refusal.details)
 
-    def _authorize(self, incoming: Incoming) -> None:
+    def _authorize(self, incoming: HttpRequest) -> None:
         from_a_page = b"origin" in incoming.headers or incoming.headers.get(b"sec-fetch-site", b"none") != b"none"
         if from_a_page and not self._api_keys:
-            raise _Refusal(403, "permission_error", "A web page may not use a simulator that has no API key")
+            raise _HttpError(403, "permission_error", "A web page may not use a simulator that has no API key")
         if not self._api_keys or incoming.path in _PUBLIC:
             return
         given = incoming.headers.get(b"authorization") or incoming.headers.get(b"x-api-key", b"")
         if not any(hmac.compare_digest(given.removeprefix(b"Bearer "), key) for key in self._api_keys):
-            raise _Refusal(401, "authentication_error", "Invalid API Key")
+            raise _HttpError(401, "authentication_error", "Invalid API Key")
 
-    def _generation(self, client: Connection, incoming: Incoming, truth: Ended) -> Generation:
-        settings, slots, dialect = self._settings, self._engine.slots, _DIALECTS[incoming.path]
-        request = msgspec.json.decode(incoming.body, type=Request)
-        prompt = request.pieces(self._vocabulary, chat=dialect is Chat)
+    def _generation(self, client: Connection, incoming: HttpRequest, truth: RequestEnded) -> Generation:
+        settings, slots, writer = self._settings, self._engine.slots, _WRITERS[incoming.path]
+        request = msgspec.json.decode(incoming.body, type=GenerationBody)
+        prompt = request.pieces(self._vocabulary, chat=writer is ChatWriter)
         truth.stream, truth.prompt_tokens = bool(request.stream), len(prompt)
         if len(prompt) >= settings.slot_ctx:
-            raise _Refusal(
+            raise _HttpError(
                 400,
                 "exceed_context_size_error",
                 f"request ({len(prompt)} tokens) exceeds the available context size ({settings.slot_ctx} tokens)",
@@ -94,15 +94,15 @@ class Routes:
                 n_ctx=settings.slot_ctx,
             )
         if settings.max_queue is not None and not slots.idle and len(slots.queue) >= settings.max_queue:
-            raise _Refusal(503, "unavailable_error", "Every slot is busy and the queue is full")
-        answer = dialect(request, len(prompt), settings.reasoning_tokens)
+            raise _HttpError(503, "unavailable_error", "Every slot is busy and the queue is full")
+        answer = writer(request, len(prompt), settings.reasoning_tokens)
         return Generation(self._engine, client, request, prompt, answer, truth)
 
     def _monitor(self, client: Connection, path: bytes) -> None:
         name = path.decode().removeprefix("/")
         if not getattr(self._settings, name):
             message = f"This server does not support {name} endpoint. Start it with `--{name}`"
-            raise _Refusal(501, "not_supported_error", message)
+            raise _HttpError(501, "not_supported_error", message)
         # In llama-server these two are tasks like any other, which is how a monitor starves the disconnect check.
         next(self._engine.task_ids)
         self._engine.last_result_at = now()
@@ -111,7 +111,7 @@ class Routes:
         else:
             client.respond(200, status.metrics(self._engine), status.PROMETHEUS)
 
-    def _answer(self, incoming: Incoming) -> Json:
+    def _answer(self, incoming: HttpRequest) -> Json:
         match incoming.method, incoming.path:
             case b"GET", b"/health" | b"/v1/health":
                 return {"status": "ok"}
@@ -127,5 +127,5 @@ class Routes:
                 tokens = msgspec.json.decode(incoming.body, type=_Detokenize).tokens
                 return {"content": "".join(map(self._vocabulary.piece, tokens))}
             case b"POST", b"/apply-template":
-                return {"prompt": msgspec.json.decode(incoming.body, type=Request).chat_prompt()}
-        raise _Refusal(404, "not_found_error", "File Not Found")
+                return {"prompt": msgspec.json.decode(incoming.body, type=GenerationBody).chat_prompt()}
+        raise _HttpError(404, "not_found_error", "File Not Found")

@@ -7,23 +7,20 @@ import resource
 import signal
 from contextlib import closing, suppress
 from pathlib import Path
-
-import msgspec
+from typing import BinaryIO
 
 from slothound.errors import BadInput, CannotMeasure
 from slothound.simulator.connection import Connection
 from slothound.simulator.engine import Engine
 from slothound.simulator.routes import Routes
-from slothound.simulator.settings import Settings, checked_settings
-from slothound.simulator.truth import TruthLog
+from slothound.simulator.settings import SimulatorSettings
 
 _BACKLOG = 4096
 _OPEN_FILES = (65536, 10240)  # macOS refuses more than the second, whatever hard limit it reports
 
 
-def serve(settings: Settings, host: str = "127.0.0.1", port: int = 0, truth_path: Path | None = None) -> None:
+def serve(settings: SimulatorSettings, host: str = "127.0.0.1", port: int = 0, truth_path: Path | None = None) -> None:
     """Port 0 picks a free one. The truth is appended to `truth_path`. LLAMA_API_KEY holds the keys, if any."""
-    settings = checked_settings(msgspec.structs.asdict(settings))
     if not 0 <= port <= 65535:
         raise BadInput(f"The simulator cannot listen on port {port}. Give a port up to 65535, or 0 for any free one.")
     _raise_open_file_limit()
@@ -32,13 +29,13 @@ def serve(settings: Settings, host: str = "127.0.0.1", port: int = 0, truth_path
     except OSError as error:
         raise BadInput(f"Cannot write the truth log {truth_path}: {error.strerror}. Give another path.") from error
     with truth_file, closing(asyncio.new_event_loop()) as loop:
-        engine = loop.run_until_complete(_serve(settings, host, port, TruthLog(truth_file)))
+        engine = loop.run_until_complete(_serve(settings, host, port, truth_file))
         engine.shut_down()  # the loop has stopped, so nothing can arrive after these last lines
 
 
-async def _serve(settings: Settings, host: str, port: int, truth: TruthLog) -> Engine:
+async def _serve(settings: SimulatorSettings, host: str, port: int, truth_file: BinaryIO) -> Engine:
     loop = asyncio.get_running_loop()
-    engine = Engine(settings, truth)
+    engine = Engine(settings, truth_file)
     routes = Routes(engine, [os.fsencode(key) for key in os.environ.get("LLAMA_API_KEY", "").split(",") if key])
     stop = asyncio.Event()
     for signum in (signal.SIGTERM, signal.SIGINT):

@@ -1,4 +1,4 @@
-"""What a simulated server is like: its size, its speed and how it treats clients that leave or lag."""
+"""What a simulated server is like: its size, its speed and how it treats clients that hang up or lag."""
 
 from collections.abc import Mapping
 from typing import Annotated
@@ -14,7 +14,7 @@ _Positive = Annotated[float, Meta(gt=0)]
 _NotNegative = Annotated[float, Meta(ge=0)]
 
 
-class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+class SimulatorSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     profile: SimulatorProfile = "llama-server"
     parallel: Annotated[int, Meta(ge=1, le=65536)] = 4
     ctx_size: Annotated[int, Meta(ge=1)] = 32768  # split across the slots
@@ -36,12 +36,13 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
         return self.ctx_size // self.parallel
 
 
-def checked_settings(values: Mapping[str, object]) -> Settings:
+def checked_settings(values: Mapping[str, object]) -> SimulatorSettings:
     """Settings from a user's values. The constructor alone checks neither types nor ranges."""
     try:
-        return msgspec.convert(values, Settings)
+        return msgspec.convert(values, SimulatorSettings)
     except msgspec.ValidationError as error:
+        names = ", ".join(SimulatorSettings.__struct_fields__)
         raise BadInput(
-            f"Simulator settings: {one_line(str(error))}. The settings are {', '.join(Settings.__struct_fields__)}; "
+            f"Simulator settings: {one_line(str(error))}. The settings are {names}; "
             f"the profiles are {', '.join(PROFILES)}."
         ) from error

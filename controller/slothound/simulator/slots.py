@@ -24,16 +24,16 @@ class Slot:
         return next((index for index, (old, new) in pairs if old != new), min(len(self.cache), len(prompt)))
 
 
-Start = Callable[[Slot], None]
+StartTask = Callable[[Slot], None]
 
 
 class Slots:
     def __init__(self, count: int) -> None:
         self.all = [Slot(index) for index in range(count)]
         self.idle = OrderedDict((slot.id, slot) for slot in reversed(self.all))  # the longest idle comes first
-        self.queue: OrderedDict[int, Start] = OrderedDict()
+        self.queue: OrderedDict[int, StartTask] = OrderedDict()
 
-    def request(self, task: int, prompt: list[str], start: Start) -> None:
+    def request(self, task: int, prompt: list[str], start: StartTask) -> None:
         """Calls `start` with a slot, now or when this task's turn comes."""
         if not self.idle:
             self.queue[task] = start

@@ -1,10 +1,10 @@
 """What the server says about itself: /props, /v1/models, /slots and /metrics, in llama-server build 9222's shapes."""
 
 from slothound.clock import now
-from slothound.simulator.dialects import BUILD, MODEL, Json, generation_settings
+from slothound.simulator.answers import BUILD, MODEL, Json, generation_settings
 from slothound.simulator.engine import Engine
-from slothound.simulator.request import Request
-from slothound.simulator.settings import Settings
+from slothound.simulator.request import GenerationBody
+from slothound.simulator.settings import SimulatorSettings
 from slothound.simulator.slots import Slot
 from slothound.simulator.tokenizer import BOS, MAX_VOCABULARY
 
@@ -17,11 +17,11 @@ _TASK = (
 )
 
 
-def props(settings: Settings) -> Json:
+def props(settings: SimulatorSettings) -> Json:
     return {
         "simulated": True,
         "simulator": settings,
-        "default_generation_settings": {"params": generation_settings(Request()), "n_ctx": settings.slot_ctx},
+        "default_generation_settings": {"params": generation_settings(GenerationBody()), "n_ctx": settings.slot_ctx},
         "total_slots": settings.parallel,
         "model_alias": MODEL,
         "model_path": MODEL,
@@ -36,7 +36,7 @@ def props(settings: Settings) -> Json:
     }
 
 
-def models(settings: Settings) -> Json:
+def models(settings: SimulatorSettings) -> Json:
     meta = {"n_vocab": MAX_VOCABULARY, "n_ctx": settings.slot_ctx, "n_ctx_train": settings.ctx_size}
     return {
         "models": [{"name": MODEL, "model": MODEL, "type": "model", "capabilities": ["completion"]}],

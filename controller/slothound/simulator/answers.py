@@ -10,7 +10,7 @@ from collections.abc import Callable
 import msgspec
 
 from slothound.clock import now
-from slothound.simulator.request import Request
+from slothound.simulator.request import GenerationBody
 from slothound.simulator.tokenizer import ANSWER_WORDS, FIRST_ANSWER_TOKEN
 
 MODEL = "slothound-simulated"
@@ -19,7 +19,7 @@ BUILD = "simulated"
 Json = dict[str, object]
 
 
-class Totals(msgspec.Struct, frozen=True):
+class AnswerTotals(msgspec.Struct, frozen=True):
     """What the end of an answer reports."""
 
     slot: int
@@ -58,7 +58,7 @@ def answer_words(start: int, stop: int) -> list[str]:
     return [ANSWER_WORDS[index % len(ANSWER_WORDS)] for index in range(start, stop)]
 
 
-def generation_settings(request: Request) -> Json:
+def generation_settings(request: GenerationBody) -> Json:
     """The part of llama-server's sampling parameters that means something here."""
     return {
         "seed": request.wire_seed,
@@ -84,12 +84,12 @@ def _frame_per_word(value: Callable[[str], Json]) -> list[bytes]:
 _DONE = _chunk(b"[DONE]")
 
 
-class Dialect(ABC):
-    def __init__(self, request: Request, prompt_tokens: int, reasoning_tokens: int) -> None:
+class AnswerWriter(ABC):
+    def __init__(self, request: GenerationBody, prompt_tokens: int, reasoning_tokens: int) -> None:
         self._request = request
         self._prompt_tokens = prompt_tokens
         self._reasoning_tokens = reasoning_tokens
-        self._about = {
+        self._common_fields = {
             "created": int(now()),
             "id": f"chatcmpl-{os.urandom(16).hex()}",
             "model": MODEL,
@@ -104,17 +104,17 @@ class Dialect(ABC):
     def token(self, index: int) -> bytes: ...
 
     @abstractmethod
-    def closing(self, totals: Totals) -> bytes: ...
+    def closing(self, totals: AnswerTotals) -> bytes: ...
 
     @abstractmethod
-    def whole(self, totals: Totals) -> Json:
+    def whole(self, totals: AnswerTotals) -> Json:
         """The answer to a buffered request."""
 
 
-class Chat(Dialect):
+class ChatWriter(AnswerWriter):
     def _delta(self, delta: Json, finish_reason: str | None = None) -> Json:
         choice = {"finish_reason": finish_reason, "index": 0, "delta": delta}
-        return {"choices": [choice], **self._about, "object": "chat.completion.chunk"}
+        return {"choices": [choice], **self._common_fields, "object": "chat.completion.chunk"}
 
     def opening(self) -> bytes:
         self._content = _frame_per_word(lambda word: self._delta({"content": word}))
@@ -126,32 +126,32 @@ class Chat(Dialect):
         frames = self._reasoning if index < self._reasoning_tokens else self._content
         return frames[index % len(frames)]
 
-    def closing(self, totals: Totals) -> bytes:
+    def closing(self, totals: AnswerTotals) -> bytes:
         values = [self._delta({}, "length")]
         if (options := self._request.stream_options) and options.include_usage:
             values.append(self._delta({}) | {"choices": [], "usage": totals.usage()})
         values[-1]["timings"] = totals.timings()
         return b"".join(map(_frame, values)) + _DONE
 
-    def whole(self, totals: Totals) -> Json:
+    def whole(self, totals: AnswerTotals) -> Json:
         reasoned = min(self._reasoning_tokens, totals.tokens)
         message = {"role": "assistant", "content": "".join(answer_words(reasoned, totals.tokens))}
         if reasoned:
             message["reasoning_content"] = "".join(answer_words(0, reasoned))
         return {
             "choices": [{"finish_reason": "length", "index": 0, "message": message}],
-            **self._about,
+            **self._common_fields,
             "object": "chat.completion",
             "usage": totals.usage(),
             "timings": totals.timings(),
         }
 
 
-class Completions(Dialect):
-    def _text(self, text: str, totals: Totals | None = None) -> Json:
+class CompletionsWriter(AnswerWriter):
+    def _text(self, text: str, totals: AnswerTotals | None = None) -> Json:
         choice = {"text": text, "index": 0, "logprobs": None, "finish_reason": "length" if totals else None}
         ending = {"usage": totals.usage(), "timings": totals.timings()} if totals else {}
-        return {"choices": [choice], **self._about, "object": "text_completion", **ending}
+        return {"choices": [choice], **self._common_fields, "object": "text_completion", **ending}
 
     def opening(self) -> bytes:
         self._frames = _frame_per_word(self._text)
@@ -160,14 +160,14 @@ class Completions(Dialect):
     def token(self, index: int) -> bytes:
         return self._frames[index % len(self._frames)]
 
-    def closing(self, totals: Totals) -> bytes:
+    def closing(self, totals: AnswerTotals) -> bytes:
         return _frame(self._text("", totals)) + _DONE
 
-    def whole(self, totals: Totals) -> Json:
+    def whole(self, totals: AnswerTotals) -> Json:
         return self._text("".join(answer_words(0, totals.tokens)), totals)
 
 
-class Native(Dialect):
+class LlamaCompletionWriter(AnswerWriter):
     _TOKEN = (
         b'{"index":0,"content":"%b","tokens":[%d],"stop":false,"id_slot":-1,'
         b'"tokens_predicted":%d,"tokens_evaluated":%d}'
@@ -178,10 +178,10 @@ class Native(Dialect):
         token = FIRST_ANSWER_TOKEN + word
         return _chunk(self._TOKEN % (ANSWER_WORDS[word].encode(), token, index + 1, self._prompt_tokens))
 
-    def closing(self, totals: Totals) -> bytes:
+    def closing(self, totals: AnswerTotals) -> bytes:
         return _frame(self.whole(totals) | {"content": ""})
 
-    def whole(self, totals: Totals) -> Json:
+    def whole(self, totals: AnswerTotals) -> Json:
         return {
             "index": 0,
             "content": "".join(answer_words(0, totals.tokens)),

@@ -36,7 +36,7 @@ def scenario(users: int, duration_s: float) -> dict[str, object]:
             "chat": {"kind": "fast", "weight": 3},
             "phone": {"kind": "lazy", "tokens_per_s": 5, "weight": 2},
             "tab": {"kind": "stalled", "after_tokens": 3, "pause": 3},
-            "quitter": {"kind": "abandoning", "after_tokens": 3, "think_time": 0.2},
+            "abandoner": {"kind": "abandoning", "after_tokens": 3, "think_time": 0.2},
             "backend": {
                 "kind": "buffered",
                 "timeouts": {"total": 1},

@@ -35,7 +35,7 @@ READERS = {
 
 
 @pytest.fixture(scope="module")
-def ordeal(tmp_path_factory):
+def hostile_run(tmp_path_factory):
     clients = {"good": {"kind": "fast", "think_time": 0.2}}
     for reader, settings in READERS.items():
         for mode in EXPECTED:
@@ -54,31 +54,31 @@ def ordeal(tmp_path_factory):
 
 
 @pytest.mark.parametrize("mode", EXPECTED)
-def test_each_gets_its_outcome(ordeal, mode):
-    row, (outcome, words) = ordeal[0].requests(client=f"fast-{mode}")[0], EXPECTED[mode]
+def test_each_gets_its_outcome(hostile_run, mode):
+    row, (outcome, words) = hostile_run[0].requests(client=f"fast-{mode}")[0], EXPECTED[mode]
     assert row["outcome"] == outcome
     assert words in (row["error"] or "")
 
 
 @pytest.mark.parametrize("reader", ["app", "whole"])
 @pytest.mark.parametrize("mode", [mode for mode, (outcome, _) in EXPECTED.items() if outcome != "completed"])
-def test_no_other_reader_takes_it_for_an_answer(ordeal, reader, mode):
-    assert ordeal[0].requests(client=f"{reader}-{mode}")[0]["outcome"] in (EXPECTED[mode][0], "timed_out")
+def test_no_other_reader_takes_it_for_an_answer(hostile_run, reader, mode):
+    assert hostile_run[0].requests(client=f"{reader}-{mode}")[0]["outcome"] in (EXPECTED[mode][0], "timed_out")
 
 
-def test_the_good_client_carries_on(ordeal):
-    rows = ordeal[0].requests(client="good", phase="measure")
+def test_the_good_client_carries_on(hostile_run):
+    rows = hostile_run[0].requests(client="good", phase="measure")
     assert len(rows) >= 5
     assert {(row["outcome"], row["output_tokens"]) for row in rows} == {("completed", 5)}
 
 
-def test_a_server_that_refuses_everything_is_not_hammered(ordeal):
-    assert 2 <= len(ordeal[0].requests(client="fast-refuse", phase="measure")) <= 8
+def test_a_server_that_refuses_everything_is_not_hammered(hostile_run):
+    assert 2 <= len(hostile_run[0].requests(client="fast-refuse", phase="measure")) <= 8
 
 
 @pytest.mark.parametrize("mode", ["too_many", "too_many_until"])
-def test_retry_after_is_honoured(ordeal, mode):
-    rows = ordeal[0].requests(client=f"fast-{mode}")
+def test_retry_after_is_honoured(hostile_run, mode):
+    rows = hostile_run[0].requests(client=f"fast-{mode}")
     assert min(later["sent_at"] - earlier["closed_at"] for earlier, later in pairwise(rows)) >= RETRY_AFTER_S - 0.01
 
 
@@ -92,8 +92,8 @@ def test_a_cell_of_empty_answers_is_invalid(tmp_path):
     assert "the answer is empty" in result.stdout
 
 
-def test_every_request_has_one_row(ordeal):
-    result, server = ordeal
+def test_every_request_has_one_row(hostile_run):
+    result, server = hostile_run
     seeds = [row["seed"] for row in result.all_requests]
     assert len(set(seeds)) == len(seeds)
     assert sum(row["outcome"] != "cut" for row in result.all_requests) <= server.count() <= len(seeds)

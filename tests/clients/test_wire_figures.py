@@ -1,4 +1,4 @@
-"""Mistakes that users of load generators have reported, each staged byte for byte. One run plays them all."""
+"""Mistakes that users of load generators have reported, each scripted byte for byte. One run has them all."""
 
 import pytest
 
@@ -50,7 +50,7 @@ OTHERS = {
     "fresh": ("one-read", {"kind": "fast", "max_requests": 3, "keep_alive": False}),
     "app-cut": ("cut", {"kind": "fast", "parser": "sseclient"}),
     "app-error": ("error-then-done", {"kind": "fast", "parser": "sseclient"}),
-    "app-quits": ("waits", {"kind": "abandoning", "after_tokens": 3, "parser": "sseclient"}),
+    "app-hangs-up": ("waits", {"kind": "abandoning", "after_tokens": 3, "parser": "sseclient"}),
     "app-gap": ("pings-after-token", {"kind": "fast", "parser": "sseclient", "timeouts": {"gap": 1}}),
     "joined": ("stall", {"kind": "fast", "parser": "join"}),
     "assembled": ("stall", {"kind": "buffered", "stream": True}),
@@ -59,7 +59,7 @@ OTHERS = {
 
 
 @pytest.fixture(scope="module")
-def played(tmp_path_factory):
+def rows_by_client(tmp_path_factory):
     clients = {name: (name, client) for name, client in CLIENTS.items()} | OTHERS
     scenario = {
         "clients": {
@@ -78,8 +78,8 @@ def played(tmp_path_factory):
 
 
 @pytest.fixture
-def row(played):
-    return lambda client: played(client)[0]
+def row(rows_by_client):
+    return lambda client: rows_by_client(client)[0]
 
 
 def about(seconds):
@@ -149,7 +149,7 @@ def test_a_long_gap_is_a_stall(row):
     [
         ("fin", "after_tokens", 3, "fin"),
         ("rst", "after_tokens", 3, "rst"),
-        ("app-quits", "after_tokens", 3, "fin"),
+        ("app-hangs-up", "after_tokens", 3, "fin"),
         ("after-time", "after", 3, "fin"),
         ("before-first", "after", 0, "fin"),
         ("impatient", "patience", 0, "fin"),
@@ -162,9 +162,9 @@ def test_each_way_to_hang_up(row, client, reason, frames, closed_by):
     assert found["seen"]["closed_by"] == closed_by
 
 
-def test_connections_are_kept_alive_unless_told_otherwise(played):
-    assert len({row["seen"]["peer"] for row in played("reused")}) == 1
-    assert len({row["seen"]["peer"] for row in played("fresh")}) == 3
+def test_connections_are_kept_alive_unless_told_otherwise(rows_by_client):
+    assert len({row["seen"]["peer"] for row in rows_by_client("reused")}) == 1
+    assert len({row["seen"]["peer"] for row in rows_by_client("fresh")}) == 3
 
 
 @pytest.mark.parametrize("client", ["joined", "assembled"])

@@ -130,7 +130,7 @@ def test_an_interim_response_is_skipped():
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_mutated_responses_raise_nothing_but_wire_errors(seed):
+def test_mutated_responses_raise_nothing_but_protocol_errors(seed):
     rng, finished = Random(seed), 0
     junk = [b"null", b"-1", b"1e999", b"9" * 5000, b"[]", b"{}", b'"\\ud800"', b"\xff", b"\r\n", b"\0", b"true", b""]
     for _ in range(1500):

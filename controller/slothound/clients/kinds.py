@@ -22,18 +22,18 @@ from slothound.scenario.clients import (
 )
 from slothound.scenario.distributions import draw
 
-ClientSettings = TypeVar("ClientSettings", bound=BaseClient)
+KindSettings = TypeVar("KindSettings", bound=BaseClient)
 DEFAULT_ABANDON_TOKENS = 20
 
 
-class LlmUser(User, Generic[ClientSettings]):
+class LlmUser(User, Generic[KindSettings]):
     """Acts as the client that has its class's name."""
 
     abstract = True
     kind: ClassVar[str]
     settings: ClassVar[dict[str, Any]] = {}
     """Under plain `locust -f`, the keys that a scenario would give this client."""
-    behaviour: ClientSettings
+    behaviour: KindSettings
 
     def read(self, stream: Stream, rng: Random) -> None:
         """Deals with one response. If it returns before the response has ended, the client hangs up."""
@@ -42,7 +42,7 @@ class LlmUser(User, Generic[ClientSettings]):
     @task
     def ask(self) -> None:
         runtime: ClientRuntime = self.environment.slothound.runtime(type(self).__name__)
-        self.behaviour = cast("ClientSettings", runtime.client)
+        self.behaviour = cast("KindSettings", runtime.client)
         run_user(runtime, self.read, self.environment.slothound.report_error)
         if runtime.attempt.manual:
             Signal().wait()  # Locust would replace a user that had stopped

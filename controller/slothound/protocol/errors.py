@@ -1,4 +1,4 @@
-"""The one failure of the wire layer."""
+"""What is raised for bytes that break the protocol."""
 
 
 class ProtocolError(Exception):

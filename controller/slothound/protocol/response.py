@@ -191,7 +191,7 @@ class ResponseState:
         """A body that is not streamed: a buffered answer, or an error."""
         text = body.decode("utf-8", "replace")
         if self.status != 200:
-            error = f"HTTP {self.status}: {error_message(text)}".removesuffix(": ")
+            error = ": ".join(filter(None, (f"HTTP {self.status}", error_message(text))))
             self.end(at, "rejected" if self.status in _REJECTIONS else "server_error", error=error)
             return
         self.answer.take_whole(text)
@@ -263,7 +263,7 @@ class ResponseState:
         return frames or int(grown >= _FRAME_BYTES)
 
     def all_arrived(self, unread: int, unread_tail: bytes | None) -> bool:
-        """Whether the answer's end is among the unread bytes. Where they cannot be looked at, their count decides."""
+        """Whether the answer's end is among the unread bytes. Where they cannot be peeked at, their count decides."""
         if unread_tail is not None:
             return any(last in unread_tail for last in _LAST_BYTES)
         frame_bytes = self.bytes_read / len(self.token_times) if self.token_times else _BYTES_PER_TOKEN

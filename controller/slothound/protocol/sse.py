@@ -45,17 +45,11 @@ class SseFramer:
         self._simple = False  # between two frames, with nothing carried over
 
     def feed(self, data: bytes) -> list[Event]:
-        size = len(data)
         # Nearly every read is one whole frame of one line.
-        if (
-            self._simple
-            and data[:6] == b"data: "
-            and data.find(10) == size - 2
-            and data[-1] == 10
-            and 13 not in data
-            and size <= self._max_bytes
-        ):
-            return [Event(data[6:-2].decode("utf-8", "replace"), size)]
+        if self._simple and data[:6] == b"data: " and data[-2:] == b"\n\n" and (size := len(data)) <= self._max_bytes:
+            line = data[6:-2]
+            if 10 not in line and 13 not in line:
+                return [Event(line.decode("utf-8", "replace"), size)]
         return self._feed_lines(data) if data else []
 
     def _feed_lines(self, data: bytes) -> list[Event]:

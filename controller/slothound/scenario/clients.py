@@ -119,7 +119,7 @@ class BaseClient(Block):
 
     @property
     def closed_loop(self) -> bool:
-        """Whether it is played by a share of the scenario's users."""
+        """Whether it gets a share of the scenario's users."""
         return self.arrivals is None and self.batch is None
 
     @property

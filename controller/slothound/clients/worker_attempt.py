@@ -52,7 +52,7 @@ class WorkerAttempt:
         self.longest_prompts: dict[str, int] = {}  # by client
         self.traces: dict[int, str] = {}
         self.gaps = {name: GapHistogram() for name in self.scenario.clients}
-        self.news = Signal()  # the controller is waiting for what has just happened
+        self.batch_due = Signal()  # the controller is waiting for what has just happened
         self._quota = math.inf if plan.quota is None else plan.quota
         self._traces_left = {name: share.traces for name, share in plan.shares.items()}
         self._awaited = 0
@@ -96,7 +96,7 @@ class WorkerAttempt:
         self._awaited -= request.awaited
         self.ended.append(record)
         if (request.awaited and self.drained) or (not self.in_flight and self.exhausted):
-            self.news.set()
+            self.batch_due.set()
 
     @property
     def drained(self) -> bool:

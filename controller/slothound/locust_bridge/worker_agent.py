@@ -77,7 +77,7 @@ class WorkerAgent:
         logging.getLogger(__name__).error("A user raised", exc_info=error)
         self._error = outside_text(f"{type(error).__name__}: {error}")
         if self._attempt:
-            self._attempt.news.set()
+            self._attempt.batch_due.set()
 
     def _on_command(self, msg: Message, **_: object) -> None:
         if msg.data["version"] != __version__:
@@ -139,13 +139,13 @@ class WorkerAgent:
                 gevent.sleep(0 if SLACK_S else 1e-4)
         self._spawning = False
         self._runner.user_greenlets.join()
-        attempt.news.set()
+        attempt.batch_due.set()
 
     def _flush_regularly(self, attempt: WorkerAttempt) -> None:
         while True:
             left_s = attempt.window_end_at - monotonic()
-            attempt.news.wait(min(FLUSH_S, left_s + 1e-3) if left_s > 0 else FLUSH_S)
-            attempt.news.clear()
+            attempt.batch_due.wait(min(FLUSH_S, left_s + 1e-3) if left_s > 0 else FLUSH_S)
+            attempt.batch_due.clear()
             self._flush(attempt, last=False)
 
     def _flush(self, attempt: WorkerAttempt, *, last: bool) -> None:

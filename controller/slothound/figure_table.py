@@ -1,8 +1,8 @@
 """Every figure of a cell's summary, once: its name, unit, label and better direction.
 
 Gates, `compare`, the reports and InfluxDB all read this table. It imports nothing of slothound, so that a scenario's
-gates are checked without loading the analysis. To add a figure, give it a line here and a function of the same name in
-analysis/figures/formulas.py.
+gates are checked without loading the analysis. To add a figure, give it a line here and a `@formula` of the same name
+in analysis/figures/formulas.py.
 
 A path is a figure's name, for the whole cell, or `clients.NAME.` and the name, for one client.
 """

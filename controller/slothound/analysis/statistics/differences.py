@@ -170,7 +170,9 @@ def repeats_to_settle(base: CellSummary, new: CellSummary, change: Difference) -
     reach = change.low if change.new > change.base else change.high
     if reach is None:  # a percentile that lacks samples, or a figure that has no interval within one repeat
         block, _, name = path.rpartition(".")
-        wanted = samples_needed(int(name[1:])) if name[1:].isdecimal() else 0
+        if not name[1:].isdecimal():
+            return MIN_REPEATS
+        wanted = samples_needed(int(name[1:]))
         each = [wanted * len(cell.attempts) / (cell.figure(f"{block}.n") or 1) for cell in (base, new)]
         needed = max(MIN_REPEATS, *map(math.ceil, each))
         return needed if needed <= MAX_REPEATS else None

@@ -6,9 +6,9 @@ from random import Random
 
 import requests
 
+from slothound.clients.connection import Connector
 from slothound.clients.prompts import Prompts
 from slothound.clients.stream import RequestOptions, Stream
-from slothound.clients.transports.connection import Connector
 from slothound.clients.transports.socket_stream import SocketStream
 from slothound.clients.transports.sseclient_stream import SseclientStream
 from slothound.clients.worker_attempt import WorkerAttempt

@@ -14,7 +14,7 @@ from time import monotonic
 import gevent
 from gevent.event import Event as Signal
 
-from slothound.clients.transports.connection import unread_tail, window_open
+from slothound.clients.connection import unread_tail, window_open
 from slothound.probe import Probe, unread_bytes
 from slothound.protocol.backpressure import LEVEL_S, Backpressure
 from slothound.protocol.dialects.base import Dialect

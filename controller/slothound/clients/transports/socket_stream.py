@@ -7,8 +7,8 @@ from time import monotonic
 
 import gevent
 
+from slothound.clients.connection import Connector, hang_up, receive_with_age
 from slothound.clients.stream import RequestOptions, Stream
-from slothound.clients.transports.connection import Connector, hang_up, receive_with_age
 from slothound.protocol.errors import ProtocolError
 from slothound.protocol.request import RequestBuilder
 

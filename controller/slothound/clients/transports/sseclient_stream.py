@@ -13,8 +13,8 @@ import requests
 import sseclient
 from gevent.event import Event as Signal
 
+from slothound.clients.connection import hang_up
 from slothound.clients.stream import RequestOptions, Stream
-from slothound.clients.transports.connection import hang_up
 from slothound.protocol.errors import ProtocolError
 from slothound.protocol.request import RequestBuilder
 from slothound.protocol.sse import MAX_FRAME_BYTES, Event

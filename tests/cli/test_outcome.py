@@ -39,7 +39,7 @@ def test_a_folder_that_is_moved_ends_the_run_and_is_whole(tmp_path):
     ],
 )
 def test_the_writer_notices_what_is_taken_from_under_it(tmp_path, harm, said):
-    with closing(RunWriter.claim(tmp_path / "run", "staged")) as writer:
+    with closing(RunWriter.claim(tmp_path / "run", "synthetic")) as writer:
         writer.begin(run_info([SyntheticAttempt()]))
         harm(writer.path)
         with pytest.raises(CannotMeasure, match=said):

@@ -15,19 +15,19 @@ from support.runs import COMMAND, rows
 
 
 @contextmanager
-def recorded(port, seen):
-    """A tunnel to `port`, which is up before the controller is, and adds all that it carries to `seen`."""
+def recorded(port, carried):
+    """A tunnel to `port`, which is up before the controller is, and adds all that it carries to `carried`."""
 
     def carry(source, sink):
         with suppress(OSError), source, sink:
             while data := source.recv(65536):
-                seen.append(data)
+                carried.append(data)
                 sink.sendall(data)
 
     def serve():
         with suppress(OSError):
             while near := listener.accept()[0]:
-                seen.append(b"")
+                carried.append(b"")
                 try:
                     far = socket.create_connection(("127.0.0.1", port))
                 except OSError:
@@ -44,18 +44,18 @@ def recorded(port, seen):
 def test_a_worker_on_loopback_needs_no_secret_and_the_prompts_are_encrypted(tmp_path):
     (tmp_path / "prompts.txt").write_text("a confidential prompt\n")
     scenario = STEADY | {"workload": {"output_tokens": 4, "prompts": str(tmp_path / "prompts.txt")}, "duration": 1}
-    port, seen = free_port(), []
+    port, carried = free_port(), []
     with (
-        recorded(port, seen) as tunnel,
+        recorded(port, carried) as tunnel,
         background([*COMMAND, "worker", "--controller", f"127.0.0.1:{tunnel}"]) as worker,
     ):
-        until(lambda: len(seen) > 3, "the worker tried the tunnel")
+        until(lambda: len(carried) > 3, "the worker tried the tunnel")
         with started(tmp_path, scenario, "--sim", "--bind", f"127.0.0.1:{port}", "--expect-workers", 1) as running:
             run = running.finish()
         assert worker.wait(15) == 0
     assert run.requests(outcome="completed")
-    assert b"CURVE" in b"".join(seen)
-    assert b"confidential" not in b"".join(seen)
+    assert b"CURVE" in b"".join(carried)
+    assert b"confidential" not in b"".join(carried)
 
 
 def test_a_client_with_no_key_is_turned_away(tmp_path):

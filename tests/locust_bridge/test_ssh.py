@@ -24,7 +24,7 @@ pytestmark = pytest.mark.real
 DYING = """
 import os
 from slothound.locust_bridge import worker
-worker.Station._prepare = lambda *_: os._exit(9)
+worker.WorkerAgent._prepare = lambda *_: os._exit(9)
 worker.work("-")
 """
 

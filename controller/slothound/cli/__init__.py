@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Exit, Option
 
 from slothound import __version__
-from slothound.cli import audit, console, options, publish, run, ui
+from slothound.cli import audit, console, options, publish, report, run, ui
 from slothound.errors import EXIT_INTERRUPTED, SlothoundError
 from slothound.security.secrets import API_KEY, redacted, secret
 from slothound.simulator import PROFILES
@@ -56,14 +56,12 @@ def check(
 app.command()(run.resume)
 
 
-@app.command()
-def report(
+@app.command("report")
+def _report(
     folder: Annotated[Path, Argument(metavar="DIR", help="A run folder, or a trace's CSV file to chart.")],
 ) -> None:
     """Rebuild a run's summary and reports from its raw records."""
-    from slothound.cli.report import report
-
-    raise Exit(report(folder))
+    raise Exit(report.report(folder))
 
 
 @app.command()

@@ -1,9 +1,14 @@
 """`slothound report`: rebuilds a run's or an audit's reports from its raw records, or charts one trace."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from slothound.recording.recorder import Recorder
 
 
-def report(path: Path) -> int:
+def report(path: Path, recorder: "Recorder | None" = None) -> int:
+    """The `recorder` that has just written the folder has analysed its attempts already."""
     from rich.console import Console
 
     from slothound.records.integrity.damage import intact_folder
@@ -21,7 +26,7 @@ def report(path: Path) -> int:
         from slothound.cli.audit import report_audit
 
         return report_audit(path)
-    summary = write_reports(folder)
+    summary = write_reports(folder, recorder.analyses(folder.attempts()) if recorder else None)
     print_summary(summary, console)
     console.out(plain(f"The reports are in {path}; open report.html for the charts."), highlight=False)
     return summary.exit_code

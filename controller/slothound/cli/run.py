@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from slothound.cli import options
+from slothound.cli.report import report
 from slothound.control import interrupts
 from slothound.control.workers.options import WorkerOptions
 from slothound.errors import EXIT_INTERRUPTED, BadInput, CannotMeasure, SlothoundError
@@ -126,7 +127,7 @@ def _measure(
         planned = [] if sweep.base.search else interleaved(sweep)
         lengths_s = {(cell.number, repeat): cell_length_s(cell.scenario) for cell, repeat in planned}
         observers = [progress(lengths_s), *influx_observers(influx)]
-        early_exit, message = None, ""
+        early_exit, message, recorder = None, "", None
         try:
             with session(processes, writer, TargetOptions(sim, llama_server), scenarios, observers) as controller:
                 if resuming:
@@ -138,25 +139,21 @@ def _measure(
                         "source": source,
                     }
                     controller.begin(sweep, "run", saved)
+                recorder = controller.recorder
                 run_sweep(controller, sweep)
         except KeyboardInterrupt:
             early_exit, message = EXIT_INTERRUPTED, "Interrupted."
         except SlothoundError as error:
             early_exit, message = error.exit_code, str(error)
-    return _conclude(writer, early_exit, message, resuming=resuming)
 
-
-def _conclude(writer: "RunWriter", early_exit: int | None, message: str, *, resuming: bool) -> int:
-    """Reports what there is. Why the run ended early comes last, where it is seen."""
-    from slothound.cli.report import report
-
+    # Reports what there is. Why the run ended early comes last, where it is seen.
     writer.check_place()
     if early_exit is None:
-        return report(writer.path)
+        return report(writer.path, recorder)
     if writer.has_attempts:
         with suppress(BadInput):  # records that are damaged cannot be resumed either
             with suppress(CannotMeasure):  # a disk that is too full for the records is too full for this
-                report(writer.path)
+                report(writer.path, recorder)
             message += f"\nTo finish the sweep: slothound resume {shlex.quote(str(writer.path))}"
         print(flush=True)
     elif not resuming:

@@ -21,7 +21,7 @@ from slothound.recording.live import LiveAttempt
 from slothound.recording.observer import Observer
 from slothound.recording.sampler import Sampler, SamplerOptions
 from slothound.records import tables
-from slothound.records.reader import RunFolder
+from slothound.records.reader import RunFolder, trace_name
 from slothound.records.types import (
     FORMAT,
     Attempt,
@@ -171,7 +171,7 @@ class AttemptRecorder:
         self._writer.add(health)
         self._writer.add(gaps)
         for request_id, text in traces.items():
-            self._writer.add_trace(*self.attempt.key, request_id, text)
+            self._writer.add_trace(trace_name(*self.attempt.key, request_id), text)
 
     def add_poll_result(self, result: PollResult) -> None:
         self._writer.add([result.poll])

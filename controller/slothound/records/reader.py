@@ -93,7 +93,7 @@ class RunFolder:
             )
 
     def trace_path(self, cell: int, attempt: int, request_id: int) -> Path:
-        return trace_path(self.path, cell, attempt, request_id)
+        return self.path / trace_name(cell, attempt, request_id)
 
 
 def _attempt(line: bytes) -> Attempt:
@@ -102,8 +102,8 @@ def _attempt(line: bytes) -> Attempt:
     return stored_attempt(attempt) if _HAS_HEADERS.search(line) else attempt
 
 
-def trace_path(folder: Path, cell: int, attempt: int, request_id: int) -> Path:
-    return folder / TRACES / f"{cell}-{attempt}-{request_id}.csv"
+def trace_name(cell: int, attempt: int, request_id: int) -> str:
+    return f"{TRACES}/{cell}-{attempt}-{request_id}.csv"
 
 
 def split(frame: "pl.DataFrame", attempts: list[Attempt]) -> "list[pl.DataFrame]":

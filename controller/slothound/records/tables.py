@@ -74,7 +74,7 @@ class TableReader:
         self._path, self._offset, self._columns, self._only = path, offset, columns, only
 
     def read(self, end: int | None = None) -> "pl.DataFrame":
-        """The whole lines since the last call, up to about byte `end`."""
+        """The whole lines since the last call, up to the one that holds the byte before `end`."""
         import polars as pl
 
         schema, columns = schema_of(KINDS[self._path.name]), self._columns
@@ -97,7 +97,7 @@ class TableReader:
             self._offset = file.seek(max(self._offset, len(names)))
             while end is None or self._offset < end:
                 chunk = file.read(_CHUNK_BYTES if end is None else min(_CHUNK_BYTES, end - self._offset))
-                chunk += file.readline()
+                chunk += b"" if chunk.endswith(b"\n") else file.readline()
                 if not (whole_bytes := chunk.rfind(b"\n") + 1):
                     break
                 yield names + memoryview(chunk)[:whole_bytes]

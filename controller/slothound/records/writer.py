@@ -26,7 +26,7 @@ import msgspec
 from slothound.errors import BadInput, CannotMeasure
 from slothound.records import tables
 from slothound.records.integrity.checksums import CHECKSUMS, Checksum, Checksums
-from slothound.records.reader import ATTEMPTS, RUN, SUMMARY, TRACES, RunFolder, trace_path
+from slothound.records.reader import ATTEMPTS, RUN, SUMMARY, TRACES, RunFolder
 from slothound.records.tables import KINDS
 from slothound.records.types import Attempt, Request, Row, RunInfo
 from slothound.records.without_secrets import stored_attempt, stored_info
@@ -195,12 +195,11 @@ class RunWriter:
         self._new_traces = {}
         self._write(CHECKSUMS, msgspec.json.encode(sums) + b"\n")
 
-    def add_trace(self, cell: int, attempt: int, request_id: int, text: str) -> None:
+    def add_trace(self, name: str, text: str) -> None:
         def write() -> None:
             try:
-                path = trace_path(self.path, cell, attempt, request_id)
-                path.write_bytes(text.encode())
-                self._new_traces[f"{TRACES}/{path.name}"] = Checksum().extended(text.encode())
+                (self.path / name).write_bytes(text.encode())
+                self._new_traces[name] = Checksum().extended(text.encode())
             except (FileNotFoundError, PermissionError) as error:  # the files that are open still take their records
                 self._error = self._error or error
 

@@ -111,8 +111,8 @@ def _attempt_faults(
             attempt = by_key.get((cell.cell, number))
             if attempt is None or (cell.valid and attempt.stopped_at is None):
                 yield f"it lacks the end of attempt {number} of cell {cell.cell}, which {SUMMARY} has"
-        seen = {problem.kind for attempt in attempts if attempt.cell == cell.cell for problem in attempt.problems}
-        if not seen and any(problem.get("kind") in _SHOWN_AFTERWARDS for problem in cell.problems):
+        kinds = {problem.kind for attempt in attempts if attempt.cell == cell.cell for problem in attempt.problems}
+        if not kinds and any(problem.get("kind") in _SHOWN_AFTERWARDS for problem in cell.problems):
             yield f"it lacks the line on the server's failure in cell {cell.cell}, which {SUMMARY} has"
     if summarised and text.rpartition(b"\n")[2] and attempts[-1].stopped_at is not None:
         yield "it ends in the middle of a line"

@@ -1,4 +1,4 @@
-"""Rules that no staged run can isolate. Each runs in a subprocess, since the controller's modules bring gevent."""
+"""A worker's limit on open files. Each test runs in a subprocess, whose limit and platform it changes."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""What counts as progress, and how long a wait may be, on staged records. Times run from the attempt's start, at 0."""
+"""What counts as progress, and how long a wait may be, on synthetic records. Times run from the attempt's start, at 0."""
 
 import pytest
 
@@ -13,7 +13,7 @@ CLIENTS = {
     "other": {"kind": "fast", "workload": {"model": "b"}},
 }
 TIMEOUT_S = 30
-STRANGER = 5
+FOREIGN_ID = 5
 
 
 def request(id_, sent_at, client="chat", prompt=100, output=100, outcome="lost", **fields):
@@ -29,7 +29,7 @@ def served(id_, sent_at, client="chat", queued_s=0):
     return request(id_, sent_at, client, outcome="completed", frames=100, token_reads=100, output_tokens=100, **times)
 
 
-class Staged(GenerationProgress):
+class SyntheticProgress(GenerationProgress):
     def __init__(self, speeds=None):
         attempt = Attempt(1, 1, 1, {}, {"clients": CLIENTS}, ServerFacts("", model="a"), 1000, 0, 0)
         super().__init__(attempt, {} if speeds is None else speeds)
@@ -54,7 +54,7 @@ class Staged(GenerationProgress):
 
 
 def measured():
-    return Staged().batch(2, ended=[served(0, 0)])
+    return SyntheticProgress().batch(2, ended=[served(0, 0)])
 
 
 def test_think_time_is_no_wait():
@@ -98,14 +98,14 @@ def test_a_short_prompt_says_little_of_a_long_one(known):
 
 
 def test_a_stream_may_come_all_at_once_until_one_has_not():
-    assert Staged().batch(1, waiting=[request(1, 0, output=1000)]).standstill(1).allowed_s >= 1000 / 5
+    assert SyntheticProgress().batch(1, waiting=[request(1, 0, output=1000)]).standstill(1).allowed_s >= 1000 / 5
 
 
-def test_a_crowd_may_share_the_speed_that_one_had_in_an_earlier_cell():
+def test_many_requests_may_share_the_speed_that_one_had_in_an_earlier_cell():
     speeds = {}
-    Staged(speeds).batch(2, ended=[served(0, 0)])
+    SyntheticProgress(speeds).batch(2, ended=[served(0, 0)])
     crowd = [request(id_, 0, "whole") for id_ in range(32)]
-    assert 32 * 2 <= Staged(speeds).batch(1, waiting=crowd).standstill(1).allowed_s <= 32 * 2 * 2
+    assert 32 * 2 <= SyntheticProgress(speeds).batch(1, waiting=crowd).standstill(1).allowed_s <= 32 * 2 * 2
 
 
 def test_arrivals_that_pile_up_do_not_put_the_limit_off():
@@ -119,10 +119,12 @@ def test_counts_in_the_slots_are_progress_but_new_tasks_are_not():
     assert progress.standstill(9).allowed_s < 2  # its decoding would show
 
 
-@pytest.mark.parametrize(("second_slot", "quiet_s"), [((STRANGER + 1, 0), 0), ((None, 100), 4)])
+@pytest.mark.parametrize(("second_slot", "quiet_s"), [((FOREIGN_ID + 1, 0), 0), ((None, 100), 4)])
 def test_work_for_others_explains_a_wait_only_on_a_full_server(second_slot, quiet_s):
     progress = measured().poll(2, (1000, 100), second_slot).batch(3, waiting=[request(1, 3)])
-    assert progress.poll(5, (STRANGER, 100), second_slot).poll(7, (STRANGER, 200), second_slot).quiet_s(7) == quiet_s
+    assert (
+        progress.poll(5, (FOREIGN_ID, 100), second_slot).poll(7, (FOREIGN_ID, 200), second_slot).quiet_s(7) == quiet_s
+    )
 
 
 @pytest.mark.parametrize(
@@ -142,7 +144,7 @@ def test_a_stalled_reader_that_left_room_for_others_is_no_excuse():
 
 
 @pytest.mark.parametrize(("took_s", "quiet_s"), [(8, 0), (0, 17)])
-def test_prefills_for_clients_that_left_show_in_polls_that_they_held_up(took_s, quiet_s):
+def test_prefills_for_clients_that_hung_up_show_in_polls_that_they_held_up(took_s, quiet_s):
     progress = measured().batch(5, ended=[request(1, 3, outcome="timed_out", closed_at=5)]).poll(10, (1001, 1))
     assert progress.poll(20, (1002, 1), took_s=took_s).batch(20, waiting=[request(3, 19)]).quiet_s(20) == quiet_s
 

@@ -79,14 +79,14 @@ from types import SimpleNamespace as Stub
 from slothound.clients.worker_health import WorkerHealthSampler
 import gevent
 
-vitals = WorkerHealthSampler(Stub(plan=Stub(cell=1, attempt=1, worker="w"), zero_at=0, in_flight={}))
+sampler = WorkerHealthSampler(Stub(plan=Stub(cell=1, attempt=1, worker="w"), zero_at=0, in_flight={}))
 for _ in range(8):
     until = time.monotonic() + 0.15
     while time.monotonic() < until:
         pass
     gevent.sleep(0.001)
-vitals.stop()
-print(json.dumps([row.loop_delay_mean_s for row in vitals.take()]))
+sampler.stop()
+print(json.dumps([row.loop_delay_mean_s for row in sampler.take()]))
 """
 
 

@@ -1,4 +1,4 @@
-"""What proves a quick restart, on staged records."""
+"""What proves a quick restart, on synthetic records."""
 
 import pytest
 

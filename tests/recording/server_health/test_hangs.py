@@ -1,4 +1,6 @@
-"""Servers that answer and generate nothing, and sound ones that only look so. The rules are in test_progress.py."""
+"""Servers that answer and generate nothing, and sound ones that only look so.
+
+The rules are in test_generation_progress.py."""
 
 import re
 

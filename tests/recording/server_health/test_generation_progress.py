@@ -1,4 +1,4 @@
-"""What counts as progress, and how long a wait may be, on synthetic records. Times run from the attempt's start, at 0."""
+"""What counts as progress, and how long a wait may be, on synthetic records. The attempt starts at time 0."""
 
 import pytest
 

@@ -40,7 +40,7 @@ def run(
     from slothound.scenario.loading.loader import load
 
     sweep = load(scenario, overrides or [], options.target_keys(url, model, hf, sim, monitor_url))
-    _refuse_idle_axes(sweep, simulated=sim is not None)
+    _refuse_ignored_sweep_keys(sweep, simulated=sim is not None)
     source = str(Path(scenario).absolute()) if Path(scenario).is_file() else scenario
     with closing(RunWriter.claim(out, sweep.base.name)) as writer:
         raise Exit(_measure(sweep, writer, worker_options, sim is not None, llama_server, influx, source))
@@ -86,7 +86,7 @@ def resume(
         )
 
 
-def _refuse_idle_axes(sweep: "Sweep", *, simulated: bool) -> None:
+def _refuse_ignored_sweep_keys(sweep: "Sweep", *, simulated: bool) -> None:
     """A swept key that the target does not heed would make every cell the same."""
     from slothound.scenario.target import LAUNCH_KEYS
 
@@ -133,12 +133,8 @@ def _measure(
                 if resuming:
                     controller.resume()
                 else:
-                    saved = {
-                        "workers": worker_options.workers,
-                        "remote_workers": worker_options.remote,
-                        "source": source,
-                    }
-                    controller.begin(sweep, "run", saved)
+                    saved = {"workers": worker_options.workers, "remote_workers": worker_options.remote}
+                    controller.begin(sweep, "run", saved | {"source": source})
                 recorder = controller.recorder
                 run_sweep(controller, sweep)
         except KeyboardInterrupt:

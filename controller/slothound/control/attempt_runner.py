@@ -117,10 +117,8 @@ class AttemptRunner(Observer):
         except BaseException:
             self._problems.append(INTERRUPTED)
             self._stop(hasty=True)
-            if not self._server.in_doubt:
-                self.recording.sampler.poll(
-                    LAST_POLL_S
-                )  # or the time since the last one would read as a stall of /slots
+            if not self._server.in_doubt:  # or the time since the last poll would read as a stall of /slots
+                self.recording.sampler.poll(LAST_POLL_S)
             raise
         finally:
             in_doubt = self._server.in_doubt or self._hangs.in_doubt
@@ -144,9 +142,7 @@ class AttemptRunner(Observer):
         start = StartLoad(attempt.started_at, attempt.window_start_at, attempt.window_end_at, spawn=until is None)
         self._pool.start(start, self._add_batch)
         recording.start()
-        while not (
-            self._find_problems() or (until() if until else self._over()) or (enough and enough(recording.live))
-        ):
+        while not (self._has_failed() or (until() if until else self._over()) or (enough and enough(recording.live))):
             asleep_at = time()  # the monotonic clock stops while the machine sleeps
             self._batch_arrived.wait(TICK_S if until is None else 0.05)
             self._batch_arrived.clear()
@@ -173,7 +169,8 @@ class AttemptRunner(Observer):
         self._finished_at = self._finished_at or now
         return not parked or now >= self._finished_at + min(self._scenario.drain, self._scenario.grace + PARKED_S)
 
-    def _find_problems(self) -> bool:
+    def _has_failed(self) -> bool:
+        """Checks the workers and the server, and notes what is wrong."""
         for worker, state in list(self._workers.items()):
             if self._pool.exited(worker):
                 self._lose(worker, "exited")

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import inspect
 
 from slothound.errors import BadInput
-from slothound.records.integrity.resaved import open_as_written
+from slothound.records.resaved import open_as_written
 from slothound.records.types import GapCount, Health, Poll, Request, Row, SlotSample
 
 if TYPE_CHECKING:

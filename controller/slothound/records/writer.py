@@ -25,7 +25,7 @@ import msgspec
 
 from slothound.errors import BadInput, CannotMeasure
 from slothound.records import tables
-from slothound.records.integrity.checksums import CHECKSUMS, Checksum, Checksums
+from slothound.records.checksums import CHECKSUMS, Checksum, Checksums
 from slothound.records.reader import ATTEMPTS, RUN, SUMMARY, TRACES, RunFolder
 from slothound.records.tables import KINDS
 from slothound.records.types import Attempt, Request, Row, RunInfo

@@ -13,9 +13,9 @@ import msgspec
 
 from slothound.errors import BadInput
 from slothound.records import tables
-from slothound.records.integrity.checksums import CHECKSUMS, Checksum, Checksums
-from slothound.records.integrity.resaved import is_resaved, open_as_written
+from slothound.records.checksums import CHECKSUMS, Checksum, Checksums
 from slothound.records.reader import ATTEMPTS, SUMMARY, RunFolder
+from slothound.records.resaved import is_resaved, open_as_written
 from slothound.records.types import Attempt
 from slothound.text import one_line
 

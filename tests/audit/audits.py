@@ -44,7 +44,7 @@ class Audit(Run):
         for check in self.checks.values():
             assert (check["verdict"] == "unknown") == bool(check["settled_by"])
 
-    def leavers(self, experiment):
+    def hang_ups(self, experiment):
         """The requests that hung up in the last cell of that name."""
         last = [each for each in self.attempts if each["settings"]["experiment"] == experiment][-1]
         return self.requests(cell=last["cell"], client="leaver")
@@ -56,7 +56,7 @@ def audit(path, *arguments, only=(), settings=()):
     return Audit(path, done.returncode, done.stdout, done.stderr)
 
 
-def together(**calls):
+def in_parallel(**calls):
     """An audit mostly waits, so several share their time."""
     with ThreadPoolExecutor(len(calls)) as pool:
         futures = {name: pool.submit(call) for name, call in calls.items()}

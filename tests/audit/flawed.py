@@ -28,10 +28,10 @@ TOKEN_S = 0.02
 @dataclass(eq=False)
 class _Job:
     number: int
-    seed: int | None
+    request_id: int | None
     made: int = 0
     busy: bool = False
-    doomed: bool = False
+    aborted: bool = False
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -54,7 +54,7 @@ class _Handler(BaseHTTPRequestHandler):
         if server.shows == "slots":
             pages["/slots"] = [
                 {"id": index, "n_ctx": 4096, "is_processing": job.busy, "id_task": job.number}
-                | {"params": {"seed": job.seed}, "next_token": {"n_decoded": job.made}}
+                | {"params": {"seed": job.request_id}, "next_token": {"n_decoded": job.made}}
                 for index, job in enumerate(server.slots)
             ]
         if server.shows == "gauge":
@@ -74,7 +74,7 @@ class _Handler(BaseHTTPRequestHandler):
             full = server.permits == 0 or (server.refusal and all(each.busy for each in server.slots))
             server.permits -= not full
             if server.flaw == "evicts":
-                self._doom_others(job)
+                self._abort_others(job)
             server.open.append(job)
         if full:
             return self._answer(server.refusal or 429, {"error": {"message": "too many at once"}})
@@ -82,32 +82,32 @@ class _Handler(BaseHTTPRequestHandler):
         with server.lock:
             server.permits += stayed
             if not stayed and server.flaw in ("cuts", "silences", "finishes"):
-                self._doom_others(job)
+                self._abort_others(job)
             kept = (
                 not stayed
                 and job.busy
                 and (server.flaw == "keeps_places" or (server.flaw == "stuck" and not server.kept))
             )
             job.busy, server.kept = kept, server.kept + kept
-        if job.doomed and server.flaw == "silences":
+        if job.aborted and server.flaw == "silences":
             server.closing.wait()
         return None
 
-    def _doom_others(self, job):
+    def _abort_others(self, job):
         for other in self.server.open:
-            other.doomed |= other is not job
+            other.aborted |= other is not job
 
-    def _left(self):
+    def _hung_up(self):
         return bool(select.select([self.connection], [], [], TOKEN_S)[0])
 
     def _queue(self, job):
         slots = self.server.slots
-        while not job.doomed:
+        while not job.aborted:
             with self.server.lock:
                 for index in (index for index, each in enumerate(slots) if not each.busy):
                     slots[index], job.busy = job, True
                     return True
-            if self._left():
+            if self._hung_up():
                 return False
         return True
 
@@ -119,17 +119,17 @@ class _Handler(BaseHTTPRequestHandler):
                 self.send_response(200)
                 self.send_header("Content-Type", "text/event-stream")
                 self.end_headers()
-            while job.made < wanted and not job.doomed:
-                if self._left():
+            while job.made < wanted and not job.aborted:
+                if self._hung_up():
                     return False
                 job.made += 1
                 if stream:
                     self.wfile.write(token(" a"))
-            if job.doomed and self.server.flaw != "finishes":
+            if job.aborted and self.server.flaw != "finishes":
                 return True
             job.busy = False
             if stream:
-                self.wfile.write(finish(job.made).replace(b"length", b"stop" if job.doomed else b"length"))
+                self.wfile.write(finish(job.made).replace(b"length", b"stop" if job.aborted else b"length"))
             else:
                 choice = {"message": {"content": " a" * job.made}, "finish_reason": "length"}
                 self._answer(200, {"choices": [choice], "usage": {"completion_tokens": job.made, "prompt_tokens": 5}})

@@ -7,21 +7,21 @@ from contextlib import contextmanager
 
 import requests
 
-from audit.audits import Audit, audit, together
+from audit.audits import Audit, audit, in_parallel
 from support.hostile import hostile
 from support.runs import COMMAND, slothound
 from support.sim import simulator
 
-STRANGER = 4_000_000_000  # no seed of ours is so high
+OTHER_USERS_ID = 4_000_000_000  # no request id of ours is so high
 
 
 @contextmanager
-def stranger(server):
+def other_user(server):
     """Someone else, who streams one answer after another."""
     done = threading.Event()
 
     def ask():
-        body = {"prompt": "hello", "n_predict": 100, "stream": True, "seed": STRANGER}
+        body = {"prompt": "hello", "n_predict": 100, "stream": True, "seed": OTHER_USERS_ID}
         while not done.is_set():
             requests.post(f"{server.url}/completion", json=body, timeout=60)
 
@@ -36,16 +36,16 @@ def stranger(server):
 
 
 def test_a_server_in_use_is_refused_before_anything_is_sent(tmp_path):
-    with simulator(tmp_path) as server, stranger(server):
+    with simulator(tmp_path) as server, other_user(server):
         found = audit(tmp_path / "audit", "--url", server.url)
     assert found.code == 3
     assert "--disruptive" in found.stderr
-    assert {row["seed"] for row in server.received()} == {STRANGER}
+    assert {row["seed"] for row in server.received()} == {OTHER_USERS_ID}
     assert not found.path.exists()
 
 
 def test_other_traffic_gives_unknown_where_it_would_give_a_false_failure(tmp_path):
-    with simulator(tmp_path, ctx_size=3200) as server, stranger(server):
+    with simulator(tmp_path, ctx_size=3200) as server, other_user(server):
         checks = ["stream-disconnect", "buffered-disconnect-quiet"]
         found = audit(tmp_path / "audit", "--url", server.url, "--disruptive", only=checks)
     assert (found.code, list(found.verdicts.values())) == (3, ["pass", "unknown"]), found.stdout
@@ -55,7 +55,7 @@ def test_other_traffic_gives_unknown_where_it_would_give_a_false_failure(tmp_pat
 
 def test_nothing_measured_is_exit_code_3(tmp_path):
     with simulator(tmp_path) as server, hostile("html_error") as broken:
-        skipped, failing = together(
+        skipped, failing = in_parallel(
             skipped=lambda: audit(tmp_path / "skipped", "--url", server.url, only=["thread-exhaustion"]),
             failing=lambda: audit(tmp_path / "failing", "--url", broken.url),
         ).values()

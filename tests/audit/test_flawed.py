@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from audit.audits import audit, together
+from audit.audits import audit, in_parallel
 from audit.flawed import flawed
 from support.runs import slothound
 
@@ -34,10 +34,10 @@ def audits(tmp_path_factory):
         "refuses": ([STREAM, CAP], "keeps_places", {"shows": None, "refusal": 503}),
         "queues_for_ever": ([STREAM], "keeps_places", {"shows": None}),
         "loses_one": ([STREAM], "stuck", {"shows": None}),
-        "freezes_in_the_survey": ([], "freezes", {"shows": None, "after": 2}),
+        "freezes_in_the_calibration": ([], "freezes", {"shows": None, "after": 2}),
         "freezes_in_a_check": ([], "freezes", {"after": 4}),
     }
-    return together(**{name: partial(run, name, only, flaw, **more) for name, (only, flaw, more) in cases.items()})
+    return in_parallel(**{name: partial(run, name, only, flaw, **more) for name, (only, flaw, more) in cases.items()})
 
 
 def test_a_sound_server_passes_and_its_other_client_was_watched(audits):
@@ -94,7 +94,7 @@ def test_lost_capacity_is_counted(audits):
     assert "HTTP 503" in audits["refuses"].checks[STREAM]["evidence"]
 
 
-@pytest.mark.parametrize("name", ["freezes_in_the_survey", "freezes_in_a_check"])
+@pytest.mark.parametrize("name", ["freezes_in_the_calibration", "freezes_in_a_check"])
 def test_a_server_that_stops_generating_ends_the_audit_with_no_verdict(audits, name):
     found = audits[name]
     assert (found.code, set(found.verdicts.values())) == (3, {"unknown"}), found.stdout

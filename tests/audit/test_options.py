@@ -1,8 +1,9 @@
 import json
 
+import msgspec
 import pytest
 
-from slothound.audit.options import base_sweep, known_failures, selected_checks
+from slothound.audit.options import AuditOptions, base_sweep, known_failures, selected_checks
 from slothound.errors import BadInput
 
 URL = {"server.url": "http://127.0.0.1:1"}
@@ -39,6 +40,13 @@ def test_the_tiny_model_gets_room_unless_the_user_sized_it():
     assert server() == (4, 65536)
     assert server("server.parallel=1") == (1, 65536)
     assert server("server.args=[-np, 2]") == (None, None)
+
+
+def test_the_options_keep_the_keys_that_run_folders_have():
+    stored = {"checks": ["a"], "looks_for_harm": True}
+    assert msgspec.convert(stored, AuditOptions).tests_harm
+    assert msgspec.to_builtins(AuditOptions(["a"], tests_harm=True)).items() >= stored.items()
+    assert not msgspec.convert({"checks": ["a"]}, AuditOptions).tests_harm
 
 
 def test_a_baseline_is_a_file_or_its_folder(tmp_path):

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from audit.audits import JUDGED, audit, nginx, together
+from audit.audits import JUDGED, audit, in_parallel, nginx
 from slothound.servers.launch.tiny_model import tiny_model
 from support.components import llama_server
 from support.llama import free_port, llama, wait_for
@@ -27,7 +27,7 @@ def launched(path, build):
 
 def test_9222_leaks_buffered_requests_and_the_simulator_agrees(tmp_path):
     settings = ["server.parallel=2", "simulator.tokens_per_s=250"]
-    audits = together(
+    audits = in_parallel(
         real=lambda: launched(tmp_path / "real", 9222),
         simulated=lambda: audit(tmp_path / "sim", "--sim", "llama-server", only=JUDGED, settings=settings),
     )

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from audit.audits import DISCONNECTS, JUDGED, audit, together
+from audit.audits import DISCONNECTS, JUDGED, audit, in_parallel
 from support.runs import slothound
 
 pytestmark = pytest.mark.xdist_group("audit-simulated")
@@ -27,7 +27,7 @@ def audits(tmp_path_factory):
 
     baseline = ["--baseline", folder / "old.json"]
     # With --thorough, no check is left out where socket buffers are as large as a Mac's.
-    return together(
+    return in_parallel(
         fixed=case("fixed", "fixed", JUDGED, options=["--thorough"]),
         backpressure=case("backpressure", "backpressure", [*READERS, "thread-exhaustion"], options=["--thorough"]),
         gauge=case("gauge", "llama-server", [BUSY], "server.args=[--no-slots]", options=baseline),
@@ -55,7 +55,7 @@ def test_each_hang_up_happened_where_its_check_says(audits):
     truth = fixed.truth()
 
     def real(experiment):
-        return truth[fixed.leavers(experiment)[0]["seed"]]
+        return truth[fixed.hang_ups(experiment)[0]["seed"]]
 
     for name in ("stream-closed", "buffered-quiet", "buffered-busy", "fast-polling"):
         assert real(name)["first_token_at"] < real(name)["disconnected_at"]
@@ -77,7 +77,7 @@ def test_without_slots_the_gauge_shows_the_leak(audits):
     found = audits["gauge"]
     check = found.checks[BUSY]
     assert (check["verdict"], check["source"]) == ("fail", "metrics"), found.stdout
-    real = found.truth()[found.leavers("buffered-busy")[0]["seed"]]
+    real = found.truth()[found.hang_ups("buffered-busy")[0]["seed"]]
     assert 2 < check["figures"]["held_s"] <= real["released_at"] - real["disconnected_at"] + 0.5
 
 
@@ -93,7 +93,7 @@ def test_a_slow_server_with_one_slot_says_what_it_leaves_out(audits):
     assert found.verdicts == {QUEUED: "fail", BUSY: "skipped", **dict.fromkeys(READERS, "skipped")}, found.stdout
     assert "one request at a time" in found.checks[BUSY]["evidence"]
     assert "--thorough" in found.checks["lazy-reader"]["evidence"]
-    real = found.truth()[found.leavers("queued-buffered")[0]["seed"]]
+    real = found.truth()[found.hang_ups("queued-buffered")[0]["seed"]]
     assert real["disconnected_at"] < real["started_at"]
     assert found.checks[QUEUED]["figures"]["buffered.tokens_for_nobody"] <= real["tokens"]
 

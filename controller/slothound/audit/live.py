@@ -98,7 +98,6 @@ def _run(controller: Controller, base: Sweep, experiment: Experiment, cell_numbe
     cell = replace(
         Sweep.from_document(document).cells[0], number=cell_number, settings={EXPERIMENT_SETTING: experiment.name}
     )
-    silence_s = experiment.silence_s
 
     def should_stop(live: LiveAttempt) -> bool:
         """A cell would be held past its end for a silent stream, which may be the very thing that we look for."""
@@ -108,7 +107,7 @@ def _run(controller: Controller, base: Sweep, experiment: Experiment, cell_numbe
     def analysis_of(run: Callable[..., AttemptAnalysis]) -> AttemptAnalysis:
         """The records of a server that hung are read too, since a hang-up may have been the cause."""
         try:
-            return run(cell, silence_s=silence_s, enough=should_stop)
+            return run(cell, silence_s=experiment.silence_s, enough=should_stop)
         except CannotMeasure:
             attempts = [each for each in controller.folder.attempts() if each.cell == cell_number]
             if not any(problem.kind == "server_hung" for attempt in attempts[-1:] for problem in attempt.problems):

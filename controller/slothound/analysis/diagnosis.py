@@ -33,14 +33,14 @@ class Surroundings(NamedTuple):
     commonest_error: str | None
 
 
-def diagnose(totals: RequestTotals, around: Surroundings) -> Diagnosis | None:
+def diagnose(totals: RequestTotals, context: Surroundings) -> Diagnosis | None:
     """Of a client that does not stream, only what went wrong with its answers can be told."""
-    slow_s = around.ttft_target_s or SLOW_FIRST_TOKEN_S
-    found = _no_answers(totals, around, UNSERVED_SHARE)
-    if around.streams:
-        found = found or _in_delivery(totals) or _at_the_server(totals, around, slow_s)
-    found = found or _no_answers(totals, around, UNHEALTHY_SHARE) or _incomplete(totals)
-    return found or (_no_symptom(totals, slow_s) if around.streams else None)
+    slow_s = context.ttft_target_s or SLOW_FIRST_TOKEN_S
+    found = _no_answers(totals, context, UNSERVED_SHARE)
+    if context.streams:
+        found = found or _in_delivery(totals) or _at_the_server(totals, context, slow_s)
+    found = found or _no_answers(totals, context, UNHEALTHY_SHARE) or _incomplete(totals)
+    return found or (_no_symptom(totals, slow_s) if context.streams else None)
 
 
 def reads_slowly_on_purpose(client: ClientSummary) -> bool:
@@ -48,8 +48,8 @@ def reads_slowly_on_purpose(client: ClientSummary) -> bool:
     return bool(client.diagnosis and client.diagnosis.cause == "consumer") and client.kind in ("lazy", "stalled")
 
 
-def _found(cause: Cause, sign: str, severity: float, symptoms: Symptoms) -> Diagnosis:
-    return Diagnosis(cause=cause, evidence=symptoms, sign=sign, severity=severity)
+def _diagnosis(cause: Cause, symptom: str, severity: float, numbers: Symptoms) -> Diagnosis:
+    return Diagnosis(cause=cause, evidence=numbers, sign=symptom, severity=severity)
 
 
 def _mean(totals: RequestTotals, name: str) -> float:
@@ -65,7 +65,7 @@ def _reads(totals: RequestTotals, symptom: str) -> Symptoms:
     return Symptoms(frames=_mean(totals, f"{symptom}.frames"), reads=_mean(totals, f"{symptom}.reads"))
 
 
-def _no_answers(totals: RequestTotals, around: Surroundings, least: float) -> Diagnosis | None:
+def _no_answers(totals: RequestTotals, context: Surroundings, least: float) -> Diagnosis | None:
     """Where at least that share of the requests failed, hung or timed out: whichever of those is commonest."""
     errors = {name: n for name in FAILURES if name != "timed_out" and (n := totals.count(name))}
     failed, silent, waiting = sum(errors.values()), totals.count("went_silent"), totals.count("never_began")
@@ -75,42 +75,42 @@ def _no_answers(totals: RequestTotals, around: Surroundings, least: float) -> Di
         return None
     most = max(failed, silent, waiting, timed_out)
     share = most / among
-    symptoms = Symptoms(most, among, errors=errors, commonest_error=around.commonest_error, queued=_backlog(around))
+    symptoms = Symptoms(most, among, errors=errors, commonest_error=context.commonest_error, queued=_backlog(context))
     if most == failed:
-        return _found("failing", " ".join(errors), share, symptoms)
+        return _diagnosis("failing", " ".join(errors), share, symptoms)
     if most == silent:
-        return _found("hanging", "silent", share, symptoms)
+        return _diagnosis("hanging", "silent", share, symptoms)
     if symptoms.queued and (most == waiting or totals.sums["starved"] > timed_out / 2):
-        return _found("queue", "starved" if most == waiting else "timed_out", share, symptoms)
+        return _diagnosis("queue", "starved" if most == waiting else "timed_out", share, symptoms)
     if most == waiting:
-        return _found("waiting", "waiting", share, symptoms)
-    return _found("timeouts", "timed_out", share, symptoms)
+        return _diagnosis("waiting", "waiting", share, symptoms)
+    return _diagnosis("timeouts", "timed_out", share, symptoms)
 
 
-def _backlog(around: Surroundings) -> float | None:
-    return around.queue.mean if around.queue and around.queue.mean >= BUSY_QUEUE else None
+def _backlog(context: Surroundings) -> float | None:
+    return context.queue.mean if context.queue and context.queue.mean >= BUSY_QUEUE else None
 
 
 def _incomplete(totals: RequestTotals) -> Diagnosis | None:
     symptom, completed = max(("filtered", "short", "cut_prompt"), key=totals.count), totals.count("completed")
     if not completed or (n := totals.count(symptom)) < UNHEALTHY_SHARE * completed:
         return None
-    return _found("incomplete", symptom, n / completed, Symptoms(n, completed))
+    return _diagnosis("incomplete", symptom, n / completed, Symptoms(n, completed))
 
 
 def _in_delivery(totals: RequestTotals) -> Diagnosis | None:
     if _most(totals, "unparsed", "long"):
         wait_s, held_bytes = _mean(totals, "unparsed.wait_s"), _mean(totals, "unparsed.held_bytes")
-        return _found("parser", "unparsed", wait_s, Symptoms(wait_s=wait_s, size_bytes=held_bytes))
+        return _diagnosis("parser", "unparsed", wait_s, Symptoms(wait_s=wait_s, size_bytes=held_bytes))
     if _most(totals, "behind", "flowing"):
         return _behind(totals)
     if _most(totals, "held", "timed"):
         span_s, decode_s = _mean(totals, "held.span_s"), _mean(totals, "held.decode_s")
         symptoms = replace(_reads(totals, "held"), span_s=span_s, decode_s=decode_s)
-        return _found("proxy", "held", decode_s - span_s, symptoms)
+        return _diagnosis("proxy", "held", decode_s - span_s, symptoms)
     if _most(totals, "clumped", "long"):
         frames_per_read = totals.sums["clumped.frames"] / totals.sums["clumped.reads"]
-        return _found("unknown", "clumped", frames_per_read, _reads(totals, "clumped"))
+        return _diagnosis("unknown", "clumped", frames_per_read, _reads(totals, "clumped"))
     return None
 
 
@@ -127,16 +127,16 @@ def _behind(totals: RequestTotals) -> Diagnosis:
         finished=finished,
         rendered=bool(totals.sums[f"{name}.render_s"]),
     )
-    return _found("consumer", "behind", symptoms.span_s, symptoms)
+    return _diagnosis("consumer", "behind", symptoms.span_s, symptoms)
 
 
-def _at_the_server(totals: RequestTotals, around: Surroundings, slow_s: float) -> Diagnosis | None:
+def _at_the_server(totals: RequestTotals, context: Surroundings, slow_s: float) -> Diagnosis | None:
     """Of several causes, the one that costs a request the most time."""
-    sums, queue = totals.sums, around.queue
+    sums, queue = totals.sums, context.queue
     found: list[tuple[float, Diagnosis]] = []
 
-    def add(cause: Cause, sign: str, cost_s: float, symptoms: Symptoms) -> None:
-        found.append((cost_s, _found(cause, sign, cost_s, symptoms)))
+    def add(cause: Cause, symptom: str, cost_s: float, numbers: Symptoms) -> None:
+        found.append((cost_s, _diagnosis(cause, symptom, cost_s, numbers)))
 
     if sums["timed"]:
         queue_s, prefill_s = sums["split.queue_s"] / sums["timed"], sums["split.prefill_s"] / sums["timed"]
@@ -145,35 +145,35 @@ def _at_the_server(totals: RequestTotals, around: Surroundings, slow_s: float) -
         if queue_s > min(LONG_QUEUE_S, slow_s / 2):
             if queue is None or queue.max:
                 add("queue", "waited", queue_s, waited)
-            elif (wasted_s := around.orphaned_prefill_s or 0) > queue_s:
+            elif (wasted_s := context.orphaned_prefill_s or 0) > queue_s:
                 add("queue", "orphaned_prefill", queue_s, replace(waited, span_s=wasted_s))
             else:
                 add("unknown", "waited", queue_s, waited)
         if prefill_s > queue_s and prefill_s + queue_s > slow_s:
             add("prefill", "prefill", prefill_s, waited)
-    if queued := _backlog(around):
+    if queued := _backlog(context):
         if (share := _unserved_share(totals)) > UNSERVED_SHARE:
-            found.append((0, _found("queue", "no_token", share, Symptoms(share=share, queued=queued))))
+            found.append((0, _diagnosis("queue", "no_token", share, Symptoms(share=share, queued=queued))))
         elif not sums["timed"] and (wait_s := _median_wait_s(totals)) > LONG_QUEUE_S:
             add("queue", "first_token", wait_s, Symptoms(wait_s=wait_s, queued=queued))
     if sums["stalling"] and sums["stalling"] >= STALLING_SHARE * sums["flowing"]:
-        longest_s = around.longest_gap_s or float(totals.sample("longest_stall").max(initial=0))
+        longest_s = context.longest_gap_s or float(totals.sample("longest_stall").max(initial=0))
         stalls = Symptoms(share=sums["stalling"] / sums["flowing"], span_s=longest_s)
-        found.append((sums["stalling.time_s"] / sums["flowing"], _found("stalls", "stalling", longest_s, stalls)))
+        found.append((sums["stalling.time_s"] / sums["flowing"], _diagnosis("stalls", "stalling", longest_s, stalls)))
     return max(found, key=lambda each: each[0])[1] if found else None
 
 
 def _no_symptom(totals: RequestTotals, slow_s: float) -> Diagnosis:
     if not totals.sums["flowing"]:
-        return _found("unknown", "no_tokens", 0, Symptoms())
+        return _diagnosis("unknown", "no_tokens", 0, Symptoms())
     if (share := _unserved_share(totals)) > UNSERVED_SHARE:
-        return _found("unknown", "no_token", share, Symptoms(share=share))
+        return _diagnosis("unknown", "no_token", share, Symptoms(share=share))
     wait_s = _median_wait_s(totals)
     if not totals.sums["timed"] and wait_s > slow_s:
-        return _found("unknown", "first_token", wait_s, Symptoms(wait_s=wait_s))
+        return _diagnosis("unknown", "first_token", wait_s, Symptoms(wait_s=wait_s))
     if not totals.sums["long"]:
-        return _found("unknown", "few_frames", wait_s, Symptoms(wait_s=wait_s))
-    return _found("healthy", "none", 0, replace(_reads(totals, "long"), wait_s=wait_s))
+        return _diagnosis("unknown", "few_frames", wait_s, Symptoms(wait_s=wait_s))
+    return _diagnosis("healthy", "none", 0, replace(_reads(totals, "long"), wait_s=wait_s))
 
 
 def _unserved_share(totals: RequestTotals) -> float:

@@ -37,7 +37,7 @@ class GateReason(Struct, frozen=True):
 
 
 class Symptoms(Struct, frozen=True):
-    """The numbers behind a diagnosis. Its cause and sign say which are set. Times and sizes are means by request."""
+    """The numbers behind a diagnosis. Its cause says which are set. Times and sizes are means over requests."""
 
     requests: int = 0  # that show the symptom
     among: int = 0

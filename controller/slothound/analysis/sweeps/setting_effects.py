@@ -15,7 +15,7 @@ from slothound.analysis.statistics.differences import (
     magnitude,
     swept_keys,
 )
-from slothound.analysis.sweeps.streaming import is_stream_key
+from slothound.analysis.sweeps.streaming import is_priced, is_stream_key
 from slothound.analysis.sweeps.timeouts import MATERIAL
 from slothound.figure_table import figure_spec
 from slothound.scenario.gates import parse_gate
@@ -44,11 +44,10 @@ class SettingEffect(NamedTuple):
 def setting_effects(summary: Summary) -> Iterator[SettingEffect]:
     """For each swept key that has no analysis of its own."""
     covered = {each.key for each in summary.capacity} | {each.key for each in summary.timeouts}
-    priced = any(pair.cost is not None for pair in summary.streaming)
     cells = [cell for cell in summary.cells if cell.valid]
     for key in swept_keys(cells):
         groups = [family for family in families(cells, key) if _varies(family, key)]
-        if key in covered or not groups or (priced and is_stream_key(key)):
+        if key in covered or not groups or (is_priced(summary.streaming) and is_stream_key(key)):
             continue
         # The extremes of many cells differ by chance more often than two given cells do.
         among = sum(len(headline_paths(*family[:2])) * (len(family) - 1) for family in groups)
@@ -98,9 +97,9 @@ def _criteria(family: list[CellSummary]) -> list[str]:
 
 def _ranking(family: list[CellSummary], among: int) -> Ranking | None:
     for rank, path in enumerate(_criteria(family)):
-        sign = -1 if figure_spec(path).better == "higher" else 1
+        direction = -1 if figure_spec(path).better == "higher" else 1
         measured = [cell for cell in family if difference(cell, cell, path)]
-        measured.sort(key=lambda cell: sign * (cell.figure(path) or 0))
+        measured.sort(key=lambda cell: direction * (cell.figure(path) or 0))
         if measured and _apart(measured[-1], best := measured[0], path, among):
             level = [cell for cell in measured[1:-1] if not _apart(cell, best, path, among)]
             return Ranking(path, measured[-1], best, level, rank)

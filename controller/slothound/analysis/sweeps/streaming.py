@@ -8,6 +8,10 @@ def is_stream_key(key: str) -> bool:
     return key.startswith("clients.") and key.split(".")[2:] == ["stream"]
 
 
+def is_priced(costs: list[StreamingCost]) -> bool:
+    return any(pair.cost is not None for pair in costs)
+
+
 def streaming_costs(cells: list[CellSummary]) -> list[StreamingCost]:
     costs = []
     for key in filter(is_stream_key, swept_keys(cells)):

@@ -31,7 +31,7 @@ from slothound.report.junit import Case
 
 CHANGES_NAMED = 4
 DIFFERENCES_NAMED = 8
-_LEADING = ("WORSE", "UNKNOWN", "CAPACITY", "PASS")
+_LEADING = ("regression", "unknown", "capacity", "same")
 _BETTER: tuple[str, str, Tone] = ("improvement", "BETTER", "good")
 _HEADINGS: dict[Status, tuple[str, str, Tone]] = {
     "failure": ("regression", "WORSE", "bad"),
@@ -77,7 +77,7 @@ def worded_comparison(
     differing = run_differences(base, new, scenarios)
     findings = [_finding(_HEADINGS[case.status], case.message) for case in checks]
     findings += [*_of_cells(cells), *_notes(runs, differing)]
-    findings.sort(key=lambda finding: (*_LEADING, finding.label).index(finding.label))
+    findings.sort(key=lambda finding: (*_LEADING, finding.kind).index(finding.kind))
     skipped = [case.message for case, why in zip(checks, runs.checks, strict=True) if type(why) is decided.CellObstacle]
     for pair, cell in zip(runs.pairs, cells, strict=True):
         message = "; ".join([*cell.regressions, *cell.open_questions])
@@ -199,10 +199,10 @@ def _change(change: Change) -> str:
     if change.judgement != "not proven":
         return describe(change.difference)
     if change.repeats_needed is None:
-        way_out = f"more than {MAX_REPEATS} repeats, or more requests in each, are needed to settle it"
+        advice = f"more than {MAX_REPEATS} repeats, or more requests in each, are needed to settle it"
     else:
-        way_out = f"about {change.repeats_needed} repeats of each run would settle it"
-    return f"{describe(change.difference)}, which is not proven: {way_out}"
+        advice = f"about {change.repeats_needed} repeats of each run would settle it"
+    return f"{describe(change.difference)}, which is not proven: {advice}"
 
 
 def _loss(loss: decided.Loss, pair: CellPair) -> str:

@@ -25,7 +25,7 @@ TITLES: dict[Cause, str] = {
     "incomplete": "not the answers that it asked for",
     "unknown": "unknown",
 }
-# By cause and sign. A cause with no entry for its sign has the one for "".
+# By cause and symptom, which summary.json calls `sign`. "" stands for any symptom.
 _EVIDENCE: dict[tuple[Cause, str], str] = {
     ("hanging", ""): "{requests} went silent in mid-answer, until the client gave up or the cell ended",
     ("waiting", ""): f"{{requests}} had waited over {seconds(SILENT_S)} for a first token when the cell ended",
@@ -175,9 +175,9 @@ def own_timeouts(cell: CellSummary) -> Iterator[Remark]:
 
 def latency(cell: CellSummary) -> Iterator[Remark]:
     """The diagnoses that name a cause and have no finding above. The clients' table has the rest."""
-    told = (*_NO_ANSWER, "healthy", "timeouts", "incomplete")
+    reported = (*_NO_ANSWER, "healthy", "timeouts", "incomplete")
     for name, client in cell.clients.items():
-        if (found := client.diagnosis) and found.cause not in told and not reads_slowly_on_purpose(client):
+        if (found := client.diagnosis) and found.cause not in reported and not reads_slowly_on_purpose(client):
             yield _diagnosed(name, cell)._replace(tone="info" if found.cause == "unknown" else "warning")
 
 

@@ -53,17 +53,12 @@ def describe(change: Difference) -> str:
     return f"{figure_label(path)} {verb} {step}{relative}"
 
 
+def besides_users(pair: StreamingCost) -> dict[str, object]:
+    return {key: value for key, value in pair.settings.items() if not key.endswith("users")}
+
+
 def capacities(summary: Summary) -> Iterator[Finding]:
     return (_capacity(found, summary) for found in summary.capacity)
-
-
-def streaming_costs(summary: Summary) -> Iterator[Finding]:
-    return filter(None, map(_streaming, summary.streaming))
-
-
-def timeouts(summary: Summary) -> Iterator[Finding]:
-    cells = {cell.cell: cell for cell in summary.cells}
-    return (_timeout(advice, cells) for advice in summary.timeouts)
 
 
 def _capacity(found: Capacity, summary: Summary) -> Finding:
@@ -108,38 +103,41 @@ def _capacity(found: Capacity, summary: Summary) -> Finding:
     )
 
 
-def _streaming(pair: StreamingCost) -> Finding | None:
-    if pair.cost is None or pair.cost_bounds is None:
-        return None
-    low, high = pair.cost_bounds
-    setting = f" with {plural(pair.users, 'user')}" if pair.users else ""
-    setting += under({key: value for key, value in pair.settings.items() if not key.endswith("users")})
-    rates = f"{number(pair.streamed_tokens_per_s)} against {number(pair.buffered_tokens_per_s)} tokens/s"
-    if low <= 0 <= high:
-        cost = f"{signed_percent(pair.cost)}, {between(pair.cost_bounds, signed_percent)}"
-        text = f"Streaming's cost to {pair.client}{setting} is inside the noise ({cost}): {rates}."
-    else:
-        verb, bounds = ("cost", (low, high)) if pair.cost > 0 else ("gained", (-high, -low))
-        share = f"{percent(abs(pair.cost))} of its throughput ({between(bounds, percent)})"
-        text = f"Streaming {verb} {pair.client} {share}{setting}: {rates}."
-    if pair.ttft_s is not None and pair.buffered_total_s is not None:
-        waits = f"{seconds(pair.ttft_s)} in place of {seconds(pair.buffered_total_s)}"
-        text += f" The median wait for the first text was {waits}."
-    return Finding(kind="streaming", label="STREAM", sentence=text, cells=[pair.buffered_cell, pair.streamed_cell])
+def streaming_costs(summary: Summary) -> Iterator[Finding]:
+    for pair in summary.streaming:
+        if pair.cost is None or pair.cost_bounds is None:
+            continue
+        low, high = pair.cost_bounds
+        setting = f" with {plural(pair.users, 'user')}" if pair.users else ""
+        setting += under(besides_users(pair))
+        rates = f"{number(pair.streamed_tokens_per_s)} against {number(pair.buffered_tokens_per_s)} tokens/s"
+        if low <= 0 <= high:
+            cost = f"{signed_percent(pair.cost)}, {between(pair.cost_bounds, signed_percent)}"
+            text = f"Streaming's cost to {pair.client}{setting} is inside the noise ({cost}): {rates}."
+        else:
+            verb, bounds = ("cost", (low, high)) if pair.cost > 0 else ("gained", (-high, -low))
+            share = f"{percent(abs(pair.cost))} of its throughput ({between(bounds, percent)})"
+            text = f"Streaming {verb} {pair.client} {share}{setting}: {rates}."
+        if pair.ttft_s is not None and pair.buffered_total_s is not None:
+            waits = f"{seconds(pair.ttft_s)} in place of {seconds(pair.buffered_total_s)}"
+            text += f" The median wait for the first text was {waits}."
+        yield Finding(kind="streaming", label="STREAM", sentence=text, cells=[pair.buffered_cell, pair.streamed_cell])
 
 
-def _timeout(advice: TimeoutAdvice, cells: dict[int, CellSummary]) -> Finding:
-    name, loosest = setting_name(advice.key), advice.measured[-1]
-    shown = {each.cell: setting_value(advice.key, each.value) for each in advice.measured}
-    best = next((each for each in advice.measured if each.cell == advice.best_cell), None)
-    if best is None:
-        text = _unchanged(advice, [cells[cell] for cell in shown], listing(shown.values()))
-    else:
-        text = f"Of the settings measured, {name} is best at {shown[best.cell]}{under(advice.settings)}."
-        told = {each.cell: _trade(each) for each in (best, advice.measured[0]) if each is not loosest}
-        if trades := [f"{shown[cell]} {trade}" for cell, trade in told.items() if trade]:
-            text += f" Against {shown[loosest.cell]}, {'; '.join(trades)}."
-    return Finding(kind="timeout", label="TIMEOUT", sentence=text, cells=list(shown))
+def timeouts(summary: Summary) -> Iterator[Finding]:
+    cells = {cell.cell: cell for cell in summary.cells}
+    for advice in summary.timeouts:
+        name, loosest = setting_name(advice.key), advice.measured[-1]
+        shown = {each.cell: setting_value(advice.key, each.value) for each in advice.measured}
+        best = next((each for each in advice.measured if each.cell == advice.best_cell), None)
+        if best is None:
+            text = _unchanged(advice, [cells[cell] for cell in shown], listing(shown.values()))
+        else:
+            text = f"Of the settings measured, {name} is best at {shown[best.cell]}{under(advice.settings)}."
+            effects = {each.cell: _trade_off(each) for each in (best, advice.measured[0]) if each is not loosest}
+            if trades := [f"{shown[cell]} {trade}" for cell, trade in effects.items() if trade]:
+                text += f" Against {shown[loosest.cell]}, {'; '.join(trades)}."
+        yield Finding(kind="timeout", label="TIMEOUT", sentence=text, cells=list(shown))
 
 
 def _unchanged(advice: TimeoutAdvice, cells: list[CellSummary], values: str) -> str:
@@ -147,14 +145,14 @@ def _unchanged(advice: TimeoutAdvice, cells: list[CellSummary], values: str) -> 
     known = {"goodput": all(cell.goodput_tokens_per_s is not None for cell in cells), "failures": True} if fired else {}
     known["leaked slot time"] = all(cell.known_leak is not None for cell in cells)
     same, missing = ([figure for figure in known if known[figure] is measured] for measured in (True, False))
-    seen = [] if fired else ["it ended no request"]
-    seen += [f"{listing(same)} stayed within the noise"] if same else []
+    clauses = [] if fired else ["it ended no request"]
+    clauses += [f"{listing(same)} stayed within the noise"] if same else []
     text = f"{setting_name(advice.key)} changed nothing{' that was measured' * bool(missing)}{under(advice.settings)}: "
-    text += f"at {values}, {', and '.join(seen)}."
+    text += f"at {values}, {', and '.join(clauses)}."
     return f"{text} Not every cell has a figure for {listing(missing)}." if missing else text
 
 
-def _trade(setting: TimeoutSetting) -> str:
+def _trade_off(setting: TimeoutSetting) -> str:
     effects = []
     if (killed := setting.killed_share) is not None:
         effects.append(f"kills {percent(killed) if killed else 'none'} of the good requests")

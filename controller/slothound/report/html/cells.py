@@ -49,12 +49,18 @@ class Run:
         return [cells[number] for number in dict.fromkeys(numbers)]
 
     def panels(
-        self, charts_of: Callable[[CellSummary], Sequence[Chart]], cells: Sequence[CellSummary], unfolded: int = 1
+        self,
+        charts_of: Callable[[CellSummary], Sequence[Chart]],
+        cells: Sequence[CellSummary],
+        unfolded: int = 1,
+        flag_all: bool = False,
     ) -> list[Panel]:
         """`cells` are those with data, the most telling first. The folded ones follow in their own order."""
         shown = [*cells[:unfolded], *sorted(cells[unfolded:MAX_CELLS], key=lambda cell: cell.cell)]
         return [
-            Panel(self.title(cell), charts_of(cell), index >= unfolded, "" if cell.valid else views.status(cell))
+            Panel(
+                self.title(cell), charts_of(cell), index >= unfolded, views.status(cell) * (flag_all or not cell.valid)
+            )
             for index, cell in enumerate(shown)
         ]
 

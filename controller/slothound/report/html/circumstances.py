@@ -110,13 +110,13 @@ def health(cells: Sequence[CellSummary], attempts: Sequence[AttemptAnalysis]) ->
 
 
 def _health_charts(attempts: Sequence[AttemptAnalysis]) -> Iterator[Chart]:
-    beats = pl.concat(each.records.health for each in attempts) if attempts else pl.DataFrame()
-    if beats.height < 2:
+    samples = pl.concat(each.records.health for each in attempts) if attempts else pl.DataFrame()
+    if samples.height < 2:
         return
     zero_at = min(each.attempt.started_at for each in attempts)
     since_s = pl.col("at") - zero_at
     points = (
-        beats.group_by((since_s // pl.max_horizontal(1, since_s.max() / MAX_POINTS)).alias("bin"))
+        samples.group_by((since_s // pl.max_horizontal(1, since_s.max() / MAX_POINTS)).alias("bin"))
         .agg(since_s.min(), pl.col("cpu").max(), pl.col("loop_delay_max_s").max() * 1000)
         .sort("bin")
     )

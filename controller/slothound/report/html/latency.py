@@ -22,7 +22,7 @@ MAX_STEPS = 120
 FLOOR_S = 1e-4  # a log scale has no zero, and frames that share a read have a gap of none
 # Paul Tol's light palette, so that no part is taken for a client.
 _PART_COLOURS = ("#aaaa00", "#bbcc33", "#ee8866", "#eedd88", "#c9d3df", "#ffaabb", "#99ddff")
-_PART_NAMES = [name.removesuffix("_s").replace("client", "the client's own") for name in PARTS]
+_PART_NAMES = ["the client's own" if part == "client_s" else part.removesuffix("_s") for part in PARTS]
 
 
 def distributions(run: Run) -> Section:
@@ -81,7 +81,7 @@ def _some(clients: int) -> str:
 def _distributions(run: Run, cell: CellSummary) -> Iterator[Chart]:
     attempts = run.behind(cell)
     bins = pl.concat(each.records.gaps for each in attempts)
-    waits, gaps = [], []
+    waits, gaps, dotted = [], [], False
     for name, client in list(cell.clients.items())[:MAX_CLIENTS]:
         sample = "ttft" if client.stream else "first_shown"
         times = SortedTimes(pool(each.totals(name) for each in attempts).sample(sample, f"{sample}.of_failed"))
@@ -89,6 +89,7 @@ def _distributions(run: Run, cell: CellSummary) -> Iterator[Chart]:
         if times.n:
             waits.append(_steps(name if client.stream else f"{name}, buffered", times, style, tail=False))
         if client.stream and (client.first_shown.p50 or 0) > 2 * (client.ttft.p50 or 0) + NOTICEABLE_S:
+            dotted = True
             shown = SortedTimes(
                 pool(each.totals(name) for each in attempts).sample("first_shown", "first_shown.of_failed")
             )
@@ -101,7 +102,7 @@ def _distributions(run: Run, cell: CellSummary) -> Iterator[Chart]:
         y_axis = plot.share_axis("share answered within this time", range=[0, 1.04])
         x_axis = plot.log_time_axis("time to first token", (x for trace in waits for x in trace["x"]))
         caption = "Of the requests that got a token. A buffered client's first token is its whole answer."
-        caption += " Dotted: when a client got round to showing it." * any(", shown" in each["name"] for each in waits)
+        caption += " Dotted: when a client got round to showing it." * dotted
         figure = plot.figure(waits, 200, half=True, xaxis=x_axis, yaxis=y_axis)
         yield Chart("Time to first token", figure, caption + some, half=True)
     if gaps:

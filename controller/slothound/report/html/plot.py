@@ -1,4 +1,4 @@
-"""The look that all charts share, as Plotly's JSON.
+"""The style that all charts share, as Plotly's JSON.
 
 Plotly reads tags, entities and `%{...}` in its text, so whatever came from a scenario or a server goes through `label`.
 Colour never carries a meaning alone: a client also has a marker, and a slot state a pattern.

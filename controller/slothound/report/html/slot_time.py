@@ -1,7 +1,6 @@
 """The sections on slots: each cell's timeline, and where its slot time went."""
 
 from collections import defaultdict
-from dataclasses import replace
 
 from slothound.analysis.model import CellSummary
 from slothound.formatting import cell_name, percent
@@ -20,9 +19,7 @@ def timelines(run: Run) -> Section:
         return [leakiest([each for each in run.behind(cell) if has_timeline(each)], run.pens)]
 
     cells = [cell for cell in run.ranked if any(map(has_timeline, run.behind(cell)))]
-    status = {run.title(cell): views.status(cell) for cell in cells}
-    panels = [replace(panel, flag=status[panel.title]) for panel in run.panels(charts, cells, unfolded=2)]
-    return Section("Slot timeline", LEAD, panels, note=left_out(cells))
+    return Section("Slot timeline", LEAD, run.panels(charts, cells, unfolded=2, flag_all=True), note=left_out(cells))
 
 
 def shares(run: Run) -> Section:

@@ -1,4 +1,4 @@
-"""How each kind of slot time looks, in the timeline and in the shares alike."""
+"""The bar for each kind of slot time, in the timeline and in the shares alike."""
 
 from typing import Any, NamedTuple
 

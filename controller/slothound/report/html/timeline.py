@@ -51,7 +51,7 @@ def timeline(attempt: AttemptAnalysis, pens: Mapping[str, Pen], title: str = "")
     spans = [span for span in attempt.snapshot.spans if span.state != "idle"] if account.measurable else []
     slots = _slots(attempt.snapshot.spans) if account.measurable else []
     rows = {slot: row for row, slot in enumerate(slots)}
-    spans, from_at, to_at = _stretch([span for span in spans if span.slot in rows], zero_at, end_at)
+    spans, from_at, to_at = _time_range([span for span in spans if span.slot in rows], zero_at, end_at)
     data = [*_bars(spans, rows, pens, zero_at), *_hang_ups(attempt, rows, from_at, to_at, zero_at)]
     queue = _queue(attempt, from_at, to_at, zero_at)
     deepest = max((depth or 0 for line in queue for depth in line["y"]), default=1)
@@ -94,12 +94,12 @@ def _verdict(attempt: AttemptAnalysis) -> str:
         return sentence(f"The slots cannot be drawn: {explain(account.reason)}")
     low, share, high = (leaked_s / account.slot_s for leaked_s in account.leaked_s)
     grace = f"a grace period of {seconds(attempt.scenario.grace)}"
-    said = []
+    sentences = []
     if account.verdict == "leak":
-        said.append(f"{percent(share)} of slot time leaked ({between((low, high), percent)}), with {grace}.")
+        sentences.append(f"{percent(share)} of slot time leaked ({between((low, high), percent)}), with {grace}.")
     if unproven := sum(client.unproven_requests for client in account.clients.values()):
-        said.append(f"The pale hatched time of {plural(unproven, 'request')} is an estimate that no poll proves.")
-    return " ".join(said)
+        sentences.append(f"The pale hatched time of {plural(unproven, 'request')} is an estimate that no poll proves.")
+    return " ".join(sentences)
 
 
 def _slots(spans: Sequence[Span]) -> list[int]:
@@ -111,7 +111,7 @@ def _slots(spans: Sequence[Span]) -> list[int]:
     return sorted(sorted(busy_s, key=lambda slot: (-leaked_s[slot], -busy_s[slot], slot))[:MAX_SLOTS])
 
 
-def _stretch(spans: list[Span], from_at: float, to_at: float) -> tuple[list[Span], float, float]:
+def _time_range(spans: list[Span], from_at: float, to_at: float) -> tuple[list[Span], float, float]:
     """As much as MAX_BARS allows, from a little before the longest leak."""
     if len(spans) <= MAX_BARS:
         return spans, from_at, to_at
@@ -123,7 +123,7 @@ def _stretch(spans: list[Span], from_at: float, to_at: float) -> tuple[list[Span
     return [span for span in spans if span.end_at > from_at and span.start_at < to_at], from_at, to_at
 
 
-def _look(span: Span) -> str:
+def _style_of(span: Span) -> str:
     if span.leaked:
         return "unproven" if not span.proven else "left stuck" if span.state == "stuck" else span.state
     if span.client and span.seed is None:
@@ -136,10 +136,10 @@ def _look(span: Span) -> str:
 def _bars(spans: Sequence[Span], rows: Mapping[int, int], pens: Mapping[str, Pen], zero_at: float) -> list[Trace]:
     groups: defaultdict[tuple[str, str | None], list[Span]] = defaultdict(list)
     for span in spans:
-        groups[_look(span), span.client].append(span)
+        groups[_style_of(span), span.client].append(span)
     bars = []
     for (kind, client), group in sorted(groups.items(), key=lambda item: list(LOOKS).index(item[0][0])):
-        look = LOOKS[kind]
+        style = LOOKS[kind]
         who = f"<b>{plot.label(client)}</b>: " if client else ""
         seed = "<br>seed %{customdata}" if group[0].seed is not None else ""
         bars.append(
@@ -151,15 +151,15 @@ def _bars(spans: Sequence[Span], rows: Mapping[int, int], pens: Mapping[str, Pen
                 "base": [round(span.start_at - zero_at, 3) for span in group],
                 "x": [round(span.end_at - span.start_at, 3) for span in group],
                 "customdata": [span.seed for span in group] if seed else [],
-                "width": look.thickness,
-                "marker": look.marker(pens[client].colour if client else QUIET),
-                "hovertemplate": f"{who}{look.name}<br>%{{base:.2f}} s to %{{x:.2f}} s{seed}<extra></extra>",
+                "width": style.thickness,
+                "marker": style.marker(pens[client].colour if client else QUIET),
+                "hovertemplate": f"{who}{style.name}<br>%{{base:.2f}} s to %{{x:.2f}} s{seed}<extra></extra>",
                 "showlegend": False,
                 "legendgroup": client or kind,
             }
         )
-    seen = Counter(span.client for span in spans if span.client)
-    most = dict(seen.most_common(MAX_KEYS))
+    bars_of = Counter(span.client for span in spans if span.client)
+    most = dict(bars_of.most_common(MAX_KEYS))
     keys = [
         plot.key(plot.label(name), {"color": pen.colour}, legendgroup=name)
         for name, pen in pens.items()

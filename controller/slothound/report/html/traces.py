@@ -1,6 +1,6 @@
 """One request's held bytes and four marks, from a probe's CSV: slothound's own, or one from your client.
 
-A long trace is thinned to the lowest and highest sample of each sliver of time, so no peak is lost.
+A long trace is thinned to the lowest and highest sample of each bin of time, so no peak is lost.
 """
 
 import csv
@@ -19,7 +19,7 @@ from slothound.report.html import plot
 from slothound.report.html.page import Chart, Page, Panel, Section, render
 from slothound.report.html.plot import Pen, Trace
 
-SLIVERS = 300
+TIME_BINS = 300
 CLOSE_UP_READS = 12
 SILENCE_S = 0.25
 USUAL_GAPS = 2
@@ -50,7 +50,7 @@ def write_trace_html(trace: str | Path, out: str | Path | None = None) -> Path:
 
 
 def read_trace(path: Path) -> list[Mark]:
-    way_out = f"A trace is what Probe.save writes: the columns {', '.join(COLUMNS)}."
+    advice = f"A trace is what Probe.save writes: the columns {', '.join(COLUMNS)}."
     marks = []
     try:
         if path.stat().st_size > MAX_TRACE_BYTES:
@@ -58,7 +58,7 @@ def read_trace(path: Path) -> list[Mark]:
         with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
             reader = csv.DictReader(file)
             if missing := [name for name in COLUMNS if name not in (reader.fieldnames or ())]:
-                raise BadInput(f"{path} has no column {missing[0]}. {way_out}")
+                raise BadInput(f"{path} has no column {missing[0]}. {advice}")
             for row in reader:
                 unread = int(row["unread_bytes"]) if row["unread_bytes"] else None
                 marks.append(mark := Mark(float(row["at_s"]), row["mark"], int(row["held_bytes"]), unread))
@@ -67,7 +67,7 @@ def read_trace(path: Path) -> list[Mark]:
     except OSError as error:
         raise BadInput(f"{path} cannot be read: {error.strerror}.") from error
     except (ValueError, TypeError, csv.Error):
-        raise BadInput(f"{path}:{reader.line_num}: this is not a time, a mark and its byte counts. {way_out}") from None
+        raise BadInput(f"{path}:{reader.line_num}: this is not a time, a mark and its byte counts. {advice}") from None
     if not marks:
         raise BadInput(f"{path} has no marks. Call the probe's read and parse while the stream arrives.")
     return marks
@@ -100,7 +100,7 @@ def trace_chart(title: str, marks: Sequence[Mark], pen: Pen) -> Chart:
     )
     if unread_bytes := max(mark.unread_bytes or 0 for mark in marks):
         caption += f", and {size(unread_bytes)} still unread in the kernel just after a read"
-    thinned = f" Thinned to {count(SLIVERS)} slivers of time, keeping the peaks." * (len(reads) > SLIVERS)
+    thinned = f" Thinned to {count(TIME_BINS)} slivers of time, keeping the peaks." * (len(reads) > TIME_BINS)
     return Chart(title, plot.figure(data, 190, **axes), f"{caption}.{thinned}")
 
 
@@ -111,13 +111,13 @@ def _pause_s(reads_at_s: Sequence[float]) -> float:
 
 
 def _thinned(points: Sequence[tuple[float, int]]) -> list[tuple[float, int]]:
-    if len(points) <= 2 * SLIVERS:
+    if len(points) <= 2 * TIME_BINS:
         return list(points)
     times_s = [at_s for at_s, _ in points]
-    sliver_s = (max(times_s) - min(times_s)) / SLIVERS or 1
+    bin_s = (max(times_s) - min(times_s)) / TIME_BINS or 1
     kept = []
-    for _, sliver in groupby(sorted(points, key=lambda point: point[0]), lambda point: math.floor(point[0] / sliver_s)):
-        inside = list(sliver)
+    for _, in_bin in groupby(sorted(points, key=lambda point: point[0]), lambda point: math.floor(point[0] / bin_s)):
+        inside = list(in_bin)
         extremes = {min(inside, key=lambda point: point[1]), max(inside, key=lambda point: point[1]), inside[-1]}
         kept += [point for point in inside if point in extremes]
     return kept
@@ -149,8 +149,8 @@ def _bytes(marks: Sequence[Mark], pen: Pen, pause_s: float, keyed: bool) -> list
 
 
 def _ticks(marks: Sequence[Mark]) -> Trace:
-    sliver_s = (max(mark.at_s for mark in marks) - min(mark.at_s for mark in marks)) / SLIVERS or 1
-    ticks = {(mark.name, math.floor(mark.at_s / sliver_s)): mark for mark in marks}.values()
+    bin_s = (max(mark.at_s for mark in marks) - min(mark.at_s for mark in marks)) / TIME_BINS or 1
+    ticks = {(mark.name, math.floor(mark.at_s / bin_s)): mark for mark in marks}.values()
     return {
         "mode": "markers",
         "x": [round(mark.at_s, 5) for mark in ticks],

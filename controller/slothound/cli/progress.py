@@ -91,8 +91,8 @@ class PlainProgress(Observer):
             else "measuring"
         )
         parts = [phase, f"{live.outcomes.total():,} ended", f"{live.in_flight:,} in flight"]
-        if live.look and live.look.slots:
-            parts.append(f"{sum(slot.busy for slot in live.look.slots)}/{len(live.look.slots)} slots busy")
+        if live.last_poll and live.last_poll.slots:
+            parts.append(f"{sum(slot.busy for slot in live.last_poll.slots)}/{len(live.last_poll.slots)} slots busy")
         if live.snapshot and (account := live.snapshot.account).leaked_s.low:
             parts.append(f"{percent(account.leaked_s.estimate / account.slot_s)} leaked")
         return ", ".join(parts)

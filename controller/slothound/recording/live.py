@@ -15,7 +15,7 @@ class LiveAttempt:
         self.outcomes: Counter[str] = Counter()
         self.in_flight = 0
         self.overdue_s = 0.0  # for how long nothing has been generated, once the work in hand no longer explains that
-        self.look: PollResult | None = None  # the latest
+        self.last_poll: PollResult | None = None
         self.snapshot: LedgerSnapshot | None = None  # its spans and hang-ups are those since the last, and the running
         self._ledger = Ledger(attempt) if with_ledger else None
 
@@ -24,7 +24,7 @@ class LiveAttempt:
         self._add(*running, *ended)
 
     def add_poll_result(self, result: PollResult) -> None:
-        self.look = result
+        self.last_poll = result
         self._add(result.poll, *result.slots)
 
     def _add(self, *records: Request | Poll | SlotSample) -> None:

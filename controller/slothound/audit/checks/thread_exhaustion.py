@@ -55,7 +55,9 @@ def _run(audit: AuditContext, readers: int, tokens: int, making_s: float) -> Exp
         "many-stalled",
         {"stalled": stalled, "canary": canary},
         duration_s,
-        lambda live: (live.outcomes["completed"] >= 3 and (live.look is None or live.look.idle)) or frozen(live),
+        lambda live: (
+            (live.outcomes["completed"] >= 3 and (live.last_poll is None or live.last_poll.idle)) or frozen(live)
+        ),
         probe_health=True,
     )
     result = audit.run(experiment)

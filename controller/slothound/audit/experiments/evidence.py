@@ -96,7 +96,7 @@ class Evidence(ABC):
 
     def observe_hang_up(self, due_s: float, earliest_end_s: float, neighbours: int) -> Observation:
         def freed(live: "LiveAttempt") -> bool:
-            latest = live.look
+            latest = live.last_poll
             if not latest or latest.poll.error or latest.poll.sent_at < live.attempt.started_at + earliest_end_s:
                 return False
             busy = sum(slot.busy for slot in latest.slots) if latest.slots else latest.poll.running or 0
@@ -106,7 +106,9 @@ class Evidence(ABC):
 
     def observe_slow_readers(self, due_s: float) -> Observation:
         def idle(live: "LiveAttempt") -> bool:
-            return bool(live.look and live.look.idle and live.look.poll.sent_at > live.attempt.started_at)
+            return bool(
+                live.last_poll and live.last_poll.idle and live.last_poll.poll.sent_at > live.attempt.started_at
+            )
 
         frozen = slots_frozen()
         return Observation({}, due_s + POLL_S + SLACK_S, lambda live: idle(live) or frozen(live))
@@ -117,8 +119,10 @@ def slots_frozen() -> StopCondition:
     since: dict[object, float] = {}
 
     def frozen(live: "LiveAttempt") -> bool:
-        if not (live.look and (busy := tuple((slot.seed, slot.decoded) for slot in live.look.slots if slot.busy))):
+        if not (
+            live.last_poll and (busy := tuple((slot.seed, slot.decoded) for slot in live.last_poll.slots if slot.busy))
+        ):
             return False
-        return live.look.poll.sent_at - since.setdefault(busy, live.look.poll.sent_at) > 2 * POLL_S
+        return live.last_poll.poll.sent_at - since.setdefault(busy, live.last_poll.poll.sent_at) > 2 * POLL_S
 
     return frozen

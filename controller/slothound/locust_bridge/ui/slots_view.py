@@ -61,7 +61,7 @@ class SlotsView(Observer):
     def tick(self, live: "LiveAttempt") -> None:
         self._live, self._in_flight = live, live.in_flight
         self._note_answer()
-        result = live.look if live.look and not live.look.poll.error else self._last_poll
+        result = live.last_poll if live.last_poll and not live.last_poll.poll.error else self._last_poll
         if live.snapshot is None:
             self._last_poll = result
         elif live.snapshot is not self._snapshot:
@@ -69,8 +69,8 @@ class SlotsView(Observer):
             self._extend(live.snapshot.spans)
 
     def _note_answer(self) -> None:
-        if self._live and self._live.look and not self._live.look.poll.error:
-            self._answered_at = max(self._answered_at, self._live.look.poll.answered_at)
+        if self._live and self._live.last_poll and not self._live.last_poll.poll.error:
+            self._answered_at = max(self._answered_at, self._live.last_poll.poll.answered_at)
 
     def load_stopping(self) -> None:
         self._stopping = True

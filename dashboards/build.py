@@ -1,4 +1,4 @@
-"""What the dashboards show. After a change here, write the JSON files again: python dashboards/build.py [FOLDER]"""
+"""What the dashboards show. After a change here, write them again: .venv/bin/python dashboards/build.py [FOLDER]"""
 
 import json
 import sys
@@ -6,9 +6,13 @@ from pathlib import Path
 
 from panels import VERDICT_WORDS, Json, Query, bars, dashboard, graph, row, table, timeline, word
 
+from slothound.figure_table import FIGURES
+
 SHARE, SECONDS, BYTES, COUNT = "percentunit", "s", "decbytes", "locale"
 TOKEN_RATE, CORES = "suffix: tokens/s", "suffix: cores"
+BY_CELL = "cell settings run"
 LATEST = "latest = true"
+LATEST_UNPACED = f"{LATEST} AND paced = false"
 MEASURED = "counted = true AND phase = 'measure'"
 UNPACED = f"{MEASURED} AND paced = false"
 STATES = ("serving", "orphaned", "pinned", "stuck", "foreign", "idle", "unobserved")
@@ -22,22 +26,39 @@ def fields(columns: dict[str, str]) -> dict[str, str]:
     return {name: f'"{field}"' for name, field in columns.items()}
 
 
-def figure(measurement: str, path: str, by: str, where: str = LATEST) -> Query:
-    return Query(measurement, fields({path: path}), by, where)
+def unit_of(path: str) -> str:
+    """Grafana's name for a summary figure's unit."""
+    figure = FIGURES[path]
+    return SHARE if figure.is_share else {"seconds": SECONDS, "tokens/s": TOKEN_RATE}.get(figure.unit, "short")
+
+
+def cell_bars(title: str, description: str, path: str, colour: str = "blue") -> Json:
+    query = Query("cell_summary", fields({path: path}), BY_CELL, LATEST)
+    return bars(title, description, query, unit_of(path), colour=colour)
+
+
+def client_bars(title: str, description: str, path: str, where: str, colour: str = "blue") -> Json:
+    query = Query("client_summary", fields({path: path}), "client mode cell", where)
+    return bars(title, description, query, unit_of(path), colour=colour)
 
 
 def figures(
     title: str, description: str, measurement: str, by: str, columns: dict[str, str], where: str = LATEST
 ) -> Json:
-    """A table of summary figures. A figure's name carries its unit."""
-    units = {}
-    for name, path in columns.items():
-        parts = set(path.split("."))
-        if any(part.endswith("_share") for part in parts):
-            units[name] = SHARE
-        elif parts & {"p50", "p95", "p99", "max", "half_left_s"}:
-            units[name] = SECONDS
-    return table(title, description, Query(measurement, fields(columns), by, where), units)
+    """A table of summary fields. Shares and times are shown with their unit, and a rate has its own in its heading."""
+    units = {name: unit_of(path) for name, path in columns.items() if path in FIGURES}
+    shown = {name: unit for name, unit in units.items() if unit in (SHARE, SECONDS)}
+    return table(title, description, Query(measurement, fields(columns), by, where), shown)
+
+
+def worker_graph(title: str, description: str, name: str, field: str, unit: str) -> Json:
+    return graph(title, description, Query("generator", {name: f'max("{field}")'}, "worker", where=""), unit, width=6)
+
+
+def request_points(
+    title: str, description: str, columns: dict[str, str], where: str, unit: str, width: int = 8
+) -> Json:
+    return graph(title, description, Query("request", columns, "client", where), unit, width, "points")
 
 
 SOURCE = word(
@@ -68,34 +89,18 @@ ATTEMPTS = table(
 )
 GENERATOR = [
     row("The generator's health"),
-    graph(
-        "Worker CPU",
-        "A worker has one core. Near 1 it delays what it measures: add workers.",
-        Query("generator", {"cpu": 'max("cpu")'}, "worker", where=""),
-        CORES,
-        width=6,
+    worker_graph(
+        "Worker CPU", "A worker has one core. Near 1 it delays what it measures: add workers.", "cpu", "cpu", CORES
     ),
-    graph(
+    worker_graph(
         "Loop delay",
         "How long an event waited for a worker, at worst. A cell in which the generator lagged is invalid.",
-        Query("generator", {"delay": 'max("loop_delay_max_s")'}, "worker", where=""),
+        "delay",
+        "loop_delay_max_s",
         SECONDS,
-        width=6,
     ),
-    graph(
-        "Requests in flight",
-        "Open requests on each worker.",
-        Query("generator", {"requests": 'max("in_flight")'}, "worker", where=""),
-        COUNT,
-        width=6,
-    ),
-    graph(
-        "Worker memory",
-        "Each worker's resident memory.",
-        Query("generator", {"memory": 'max("rss_bytes")'}, "worker", where=""),
-        BYTES,
-        width=6,
-    ),
+    worker_graph("Requests in flight", "Open requests on each worker.", "requests", "in_flight", COUNT),
+    worker_graph("Worker memory", "Each worker's resident memory.", "memory", "rss_bytes", BYTES),
     ATTEMPTS,
 ]
 
@@ -198,23 +203,23 @@ STREAMING = [
             "total p50": "total.p50",
             "errors": "error_share",
         },
-        f"{LATEST} AND paced = false",
+        LATEST_UNPACED,
     ),
-    graph(
+    request_points(
         "Time to first token",
         "Of the measured requests sent in each interval, once they have ended. Buffered requests have none.",
-        Query("request", {"median": 'median("ttft_s")', "max": 'max("ttft_s")'}, "client", UNPACED),
+        {"median": 'median("ttft_s")', "max": 'max("ttft_s")'},
+        UNPACED,
         SECONDS,
         width=12,
-        style="points",
     ),
-    graph(
+    request_points(
         "Longest chunk gap",
         "The longest silence inside a stream, drawn at the request's start.",
-        Query("request", {"gap": 'max("gap_max_s")'}, "client", UNPACED),
+        {"gap": 'max("gap_max_s")'},
+        UNPACED,
         SECONDS,
         width=12,
-        style="points",
     ),
     row("Abandonment and memory"),
     graph(
@@ -224,19 +229,19 @@ STREAMING = [
         COUNT,
         style="stack",
     ),
-    graph(
+    request_points(
         "Held bytes",
         "The most that a client's parser held at once in one request.",
-        Query("request", {"held": 'max("held_peak_bytes")'}, "client", MEASURED),
+        {"held": 'max("held_peak_bytes")'},
+        MEASURED,
         BYTES,
-        style="points",
     ),
-    graph(
+    request_points(
         "Unread bytes",
         "The most that lay in a slow reader's socket, waiting to be read.",
-        Query("request", {"unread": 'max("unread_peak_bytes")'}, "client", MEASURED),
+        {"unread": 'max("unread_peak_bytes")'},
+        MEASURED,
         BYTES,
-        style="points",
     ),
     figures(
         "Abandonment",
@@ -254,29 +259,23 @@ STREAMING = [
         },
     ),
     row("Streamed against buffered"),
-    bars(
+    client_bars(
         "Wait for the first text",
         "The median until the consumer had any text: the first token if streamed, the whole answer if buffered.",
-        figure("client_summary", "first_shown.p50", "client mode cell", f"{LATEST} AND paced = false"),
-        SECONDS,
+        "first_shown.p50",
+        LATEST_UNPACED,
     ),
-    bars(
-        "Total time",
-        "The median, of completed requests.",
-        figure("client_summary", "total.p50", "client mode cell", f"{LATEST} AND paced = false"),
-        SECONDS,
-    ),
-    bars(
+    client_bars("Total time", "The median, of completed requests.", "total.p50", LATEST_UNPACED),
+    client_bars(
         "Throughput by client",
         "Tokens produced for each client in the window. One rule serves streamed and buffered requests.",
-        figure("client_summary", "tokens_per_s", "client mode cell"),
-        TOKEN_RATE,
-        colour="green",
+        "tokens_per_s",
+        LATEST,
+        "green",
     ),
     *GENERATOR,
 ]
 
-BY_CELL = "cell settings run"
 SWEEPS = [
     SOURCE,
     word(
@@ -305,46 +304,34 @@ SWEEPS = [
             "errors": "error_share",
         },
     ),
-    bars(
+    cell_bars(
         "Throughput",
         "Tokens produced for clients in the window. The table above has the 95% interval.",
-        figure("cell_summary", "tokens_per_s", BY_CELL),
-        TOKEN_RATE,
-        colour="green",
+        "tokens_per_s",
+        "green",
     ),
-    bars(
+    cell_bars(
         "Goodput",
         "The tokens of requests that completed within the scenario's targets.",
-        figure("cell_summary", "goodput_tokens_per_s", BY_CELL),
-        TOKEN_RATE,
-        colour="green",
+        "goodput_tokens_per_s",
+        "green",
     ),
-    bars(
+    cell_bars(
         "Leaked slot time",
         "Orphaned or pinned beyond the grace period, as a share of all slot time.",
-        figure("cell_summary", "leaked_share", BY_CELL),
-        SHARE,
-        colour="red",
+        "leaked_share",
+        "red",
     ),
-    bars(
-        "TTFT p95",
-        "Without paced readers. With under 72 samples it is little more than the longest.",
-        figure("cell_summary", "ttft.p95", BY_CELL),
-        SECONDS,
+    cell_bars(
+        "TTFT p95", "Without paced readers. With under 72 samples it is little more than the longest.", "ttft.p95"
     ),
-    bars(
+    cell_bars(
         "Error share",
         "Of the requests that ended. Timeouts and rejections count; hang-ups on purpose do not.",
-        figure("cell_summary", "error_share", BY_CELL),
-        SHARE,
-        colour="orange",
+        "error_share",
+        "orange",
     ),
-    bars(
-        "Mean queue depth",
-        "Requests waiting for a slot. The server needs --metrics.",
-        figure("cell_summary", "queue.mean", BY_CELL),
-        "short",
-    ),
+    cell_bars("Mean queue depth", "Requests waiting for a slot. The server needs --metrics.", "queue.mean"),
     figures(
         "Clients",
         "The same cells, by client. A paced reader's times are its own, not the server's.",

@@ -9,13 +9,14 @@ A path is a figure's name, for the whole cell, or `clients.NAME.` and the name, 
 
 import math
 from collections.abc import Iterable
-from typing import Any, Final, Literal, NamedTuple
+from typing import Any, Final, Literal, NamedTuple, get_args
 
 CONFIDENCE = 0.95
 PERCENTILES = (50, 95, 99)
 
+RateUnit = Literal["tokens/s", "requests/s", "per second"]
 ShareUnit = Literal["share of requests", "share of slot time", "share of tokens"]
-FigureUnit = Literal["seconds", "bytes", "tokens/s", "requests/s", "per second", "number", "verdict"] | ShareUnit
+FigureUnit = Literal["seconds", "bytes", "cores", "number", "verdict", RateUnit, ShareUnit]
 FigureLevel = Literal["cell", "client"]
 SLOT_SHARE: Final = "share of slot time"
 
@@ -36,7 +37,7 @@ class FigureSpec(NamedTuple):
 
     @property
     def is_rate(self) -> bool:
-        return self.unit in ("tokens/s", "requests/s", "per second")
+        return self.unit in get_args(RateUnit)
 
 
 def _each(names: str, unit: FigureUnit, under: str = "", **rest: Any) -> list[FigureSpec]:
@@ -91,7 +92,8 @@ _UNLABELLED = [
     *_each("job.items job.completed abandonment.n abandonment.left", "number", only="client"),
     FigureSpec("abandonment.left_share", "share of requests", only="client"),
     *_each("half_left_s bend_s", "seconds", "abandonment.", only="client"),
-    *_each("queue.mean queue.max server.cpu_mean generator.workers generator.cpu_peak", "number", only="cell"),
+    *_each("queue.mean queue.max generator.workers", "number", only="cell"),
+    *_each("server.cpu_mean generator.cpu_peak", "cores", only="cell"),
     *_each("time_to_idle_s recovery.observed_s", "seconds", only="cell"),
     *_each("loop_delay_mean_s loop_delay_max_s", "seconds", "generator.", only="cell"),
     *_each("server.rss_peak_bytes server.free_min_bytes generator.rss_peak_bytes", "bytes", only="cell"),

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal, cast
 
-from slothound.figure_table import FIGURES, figure_paths, split_path
+from slothound.figure_table import figure_paths, figure_spec
 from slothound.scenario.base import Invalid, nearest, suggestion
 from slothound.scenario.units import TIME_UNITS, amount
 from slothound.text import one_line
@@ -30,7 +30,7 @@ def _refusal(text: str, cause: str) -> Invalid:
 
 
 def parse_gate(text: str) -> Gate:
-    """Raises BadInput. Whether the figure exists is for `check_figure` to say."""
+    """Raises BadInput. Whether the figure exists, and has the limit's unit, is for `check_figure` to say."""
     text = " ".join(text[:1000].split())
     match = _GATE.fullmatch(text.replace("≤", "<=").replace("≥", ">="))
     if not match:
@@ -43,20 +43,9 @@ def parse_gate(text: str) -> Gate:
             raise _refusal(text, f"names no verdict. {suggestion(limit, VERDICTS)}")
         return Gate(text, path, op, limit.lower())
     try:
-        value = amount(limit)
+        return Gate(text, path, op, amount(limit))
     except Invalid as error:
         raise _refusal(text, f"has a limit that {error}") from None
-    figure = FIGURES.get(split_path(match[1])[1])
-    # A maximum and a slot state take a limit in any unit.
-    if figure is None or figure.name.endswith(".max") or figure.name.startswith("states."):
-        return Gate(text, path, op, value)
-    if limit.endswith("%") and figure.unit == "seconds":
-        raise _refusal(text, "compares a time with a percentage. Give a time, such as 800ms.")
-    if re.sub(r".*[\d. ]", "", limit).lower() in TIME_UNITS and (figure.is_share or figure.is_rate):
-        raise _refusal(text, "compares a figure that is not a time with one that is.")
-    if figure.is_share and value > 1:
-        raise _refusal(text, f"compares a share, which runs from 0 to 1. Did you mean {value:g}%?")
-    return Gate(text, path, op, value)
 
 
 def check_figure(gate: Gate, clients: Collection[str]) -> None:
@@ -70,3 +59,12 @@ def check_figure(gate: Gate, clients: Collection[str]) -> None:
         meant = next((each for each in (f"{figure}.p95", f"clients.{figure}") if each in valid), nearest(figure, valid))
         advice = f"Did you mean {meant}?" if meant else "Gates take figures such as leaked_share or ttft.p95."
         raise _refusal(gate.text, f"names no figure of the summary. {advice}")
+    spec, limit_unit = figure_spec(figure), re.sub(r".*[\d. ]", "", gate.text.rstrip("'\" ")).lower()
+    if limit_unit == "%" and spec.unit == "seconds":
+        raise _refusal(gate.text, "compares a time with a percentage. Give a time, such as 800ms.")
+    if limit_unit == "%" and not spec.is_share and spec.unit != "cores":  # 80% of a core is 0.8
+        raise _refusal(gate.text, "compares a figure that is not a share with a percentage. Give a plain number.")
+    if limit_unit in TIME_UNITS and spec.unit != "seconds":
+        raise _refusal(gate.text, "compares a figure that is not a time with one that is.")
+    if spec.is_share and float(gate.value) > 1:
+        raise _refusal(gate.text, f"compares a share, which runs from 0 to 1. Did you mean {gate.value:g}%?")

@@ -140,3 +140,10 @@ def test_a_variant_reaches_every_client(loaded):
 )
 def test_gates(text, path, op, value):
     assert parse_gate(text) == Gate(text, path, op, value)
+
+
+@pytest.mark.parametrize(
+    "gate", ["states.orphaned < 5%", "states.idle > 0.5", "gap.max < 2min", "queue.max < 1k", "server.cpu_mean < 350%"]
+)
+def test_a_limit_in_its_figures_unit_loads(loaded, gate):
+    assert loaded(f"clients: {{chat: {{kind: fast}}}}\ngates: [{gate}]").base.gates == [gate]

@@ -50,12 +50,15 @@ class Sweep:
     source: KeyLocations = field(compare=False, repr=False)
 
     @classmethod
-    def from_document(cls, document: Mapping[str, Any], source: KeyLocations | None = None) -> Self:
-        """Raises BadInput."""
+    def from_document(
+        cls, document: Mapping[str, Any], source: KeyLocations | None = None, *, resumed: bool = False
+    ) -> Self:
+        """Raises BadInput. A `resumed` run keeps the gates that it began with, even one that would now be refused."""
         plain, source = to_jsonable_python(dict(document)), source or KeyLocations()
         combinations = enumerate(product(*_axes(plain, source)), 1)
         sweep = cls(plain, [_cell(plain, source, list(chosen), number) for number, chosen in combinations], source)
-        sweep._check_gates()
+        if not resumed:
+            sweep._check_gates()
         sweep._check_search()
         return sweep
 

@@ -29,4 +29,4 @@ def saved_sweep(folder: Path, options: dict[str, Any], overrides: list[str]) -> 
             f"now. Give it as the run had it: slothound resume {shlex.quote(str(folder))} "
             f"--set {shlex.quote(one_line(key, 120))}=VALUE"
         )
-    return Sweep.from_document(document)
+    return Sweep.from_document(document, resumed=True)

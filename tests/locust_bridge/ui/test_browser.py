@@ -19,7 +19,7 @@ def test_start_a_leaking_mix_see_the_leak_stop_and_open_the_report(program, tmp_
         browser.visit(chromium, ui.url) as visit,
     ):
         page = visit.page
-        for name in ("phone", "tab", "impatient", "backend"):
+        for name in ("phone", "tab", "quitter", "backend"):
             page.get_by_role("group", name=name).get_by_role("button", name="Remove").click()
         page.get_by_role("group", name="chat").get_by_label("Output tokens").fill("200")
         page.get_by_role("button", name="buffered").click()

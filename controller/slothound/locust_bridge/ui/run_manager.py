@@ -31,7 +31,6 @@ from slothound.locust_bridge.ui.start_request import StartRequest, host_text, ma
 from slothound.recording.observer import Observer
 from slothound.records.types import Attempt
 from slothound.records.writer import RunWriter
-from slothound.report.outputs import write_reports
 from slothound.servers.manager import ServerManager, TargetOptions
 
 RunPhase = Literal["idle", "starting", "loading", "ending"]
@@ -170,7 +169,7 @@ class RunManager(Observer):
                     self.latest_note = "Writing the report"
                     self.servers.copy_logs(run.folder.path)
                     # In a thread, so that the page and the workers go on hearing from us.
-                    run.summary = gevent.get_hub().threadpool.apply(write_reports, (run.folder,))
+                    gevent.get_hub().threadpool.apply(run.write_reports)
         except SlothoundError as error:
             run.error = error
             log.error("%s", error)

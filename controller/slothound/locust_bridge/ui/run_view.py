@@ -10,6 +10,7 @@ from locust.env import Environment
 from rich.console import Console
 
 from slothound import clock
+from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.summary import CellSummary, Summary
 from slothound.errors import CannotMeasure, SlothoundError
 from slothound.formatting import percent
@@ -20,6 +21,7 @@ from slothound.recording.observer import Observer
 from slothound.records.reader import RunFolder
 from slothound.records.types import Attempt, Request
 from slothound.report.files import write_text
+from slothound.report.outputs import write_reports
 from slothound.report.table import plain
 from slothound.report.terminal import print_summary
 from slothound.report.views import status
@@ -35,6 +37,7 @@ class RunView(Observer):
         self.outputs: Sequence[Observer] = ()
         self.folder: RunFolder | None = None  # once the load has begun
         self._begun: RunFolder | None = None
+        self._analysis: AttemptAnalysis | None = None
         self.summary: Summary | None = None
         self.error: SlothoundError | None = None
         self.stop_at = math.inf
@@ -51,6 +54,15 @@ class RunView(Observer):
     def requests_ended(self, requests: list[Request]) -> None:
         log_requests(self._environment, requests)
         self.series.add(requests)
+
+    def attempt_ended(self, analysis: AttemptAnalysis) -> None:
+        self._analysis = analysis
+
+    def write_reports(self) -> None:
+        """Its one attempt is analysed again only if its line in attempts.jsonl has changed since it ended."""
+        assert self.folder
+        last, self._analysis = self._analysis, None
+        self.summary = write_reports(self.folder, [last] if last and [last.attempt] == self.folder.attempts() else None)
 
     def drop_charts(self) -> None:
         """Only the latest run is drawn."""

@@ -5,20 +5,18 @@ polls go unanswered or tokens are overdue, from the end of the load until the ru
 run is invalid.
 """
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from slothound.analysis.model import CellSummary
+from slothound.analysis.summary import AttemptAnalysis
 from slothound.formatting import MISSING, Format, between, count, listing, percent, plural, seconds, sentence
+from slothound.ledger.ledger import LedgerSnapshot
 from slothound.ledger.slot_time import Bounded, SlotAccount, Span
+from slothound.recording.live import LiveAttempt
 from slothound.recording.observer import Observer
 from slothound.records.types import Attempt, SlotSample
 from slothound.report.findings.reason_wording import explain
 from slothound.servers.poller import PollResult
-
-if TYPE_CHECKING:
-    from slothound.analysis.summary import AttemptAnalysis
-    from slothound.ledger.ledger import LedgerSnapshot
-    from slothound.recording.live import LiveAttempt
 
 TIMELINE_S = 60
 SILENT_AFTER_S = 4  # two polls in a row are overdue
@@ -58,7 +56,7 @@ class SlotsView(Observer):
     def attempt_started(self, attempt: Attempt) -> None:
         self._attempt, self._answered_at = attempt, attempt.started_at
 
-    def tick(self, live: "LiveAttempt") -> None:
+    def tick(self, live: LiveAttempt) -> None:
         self._live, self._in_flight = live, live.in_flight
         self._note_answer()
         result = live.last_poll if live.last_poll and not live.last_poll.poll.error else self._last_poll
@@ -75,7 +73,7 @@ class SlotsView(Observer):
     def load_stopping(self) -> None:
         self._stopping = True
 
-    def attempt_ended(self, analysis: "AttemptAnalysis") -> None:
+    def attempt_ended(self, analysis: AttemptAnalysis) -> None:
         """With hindsight the figures are the report's. The slots stay as the last poll under load showed them."""
         attempt, polls = analysis.attempt, analysis.records.polls
         answered = polls.filter(polls["error"].is_null())["answered_at"].to_list()

@@ -1,12 +1,12 @@
-"""The analysis of one attempt, and the choice of the attempts that count."""
+"""The analysis of one attempt, the choice of the attempts that count, and those of a cell taken together."""
 
 from dataclasses import dataclass
 
-import numpy as np
 from pydantic import ValidationError
 
 from slothound.analysis.requests.throughput import BatchRates, batch_rates, window
 from slothound.analysis.requests.totals import RequestTotals, TotalsByClient, pool, total_requests
+from slothound.analysis.statistics.intervals import FigureNotes
 from slothound.errors import BadInput
 from slothound.ledger.ledger import LedgerSnapshot, snapshot_of
 from slothound.records.reader import AttemptRecords
@@ -20,7 +20,7 @@ class AttemptAnalysis:
     scenario: Scenario
     snapshot: LedgerSnapshot
     client_totals: TotalsByClient
-    batch_rates: dict[str, BatchRates]
+    batch_rates: dict[str | None, BatchRates]
 
     @property
     def attempt(self) -> Attempt:
@@ -44,8 +44,20 @@ class AttemptAnalysis:
             if client in (None, name) and paced in (None, is_paced)
         )
 
-    def rates(self, client: str | None) -> BatchRates:
-        return self.batch_rates[client] if client else BatchRates(*np.sum([*self.batch_rates.values()], axis=0))
+
+class FigureInputs:
+    """The attempts of one cell, for one client or, with None, for all."""
+
+    def __init__(self, notes: FigureNotes, attempts: list[AttemptAnalysis], client: str | None = None) -> None:
+        self.notes, self.attempts, self.client = notes, attempts, client
+        self.scenario, self.records = attempts[0].scenario, [each.records for each in attempts]
+        self.repeats = [each.totals(client) for each in attempts]
+        # A cell's times leave paced readers out.
+        self.timed_repeats = self.repeats if client else [each.totals(paced=False) for each in attempts]
+        self.totals, self.timed = pool(self.repeats), pool(self.timed_repeats)
+
+    def for_client(self, name: str) -> "FigureInputs":
+        return FigureInputs(self.notes.under(f"clients.{name}"), self.attempts, name)
 
 
 def analyse(records: AttemptRecords) -> AttemptAnalysis:

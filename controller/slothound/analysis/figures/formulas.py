@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from slothound.analysis.attempt import AttemptAnalysis
+from slothound.analysis.attempt import FigureInputs
 from slothound.analysis.figures.slots import client_accounts, slot_figures
 from slothound.analysis.model import Cost, Percentiles, TimeSplit, TokenShortfall
 from slothound.analysis.reasons import MissingFigure
@@ -19,17 +19,6 @@ from slothound.analysis.statistics.intervals import FigureNotes, ratio
 from slothound.analysis.statistics.percentiles import SortedTimes, Unserved, percentiles
 
 MAX_CACHE_DOUBT = 0.2  # of the prompt tokens
-
-
-class FigureInputs:
-    """The attempts of one cell, for one client or, with None, for all."""
-
-    def __init__(self, notes: FigureNotes, attempts: Sequence[AttemptAnalysis], client: str | None) -> None:
-        self.notes, self.attempts, self.client = notes, attempts, client
-        self.repeats = [each.totals(client) for each in attempts]
-        # A cell's times leave paced readers out.
-        self.timed_repeats = self.repeats if client else [each.totals(paced=False) for each in attempts]
-        self.totals, self.timed = pool(self.repeats), pool(self.timed_repeats)
 
 
 Formula = Callable[[FigureInputs], object]
@@ -46,10 +35,10 @@ def outcomes(of: FigureInputs) -> dict[str, Any]:
 
 
 def common_figures(of: FigureInputs) -> dict[str, Any]:
-    rates = [each.rates(of.client) for each in of.attempts]
+    windows_s = [each.window_s for each in of.attempts]
     return {
         **outcomes(of),
-        **throughput.rates(of.notes, rates, [each.window_s for each in of.attempts]),
+        **throughput.rates(of.notes, [each.batch_rates[of.client] for each in of.attempts], windows_s),
         "good_share": share(of, "good_share", "good", "judged"),
         "error_share": share(of, "error_share", "failed", "ended"),
         "rejected_share": share(of, "rejected_share", "rejected", "ended"),
@@ -57,7 +46,7 @@ def common_figures(of: FigureInputs) -> dict[str, Any]:
         "cached_share": _cached_share(of),
         **{name: _latency(of.notes, name, of.timed_repeats) for name in LATENCIES},
         **{name: _latency(of.notes, name, of.repeats) for name in ("start_lag", "time_to_rejection")},
-        **slot_figures(of.notes, of.attempts, of.client),
+        **slot_figures(of),
         "stalls": of.timed.count("stalls") if of.timed.sums["flowing"] else None,
         "stalled_s": of.timed.sums["stalled_s"] if of.timed.sums["flowing"] else None,
         "late_starts": of.totals.count("late"),
@@ -120,9 +109,9 @@ def _shortfall(of: FigureInputs, name: str) -> TokenShortfall:
 @formula
 def gap(of: FigureInputs) -> Percentiles:
     paced = {name for each in of.attempts for name, is_paced in each.client_totals if is_paced}
-    names = [of.client] if of.client else [name for name in of.attempts[0].scenario.clients if name not in paced]
+    names = [of.client] if of.client else [name for name in of.scenario.clients if name not in paced]
     bins = []
-    for rows in (each.records.gaps for each in of.attempts):
+    for rows in (records.gaps for records in of.records):
         own = np.isin(rows["client"].to_numpy(), names)
         bins.append((rows["gap_s"].to_numpy()[own], rows["count"].to_numpy()[own]))
     pooled = SortedTimes(*map(np.concatenate, zip(*bins, strict=True)))
@@ -132,7 +121,7 @@ def gap(of: FigureInputs) -> Percentiles:
 
 @formula
 def cost(of: FigureInputs) -> Cost:
-    notes, totals, price = of.notes, of.totals, of.attempts[0].scenario.price
+    notes, totals, price = of.notes, of.totals, of.scenario.price
     read = None if totals.sums["uncounted"] else totals.count("tokens_read")
     prompt = None if totals.sums["unsized_prompts"] else totals.count("prompt_tokens")
     unread: int | None = sum(account.tokens_unread for account in client_accounts(of.attempts, of.client))

@@ -1,27 +1,25 @@
 """A batch job's completion time and throughput. A job is timed whole, whatever the measured window."""
 
-from collections.abc import Sequence
-
 import polars as pl
 
+from slothound.analysis.attempt import FigureInputs
 from slothound.analysis.model import Job
 from slothound.analysis.reasons import MissingFigure
 from slothound.analysis.requests.bad_answers import UNCOUNTED
 from slothound.analysis.requests.totals import COMPLETED, FAILED, UNFINISHED
-from slothound.analysis.statistics.intervals import FigureNotes, WithUnserved
-from slothound.records.reader import AttemptRecords
+from slothound.analysis.statistics.intervals import WithUnserved
 from slothound.scenario.clients import Client
 
 c = pl.col
 
 
-def job(notes: FigureNotes, repeats: Sequence[AttemptRecords], name: str, client: Client, items: int) -> Job:
+def job(of: FigureInputs, client: Client, items: int) -> Job:
     """An item is completed with its last turn, and given up when a turn has failed and has no retry left."""
     done = COMPLETED & (c("turn") == client.workload.turns)
     will_retry = FAILED & (c("outcome") != "dropped") & (c("retry") < client.retries.max)
     runs = pl.concat(
         records.requests.lazy()
-        .filter(c("client") == name)
+        .filter(c("client") == of.client)
         .group_by("user", "item")
         .agg(
             c("due_at").min(),
@@ -39,13 +37,13 @@ def job(notes: FigureNotes, repeats: Sequence[AttemptRecords], name: str, client
             uncounted=(c("uncounted") & c("done")).any(),
         )
         .collect()
-        for records in repeats
+        for records in of.records
     )
     completed = min(runs["completed"])
     if not runs["ended"].all():
-        notes.explain("job", MissingFigure("job_unfinished"))
+        of.notes.explain("job", MissingFigure("job_unfinished"))
         return Job(items=items, completed=completed, completion_s=None, items_per_s=None, tokens_per_s=None)
-    notes = notes.under("job")
+    notes = of.notes.under("job")
     if completed < items:  # a job that gives up quickly must not pass a gate on its time
         notes.with_unserved[f"{notes.prefix}completion_s"] = WithUnserved(items - completed)
     if uncounted := runs["uncounted"].any():

@@ -4,18 +4,17 @@ The server has recovered once its queue is empty and that client's requests succ
 A server that calms down only because the load has stopped has not shown that.
 """
 
-from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
 import polars as pl
 
-from slothound.analysis.attempt import AttemptAnalysis
+from slothound.analysis.attempt import FigureInputs
 from slothound.analysis.model import Recovery
 from slothound.analysis.reasons import MissingFigure
 from slothound.analysis.requests.throughput import window
 from slothound.analysis.requests.totals import COMPLETED, FAILED
-from slothound.analysis.statistics.intervals import FigureNotes
+from slothound.records.reader import AttemptRecords
 from slothound.scenario.model import Scenario
 
 SUCCESSES = 3
@@ -29,20 +28,20 @@ class _Burst(NamedTuple):
     client: str
 
 
-def recovery(notes: FigureNotes, attempts: Sequence[AttemptAnalysis]) -> Recovery | None:
-    burst = _last_burst(attempts[0].scenario)
+def recovery(of: FigureInputs) -> Recovery | None:
+    burst = _last_burst(of.scenario)
     if burst is None:
         return None
-    repeats = [_recovery(each, burst) for each in attempts]
+    repeats = [_recovery(records, burst) for records in of.records]
     observed_s = min(repeat.observed_s for repeat in repeats)
     if observed_s <= 0:
-        notes.explain("recovery", MissingFigure("burst_unfinished"))
+        of.notes.explain("recovery", MissingFigure("burst_unfinished"))
         return None
     times_s = [repeat.time_s for repeat in repeats if repeat.time_s is not None]
     if len(times_s) < len(repeats):
-        notes.explain("recovery.time_s", MissingFigure("not_recovered", observed_s))
+        of.notes.explain("recovery.time_s", MissingFigure("not_recovered", observed_s))
         return Recovery(time_s=None, observed_s=observed_s)
-    return Recovery(time_s=notes.mean("recovery.time_s", times_s), observed_s=observed_s)
+    return Recovery(time_s=of.notes.mean("recovery.time_s", times_s), observed_s=observed_s)
 
 
 def _last_burst(scenario: Scenario) -> _Burst | None:
@@ -56,8 +55,7 @@ def _last_burst(scenario: Scenario) -> _Burst | None:
     return max(bursts, default=None)
 
 
-def _recovery(analysis: AttemptAnalysis, burst: _Burst) -> Recovery:
-    records = analysis.records
+def _recovery(records: AttemptRecords, burst: _Burst) -> Recovery:
     burst_end_at = records.attempt.started_at + burst.end_s
     horizon_at = min(records.attempt.started_at + burst.load_end_s, window(records)[1])
     requests = records.requests.lazy().filter(c("client") == burst.client, c("due_at") <= horizon_at)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from slothound.analysis.attempt import AttemptAnalysis
+from slothound.analysis.attempt import AttemptAnalysis, FigureInputs
 from slothound.analysis.model import Percentiles
 from slothound.analysis.reasons import MissingFigure
 from slothound.analysis.statistics.intervals import FigureNotes, rank
@@ -20,6 +20,7 @@ from slothound.figure_table import PERCENTILES
 from slothound.ledger.reasons import VerdictReason
 from slothound.ledger.slot_time import STATES, ZERO, Bounded, ClientAccount, HangUp, SlotAccount
 
+_COUNTS = ("leaked_requests", "unproven_requests", "stuck_requests", "hang_ups", "context_for_nobody")
 _LEDGER_FIGURES = """
     leaked_share leaked_s leaked_s_by_cause leaked_requests unproven_requests stuck_requests cancelled_requests
     orphaned_share orphaned_prefill_s tokens_for_nobody context_for_nobody release_lag states hang_ups
@@ -31,8 +32,8 @@ def client_accounts(attempts: Sequence[AttemptAnalysis], client: str | None) -> 
     return [account for name, account in every if client in (None, name)]
 
 
-def slot_figures(notes: FigureNotes, attempts: Sequence[AttemptAnalysis], client: str | None) -> dict[str, Any]:
-    """For one client, or with None for the cell."""
+def slot_figures(of: FigureInputs) -> dict[str, Any]:
+    notes, attempts, client = of.notes, of.attempts, of.client
     accounts = [each.snapshot.account for each in attempts]
     judged: Sequence[SlotAccount | ClientAccount] = accounts if client is None else client_accounts(attempts, client)
     decisive = min(judged, key=_precedence, default=None)
@@ -70,14 +71,10 @@ def slot_figures(notes: FigureNotes, attempts: Sequence[AttemptAnalysis], client
         "leaked_s_by_cause": dict(by_cause),
         "orphaned_share": orphaned,
         "orphaned_prefill_s": sum(account.orphaned_prefill_s for account in parts),
-        "leaked_requests": sum(account.leaked_requests for account in parts),
-        "unproven_requests": sum(account.unproven_requests for account in parts),
-        "stuck_requests": sum(account.stuck_requests for account in parts),
         "cancelled_requests": sum(account.cancelled for account in parts),
-        "hang_ups": sum(account.hang_ups for account in parts),
         "release_lag": _release_lag(notes.under("release_lag"), hang_ups),
         "tokens_for_nobody": for_nobody.estimate,
-        "context_for_nobody": sum(account.context_for_nobody for account in parts),
+        **{name: sum(getattr(account, name) for account in parts) for name in _COUNTS},
     }
 
 
@@ -101,12 +98,12 @@ def _release_lag(notes: FigureNotes, hang_ups: list[HangUp]) -> Percentiles:
     return percentiles(FigureNotes(), highs, failures=unreleased)
 
 
-def time_to_idle_s(notes: FigureNotes, attempts: Sequence[AttemptAnalysis]) -> float | None:
+def time_to_idle_s(of: FigureInputs) -> float | None:
     """The mean over repeats."""
-    times = [time for each in attempts if (time := each.snapshot.account.time_to_idle_s)]
-    if len(times) < len(attempts):
-        notes.explain("time_to_idle_s", MissingFigure("never_idle"))
+    times = [time for each in of.attempts if (time := each.snapshot.account.time_to_idle_s)]
+    if len(times) < len(of.attempts):
+        of.notes.explain("time_to_idle_s", MissingFigure("never_idle"))
         return None
     low, estimate, high = (total / len(times) for total in reduce(Bounded.plus, times))
-    notes.bound("time_to_idle_s", low, high)
+    of.notes.bound("time_to_idle_s", low, high)
     return estimate

@@ -38,7 +38,8 @@ def window(records: AttemptRecords) -> tuple[float, float]:
     return attempt.window_start_at, max(attempt.window_start_at, attempt.window_end_at or attempt.stopped_at or 0)
 
 
-def batch_rates(records: AttemptRecords, scenario: Scenario) -> dict[str, BatchRates]:
+def batch_rates(records: AttemptRecords, scenario: Scenario) -> dict[str | None, BatchRates]:
+    """Each client's, and under None their sum."""
     start_at, end_at = window(records)
     requests = records.requests
     # Batches shorter than a request would share it, and agree with each other for that reason alone.
@@ -55,7 +56,8 @@ def batch_rates(records: AttemptRecords, scenario: Scenario) -> dict[str, BatchR
                 elapsed = np.clip((edges - table[:, 0]) / np.maximum(table[:, 1], 1e-6), 0, 1)
                 amounts = np.einsum("br,rc->bc", np.diff(elapsed, axis=0), table[:, 2:])
                 rates[str(client)] += amounts * batches / (end_at - start_at)
-    return {name: BatchRates(*np.hsplit(table, 3)) for name, table in rates.items()}
+    tables = [*rates.items(), (None, np.sum([*rates.values()], axis=0))]
+    return {name: BatchRates(*np.hsplit(table, 3)) for name, table in tables}
 
 
 def _contributions(scenario: Scenario, stopped_at: float) -> list[pl.Expr]:

@@ -61,3 +61,11 @@ def test_it_reads_the_prompt_files(output):
 def test_warnings(output, client, keys, warning):
     text = output(f"clients: {{a: {{{client}}}}}\ngates: [clients.a.ttft.p95 < 1s]\n{keys}")
     assert warning in text if warning else "Warning" not in text
+
+
+@pytest.mark.parametrize(
+    ("keys", "duration"),
+    [("repeats: 3\nsweep: {duration: [10s, 20s]}", "90 s of load"), ("requests: 5", "depends on the server's speed")],
+)
+def test_the_duration_is_of_every_cell_and_repeat(output, keys, duration):
+    assert f"Duration: {duration}" in output(f"clients: {{chat: {{kind: fast}}}}\n{keys}")

@@ -87,8 +87,10 @@ def _duration(sweep: Sweep) -> str:
     if search := sweep.base.search:
         span = f"{search.key} from {search.min:g} to {search.max:g}, in steps of {search.step:g}"
         return f"Duration: depends on the search, which runs each cell at several values of {span}."
-    if (expected_s := sweep.expected_s()) is None:
+    lengths_s = [cell_length_s(cell.scenario) for cell in sweep.cells]
+    if None in lengths_s:
         return "Duration: depends on the server's speed, since a cell ends with its last request."
+    expected_s = sweep.base.repeats * sum(filter(None, lengths_s))
     return f"Duration: {_time(expected_s)} of load, plus server starts and the drain after each cell."
 
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -23,42 +24,36 @@ TIME_UNITS: Mapping[str, float] = {
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
     **dict.fromkeys(("h", "hour", "hours"), 3600),
 }
-COUNT_UNITS: Mapping[str, float] = {"k": 1000}
-SHARE_UNITS: Mapping[str, float] = {"%": 0.01}
-ANY_UNITS: Mapping[str, float] = {**TIME_UNITS, **COUNT_UNITS, **SHARE_UNITS}
 BOOLEAN_WORDS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 COMMA_ADVICE = "A comma in a number is ambiguous: write 2000 or 2k for thousands, and 1.5 for a fraction."
 
 
-def quantity(value: object, units: Mapping[str, float], expected: str) -> float:
-    """A bare number, or one with any of `units`, in the base unit."""
-    if not isinstance(value, str | int | float):
-        raise Invalid(f"must be {expected}.")
-    text = str(value).strip()
-    if len(text) <= 64 and (match := _QUANTITY.fullmatch(text)):
-        scale = units.get(match[2].lower()) if match[2] else 1
-        if scale and math.isfinite(scaled := float(match[1]) * scale):
-            # Scaling leaves binary noise, and 1.1k must be a whole number.
-            return scaled if scale == 1 else float(f"{scaled:.15g}")
-    advice = f" {COMMA_ADVICE}" if re.search(r"\d,\d", text) else ""
-    raise Invalid(f"must be {expected}, not '{one_line(text, 40)}'.{advice}")
+@dataclass(frozen=True, eq=False)
+class Quantity:
+    """Reads a bare number, or one with any of `units`, in the base unit."""
+
+    name: str
+    units: Mapping[str, float]
+    expected: str
+
+    def __call__(self, value: object) -> float:
+        if not isinstance(value, str | int | float):
+            raise Invalid(f"must be {self.expected}.")
+        text = str(value).strip()
+        if len(text) <= 64 and (match := _QUANTITY.fullmatch(text)):
+            scale = self.units.get(match[2].lower()) if match[2] else 1
+            if scale and math.isfinite(scaled := float(match[1]) * scale):
+                # Scaling leaves binary noise, and 1.1k must be a whole number.
+                return scaled if scale == 1 else float(f"{scaled:.15g}")
+        advice = f" {COMMA_ADVICE}" if re.search(r"\d,\d", text) else ""
+        raise Invalid(f"must be {self.expected}, not '{one_line(text, 40)}'.{advice}")
 
 
-def seconds(value: object) -> float:
-    return quantity(value, TIME_UNITS, "a time, such as 30s, 250ms or 2min")
-
-
-def number(value: object) -> float:
-    return quantity(value, COUNT_UNITS, "a number, such as 500 or 2k")
-
-
-def share(value: object) -> float:
-    return quantity(value, SHARE_UNITS, "a share, such as 0.2 or 20%")
-
-
-def amount(value: object) -> float:
-    """A number whose unit depends on another key."""
-    return quantity(value, ANY_UNITS, "a number, such as 8, 2k or 500ms")
+seconds = Quantity("seconds", TIME_UNITS, "a time, such as 30s, 250ms or 2min")
+number = Quantity("number", {"k": 1000}, "a number, such as 500 or 2k")
+share = Quantity("share", {"%": 0.01}, "a share, such as 0.2 or 20%")
+# Its unit depends on another key.
+amount = Quantity("amount", {**seconds.units, **number.units, **share.units}, "a number, such as 8, 2k or 500ms")
 
 
 def boolean(value: object) -> bool:

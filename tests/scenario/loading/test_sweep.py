@@ -5,7 +5,7 @@ import pytest
 
 from slothound.scenario.gates import Gate, parse_gate
 from slothound.scenario.loading.loader import load
-from slothound.scenario.loading.sweep import Sweep
+from slothound.scenario.loading.sweep import Sweep, cell_length_s
 
 TEXT = """\
 server:
@@ -27,7 +27,8 @@ TOTAL = "clients.backend.timeouts.total"
 
 def test_cells_are_the_product_in_base_units(loaded):
     sweep = loaded(TEXT)
-    assert (sweep.base.name, sweep.swept, sweep.expected_s()) == ("s", ["users", TOTAL], 280)
+    assert (sweep.base.name, sweep.swept, sweep.base.repeats) == ("s", ["users", TOTAL], 2)
+    assert [cell_length_s(cell.scenario) for cell in sweep.cells] == [35] * 4
     assert [(cell.number, *cell.settings.values()) for cell in sweep.cells] == [
         (1, 8, 0.5),
         (2, 8, None),
@@ -75,7 +76,7 @@ def test_blocks_lists_and_items_can_be_swept(loaded):
     assert list(without.scenario.clients) == ["a"]
     assert without.scenario.clients["a"].arrivals.stages[0].rate == 3
     assert without.scenario.server.args == ["-t", "2"]
-    assert sweep.expected_s() == 30 + 4
+    assert [cell_length_s(cell.scenario) for cell in sweep.cells] == [30, 4]
 
 
 @pytest.mark.parametrize(
@@ -101,7 +102,7 @@ def test_an_override_holds_inside_a_swept_block(loaded):
 
 def test_setting_requests_drops_the_duration(loaded):
     sweep = loaded(TEXT, "requests=5")
-    assert (sweep.base.duration, sweep.base.requests, sweep.expected_s()) == (None, 5, None)
+    assert (sweep.base.duration, sweep.base.requests, cell_length_s(sweep.base)) == (None, 5, None)
 
 
 def test_a_target_replaces_the_scenarios(loaded, refusal):

@@ -18,12 +18,6 @@ from slothound.scenario.loading.sweep import RUN_WIDE_KEYS
 from slothound.scenario.model import Scenario
 from slothound.scenario.workload import ENDPOINT_PATHS, endpoint_name
 
-_UNITS = {
-    units.seconds: units.TIME_UNITS,
-    units.number: units.COUNT_UNITS,
-    units.share: units.SHARE_UNITS,
-    units.amount: units.ANY_UNITS,
-}
 _NULL = {"type": "null"}
 
 
@@ -34,8 +28,8 @@ def _any_case(*words: str) -> str:
 
 def _spelled_out() -> dict[str, Any]:
     spellings = {
-        f"{read.__name__}_text": rf"^\s*{units.NUMBER_PATTERN}\s*({_any_case(*names)})?\s*$"
-        for read, names in _UNITS.items()
+        f"{read.name}_text": rf"^\s*{units.NUMBER_PATTERN}\s*({_any_case(*read.units)})?\s*$"
+        for read in (units.seconds, units.number, units.share, units.amount)
     }
     spellings["boolean_text"] = f"^({_any_case(*units.BOOLEAN_WORDS)})$"
     return {name: {"type": "string", "pattern": pattern} for name, pattern in spellings.items()}
@@ -61,8 +55,8 @@ class _AsTyped(GenerateJsonSchema):
     def function_before_schema(self, schema: core_schema.BeforeValidatorFunctionSchema) -> JsonSchemaValue:
         read: Any = schema["function"]["function"]
         plain = super().function_before_schema(schema)
-        if read in _UNITS:
-            return {"anyOf": [plain, {"$spelled": f"{read.__name__}_text"}]}
+        if isinstance(read, units.Quantity):
+            return {"anyOf": [plain, {"$spelled": f"{read.name}_text"}]}
         if read is units.boolean:
             return {"anyOf": [plain, {"enum": [0, 1]}, {"$spelled": "boolean_text"}]}
         if read is units.scalar_as_text:

@@ -71,20 +71,11 @@ class Sweep:
     def swept(self) -> list[str]:
         return list(self.cells[0].settings)
 
-    def variant(self, cell: Cell, key: str, value: Any, number: int) -> Cell:
-        """`cell` with one more key set."""
-        return self._variant(cell, _SweptValue(key, value, ("search", "key"), ("search",)), number)
-
-    def expected_s(self) -> float | None:
-        """Warm-ups and windows, without drains and server starts. None where it depends on the server's speed."""
-        lengths = [cell_length_s(cell.scenario) for cell in self.cells]
-        if self.base.search or None in lengths:
-            return None
-        return self.base.repeats * sum(filter(None, lengths))
-
-    def _variant(self, cell: Cell, extra: _SweptValue, number: int) -> Cell:
-        kept = [_SweptValue(key, value, ("sweep", key), ("sweep", key)) for key, value in cell.settings.items()]
-        return _cell(self.document, self.source, [*(each for each in kept if each.key != extra.key), extra], number)
+    def variant(self, cell: Cell, key: str, value: Any, number: int, written_at: KeyPath = ("search",)) -> Cell:
+        """`cell` with the search's key set too."""
+        kept = [_SweptValue(each, was, ("sweep", each), ("sweep", each)) for each, was in cell.settings.items()]
+        searched = _SweptValue(key, value, ("search", "key"), written_at)
+        return _cell(self.document, self.source, [*(each for each in kept if each.key != key), searched], number)
 
     def _check_gates(self) -> None:
         clients = {name: None for cell in self.cells for name in cell.scenario.clients}
@@ -106,7 +97,7 @@ class Sweep:
         values = {"min": search.min, "max": search.max, "step": min(search.min + search.step, search.max)}
         for cell, (name, value) in product(self.cells, values.items()):
             try:
-                tried = self._variant(cell, _SweptValue(search.key, value, key_at, ("search", name)), cell.number)
+                tried = self.variant(cell, search.key, value, cell.number, ("search", name))
             except BadInput as error:
                 cause = f"With search.{name}, the search would set {search.key} to {value:g}."
                 raise BadInput(f"{error} ({cause})") from None

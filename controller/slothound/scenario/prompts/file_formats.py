@@ -9,6 +9,7 @@ from typing import Any, TextIO
 
 MAX_ENTRY_CHARS = 4_000_000
 MAX_LINES_ABOVE_HEADER = 20
+TABLE_SUFFIXES = (".csv", ".tsv")
 
 NumberedRecords = Iterator[tuple[int, Any]]
 
@@ -45,8 +46,19 @@ def field_name(text: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", text[:100].lower()))
 
 
-def text_records(file: TextIO) -> NumberedRecords:
-    return ((number, text) for number, line in _lines(file) if (text := line.strip()) and not _FENCE.fullmatch(text))
+def read_records(file: TextIO, suffix: str, columns: Collection[str]) -> NumberedRecords:
+    """`suffix` says which format it is. A table's header is the first line with one of `columns`."""
+    if suffix in (".json", ".jsonl", ".ndjson"):
+        return _json_records(file)
+    return _table_records(file, columns) if suffix in TABLE_SUFFIXES else _text_records(file)
+
+
+def _text_records(file: TextIO) -> NumberedRecords:
+    texts = ((number, text) for number, line in _lines(file) if (text := line.strip()) and not _FENCE.fullmatch(text))
+    for index, (line, text) in enumerate(texts):
+        if index == 0 and text.startswith(('{"', '[{"')) and text.endswith(("}", "}]")):
+            raise BadRecord(line, "this looks like JSON, and would be sent as it stands. Name the file .jsonl.")
+        yield line, text
 
 
 def _decode_entry(text: str, at: int, line: int, *, to_the_end: bool) -> tuple[Any, int]:
@@ -67,7 +79,7 @@ def _decode_entry(text: str, at: int, line: int, *, to_the_end: bool) -> tuple[A
     return value, end
 
 
-def json_records(file: TextIO) -> NumberedRecords:
+def _json_records(file: TextIO) -> NumberedRecords:
     """JSON Lines, or the items of one array. Neither json nor msgspec can read an array an item at a time."""
     text, at, line, ended = "", 0, 1, False
 
@@ -106,7 +118,7 @@ def _header(lines: Iterator[tuple[int, str]], wanted: Collection[str]) -> tuple[
     raise BadRecord(1, "there is no header row with a column named prompt or text.")
 
 
-def table_records(file: TextIO, wanted: Collection[str]) -> NumberedRecords:
+def _table_records(file: TextIO, wanted: Collection[str]) -> NumberedRecords:
     """Each row's filled cells, as (column, text) pairs."""
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ENTRY_CHARS))
     lines = _lines(file)

@@ -3,26 +3,19 @@
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import msgspec
 
 from slothound.errors import BadInput
 from slothound.scenario.base import Invalid
-from slothound.scenario.prompts.file_formats import (
-    BadRecord,
-    NumberedRecords,
-    json_records,
-    table_records,
-    text_records,
-)
+from slothound.scenario.prompts.file_formats import TABLE_SUFFIXES, BadRecord, read_records
 from slothound.scenario.prompts.record_shapes import TEXT_FIELDS, fields_of, messages_of, output_tokens_of, time_of
 from slothound.text import one_line
 
 MAX_ENTRIES = 100_000
 MAX_BYTES = 64_000_000
 
-_TABLES = (".csv", ".tsv")
 # The years 2020 to 2040, as a spreadsheet numbers their days.
 _DAYS = (43_831, 51_502)
 
@@ -39,18 +32,6 @@ class PromptFile(msgspec.Struct, frozen=True):
     entries: list[PromptEntry]
     whole: bool
     """False where the file goes on past the limits."""
-
-
-def _records(file: TextIO, suffix: str) -> NumberedRecords:
-    if suffix in (".json", ".jsonl", ".ndjson"):
-        yield from json_records(file)
-    elif suffix in _TABLES:
-        yield from table_records(file, TEXT_FIELDS)
-    else:
-        for index, (line, text) in enumerate(text_records(file)):
-            if index == 0 and text.startswith(('{"', '[{"')) and text.endswith(("}", "}]")):
-                raise BadRecord(line, "this looks like JSON, and would be sent as it stands. Name the file .jsonl.")
-            yield line, text
 
 
 class _RelativeTimes:
@@ -84,10 +65,10 @@ class _RelativeTimes:
 def read_entries(path: Path, *, times: bool) -> Iterator[tuple[str, PromptEntry, int]]:
     """Each entry with its place and its encoded size, in constant memory. Raises BadInput on reaching a bad one."""
     name, suffix, line, found = one_line(str(path)), path.suffix.lower(), 0, False
-    relative = _RelativeTimes(from_table=suffix in _TABLES)
+    relative = _RelativeTimes(from_table=suffix in TABLE_SUFFIXES)
     try:
         with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-            for line, record in _records(file, suffix):
+            for line, record in read_records(file, suffix, TEXT_FIELDS):
                 fields = fields_of(record)
                 if messages := messages_of(fields):
                     at_s = relative.relative_s(time_of(fields)) if times else None

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from slothound.analysis.model import Cause, ClientSummary, Diagnosis, Queue
 from slothound.analysis.reasons import Symptoms
 from slothound.analysis.requests.totals import RequestTotals
-from slothound.analysis.statistics.percentiles import SortedTimes
+from slothound.analysis.statistics.intervals import SortedTimes
 from slothound.records.types import FAILURES
 
 SLOW_FIRST_TOKEN_S = 1.0  # unless the scenario has a target

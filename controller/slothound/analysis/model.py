@@ -16,11 +16,7 @@ from slothound.records.types import FAILURES, Problem
 Interval = tuple[float, float | None]  # None: open above
 
 
-class SummaryPart(Struct, frozen=True, kw_only=True):
-    pass
-
-
-class Percentiles(SummaryPart, frozen=True, kw_only=True):
+class Percentiles(Struct, frozen=True, kw_only=True):
     """In seconds."""
 
     p50: float | None = None
@@ -32,7 +28,7 @@ class Percentiles(SummaryPart, frozen=True, kw_only=True):
     too_few: list[str] = []  # the percentiles whose interval is open
 
 
-class Cost(SummaryPart, frozen=True, kw_only=True):
+class Cost(Struct, frozen=True, kw_only=True):
     prompt_tokens: int | None
     tokens_generated: int | None
     tokens_read: int | None
@@ -42,7 +38,7 @@ class Cost(SummaryPart, frozen=True, kw_only=True):
     currency: str | None
 
 
-class TimeSplit(SummaryPart, frozen=True, kw_only=True):
+class TimeSplit(Struct, frozen=True, kw_only=True):
     """Means over the `n` completed requests with server timings. They add up to the mean request."""
 
     n: int
@@ -55,7 +51,7 @@ class TimeSplit(SummaryPart, frozen=True, kw_only=True):
     client_s: float
 
 
-class Job(SummaryPart, frozen=True, kw_only=True):
+class Job(Struct, frozen=True, kw_only=True):
     items: int
     completed: int  # in the worst repeat
     completion_s: float | None
@@ -63,7 +59,7 @@ class Job(SummaryPart, frozen=True, kw_only=True):
     tokens_per_s: float | None
 
 
-class Abandonment(SummaryPart, frozen=True, kw_only=True):
+class Abandonment(Struct, frozen=True, kw_only=True):
     n: int
     left: int  # hung up before a first token
     left_share: float
@@ -89,14 +85,14 @@ Cause = Literal[
 ]
 
 
-class Diagnosis(SummaryPart, frozen=True, kw_only=True):
+class Diagnosis(Struct, frozen=True, kw_only=True):
     cause: Cause
     evidence: Symptoms | str
     sign: str = ""  # which kind of evidence showed the cause
     severity: float = 0  # a time or a share, by which cells with the same `sign` are ranked
 
 
-class TokenShortfall(SummaryPart, frozen=True, kw_only=True):
+class TokenShortfall(Struct, frozen=True, kw_only=True):
     """`n` requests of which the server counted far fewer tokens than were asked for. The others are their means."""
 
     n: int
@@ -115,7 +111,7 @@ def _with_table_figures(struct: _Struct) -> _Struct:
 
 
 @_with_table_figures
-class CommonFigures(SummaryPart, frozen=True, kw_only=True):
+class CommonFigures(Struct, frozen=True, kw_only=True):
     """What a cell and each of its clients both have."""
 
     verdict: Verdict = "unknown"
@@ -181,7 +177,7 @@ class CommonFigures(SummaryPart, frozen=True, kw_only=True):
         return None if self.verdict == "unknown" else self.leaked_share
 
 
-class Collateral(SummaryPart, frozen=True, kw_only=True):
+class Collateral(Struct, frozen=True, kw_only=True):
     """Of a client's `broken` answers, `followed` broke off just as the client `after` hung up."""
 
     after: str
@@ -190,7 +186,7 @@ class Collateral(SummaryPart, frozen=True, kw_only=True):
     chance: float  # of as many, had the two nothing to do with each other
 
 
-class Lockout(SummaryPart, frozen=True, kw_only=True):
+class Lockout(Struct, frozen=True, kw_only=True):
     """After `hang_ups`, the server refused every request to the end, though none of ours was in flight."""
 
     hang_ups: int
@@ -209,24 +205,24 @@ class ClientSummary(CommonFigures, frozen=True, kw_only=True):
     abandonment: Abandonment | None = None
 
 
-class Queue(SummaryPart, frozen=True, kw_only=True):
+class Queue(Struct, frozen=True, kw_only=True):
     mean: float
     max: int
 
 
-class Recovery(SummaryPart, frozen=True, kw_only=True):
+class Recovery(Struct, frozen=True, kw_only=True):
     time_s: float | None  # None: not within `observed_s`
     observed_s: float
 
 
-class ServerLoad(SummaryPart, frozen=True, kw_only=True):
+class ServerLoad(Struct, frozen=True, kw_only=True):
     rss_peak_bytes: int | None
     cpu_mean: float | None  # cores
     free_min_bytes: int | None
     swapped: bool | None
 
 
-class GeneratorHealth(SummaryPart, frozen=True, kw_only=True):
+class GeneratorHealth(Struct, frozen=True, kw_only=True):
     workers: int
     cpu_peak: float  # cores, of the busiest worker
     loop_delay_mean_s: float
@@ -238,7 +234,7 @@ class GeneratorHealth(SummaryPart, frozen=True, kw_only=True):
 GateDoubt = Literal["bound", "samples", "no_figure", "no_verdict", "invalid"]
 
 
-class GateResult(SummaryPart, frozen=True, kw_only=True):
+class GateResult(Struct, frozen=True, kw_only=True):
     gate: str
     cell: int
     status: Literal["pass", "fail", "unknown"]
@@ -293,7 +289,7 @@ class CellSummary(CommonFigures, frozen=True, kw_only=True):
         return self.unknown.get(path, MissingFigure("not_measured"))
 
 
-class Difference(SummaryPart, frozen=True, kw_only=True):
+class Difference(Struct, frozen=True, kw_only=True):
     """`new` minus `base`, in the figure's unit. A side of the interval is None where it is open."""
 
     path: str
@@ -314,7 +310,7 @@ class Difference(SummaryPart, frozen=True, kw_only=True):
         return (self.low is not None and self.low > 0) or (self.high is not None and self.high < 0)
 
 
-class Capacity(SummaryPart, frozen=True, kw_only=True):
+class Capacity(Struct, frozen=True, kw_only=True):
     key: str
     settings: dict[str, Any]  # the other swept keys
     value: float | None  # the highest that is proven to meet the gates
@@ -328,7 +324,7 @@ class Capacity(SummaryPart, frozen=True, kw_only=True):
     probes: list[tuple[float, bool]]  # each value as it was measured, and whether it was proven by then
 
 
-class Unfinished(SummaryPart, frozen=True, kw_only=True):
+class Unfinished(Struct, frozen=True, kw_only=True):
     """What a run planned and never measured."""
 
     unit: Literal["cell", "search", "repeat"]
@@ -336,7 +332,7 @@ class Unfinished(SummaryPart, frozen=True, kw_only=True):
     planned: int
 
 
-class StreamingCost(SummaryPart, frozen=True, kw_only=True):
+class StreamingCost(Struct, frozen=True, kw_only=True):
     """Two cells that differ only in one client's `stream`."""
 
     client: str
@@ -353,7 +349,7 @@ class StreamingCost(SummaryPart, frozen=True, kw_only=True):
     cost_bounds: tuple[float, float] | None
 
 
-class TimeoutSetting(SummaryPart, frozen=True, kw_only=True):
+class TimeoutSetting(Struct, frozen=True, kw_only=True):
     value: Any
     cell: int
     killed: int
@@ -363,7 +359,7 @@ class TimeoutSetting(SummaryPart, frozen=True, kw_only=True):
     goodput_tokens_per_s: float | None
 
 
-class TimeoutAdvice(SummaryPart, frozen=True, kw_only=True):
+class TimeoutAdvice(Struct, frozen=True, kw_only=True):
     key: str
     settings: dict[str, Any]  # the other swept keys
     measured: list[TimeoutSetting]  # the tightest first
@@ -373,7 +369,7 @@ class TimeoutAdvice(SummaryPart, frozen=True, kw_only=True):
 Tone = Literal["bad", "warning", "good", "info"]
 
 
-class Finding(SummaryPart, frozen=True, kw_only=True):
+class Finding(Struct, frozen=True, kw_only=True):
     kind: str  # leak, clean, unknown, invalid, gate, capacity, streaming, timeout, setting, recovery, job, ...
     label: str
     sentence: str
@@ -381,7 +377,7 @@ class Finding(SummaryPart, frozen=True, kw_only=True):
     cells: list[int] = []
 
 
-class Summary(SummaryPart, frozen=True, kw_only=True):
+class Summary(Struct, frozen=True, kw_only=True):
     format: int
     id: str
     name: str

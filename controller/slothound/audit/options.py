@@ -9,8 +9,7 @@ from msgspec import Struct, field
 
 from slothound.errors import BadInput
 from slothound.scenario.base import suggestion
-from slothound.scenario.loading.keys import value_at
-from slothound.scenario.loading.locations import KeyLocations
+from slothound.scenario.loading.keys import KeyLocations, value_at
 from slothound.scenario.loading.overrides import ScenarioDraft, parse_override
 from slothound.scenario.loading.sweep import Sweep
 from slothound.scenario.target import LAUNCH_KEYS

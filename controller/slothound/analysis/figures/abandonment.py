@@ -7,7 +7,7 @@ import numpy as np
 
 from slothound.analysis.model import Abandonment
 from slothound.analysis.requests.totals import RequestTotals
-from slothound.analysis.statistics.percentiles import Floats
+from slothound.analysis.statistics.intervals import Floats
 
 CURVE_POINTS = 100
 MIN_HANG_UPS_FOR_BEND = 10

@@ -15,8 +15,7 @@ from slothound.analysis.reasons import MissingFigure
 from slothound.analysis.requests import throughput
 from slothound.analysis.requests.time_split import PARTS
 from slothound.analysis.requests.totals import LATENCIES, OUTCOMES, RequestTotals, pool
-from slothound.analysis.statistics.intervals import FigureNotes, ratio
-from slothound.analysis.statistics.percentiles import SortedTimes, Unserved, percentiles
+from slothound.analysis.statistics.intervals import FigureNotes, SortedTimes, Unserved, percentiles, ratio
 
 MAX_CACHE_DOUBT = 0.2  # of the prompt tokens
 

@@ -13,9 +13,8 @@ import numpy as np
 import polars as pl
 
 from slothound.analysis.model import Collateral, Lockout
-from slothound.analysis.requests.bad_answers import WENT_SILENT
-from slothound.analysis.requests.totals import UNFINISHED
-from slothound.analysis.statistics.percentiles import Floats
+from slothound.analysis.requests.totals import UNFINISHED, WENT_SILENT
+from slothound.analysis.statistics.intervals import Floats
 from slothound.figure_table import CONFIDENCE
 from slothound.records.reader import AttemptRecords
 from slothound.records.types import HANG_UPS

@@ -5,8 +5,7 @@ import polars as pl
 from slothound.analysis.attempt import FigureInputs
 from slothound.analysis.model import Job
 from slothound.analysis.reasons import MissingFigure
-from slothound.analysis.requests.bad_answers import UNCOUNTED
-from slothound.analysis.requests.totals import COMPLETED, FAILED, UNFINISHED
+from slothound.analysis.requests.totals import COMPLETED, FAILED, UNCOUNTED, UNFINISHED
 from slothound.analysis.statistics.intervals import WithUnserved
 from slothound.scenario.clients import Client
 

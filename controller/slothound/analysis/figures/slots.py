@@ -14,8 +14,7 @@ import numpy as np
 from slothound.analysis.attempt import AttemptAnalysis, FigureInputs
 from slothound.analysis.model import Percentiles
 from slothound.analysis.reasons import MissingFigure
-from slothound.analysis.statistics.intervals import FigureNotes, rank
-from slothound.analysis.statistics.percentiles import SortedTimes, percentiles
+from slothound.analysis.statistics.intervals import FigureNotes, SortedTimes, percentiles, rank
 from slothound.figure_table import PERCENTILES
 from slothound.ledger.reasons import VerdictReason
 from slothound.ledger.slot_time import STATES, ZERO, Bounded, ClientAccount, HangUp, SlotAccount

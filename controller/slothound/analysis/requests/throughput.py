@@ -11,10 +11,16 @@ import numpy as np
 import polars as pl
 
 from slothound.analysis.reasons import MissingFigure
-from slothound.analysis.requests.bad_answers import FILTERED, UNCOUNTED
-from slothound.analysis.requests.totals import COMPLETED, SLICE_ROWS, UNFINISHED, missed_target, of_clients
-from slothound.analysis.statistics.intervals import FigureNotes, t_margin
-from slothound.analysis.statistics.percentiles import Floats
+from slothound.analysis.requests.totals import (
+    COMPLETED,
+    FILTERED,
+    SLICE_ROWS,
+    UNCOUNTED,
+    UNFINISHED,
+    missed_target,
+    of_clients,
+)
+from slothound.analysis.statistics.intervals import FigureNotes, Floats, t_margin
 from slothound.records.reader import AttemptRecords
 from slothound.scenario.model import Scenario
 

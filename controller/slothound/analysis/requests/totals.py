@@ -1,7 +1,6 @@
 """Reduces an attempt's measured requests to sums and samples, which add up across clients and repeats.
 
-Every rule about a single request is a column expression here, in time_split.py or in bad_answers.py, so no Python loop
-meets a request.
+Every rule about a single request is a column expression here or in time_split.py, so no Python loop meets a request.
 """
 
 from collections.abc import Iterable, Sequence
@@ -12,13 +11,18 @@ from typing import get_args
 import numpy as np
 import polars as pl
 
-from slothound.analysis.requests import bad_answers, time_split
-from slothound.analysis.statistics.percentiles import Floats
+from slothound.analysis.requests import time_split
+from slothound.analysis.statistics.intervals import Floats
 from slothound.records.types import FAILURES, HANG_UPS, Outcome
 from slothound.scenario.model import Scenario, Targets
 
 OUTCOMES: tuple[str, ...] = get_args(Outcome)
 LATE_S = 0.1
+SHORT_SHARE = 0.5  # of the tokens asked for
+CUT_SHARE = 0.9  # of the prompt's tokens; without the server's tokenizer, its length is only known roughly
+CUT_TOKENS = 32
+SILENT_S = 10.0
+MAX_TEMPLATE_TOKENS = 64
 SLICE_ROWS = 100_000  # bounds the memory of intermediate columns
 
 c = pl.col
@@ -32,6 +36,25 @@ _FIRST_TEXT_S = pl.when("stream").then("ttft_s").otherwise("first_shown_s")
 _SERVED = COMPLETED | (c("frames") > 0) | _FIRST_TEXT_S.is_not_null()
 _ABANDONED_UNSERVED = _ABANDONED & ~_SERVED
 _EVERY = c("seed").is_not_null()
+
+# Requests that did not bring the answer that they asked for.
+FILTERED = COMPLETED & c("finish_reason").eq_missing("content_filter")
+UNCOUNTED = COMPLETED & c("output_tokens").is_null()
+# A frame may hold several tokens, so few frames prove nothing of an answer that ran to its limit.
+_COUNT_IS_RELIABLE = (c("tokens_counted_by") == "server") | c("finish_reason").ne_missing("length")
+_SHORT = COMPLETED & ~FILTERED & _COUNT_IS_RELIABLE & (c("output_tokens") <= SHORT_SHARE * c("asked_tokens"))
+_SHORT &= c("full_length")  # its client's answers are meant to be as long as was asked
+_MISSING_TOKENS = c("asked_prompt_tokens") - c("prompt_tokens")
+_CUT = (c("prompt_tokens") < CUT_SHARE * c("asked_prompt_tokens")) & (_MISSING_TOKENS > CUT_TOKENS)
+_CUT = COMPLETED & (_CUT | (c("prompt_tokens") <= c("earlier_prompt_tokens")).fill_null(False))
+# Where the template could not be measured beforehand, it is what the server counts beyond the prompt that was sent.
+_TEMPLATE_TOKENS = c("template_tokens").fill_null(0) + (-_MISSING_TOKENS).clip(0, MAX_TEMPLATE_TOKENS).fill_null(0)
+
+_SILENCE_S = c("closed_at") - pl.coalesce("last_token_at", "sent_at")
+_SILENT_AT_END = (c("outcome") == "cut") & c("stream") & ~c("paced") & (_SILENCE_S > SILENT_S)
+_GAVE_UP_ON_A_GAP = c("reason").is_in(["gap", "patience"]) & (c("frames") > 0)
+WENT_SILENT = _GAVE_UP_ON_A_GAP.fill_null(False) | (_SILENT_AT_END & (c("frames") > 0))
+"""Its stream stopped in mid-answer, and stayed open."""
 
 # name -> (the time, the requests that should have one, those that hung up without it)
 LATENCIES = {
@@ -71,7 +94,7 @@ _SUMS = {
     "stalled_s": c("stalled_s"),
     "retries": c("retry") > 0,
     "cache_known": c("cached_tokens").is_not_null(),
-    "cache_hits": c("cached_tokens") > bad_answers.TEMPLATE_TOKENS,
+    "cache_hits": c("cached_tokens") > _TEMPLATE_TOKENS,
     "cached_tokens": c("cached_tokens"),
     "cacheable_tokens": pl.when(c("cached_tokens").is_not_null()).then("prompt_tokens"),
     "cache_unknown_tokens": pl.when(c("cached_tokens").is_null()).then(_PROMPT_TOKENS),
@@ -83,12 +106,24 @@ _SUMS = {
     "tokens_read": c("output_tokens"),
     **{f"{name}.failed": due & FAILED for name, (_, due, _) in LATENCIES.items()},
     **{f"{name}.hung_up": due & hung_up & time.is_null() for name, (time, due, hung_up) in LATENCIES.items()},
-    "good": COMPLETED & ~c("too_slow") & ~bad_answers.FILTERED,
+    "good": COMPLETED & ~c("too_slow") & ~FILTERED,
     "judged": COMPLETED | FAILED | _OUT_OF_PATIENCE | c("too_slow"),
     # A job's items wait their turn by design.
     "late": (c("start_lag_s") > LATE_S) & (c("outcome") != "dropped") & ~c("of_job"),
+    "filtered": FILTERED,
+    "uncounted": UNCOUNTED,
+    "short": _SHORT,
+    "short.asked": pl.when(_SHORT).then("asked_tokens"),
+    "short.counted": pl.when(_SHORT).then("output_tokens"),
+    "cut_prompt": _CUT,
+    "cut_prompt.asked": pl.when(_CUT).then(pl.coalesce("asked_prompt_tokens", c("earlier_prompt_tokens") + 1)),
+    "cut_prompt.counted": pl.when(_CUT).then("prompt_tokens"),
+    "went_silent": WENT_SILENT,
+    "went_silent.timed_out": WENT_SILENT & (c("outcome") == "timed_out"),
+    "hung_up_while_served": c("outcome").is_in(HANG_UPS) & (c("frames") > 0) & ~WENT_SILENT,
+    "never_began": _SILENT_AT_END & (c("frames") == 0),
+    "silent_at_end": _SILENT_AT_END,
     **time_split.SUMS,
-    **bad_answers.SUMS,
 }
 _SAMPLES = {
     **{name: pl.when(~FAILED).then(time) for name, (time, _, _) in LATENCIES.items()},
@@ -147,9 +182,18 @@ def total_requests(attempts: Sequence[tuple[pl.DataFrame, Scenario]]) -> list[To
         for index, (requests, scenario) in enumerate(attempts)
     ]
     for part in pl.concat(frames).iter_slices(SLICE_ROWS) if frames else ():
-        measured = bad_answers.with_earlier_prompts(part.rechunk()).filter(c("phase") == "measure")
+        measured = _with_earlier_prompts(part.rechunk()).filter(c("phase") == "measure")
         _add(found, time_split.with_split(measured))
     return found
+
+
+def _with_earlier_prompts(requests: pl.DataFrame) -> pl.DataFrame:
+    """Adds the size of the turn before. Each turn sends all of that again and more, so its prompt must be larger."""
+    earlier = pl.lit(None, pl.Int64)
+    if (requests["turn"] > 1).any():
+        counted = pl.when(COMPLETED).then("prompt_tokens")
+        earlier = counted.shift(1).forward_fill().over("owner", "client", "user", "item")
+    return requests.with_columns(earlier_prompt_tokens=pl.when(c("turn") > 1).then(earlier))
 
 
 def _add(found: list[TotalsByClient], measured: pl.DataFrame) -> None:

@@ -8,8 +8,10 @@ regression out is an open question, and no pass. Cells are matched by their sett
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
+
 from slothound.analysis.checks import Status, exit_code
-from slothound.analysis.model import Capacity, CellSummary, Difference, GateResult, Summary, SummaryPart
+from slothound.analysis.model import Capacity, CellSummary, Difference, GateResult, Summary
 from slothound.analysis.requests.time_split import NOTICEABLE_S
 from slothound.analysis.statistics.differences import (
     LARGE_CHANGE,
@@ -30,7 +32,7 @@ Judgement = Literal[
 _SERVERS_FAULT = ("server_down", "server_hung", "no_answers")
 
 
-class Change(SummaryPart, frozen=True, kw_only=True):
+class Change(Struct, frozen=True, kw_only=True):
     difference: Difference
     judgement: Judgement
     repeats_needed: int | None = None  # about how many of each run would settle one that is not proven

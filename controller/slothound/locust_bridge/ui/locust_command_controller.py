@@ -23,8 +23,7 @@ from slothound.locust_bridge.ui.run_view import RunView
 from slothound.locust_bridge.ui.scenario_menu import ScenarioMenu, build_menu
 from slothound.locust_bridge.ui.start_form import spawn_rate
 from slothound.locust_bridge.ui.start_request import host_text
-from slothound.scenario.loading.keys import resolve_files
-from slothound.scenario.loading.locations import KeyLocations
+from slothound.scenario.loading.keys import KeyLocations, resolve_files
 from slothound.scenario.loading.overrides import ScenarioDraft, parse_override
 from slothound.scenario.loading.sweep import Sweep
 from slothound.scenario.target import checked_url

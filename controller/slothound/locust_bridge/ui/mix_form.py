@@ -9,8 +9,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from slothound.errors import BadInput
-from slothound.scenario.loading.keys import assigned, split, value_at
-from slothound.scenario.loading.locations import KeyLocations
+from slothound.scenario.loading.keys import KeyLocations, assigned, split, value_at
 from slothound.scenario.loading.sweep import Sweep
 from slothound.scenario.loading.yaml_text import parse
 from slothound.scenario.model import MAX_CLIENTS, Scenario

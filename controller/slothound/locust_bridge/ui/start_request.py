@@ -10,7 +10,7 @@ from typing import Any
 from slothound.errors import BadInput
 from slothound.locust_bridge.ui import mix_form as mix
 from slothound.protocol.request import Address
-from slothound.scenario.loading.locations import KeyLocations
+from slothound.scenario.loading.keys import KeyLocations
 from slothound.scenario.loading.sweep import Sweep
 from slothound.scenario.model import Scenario
 from slothound.scenario.target import checked_url

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from msgspec import Struct
+
 from slothound.analysis.checks import Status
-from slothound.analysis.model import Finding, Summary, SummaryPart, Tone
+from slothound.analysis.model import Finding, Summary, Tone
 from slothound.analysis.statistics.differences import MAX_REPEATS, is_worse, magnitude
 from slothound.analysis.sweeps import comparison as decided
 from slothound.analysis.sweeps.comparison import CellPair, Change
@@ -41,7 +43,7 @@ _HEADINGS: dict[Status, tuple[str, str, Tone]] = {
 }
 
 
-class CellComparison(SummaryPart, frozen=True, kw_only=True):
+class CellComparison(Struct, frozen=True, kw_only=True):
     settings: dict[str, Any]
     base_cell: int
     new_cell: int
@@ -52,7 +54,7 @@ class CellComparison(SummaryPart, frozen=True, kw_only=True):
     open_questions: list[str]  # clauses: why a regression cannot be ruled out
 
 
-class Comparison(SummaryPart, frozen=True, kw_only=True):
+class Comparison(Struct, frozen=True, kw_only=True):
     base: str  # the runs' ids
     new: str
     base_title: str  # each run's name, server and start

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from slothound.analysis.diagnosis import reads_slowly_on_purpose
 from slothound.analysis.model import Cause, CellSummary, ClientSummary, Diagnosis, Tone
 from slothound.analysis.reasons import Symptoms
-from slothound.analysis.requests.bad_answers import SILENT_S
 from slothound.analysis.requests.time_split import MIN_FRAMES, NOTICEABLE_S
+from slothound.analysis.requests.totals import SILENT_S
 from slothound.formatting import count, listing, number, percent, plural, seconds, size
 from slothound.report.findings.grouping import Remark
 

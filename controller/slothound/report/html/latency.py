@@ -8,7 +8,7 @@ import polars as pl
 from slothound.analysis.model import CellSummary, StreamingCost
 from slothound.analysis.requests.time_split import NOTICEABLE_S, PARTS
 from slothound.analysis.requests.totals import pool
-from slothound.analysis.statistics.percentiles import SortedTimes
+from slothound.analysis.statistics.intervals import SortedTimes
 from slothound.formatting import count, number, seconds, settings_text
 from slothound.report import views
 from slothound.report.html import plot

@@ -1,10 +1,17 @@
-"""Dotted keys, such as `clients.chat.timeouts.total`, over a scenario's plain values. A number picks a list's item."""
+"""Dotted keys, such as `clients.chat.timeouts.total`: their values in a scenario, and where each was given.
 
+A number picks a list's item.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from slothound.errors import BadInput
 from slothound.scenario.base import Invalid, KeyPath
 from slothound.scenario.loading.yaml_text import MAX_DEPTH
+from slothound.text import one_line
 
 _FILE_KEYS = {("workload", "prompts"), ("server", "model"), ("server", "ca_file")}
 
@@ -54,3 +61,25 @@ def resolve_files(value: Any, path: KeyPath, folder: Path) -> Any:
     if not names_file or not isinstance(value, str) or not value or (path, value) == (("server", "model"), "tiny"):
         return value
     return str(Path.home() / value[2:] if value.startswith("~/") else folder / value)
+
+
+@dataclass(frozen=True)
+class KeyLocations:
+    """Lets an error name the place of its key."""
+
+    name: str = "scenario"
+    places: Mapping[KeyPath, str] = field(default_factory=dict)
+
+    def place(self, path: KeyPath) -> str:
+        """Of the key itself or, where it was left out, of the nearest block around it."""
+        around = (path[:length] for length in range(len(path), 0, -1))
+        return next((self.places[each] for each in around if each in self.places), self.name)
+
+    def error(self, path: KeyPath, text: str, at: KeyPath | None = None) -> BadInput:
+        """`text` continues a sentence that opens with the key. `at` is where it was written, if not at `path`."""
+        return BadInput(one_line(f"{self.place(at or path)}: {one_line('.'.join(path), 120)} {text}", 1000))
+
+    def moved(self, path: KeyPath, place: str) -> "KeyLocations":
+        """With `path`, and all below it, given at `place`."""
+        made = {path[:length]: place for length in range(1, len(path) + 1)}
+        return KeyLocations(self.name, made | {each: at for each, at in self.places.items() if not within(each, path)})

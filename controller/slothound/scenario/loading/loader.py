@@ -8,8 +8,7 @@ from pydantic_core import to_jsonable_python
 
 from slothound.errors import BadInput
 from slothound.scenario.base import suggestion
-from slothound.scenario.loading.keys import resolve_files, value_at
-from slothound.scenario.loading.locations import KeyLocations
+from slothound.scenario.loading.keys import KeyLocations, resolve_files, value_at
 from slothound.scenario.loading.overrides import ScenarioDraft, parse_override
 from slothound.scenario.loading.sweep import Sweep
 from slothound.scenario.loading.yaml_text import parse

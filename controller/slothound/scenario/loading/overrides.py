@@ -6,8 +6,7 @@ from typing import Any
 
 from slothound.errors import BadInput
 from slothound.scenario.base import Invalid, KeyPath, suggestion
-from slothound.scenario.loading.keys import assigned, resolve_files, split, value_at, within
-from slothound.scenario.loading.locations import KeyLocations
+from slothound.scenario.loading.keys import KeyLocations, assigned, resolve_files, split, value_at, within
 from slothound.scenario.loading.yaml_text import parse
 from slothound.scenario.target import TARGET_KEYS
 from slothound.text import one_line

@@ -65,9 +65,6 @@ class _AsTyped(GenerateJsonSchema):
             return {"enum": [*plain["enum"], *ENDPOINT_PATHS]}
         return plain
 
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         block: Any = schema["cls"]
         described = super().model_schema(schema)

@@ -13,8 +13,7 @@ from slothound.errors import BadInput
 from slothound.scenario.base import Invalid, KeyPath
 from slothound.scenario.gates import check_figure, parse_gate
 from slothound.scenario.loading.error_messages import explain
-from slothound.scenario.loading.keys import assigned, split, value_at, within
-from slothound.scenario.loading.locations import KeyLocations
+from slothound.scenario.loading.keys import KeyLocations, assigned, split, value_at, within
 from slothound.scenario.loading.yaml_text import value_count
 from slothound.scenario.model import Scenario
 from slothound.text import one_line

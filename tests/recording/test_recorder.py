@@ -23,7 +23,7 @@ from msgspec.structs import replace
 from slothound import clock
 from slothound.recording.observer import Observer
 from slothound.recording.recorder import AttemptRecorder, Recorder
-from slothound.recording.sampler import SamplerOptions
+from slothound.recording.sampler import Sampler
 from slothound.records.types import Attempt, Request
 from slothound.records.writer import RunWriter
 from slothound.servers.adapters import detect
@@ -53,8 +53,8 @@ recorder.begin("alone", "run", facts)
 
 def start(scenario):
     attempt = Attempt(1, 1, 1, {}, scenario, facts, 1, clock.now(), clock.now())
-    options = SamplerOptions(30, silence_s=(0.2, 0.2))
-    recording = AttemptRecorder(recorder, attempt, Poller(adapter, facts, None), options)
+    sampler = Sampler(Poller(adapter, facts, None), 30, silence_s=(0.2, 0.2))
+    recording = AttemptRecorder(recorder, attempt, sampler)
     recording.start()
     return recording
 """

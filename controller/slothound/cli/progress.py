@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING
 
 from slothound import clock
 from slothound.formatting import cell_name, percent, plural
-from slothound.recording.observer import Observer
+from slothound.recording.observer import LiveAttempt, Observer
 from slothound.records.reader import RunFolder
 from slothound.records.types import Attempt
 from slothound.text import one_line
 
 if TYPE_CHECKING:
     from slothound.analysis.summary import AttemptAnalysis
-    from slothound.recording.live import LiveAttempt
 
 PLAIN_EVERY_S = 30
 
@@ -61,7 +60,7 @@ class PlainProgress(Observer):
             self._left.pop(self._current, None)
             self._current = key
 
-    def tick(self, live: "LiveAttempt") -> None:
+    def tick(self, live: LiveAttempt) -> None:
         if monotonic() - self._shown_at >= PLAIN_EVERY_S:
             self._shown_at = monotonic()
             self.note(f"  {self._state(live)}{self._eta(live.attempt)}")
@@ -81,7 +80,7 @@ class PlainProgress(Observer):
         repeat = f", repeat {attempt.repeat}" if attempt.repeat > 1 else ""
         return f"{self._simulated}{position}{cell_name(attempt.cell, attempt.settings)}{repeat}"
 
-    def _state(self, live: "LiveAttempt") -> str:
+    def _state(self, live: LiveAttempt) -> str:
         attempt, now = live.attempt, clock.now()
         phase = (
             "warm-up"
@@ -140,7 +139,7 @@ class TerminalProgress(PlainProgress):
         self.note(self._title(attempt))
         self._bar.start()
 
-    def tick(self, live: "LiveAttempt") -> None:
+    def tick(self, live: LiveAttempt) -> None:
         left_s, spent_s = self._left_s(live.attempt), monotonic() - self._run_began_at
         self._bar.update(
             self._task,

@@ -1,5 +1,6 @@
 """Tells each worker its part in an attempt, and fixes the attempt's times once all are ready."""
 
+import math
 import secrets
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,19 +9,19 @@ from msgspec.structs import replace
 
 from slothound import clock
 from slothound.control.preflight.prompts import PromptPreflight
-from slothound.control.workers import placement
 from slothound.control.workers.pool import Worker, WorkerPool
 from slothound.errors import BadInput, CannotMeasure
 from slothound.listening import is_loopback
-from slothound.recording.live import LiveAttempt
+from slothound.recording.observer import LiveAttempt
 from slothound.records.types import Attempt, ServerFacts
-from slothound.records.worker_messages import AttemptPlan
+from slothound.records.worker_messages import AttemptPlan, ClientShare
 from slothound.scenario.loading.sweep import Cell, cell_length_s
 from slothound.scenario.model import Scenario
 from slothound.security.secrets import API_KEY, secret
 from slothound.servers.manager import ReadyServer
 
 PLAN_S = 60
+OWN_FILES = 32  # a worker's descriptors that are not connections to the server
 ID_RANGE = 100_000_000  # the most request ids that one attempt takes
 DRIFT = 100e-6  # between two machines' clocks, in seconds a second
 _OPEN_ENDED_S = 600  # the length that is assumed for the drift, where a cell's is not known
@@ -34,11 +35,11 @@ class AttemptSpec(NamedTuple):
     """Which attempt this is, and how it ends."""
 
     cell: Cell
-    attempt: int
-    repeat: int
-    silence_s: tuple[float, float] | None  # see `SamplerOptions`
-    until: Callable[[], bool] | None  # the caller starts the users once `attempt_started` fires, and says when to stop
-    enough: Callable[[LiveAttempt], bool] | None  # ends the attempt early, and it is valid
+    repeat: int = 1
+    silence_s: tuple[float, float] | None = None  # see `Sampler`
+    until: Callable[[], bool] | None = None  # says when to stop; the caller starts the users at `attempt_started`
+    enough: Callable[[LiveAttempt], bool] | None = None  # ends the attempt early, and it is valid
+    attempt: int = 0  # the controller numbers it
 
     def record(self, server: ServerFacts, seed_base: int) -> Attempt:
         """The attempt, if it starts now."""
@@ -68,11 +69,11 @@ def plan(
                 f"Worker {worker} has no {API_KEY}, and secrets are never sent to workers. Set it in that worker's "
                 "own environment or, if the server needs no key, unset it here."
             )
-    placement.check_open_files(workers, scenario)
+    check_open_files(workers, scenario)
     calibrations, document = prompts.calibrations(scenario, ready), scenario.model_dump(mode="json")
     omissions = prompts.fields.omissions(scenario, ready)
-    placed = placement.shares(scenario, len(workers), everywhere=spec.until is not None)
-    quotas = placement.quotas(None if spec.until else scenario.requests, placed)
+    placed = _shares(scenario, len(workers), everywhere=spec.until is not None)
+    quotas = _quotas(None if spec.until else scenario.requests, placed)
     seed_base = 1 + secrets.randbelow(2**31 - ID_RANGE - 1)
     files = {name for client in scenario.clients.values() if (name := client.workload.prompts)}
     plans = {
@@ -113,20 +114,54 @@ def plan(
             )
         worker.prompt_files |= files
     exact = all(calibration.exact for calibration in calibrations.values())
-    facts = replace(
-        ready.facts, exact_prompts=exact, left_out=omissions.refused, client_models=_client_models(scenario, ready)
-    )
+    models = {name: ready.facts_of(client.workload).model for name, client in scenario.clients.items()}
+    watched = {name: model for name, model in models.items() if model and model in ready.facts.model_slots}
+    facts = replace(ready.facts, exact_prompts=exact, left_out=omissions.refused, client_models=watched)
     if scenario.slots == "ignore":
         facts = replace(facts, slots_off="the scenario says `slots: ignore`")
     return spec.record(facts, seed_base)
-
-
-def _client_models(scenario: Scenario, ready: ReadyServer) -> dict[str, str]:
-    models = {name: ready.facts_of(client.workload).model for name, client in scenario.clients.items()}
-    return {name: model for name, model in models.items() if model and model in ready.facts.model_slots}
 
 
 def _clock_error_s(worker: Worker, scenario: Scenario) -> float:
     """The offset is measured before the attempt, and another machine's clock drifts from there."""
     drift_s = DRIFT * (cell_length_s(scenario) or _OPEN_ENDED_S) if worker.remote else 0
     return round(worker.clock_error_s + drift_s, 6)
+
+
+def _shares(scenario: Scenario, workers: int, *, everywhere: bool = False) -> list[dict[str, ClientShare]]:
+    """Each client is shared out as evenly as it divides. `everywhere`: Locust's dispatcher may put it on any worker."""
+    placed: list[dict[str, ClientShare]] = [{} for _ in range(workers)]
+    counts, cursor = scenario.user_counts(), 0
+    for name, client in scenario.clients.items():
+        # A schedule takes one user on each worker, and a backlog stays on one, where its lanes share the items.
+        users = min(workers, client.arrivals.max_in_flight) if client.arrivals else counts.get(name, 1)
+        step = workers if everywhere else min(workers, users)
+        for first in range(step):
+            traces = len(range(first, scenario.traces, step))
+            placed[(cursor + first) % workers][name] = ClientShare(first, step, len(range(first, users, step)), traces)
+        cursor += users
+    return placed
+
+
+def _quotas(requests: int | None, placed: list[dict[str, ClientShare]]) -> list[int | None]:
+    """In proportion to each worker's users."""
+    if requests is None:
+        return [None] * len(placed)
+    users = [sum(share.users for share in worker.values()) for worker in placed]
+    ends = [requests * sum(users[: index + 1]) // sum(users) for index in range(len(users))]
+    return [end - start for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def check_open_files(workers: list[Worker], scenario: Scenario) -> None:
+    """A worker's limit would look like the server's errors. What a schedule of arrivals needs shows only under load."""
+    connections = [
+        sum(batch.fan_out if (batch := scenario.clients[name].batch) else share.users for name, share in own.items())
+        for own in _shares(scenario, len(workers))
+    ]
+    for worker, needed in zip(workers, connections, strict=True):
+        if worker.hello and needed > (room := worker.hello.open_files - OWN_FILES):
+            raise CannotMeasure(
+                f"Worker {worker} would need {needed:,} connections, but it may open only "
+                f"{worker.hello.open_files:,} files. Use --workers {math.ceil(sum(connections) / max(room, 1))}, or "
+                f"raise the limit (ulimit -n {needed + OWN_FILES}; on a Mac, also set GEVENT_BACKEND=kqueue)."
+            )

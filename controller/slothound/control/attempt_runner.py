@@ -9,18 +9,13 @@ from slothound import clock
 from slothound.control.attempt_plan import AttemptSpec
 from slothound.control.workers.pool import SILENT_S, Worker, WorkerPool
 from slothound.errors import BadInput, SlothoundError
-from slothound.recording.live import LiveAttempt
-from slothound.recording.observer import Observer
 from slothound.recording.recorder import TICK_S, AttemptRecorder, Recorder
-from slothound.recording.sampler import SamplerOptions
-from slothound.recording.server_health.availability import AvailabilityCheck
-from slothound.recording.server_health.expected_speeds import ExpectedSpeeds
-from slothound.recording.server_health.generation_progress import GenerationProgress
+from slothound.recording.sampler import Sampler
 from slothound.recording.server_health.hangs import HangDetector
 from slothound.recording.worker_lag import WorkerLag, generator_lag
-from slothound.records.types import INTERRUPTED, Attempt, Problem, Request
+from slothound.records.reader import trace_name
+from slothound.records.types import INTERRUPTED, Problem, Request
 from slothound.records.worker_messages import RecordBatch, StartLoad, StopLoad
-from slothound.servers.poller import PollResult
 
 PARKED_S = 4  # beyond the grace period: long enough to see whether readers that stalled for good keep their slots
 STOP_S = 10
@@ -51,25 +46,16 @@ class _WorkerState:
                 self.admitted |= request.status is not None
 
 
-class AttemptRunner(Observer):
+class AttemptRunner:
     """The workers, as the recorder's source of load."""
 
-    def __init__(
-        self,
-        spec: AttemptSpec,
-        attempt: Attempt,
-        recorder: Recorder,
-        pool: WorkerPool,
-        server: AvailabilityCheck,
-        speeds: dict[str | None, ExpectedSpeeds],
-    ) -> None:
-        """`speeds`, by model, holds what earlier attempts measured on this server, and is added to."""
-        scenario = self._scenario = spec.cell.scenario
-        options = SamplerOptions(scenario.server.hang_timeout, scenario.slots == "sample", spec.silence_s)
-        self.recording = AttemptRecorder(recorder, attempt, server.ready.poller, options, [self])
-        self.progress = GenerationProgress(attempt, speeds)
-        self._spec, self._attempt, self._pool, self._server = spec, attempt, pool, server
-        self._hangs = HangDetector(scenario, server, self.progress)
+    def __init__(self, spec: AttemptSpec, recorder: Recorder, pool: WorkerPool, hangs: HangDetector) -> None:
+        self._spec, self._writer, self._pool = spec, recorder.writer, pool
+        self._hangs, self._server, self._progress = hangs, hangs.server, hangs.progress
+        scenario, attempt = self._scenario, self._attempt = spec.cell.scenario, hangs.progress.attempt
+        poller, timeout_s = self._server.ready.poller, scenario.server.hang_timeout
+        sampler = Sampler(poller, timeout_s, ask_server=scenario.slots == "sample", silence_s=spec.silence_s)
+        self.recording = AttemptRecorder(recorder, attempt, sampler, hangs)
         self._failure: SlothoundError | None = None  # raised by the loop, not where a batch arrives
         self._workers = {worker: _WorkerState(WorkerLag(attempt.window_start_at)) for worker in pool.workers}
         self._batch_arrived = Event()
@@ -78,13 +64,6 @@ class AttemptRunner(Observer):
         self._last_closed_at = 0.0  # of a measured request
         self._finished_at: float | None = None
         self._due_to_end_at: float | None = None
-
-    def polled(self, result: PollResult) -> None:
-        self._server.add_poll_result(result)
-        self.progress.add_slots(result.slots, clock.now())
-
-    def tick(self, live: LiveAttempt) -> None:
-        live.overdue_s = self._hangs.overdue_s
 
     def _add_batch(self, worker: Worker, batch: RecordBatch) -> None:
         state = self._workers.get(worker)
@@ -97,10 +76,13 @@ class AttemptRunner(Observer):
         state.add(batch)
         closed = (each.closed_at or 0 for each in batch.ended if each.phase == "measure" and each.outcome != "cut")
         self._last_closed_at = max([self._last_closed_at, *closed])
-        self.progress.add_batch(worker, batch, state.in_flight, clock.now())
+        self._progress.add_batch(worker, batch, state.in_flight, clock.now())
         self._server.add_requests(batch.started, batch.ended)
         self.recording.add_requests(batch.ended, [*batch.started, *batch.reading])
-        self.recording.add_details(batch.health, batch.gaps, batch.traces)
+        self._writer.add(batch.health)
+        self._writer.add(batch.gaps)
+        for request_id, text in batch.traces.items():
+            self._writer.add_trace(trace_name(*self._attempt.key, request_id), text)
         self._batch_arrived.set()
 
     @property
@@ -186,7 +168,7 @@ class AttemptRunner(Observer):
         if how:
             self._problems.append(Problem("worker_lost", f"worker {worker} {how}"))
         state = self._workers.pop(worker)  # nothing more from it is taken
-        self.progress.forget(worker)
+        self._progress.forget(worker)
         self.recording.add_requests(list(state.in_flight.values()))  # their outcome is `lost`
         self._pool.dismiss(worker, loading_at=state.heard_at)
 

@@ -3,32 +3,32 @@
 import dataclasses
 import secrets
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from slothound.control.attempt_plan import ID_RANGE, AttemptSpec, WorkerLost, plan
+from slothound.control.attempt_plan import ID_RANGE, AttemptSpec, WorkerLost, check_open_files, plan
 from slothound.control.attempt_runner import AttemptRunner
 from slothound.control.idle_wait import IdleWaiter, SlotsBusy
 from slothound.control.preflight.fingerprints import check_unchanged, fingerprints
 from slothound.control.preflight.output_sizes import OutputSizes
 from slothound.control.preflight.prompts import DoesNotFit, PromptPreflight
 from slothound.control.preflight.same_server import KnownServers
-from slothound.control.workers.placement import check_open_files
 from slothound.control.workers.pool import WorkerPool
 from slothound.errors import SlothoundError
 from slothound.host import keep_awake
-from slothound.recording.live import LiveAttempt
 from slothound.recording.observer import Observer
 from slothound.recording.recorder import Recorder
 from slothound.recording.server_health.availability import AvailabilityCheck
 from slothound.recording.server_health.expected_speeds import ExpectedSpeeds
+from slothound.recording.server_health.generation_progress import GenerationProgress
+from slothound.recording.server_health.hangs import HangDetector
 from slothound.records.reader import RunFolder
 from slothound.records.types import Attempt, Problem, ProblemKind, RunCommand
 from slothound.records.writer import RunWriter
-from slothound.scenario.loading.sweep import Cell, Sweep
+from slothound.scenario.loading.sweep import Sweep
 from slothound.scenario.prompts.prompt_file import PromptEntry
 from slothound.servers.manager import LaunchFailed, ReadyServer, ServerManager, TargetOptions
 
@@ -61,9 +61,9 @@ class Controller:
         self.say = self.recorder.note
         self.manager, self._owns_manager = manager or ServerManager(target, writer.path, self.say), manager is None
         self._pool, self._target = pool, target
-        self.say_once = cache(self.say)
-        self._prompt_preflight = PromptPreflight(prompt_files or {}, self.say_once)
-        self._sizes = OutputSizes(self._prompt_preflight, self.say_once)
+        say_once = cache(self.say)
+        self._prompt_preflight = PromptPreflight(prompt_files or {}, say_once)
+        self._sizes = OutputSizes(self._prompt_preflight, say_once)
         self._idle_waiter = IdleWaiter(self.manager, self.say)
         self._servers = KnownServers()
         self._speeds: dict[str, dict[str | None, ExpectedSpeeds]] = {}  # by server, then by model
@@ -106,38 +106,24 @@ class Controller:
         for attempt in attempts[-1:]:
             self._idle_waiter.claim(range(attempt.seed_base, attempt.seed_base + ID_RANGE))
 
-    def run_cell(
-        self,
-        cell: Cell,
-        repeat: int = 1,
-        silence_s: tuple[float, float] | None = None,
-        enough: Callable[[LiveAttempt], bool] | None = None,
-    ) -> "AttemptAnalysis":
+    def run_cell(self, spec: AttemptSpec) -> "AttemptAnalysis":
         """After a fault, the cell is tried once more."""
-        analysis = self.run_attempt(cell, repeat, silence_s, enough=enough)
+        analysis = self.run_attempt(spec)
         if any(problem.kind in _RETRIED for problem in analysis.attempt.problems):
-            self.say(f"Trying cell {cell.number} once more")
-            return self.run_attempt(cell, repeat, silence_s, enough=enough)
+            self.say(f"Trying cell {spec.cell.number} once more")
+            return self.run_attempt(spec)
         return analysis
 
-    def run_attempt(
-        self,
-        cell: Cell,
-        repeat: int = 1,
-        silence_s: tuple[float, float] | None = None,
-        until: Callable[[], bool] | None = None,
-        enough: Callable[[LiveAttempt], bool] | None = None,
-    ) -> "AttemptAnalysis":
-        """The arguments are those of `AttemptSpec`."""
-        self._attempts[cell.number] += 1
-        spec = AttemptSpec(cell, self._attempts[cell.number], repeat, silence_s, until, enough)
+    def run_attempt(self, spec: AttemptSpec) -> "AttemptAnalysis":
+        self._attempts[spec.cell.number] += 1
+        spec = spec._replace(attempt=self._attempts[spec.cell.number])
         try:
             spec, ready, attempt = self._prepare(spec)
         except SlothoundError as error:
             self._record_start_failure(spec, error)
         else:
             self._load(spec, ready, attempt)
-        self._last = cell.number, repeat
+        self._last = spec.cell.number, spec.repeat
         return self.recorder.analyse_last()
 
     def _prepare(self, spec: AttemptSpec) -> tuple[AttemptSpec, ReadyServer, Attempt]:
@@ -163,17 +149,11 @@ class Controller:
         retrying = last == (spec.cell.number, spec.repeat)
         if not (goes_on or (in_sweep and last and not retrying)):
             raise error
-        attempt = spec.record(replace(self.folder.info.server, command=None), seed_base=0)
+        writer, attempt = self.recorder.writer, spec.record(replace(self.folder.info.server, command=None), seed_base=0)
         kind = kind or ("server_busy" if isinstance(error, SlotsBusy) else "not_started")
-        attempt = replace(
-            attempt,
-            window_start_at=attempt.started_at,
-            window_end_at=attempt.started_at,
-            stopped_at=attempt.started_at,
-            problems=[Problem(kind, str(error))],
-            offsets=self.recorder.writer.offsets(),
-        )
-        self.recorder.writer.add_attempt(attempt)
+        no_time = dict.fromkeys(("window_start_at", "window_end_at", "stopped_at"), attempt.started_at)
+        attempt = replace(attempt, **no_time, problems=[Problem(kind, str(error))], offsets=writer.offsets())
+        writer.add_attempt(attempt)
         if not goes_on:
             raise error
         for observer in self.recorder.observers:
@@ -182,13 +162,13 @@ class Controller:
     def _load(self, spec: AttemptSpec, ready: ReadyServer, attempt: Attempt) -> None:
         scenario = spec.cell.scenario
         speeds = self._speeds.setdefault(scenario.model_dump_json(include={"server", "simulator", "proxy"}), {})
-        server = AvailabilityCheck(self.manager, ready, scenario)
-        runner = AttemptRunner(spec, attempt, self.recorder, self._pool, server, speeds)
+        server, progress = AvailabilityCheck(self.manager, ready, scenario), GenerationProgress(attempt, speeds)
+        runner = AttemptRunner(spec, self.recorder, self._pool, HangDetector(scenario, server, progress))
         recording = runner.recording
         if self._idle_waiter.last:
             recording.add_poll_result(self._idle_waiter.last.relabelled(*attempt.key))
         runner.run()
-        self._idle_waiter.claim(runner.progress.our_ids)
+        self._idle_waiter.claim(progress.our_ids)
         if not runner.server_failed:
             self._idle_waiter.settle(recording.sampler, scenario, recording.live.outcomes)
         runner.conclude()

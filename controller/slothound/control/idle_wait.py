@@ -8,7 +8,7 @@ import gevent
 
 from slothound.errors import CannotMeasure
 from slothound.ledger.pins import SLOWEST_PREFILL
-from slothound.recording.sampler import Sampler, SamplerOptions
+from slothound.recording.sampler import Sampler
 from slothound.scenario.distributions import largest
 from slothound.scenario.model import Scenario
 from slothound.servers.launch.child_process import ChildProcess
@@ -50,12 +50,9 @@ class IdleWaiter:
 
     def _stuck(self, result: PollResult, scenario: Scenario) -> bool:
         """Whether the busy slots have stood still for so long that waiting will not free them."""
-        poll = result.poll
-        shown, at = (
-            [(slot.slot, slot.task, slot.decoded) for slot in result.slots if slot.busy],
-            result.poll.answered_at,
-        )
-        if shown != self._still[0] or at - poll.sent_at > 1:  # a slow answer is evidence of a long batch
+        shown = [(slot.slot, slot.task, slot.decoded) for slot in result.slots if slot.busy]
+        at = result.poll.answered_at
+        if shown != self._still[0] or at - result.poll.sent_at > 1:  # a slow answer is evidence of a long batch
             self._still = shown, at
         workloads = [client.workload for client in scenario.clients.values()]
         longest = max(math.inf if each.prompts else largest(each.prompt_tokens) * each.turns for each in workloads)
@@ -106,7 +103,7 @@ class IdleWaiter:
 
     def _wait(self, scenario: Scenario) -> tuple[ReadyServer, PollResult]:
         ready = self._manager.prepare(scenario)
-        sampler = Sampler(ready.poller, SamplerOptions(scenario.server.hang_timeout, scenario.slots == "sample"))
+        sampler = Sampler(ready.poller, scenario.server.hang_timeout, ask_server=scenario.slots == "sample")
         if not self._settled(sampler.poll()):
             had_load = self._our_ids and self._manager.server is self._loaded
             if not (had_load and self._waited_in_vain):

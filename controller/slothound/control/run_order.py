@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from slothound.control.attempt_plan import AttemptSpec
 from slothound.control.controller import Controller
 from slothound.records.types import Attempt
 from slothound.scenario.loading.sweep import Cell, Sweep
@@ -34,7 +35,7 @@ def run_sweep(controller: Controller, sweep: Sweep) -> None:
     done = {(attempt.cell, attempt.repeat) for attempt in earlier if attempt.valid}
     for cell, repeat in interleaved(sweep):
         if (cell.number, repeat) not in done:
-            controller.run_cell(cell, repeat)
+            controller.run_cell(AttemptSpec(cell, repeat))
 
 
 def _key(settings: dict[str, Any]) -> str:
@@ -55,7 +56,7 @@ def _search(
         settings = sweep.variant(base, search.key, value, 0).settings
         cell = sweep.variant(base, search.key, value, numbers.setdefault(_key(settings), len(numbers) + 1))
         repeats = [each for each in probes if each.attempt.cell == cell.number]
-        probes.append(controller.run_cell(cell, 1 + len(repeats)))
+        probes.append(controller.run_cell(AttemptSpec(cell, 1 + len(repeats))))
         if not probes[-1].attempt.valid:  # our own trouble is no evidence of the server's limit
             return
         history.append(probe_result(search, [*repeats, probes[-1]]))

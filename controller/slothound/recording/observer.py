@@ -1,5 +1,7 @@
 """How displays and outputs follow a run. Every call comes from the recorder, and must return at once."""
 
+from collections import Counter
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from slothound.records.reader import RunFolder
@@ -7,8 +9,20 @@ from slothound.records.types import Attempt, Request
 
 if TYPE_CHECKING:
     from slothound.analysis.attempt import AttemptAnalysis
-    from slothound.recording.live import LiveAttempt
+    from slothound.ledger.ledger import LedgerSnapshot
     from slothound.servers.poller import PollResult
+
+
+@dataclass(eq=False)
+class LiveAttempt:
+    """The running attempt: counts so far, and the ledger a moment behind."""
+
+    attempt: Attempt
+    outcomes: Counter[str] = field(default_factory=Counter)
+    in_flight: int = 0
+    overdue_s: float = 0  # for how long nothing has been generated, once the work in hand no longer explains that
+    last_poll: "PollResult | None" = None
+    snapshot: "LedgerSnapshot | None" = None  # its spans and hang-ups are those since the last, and the running
 
 
 class Observer:
@@ -23,7 +37,7 @@ class Observer:
     def attempt_started(self, attempt: Attempt) -> None:
         """The workers are ready, and the load begins."""
 
-    def tick(self, live: "LiveAttempt") -> None:
+    def tick(self, live: LiveAttempt) -> None:
         """A few times a second, while the load is on."""
 
     def requests_ended(self, requests: list[Request]) -> None:

@@ -4,9 +4,10 @@ It knows nothing of where requests come from. A source of load hands its records
 with no source, the polls alone are recorded.
 """
 
+import dataclasses
 import platform
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib.metadata import version
 from operator import attrgetter
 from time import monotonic
@@ -17,24 +18,14 @@ from msgspec.structs import replace
 
 from slothound import __version__, clock
 from slothound.host import describe_host
-from slothound.recording.live import LiveAttempt
-from slothound.recording.observer import Observer
-from slothound.recording.sampler import Sampler, SamplerOptions
+from slothound.ledger.ledger import BEHIND_S, Ledger
+from slothound.recording.observer import LiveAttempt, Observer
+from slothound.recording.sampler import Sampler
 from slothound.records import tables
-from slothound.records.reader import RunFolder, trace_name
-from slothound.records.types import (
-    FORMAT,
-    Attempt,
-    GapCount,
-    Health,
-    Problem,
-    Request,
-    RunCommand,
-    RunInfo,
-    ServerFacts,
-)
+from slothound.records.reader import RunFolder
+from slothound.records.types import FORMAT, Attempt, Problem, Request, RunCommand, RunInfo, ServerFacts
 from slothound.records.writer import RunWriter
-from slothound.servers.poller import Poller, PollResult
+from slothound.servers.poller import PollResult
 
 if TYPE_CHECKING:
     from slothound.analysis.attempt import AttemptAnalysis
@@ -85,8 +76,7 @@ class Recorder:
         self._open()
 
     def resume(self) -> None:
-        self.writer.reopen()
-        self.writer.end_open_attempts(RunFolder(self.writer.path))
+        self.writer.resume()
         self._open()
 
     def _open(self) -> None:
@@ -126,19 +116,13 @@ class Recorder:
 class AttemptRecorder:
     """One attempt. Call `start`, `tick` a few times a second, `stop`, and then `write_end`."""
 
-    def __init__(
-        self,
-        recorder: Recorder,
-        attempt: Attempt,
-        poller: Poller,
-        options: SamplerOptions,
-        observers: Sequence[Observer] = (),
-    ) -> None:
+    def __init__(self, recorder: Recorder, attempt: Attempt, sampler: Sampler, *observers: Observer) -> None:
         """`observers` follow this attempt alone, and are called before those of the run."""
         self._writer, self._observers = recorder.writer, (*observers, *recorder.observers)
         self.attempt = replace(attempt, offsets=self._writer.offsets())
-        self.live = LiveAttempt(self.attempt, with_ledger=any(observer.wants_ledger for observer in self._observers))
-        self.sampler = Sampler(poller, options, attempt.key, self.add_poll_result)
+        self.live = LiveAttempt(self.attempt)
+        self.sampler = dataclasses.replace(sampler, key=attempt.key, on_result=self.add_poll_result)
+        self._ledger = Ledger(self.attempt) if any(observer.wants_ledger for observer in self._observers) else None
         self._in_flight: dict[int, Request] = {}  # by request id
         self._ticked_at = 0.0
         self._stopped_at: float | None = None
@@ -157,8 +141,11 @@ class AttemptRecorder:
         self._in_flight |= {request.seed: request for request in in_flight}
         for request in ended:
             self._in_flight.pop(request.seed, None)
-        self.live.add_requests(ended, in_flight)
+        self.live.outcomes.update(request.outcome for request in ended)
         self.live.in_flight = len(self._in_flight)
+        if self._ledger:
+            for request in (*in_flight, *ended):
+                self._ledger.add(request)
         for observer in self._observers:
             observer.requests_ended(ended)
 
@@ -166,17 +153,14 @@ class AttemptRecorder:
         before = self._in_flight.get(request.seed)
         return before is None or _reading_state(request) != _reading_state(before)
 
-    def add_details(self, health: Sequence[Health], gaps: Sequence[GapCount], traces: Mapping[int, str]) -> None:
-        """What only the run folder takes. `traces` are by request id."""
-        self._writer.add(health)
-        self._writer.add(gaps)
-        for request_id, text in traces.items():
-            self._writer.add_trace(trace_name(*self.attempt.key, request_id), text)
-
     def add_poll_result(self, result: PollResult) -> None:
         self._writer.add([result.poll])
         self._writer.add(result.slots)
-        self.live.add_poll_result(result)
+        self.live.last_poll = result
+        if self._ledger:
+            self._ledger.add(result.poll)
+            for slot in result.slots:
+                self._ledger.add(slot)
         for observer in self._observers:
             observer.polled(result)
 
@@ -185,9 +169,17 @@ class AttemptRecorder:
         self._writer.check()
         if monotonic() - self._ticked_at >= TICK_S:
             self._ticked_at = monotonic()
-            self.live.catch_up()
+            if self._ledger:
+                self._advance(self._ledger)
             for observer in self._observers:
                 observer.tick(self.live)
+
+    def _advance(self, ledger: Ledger) -> None:
+        folded_at = ledger.last_poll_at
+        ledger.advance(clock.now() - BEHIND_S)
+        if ledger.last_poll_at != folded_at:
+            self.live.snapshot = ledger.snapshot()
+            ledger.take()
 
     def stop(self) -> float:
         """Ends the regular polls, and returns when it was first called. Records that come later are still taken."""

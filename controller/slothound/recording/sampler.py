@@ -6,8 +6,8 @@ the adapter's interval: at random within it, since a fixed period would alias wi
 
 import random
 from collections.abc import Callable
+from dataclasses import dataclass
 from time import monotonic
-from typing import NamedTuple
 
 import gevent
 
@@ -20,40 +20,34 @@ _LOADED_TIMEOUT_FACTOR = 4  # under load, the answer that ends a long batch is t
 _UNANSWERED = "no answer to /slots before the load stopped"
 
 
-class SamplerOptions(NamedTuple):
+@dataclass
+class Sampler:
+    poller: Poller
     timeout_s: float
     ask_server: bool = True  # otherwise a poll holds only the use of this machine's memory and cores
     silence_s: tuple[float, float] | None = None  # in place of the safe interval, for experiments on polling itself
+    key: tuple[int, int] = (0, 0)  # the cell and attempt that the polls belong to
+    on_result: Callable[[PollResult], None] = lambda result: None
+    last: PollResult | None = None
+    failure: str | None = None  # the error of the first poll that failed
+    _asked_at: float | None = None
+    _loop: "gevent.Greenlet[[], None] | None" = None
+    _under_way: "gevent.Greenlet[..., PollResult] | None" = None
 
-
-class Sampler:
-    def __init__(
-        self,
-        poller: Poller,
-        options: SamplerOptions,
-        key: tuple[int, int] = (0, 0),
-        on_result: Callable[[PollResult], None] = lambda result: None,
-    ) -> None:
-        """`key` is the cell and attempt that the polls belong to."""
-        self.sees_server = options.ask_server and poller.sees_server
-        self.last: PollResult | None = None
-        self.failure: str | None = None  # the error of the first poll that failed
-        self._poller, self._key, self._on_result = poller, key, on_result
-        self._timeout_s, self._silence_s = options.timeout_s, options.silence_s or poller.interval_s
-        self._asked_at: float | None = None
-        self._loop: gevent.Greenlet[[], None] | None = None
-        self._under_way: gevent.Greenlet[..., PollResult] | None = None
+    @property
+    def sees_server(self) -> bool:
+        return self.ask_server and self.poller.sees_server
 
     def poll(self, timeout_s: float | None = None) -> PollResult:
         self._asked_at = clock.now()
-        return self._record(self._ask(timeout_s or self._timeout_s))
+        return self._record(self._ask(timeout_s or self.timeout_s))
 
     def _ask(self, timeout_s: float) -> PollResult:
-        return self._poller.poll(*self._key, timeout_s, ask_server=self.sees_server)
+        return self.poller.poll(*self.key, timeout_s, ask_server=self.sees_server)
 
     def _record(self, result: PollResult) -> PollResult:
         self._asked_at, self.last, self.failure = None, result, self.failure or result.poll.error
-        self._on_result(result)
+        self.on_result(result)
         return result
 
     def start(self) -> None:
@@ -61,9 +55,9 @@ class Sampler:
 
     def _sample(self) -> None:
         while True:
-            gevent.sleep(random.uniform(*self._silence_s))
+            gevent.sleep(random.uniform(*(self.silence_s or self.poller.interval_s)))
             self._asked_at = clock.now()
-            self._under_way = gevent.spawn(self._ask, _LOADED_TIMEOUT_FACTOR * self._timeout_s)
+            self._under_way = gevent.spawn(self._ask, _LOADED_TIMEOUT_FACTOR * self.timeout_s)
             result, self._under_way = self._under_way.get(), None
             self._record(result)
 
@@ -71,12 +65,12 @@ class Sampler:
         """A poll that is under way goes on, for `wait_until` to collect."""
         if self._loop is not None:
             self._loop.kill()
-        if self._asked_at is not None and clock.now() - self._asked_at > self._poller.interval_s[0]:
+        if self._asked_at is not None and clock.now() - self._asked_at > self.poller.interval_s[0]:
             self._record_silence(_UNANSWERED)
 
     def _record_silence(self, error: str) -> PollResult:
         times = round(self._asked_at or clock.now(), 6), round(clock.now(), 6)
-        return self._record(PollResult(Poll(*self._key, *times, error), [], silent=True))
+        return self._record(PollResult(Poll(*self.key, *times, error), [], silent=True))
 
     def wait_until(self, settled: Callable[[PollResult], bool], limit_s: float) -> bool:
         """With no load on. One early poll costs a closed request one more second at most; later ones keep the rule."""
@@ -87,16 +81,16 @@ class Sampler:
         while not settled(self.poll()):
             if monotonic() >= deadline:
                 return False
-            gevent.sleep(random.uniform(*self._poller.interval_s))
+            gevent.sleep(random.uniform(*self.poller.interval_s))
         return True
 
     def _collect(self, under_way: "gevent.Greenlet[..., PollResult]") -> PollResult | None:
         """Takes the answer to the poll that was under way when the load stopped. Returns a failed one if none comes."""
         self._under_way, self._asked_at = None, clock.now()
-        under_way.join(self._timeout_s)
+        under_way.join(self.timeout_s)
         if under_way.value is None:
             under_way.kill()
-            return self._record_silence(f"no answer to /slots in {self._timeout_s:g} s")
+            return self._record_silence(f"no answer to /slots in {self.timeout_s:g} s")
         self.failure = None if self.failure == _UNANSWERED else self.failure
         self._record(under_way.value)
         return None

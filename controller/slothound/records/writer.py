@@ -137,14 +137,14 @@ class RunWriter:
 
         draft = self.path / _DRAFT
         try:
-            self.reopen()
+            self._open()
             self._try(write)
             self.check()
         except CannotMeasure:
             self.discard()
             raise
 
-    def reopen(self) -> None:
+    def _open(self) -> None:
         self._try(self._open_files)
         self.check()
         with suppress(OSError):  # it has no name, so not even `kill -9` leaves it behind
@@ -208,8 +208,10 @@ class RunWriter:
     def offsets(self) -> dict[str, int]:
         return {name: self._files[name].seek(0, os.SEEK_END) for name in KINDS}
 
-    def end_open_attempts(self, folder: RunFolder) -> None:
+    def resume(self) -> None:
         """Writes down what a dead controller could not: its `lost` requests, and the end of its attempt."""
+        self._open()
+        folder = RunFolder(self.path)
         for attempt in folder.attempts():
             if attempt.stopped_at is None:
                 (records,) = folder.records([attempt])

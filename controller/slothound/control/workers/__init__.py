@@ -1,1 +1,1 @@
-"""The worker processes, and each one's share of the load."""
+"""The worker processes, and the controller's side of what is said to them."""

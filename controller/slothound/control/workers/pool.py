@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from time import monotonic
 from typing import Any, Protocol
+from weakref import WeakValueDictionary
 
 import gevent
 import msgspec
@@ -23,7 +24,7 @@ JOIN_S = 120
 REJOIN_S = 20  # for another's worker to take the place of one that was lost
 SILENT_S = 4  # ten batches
 _PINGS = 5
-_COMMAND = "slothound worker --controller HOST:PORT"
+_TO_JOIN = f" Give each this {WORKER_SECRET}, if one is set, and start it with: slothound worker --controller HOST:PORT"
 _REPLIES = msgspec.msgpack.Decoder(Hello | Acknowledgement | RecordBatch)
 
 
@@ -52,12 +53,8 @@ class Worker:
     clock_error_s: float = math.inf
     prompt_files: set[str] = field(default_factory=set)
 
-    @property
-    def host(self) -> str:
-        return one_line(self.node.rpartition("_")[0], 64)
-
     def __str__(self) -> str:
-        return f"{self.name} on {self.host}" if self.remote else self.name
+        return f"{self.name} on {one_line(self.node.rpartition('_')[0], 64)}" if self.remote else self.name
 
 
 class WorkerPool:
@@ -67,7 +64,7 @@ class WorkerPool:
         self._receive_batch: Callable[[Worker, RecordBatch], None] = lambda worker, batch: None
         self._known: dict[str, Worker] = {}
         self._expected = processes.options.expect_workers if processes else 1  # workers that are not ours to start
-        self._waiting: dict[int, AsyncResult[Acknowledgement | None]] = {}
+        self._waiting: WeakValueDictionary[int, AsyncResult[Acknowledgement]] = WeakValueDictionary()  # by number
         self._numbers = count(1)
         self._orphans_stop_at = 0.0
         channel.listen(self._on_reply)
@@ -96,21 +93,18 @@ class WorkerPool:
 
     def ask(self, commands: Mapping[Worker, Command], timeout_s: float) -> dict[Worker, Acknowledgement | None]:
         """None for a worker that did not answer in time. One that is known to be gone is not waited for."""
-        numbers = {worker: next(self._numbers) for worker in commands}
-        results: dict[Worker, AsyncResult[Acknowledgement | None]] = {worker: AsyncResult() for worker in commands}
         deadline = monotonic() + timeout_s
-        try:
-            for worker, number in numbers.items():
-                self._waiting[number] = results[worker]
-                body = msgspec.msgpack.encode(replace(commands[worker], number=number))
-                self._channel.send(worker.node, {"version": __version__, "body": body})
-            for worker, result in results.items():
-                while not (result.ready() or self._gone(worker)) and (left_s := deadline - monotonic()) > 0:
-                    result.wait(min(left_s, 0.1))
-            return {worker: result.value for worker, result in results.items()}
-        finally:
-            for number in numbers.values():
-                self._waiting.pop(number, None)
+        results = {worker: self._send(worker, command) for worker, command in commands.items()}
+        for worker, result in results.items():
+            while not (result.ready() or self._gone(worker)) and (left_s := deadline - monotonic()) > 0:
+                result.wait(min(left_s, 0.1))
+        return {worker: result.value for worker, result in results.items()}
+
+    def _send(self, worker: Worker, command: Command) -> "AsyncResult[Acknowledgement]":
+        command = replace(command, number=next(self._numbers))
+        result = self._waiting[command.number] = AsyncResult()
+        self._channel.send(worker.node, {"version": __version__, "body": msgspec.msgpack.encode(command)})
+        return result
 
     def gather(self, say: Callable[[str], None]) -> list[Worker]:
         """Waits for the workers, replaces those of our own that were lost, and measures every clock."""
@@ -129,10 +123,7 @@ class WorkerPool:
                 break
             joined = f"{len(workers)} of {len(own) + self._expected}"
             if waited_s > (REJOIN_S if self.workers and not starting else JOIN_S):
-                way_out = (
-                    "" if starting else f" Give each this {WORKER_SECRET}, if one is set, and start it with: {_COMMAND}"
-                )
-                raise CannotMeasure(f"Only {joined} workers joined in {waited_s:.0f} s.{way_out}")
+                raise CannotMeasure(f"Only {joined} workers joined in {waited_s:.0f} s.{_TO_JOIN * (not starting)}")
             if self._channel.refused_handshakes() > refused_before:
                 say(f"Turned away a worker that has another {WORKER_SECRET} or none, or another version of slothound")
                 refused_before = math.inf

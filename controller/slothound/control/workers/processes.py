@@ -73,13 +73,15 @@ class WorkerProcesses:
     def connect(self, host: str, port: int, ticket: str) -> None:
         self._address, self._ticket = (host, port), ticket
         for tag, (_, child) in self.children.items():
-            child.write_line(f"{host}:{port} {tag} {self._ticket}")
+            child.write_line(f"{host}:{port} {tag} {ticket}")
         for remote in self.options.ssh or ():
             self._start(remote)
 
     def _start(self, remote: str | None) -> None:
         tag = secrets.token_hex(8)
         command, address = [sys.executable, "-m", "slothound.locust_bridge.worker"], self._address
+        # numpy's idle threads would spin on the cores that the server needs.
+        env = os.environ | {"OPENBLAS_NUM_THREADS": "1", "VECLIB_MAXIMUM_THREADS": "1"}
         if remote:
             assert address
             far_port = 20000 + secrets.randbelow(12000)  # below every system's range of ephemeral ports
@@ -90,9 +92,7 @@ class WorkerProcesses:
                 f"{self.options.remote_command} worker --controller -",
             ]
             address = "127.0.0.1", far_port
-        # numpy's idle threads would spin on the cores that the server needs.
-        env = os.environ | {"OPENBLAS_NUM_THREADS": "1", "VECLIB_MAXIMUM_THREADS": "1"}
-        if remote:  # or ssh's SendEnv could pass them on
+            # ssh's SendEnv could pass ours on.
             env = {name: value for name, value in env.items() if not name.startswith("SLOTHOUND_")}
         child = ChildProcess(command, Path(self._logs.name, tag), env, stdin=True)
         self.children[tag] = remote, child

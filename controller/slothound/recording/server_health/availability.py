@@ -26,23 +26,21 @@ _RESTARTS: dict[Restart, str] = {
 
 class AvailabilityCheck:
     def __init__(self, manager: ServerManager, ready: ReadyServer, scenario: Scenario) -> None:
-        self.ready = ready
+        self.manager, self.ready = manager, ready
         self.heard_at = monotonic()  # it last sent a client or the sampler anything, or answered /health
-        self._manager, self._limit_s = manager, scenario.server.hang_timeout
+        self._limit_s = scenario.server.hang_timeout
         self._sampled = scenario.slots == "sample" and ready.poller.sees_server
         self._restarts = RestartDetector(ready.facts)
         self._refused = False  # a connection, since /health was last asked about that
         self._errors: Counter[str] = Counter()
         self._answered = self._begun = False  # a request did not fail; one was cut in the middle of its answer
-        self._fails_midway = False
-        self._poll_failed = False
+        self._fails_midway = self._poll_failed = False
 
     def add_requests(self, started: Iterable[Request], ended: Sequence[Request]) -> None:
-        now = monotonic()
         self._restarts.add_requests(started, ended)
         for request in ended:
             if request.status and not (request.paced or request.outcome in (*HANG_UPS, "cut")):
-                self.heard_at = now
+                self.heard_at = monotonic()
             if request.outcome == "connect_error" and _REFUSED in (request.error or ""):
                 self._add_refusal(request.closed_at or clock.now())
             self._count(request)
@@ -74,10 +72,6 @@ class AvailabilityCheck:
     def in_doubt(self) -> bool:
         """Whether only `final_problem` can clear the server."""
         return self._poll_failed if self._sampled else not (self._answered or self._begun)
-
-    @property
-    def launched(self) -> bool:
-        return self._manager.server is not None
 
     def problem(self, allowed_s: float = 0) -> Problem | None:
         """While the load is on. For `allowed_s`, the work in hand may keep it from answering anything."""
@@ -115,7 +109,7 @@ class AvailabilityCheck:
         return None
 
     def _down(self, now: float) -> Problem | None:
-        if dead := self._manager.child_exit_text():
+        if dead := self.manager.child_exit_text():
             return self._with_log("server_down", f"{dead} during the cell")
         if self._refused:
             self._refused = False
@@ -128,4 +122,4 @@ class AvailabilityCheck:
         return self.ready.healthy(min(_HEALTH_S, self._limit_s))
 
     def _with_log(self, kind: ProblemKind, message: str) -> Problem:
-        return Problem(kind, f"{message}.{tail}" if (tail := self._manager.log_tail()) else message)
+        return Problem(kind, f"{message}.{tail}" if (tail := self.manager.log_tail()) else message)

@@ -12,24 +12,24 @@ import gevent
 
 from slothound import clock
 from slothound.errors import CannotMeasure
+from slothound.recording.observer import LiveAttempt, Observer
 from slothound.recording.server_health.availability import AvailabilityCheck
 from slothound.recording.server_health.generation_progress import NOTICEABLE_S, GenerationProgress, Standstill
 from slothound.records.types import Problem, Request
 from slothound.scenario.model import Scenario
 from slothound.servers.control_client import NoAnswer
 from slothound.servers.field_preflight import small_request
+from slothound.servers.poller import PollResult
 
 OVERDUE_S = 3  # more than lies between two polls
 _FINAL_WAIT = 1 / 3  # of `hang_timeout`: the least that a canary waits once the load is off
 _CANARY_LIMIT_S = 86400
 _GATEWAY_TIMEOUTS = (408, 504, 524)
 
-CanaryOutcome = Literal["answered", "refused", "none"]
 
-
-class HangDetector:
+class HangDetector(Observer):
     def __init__(self, scenario: Scenario, server: AvailabilityCheck, progress: GenerationProgress) -> None:
-        self._scenario, self._server, self._progress = scenario, server, progress
+        self._scenario, self.server, self.progress = scenario, server, progress
         self._timeout_s = scenario.server.hang_timeout
         self._canary: gevent.Greenlet[..., None] | None = None
         self._canary_at = math.inf  # when the one that is still unanswered was sent
@@ -37,12 +37,19 @@ class HangDetector:
         self._canary_failed = False
         self._stopped_at = math.inf
 
+    def polled(self, result: PollResult) -> None:
+        self.server.add_poll_result(result)
+        self.progress.add_slots(result.slots, clock.now())
+
+    def tick(self, live: LiveAttempt) -> None:
+        live.overdue_s = self._overdue_s(math.inf)
+
     def problem(self) -> Problem | None:
         """While the load is on."""
-        progress, now = self._progress, clock.now()
+        progress, now = self.progress, clock.now()
         quiet_s = progress.unexcused_s(now)
         still = progress.standstill(now) if progress.quiet_s(now) > min(NOTICEABLE_S, self._timeout_s / 2) else None
-        if problem := self._server.problem(still.allowed_s if still else 0):
+        if problem := self.server.problem(still.allowed_s if still else 0):
             return problem
         if now - self._canary_at > quiet_s:
             self._cancel_canary()
@@ -55,13 +62,9 @@ class HangDetector:
         passed_over = progress.passed_over(now, self._timeout_s)
         return passed_over and self._hung(passed_over)
 
-    @property
-    def overdue_s(self) -> float:
-        """For how long nothing has been generated for a request that waits, once its work no longer explains that."""
-        return self._overdue_s(math.inf)
-
     def _overdue_s(self, sent_before_at: float) -> float:
-        progress, now = self._progress, clock.now()
+        """For how long nothing has been generated for a request that waits, once its work no longer explains that."""
+        progress, now = self.progress, clock.now()
         waited_s = min(progress.unexcused_s(now), progress.longest_wait_s(now, sent_before_at))
         still = progress.standstill(now) if waited_s > OVERDUE_S else None
         return waited_s if still and waited_s > OVERDUE_S + still.allowed_s else 0
@@ -69,12 +72,12 @@ class HangDetector:
     def overdue(self, sent_before_at: float) -> bool:
         """Whether a request has waited for longer than anything explains, so that cutting it could hide a hang."""
         return bool(
-            self._overdue_s(sent_before_at) or self._progress.passed_over(clock.now(), OVERDUE_S, sent_before_at)
+            self._overdue_s(sent_before_at) or self.progress.passed_over(clock.now(), OVERDUE_S, sent_before_at)
         )
 
     def deadlocked(self) -> bool:
         """Whether requests wait in vain behind readers of ours that hold every slot."""
-        progress, now = self._progress, clock.now()
+        progress, now = self.progress, clock.now()
         waited_s = min(progress.quiet_s(now), progress.longest_wait_s(now))
         still = progress.standstill(now) if progress.held and waited_s > self._timeout_s else None
         return still is not None and waited_s > self._timeout_s + still.allowed_s
@@ -86,45 +89,43 @@ class HangDetector:
     @property
     def in_doubt(self) -> bool:
         """Once the load is off: whether it ended in a wait that no token has ended since."""
-        return self._progress.quiet_s(self._stopped_at) > NOTICEABLE_S
+        return self.progress.quiet_s(self._stopped_at) > NOTICEABLE_S
 
     def final_problem(self) -> Problem | None:
         """A hang that began too late for `problem` to see."""
-        if not (self.in_doubt and (still := self._progress.standstill(clock.now()))):
+        if not (self.in_doubt and (still := self.progress.standstill(clock.now()))):
             return None
-        left_s = self._timeout_s + still.allowed_s - self._progress.unexcused_s(clock.now())
+        left_s = self._timeout_s + still.allowed_s - self.progress.unexcused_s(clock.now())
         if self._ask(still.example, max(left_s, _FINAL_WAIT * self._timeout_s)) != "none":
-            self._progress.generated(clock.now())
+            self.progress.generated(clock.now())
             return None
         self._canary_failed = True
-        return self._hung(still._replace(seconds=self._progress.quiet_s(clock.now())))
+        return self._hung(still._replace(seconds=self.progress.quiet_s(clock.now())))
 
     def fatal_hang(self) -> CannotMeasure | None:
         """A server that is not ours to restart, and is still hung, would only make every cell wait as long."""
-        if self._found is None or self._server.launched:
+        if self._found is None or self.server.manager.server:
             return None
         if not self._canary_failed and self._ask(self._found.example, _FINAL_WAIT * self._timeout_s) != "none":
             return None
         return CannotMeasure(
-            f"{self._server.ready.facts.url} has hung: {_description(self._found)}, and with the load off it does not "
+            f"{self.server.ready.facts.url} has hung: {_description(self._found)}, and with the load off it does not "
             "answer a request for one token. Restart it. If it is only slow, raise server.hang_timeout."
         )
 
-    def _ask(self, like: Request, timeout_s: float) -> CanaryOutcome:
-        ready, workload = self._server.ready, self._scenario.clients[like.client].workload
-        without = ["seed", *self._progress.attempt.server.left_out]
+    def _ask(self, like: Request, timeout_s: float) -> Literal["answered", "refused", "none"]:
+        ready, workload = self.server.ready, self._scenario.clients[like.client].workload
+        without = ["seed", *self.progress.attempt.server.left_out]
         with suppress(NoAnswer), gevent.Timeout(timeout_s, exception=False):
             model = ready.model_of(workload)
-            status = small_request(
-                ready.front, workload, model, without, stream=like.stream, timeout_s=timeout_s
-            ).status
-            return "answered" if status == 200 else "none" if status in _GATEWAY_TIMEOUTS else "refused"
+            reply = small_request(ready.front, workload, model, without, stream=like.stream, timeout_s=timeout_s)
+            return "answered" if reply.status == 200 else "none" if reply.status in _GATEWAY_TIMEOUTS else "refused"
         return "none"
 
     def _send_canary(self, like: Request) -> None:
         outcome = self._ask(like, _CANARY_LIMIT_S)
         if outcome != "none":
-            (self._progress.generated if outcome == "answered" else self._progress.refused)(clock.now())
+            (self.progress.generated if outcome == "answered" else self.progress.refused)(clock.now())
             self._canary, self._canary_at = None, math.inf
 
     def _cancel_canary(self) -> None:
@@ -133,10 +134,10 @@ class HangDetector:
         self._canary, self._canary_at = None, math.inf
 
     def _hung(self, still: Standstill) -> Problem:
-        if still.scope == "server" and (silent := self._server.silent()):
+        if still.scope == "server" and (silent := self.server.silent()):
             return silent
         self._found = still
-        return self._server.hung(_description(still))
+        return self.server.hung(_description(still))
 
 
 def _description(still: Standstill) -> str:

@@ -20,11 +20,12 @@ from slothound.audit.model import AuditResult
 from slothound.audit.options import AuditOptions
 from slothound.audit.replay import EXPERIMENT_SETTING, health_probes_path
 from slothound.audit.runner import run_checks
+from slothound.control.attempt_plan import AttemptSpec
 from slothound.control.controller import Controller
 from slothound.errors import CannotMeasure
 from slothound.formatting import plural
-from slothound.recording.live import LiveAttempt
-from slothound.recording.sampler import Sampler, SamplerOptions
+from slothound.recording.observer import LiveAttempt
+from slothound.recording.sampler import Sampler
 from slothound.report.files import json_text, write_text
 from slothound.scenario.loading.sweep import Sweep
 from slothound.servers.control_client import ControlClient, NoAnswer
@@ -53,7 +54,7 @@ def run_audit(controller: Controller, base: Sweep, options: AuditOptions) -> Aud
 
 def _current_use(ready: ReadyServer, timeout_s: float) -> str | None:
     """Two polls, since a short request may come and go between them."""
-    sampler = Sampler(ready.poller, SamplerOptions(timeout_s))
+    sampler = Sampler(ready.poller, timeout_s)
     if not sampler.sees_server:
         return None
     first = last = sampler.poll()
@@ -107,7 +108,7 @@ def _run(controller: Controller, base: Sweep, experiment: Experiment, cell_numbe
     def analysis_of(run: Callable[..., AttemptAnalysis]) -> AttemptAnalysis:
         """The records of a server that hung are read too, since a hang-up may have been the cause."""
         try:
-            return run(cell, silence_s=experiment.silence_s, enough=should_stop)
+            return run(AttemptSpec(cell, silence_s=experiment.silence_s, enough=should_stop))
         except CannotMeasure:
             attempts = [each for each in controller.folder.attempts() if each.cell == cell_number]
             if not any(problem.kind == "server_hung" for attempt in attempts[-1:] for problem in attempt.problems):

@@ -13,7 +13,7 @@ from slothound.audit.model import CheckFigures
 from slothound.records.types import Request
 
 if TYPE_CHECKING:
-    from slothound.recording.live import LiveAttempt
+    from slothound.recording.observer import LiveAttempt
 
 SLACK_S = 0.5
 NO_POLL = "no poll was answered at the time that mattered"

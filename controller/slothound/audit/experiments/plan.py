@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from slothound.recording.live import LiveAttempt
+    from slothound.recording.observer import LiveAttempt
 
 REQUEST_LIMIT_S = 120
 ClientSettings = dict[str, Any]  # as in a scenario file

@@ -21,6 +21,7 @@ from locust.env import Environment
 from locust.runners import STATE_STOPPING, MasterRunner
 
 from slothound.clients.kinds import KINDS
+from slothound.control.attempt_plan import AttemptSpec
 from slothound.control.controller import Controller
 from slothound.control.workers.pool import WorkerPool
 from slothound.errors import BadInput, CannotMeasure, SlothoundError
@@ -191,7 +192,7 @@ class RunManager(Observer):
             controller = Controller(self._pool, writer, start.target, observers, manager=self.servers[start.target])
             stack.enter_context(closing(controller))
             controller.begin(start.sweep, "ui")
-            controller.run_attempt(start.sweep.cells[0], until=run.is_over)
+            controller.run_attempt(AttemptSpec(start.sweep.cells[0], until=run.is_over))
 
     def _folder(self) -> Path | None:
         return self._out and self._out / f"{time.strftime('%Y%m%d-%H%M%S')}-{len(self.runs) + 1}"

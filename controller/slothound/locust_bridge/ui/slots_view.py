@@ -12,8 +12,7 @@ from slothound.analysis.summary import AttemptAnalysis
 from slothound.formatting import MISSING, Format, between, count, listing, percent, plural, seconds, sentence
 from slothound.ledger.ledger import LedgerSnapshot
 from slothound.ledger.slot_time import Bounded, SlotAccount, Span
-from slothound.recording.live import LiveAttempt
-from slothound.recording.observer import Observer
+from slothound.recording.observer import LiveAttempt, Observer
 from slothound.records.types import Attempt, SlotSample
 from slothound.report.findings.reason_wording import explain
 from slothound.servers.poller import PollResult

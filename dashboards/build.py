@@ -7,6 +7,7 @@ from pathlib import Path
 from panels import VERDICT_WORDS, Json, Query, bars, dashboard, graph, row, table, timeline, word
 
 from slothound.figure_table import FIGURES
+from slothound.ledger.slot_time import STATES
 
 SHARE, SECONDS, BYTES, COUNT = "percentunit", "s", "decbytes", "locale"
 TOKEN_RATE, CORES = "suffix: tokens/s", "suffix: cores"
@@ -15,7 +16,6 @@ LATEST = "latest = true"
 LATEST_UNPACED = f"{LATEST} AND paced = false"
 MEASURED = "counted = true AND phase = 'measure'"
 UNPACED = f"{MEASURED} AND paced = false"
-STATES = ("serving", "orphaned", "pinned", "stuck", "foreign", "idle", "unobserved")
 
 
 def share(field: str) -> str:

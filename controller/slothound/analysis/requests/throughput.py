@@ -11,15 +11,8 @@ import numpy as np
 import polars as pl
 
 from slothound.analysis.reasons import MissingFigure
-from slothound.analysis.requests.totals import (
-    COMPLETED,
-    FILTERED,
-    SLICE_ROWS,
-    UNCOUNTED,
-    UNFINISHED,
-    missed_target,
-    of_clients,
-)
+from slothound.analysis.requests import totals
+from slothound.analysis.requests.totals import COMPLETED, FILTERED, UNCOUNTED, UNFINISHED
 from slothound.analysis.statistics.intervals import FigureNotes, Floats, t_margin
 from slothound.records.reader import AttemptRecords
 from slothound.scenario.model import Scenario
@@ -55,7 +48,7 @@ def batch_rates(records: AttemptRecords, scenario: Scenario) -> dict[str | None,
     if end_at > start_at:
         edges = np.linspace(start_at, end_at, batches + 1)[:, None]
         columns = _contributions(scenario, records.attempt.stopped_at or end_at)
-        for part in requests.iter_slices(SLICE_ROWS):
+        for part in requests.iter_slices(totals.SLICE_ROWS):
             sent = part.select(columns).drop_nulls("sent_at")
             for (client,), rows in sent.partition_by("client", as_dict=True, include_key=False).items():
                 table = rows.to_numpy()
@@ -69,9 +62,9 @@ def batch_rates(records: AttemptRecords, scenario: Scenario) -> dict[str | None,
 def _contributions(scenario: Scenario, stopped_at: float) -> list[pl.Expr]:
     """The client, the start, the lifetime, and then what the request adds to each rate of each part of a BatchRates."""
     joiners = [name for name, client in scenario.clients.items() if getattr(client, "parser", None) == "join"]
-    unseen = ~c("stream") | (of_clients(joiners) & (c("frames") == 0))
+    unseen = ~c("stream") | (totals.of_clients(joiners) & (c("frames") == 0))
     doubtful = (c("outcome") == "lost") | (UNFINISHED & unseen)
-    good = (COMPLETED | UNFINISHED) & ~missed_target(scenario.targets) & ~FILTERED
+    good = (COMPLETED | UNFINISHED) & ~totals.missed_target(scenario.targets) & ~FILTERED
     tokens = pl.when(~doubtful).then("output_tokens").fill_null(0)
     progress = (tokens / c("asked_tokens").clip(1)).clip(0, 1)
     answers = pl.when(COMPLETED).then(1.0).when(UNFINISHED).then(progress).otherwise(0.0)

@@ -5,29 +5,17 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from slothound.analysis.attempt import AttemptAnalysis, analyse, final_attempts
+from slothound.analysis.attempt import AttemptAnalysis, final_attempts
 from slothound.analysis.cell import summarize_cell
 from slothound.analysis.checks import exit_code, run_checks
 from slothound.analysis.gates import Result, result_of, worst_first
-from slothound.analysis.model import Capacity, CellSummary, ClientSummary, Summary, Unfinished
+from slothound.analysis.model import Capacity, CellSummary, Summary, Unfinished
 from slothound.analysis.statistics.differences import families, without
 from slothound.analysis.sweeps.capacity import History, boundary, next_probe
 from slothound.analysis.sweeps.streaming import streaming_costs
 from slothound.analysis.sweeps.timeouts import timeout_advice
 from slothound.records.types import FORMAT, RunInfo
 from slothound.scenario.model import Search
-
-__all__ = [
-    "AttemptAnalysis",
-    "CellSummary",
-    "ClientSummary",
-    "Summary",
-    "analyse",
-    "probe_history",
-    "probe_result",
-    "summarize",
-    "summarize_cell",
-]
 
 
 def probe_history(search: Search, attempts: list[AttemptAnalysis]) -> History:

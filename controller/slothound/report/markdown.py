@@ -26,11 +26,8 @@ def document(
     if simulated:
         blocks.append(f"> **SIMULATED.** {views.SIMULATED}")
     blocks.append("\n".join(f"- **{each.label}** {markdown_text(each.sentence)}" for each in findings[:MAX_ROWS]))
-    blocks += map(_bounded, tables)
+    blocks += (table.first(MAX_ROWS).markdown() for table in tables)
     if details:
-        blocks += ["<details><summary>More tables</summary>", *map(_bounded, details), "</details>"]
+        folded = (table.first(MAX_ROWS).markdown() for table in details)
+        blocks += ["<details><summary>More tables</summary>", *folded, "</details>"]
     return "\n\n".join(filter(None, blocks)) + "\n"
-
-
-def _bounded(table: Table) -> str:
-    return table.first(MAX_ROWS).markdown()

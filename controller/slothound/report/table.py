@@ -13,10 +13,9 @@ from slothound.text import one_line
 
 TEXT_LIMIT = 2000
 STYLES = {"bad": "bold red", "warning": "bold yellow", "good": "bold green", "info": "bold cyan"}
-WORD_TONES = dict.fromkeys(("leak", "fail", "invalid", "regression"), "bad")
-WORD_TONES |= dict.fromkeys(("clean", "pass", "improvement"), "good") | dict.fromkeys(
-    ("unknown", "partial", "not proven"), "warning"
-)
+_WORDS = {"bad": ("leak", "fail", "invalid", "regression"), "good": ("clean", "pass", "improvement")}
+WORD_TONES = {word: tone for tone, words in _WORDS.items() for word in words}
+WORD_TONES |= dict.fromkeys(("unknown", "partial", "not proven"), "warning")
 _WORD_STYLES = {word: STYLES[tone] for word, tone in WORD_TONES.items()}
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 

@@ -11,17 +11,12 @@ from slothound.analysis.gates import result_of
 from slothound.analysis.model import CellSummary, Finding, Summary
 from slothound.formatting import cell_name, number, percent, plural, seconds
 from slothound.report import views
+from slothound.report.findings.gate_wording import VERBS
 from slothound.report.table import STYLES, Table, plain
 
 MAX_FINDINGS = 12
 MAX_ROWS = 24
 MAX_WIDTH = 120
-_GATES = {
-    "pass": "gates pass",
-    "fail": "a gate fails",
-    "not proven": "a gate is not proven",
-    "unknown": "a gate cannot be judged",
-}
 
 
 def print_summary(summary: Summary, console: Console) -> None:
@@ -77,6 +72,6 @@ def cell_line(cell: CellSummary) -> str:
     if cell.ttft.n:
         parts.append(f"median TTFT {seconds(cell.ttft.p50)}")
     if cell.gates:
-        parts.append(_GATES[result_of(*cell.gates)])
+        parts.append("gates pass" if (result := result_of(*cell.gates)) == "pass" else f"a gate {VERBS[result]}")
     simulated = " [simulated]" if cell.simulated else ""
     return plain(f"{cell_name(cell.cell, cell.settings)}: {', '.join(parts)}{simulated}")

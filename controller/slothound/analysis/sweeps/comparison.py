@@ -32,7 +32,7 @@ Judgement = Literal[
 _SERVERS_FAULT = ("server_down", "server_hung", "no_answers")
 
 
-class Change(Struct, frozen=True, kw_only=True):
+class Change(Struct, frozen=True):
     difference: Difference
     judgement: Judgement
     repeats_needed: int | None = None  # about how many of each run would settle one that is not proven
@@ -72,6 +72,9 @@ class RunObstacle(NamedTuple):
     status: Status
 
 
+Obstacle = CellObstacle | RunObstacle
+
+
 class CapacityChange(NamedTuple):
     code: Literal["no_search", "no_base", "base_unfinished", "held", "fell", "fell_below", "unproven"]
     status: Status
@@ -87,7 +90,7 @@ class ComparedRuns(NamedTuple):
     base: Summary
     new: Summary
     tolerance: float
-    checks: list[CapacityChange | CellObstacle | RunObstacle]
+    checks: list[CapacityChange | Obstacle]
     pairs: list[CellPair]
 
     @property
@@ -120,12 +123,10 @@ def server_faults(cell: CellSummary) -> list[Problem]:
     return [each for each in cell.problems if each.kind in _SERVERS_FAULT]
 
 
-def _pair(
-    base: Summary, new: Summary
-) -> tuple[list[tuple[CellSummary, CellSummary]], list[CellObstacle | RunObstacle]]:
+def _pair(base: Summary, new: Summary) -> tuple[list[tuple[CellSummary, CellSummary]], list[Obstacle]]:
     """The cells that can be compared, and an obstacle for each thing that cannot."""
     unmatched = {settings_key(cell.settings): cell for cell in base.cells}
-    obstacles: list[CellObstacle | RunObstacle] = []
+    obstacles: list[Obstacle] = []
     pairs, extra = [], []
     for cell in new.cells:
         if (partner := unmatched.pop(settings_key(cell.settings), None)) is None:
@@ -194,20 +195,17 @@ def _compare(base: CellSummary, new: CellSummary, changes: list[Change], probe: 
 
 
 def _judge(base: CellSummary, new: CellSummary, change: Difference, tolerance: float) -> Change:
-    def judged(judgement: Judgement, repeats: int | None = None) -> Change:
-        return Change(difference=change, judgement=judgement, repeats_needed=repeats)
-
     if not is_worse(change) and has_survivor_bias(base, new, change.path):
-        return judged("fewer served")
+        return Change(change, "fewer served")
     if change.beyond_noise:
         if change.change is not None and abs(change.change) <= tolerance:
-            return judged("within tolerance")
-        return judged("regression" if is_worse(change) else "improvement")
+            return Change(change, "within tolerance")
+        return Change(change, "regression" if is_worse(change) else "improvement")
     if magnitude(change) > tolerance and _is_felt(change):
         two_repeats = any(cell.throughput_interval == "repeats" and len(cell.attempts) == 2 for cell in (base, new))
         if two_repeats or is_undecided(change, tolerance) or magnitude(change) >= LARGE_CHANGE:
-            return judged("not proven", repeats_to_settle(base, new, change))
-    return judged("no interval" if change.low is None or change.high is None else "noise")
+            return Change(change, "not proven", repeats_to_settle(base, new, change))
+    return Change(change, "no interval" if change.low is None or change.high is None else "noise")
 
 
 def _is_felt(change: Difference) -> bool:

@@ -12,8 +12,11 @@ LATE_SHARE = 0.05
 CACHED_SHARE = 0.2
 HIT_SHARE = 0.1  # of the answers; the chat template alone, which every prompt shares, makes no hit
 FOREIGN_SHARE = 0.01
-# Our own delay rivals a time if it is this long, and this share of it: the worst delay for a tail, or else the mean.
-RIVALS = {"p95": (0.05, 0.5), "p50": (0.002, 0.25)}
+# Our own delay matters once it is this long, and this share of a time: the worst delay for a tail, or else the mean.
+_OWN_DELAYS = {
+    "p95": ("generator.loop_delay_max_s", "at worst", 0.05, 0.5),
+    "p50": ("generator.loop_delay_mean_s", "on average", 0.002, 0.25),
+}
 _ERRORS = ("server_error", "connect_error", "truncated")
 
 
@@ -28,13 +31,9 @@ def _of_the_server(cell: CellSummary) -> Iterator[Remark]:
     if cell.server and cell.server.swapped:
         yield Remark("swapped", "The server's machine swapped", "its figures show a lack of memory")
     if (foreign := (cell.states or {}).get("foreign", 0)) >= FOREIGN_SHARE:
-        yield Remark(
-            "foreign",
-            "The server also worked on requests that were not recognised as this run's",
-            f"they took {percent(foreign)} of slot time",
-            foreign,
-            advice="If someone else was using it, these figures are of a shared server",
-        )
+        claim = "The server also worked on requests that were not recognised as this run's"
+        advice = "If someone else was using it, these figures are of a shared server"
+        yield Remark("foreign", claim, f"they took {percent(foreign)} of slot time", foreign, advice=advice)
     for field, effect in cell.left_out.items():
         yield Remark("left_out", f"The server refuses `{field}`, so {effect}", "")
 
@@ -59,8 +58,7 @@ def _of_the_requests(cell: CellSummary) -> Iterator[Remark]:
 
 
 def _of_the_generator(cell: CellSummary) -> Iterator[Remark]:
-    if rival := _rival(cell):
-        yield rival
+    yield from _own_delay(cell)
     for name, client in cell.clients.items():
         if client.kind in ("lazy", "stalled") and client.ttft.n and not client.backpressure_share:
             yield Remark(
@@ -71,28 +69,20 @@ def _of_the_generator(cell: CellSummary) -> Iterator[Remark]:
             )
 
 
-def _rival(cell: CellSummary) -> Remark | None:
+def _own_delay(cell: CellSummary) -> Iterator[Remark]:
     """The longest time of which our own delay could be a large part."""
-    if (own := cell.generator) is None:
-        return None
     found = []
-    for percentile, delay_s, how in (
-        ("p95", own.loop_delay_max_s, "at worst"),
-        ("p50", own.loop_delay_mean_s, "on average"),
-    ):
-        least_s, share = RIVALS[percentile]
+    for percentile, (delay, how, least_s, share) in _OWN_DELAYS.items():
+        delay_s = cell.figure(delay) or 0
         for name, client in cell.clients.items():
             path = f"clients.{name}.{'ttft' if client.stream else 'total'}.{percentile}"
             if (time_s := cell.figure(path)) and delay_s >= max(least_s, share * time_s):
-                evidence = (
-                    f"it got to events {seconds(delay_s)} late {how}, and {figure_label(path)} is {seconds(time_s)}"
-                )
-                found.append((delay_s, time_s, evidence))
-    if not found:
-        return None
-    delay_s, _, evidence = max(found)
-    claim = "slothound's own delay may be a large part of a measured time"
-    return Remark("own_delay", claim, evidence, delay_s, advice="Use more workers, or a quieter machine")
+                found.append((delay_s, time_s, how, figure_label(path)))
+    if found:
+        delay_s, time_s, how, label = max(found)
+        claim = "slothound's own delay may be a large part of a measured time"
+        evidence = f"it got to events {seconds(delay_s)} late {how}, and {label} is {seconds(time_s)}"
+        yield Remark("own_delay", claim, evidence, delay_s, advice="Use more workers, or a quieter machine")
 
 
 def _of_the_counts(cell: CellSummary) -> Iterator[Remark]:

@@ -27,9 +27,8 @@ from slothound.ledger.slot_time import Verdict
 from slothound.report.findings.gate_wording import gate_outcome, gate_reason
 from slothound.report.findings.reason_wording import explain
 from slothound.report.findings.run_difference_wording import Scenarios, run_differences
-from slothound.report.findings.run_wording import progress
+from slothound.report.findings.run_wording import Case, progress
 from slothound.report.findings.sweep_wording import amount, describe
-from slothound.report.junit import Case
 
 CHANGES_NAMED = 4
 DIFFERENCES_NAMED = 8
@@ -112,9 +111,7 @@ def _finding(heading: tuple[str, str, Tone], text: str, *cells: int) -> Finding:
     return Finding(kind=kind, label=label, tone=tone, sentence=text, cells=list(cells))
 
 
-def _case(
-    check: decided.CapacityChange | decided.CellObstacle | decided.RunObstacle, runs: decided.ComparedRuns
-) -> Case:
+def _case(check: decided.CapacityChange | decided.Obstacle, runs: decided.ComparedRuns) -> Case:
     if isinstance(check, decided.CapacityChange):
         group, name = f"search {settings_text(check.base.settings)}", f"no fall in the capacity for {check.base.key}"
         return Case(group, name, check.status, _capacity(check))

@@ -67,14 +67,9 @@ def unmet_gates(summary: Summary) -> Iterator[Finding]:
         text = sentence(f"The gate {worst.gate} {VERBS[result_of(worst)]}{where}: {gate_reason(worst)}")
         if worst.doubt in ("bound", "samples"):
             text += " That is no breach, and no pass: measure more requests to settle it."
-        failed = worst.status == "fail"
-        yield Finding(
-            kind="gate",
-            label="FAIL" if failed else "UNKNOWN",
-            tone="bad" if failed else "warning",
-            sentence=text,
-            cells=list(dict.fromkeys([worst.cell, *numbers])),
-        )
+        failed, cells = worst.status == "fail", list(dict.fromkeys([worst.cell, *numbers]))
+        label = "FAIL" if failed else "UNKNOWN"
+        yield Finding(kind="gate", label=label, tone="bad" if failed else "warning", sentence=text, cells=cells)
 
 
 def met_gates(summary: Summary) -> Iterator[Finding]:

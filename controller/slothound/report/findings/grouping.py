@@ -1,6 +1,6 @@
 """Says a thing once for all the cells that share its reason, with the figures of the worst of them."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from slothound.analysis.model import CellSummary, Finding, Summary, Tone
@@ -20,14 +20,10 @@ class Remark(NamedTuple):
     tone: Tone = "warning"
 
 
-def per_cell(remarks: Callable[[CellSummary], Iterable[Remark]]) -> Callable[[Summary], Iterator[Finding]]:
-    return lambda summary: _grouped(summary.cells, remarks)
-
-
-def _grouped(cells: Sequence[CellSummary], remarks: Callable[[CellSummary], Iterable[Remark]]) -> Iterator[Finding]:
+def per_cell(remarks: Callable[[CellSummary], Iterable[Remark]], summary: Summary) -> Iterator[Finding]:
     """A finding's `cells` begin with the one that it quotes. Of one kind, the severest finding comes first."""
     groups: dict[Hashable, list[tuple[int, Remark]]] = {}
-    for cell in cells:
+    for cell in summary.cells:
         for remark in remarks(cell):
             groups.setdefault((remark.kind, remark.claim, remark.reason), []).append((cell.cell, remark))
     worst = [(*max(group, key=lambda each: each[1].severity), group) for group in groups.values()]
@@ -38,7 +34,7 @@ def _grouped(cells: Sequence[CellSummary], remarks: Callable[[CellSummary], Iter
         evidence = capitalized(remark.evidence)
         if any(other.evidence != remark.evidence for _, other in group):
             evidence = f"In cell {number}, the worst, {remark.evidence}"
-        where = f" ({cells_text(numbers)})" if len(cells) > 1 else ""
+        where = f" ({cells_text(numbers)})" if len(summary.cells) > 1 else ""
         text = " ".join(map(sentence, filter(None, (remark.claim + where, evidence, remark.advice))))
         quoted_first = list(dict.fromkeys([number, *numbers]))
         yield Finding(kind=remark.kind, label=remark.label, tone=remark.tone, sentence=text, cells=quoted_first)

@@ -105,9 +105,10 @@ def other_verdicts(summary: Summary, *, with_hang_ups: bool) -> Iterator[Finding
         return
     clean = [cell for cell in cells if cell.verdict == "clean"]
     if clean and not any(cell.verdict == "leak" for cell in cells):
-        where = "" if len(cells) == 1 else " in any cell" if clean == cells else f" in {cells_text(_numbers(clean))}"
+        numbers = [cell.cell for cell in clean]
+        where = "" if len(cells) == 1 else " in any cell" if clean == cells else f" in {cells_text(numbers)}"
         parts = [f"No client leaked a slot{where}.", *_evidence(clean), *_peak_memory(clean), *_next_step(clean, cells)]
-        yield Finding(kind="clean", label="CLEAN", tone="good", sentence=" ".join(parts), cells=_numbers(clean))
+        yield Finding(kind="clean", label="CLEAN", tone="good", sentence=" ".join(parts), cells=numbers)
 
     by_reason: dict[tuple[str, str], list[int]] = {}
     for cell in cells:
@@ -117,10 +118,10 @@ def other_verdicts(summary: Summary, *, with_hang_ups: bool) -> Iterator[Finding
     alike: dict[tuple[str, tuple[int, ...]], list[str]] = {}
     for (name, reason), found in by_reason.items():
         alike.setdefault((reason, tuple(found)), []).append(name)
-    for (reason, numbers), names in alike.items():
-        where = f" in {cells_text(numbers)}" if len(numbers) < len(cells) else ""
+    for (reason, shared), names in alike.items():
+        where = f" in {cells_text(shared)}" if len(shared) < len(cells) else ""
         text = sentence(f"No leak verdict for {listing(names)}{where}: {reason}")
-        yield Finding(kind="unknown", label="UNKNOWN", tone="warning", sentence=text, cells=list(numbers))
+        yield Finding(kind="unknown", label="UNKNOWN", tone="warning", sentence=text, cells=list(shared))
 
 
 def _evidence(clean: list[CellSummary]) -> Iterator[str]:
@@ -163,7 +164,3 @@ def _next_step(clean: list[CellSummary], cells: list[CellSummary]) -> Iterator[s
         yield "But nobody hung up there."
     elif not any(map(tried_the_usual_leak, cells)):
         yield "The commonest leak, a buffered request that times out beside a stream, was not tried: see `leak-hunt`."
-
-
-def _numbers(cells: list[CellSummary]) -> list[int]:
-    return [cell.cell for cell in cells]

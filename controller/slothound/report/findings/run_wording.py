@@ -1,17 +1,35 @@
-"""The findings behind the exit code: what was not measured, and why."""
+"""What lies behind the exit code: the findings on what was not measured, and the cases of junit.xml."""
 
 from collections.abc import Iterator
 
-from slothound.analysis.model import CellSummary, Finding, Summary, Unfinished
-from slothound.formatting import cells_text, count, listing, seconds, sentence
+from msgspec import Struct
+
+from slothound.analysis.checks import Status, run_checks
+from slothound.analysis.model import Capacity, CellSummary, Finding, GateResult, Summary, Unfinished
+from slothound.formatting import cell_name, cells_text, count, listing, seconds, sentence, settings_text
 from slothound.records.types import Problem
+from slothound.report.findings.gate_wording import gate_reason
 from slothound.report.findings.reason_wording import run_longer
 
 PROBLEMS_NAMED = 4
 _UNITS = {"cell": "cells", "search": "searches", "repeat": "repeats of its cells"}
+# The name of each check of the whole run, and the kind of finding that explains it.
+_OF_THE_RUN = {
+    "no_cells": ("was measured", "invalid"),
+    "unfinished": ("was finished", "partial"),
+    "nothing_served": ("had a request served", "unserved"),
+}
 
 
-class Subject(Summary, frozen=True, kw_only=True):
+class Case(Struct, frozen=True):
+    group: str
+    name: str
+    status: Status
+    message: str = ""
+    time_s: float = 0
+
+
+class FindingSource(Summary, frozen=True, kw_only=True):
     """What the findings are made from."""
 
     until_stop: bool  # the run lasted until Stop was pressed in the web UI
@@ -32,7 +50,7 @@ def unfinished(summary: Summary) -> Iterator[Finding]:
         yield Finding(kind="partial", label="PARTIAL", tone="warning", sentence=text)
 
 
-def nothing_served(summary: Subject) -> Iterator[Finding]:
+def nothing_served(summary: FindingSource) -> Iterator[Finding]:
     if summary.nothing_served:
         cells = [cell for cell in summary.cells if cell.valid]
         totals = {name: sum(cell.outcomes[name] for cell in cells) for name in cells[0].outcomes}
@@ -69,3 +87,24 @@ def problems(summary: Summary) -> Iterator[Finding]:
     if rest := sorted({cell.cell for key in ranked[PROBLEMS_NAMED:] for cell in groups[key]}):
         text = f"More went wrong in {cells_text(rest)}. junit.xml gives each reason."
         yield Finding(kind="invalid", label="INVALID", tone="bad", sentence=text, cells=rest)
+
+
+def run_cases(summary: Summary) -> Iterator[Case]:
+    def sentences(kind: str) -> Iterator[str]:
+        return (finding.sentence for finding in summary.findings if finding.kind == kind)
+
+    names = {cell.cell: cell_name(cell.cell, cell.settings) for cell in summary.cells}
+    capacities = sentences("capacity")
+    for checked, status in run_checks(summary):
+        match checked:
+            case CellSummary(cell=number, problems=problems, window_s=window_s):
+                yield Case(names[number], "was measured", status, "; ".join(p.message for p in problems), window_s)
+            case GateResult():
+                probe = "a probe of the capacity search: " * (status == "skipped")
+                yield Case(names[checked.cell], checked.gate, status, probe + gate_reason(checked))
+            case Capacity():
+                name = f"some value of {checked.key} meets the gates"
+                yield Case(f"search {settings_text(checked.settings)}", name, status, next(capacities))
+            case _:
+                name, kind = _OF_THE_RUN[checked]
+                yield Case("run", name, status, " ".join(sentences(kind)))

@@ -82,11 +82,9 @@ def _capacity(found: Capacity, summary: Summary) -> Finding:
     if found.fails_at is not None:
         parts.append(at(found.fails_at, found.failed_gates))
     if found.finished and found.unproven_at is not None:
-        advice = "More requests in each cell would settle the values between."
-        if found.value is None:
-            advice = "More requests in each cell would settle it."
-        measurable = all(gate.doubt in ("bound", "samples") for gate in found.unproven_gates)
-        parts += [advice] if measurable else []
+        if all(gate.doubt in ("bound", "samples") for gate in found.unproven_gates):
+            open_values = "it" if found.value is None else "the values between"
+            parts.append(f"More requests in each cell would settle {open_values}.")
     elif found.finished and found.fails_at is None:
         parts.append("That is the top of the search: raise `search.max` to find the limit.")
     elif status == "pass":

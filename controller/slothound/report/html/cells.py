@@ -37,7 +37,7 @@ class Run:
     def _by_key(self) -> dict[tuple[int, int], AttemptAnalysis]:
         return {(each.attempt.cell, each.attempt.attempt): each for each in self.attempts}
 
-    def behind(self, cell: CellSummary) -> list[AttemptAnalysis]:
+    def attempts_of(self, cell: CellSummary) -> list[AttemptAnalysis]:
         return [self._by_key[cell.cell, number] for number in cell.attempts]
 
     @cached_property

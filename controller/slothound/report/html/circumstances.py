@@ -23,14 +23,10 @@ HIDDEN = "[hidden]"
 _FACT_COLUMNS = [Column("", numeric=False), Column("", numeric=False)]
 
 
-def started(info: RunInfo) -> str:
-    return moment(info.started_at)
-
-
 def facts(info: RunInfo) -> dict[str, str]:
     server = info.server
     found = {
-        "run": f"{info.id}, started {started(info)}, seed {info.seed}",
+        "run": f"{info.id}, started {moment(info.started_at)}, seed {info.seed}",
         "server": server.url,
         "model": server.models,
         "build": server.build,
@@ -125,8 +121,8 @@ def _health_charts(attempts: Sequence[AttemptAnalysis]) -> Iterator[Chart]:
         ("loop_delay_max_s", "Worst delay of a read", plot.axis("milliseconds", rangemode="tozero")),
     ):
         line = {
-            "x": plot.short(points["at"]),
-            "y": plot.short(points[column]),
+            "x": plot.rounded(points["at"]),
+            "y": plot.rounded(points[column]),
             "line": {"color": plot.QUIET, "width": 1.5},
         }
         figure = plot.figure([line | {"mode": "lines"}], 110, xaxis=plot.axis("time in the run (s)"), yaxis=y_axis)

@@ -90,5 +90,5 @@ def _changes(cell: CellComparison, tolerance: float) -> Iterator[Chart]:
 def _timelines(cell: CellComparison, runs: tuple[Run, Run]) -> Iterator[Chart]:
     for title, run, number in zip(("Base", "New"), runs, (cell.base_cell, cell.new_cell), strict=True):
         summary = next(each for each in run.summary.cells if each.cell == number)
-        if repeats := [each for each in run.behind(summary) if timeline.has_timeline(each)]:
+        if repeats := [each for each in run.attempts_of(summary) if timeline.has_timeline(each)]:
             yield timeline.leakiest(repeats, plot.client_pens([*runs[1].pens, *runs[0].pens]), title)

@@ -55,7 +55,7 @@ def _time_split(cell: CellSummary) -> Iterator[Chart]:
                     "type": "bar",
                     "orientation": "h",
                     "name": title,
-                    "x": plot.short(times_s),
+                    "x": plot.rounded(times_s),
                     "text": [text * (s > len(text) * longest_s / 140) for text, s in zip(texts, times_s, strict=True)],
                     "hovertext": texts,
                     "hoverinfo": "text",
@@ -79,7 +79,7 @@ def _some(clients: int) -> str:
 
 
 def _distributions(run: Run, cell: CellSummary) -> Iterator[Chart]:
-    attempts = run.behind(cell)
+    attempts = run.attempts_of(cell)
     bins = pl.concat(each.records.gaps for each in attempts)
     waits, gaps, dotted = [], [], False
     for name, client in list(cell.clients.items())[:MAX_CLIENTS]:
@@ -126,8 +126,8 @@ def _steps(name: str, times: SortedTimes, style: Trace, *, tail: bool) -> Trace:
     return style | {
         "mode": "lines+markers",
         "name": plot.label(f"{name} (n = {count(n)})", 80),
-        "x": plot.short(x),
-        "y": plot.short(y),
+        "x": plot.rounded(x),
+        "y": plot.rounded(y),
         "line": style["line"] | {"shape": "vh" if tail else "hv"},
         "hovertemplate": "%{y:.3~%} at %{x} s",
     }
@@ -150,7 +150,7 @@ def streaming(run: Run) -> Section:
                 {
                     "type": "bar",
                     "name": mode,
-                    "y": plot.short(values),
+                    "y": plot.rounded(values),
                     "error_y": plot.error_bars(values, [cell.bounds.get(full) for cell, full in found], plot.INK),
                     "hovertext": [f"{number(value)} {unit}" for value in values],
                     "hoverinfo": "text+name",
@@ -201,7 +201,7 @@ def abandonment(run: Run) -> Section:
             style["line"]["shape"], style["marker"]["maxdisplayed"] = "hv", 6
             waits_s, gone = zip(*curve.curve, strict=True)
             title = plot.label(f"{name} ({count(curve.left)} of {count(curve.n)} left)", 80)
-            points = {"x": plot.short(waits_s), "y": plot.short(gone), "hovertemplate": "%{y:.1%} by %{x} s"}
+            points = {"x": plot.rounded(waits_s), "y": plot.rounded(gone), "hovertemplate": "%{y:.1%} by %{x} s"}
             data.append(style | points | {"mode": "lines+markers", "name": title})
             if (bend_s := curve.bend_s) is not None:
                 height = max(share for wait_s, share in curve.curve if wait_s <= bend_s)

@@ -62,7 +62,7 @@ def label(text: str, limit: int = 60, wrap: int | None = None) -> str:
     return "<br>".join(html.escape(line, quote=False).replace("%{", "&#37;{") for line in lines)
 
 
-def short(values: Iterable[float | None]) -> list[float | None]:
+def rounded(values: Iterable[float | None]) -> list[float | None]:
     """Four digits are more than a chart can show."""
     return [None if value is None else float(f"{value:.4g}") for value in values]
 
@@ -106,11 +106,10 @@ def error_bars(values: Sequence[float | None], bounds: Sequence[Interval | None]
         low, high = interval or (None, None)
         below.append(0 if value is None or low is None else max(0, value - max(low, 0)))
         above.append(0 if value is None or high is None else max(0, high - value))
-    return {"array": short(above), "arrayminus": short(below), "color": colour, "thickness": 1.2, "width": 3}
+    return {"array": rounded(above), "arrayminus": rounded(below), "color": colour, "thickness": 1.2, "width": 3}
 
 
-def key(name: str, marker: dict[str, Any], **more: Any) -> Trace:
-    """An entry of the legend alone."""
+def legend_key(name: str, marker: dict[str, Any], **more: Any) -> Trace:
     return {"type": "bar", "x": [None], "y": [None], "orientation": "h", "name": name, "marker": marker, **more}
 
 
@@ -135,3 +134,40 @@ def figure(data: Sequence[Trace], plot_px: int, *, half: bool = False, **layout:
             **layout,
         },
     }
+
+
+class BarStyle(NamedTuple):
+    """Of one kind of slot time, in the timeline and in the shares alike."""
+
+    name: str
+    thickness: float  # of a row
+    strength: float = 1  # of the client's colour
+    pattern: str = ""
+    outline: str = "#fff"
+
+    def marker(self, colour: str = QUIET) -> dict[str, Any]:
+        leaked = self.outline == LEAK
+        fill = tint(colour, self.strength)
+        marker: dict[str, Any] = {"color": fill, "line": {"color": self.outline, "width": 2 if leaked else 0.8}}
+        if self.pattern:
+            ink = INK if leaked else colour
+            marker["pattern"] = {"shape": self.pattern, "fgcolor": ink, "bgcolor": fill, "fgopacity": 1, "size": 7}
+            marker["pattern"]["solidity"] = 0.28
+        return marker
+
+
+BAR_STYLES = {
+    "serving": BarStyle("serving", 0.5),
+    "prefill": BarStyle("prefill", 0.5, 0.5),
+    "inferred": BarStyle("slot inferred", 0.18),
+    "grace": BarStyle("within grace", 0.5, 0.18, outline=QUIET),
+    "orphaned": BarStyle("LEAKED: client gone", 0.76, 1, "/", LEAK),
+    "pinned": BarStyle("LEAKED: not reading", 0.76, 1, "x", LEAK),
+    "leaked": BarStyle("LEAKED", 0.76, 1, "/", LEAK),
+    "left stuck": BarStyle("LEAKED: slot stuck", 0.76, 1, "|", LEAK),
+    "unproven": BarStyle("may have leaked", 0.76, 0.18, "/", QUIET),
+    "stuck": BarStyle("stuck", 0.5, 0.1, "|", QUIET),
+    "foreign": BarStyle("not our request", 0.5, 0.45),
+    "unobserved": BarStyle("unobserved", 0.76, 0.05, "."),
+    "idle": BarStyle("idle", 0.5, 0.1),
+}

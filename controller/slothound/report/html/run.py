@@ -7,6 +7,7 @@ import polars as pl
 from slothound.analysis.attempt import AttemptAnalysis, analyse_all, final_attempts
 from slothound.analysis.model import CellSummary, Finding
 from slothound.errors import BadInput
+from slothound.formatting import moment
 from slothound.records.reader import RunFolder
 from slothound.report import views
 from slothound.report.files import write_text
@@ -25,14 +26,8 @@ MAX_EXPERIMENTS = 40
 
 def write_run_html(run: Run) -> None:
     folder, summary, attempts, info = run.folder, run.summary, run.attempts, run.folder.info
-    tables = (
-        views.timeouts_table,
-        views.cells_table,
-        views.clients_table,
-        views.leaks_table,
-        views.gates_table,
-        views.cost_table,
-    )
+    tables = [views.timeouts_table, views.cells_table, views.clients_table, views.leaks_table]
+    tables += [views.gates_table, views.cost_table]
     sections = [
         slot_time.timelines(run),
         slot_time.shares(run),
@@ -46,7 +41,7 @@ def write_run_html(run: Run) -> None:
         circumstances.server(info),
         circumstances.health(summary.cells, attempts),
     ]
-    subtitle = f"{views.subtitle(summary)}, {circumstances.started(info)}"
+    subtitle = f"{views.subtitle(summary)}, {moment(info.started_at)}"
     question = info.scenario.get("description", "")
     page = Page(summary.name, subtitle, sections, summary.findings, question, summary.simulated)
     write_text(folder.path / FILE, render(page))
@@ -54,7 +49,7 @@ def write_run_html(run: Run) -> None:
 
 def _samples(run: Run) -> Section:
     def charts(cell: CellSummary) -> Iterator[Chart]:
-        records = run.behind(cell)[0].records
+        records = run.attempts_of(cell)[0].records
         traced = records.requests.filter(pl.col("traced") & pl.col("stream") & (pl.col("frames") > 0))
         best = traced.sort(pl.col("outcome") != "completed", "due_at").unique("client", keep="first")
         seeds = dict(best.select("client", "seed").iter_rows())
@@ -67,7 +62,7 @@ def _samples(run: Run) -> Section:
             heading = f"{name}: {title(cell.clients[name])}" if diagnosis and diagnosis.cause != "unknown" else name
             yield traces.trace_chart(heading, marks, run.pens[name])
 
-    cells = [cell for cell in run.ranked if run.behind(cell)[0].records.requests["traced"].any()]
+    cells = [cell for cell in run.ranked if run.attempts_of(cell)[0].records.requests["traced"].any()]
     per_client = run.folder.info.scenario.get("traces")
     return Section(
         "Sample streams",
@@ -110,5 +105,5 @@ def write_audit_html(
         circumstances.health([], analysed),
     ]
     question = "In which ways does this server lose capacity?"
-    page = Page("Audit", f"{subtitle}, {circumstances.started(info)}", sections, findings, question, info.simulated)
+    page = Page("Audit", f"{subtitle}, {moment(info.started_at)}", sections, findings, question, info.simulated)
     write_text(folder.path / FILE, render(page))

@@ -8,7 +8,7 @@ from slothound.report import views
 from slothound.report.html import plot
 from slothound.report.html.cells import Run, left_out
 from slothound.report.html.page import Chart, Panel, Section
-from slothound.report.html.states import LOOKS
+from slothound.report.html.plot import BAR_STYLES
 from slothound.report.html.timeline import LEAD, MAX_KEYS, has_timeline, leakiest
 
 MAX_BARS = 40
@@ -16,9 +16,9 @@ MAX_BARS = 40
 
 def timelines(run: Run) -> Section:
     def charts(cell: CellSummary) -> list[Chart]:
-        return [leakiest([each for each in run.behind(cell) if has_timeline(each)], run.pens)]
+        return [leakiest([each for each in run.attempts_of(cell) if has_timeline(each)], run.pens)]
 
-    cells = [cell for cell in run.ranked if any(map(has_timeline, run.behind(cell)))]
+    cells = [cell for cell in run.ranked if any(map(has_timeline, run.attempts_of(cell)))]
     return Section("Slot timeline", LEAD, run.panels(charts, cells, unfolded=2, flag_all=True), note=left_out(cells))
 
 
@@ -32,29 +32,33 @@ def shares(run: Run) -> Section:
         for part, share in _parts(cell).items():
             if share > 1e-6:
                 parts[part][row] = share
-    order = list(LOOKS)
+    order = list(BAR_STYLES)
     bars = [
         {
             "type": "bar",
             "orientation": "h",
             "meta": {"look": kind, "client": client},
             "y": list(rows),
-            "x": plot.short(rows.values()),
-            "text": [percent(share) if share >= 0.04 and not LOOKS[kind].pattern else "" for share in rows.values()],
+            "x": plot.rounded(rows.values()),
+            "text": [
+                percent(share) if share >= 0.04 and not BAR_STYLES[kind].pattern else "" for share in rows.values()
+            ],
             "textposition": "inside",
             "insidetextanchor": "middle",
             "textangle": 0,
             "width": 0.7,
-            "marker": LOOKS[kind].marker(run.pens[client].colour if client else plot.QUIET),
-            "hovertemplate": f"{plot.label(client or '')} {LOOKS[kind].name}: %{{x:.1%}}<extra></extra>",
+            "marker": BAR_STYLES[kind].marker(run.pens[client].colour if client else plot.QUIET),
+            "hovertemplate": f"{plot.label(client or '')} {BAR_STYLES[kind].name}: %{{x:.1%}}<extra></extra>",
             "showlegend": False,
         }
         for (kind, client), rows in sorted(parts.items(), key=lambda item: order.index(item[0][0]))
     ]
     clients, kinds = {client for _, client in parts}, {kind for kind, _ in parts} - {"serving"}
-    keys = [plot.key(plot.label(name), {"color": pen.colour}) for name, pen in run.pens.items() if name in clients]
+    keys = [
+        plot.legend_key(plot.label(name), {"color": pen.colour}) for name, pen in run.pens.items() if name in clients
+    ]
     keys = keys[:MAX_KEYS] + [
-        plot.key(LOOKS[kind].name, LOOKS[kind].marker("#9aa4b0")) for kind in order if kind in kinds
+        plot.legend_key(BAR_STYLES[kind].name, BAR_STYLES[kind].marker("#9aa4b0")) for kind in order if kind in kinds
     ]
     names = [
         plot.label(cell_name(cell.cell, cell.settings) + ("" if cell.valid else ", partial"), 90, wrap=46)

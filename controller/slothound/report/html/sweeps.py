@@ -164,7 +164,7 @@ def _line(line: Line, scale: Scale, shift: float) -> Trace:
         "mode": "lines+markers" if scale.numeric else "markers",
         "name": plot.label(line.name),
         "x": [scale.at(cell) + shift for cell in line.cells],
-        "y": plot.short(values),
+        "y": plot.rounded(values),
         "error_y": plot.error_bars(values, bounds, line.pen.colour),
         "text": [
             plot.label(f"cell {cell.cell}: {show(value)}" + (f" ({between(interval, show)})" if interval else ""))
@@ -201,7 +201,7 @@ def _heat_map(spec: FigureSpec, cells: Sequence[CellSummary], across: Scale, dow
         texts[row][column] = plot.label(shown if cell.valid else views.status(cell))
     trace = {
         "type": "heatmap",
-        "z": [plot.short(row) for row in values],
+        "z": [plot.rounded(row) for row in values],
         "text": texts,
         "texttemplate": "%{text}" if len(across.values) <= MAX_LABELLED else "",
         "hoverinfo": "text",

@@ -18,8 +18,7 @@ from slothound.ledger.slot_time import HangUp, Span
 from slothound.report.findings.reason_wording import explain
 from slothound.report.html import plot
 from slothound.report.html.page import Chart
-from slothound.report.html.plot import INK, QUIET, Pen, Trace
-from slothound.report.html.states import LOOKS
+from slothound.report.html.plot import BAR_STYLES, INK, QUIET, Pen, Trace
 
 MAX_SLOTS = 48
 MAX_BARS = 3000
@@ -138,8 +137,8 @@ def _bars(spans: Sequence[Span], rows: Mapping[int, int], pens: Mapping[str, Pen
     for span in spans:
         groups[_style_of(span), span.client].append(span)
     bars = []
-    for (kind, client), group in sorted(groups.items(), key=lambda item: list(LOOKS).index(item[0][0])):
-        style = LOOKS[kind]
+    for (kind, client), group in sorted(groups.items(), key=lambda item: list(BAR_STYLES).index(item[0][0])):
+        style = BAR_STYLES[kind]
         who = f"<b>{plot.label(client)}</b>: " if client else ""
         seed = "<br>seed %{customdata}" if group[0].seed is not None else ""
         bars.append(
@@ -161,7 +160,7 @@ def _bars(spans: Sequence[Span], rows: Mapping[int, int], pens: Mapping[str, Pen
     bars_of = Counter(span.client for span in spans if span.client)
     most = dict(bars_of.most_common(MAX_KEYS))
     keys = [
-        plot.key(plot.label(name), {"color": pen.colour}, legendgroup=name)
+        plot.legend_key(plot.label(name), {"color": pen.colour}, legendgroup=name)
         for name, pen in pens.items()
         if name in most
     ]
@@ -170,8 +169,14 @@ def _bars(spans: Sequence[Span], rows: Mapping[int, int], pens: Mapping[str, Pen
     for (kind, _), group in groups.items():
         longest_s[kind] = max(longest_s[kind], *(span.end_at - span.start_at for span in group))
     least_s = max((span.end_at for span in spans), default=0) - min((span.start_at for span in spans), default=0)
-    shown = [kind for kind in LOOKS if kind in longest_s and (kind != "prefill" or longest_s[kind] > least_s / 300)]
-    keys += [plot.key(LOOKS[k].name, LOOKS[k].marker("#9aa4b0"), legendgroup=k) for k in shown if k != "serving"]
+    shown = [
+        kind for kind in BAR_STYLES if kind in longest_s and (kind != "prefill" or longest_s[kind] > least_s / 300)
+    ]
+    keys += [
+        plot.legend_key(BAR_STYLES[k].name, BAR_STYLES[k].marker("#9aa4b0"), legendgroup=k)
+        for k in shown
+        if k != "serving"
+    ]
     return bars + keys
 
 

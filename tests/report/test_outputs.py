@@ -10,7 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from slothound.analysis.summary import Summary
+from slothound.analysis.model import Summary
 from slothound.analysis.sweeps.comparison import compare_runs
 from slothound.cli.report import report
 from slothound.errors import BadInput, CannotMeasure

@@ -13,7 +13,9 @@ import itertools
 import msgspec
 import polars as pl
 
-from slothound.analysis.summary import analyse, probe_history, summarize, summarize_cell
+from slothound.analysis.attempt import analyse
+from slothound.analysis.cell import summarize_cell
+from slothound.analysis.summary import probe_history, summarize
 from slothound.analysis.sweeps.capacity import next_probe
 from slothound.records import tables
 from slothound.records.reader import ATTEMPTS, RUN, AttemptRecords, RunFolder
@@ -29,7 +31,7 @@ from slothound.records.types import (
     ServerFacts,
     SlotSample,
 )
-from slothound.report.findings.registry import worded, worded_cell
+from slothound.report.findings.registry import with_clauses, worded
 from slothound.scenario.model import Scenario, Search
 
 T0 = 1_800_000_000.0
@@ -163,7 +165,7 @@ def run_info(attempts, name="synthetic"):
 
 
 def cell_of(attempts):
-    return worded_cell(summarize_cell([attempt.analysis() for attempt in attempts]))
+    return with_clauses(summarize_cell([attempt.analysis() for attempt in attempts]))
 
 
 def summary_of(attempts, name="synthetic"):

@@ -10,7 +10,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from slothound.analysis.attempt import AttemptAnalysis, FigureInputs, final_attempts
-from slothound.analysis.diagnosis import Surroundings, diagnose
+from slothound.analysis.diagnosis import DiagnosisContext, diagnose
 from slothound.analysis.figures import resources
 from slothound.analysis.figures.abandonment import abandonment
 from slothound.analysis.figures.formulas import common_figures, outcomes
@@ -107,7 +107,7 @@ def _identity(of: FigureInputs, name: str) -> dict[str, Any]:
 
 def _client(of: FigureInputs, name: str, of_cell: dict[str, Any]) -> ClientSummary:
     client, totals, figures = of.scenario.clients[name], of.totals, common_figures(of)
-    around = Surroundings(
+    around = DiagnosisContext(
         streams=client.streams,
         ttft_target_s=of.scenario.targets.ttft,
         queue=of_cell["queue"],

@@ -22,7 +22,7 @@ UNHEALTHY_SHARE = 0.05  # of requests that went wrong: too few to hide another c
 BUSY_QUEUE = 0.5
 
 
-class Surroundings(NamedTuple):
+class DiagnosisContext(NamedTuple):
     """What a diagnosis needs to know besides a client's totals."""
 
     streams: bool
@@ -33,7 +33,7 @@ class Surroundings(NamedTuple):
     commonest_error: str | None
 
 
-def diagnose(totals: RequestTotals, context: Surroundings) -> Diagnosis | None:
+def diagnose(totals: RequestTotals, context: DiagnosisContext) -> Diagnosis | None:
     """Of a client that does not stream, only what went wrong with its answers can be told."""
     slow_s = context.ttft_target_s or SLOW_FIRST_TOKEN_S
     found = _no_answers(totals, context, UNSERVED_SHARE)
@@ -65,7 +65,7 @@ def _reads(totals: RequestTotals, symptom: str) -> Symptoms:
     return Symptoms(frames=_mean(totals, f"{symptom}.frames"), reads=_mean(totals, f"{symptom}.reads"))
 
 
-def _no_answers(totals: RequestTotals, context: Surroundings, least: float) -> Diagnosis | None:
+def _no_answers(totals: RequestTotals, context: DiagnosisContext, least: float) -> Diagnosis | None:
     """Where at least that share of the requests failed, hung or timed out: whichever of those is commonest."""
     errors = {name: n for name in FAILURES if name != "timed_out" and (n := totals.count(name))}
     failed, silent, waiting = sum(errors.values()), totals.count("went_silent"), totals.count("never_began")
@@ -87,7 +87,7 @@ def _no_answers(totals: RequestTotals, context: Surroundings, least: float) -> D
     return _diagnosis("timeouts", "timed_out", share, symptoms)
 
 
-def _backlog(context: Surroundings) -> float | None:
+def _backlog(context: DiagnosisContext) -> float | None:
     return context.queue.mean if context.queue and context.queue.mean >= BUSY_QUEUE else None
 
 
@@ -130,7 +130,7 @@ def _behind(totals: RequestTotals) -> Diagnosis:
     return _diagnosis("consumer", "behind", symptoms.span_s, symptoms)
 
 
-def _at_the_server(totals: RequestTotals, context: Surroundings, slow_s: float) -> Diagnosis | None:
+def _at_the_server(totals: RequestTotals, context: DiagnosisContext, slow_s: float) -> Diagnosis | None:
     """Of several causes, the one that costs a request the most time."""
     sums, queue = totals.sums, context.queue
     found: list[tuple[float, Diagnosis]] = []

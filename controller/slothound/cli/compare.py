@@ -13,7 +13,7 @@ def compare(base: Path, new: Path, tolerance: float, out: Path | None) -> int:
     from slothound.records.integrity.damage import intact_folder
     from slothound.report.comparison import print_comparison, write_comparison
     from slothound.report.findings.comparison_wording import worded_comparison
-    from slothound.report.html.cells import Run
+    from slothound.report.html.reported_run import ReportedRun
 
     if not 0 <= tolerance <= 1:
         raise BadInput(f"--tolerance is a share from 0% to 100%, such as 5% or 0.05, and not {tolerance:g}.")
@@ -23,7 +23,7 @@ def compare(base: Path, new: Path, tolerance: float, out: Path | None) -> int:
             out.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise BadInput(f"--out {out} cannot be used as a folder: {error.strerror}.") from error
-    before, after = map(Run.read, folders)
+    before, after = map(ReportedRun.read, folders)
     scenarios = before.folder.info.scenario, after.folder.info.scenario
     names = base.resolve().name, new.resolve().name
     names = names if names[0] != names[1] else (str(base), str(new))

@@ -14,7 +14,7 @@ from slothound.records.types import Attempt
 from slothound.text import one_line
 
 if TYPE_CHECKING:
-    from slothound.analysis.summary import AttemptAnalysis
+    from slothound.analysis.attempt import AttemptAnalysis
 
 PLAIN_EVERY_S = 30
 
@@ -66,7 +66,7 @@ class PlainProgress(Observer):
             self.note(f"  {self._state(live)}{self._eta(live.attempt)}")
 
     def attempt_ended(self, analysis: "AttemptAnalysis") -> None:
-        from slothound.analysis.summary import summarize_cell
+        from slothound.analysis.cell import summarize_cell
         from slothound.report.terminal import cell_line
 
         if analysis.attempt.valid:

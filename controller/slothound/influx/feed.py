@@ -8,7 +8,8 @@ import math
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from slothound.analysis.summary import AttemptAnalysis, analyse, summarize_cell
+from slothound.analysis.attempt import AttemptAnalysis, analyse
+from slothound.analysis.cell import summarize_cell
 from slothound.influx.names import attempt_tags
 from slothound.influx.rows import KINDS, row_batches
 from slothound.influx.running import RunningAttempt

@@ -10,8 +10,8 @@ from slothound.formatting import between, format_for, percent, signed_percent
 from slothound.report import terminal
 from slothound.report.files import json_text, write_text
 from slothound.report.findings.comparison_wording import Comparison
-from slothound.report.html.cells import Run
 from slothound.report.html.comparison import comparison_html
+from slothound.report.html.reported_run import ReportedRun
 from slothound.report.junit import junit_xml
 from slothound.report.markdown import document
 from slothound.report.table import Column, Table
@@ -63,7 +63,7 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
         terminal.print_table(table, console)
 
 
-def write_comparison(comparison: Comparison, folder: Path, runs: tuple[Run, Run]) -> None:
+def write_comparison(comparison: Comparison, folder: Path, runs: tuple[ReportedRun, ReportedRun]) -> None:
     tables = [changes_table(comparison)] if comparison.cells else []
     page = document(comparison.name, subtitle(comparison), comparison.simulated, comparison.findings, tables)
     write_text(folder / "comparison.json", json_text(comparison))

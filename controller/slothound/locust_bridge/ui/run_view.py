@@ -11,7 +11,7 @@ from rich.console import Console
 
 from slothound import clock
 from slothound.analysis.attempt import AttemptAnalysis
-from slothound.analysis.summary import CellSummary, Summary
+from slothound.analysis.model import CellSummary, Summary
 from slothound.errors import CannotMeasure, SlothoundError
 from slothound.formatting import percent
 from slothound.locust_bridge.ui.live_statistics import ChartSeries, log_requests

@@ -7,8 +7,8 @@ run is invalid.
 
 from typing import Any, NamedTuple
 
+from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.model import CellSummary
-from slothound.analysis.summary import AttemptAnalysis
 from slothound.formatting import MISSING, Format, between, count, listing, percent, plural, seconds, sentence
 from slothound.ledger.ledger import LedgerSnapshot
 from slothound.ledger.slot_time import Bounded, SlotAccount, Span

@@ -8,9 +8,9 @@ from slothound.figure_table import figure_label, figure_spec
 from slothound.formatting import capitalized, cell_name, percent
 from slothound.report.findings.comparison_wording import CellComparison, Comparison
 from slothound.report.findings.sweep_wording import describe
-from slothound.report.html import circumstances, plot, timeline
-from slothound.report.html.cells import MAX_CELLS, Run
+from slothound.report.html import plot, run_facts, timeline
 from slothound.report.html.page import Chart, Page, Panel, Section, render
+from slothound.report.html.reported_run import MAX_CELLS, ReportedRun
 from slothound.report.table import Column, Table
 
 MAX_FIGURES = 40
@@ -19,7 +19,9 @@ _PENS = {"regression": plot.Pen(plot.LEAK, "diamond"), "improvement": plot.Pen("
 _OTHER = plot.Pen("#7b8794")
 
 
-def comparison_html(comparison: Comparison, subtitle: str, tables: Sequence[Table], runs: tuple[Run, Run]) -> str:
+def comparison_html(
+    comparison: Comparison, subtitle: str, tables: Sequence[Table], runs: tuple[ReportedRun, ReportedRun]
+) -> str:
     cells = sorted(comparison.cells, key=lambda cell: (not cell.regressions, not cell.open_questions))[:MAX_CELLS]
     note = f"{MAX_CELLS} of {len(comparison.cells):,} cells are drawn." * (len(comparison.cells) > MAX_CELLS)
 
@@ -28,7 +30,7 @@ def comparison_html(comparison: Comparison, subtitle: str, tables: Sequence[Tabl
         flag = "regression" if cell.regressions else "not proven" if cell.open_questions else ""
         return Panel(title, list(charts), folded=cell is not cells[0], flag=flag)
 
-    base, new = (circumstances.facts(run.folder.info) for run in runs)
+    base, new = (run_facts.facts(run.folder.info) for run in runs)
     columns = [Column(title, numeric=False) for title in ("", "base", "new")]
     facts = Table("The two runs", columns, [[name, base.get(name, ""), new.get(name, "")] for name in base | new])
     sections = [
@@ -87,7 +89,7 @@ def _changes(cell: CellComparison, tolerance: float) -> Iterator[Chart]:
     yield Chart("", figure, caption + " A change of over 200% is drawn at 200%." * (reach == EDGE))
 
 
-def _timelines(cell: CellComparison, runs: tuple[Run, Run]) -> Iterator[Chart]:
+def _timelines(cell: CellComparison, runs: tuple[ReportedRun, ReportedRun]) -> Iterator[Chart]:
     for title, run, number in zip(("Base", "New"), runs, (cell.base_cell, cell.new_cell), strict=True):
         summary = next(each for each in run.summary.cells if each.cell == number)
         if repeats := [each for each in run.attempts_of(summary) if timeline.has_timeline(each)]:

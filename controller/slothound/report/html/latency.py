@@ -12,9 +12,9 @@ from slothound.analysis.statistics.intervals import SortedTimes
 from slothound.formatting import count, number, seconds, settings_text
 from slothound.report import views
 from slothound.report.html import plot
-from slothound.report.html.cells import Run, left_out
 from slothound.report.html.page import Chart, Panel, Section
 from slothound.report.html.plot import Trace
+from slothound.report.html.reported_run import ReportedRun, left_out
 
 MAX_CLIENTS = 12
 MAX_PAIRS = 16
@@ -25,7 +25,7 @@ _PART_COLOURS = ("#aaaa00", "#bbcc33", "#ee8866", "#eedd88", "#c9d3df", "#ffaabb
 _PART_NAMES = ["the client's own" if part == "client_s" else part.removesuffix("_s") for part in PARTS]
 
 
-def distributions(run: Run) -> Section:
+def distributions(run: ReportedRun) -> Section:
     cells = [cell for cell in run.ranked if any(each.first_shown.n or each.ttft.n for each in cell.clients.values())]
     diagnosed = {finding.cells[0] for finding in run.summary.findings if finding.kind == "diagnosis"}
     cells.sort(key=lambda cell: cell.cell not in diagnosed)
@@ -78,7 +78,7 @@ def _some(clients: int) -> str:
     return f" {MAX_CLIENTS} of {clients} clients are drawn." * (clients > MAX_CLIENTS)
 
 
-def _distributions(run: Run, cell: CellSummary) -> Iterator[Chart]:
+def _distributions(run: ReportedRun, cell: CellSummary) -> Iterator[Chart]:
     attempts = run.attempts_of(cell)
     bins = pl.concat(each.records.gaps for each in attempts)
     waits, gaps, dotted = [], [], False
@@ -133,7 +133,7 @@ def _steps(name: str, times: SortedTimes, style: Trace, *, tail: bool) -> Trace:
     }
 
 
-def streaming(run: Run) -> Section:
+def streaming(run: ReportedRun) -> Section:
     pairs = run.summary.streaming[:MAX_PAIRS]
     cells = {cell.cell: cell for cell in run.summary.cells}
 
@@ -188,7 +188,7 @@ def _pair_name(pair: StreamingCost, pairs: Sequence[StreamingCost]) -> str:
     return plot.label(" ".join([pair.client * named, settings_text(pair.settings)]), 60, wrap=18)
 
 
-def abandonment(run: Run) -> Section:
+def abandonment(run: ReportedRun) -> Section:
     def left(cell: CellSummary) -> float:
         return max((each.abandonment.left_share for each in cell.clients.values() if each.abandonment), default=0)
 

@@ -12,10 +12,10 @@ from slothound.records.reader import RunFolder
 from slothound.report import views
 from slothound.report.files import write_text
 from slothound.report.findings.diagnosis_wording import title
-from slothound.report.html import circumstances, latency, slot_time, sweeps, timeline, traces
-from slothound.report.html.cells import Run, left_out
+from slothound.report.html import latency, run_facts, slot_time, sweeps, timeline, traces
 from slothound.report.html.page import Chart, Page, Panel, Section, render
 from slothound.report.html.plot import client_pens
+from slothound.report.html.reported_run import ReportedRun, left_out
 from slothound.report.table import Table
 
 FILE = "report.html"
@@ -24,7 +24,7 @@ MAX_TRACED_CLIENTS = 8
 MAX_EXPERIMENTS = 40
 
 
-def write_run_html(run: Run) -> None:
+def write_run_html(run: ReportedRun) -> None:
     folder, summary, attempts, info = run.folder, run.summary, run.attempts, run.folder.info
     tables = [views.timeouts_table, views.cells_table, views.clients_table, views.leaks_table]
     tables += [views.gates_table, views.cost_table]
@@ -37,9 +37,9 @@ def write_run_html(run: Run) -> None:
         latency.abandonment(run),
         _samples(run),
         Section("Figures", tables=[view(summary) for view in tables]),
-        circumstances.scenario(info),
-        circumstances.server(info),
-        circumstances.health(summary.cells, attempts),
+        run_facts.scenario(info),
+        run_facts.server(info),
+        run_facts.health(summary.cells, attempts),
     ]
     subtitle = f"{views.subtitle(summary)}, {moment(info.started_at)}"
     question = info.scenario.get("description", "")
@@ -47,7 +47,7 @@ def write_run_html(run: Run) -> None:
     write_text(folder.path / FILE, render(page))
 
 
-def _samples(run: Run) -> Section:
+def _samples(run: ReportedRun) -> Section:
     def charts(cell: CellSummary) -> Iterator[Chart]:
         records = run.attempts_of(cell)[0].records
         traced = records.requests.filter(pl.col("traced") & pl.col("stream") & (pl.col("frames") > 0))
@@ -101,8 +101,8 @@ def write_audit_html(
     sections = [
         Section("Slot timeline", timeline.LEAD, sorted(panels, key=lambda panel: panel.folded)),
         Section("Evidence", tables=tables),
-        circumstances.server(info),
-        circumstances.health([], analysed),
+        run_facts.server(info),
+        run_facts.health([], analysed),
     ]
     question = "In which ways does this server lose capacity?"
     page = Page("Audit", f"{subtitle}, {moment(info.started_at)}", sections, findings, question, info.simulated)

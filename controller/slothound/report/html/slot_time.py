@@ -6,15 +6,15 @@ from slothound.analysis.model import CellSummary
 from slothound.formatting import cell_name, percent
 from slothound.report import views
 from slothound.report.html import plot
-from slothound.report.html.cells import Run, left_out
 from slothound.report.html.page import Chart, Panel, Section
 from slothound.report.html.plot import BAR_STYLES
+from slothound.report.html.reported_run import ReportedRun, left_out
 from slothound.report.html.timeline import LEAD, MAX_KEYS, has_timeline, leakiest
 
 MAX_BARS = 40
 
 
-def timelines(run: Run) -> Section:
+def timelines(run: ReportedRun) -> Section:
     def charts(cell: CellSummary) -> list[Chart]:
         return [leakiest([each for each in run.attempts_of(cell) if has_timeline(each)], run.pens)]
 
@@ -22,7 +22,7 @@ def timelines(run: Run) -> Section:
     return Section("Slot timeline", LEAD, run.panels(charts, cells, unfolded=2, flag_all=True), note=left_out(cells))
 
 
-def shares(run: Run) -> Section:
+def shares(run: ReportedRun) -> Section:
     measured = [cell for cell in run.ranked if cell.states]
     cells = sorted(measured[:MAX_BARS], key=lambda cell: cell.cell)
     if not cells:

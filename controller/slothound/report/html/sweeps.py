@@ -10,9 +10,9 @@ from slothound.figure_table import FIGURES, FigureSpec, figure_spec, headline_fi
 from slothound.formatting import between, format_for, setting_name, setting_value, settings_text
 from slothound.report import views
 from slothound.report.html import plot
-from slothound.report.html.cells import Run
 from slothound.report.html.page import Chart, Panel, Section
 from slothound.report.html.plot import Pen, Trace
+from slothound.report.html.reported_run import ReportedRun
 
 MAX_KEYS = 6
 MAX_LINES = 6
@@ -69,7 +69,7 @@ class Scale:
         return plot.axis(title, zeroline=False, **ticks)
 
 
-def sweeps(run: Run) -> Section:
+def sweeps(run: ReportedRun) -> Section:
     cells = run.summary.cells
     scales = [scale for key in swept_keys(cells) if len((scale := Scale(key, cells)).values) > 1]
     panels = [
@@ -92,7 +92,7 @@ def _value(cell: CellSummary, path: str) -> float | None:
     return None if figure_spec(path).needs_verdict and cell.verdict == "unknown" else cell.figure(path)
 
 
-def _against(run: Run, scale: Scale) -> Iterator[Chart]:
+def _against(run: ReportedRun, scale: Scale) -> Iterator[Chart]:
     every = families(run.summary.cells, scale.key)
     count = min(len(every), MAX_LINES)
     groups = [sorted(every[i * (len(every) - 1) // max(1, count - 1)], key=scale.at) for i in range(count)]

@@ -18,13 +18,13 @@ MAX_CELLS = 12
 
 
 @dataclass(frozen=True)
-class Run:
+class ReportedRun:
     folder: RunFolder
     summary: Summary
     attempts: Sequence[AttemptAnalysis]
 
     @classmethod
-    def read(cls, folder: RunFolder, attempts: list[AttemptAnalysis] | None = None) -> "Run":
+    def read(cls, folder: RunFolder, attempts: list[AttemptAnalysis] | None = None) -> "ReportedRun":
         """`attempts` are all of the folder's, in order, if they are analysed already."""
         attempts = analyse_all(folder.records()) if attempts is None else attempts
         return cls(folder, worded(summarize(folder.info, attempts), folder.info), attempts)

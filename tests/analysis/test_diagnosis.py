@@ -36,20 +36,20 @@ CASES = {
 
 @pytest.mark.parametrize(("cause", "request_"), CASES.values(), ids=CASES)
 def test_each_cause_is_told_from_the_others(cause, request_):
-    trial = SyntheticAttempt().user(**request_).poll(queued=lambda at: 3 if cause == "queue" else 0)
-    assert trial.cell().clients["chat"].diagnosis.cause == cause
+    attempt = SyntheticAttempt().user(**request_).poll(queued=lambda at: 3 if cause == "queue" else 0)
+    assert attempt.cell().clients["chat"].diagnosis.cause == cause
 
 
 @pytest.mark.parametrize(("total", "cause"), [(20, "consumer"), (2.2, "healthy")])
 def test_a_lazy_reader_is_blamed_only_when_it_falls_behind(total, cause):
-    trial = SyntheticAttempt({"clients": {"chat": {"kind": "lazy"}}}).user(total=total, **TIMED)
-    assert trial.cell().clients["chat"].diagnosis.cause == cause
+    attempt = SyntheticAttempt({"clients": {"chat": {"kind": "lazy"}}}).user(total=total, **TIMED)
+    assert attempt.cell().clients["chat"].diagnosis.cause == cause
 
 
 @pytest.mark.parametrize(("every", "cause"), [(0.5, "failing"), (5, "failing"), (30, "healthy")])
 def test_a_client_is_not_healthy_on_the_few_requests_that_get_through(every, cause):
-    trial = SyntheticAttempt().user(every=0.5, **TIMED).user(every=every, ttft=None, outcome="rejected")
-    assert trial.cell().clients["chat"].diagnosis.cause == cause
+    attempt = SyntheticAttempt().user(every=0.5, **TIMED).user(every=every, ttft=None, outcome="rejected")
+    assert attempt.cell().clients["chat"].diagnosis.cause == cause
 
 
 def test_a_sound_buffered_client_has_no_diagnosis():
@@ -57,9 +57,9 @@ def test_a_sound_buffered_client_has_no_diagnosis():
 
 
 def split(kind="fast", **request):
-    trial = SyntheticAttempt({"clients": {"chat": {"kind": kind}}})
-    trial.request(at=1, **request)
-    found = trial.cell().clients["chat"].time_split
+    attempt = SyntheticAttempt({"clients": {"chat": {"kind": kind}}})
+    attempt.request(at=1, **request)
+    found = attempt.cell().clients["chat"].time_split
     return found and {name: value for name, value in msgspec.structs.asdict(found).items() if abs(value) > 0.005}
 
 
@@ -87,10 +87,10 @@ def test_no_split_without_timings():
 
 
 def test_a_slow_renderers_time_can_be_reconciled_with_its_total():
-    trial = SyntheticAttempt()
-    trial.request(at=0, total=5.2, render_s=7.5, paced=True, unread_peak_bytes=19_600, **TIMED)
-    trial.request(at=28, total=2, render_s=1.8, paced=True, unread_peak_bytes=5000, outcome="cut")
-    chat = trial.cell().clients["chat"]
+    attempt = SyntheticAttempt()
+    attempt.request(at=0, total=5.2, render_s=7.5, paced=True, unread_peak_bytes=19_600, **TIMED)
+    attempt.request(at=28, total=2, render_s=1.8, paced=True, unread_peak_bytes=5000, outcome="cut")
+    chat = attempt.cell().clients["chat"]
     assert chat.total.p50 == 5.2  # 0.2 s to the first token, and then 7.5 s less the 2.5 s
     for part in ("took 7.5 s to read and render", "the last 2.5 s came after", "between two reads 19.6 kB"):
         assert part in chat.diagnosis.evidence

@@ -7,15 +7,15 @@ from slothound.report.views import cells_table
 from support.synthetic_records import CHAT, SyntheticAttempt, leak_hunt, summary_of, write_run
 
 
-def gated(gate, fast=200, **trial):
-    staged = SyntheticAttempt({**CHAT, "gates": [gate]}, **trial)
+def gated(gate, fast=200, **options):
+    built = SyntheticAttempt({**CHAT, "gates": [gate]}, **options)
     for index in range(fast):
-        staged.request(at=index / 10, ttft=0.1 + index / 1000)
-    return staged
+        built.request(at=index / 10, ttft=0.1 + index / 1000)
+    return built
 
 
-def result(trial):
-    (gate,) = trial.cell().gates
+def result(attempt):
+    (gate,) = attempt.cell().gates
     return gate
 
 
@@ -49,38 +49,38 @@ def test_where_only_the_bound_fails_the_gate_is_not_proven():
 
 @pytest.mark.parametrize(("fast", "failed", "status"), [(195, 5, "unknown"), (185, 15, "fail"), (5, 5, "fail")])
 def test_failures_are_a_breach_once_they_reach_the_percentile(fast, failed, status):
-    trial = gated("ttft.p95 < 1s", fast=fast)
+    attempt = gated("ttft.p95 < 1s", fast=fast)
     for _ in range(failed):
-        trial.request(at=1, ttft=None, outcome="server_error")
-    assert result(trial).status == status
-    assert f"{failed} requests failed" in result(trial).reason
+        attempt.request(at=1, ttft=None, outcome="server_error")
+    assert result(attempt).status == status
+    assert f"{failed} requests failed" in result(attempt).reason
 
 
 def test_a_breach_outranks_a_gate_that_cannot_be_judged():
-    trial = SyntheticAttempt({**CHAT, "gates": ["ttft.p99 < 9s", "ttft.p50 < 100ms"]}).user()
-    summary = summary_of([trial])
+    attempt = SyntheticAttempt({**CHAT, "gates": ["ttft.p99 < 9s", "ttft.p50 < 100ms"]}).user()
+    summary = summary_of([attempt])
     assert (summary.exit_code, [each.label for each in summary.findings[:2]]) == (1, ["FAIL", "UNKNOWN"])
 
 
 def test_a_gate_that_fails_in_several_cells_quotes_the_worst():
     scenario = {**CHAT, "gates": ["ttft.p50 < 100ms"]}
-    trials = [
+    attempts = [
         SyntheticAttempt(scenario, cell=cell).user(ttft=ttft) for cell, ttft in enumerate((0.3, 0.9, 0.05, 0.5), 1)
     ]
-    assert summary_of(trials).findings[0].sentence.endswith("fails in cells 1, 2 and 4. The worst is cell 2: 900 ms.")
+    assert summary_of(attempts).findings[0].sentence.endswith("fails in cells 1, 2 and 4. The worst is cell 2: 900 ms.")
 
 
 @pytest.mark.parametrize(("key", "values"), [("timeouts.total", (1, 5)), ("stream", (False, True)), ("users", (1, 2))])
 def test_a_client_that_is_swept_away_takes_its_gates_and_settings_with_it(tmp_path, key, values):
-    trials = []
+    attempts = []
     for backend, value in [(None, None), (None, None), *(({"kind": "buffered"}, value) for value in values)]:
         scenario = {"clients": {"chat": {"kind": "fast"}, "backend": backend}}
         scenario["gates"] = ["clients.backend.error_share < 1%"]
         settings = {"clients.backend": backend, f"clients.backend.{key}": value}
-        trials.append(SyntheticAttempt(scenario, cell=len(trials) + 1, settings=settings).user())
+        attempts.append(SyntheticAttempt(scenario, cell=len(attempts) + 1, settings=settings).user())
         if backend:
-            trials[-1].user("backend")
-    summary = write_reports(write_run(tmp_path, trials))
+            attempts[-1].user("backend")
+    summary = write_reports(write_run(tmp_path, attempts))
     assert ([gate.cell for gate in summary.gates], summary.exit_code) == ([3, 4], 0)
     assert not any(re.search(r"(null|off) (and|to) \1|at null:", each.sentence) for each in summary.findings)
 
@@ -95,12 +95,12 @@ def test_a_client_that_is_swept_away_takes_its_gates_and_settings_with_it(tmp_pa
     ],
 )
 def test_the_unserved_count_as_infinitely_slow(unserved):
-    trial = gated("ttft.p95 < 1s", fast=90)
-    assert result(trial).passed
+    attempt = gated("ttft.p95 < 1s", fast=90)
+    assert result(attempt).passed
     for _ in range(10):
-        trial.request(at=1, **unserved)
-    assert (result(trial).status, result(trial).judged_on) == ("fail", None)
-    assert "10 requests failed or went unserved" in result(trial).reason
+        attempt.request(at=1, **unserved)
+    assert (result(attempt).status, result(attempt).judged_on) == ("fail", None)
+    assert "10 requests failed or went unserved" in result(attempt).reason
 
 
 def test_a_few_failures_do_not_break_a_median_nor_a_fresh_cut_a_tail():
@@ -112,13 +112,13 @@ def test_a_few_failures_do_not_break_a_median_nor_a_fresh_cut_a_tail():
 
 
 def test_nothing_but_failures_fails():
-    trial = gated("total.p50 < 10s", fast=0)
-    trial.request(at=1, outcome="timed_out")
-    assert result(trial).status == "fail"
+    attempt = gated("total.p50 < 10s", fast=0)
+    attempt.request(at=1, outcome="timed_out")
+    assert result(attempt).status == "fail"
 
 
 @pytest.mark.parametrize(
-    ("trial", "status", "why"),
+    ("attempt", "status", "why"),
     [
         (lambda: gated("ttft.p99 < 1s", fast=71), "unknown", "p99 needs 368, and there are 71"),
         (lambda: gated("ttft.p99 < 1ms", fast=71), "fail", "170 ms, and at least 167 ms"),
@@ -130,8 +130,8 @@ def test_nothing_but_failures_fails():
         (lambda: gated("verdict != leak"), "unknown", "verdict is unknown"),
     ],
 )
-def test_what_is_not_known_does_not_pass_and_says_why(trial, status, why):
-    gate = result(trial())
+def test_what_is_not_known_does_not_pass_and_says_why(attempt, status, why):
+    gate = result(attempt())
     assert gate.status == status and why in gate.reason
 
 

@@ -14,16 +14,16 @@ from slothound.report.findings.comparison_wording import worded_comparison
 from support.synthetic_records import CHAT, SyntheticAttempt, leak_hunt, search_run, summary_of, write_run
 
 
-def run(tokens=1000, ttft=0.2, spread=0.0, seed=0, failing=0, **trial):
-    rng, staged = (
+def run(tokens=1000, ttft=0.2, spread=0.0, seed=0, failing=0, **options):
+    rng, built = (
         random.Random(seed),
-        SyntheticAttempt({"clients": {"chat": {"kind": "fast"}}, "duration": 100}, **trial),
+        SyntheticAttempt({"clients": {"chat": {"kind": "fast"}}, "duration": 100}, **options),
     )
     for second in range(100):
         luck = 1 + rng.uniform(-spread, spread)
         outcome = "server_error" if second < failing else "completed"
-        staged.request(at=second, ttft=ttft * luck, total=1, tokens=round(tokens * luck), outcome=outcome)
-    return [staged]
+        built.request(at=second, ttft=ttft * luck, total=1, tokens=round(tokens * luck), outcome=outcome)
+    return [built]
 
 
 def comparison_of(base, new, tolerance, *described):
@@ -33,7 +33,7 @@ def comparison_of(base, new, tolerance, *described):
 @pytest.fixture
 def compared(tmp_path, capsys):
     def go(base, new, tolerance=0.05):
-        paths = [write_run(tmp_path / name, trials).path for name, trials in (("base", base), ("new", new))]
+        paths = [write_run(tmp_path / name, attempts).path for name, attempts in (("base", base), ("new", new))]
         code = compare(*paths, tolerance, tmp_path / "out")
         totals = ElementTree.parse(tmp_path / "out/comparison.xml").getroot().attrib
         assert code == (1 if int(totals["failures"]) else 3 if int(totals["errors"]) else 0)
@@ -153,9 +153,9 @@ def test_a_new_run_that_lacks_repeats_is_said_to_be_unfinished(compared):
     assert code == 3 and "stopped after 1 of 3 repeats" in output
 
 
-def with_verdict(trial, verdict):
-    trial.attempt.settings.clear()
-    summary = summary_of([trial])
+def with_verdict(attempt, verdict):
+    attempt.attempt.settings.clear()
+    summary = summary_of([attempt])
     (cell,) = summary.cells
     clients = cell.clients | {"backend": replace(cell.clients["backend"], verdict=verdict)}
     return replace(summary, cells=[replace(cell, verdict=verdict, clients=clients)])
@@ -171,8 +171,8 @@ def test_a_verdict_that_changed_to_or_from_unknown(before, after, code):
 
 
 def repeats(ttfts, **scenario):
-    trials = [SyntheticAttempt({**CHAT, **scenario}, attempt=n, repeat=n) for n in range(1, len(ttfts) + 1)]
-    return [trial.user(ttft=ttft, total=6, every=0.25) for trial, ttft in zip(trials, ttfts, strict=True)]
+    attempts = [SyntheticAttempt({**CHAT, **scenario}, attempt=n, repeat=n) for n in range(1, len(ttfts) + 1)]
+    return [attempt.user(ttft=ttft, total=6, every=0.25) for attempt, ttft in zip(attempts, ttfts, strict=True)]
 
 
 def test_two_repeats_leave_a_large_change_not_proven_and_say_how_many_would_do(compared):
@@ -188,9 +188,9 @@ def test_a_gate_that_now_fails_is_a_regression_however_wide_the_noise(compared):
 
 
 def holding(users):
-    def load(trial, settings, _):
+    def load(attempt, settings, _):
         ttft = 0.3 if settings["users"] <= users else 2
-        trial.user(ttft=ttft, total=ttft + 1, every=3)
+        attempt.user(ttft=ttft, total=ttft + 1, every=3)
 
     return search_run(load)
 
@@ -247,8 +247,8 @@ def test_the_runs_are_named_with_their_builds_and_what_differed():
 
 def test_answers_that_were_thrown_away_are_no_gain():
     def half(outcome, tokens):
-        trial = SyntheticAttempt().user(total=1, every=2)
-        return summary_of([trial.user(start=1, total=0.5, every=2, tokens=tokens, outcome=outcome)])
+        attempt = SyntheticAttempt().user(total=1, every=2)
+        return summary_of([attempt.user(start=1, total=0.5, every=2, tokens=tokens, outcome=outcome)])
 
     comparison = comparison_of(half("timed_out", 10), half("timed_out", 900), 0.05)
     assert [change.judgement for change in comparison.cells[0].changes if "tokens" in change.difference.path] == [
@@ -258,8 +258,28 @@ def test_answers_that_were_thrown_away_are_no_gain():
 
 def test_a_time_that_fell_because_slow_requests_failed_is_no_improvement():
     def slow_ones(outcome):
-        trial = SyntheticAttempt().user(total=1, every=0.5).user(total=9, every=0.25, outcome=outcome)
-        return summary_of([trial])
+        attempt = SyntheticAttempt().user(total=1, every=0.5).user(total=9, every=0.25, outcome=outcome)
+        return summary_of([attempt])
 
     comparison = comparison_of(slow_ones("completed"), slow_ones("timed_out"), 0.05)
     assert (comparison.exit_code, [each for each in comparison.findings if each.label == "BETTER"]) == (1, [])
+
+
+def test_a_job_that_got_slower_in_one_repeat_is_not_proven():
+    def job(item_s):
+        attempt = SyntheticAttempt({"clients": {"chat": {"kind": "buffered", "batch": {"items": 10}}}})
+        for item in range(10):
+            attempt.request(at=item * item_s, total=item_s, item=item)
+        return summary_of([attempt])
+
+    (cell,) = comparison_of(job(1), job(2), 0.05).cells
+    assert any(
+        "chat's job time rose from 10 s to 20 s (+100%), which is not proven: about 3 repeats" in clause
+        for clause in cell.open_questions
+    )
+
+
+def test_the_comparison_is_decided_without_words():
+    leaking, clean = leak_hunt()
+    (pair,) = compare_runs(with_verdict(clean, "clean"), with_verdict(leaking, "leak"), 1).pairs
+    assert (pair.status, pair.regressions[0].code, pair.regressions[0].client) == ("failure", "leak", "backend")

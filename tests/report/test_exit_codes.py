@@ -42,7 +42,12 @@ RUNS = {
         {},
     ),
     "all went silent": (3, "NO DATA", lambda: [SyntheticAttempt().user(outcome="timed_out", reason="gap")], {}),
-    "all left on purpose": (0, None, lambda: [SyntheticAttempt().user(outcome="abandoned", reason="after_tokens")], {}),
+    "all hung up on purpose": (
+        0,
+        None,
+        lambda: [SyntheticAttempt().user(outcome="abandoned", reason="after_tokens")],
+        {},
+    ),
     "all still waiting": (3, "NO DATA", lambda: [SyntheticAttempt().user(ttft=None, total=90, outcome="cut")], {}),
     "no request": (3, "NO DATA", lambda: [SyntheticAttempt({**CHAT, "gates": ["requests < 9"]})], {}),
     "one cell served nothing": (
@@ -60,11 +65,11 @@ RUNS = {
 }
 
 
-@pytest.mark.parametrize(("code", "label", "trials", "sweep"), RUNS.values(), ids=RUNS)
-def test_a_run(code, label, trials, sweep):
-    staged = trials()
-    info = replace(run_info(staged), scenario={"sweep": sweep})
-    summary = worded(summarize(info, [each.analysis() for each in staged]), info)
+@pytest.mark.parametrize(("code", "label", "attempts", "sweep"), RUNS.values(), ids=RUNS)
+def test_a_run(code, label, attempts, sweep):
+    built = attempts()
+    info = replace(run_info(built), scenario={"sweep": sweep})
+    summary = worded(summarize(info, [each.analysis() for each in built]), info)
     totals = ElementTree.fromstring(summary_junit(summary)).attrib
     labels = [finding.label for finding in summary.findings]
     assert summary.exit_code == code

@@ -107,7 +107,7 @@ def test_a_report_that_cannot_be_written_is_one_message(tmp_path):
     assert not list(tmp_path.glob(".*"))
 
 
-def random_trial(rng, cell, repeat, stream):
+def random_attempt(rng, cell, repeat, stream):
     clients = {
         "chat": {"kind": "fast", "patience": {"first_token": 1}, "parser": rng.choice(["join", "incremental"])},
         "phone": {"kind": "lazy", "arrivals": {"stages": [{"rate": 9, "duration": 2}, {"rate": 1, "duration": 9}]}},
@@ -117,7 +117,7 @@ def random_trial(rng, cell, repeat, stream):
     problem = rng.choice([None] * 6 + ["interrupted", "server_down"])
     settings = {"clients.job.stream": stream, "server.timeout": (cell + 1) // 2}
     scenario = {"clients": clients, "duration": 10, "gates": gates, "targets": {"ttft": 1}, "price": {"output": 1}}
-    trial = SyntheticAttempt(scenario, cell=cell, attempt=repeat, repeat=repeat, settings=settings, problem=problem)
+    attempt = SyntheticAttempt(scenario, cell=cell, attempt=repeat, repeat=repeat, settings=settings, problem=problem)
     outcomes = rng.sample(typing.get_args(Outcome), rng.randint(1, 4))
     for index in range(rng.choice([0, 1, 3, 40])):
         outcome = rng.choice(outcomes)
@@ -129,19 +129,19 @@ def random_trial(rng, cell, repeat, stream):
         elif outcome != "completed":
             fields = {"ttft": rng.choice([None, 0.1]), "reason": rng.choice(["patience", "total"])}
         total, tokens = rng.uniform(0.2, 3), rng.choice([1, 50])
-        trial.request(
+        attempt.request(
             rng.choice([*clients]), at=index / 4, total=total, tokens=tokens, outcome=outcome, slot=index % 4, **fields
         )
-    return trial.poll() if rng.random() < 0.7 else trial
+    return attempt.poll() if rng.random() < 0.7 else attempt
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_any_mix_of_records_gives_finite_figures_inside_their_bounds(tmp_path, seed):
     rng = random.Random(seed)
-    trials = [
-        random_trial(rng, cell, repeat, cell % 2 == 0) for repeat in range(1, 2 + seed % 2) for cell in range(1, 5)
+    attempts = [
+        random_attempt(rng, cell, repeat, cell % 2 == 0) for repeat in range(1, 2 + seed % 2) for cell in range(1, 5)
     ]
-    summary = write_reports(write_run(tmp_path, trials))
+    summary = write_reports(write_run(tmp_path, attempts))
     # NaN and infinity are written as null, so they would not come back.
     assert msgspec.json.decode((tmp_path / "summary.json").read_bytes(), type=Summary) == summary
     assert not re.search(r"\b(nan|inf|None)\b", printed(summary) + (tmp_path / "report.md").read_text())

@@ -25,11 +25,11 @@ def headings(html):
 def test_a_crowded_timeline_keeps_its_leak_and_says_what_it_left_out(monkeypatch):
     monkeypatch.setattr(timeline, "MAX_BARS", 400)
     clients = {"chat": {"kind": "fast"}, "backend": {"kind": "buffered"}}
-    trial = SyntheticAttempt({"clients": clients, "duration": 100}, slots=60)
+    attempt = SyntheticAttempt({"clients": clients, "duration": 100}, slots=60)
     for slot in range(59):
-        trial.user(total=4, slot=slot)
-    trial.request("backend", at=70, total=1, held=12, outcome="timed_out", asked_tokens=300, slot=59)
-    chart = timeline.timeline(trial.poll().analysis(), client_pens(clients))
+        attempt.user(total=4, slot=slot)
+    attempt.request("backend", at=70, total=1, held=12, outcome="timed_out", asked_tokens=300, slot=59)
+    chart = timeline.timeline(attempt.poll().analysis(), client_pens(clients))
     bars = [trace for trace in chart.figure["data"] if "base" in trace]
     (leak,) = (bar for bar in bars if bar["meta"]["look"] == "orphaned")
     from_s, to_s = chart.figure["layout"]["xaxis"]["range"]
@@ -45,7 +45,7 @@ def test_of_many_cells_the_one_that_leaked_is_drawn_first(tmp_path):
     quiet = [
         SyntheticAttempt({"clients": {"chat": {"kind": "fast"}}, "duration": 8}, cell=cell) for cell in range(2, 16)
     ]
-    html = html_of(write_run(tmp_path, [*(trial.user(slot=0).poll() for trial in quiet), leaking]))
+    html = html_of(write_run(tmp_path, [*(attempt.user(slot=0).poll() for attempt in quiet), leaking]))
     assert re.search("<h3>(Cell [0-9]+)", html)[1] == "Cell 1"
     assert "12 of 15 cells are drawn" in html
 
@@ -80,10 +80,10 @@ def test_no_key_is_shown(tmp_path):
 
 def test_a_hang_up_in_the_queue_is_not_pinned_on_the_slots_tenant():
     clients = {"chat": {"kind": "fast"}, "backend": {"kind": "buffered"}}
-    trial = SyntheticAttempt({"clients": clients}, slots=1)
-    trial.request(at=0, total=10, slot=0)
+    attempt = SyntheticAttempt({"clients": clients}, slots=1)
+    attempt.request(at=0, total=10, slot=0)
     sent = {"due_at": T0 + 3, "sent_at": T0 + 3, "closed_at": T0 + 4}
-    trial.request("backend", at=10, held=10, outcome="timed_out", asked_tokens=100, slot=0, **sent)
-    chart = timeline.timeline(trial.poll(queued=lambda at: int(3 < at < 10)).analysis(), client_pens(clients))
+    attempt.request("backend", at=10, held=10, outcome="timed_out", asked_tokens=100, slot=0, **sent)
+    chart = timeline.timeline(attempt.poll(queued=lambda at: int(3 < at < 10)).analysis(), client_pens(clients))
     marks = {trace["name"]: trace["x"] for trace in chart.figure["data"] if trace.get("mode") == "markers"}
     assert marks == {"hang-up, queued": [4]}

@@ -84,16 +84,16 @@ def test_the_timeline_draws_each_leak_where_it_happened(chromium, tmp_path):
 
 
 def test_a_sweep_of_two_settings_marks_its_invalid_cell(chromium, tmp_path):
-    trials = []
+    attempts = []
     for cell, (users, parallel) in enumerate([(1, 2), (2, 2), (1, 4), (2, 4)], 1):
         settings = {"users": users, "server.parallel": parallel}
-        trial = SyntheticAttempt(cell=cell, settings=settings, problem="generator_lag" if cell == 4 else None)
+        attempt = SyntheticAttempt(cell=cell, settings=settings, problem="generator_lag" if cell == 4 else None)
         for slot in range(users):
-            trial.user(total=2, tokens=50 * parallel, slot=slot)
+            attempt.user(total=2, tokens=50 * parallel, slot=slot)
         for at in range(12):
-            trial.request(at=at, ttft=None, total=3 + at / 10, outcome="abandoned", reason="patience")
-        trials.append(trial.poll(queued=lambda at: 7 * (at > 15)).health())
-    write_reports(write_run(tmp_path, trials))
+            attempt.request(at=at, ttft=None, total=3 + at / 10, outcome="abandoned", reason="patience")
+        attempts.append(attempt.poll(queued=lambda at: 7 * (at > 15)).health())
+    write_reports(write_run(tmp_path, attempts))
     with opened(chromium, tmp_path / "report.html") as page:
         charts = drawn(section(page, "The sweep"))
         two_slots, four_slots, invalid = charts[0]
@@ -110,18 +110,18 @@ def test_a_sweep_of_two_settings_marks_its_invalid_cell(chromium, tmp_path):
 
 
 def test_text_from_a_scenario_or_a_server_stays_text(chromium, tmp_path):
-    trials = []
+    attempts = []
     for cell, model in enumerate((MARKUP, BREAKOUT), 1):
-        trial = SyntheticAttempt(
+        attempt = SyntheticAttempt(
             {"clients": {"chat": {"kind": "fast"}}, "description": BREAKOUT},
             cell=cell,
             settings={"workload.model": model},
         )
-        trial.attempt = msgspec.structs.replace(
-            trial.attempt, server=msgspec.structs.replace(trial.attempt.server, model=MARKUP)
+        attempt.attempt = msgspec.structs.replace(
+            attempt.attempt, server=msgspec.structs.replace(attempt.attempt.server, model=MARKUP)
         )
-        trials.append(trial.user(slot=0).poll())
-    write_reports(write_run(tmp_path, trials, name=BREAKOUT))
+        attempts.append(attempt.user(slot=0).poll())
+    write_reports(write_run(tmp_path, attempts, name=BREAKOUT))
     with opened(chromium, tmp_path / "report.html") as page:
         assert page.locator("h1").inner_text() == page.locator(".question").inner_text() == BREAKOUT
         assert MARKUP in section(page, "Server").inner_text()

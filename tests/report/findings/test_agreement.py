@@ -24,7 +24,7 @@ SCALES = {"%": 0.01, "ms": 0.001, "kB": 1e3, "MB": 1e6, "GB": 1e9}
 CELLS = re.compile(r"\b[Cc]ells? (\d+(?:(?:, | and )\d+)*)")
 
 
-def fill(trial, rng):
+def fill(attempt, rng):
     """chat is fast or slow, and may fail in one way. backend gives up, and its slot may run on."""
     ttft, tokens, total = rng.uniform(0.1, 1.6), rng.randint(60, 140), rng.uniform(2, 2.9)
     timings = {"server_prefill_s": 0.05, "server_decode_s": total - ttft}
@@ -44,11 +44,11 @@ def fill(trial, rng):
     share = rng.choice([0.1, 0.6])
     for index in range(10):
         request = {"ttft": ttft * rng.uniform(0.9, 1.1), "total": total, "tokens": tokens, **timings}
-        trial.request(at=3 * index, slot=0, **request | (trouble if rng.random() < share else {}))
-    if "backend" in trial.scenario.clients:
+        attempt.request(at=3 * index, slot=0, **request | (trouble if rng.random() < share else {}))
+    if "backend" in attempt.scenario.clients:
         held, every = rng.choice([(1.02, 3), (rng.uniform(7, 9.9), 10), (1.02, 20)])
         hang_up = {"outcome": "timed_out", "reason": "total", "asked_tokens": 500, "held": held}
-        trial.user(
+        attempt.user(
             "backend",
             total=1,
             every=every,
@@ -57,7 +57,7 @@ def fill(trial, rng):
             **(hang_up if rng.random() < 0.7 else {}),
         )
         for item in range(3):
-            trial.request(
+            attempt.request(
                 "job",
                 at=item,
                 total=rng.uniform(1, 3),
@@ -65,17 +65,17 @@ def fill(trial, rng):
                 outcome=rng.choice(["completed"] * 5 + ["truncated"]),
             )
     if rng.random() < 0.85:
-        trial.poll(queued=lambda at: int(ttft > 1) * 3, server_rss_bytes=rng.randint(10**8, 10**10))
-    trial.health(worst=rng.choice([0.002, rng.uniform(0.1, 0.4)]))
+        attempt.poll(queued=lambda at: int(ttft > 1) * 3, server_rss_bytes=rng.randint(10**8, 10**10))
+    attempt.health(worst=rng.choice([0.002, rng.uniform(0.1, 0.4)]))
 
 
 @functools.cache
 def generated(seed):
     rng = random.Random(seed)
     if seed % 8 == 7:
-        return summary_of(search_run(lambda trial, *_: fill(trial, rng), gate=GATES[0]))
+        return summary_of(search_run(lambda attempt, *_: fill(attempt, rng), gate=GATES[0]))
     keys = rng.sample(sorted(AXES), rng.choice([1, 1, 2]))
-    gates, targets, trials = rng.sample(GATES, rng.randint(0, 2)), rng.choice([{}, {"ttft": 1}]), []
+    gates, targets, attempts = rng.sample(GATES, rng.randint(0, 2)), rng.choice([{}, {"ttft": 1}]), []
     for cell, values in enumerate(itertools.product(*(AXES[key] for key in keys)), 1):
         settings = dict(zip(keys, values, strict=True))
         clients = {
@@ -85,9 +85,9 @@ def generated(seed):
         }
         problem = rng.choice([None] * 14 + ["server_down", "interrupted"])
         scenario = {"clients": clients, "gates": gates, "targets": targets}
-        trials.append(SyntheticAttempt(scenario, cell=cell, settings=settings, problem=problem))
-        fill(trials[-1], rng)
-    return summary_of(trials)
+        attempts.append(SyntheticAttempt(scenario, cell=cell, settings=settings, problem=problem))
+        fill(attempts[-1], rng)
+    return summary_of(attempts)
 
 
 def leaves(node, path=""):

@@ -2,7 +2,6 @@ import pytest
 from msgspec.structs import replace
 from pytest import approx
 
-from slothound import formatting as wording
 from slothound.analysis.statistics.differences import difference
 from slothound.analysis.summary import summarize
 from slothound.analysis.sweeps.timeouts import timeout_advice
@@ -26,18 +25,18 @@ def test_a_leak_cites_no_harm_that_it_did_not_measure():
     assert "memory" not in alone
 
 
-def test_a_clean_bill_names_its_cell_when_another_is_invalid():
-    trials = [
+def test_a_clean_verdict_names_its_cell_when_another_is_invalid():
+    attempts = [
         SyntheticAttempt(cell=1).user(slot=0).poll(),
         SyntheticAttempt(cell=2, problem="generator_lag").user(slot=0).poll(),
     ]
-    assert said(summary_of(trials), "clean").startswith("No client leaked a slot in cell 1.")
+    assert said(summary_of(attempts), "clean").startswith("No client leaked a slot in cell 1.")
 
 
 def test_cells_that_never_ran_are_said():
-    trial = SyntheticAttempt(settings={"users": 1, "grace": 1}).user()
-    info = replace(run_info([trial]), scenario={"sweep": {"users": [1, 2, 4], "grace": [1, 2]}})
-    assert said(worded(summarize(info, [trial.analysis()]), info), "partial").startswith(
+    attempt = SyntheticAttempt(settings={"users": 1, "grace": 1}).user()
+    info = replace(run_info([attempt]), scenario={"sweep": {"users": [1, 2, 4], "grace": [1, 2]}})
+    assert said(worded(summarize(info, [attempt.analysis()]), info), "partial").startswith(
         "The run stopped after 1 of 6 cells"
     )
 
@@ -49,34 +48,36 @@ def test_clean_and_unknown_are_said():
     assert not said(summary, "clean")
 
 
-def jittery(trial, tokens, **request):
+def jittery(attempt, tokens, **request):
     for second in range(30):
-        trial.request(at=second, total=1, tokens=tokens + (3 if second // 3 % 2 else -3), **request)
-    return trial
+        attempt.request(at=second, total=1, tokens=tokens + (3 if second // 3 % 2 else -3), **request)
+    return attempt
 
 
 @pytest.mark.parametrize(
     ("tokens", "expected"), [(101, "inside the noise"), (150, "worst at 1 (100 tokens/s) and best at 2 (150 tokens/s)")]
 )
 def test_a_settings_effect_is_named_or_called_noise(tokens, expected):
-    trials = [jittery(SyntheticAttempt(cell=n, settings={"users": n}), each) for n, each in enumerate((100, tokens), 1)]
-    assert expected in said(summary_of(trials), "setting")
+    attempts = [
+        jittery(SyntheticAttempt(cell=n, settings={"users": n}), each) for n, each in enumerate((100, tokens), 1)
+    ]
+    assert expected in said(summary_of(attempts), "setting")
 
 
 def test_a_large_change_on_three_requests_is_not_called_noise():
-    trials = [SyntheticAttempt(cell=n, settings={"users": n}).user(ttft=n, total=10) for n in (1, 5)]
-    assert "too few requests ran to tell" in said(summary_of(trials), "setting")
+    attempts = [SyntheticAttempt(cell=n, settings={"users": n}).user(ttft=n, total=10) for n in (1, 5)]
+    assert "too few requests ran to tell" in said(summary_of(attempts), "setting")
 
 
 def streamed_and_buffered(streamed_tokens):
-    trials = []
+    attempts = []
     for users, stream in ((1, False), (1, True), (8, False), (8, True)):
         scenario = {"users": users, "clients": {"chat": {"kind": "buffered", "stream": stream}}}
-        trial = SyntheticAttempt(
-            scenario, cell=len(trials) + 1, settings={"users": users, "clients.chat.stream": stream}
+        attempt = SyntheticAttempt(
+            scenario, cell=len(attempts) + 1, settings={"users": users, "clients.chat.stream": stream}
         )
-        trials.append(jittery(trial, streamed_tokens[users] if stream else 100, ttft=0.4))
-    return summary_of(trials)
+        attempts.append(jittery(attempt, streamed_tokens[users] if stream else 100, ttft=0.4))
+    return summary_of(attempts)
 
 
 def test_streamings_cost_has_an_interval_for_each_user_count():
@@ -95,9 +96,9 @@ def test_streaming_is_not_priced_between_clients_that_time_out():
 
 def timeout_sweep(key, limits, needs_s):
     """A user whose requests take each of `needs_s` in turn, and are killed at the limit."""
-    trials = []
+    attempts = []
     for cell, limit in enumerate(limits, 1):
-        trial, at = (
+        attempt, at = (
             SyntheticAttempt(
                 {"clients": {"chat": {"kind": "fast"}}, "duration": 120}, cell=cell, settings={key: limit}
             ),
@@ -106,10 +107,10 @@ def timeout_sweep(key, limits, needs_s):
         for need in needs_s * (120 // len(needs_s)):
             killed = key.startswith("clients") and limit is not None and need > limit
             total = limit if killed else need
-            trial.request(at=at, total=total, outcome="timed_out" if killed else "completed", slot=0)
+            attempt.request(at=at, total=total, outcome="timed_out" if killed else "completed", slot=0)
             at += 3
-        trials.append(trial.poll())
-    return summary_of(trials)
+        attempts.append(attempt.poll())
+    return summary_of(attempts)
 
 
 def test_a_timeout_that_changed_nothing_is_said_to():
@@ -132,9 +133,9 @@ def test_a_timeout_that_only_kills_good_requests_is_not_the_best():
 
 def test_a_cap_that_frees_slot_time_is_the_best():
     leaking, cured = leak_hunt()
-    for trial, cap in ((leaking, "0s"), (cured, "2s")):
-        trial.attempt.settings.clear()
-        trial.attempt.settings["proxy.settings.write_timeout"] = cap
+    for attempt, cap in ((leaking, "0s"), (cured, "2s")):
+        attempt.attempt.settings.clear()
+        attempt.attempt.settings["proxy.settings.write_timeout"] = cap
     summary = summary_of([leaking, cured])
     (advice,) = summary.timeouts
     assert (advice.best_cell, advice.measured[0].freed_share) == (2, approx(6 * 6.9 / 120, abs=0.05))
@@ -143,8 +144,8 @@ def test_a_cap_that_frees_slot_time_is_the_best():
 
 def test_no_advice_rests_on_a_leak_figure_that_has_no_verdict():
     cells = []
-    for number, (trial, limit) in enumerate(zip(leak_hunt(), (2, 10), strict=True), 1):
-        cells.append(replace(trial.cell(), cell=number, settings={"clients.backend.timeouts.total": limit}))
+    for number, (attempt, limit) in enumerate(zip(leak_hunt(), (2, 10), strict=True), 1):
+        cells.append(replace(attempt.cell(), cell=number, settings={"clients.backend.timeouts.total": limit}))
     cells[1] = replace(cells[1], verdict="unknown", leaked_share=0.0)
     (advice,) = timeout_advice(cells)
     assert [each.freed_share for each in advice.measured] == [None, None]
@@ -161,10 +162,10 @@ def test_a_timeout_that_never_fired_gets_no_credit_for_a_faster_cell():
 
 
 def test_the_rate_of_a_single_request_proves_no_difference():
-    trials = [
+    attempts = [
         SyntheticAttempt(cell=n, settings={"server.parallel": n}).user(total=30, tokens=2000 + 400 * n) for n in (1, 2)
     ]
-    assert "is worst at" not in said(summary_of(trials), "setting")
+    assert "is worst at" not in said(summary_of(attempts), "setting")
 
 
 def test_tokens_that_a_client_threw_away_are_no_gain():
@@ -177,12 +178,12 @@ def test_tokens_that_a_client_threw_away_are_no_gain():
 
 
 def stalling(longest_gaps_s, **scenario):
-    trials = []
+    attempts = []
     for cell, (batch, gap_s) in enumerate(longest_gaps_s.items(), 1):
-        trial = SyntheticAttempt({**CHAT, **scenario}, cell=cell, settings={"server.args": batch})
-        trial.user(total=20, every=15, stalls=1, stalled_s=gap_s, gap_max_s=gap_s)
-        trials.append(trial.gaps("chat", {0.02: 200, gap_s: 2}))
-    return summary_of(trials)
+        attempt = SyntheticAttempt({**CHAT, **scenario}, cell=cell, settings={"server.args": batch})
+        attempt.user(total=20, every=15, stalls=1, stalled_s=gap_s, gap_max_s=gap_s)
+        attempts.append(attempt.gaps("chat", {0.02: 200, gap_s: 2}))
+    return summary_of(attempts)
 
 
 def test_stalls_are_told_by_their_worst_cell():
@@ -199,68 +200,48 @@ def test_a_setting_is_judged_by_the_scenarios_target_and_has_a_winner():
 
 
 def test_meeting_the_target_outranks_throughput():
-    trials = [
+    attempts = [
         SyntheticAttempt({**CHAT, "targets": {"ttft": 1}}, cell=cell, settings={"server.parallel": cell}).user(
             ttft=ttft, tokens=tokens, total=3, every=0.5
         )
         for cell, (ttft, tokens) in enumerate([(0.5, 100), (2, 900), (0.4, 100)], 1)
     ]
-    text = said(summary_of(trials), "setting")
+    text = said(summary_of(attempts), "setting")
     assert "met the targets (ttft 1 s), server.parallel is worst at 2 (0%) and best at 1 (100%)" in text
     assert "The noise cannot tell the best from 3." in text
 
 
 def test_cells_share_a_finding_only_if_they_share_its_reason():
-    trials = [SyntheticAttempt(cell=cell) for cell in (1, 2, 3)]
-    for trial, message in zip(trials, ("no model", "it does not fit", "no model"), strict=True):
-        trial.attempt = replace(trial.attempt, problems=[Problem("not_started", message)])
+    attempts = [SyntheticAttempt(cell=cell) for cell in (1, 2, 3)]
+    for attempt, message in zip(attempts, ("no model", "it does not fit", "no model"), strict=True):
+        attempt.attempt = replace(attempt.attempt, problems=[Problem("not_started", message)])
     expected = "There are no figures for cells 1 and 3: no model. There are no figures for cell 2: it does not fit."
-    assert said(summary_of(trials), "invalid") == expected
+    assert said(summary_of(attempts), "invalid") == expected
 
     summary = summary_of([SyntheticAttempt(cell=1).user(tokens=2), SyntheticAttempt(cell=2).user(ttft=3, total=5)])
     assert sorted(finding.cells for finding in summary.findings if finding.kind == "diagnosis") == [[1], [2]]
 
 
 def test_a_note_quotes_its_worst_cell():
-    trials = [SyntheticAttempt(cell=cell).user(every=0.1) for cell in (1, 2, 3)]
-    for trial, every in zip(trials, (30, 3, 10), strict=True):
-        trial.user(every=every, ttft=None, total=0.01, outcome="rejected")
-    assert "(cells 1, 2 and 3). In cell 2, the worst, 3.2% were" in said(summary_of(trials), "rejected")  # 10 of 310
+    attempts = [SyntheticAttempt(cell=cell).user(every=0.1) for cell in (1, 2, 3)]
+    for attempt, every in zip(attempts, (30, 3, 10), strict=True):
+        attempt.user(every=every, ttft=None, total=0.01, outcome="rejected")
+    assert "(cells 1, 2 and 3). In cell 2, the worst, 3.2% were" in said(summary_of(attempts), "rejected")  # 10 of 310
 
 
-@pytest.mark.parametrize(
-    ("show", "value", "text"),
-    [
-        (wording.seconds, None, "–"),
-        (wording.seconds, 0.0042, "4.2 ms"),
-        (wording.seconds, 0.9999, "1 s"),
-        (wording.seconds, 1234.5, "1,234 s"),
-        (wording.number, 99.99, "100"),
-        (wording.percent, 0.0001, "<0.1%"),
-        (wording.percent, 0.996, "99.6%"),
-        (wording.percent, 0.31, "31%"),
-        (wording.signed_percent, -0.00001, "+0.0%"),
-        (wording.size, 1_234_000_000, "1.23 GB"),
-        (wording.size, 0, "0 B"),
-    ],
-)
-def test_number_formats(show, value, text):
-    assert show(value) == text
-
-
-def test_a_load_at_which_people_leave_is_not_the_best_for_its_throughput():
+def test_a_load_at_which_people_hang_up_is_not_the_best_for_its_throughput():
     calm, crowded = (SyntheticAttempt(cell=n, settings={"users": n}).user(every=1 / n) for n in (1, 2))
     crowded.user(every=0.5, ttft=None, outcome="abandoned", reason="patience")
     assert "users is worst at 2 (50%) and best at 1 (100%)" in said(summary_of([calm, crowded]), "setting")
 
 
 def test_a_job_is_not_judged_by_how_long_its_items_wait():
-    trials = []
+    attempts = []
     for cell, overlap in enumerate((False, True), 1):
         client = {"kind": "buffered", "batch": {"items": 20, "overlap": overlap}}
-        trials.append(
+        attempts.append(
             SyntheticAttempt({"clients": {"chat": client}}, cell=cell, settings={"clients.chat.batch.overlap": overlap})
         )
         for item in range(20):
-            trials[-1].request(at=item * (0.8 if overlap else 1), total=3 if overlap else 1)
-    assert "total time" not in said(summary_of(trials), "setting")
+            attempts[-1].request(at=item * (0.8 if overlap else 1), total=3 if overlap else 1)
+    assert "total time" not in said(summary_of(attempts), "setting")

@@ -64,9 +64,9 @@ def test_pure_noise_is_bounded_and_the_answer_never_failed(seed):
 
 
 def holding(capacities):
-    def load(trial, settings, repeat):
+    def load(attempt, settings, repeat):
         holds = settings["users"] <= capacities[settings["server.parallel"]]
-        trial.user(ttft=0.3 * repeat if holds else 2, total=3)
+        attempt.user(ttft=0.3 * repeat if holds else 2, total=3)
 
     return search_run(load, [{"server.parallel": parallel} for parallel in capacities])
 
@@ -93,8 +93,8 @@ def test_a_search_that_stopped_early_could_not_measure():
 
 
 def test_too_few_samples_leave_the_capacity_unknown_and_fail_nothing():
-    def load(trial, settings, _):
-        trial.user(ttft=0.3 if settings["users"] <= 10 else 2, total=3)
+    def load(attempt, settings, _):
+        attempt.user(ttft=0.3 if settings["users"] <= 10 else 2, total=3)
 
     summary = summary_of(search_run(load, gate="ttft.p95 < 1s"))
     (found,) = summary.capacity
@@ -109,9 +109,9 @@ def test_too_few_samples_leave_the_capacity_unknown_and_fail_nothing():
 
 
 def test_a_probe_with_two_repeats_has_one_figure_in_its_finding_and_its_table():
-    def load(trial, settings, repeat):
+    def load(attempt, settings, repeat):
         for index in range(10):  # ten from 1.4 s, and then ten from 1.2 s: the tenth of the twenty is 1.29 s
-            trial.request(at=index, ttft=0.1 if settings["users"] < 6 else 1.6 - 0.2 * repeat + index / 100)
+            attempt.request(at=index, ttft=0.1 if settings["users"] < 6 else 1.6 - 0.2 * repeat + index / 100)
 
     summary = summary_of(search_run(load))
     assert "With 6 users, ttft.p50 < 1s fails (1.29 s)" in summary.findings[0].sentence
@@ -120,9 +120,9 @@ def test_a_probe_with_two_repeats_has_one_figure_in_its_finding_and_its_table():
 
 
 def test_one_repeat_over_the_limit_keeps_a_value_from_being_proven():
-    def load(trial, settings, repeat):
+    def load(attempt, settings, repeat):
         lucky = settings["users"] < 6 or (settings["users"] == 6 and repeat == 1)
-        trial.user(ttft=0.3 if lucky else 2, total=2.5, every=0.3 if lucky else 3)
+        attempt.user(ttft=0.3 if lucky else 2, total=2.5, every=0.3 if lucky else 3)
 
     (found,) = summary_of(search_run(load)).capacity
     assert (found.value, found.unproven_at, found.fails_at) == (5, 6, 7)

@@ -18,7 +18,7 @@ def test_on_macos_a_worker_stays_within_what_select_can_watch(backend, capped):
     returned, in_force, hard = result_of(
         """
         import json, os, resource, sys
-        from slothound.host import limit_worker_files
+        from slothound.file_limit import limit_worker_files
 
         sys.platform, os.environ["GEVENT_BACKEND"] = "darwin", json.loads(sys.argv[1])
         print(json.dumps([limit_worker_files(), *resource.getrlimit(resource.RLIMIT_NOFILE)]))

@@ -37,3 +37,11 @@ def test_a_port_in_use():
         result = start("--port", str(port))
     assert result.returncode == 3
     assert f"Port {port} on 127.0.0.1 is in use" in result.stderr
+
+
+def test_it_does_not_listen_beyond_loopback_without_a_key(monkeypatch):
+    for name in ("SLOTHOUND_API_KEY", "LLAMA_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+    result = start("--host", "192.0.2.1")  # no machine has this address, so nothing could listen on it
+    assert result.returncode == 2
+    assert "Set SLOTHOUND_API_KEY" in result.stderr

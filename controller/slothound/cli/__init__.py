@@ -1,7 +1,6 @@
 """The commands. Each imports what it needs only when it runs, so that `--help` and `check` start at once."""
 
 import gc
-import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +11,7 @@ from typer import Argument, Exit, Option
 from slothound import __version__
 from slothound.cli import audit, console, options, publish, report, run, ui
 from slothound.errors import EXIT_INTERRUPTED, SlothoundError
-from slothound.security.secrets import API_KEY, redacted, secret
+from slothound.security.secrets import API_KEY, redacted
 from slothound.simulator import PROFILES
 
 GC_THRESHOLD = 50_000  # at the default of 700, collecting takes a tenth of every import and of the ledger's fold
@@ -98,14 +97,10 @@ def sim(
     overrides: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Such as parallel=8.")] = None,
 ) -> None:
     """Run the simulator on its own."""
-    from slothound.listening import is_loopback, require_key_beyond_loopback
     from slothound.scenario.loading.overrides import parse_override
     from slothound.simulator.serve import serve
     from slothound.simulator.settings import checked_settings
 
-    if host and not (is_loopback(host) or secret("LLAMA_API_KEY").strip(",")):
-        require_key_beyond_loopback(host, "--host")
-        os.environ["LLAMA_API_KEY"] = secret(API_KEY)
     serve(checked_settings({"profile": profile, **dict(map(parse_override, overrides or []))}), host, port, truth)
 
 

@@ -17,7 +17,8 @@ from zmq import ZMQError
 
 from slothound.control.workers.options import host_and_port
 from slothound.errors import EXIT_INTERRUPTED, CannotMeasure
-from slothound.host import keep_awake, limit_worker_files
+from slothound.file_limit import limit_worker_files
+from slothound.host import keep_awake
 from slothound.listening import worker_secret
 from slothound.locust_bridge.encryption import exit_now, secure_locust
 from slothound.locust_bridge.worker_agent import WorkerAgent

@@ -3,27 +3,31 @@
 import asyncio
 import errno
 import os
-import resource
 import signal
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import BinaryIO
 
 from slothound.errors import BadInput, CannotMeasure
+from slothound.file_limit import raise_open_file_limit
+from slothound.listening import is_loopback, require_key_beyond_loopback
+from slothound.security.secrets import API_KEY, secret
 from slothound.simulator.connection import Connection
 from slothound.simulator.engine import Engine
 from slothound.simulator.routes import Routes
 from slothound.simulator.settings import SimulatorSettings
 
 _BACKLOG = 4096
-_OPEN_FILES = (65536, 10240)  # macOS refuses more than the second, whatever hard limit it reports
 
 
 def serve(settings: SimulatorSettings, host: str = "127.0.0.1", port: int = 0, truth_path: Path | None = None) -> None:
     """Port 0 picks a free one. The truth is appended to `truth_path`. LLAMA_API_KEY holds the keys, if any."""
     if not 0 <= port <= 65535:
         raise BadInput(f"The simulator cannot listen on port {port}. Give a port up to 65535, or 0 for any free one.")
-    _raise_open_file_limit()
+    if host and not (is_loopback(host) or secret("LLAMA_API_KEY").strip(",")):
+        require_key_beyond_loopback(host, "--host")
+        os.environ["LLAMA_API_KEY"] = secret(API_KEY)
+    raise_open_file_limit()
     try:
         truth_file = Path(truth_path or os.devnull).open("ab", buffering=0)  # noqa: SIM115
     except OSError as error:
@@ -58,13 +62,3 @@ async def _serve(settings: SimulatorSettings, host: str, port: int, truth_file: 
     await stop.wait()
     server.close()
     return engine
-
-
-def _raise_open_file_limit() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    for wanted in _OPEN_FILES:
-        limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-        with suppress(ValueError, OSError):
-            if 0 <= soft < limit:
-                resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
-            return

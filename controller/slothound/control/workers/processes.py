@@ -14,7 +14,7 @@ from pathlib import Path
 
 from slothound.control.workers.options import WorkerOptions, host_and_port
 from slothound.errors import BadInput
-from slothound.host import raise_open_file_limit
+from slothound.file_limit import raise_open_file_limit
 from slothound.listening import worker_secret
 from slothound.scenario.model import Scenario
 from slothound.servers.launch.child_process import ChildProcess

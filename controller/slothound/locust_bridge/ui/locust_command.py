@@ -12,7 +12,7 @@ from locust.runners import MasterRunner, WorkerRunner
 
 from slothound.clients.kinds import LlmUser
 from slothound.errors import EXIT_INTERRUPTED, SlothoundError
-from slothound.host import limit_worker_files
+from slothound.file_limit import limit_worker_files
 from slothound.locust_bridge.encryption import secure_locust
 from slothound.locust_bridge.worker_agent import WorkerAgent
 from slothound.recording.observer import Observer

@@ -17,7 +17,7 @@ from slothound.control.interrupts import interruptible
 from slothound.control.workers.pool import WorkerPool
 from slothound.control.workers.processes import WorkerProcesses
 from slothound.errors import EXIT_INTERRUPTED
-from slothound.host import limit_worker_files
+from slothound.file_limit import limit_worker_files
 from slothound.locust_bridge.master import LocustChannel, master
 from slothound.locust_bridge.ui.access import web_port
 from slothound.locust_bridge.ui.pages import Pages

@@ -59,14 +59,14 @@ def ui(
     else:
         key_launched_server(scenarios)
     with closing(processes) if processes else nullcontext():
-        from slothound.locust_bridge.ui.serve import Listener, serve  # isort: skip  # Locust must load before requests
+        from slothound.locust_bridge.ui.serve import serve  # isort: skip  # Locust must load before requests
 
         from slothound.cli.publish import influx_observers
         from slothound.servers.manager import TargetOptions
 
-        at, target = Listener(web_host, web_port, web_allowed_hosts or []), TargetOptions(sim is not None, llama_server)
+        target, outputs = TargetOptions(sim is not None, llama_server), lambda: influx_observers(influx)
         shared = [*(overrides or []), *([f"simulator.profile={sim}"] if sim else [])]
-        raise Exit(serve(sweep, shared, target, processes, at, out, lambda: influx_observers(influx)))
+        raise Exit(serve(sweep, shared, target, processes, web_host, web_port, web_allowed_hosts or [], out, outputs))
 
 
 def extend_locust() -> None:

@@ -104,7 +104,11 @@ class FieldPreflight:
                 return
         for limit in limits if theirs else []:
             if not self._refusal([*limit, *ours, *theirs]) and (found := self._put_back(theirs, [*limit, *ours], 1)):
-                raise self._refused_by_name(found)
+                listed = " and ".join(f"{one_line(name, 60)} ({reply.complaint})" for name, reply in found.items())
+                raise BadInput(
+                    f"clients.{self.client}: {self.front.control.url} refuses what workload.body sets: {listed}. "
+                    "Change that, or set it to null to leave it out."
+                )
         raise self._unusable_error(self._refusal([*ours, *theirs]) or first)
 
     def _optional_fields(self) -> list[str]:
@@ -142,26 +146,16 @@ class FieldPreflight:
         except NoAnswer as error:
             self.inconclusive, self._silent = str(error), True
             return None
-        if control.authorised(reply).status in (*_REFUSED, *_NOT_SERVED) or self._names_a_field(_failure(reply)):
+        names_a_field = set(re.findall(r"\w+", _failure(reply))) & {*CONSEQUENCES, *self.workload.body}
+        if control.authorised(reply).status in (*_REFUSED, *_NOT_SERVED) or names_a_field:
             return reply
         if reply.status != 200:
             self.inconclusive = reply.complaint
         return None
 
-    def _names_a_field(self, failure: str) -> bool:
-        return not set(re.findall(r"\w+", failure)).isdisjoint([*CONSEQUENCES, *self.workload.body])
-
-    def _refused_by_name(self, found: dict[str, Reply]) -> BadInput:
-        listed = " and ".join(f"{one_line(name, 60)} ({reply.complaint})" for name, reply in found.items())
-        return BadInput(
-            f"clients.{self.client}: {self.front.control.url} refuses what workload.body sets: {listed}. "
-            "Change that, or set it to null to leave it out."
-        )
-
     def _unusable_error(self, reply: Reply) -> SlothoundError:
         front, complaint = self.front, reply.complaint
-        unlisted = front.listed_as(self.model) is None
-        if "model" in complaint.lower() and (unlisted or str(self.model) in complaint):
+        if "model" in complaint.lower() and (not front.listed_as(self.model) or str(self.model) in complaint):
             return front.cannot_serve(self.model, complaint)
         url = front.control.url + self.workload.dialect.path
         if reply.status in _NOT_SERVED:

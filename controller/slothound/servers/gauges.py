@@ -30,11 +30,7 @@ def read_gauges(reply: Reply, running_name: str, queued_name: str) -> Gauges | N
 
 def _total(page: str, name: str) -> int | None:
     samples = re.findall(rf"^[ \t]*{re.escape(name)}(?![\w:])(.*)", page, re.MULTILINE)
-    return sum(map(_count, samples)) if samples else None
-
-
-def _count(sample: str) -> int:
-    found = _SAMPLE.fullmatch(sample)
-    if not found or not 0 <= (value := float(found[1])) < _MAX_REQUESTS:
-        raise ValueError(sample)
-    return math.ceil(value)
+    values = [float(found[1]) if (found := _SAMPLE.fullmatch(sample)) else math.nan for sample in samples]
+    if not all(0 <= value < _MAX_REQUESTS for value in values):
+        raise ValueError(name)
+    return sum(map(math.ceil, values)) if values else None

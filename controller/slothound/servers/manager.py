@@ -140,8 +140,7 @@ class ServerManager:
             with control.must_answer(self.log_tail):
                 ready = self._discover(scenario, control, front, certificates)
             self._ready, self._ready_key = ready, key
-        slots = ready.facts.slots
-        if scenario.needs.slots and slots != scenario.needs.slots:
+        if scenario.needs.slots and (slots := ready.facts.slots) != scenario.needs.slots:
             raise BadInput(
                 f"{scenario.name} needs a server with {scenario.needs.slots} slots, and this one has "
                 f"{slots or 'none that it shows'}. "

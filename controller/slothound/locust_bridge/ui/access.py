@@ -48,10 +48,12 @@ def refuse_other_sites(web_ui: WebUI) -> None:
 
     def check_request() -> Response | None:
         if not web_ui._is_allowed_host(request.host):
-            return _refusal("This page is not served under that name. Allow it with --web-allowed-hosts.")
-        if request.endpoint == "locust.update_user":  # it would set any attribute of a user class
-            return _refusal("Clients are edited in the start form.")
-        return _refusal("Other sites cannot use this page.") if _from_another_site() else None
+            text = "This page is not served under that name. Allow it with --web-allowed-hosts."
+        elif request.endpoint == "locust.update_user":  # it would set any attribute of a user class
+            text = "Clients are edited in the start form."
+        else:
+            text = "Other sites cannot use this page." if _from_another_site() else ""
+        return Response(text, 403, mimetype="text/plain") if text else None
 
     def close_cors(response: Response) -> Response:
         for name in [name for name, _ in response.headers if name.lower().startswith("access-control-")]:
@@ -69,10 +71,6 @@ def _from_another_site() -> bool:
         return True
     follows_link = request.method == "GET" and headers.get("Sec-Fetch-Dest") == "document"
     return headers.get("Sec-Fetch-Site") in ("cross-site", "same-site") and not follows_link
-
-
-def _refusal(text: str) -> Response:
-    return Response(text, 403, mimetype="text/plain")
 
 
 def require_token(web_ui: WebUI) -> None:

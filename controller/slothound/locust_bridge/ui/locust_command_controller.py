@@ -20,9 +20,8 @@ from slothound.locust_bridge.ui.access import web_port
 from slothound.locust_bridge.ui.pages import Pages
 from slothound.locust_bridge.ui.run_manager import ObserverFactory, RunManager
 from slothound.locust_bridge.ui.run_view import RunView
-from slothound.locust_bridge.ui.scenario_menu import ScenarioMenu, build_menu
 from slothound.locust_bridge.ui.start_form import spawn_rate
-from slothound.locust_bridge.ui.start_request import host_text
+from slothound.locust_bridge.ui.start_request import ScenarioMenu, build_menu, host_text
 from slothound.scenario.loading.keys import KeyLocations, resolve_files
 from slothound.scenario.loading.overrides import ScenarioDraft, parse_override
 from slothound.scenario.loading.sweep import Sweep
@@ -77,7 +76,7 @@ def _print_results(runs: RunManager, environment: Environment, *, headless: bool
     def on_end(run: RunView) -> None:
         assert environment.runner
         if run.folder or unattended:  # a start that the form refused has had its answer there
-            environment.process_exit_code = run.exit_code
+            environment.process_exit_code = result.exit_code if (result := run.error or run.summary) else 0
         unprinted.append(run)
         if not headless:
             print_runs()
@@ -98,9 +97,8 @@ def _as_sweep(classes: Sequence[type[User]], file: Path, host: str | None, overr
             "Run it from a locustfile of its own."
         )
     clients = {name: _client(each, f"{file.name}: {name}") for name, each in ours.items()}
-    draft = ScenarioDraft(
-        resolve_files({"name": file.stem, "clients": clients}, (), file.absolute().parent), KeyLocations(file.name)
-    )
+    document = resolve_files({"name": file.stem, "clients": clients}, (), file.absolute().parent)
+    draft = ScenarioDraft(document, KeyLocations(file.name))
     for text in overrides:
         draft.set(*parse_override(text), "--slothound-set")
     hosts = {host} if host else {each.host for each in classes if each.host}

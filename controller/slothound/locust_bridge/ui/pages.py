@@ -13,6 +13,7 @@ from locust.runners import STATE_INIT, STATE_RUNNING, STATE_SPAWNING, STATE_STOP
 from locust.web import WebUI
 from werkzeug.datastructures import ImmutableMultiDict
 
+from slothound import clock
 from slothound.errors import SlothoundError
 from slothound.formatting import settings_text
 from slothound.locust_bridge.ui import mix_form as mix
@@ -124,27 +125,23 @@ class Pages:
         return jsonify(mix.describe(cell.scenario))
 
     def live(self) -> Response:
-        runs = self._runs
+        runs, refusal = self._runs, self._refusal
         last = runs.runs[-1] if runs.runs else None
+        current = refusal and (refusal.outlasts_run or runs.phase == "loading")
         view = {
             "phase": runs.phase,
             "note": "" if runs.phase == "idle" else runs.latest_note,
             "start": runs.latest_start,
-            "refusal": self._refusal_for(request.args.get("dialog")),
+            "refusal": refusal.text if refusal and current and refusal.dialog == request.args.get("dialog") else "",
             "runs": [run.view() for run in runs.runs],
             "findings": last.summary.findings if last and last.summary else [],
-            "slots_view": last.slots_tab() if last else None,
+            "slots_view": last.slots_view.view(clock.now(), last.cell, invalid=last.invalid) if last else None,
             "series": last.series.view() if last and "series" in request.args and not last.invalid else None,
         }
         return Response(msgspec.json.encode(view), mimetype="application/json", headers={"Cache-Control": "no-store"})
 
-    def _refusal_for(self, dialog: str | None) -> str:
-        refusal = self._refusal
-        current = refusal and refusal.dialog == dialog and (refusal.outlasts_run or self._runs.phase == "loading")
-        return refusal.text if refusal and current else ""
-
     def report(self, run_id: str) -> Response:
-        paths = [run.report for run in self._runs.runs if run.folder and run.folder.info.id == run_id]
-        if not (paths and paths[0] and paths[0].is_file()):
+        folders = [run.folder for run in self._runs.runs if run.folder and run.summary and run.folder.info.id == run_id]
+        if not (folders and (path := folders[0].path / "report.html").is_file()):
             abort(404)
-        return send_file(paths[0].absolute())
+        return send_file(path.absolute())

@@ -27,8 +27,7 @@ from slothound.control.workers.pool import WorkerPool
 from slothound.errors import BadInput, CannotMeasure, SlothoundError
 from slothound.locust_bridge.ui.dispatch import Dispatcher
 from slothound.locust_bridge.ui.run_view import RunView
-from slothound.locust_bridge.ui.scenario_menu import ScenarioMenu
-from slothound.locust_bridge.ui.start_request import StartRequest, host_text, make_start
+from slothound.locust_bridge.ui.start_request import ScenarioMenu, StartRequest, host_text, make_start
 from slothound.recording.observer import Observer
 from slothound.records.types import Attempt
 from slothound.records.writer import RunWriter
@@ -183,9 +182,9 @@ class RunManager(Observer):
         self.on_end(run)
 
     def _measure(self, run: RunView) -> None:
-        start = run.start
+        start, name = run.start, f"{time.strftime('%Y%m%d-%H%M%S')}-{len(self.runs) + 1}"
         with ExitStack() as stack:
-            writer = stack.enter_context(closing(RunWriter.claim(self._folder(), start.scenario.name)))
+            writer = stack.enter_context(closing(RunWriter.claim(self._out and self._out / name, start.scenario.name)))
             stack.callback(lambda: None if run.folder else writer.discard())  # a start with no load leaves nothing
             run.outputs = self._outputs()
             observers = [run.slots_view, run, self, *run.outputs]
@@ -193,9 +192,6 @@ class RunManager(Observer):
             stack.enter_context(closing(controller))
             controller.begin(start.sweep, "ui")
             controller.run_attempt(AttemptSpec(start.sweep.cells[0], until=run.is_over))
-
-    def _folder(self) -> Path | None:
-        return self._out and self._out / f"{time.strftime('%Y%m%d-%H%M%S')}-{len(self.runs) + 1}"
 
     def _stop_locust(self) -> None:
         if self._ramp is None:

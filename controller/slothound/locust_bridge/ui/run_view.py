@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from locust.env import Environment
@@ -26,7 +25,6 @@ from slothound.report.table import plain
 from slothound.report.terminal import print_summary
 from slothound.report.views import status
 
-REPORT = "report.html"
 USER_COUNTS = "user_counts.csv"
 
 
@@ -78,34 +76,23 @@ class RunView(Observer):
         with suppress(CannotMeasure):  # the controller reports a full disk, and ends the run
             write_text(self.folder.path / USER_COUNTS, self._user_counts)
 
-    @property
-    def exit_code(self) -> int:
-        return self.error.exit_code if self.error else self.summary.exit_code if self.summary else 0
-
-    @property
-    def report(self) -> Path | None:
-        return self.folder.path / REPORT if self.folder and self.summary else None
-
     def print(self, console: Console) -> None:
         if self.summary and self.folder and self.summary.cells:
             print_summary(self.summary, console)
             console.out(plain(f"The reports are in {self.folder.path}"), highlight=False)
 
     @property
-    def _cell(self) -> CellSummary | None:
+    def cell(self) -> CellSummary | None:
         return self.summary.cells[0] if self.summary and self.summary.cells else None
 
     @property
     def invalid(self) -> bool:
         """Whether it is known that its figures say nothing about the server."""
-        return bool(self.error or (self._cell and not self._cell.valid))
-
-    def slots_tab(self) -> dict[str, Any] | None:
-        return self.slots_view.view(clock.now(), self._cell, invalid=self.invalid)
+        return bool(self.error or (self.cell and not self.cell.valid))
 
     def view(self) -> dict[str, Any]:
         assert self.folder
-        info, cell = self.folder.info, self._cell
+        info, cell = self.folder.info, self.cell
         return {
             "id": info.id,
             "name": info.name,
@@ -114,7 +101,7 @@ class RunView(Observer):
             "folder": str(self.folder.path),
             "status": "failed" if self.error else status(cell) if cell else None,
             "leaked": percent(cell.leaked_share if cell and not self.invalid else None),
-            "has_report": self.report is not None,
+            "has_report": self.summary is not None,
             "dashboard": next(filter(None, (getattr(output, "link", None) for output in self.outputs)), None),
             "problem": cell.problems[0].message if cell and cell.problems else None,
             "error": self.error and str(self.error),

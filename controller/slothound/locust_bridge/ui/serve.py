@@ -4,7 +4,6 @@ import logging
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 
 import gevent
@@ -22,17 +21,10 @@ from slothound.locust_bridge.master import LocustChannel, master
 from slothound.locust_bridge.ui.access import web_port
 from slothound.locust_bridge.ui.pages import Pages
 from slothound.locust_bridge.ui.run_manager import ObserverFactory, RunManager
-from slothound.locust_bridge.ui.scenario_menu import build_menu
+from slothound.locust_bridge.ui.start_request import build_menu
 from slothound.locust_bridge.worker_agent import WorkerAgent
 from slothound.scenario.loading.sweep import Sweep
 from slothound.servers.manager import TargetOptions, check_target
-
-
-@dataclass(frozen=True)
-class Listener:
-    host: str
-    port: int
-    allowed_hosts: list[str]
 
 
 def serve(
@@ -40,7 +32,9 @@ def serve(
     overrides: Sequence[str],
     target: TargetOptions,
     processes: WorkerProcesses | None,
-    at: Listener,
+    host: str,
+    port: int,
+    allowed_hosts: list[str],
     out: Path | None,
     outputs: ObserverFactory,
 ) -> int:
@@ -49,14 +43,14 @@ def serve(
     setup_logging("INFO")
     logging.getLogger("locust").setLevel(logging.ERROR)
     check_target(sweep.base, target)
-    port = web_port(at.host, at.port)
+    port = web_port(host, port)
     with ExitStack() as stack:
         channel = stack.enter_context(master(processes)) if processes else _in_this_process()
         pool, environment = WorkerPool(channel, processes), channel.runner.environment
         runs = RunManager(environment, pool, build_menu(sweep, overrides, target), target, out, outputs)
         runs.on_end = lambda run: run.print(Console())
         stack.callback(runs.shut_down)
-        web_ui = environment.create_web_ui(at.host, port, delayed_start=True, allowed_hosts=at.allowed_hosts)
+        web_ui = environment.create_web_ui(host, port, delayed_start=True, allowed_hosts=allowed_hosts)
         Pages(web_ui, runs, {})
         try:
             with interruptible():
@@ -65,8 +59,8 @@ def serve(
                 gevent.spawn(stats.stats_history, channel.runner)
                 web_ui.start()
                 gevent.sleep(0.01)  # by then it listens
-                host = f"[{at.host}]" if ":" in at.host else at.host
-                print(f"The web UI is at http://{host}:{port}/ (Ctrl-C ends it)", flush=True)
+                name = f"[{host}]" if ":" in host else host
+                print(f"The web UI is at http://{name}:{port}/ (Ctrl-C ends it)", flush=True)
                 assert web_ui.greenlet
                 web_ui.greenlet.join()
         except KeyboardInterrupt:

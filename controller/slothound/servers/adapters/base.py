@@ -40,6 +40,7 @@ class ServerAdapter:
     program: ClassVar[str] = ""  # what `launch_command` starts
     process_name: ClassVar[str] = ""  # any part of it, to narrow the search for the process that listens
     slots_path: ClassVar[str] = ""
+    slots_unanswered: ClassVar[str] = ""  # the `slots_off` of a server too busy to tell, which is then asked again
     gauges_path: ClassVar[str] = "/metrics"
     gauge_names: ClassVar[tuple[str, str] | None] = None  # of running and of waiting requests
     poll_interval_s: ClassVar[tuple[float, float]] = (1.5, 2.0)  # the least and most silence between two polls
@@ -61,11 +62,6 @@ class ServerAdapter:
     def launch_command(server: Server, program: str | None) -> list[str]:
         """Without its host and port, so that two cells that can share a server have equal commands."""
         raise NotImplementedError
-
-    @property
-    def slots_unanswered(self) -> str:
-        """The `slots_off` of a server that was too busy to tell, and so is asked again for the next cell."""
-        return f"the server did not answer {self.slots_path}"
 
     def optional_page(self, path: str) -> Reply:
         """Another server may leave a path that it does not know unanswered."""

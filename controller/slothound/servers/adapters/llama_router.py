@@ -20,7 +20,7 @@ class LlamaRouter(LlamaServer):
     loaded_models = LlamaEndpoints.loaded_models  # unlike a single server, it lists models that are not loaded
 
     def detected(self) -> bool:
-        return bool(self.props_page.field("role", str) == "router")
+        return bool(self.page("/props").field("role", str) == "router")
 
     def check_offered(self, models: Sequence[str | None]) -> None:
         for model in models:
@@ -44,7 +44,7 @@ class LlamaRouter(LlamaServer):
                 names = [self.listed_as(model) or model] if model else self.loaded_models()
             found |= {name: self._load(name) for name in names if name not in found}
             each[model] = found[names[0]] if len(names) == 1 else unknown
-        return _combined(found, self.props_page.field("max_instances", int)) if found else unknown, each
+        return _combined(found, self.page("/props").field("max_instances", int)) if found else unknown, each
 
     def _load(self, model: str) -> ServerFacts:
         """The facts leave out its size, which the list gives only for the models that happen to be loaded."""

@@ -40,21 +40,18 @@ class LlamaEndpoints(ServerAdapter):
 
     process_name = "llama"
     slots_path = "/slots"
+    slots_unanswered = "the server did not answer /slots"
     gauge_names = ("llamacpp:requests_processing", "llamacpp:requests_deferred")
     # Each poll restarts the one-second wait at whose end llama-server checks for a closed connection, so polling
     # faster than that causes the very leak that we look for.
     poll_interval_s = (1.5, 2.0)
 
-    @property
-    def props_page(self) -> Reply:
-        return self.page("/props")
-
     def check_api_key(self) -> None:
-        self.control.authorised(self.props_page)
+        self.control.authorised(self.page("/props"))
 
     def facts(self, model: str | None) -> ServerFacts:
         size = next((field(entry.get("meta"), "size", int) for entry in self.models.values()), None)
-        return self._facts(model, self.props_page.json(), weights_bytes=size)
+        return self._facts(model, self.page("/props").json(), weights_bytes=size)
 
     def _facts(
         self, model: str | None, props: Any, query: dict[str, str] | None = None, weights_bytes: int | None = None
@@ -128,7 +125,7 @@ class LlamaServer(LlamaEndpoints):
     )
 
     def detected(self) -> bool:
-        return self.props_page.field("total_slots", int) is not None
+        return self.page("/props").field("total_slots", int) is not None
 
     @staticmethod
     def recognises(facts: ServerFacts) -> bool:

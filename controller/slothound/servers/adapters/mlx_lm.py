@@ -10,7 +10,7 @@ class MlxLm(GenericServer):
 
     def detected(self) -> bool:
         shapes = {frozenset(entry) for entry in self.models.values()}
-        return self.props_page == (404, b"Not Found") and shapes == {frozenset({"id", "object", "created"})}
+        return self.page("/props") == (404, b"Not Found") and shapes == {frozenset({"id", "object", "created"})}
 
     @property
     def _folder(self) -> str | None:

@@ -23,9 +23,8 @@ _SECONDS = {"first_token": "first_token_s", "cap": "cap_s", "stall": "stall_s"}
 
 def free_port(host: str, wanted: int | None = None) -> int:
     try:
-        with socket.create_server(
-            (host, wanted or 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        ) as probe:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        with socket.create_server((host, wanted or 0), family=family) as probe:
             return int(probe.getsockname()[1])
     except OSError as error:
         raise CannotMeasure(

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from string import ascii_lowercase
 
-from slothound.errors import BadInput, CannotMeasure
+from slothound.errors import CannotMeasure
 
 _RECIPE = 1  # part of the file name: raise it whenever the model's content changes
 _HEAD_WIDTH = 64
@@ -17,9 +17,7 @@ _CONTEXT_TOKENS = 32768
 
 
 def tiny_model(width: int = 256, layers: int = 2) -> Path:
-    """The model's path in the user's cache folder, where it is built on first use."""
-    if width < _HEAD_WIDTH or width % _HEAD_WIDTH or layers < 1:
-        raise BadInput(f"A tiny model needs a width that is a multiple of {_HEAD_WIDTH} and at least one layer.")
+    """The model's path in the user's cache folder, where it is built on first use. `width` is a multiple of 64."""
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "slothound"
     path = folder / f"tiny-{width}x{layers}-v{_RECIPE}.gguf"
     try:

@@ -6,8 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from servers.fake_server import cell, fake_server, listing, prepared
-from slothound.control.preflight.fingerprints import check_unchanged, fingerprints
-from slothound.control.preflight.same_server import KnownServers
+from slothound.control.preflight.unchanged import KnownServers, check_unchanged, fingerprints
 from slothound.errors import BadInput
 from slothound.records.types import ServerFacts
 from slothound.scenario.prompts.prompt_file import take_prompts

@@ -12,10 +12,9 @@ from msgspec.structs import replace
 from slothound.control.attempt_plan import ID_RANGE, AttemptSpec, WorkerLost, check_open_files, plan
 from slothound.control.attempt_runner import AttemptRunner
 from slothound.control.idle_wait import IdleWaiter, SlotsBusy
-from slothound.control.preflight.fingerprints import check_unchanged, fingerprints
 from slothound.control.preflight.output_sizes import OutputSizes
 from slothound.control.preflight.prompts import DoesNotFit, PromptPreflight
-from slothound.control.preflight.same_server import KnownServers
+from slothound.control.preflight.unchanged import KnownServers, check_unchanged, fingerprints
 from slothound.control.workers.pool import WorkerPool
 from slothound.errors import SlothoundError
 from slothound.host import keep_awake

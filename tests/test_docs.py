@@ -59,3 +59,11 @@ def test_the_readme_lists_every_page_and_shipped_scenario():
     readme = (ROOT / "README.md").read_text()
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
     assert [name for name in shipped_scenarios() if f"`{name}`" not in readme] == []
+
+
+def test_the_architecture_names_real_files():
+    paths = re.findall(r"`([\w/]+(?:/|\.py))`", (ROOT / "docs/architecture.md").read_text())
+    assert len(paths) > 30
+    assert [
+        path for path in paths if not ((ROOT / "controller/slothound" / path).exists() or (ROOT / path).exists())
+    ] == []

@@ -9,9 +9,9 @@ from random import Random
 import pytest
 from jsonschema import Draft202012Validator
 
+from scenario_schema import json_schema
 from slothound.cli.check import check
 from slothound.errors import BadInput
-from slothound.scenario.loading.schema import json_schema
 from slothound.scenario.loading.sweep import Sweep
 from slothound.scenario.model import Scenario
 from slothound.scenario.prompts.prompt_file import read_entries

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 
+from scenario_schema import json_schema
 from slothound.errors import BadInput
 from slothound.scenario.loading.loader import load, shipped_scenarios
-from slothound.scenario.loading.schema import json_schema
 from slothound.scenario.loading.yaml_text import parse
 
 ROOT = Path(__file__).parents[2]
@@ -20,7 +20,7 @@ EDITOR = Draft202012Validator(SCHEMA)
 
 def test_the_committed_schema_is_current():
     Draft202012Validator.check_schema(SCHEMA)
-    assert json_schema() == SCHEMA, "python -m slothound.scenario.loading.schema > scenarios/scenario.schema.json"
+    assert json_schema() == SCHEMA, "python tools/scenario_schema.py > scenarios/scenario.schema.json"
 
 
 @pytest.mark.parametrize("name", shipped_scenarios())

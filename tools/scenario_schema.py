@@ -1,6 +1,6 @@
 """The JSON Schema that editors use. It accepts all that the loader accepts, and rejects unknown keys.
 
-`python -m slothound.scenario.loading.schema > scenarios/scenario.schema.json` refreshes the shipped copy.
+`python tools/scenario_schema.py > scenarios/scenario.schema.json` refreshes the shipped copy.
 """
 
 import ast

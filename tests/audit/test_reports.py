@@ -11,7 +11,7 @@ def sentences(**remedy_by_check):
 
 
 def test_streaming_is_one_remedy_whatever_each_check_measured():
-    (said,) = sentences(a=remedies.stream_instead("was gone"), b=remedies.stream_instead())
+    (said,) = sentences(a=remedies.streaming("was gone")[0], b=remedies.streaming()[0])
     assert said.startswith("For a and b. Send stream: true")
 
 

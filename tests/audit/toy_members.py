@@ -6,9 +6,9 @@ import json
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
 
 from slothound.audit import checks, evidence
+from slothound.audit.experiments.context import asks
 from slothound.audit.experiments.evidence import Evidence, SlotOutcome
 from slothound.audit.experiments.plan import Experiment, one_request
 from slothound.audit.model import Conclusion
@@ -44,11 +44,12 @@ class LogEvidence(Evidence):
         return outcome(reader, reader.sent_at + due_s)
 
 
+@asks("How many tokens come?")
 def count_tokens(audit):
     request = audit.run(Experiment("seven", {"probe": one_request("fast", 7)})).expect("probe", "completed")[0]
     return Conclusion("info", f"it made {request.output_tokens} tokens")
 
 
 evidence.EVIDENCE_KINDS = (LogEvidence, *evidence.EVIDENCE_KINDS)
-checks.CHECKS["token-count"] = SimpleNamespace(QUESTION="How many tokens come?", check=count_tokens)
+checks.CHECKS["token-count"] = count_tokens
 main()

@@ -96,9 +96,8 @@ def _run(controller: Controller, base: Sweep, experiment: Experiment, cell_numbe
         "idle_timeout": min(server.idle_timeout, experiment.idle_timeout_s or server.idle_timeout),
     }
     document["server"] = document.get("server", {}) | limits
-    cell = replace(
-        Sweep.from_document(document).cells[0], number=cell_number, settings={EXPERIMENT_SETTING: experiment.name}
-    )
+    settings = {EXPERIMENT_SETTING: experiment.name}
+    cell = replace(Sweep.from_document(document).cells[0], number=cell_number, settings=settings)
 
     def should_stop(live: LiveAttempt) -> bool:
         """A cell would be held past its end for a silent stream, which may be the very thing that we look for."""

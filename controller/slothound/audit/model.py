@@ -15,11 +15,10 @@ RESTART = "Restart the server, and audit it again"
 WHEN_IDLE = "Audit the server while nobody else is using it"
 
 CheckVerdict = Literal["pass", "fail", "unknown", "info", "skipped"]
-HangUpFault = Literal["harm", "stuck", "lost_capacity"]  # what any hang-up can do, besides what its check asks about
 CheckFigures = Mapping[str, float | None]  # a name carries its unit, by which it is formatted
 
 
-class Remedy(Struct, frozen=True, kw_only=True):
+class Remedy(Struct, frozen=True):
     text: str
     measured_here: bool = False  # the audit tried it on this server, as a control
 
@@ -35,7 +34,7 @@ class CheckResult(Struct, frozen=True, kw_only=True):
     verdict: CheckVerdict
     evidence: str  # a sentence with the numbers or, for `unknown` and `skipped`, the reason and what would settle it
     settled_by: str | None = None  # with `unknown`: that last part alone
-    fault: HangUpFault | None = None
+    fault: str | None = None  # "harm", "stuck" or "lost_capacity": what a hang-up did, besides what was asked about
     applies: bool = True  # false: it was skipped, and no option would make it run on this server
     source: str | None = None  # `Evidence.source` or CLIENT_SOURCE; None where nothing was measured
     figures: CheckFigures = {}
@@ -44,7 +43,7 @@ class CheckResult(Struct, frozen=True, kw_only=True):
     known: bool = False  # it fails in the baseline too, so it does not set the exit code
 
 
-class MeasuredServer(Struct, frozen=True, kw_only=True):
+class Measured(Struct, frozen=True, kw_only=True):
     """What the experiments were sized from."""
 
     tokens_per_s: float | None = None  # of one request alone
@@ -57,7 +56,7 @@ class AuditResult(Struct, frozen=True, kw_only=True):
     id: str
     simulated: bool
     server: ServerFacts
-    measured: MeasuredServer
+    measured: Measured
     thorough: bool
     baseline: str | None = None
     duration_s: float
@@ -74,25 +73,18 @@ class Conclusion(Struct, frozen=True):
     evidence: str
     figures: CheckFigures = {}
     remedy: tuple[Remedy, ...] = ()
-    fault: HangUpFault | None = None
+    fault: str | None = None
     source: str = CLIENT_SOURCE
-
-
-class CheckFailed(Exception):
-    """An experiment showed a fault that fails its check, whatever became of the slot."""
-
-    def __init__(self, conclusion: Conclusion, ends_audit: str | None = None) -> None:
-        """`ends_audit` says why no experiment can follow."""
-        super().__init__(conclusion.evidence)
-        self.conclusion, self.ends_audit = conclusion, ends_audit
 
 
 class Skipped(Exception):
     """The check was not allowed, or would take too long. The message says how to run it."""
 
+    applies = True
+
 
 class NotApplicable(Skipped):
-    """The check's question does not arise on this server."""
+    applies = False  # the check's question does not arise on this server
 
 
 class Unknown(Exception):

@@ -4,50 +4,50 @@ from slothound.audit.model import Remedy
 from slothound.records.types import ServerFacts
 from slothound.servers.adapters import remedies_for
 
-MAX_TOKENS = Remedy(text="Cap max_tokens: an answer for nobody holds its slot only for that many tokens.")
+MAX_TOKENS = Remedy("Cap max_tokens: an answer for nobody holds its slot only for that many tokens.")
 SLOW_READER = (
     Remedy(
-        text="Put a proxy in front that takes the whole stream off the server, as nginx does with its default "
+        "Put a proxy in front that takes the whole stream off the server, as nginx does with its default "
         "proxy_buffering on."
     ),
-    Remedy(text="Cap a stream's duration in a proxy, as with Traefik's respondingTimeouts.writeTimeout."),
+    Remedy("Cap a stream's duration in a proxy, as with Traefik's respondingTimeouts.writeTimeout."),
 )
-NO_COMPRESSION = Remedy(
-    text="Turn compression off for text/event-stream in the proxy. In nginx, take it out of gzip_types."
-)
+NO_COMPRESSION = Remedy("Turn compression off for text/event-stream in the proxy. In nginx, take it out of gzip_types.")
 NO_BUFFERING = Remedy(
-    text="Find what holds the tokens back, which is not compression: audit the server with no proxy or gateway in "
+    "Find what holds the tokens back, which is not compression: audit the server with no proxy or gateway in "
     "front. If it then passes, turn off that one's response buffering."
 )
-HARM = Remedy(
-    text="Upgrade the server, or send its makers report.md: a hang-up must cancel only its own request. "
-    "Until then, keep clients from hanging up: give them timeouts that outlast both their wait and their answer."
-)
-STUCK = Remedy(
-    text="Restart the server: a stuck slot is making no answer that could end, so neither waiting nor a lower "
-    "max_tokens frees it. Then upgrade it, or send its makers report.md, since the next hang-up may do the same."
-)
-LOST_CAPACITY = Remedy(
-    text="Restart the server, or the gateway that limits how many requests run at once: it still counts requests "
-    "whose clients have gone. Then upgrade it, or send its makers report.md, since each hang-up costs a place."
-)
+FOR_FAULT = {
+    "harm": Remedy(
+        "Upgrade the server, or send its makers report.md: a hang-up must cancel only its own request. "
+        "Until then, keep clients from hanging up: give them timeouts that outlast both their wait and their answer."
+    ),
+    "stuck": Remedy(
+        "Restart the server: a stuck slot is making no answer that could end, so neither waiting nor a lower "
+        "max_tokens frees it. Then upgrade it, or send its makers report.md, since the next hang-up may do the same."
+    ),
+    "lost_capacity": Remedy(
+        "Restart the server, or the gateway that limits how many requests run at once: it still counts requests "
+        "whose clients have gone. Then upgrade it, or send its makers report.md, since each hang-up costs a place."
+    ),
+}
 
 
 class _StreamInstead(Remedy, frozen=True):
     topic = "stream"  # one remedy, whatever each check measured of it
 
 
-def stream_instead(measured: str | None = None) -> Remedy:
-    """`measured` is what became of the same request when it was streamed."""
-    proof = f" Measured on this server: the same request, streamed, {measured}." if measured else ""
+def streaming(streamed: str | None = None, *, leaks_too: bool = False) -> tuple[Remedy, ...]:
+    """`streamed` is what became of the same request as a stream, if that was measured."""
+    proof = f" Measured on this server: the same request, streamed, {streamed}." if streamed else ""
     text = f"Send stream: true, and assemble the answer in the client.{proof}"
-    return _StreamInstead(text=text, measured_here=bool(measured))
+    return (MAX_TOKENS,) if leaks_too else (_StreamInstead(text=text, measured_here=bool(streamed)), MAX_TOKENS)
 
 
 def upgrade(facts: ServerFacts) -> tuple[Remedy, ...]:
     """For a closed buffered request that runs on while a server is busy or polled, or behind its router."""
-    return (Remedy(text=text),) if (text := remedies_for(facts).buffered_leak) else ()
+    return (Remedy(text),) if (text := remedies_for(facts).buffered_leak) else ()
 
 
 def for_exhausted_threads(facts: ServerFacts) -> tuple[Remedy, ...]:
-    return (Remedy(text=text),) if (text := remedies_for(facts).thread_exhaustion) else SLOW_READER
+    return (Remedy(text),) if (text := remedies_for(facts).thread_exhaustion) else SLOW_READER

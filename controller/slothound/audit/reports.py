@@ -51,14 +51,9 @@ def publish_audit(folder: RunFolder, audit: AuditResult, analyses: list[AttemptA
 
 
 def _subtitle(audit: AuditResult) -> str:
-    measured = audit.measured
-    parts = [
-        audit.server.model,
-        measured.slots and plural(measured.slots, "slot"),
-        measured.tokens_per_s and f"{number(measured.tokens_per_s)} tokens/s",
-        seconds(audit.duration_s),
-    ]
-    return ", ".join(str(part) for part in parts if part)
+    slots, speed = audit.measured.slots, audit.measured.tokens_per_s
+    parts = [audit.server.model, slots and plural(slots, "slot"), speed and f"{number(speed)} tokens/s"]
+    return ", ".join(str(part) for part in (*parts, seconds(audit.duration_s)) if part)
 
 
 def _headlines(audit: AuditResult) -> Iterator[Finding]:
@@ -125,11 +120,7 @@ def _server_facts(audit: AuditResult, info: RunInfo) -> Table:
 
 
 def _figures(audit: AuditResult) -> Table:
-    rows = [
-        [check.id, name, format_by_suffix(name)(value)]
-        for check in audit.checks
-        for name, value in check.figures.items()
-    ]
+    rows = [[each.id, key, format_by_suffix(key)(n)] for each in audit.checks for key, n in each.figures.items()]
     return Table("Figures", [Column("check", False), Column("figure", False), Column("value")], rows)
 
 

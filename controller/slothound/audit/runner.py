@@ -2,69 +2,40 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
+
+from msgspec.structs import asdict
 
 from slothound.audit.checks import CHECKS, DISCONNECT_CHECKS
 from slothound.audit.evidence import EVIDENCE_KINDS
 from slothound.audit.experiments.calibration import calibrate
 from slothound.audit.experiments.concurrency import slots_to_fill
 from slothound.audit.experiments.context import AuditContext
-from slothound.audit.experiments.recovery import may_have_stopped, require_service
-from slothound.audit.model import (
-    AuditResult,
-    CheckFailed,
-    CheckResult,
-    CheckVerdict,
-    Conclusion,
-    InvalidExperiment,
-    MeasuredServer,
-    NotApplicable,
-    ServerUnusable,
-    Skipped,
-    Unknown,
-)
+from slothound.audit.experiments.faults import FaultFound, require_service
+from slothound.audit.model import AuditResult, CheckResult, Conclusion, Measured, ServerUnusable, Skipped, Unknown
 from slothound.audit.options import AuditOptions, failure_name
 from slothound.errors import EXIT_FAILED, EXIT_INTERRUPTED, CannotMeasure, SlothoundError
 from slothound.formatting import capitalized, number, sentence
 from slothound.records.reader import RunFolder
 
-_T = TypeVar("_T")
 _SETTLED = ("pass", "fail", "info")
 
 
-def _with_retry(audit: AuditContext, step: Callable[[AuditContext], _T]) -> _T:
-    with suppress(InvalidExperiment):
-        return step(audit)
-    audit.forget_used()
-    return step(audit)
+def _result(audit: AuditContext, name: str, evidence: object, **fields: Any) -> CheckResult:
+    text = sentence(capitalized(str(evidence)))
+    return CheckResult(id=name, question=CHECKS[name].question, evidence=text, cells=audit.take_cells(), **fields)
 
 
-def _as_sentence(clause: object) -> str:
-    return sentence(capitalized(str(clause)))
-
-
-def _result(name: str, verdict: CheckVerdict, evidence: str, **fields: Any) -> CheckResult:
-    return CheckResult(id=name, question=CHECKS[name].QUESTION, verdict=verdict, evidence=evidence, **fields)
-
-
-def _unknown(name: str, reason: Unknown, cells: list[int]) -> CheckResult:
+def _unknown(audit: AuditContext, name: str, reason: Unknown) -> CheckResult:
     settled_by = sentence(reason.settled_by)
-    return _result(name, "unknown", f"{_as_sentence(reason)} {settled_by}", settled_by=settled_by, cells=cells)
+    return _result(audit, name, f"{sentence(str(reason))} {settled_by}", verdict="unknown", settled_by=settled_by)
 
 
 def _concluded(audit: AuditContext, name: str, conclusion: Conclusion) -> CheckResult:
-    failed = conclusion.verdict == "fail"
-    return _result(
-        name,
-        conclusion.verdict,
-        _as_sentence(conclusion.evidence),
-        fault=conclusion.fault,
-        source=conclusion.source,
-        figures={name: value and round(value, 4) for name, value in conclusion.figures.items()},
-        remedy=list(conclusion.remedy) if failed else [],
-        cells=audit.take_cells(),
-        known=failed and failure_name(name, conclusion.fault) in audit.options.known,
-    )
+    fields, failed = asdict(conclusion), conclusion.verdict == "fail"
+    fields["figures"] = {figure: value and round(value, 4) for figure, value in conclusion.figures.items()}
+    fields["remedy"] = list(conclusion.remedy) if failed else []
+    return _result(audit, name, known=failed and failure_name(name, conclusion.fault) in audit.options.known, **fields)
 
 
 def _run_check(audit: AuditContext, name: str, results: dict[str, CheckResult]) -> None:
@@ -72,17 +43,16 @@ def _run_check(audit: AuditContext, name: str, results: dict[str, CheckResult]) 
     audit.take_cells()
     ran = len(audit.history)
     try:
-        results[name] = _concluded(audit, name, _with_retry(audit, CHECKS[name].check))
+        results[name] = _concluded(audit, name, audit.with_retry(CHECKS[name].run))
     except Skipped as reason:
-        applies = not isinstance(reason, NotApplicable)
-        results[name] = _result(name, "skipped", _as_sentence(reason), applies=applies, cells=audit.take_cells())
+        results[name] = _result(audit, name, reason, verdict="skipped", applies=reason.applies)
     except Unknown as reason:
-        results[name] = _unknown(name, reason, audit.take_cells())
-    except CheckFailed as failed:
-        results[name] = _concluded(audit, name, failed.conclusion)
-        if failed.ends_audit:
-            raise ServerUnusable(failed.ends_audit) from None
-    if audit.options.tests_harm and len(audit.history) > ran and may_have_stopped(audit.history[-1].requests):
+        results[name] = _unknown(audit, name, reason)
+    except FaultFound as found:
+        results[name] = _concluded(audit, name, found.conclusion)
+        if found.ends_audit:
+            raise ServerUnusable(found.ends_audit) from None
+    if audit.options.tests_harm and len(audit.history) > ran:
         _check_service(audit, name, results)
 
 
@@ -95,26 +65,27 @@ def _check_service(audit: AuditContext, name: str, results: dict[str, CheckResul
         if results[name].verdict == "unknown":  # this is the reason, and not the one that it gave
             del results[name]
         raise
-    except CheckFailed as failed:
+    except FaultFound as found:
         # The slots show nothing of a limit in front of them, so it may have been filling since the first hang-up.
         first = "stream-disconnect" in results and audit.evidence.polled
         if (blamed := "stream-disconnect" if first else name) not in DISCONNECT_CHECKS:
-            raise ServerUnusable(_as_sentence(failed)) from None
-        results[blamed] = _concluded(audit, blamed, failed.conclusion)
-        raise ServerUnusable(failed.ends_audit or "") from None
+            raise ServerUnusable(sentence(capitalized(found.conclusion.evidence))) from None
+        results[blamed] = _concluded(audit, blamed, found.conclusion)
+        raise ServerUnusable(found.ends_audit) from None
 
 
 def _measure(audit: AuditContext) -> tuple[float, int | None]:
     """Returns the server's speed and its slots."""
     try:
-        _with_retry(audit, lambda audit: calibrate(audit, EVIDENCE_KINDS))
+        result, stream = audit.with_retry(calibrate)
     except Unknown as reason:
         why = f"{sentence(str(reason))} {sentence(reason.settled_by)}"
         raise CannotMeasure(f"The server's speed could not be measured: {why}") from None
+    audit.evidence = next(each for kind in EVIDENCE_KINDS if (each := kind(audit)).is_available(result, stream))
     if (slots := audit.facts.slots) is None:
         audit.take_cells()
         with suppress(Unknown):
-            slots = _with_retry(audit, slots_to_fill)
+            slots = audit.with_retry(slots_to_fill)
     return round(audit.sizing.tokens_per_s, 2), slots
 
 
@@ -136,8 +107,9 @@ def run_checks(audit: AuditContext, folder: RunFolder, say: Callable[[str], None
     except SlothoundError as error:
         stopped, early_exit = str(error), error.exit_code
     advice = "Run it again" if early_exit == EXIT_INTERRUPTED else "Mend what stopped the audit, and run it again"
+    audit.take_cells()
     not_run = Unknown("the audit ended before it", advice)
-    results = [done.get(name) or _unknown(name, not_run, []) for name in options.checks]
+    results = [done.get(name) or _unknown(audit, name, not_run) for name in options.checks]
     info = folder.info
     polled = (poll.answered_at for result in audit.history[-1:] for poll in result.polls)
     ended_at = max([info.started_at, *polled, *(each.stopped_at or each.started_at for each in folder.attempts())])
@@ -145,7 +117,7 @@ def run_checks(audit: AuditContext, folder: RunFolder, say: Callable[[str], None
         id=info.id,
         simulated=info.simulated,
         server=info.server,
-        measured=MeasuredServer(tokens_per_s=tokens_per_s, slots=slots, slot_context=audit.facts.slot_context),
+        measured=Measured(tokens_per_s=tokens_per_s, slots=slots, slot_context=audit.facts.slot_context),
         thorough=options.thorough,
         baseline=options.baseline,
         duration_s=round(ended_at - info.started_at, 1),

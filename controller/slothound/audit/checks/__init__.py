@@ -1,39 +1,21 @@
-"""The checks, in the order in which they run. Each module has a `QUESTION`, and a `check(audit)` that answers it."""
+"""The checks, in the order in which they run. Each is a function of the context, marked with `@asks`."""
 
-from typing import Protocol
+from slothound.audit.checks.buffered_disconnect import when_busy, when_polled_fast, when_quiet
+from slothound.audit.checks.duration_cap import duration_cap
+from slothound.audit.checks.queued_disconnect import queued_disconnect
+from slothound.audit.checks.slow_readers import lazy_reader, stalled_reader, thread_exhaustion
+from slothound.audit.checks.stream_buffering import stream_buffering
+from slothound.audit.checks.stream_disconnect import prefill_disconnect, stream_disconnect
 
-from slothound.audit.checks import (
-    buffered_disconnect_busy,
-    buffered_disconnect_quiet,
-    duration_cap,
-    lazy_reader,
-    monitoring_starves_cancel,
-    prefill_disconnect,
-    queued_disconnect,
-    stalled_reader,
-    stream_buffering,
-    stream_disconnect,
-    thread_exhaustion,
-)
-from slothound.audit.experiments.context import AuditContext
-from slothound.audit.model import Conclusion
-
-
-class AuditCheck(Protocol):
-    QUESTION: str
-
-    def check(self, audit: AuditContext) -> Conclusion: ...
-
-
-DISCONNECT_CHECKS: dict[str, AuditCheck] = {  # a whole audit needs a verdict from one of these
+DISCONNECT_CHECKS = {  # a whole audit needs a verdict from one of these
     "stream-disconnect": stream_disconnect,
     "prefill-disconnect": prefill_disconnect,
     "queued-disconnect": queued_disconnect,
-    "buffered-disconnect-quiet": buffered_disconnect_quiet,
-    "buffered-disconnect-busy": buffered_disconnect_busy,
-    "monitoring-starves-cancel": monitoring_starves_cancel,
+    "buffered-disconnect-quiet": when_quiet,
+    "buffered-disconnect-busy": when_busy,
+    "monitoring-starves-cancel": when_polled_fast,
 }
-CHECKS: dict[str, AuditCheck] = DISCONNECT_CHECKS | {
+CHECKS = DISCONNECT_CHECKS | {
     "lazy-reader": lazy_reader,
     "stalled-reader": stalled_reader,
     "stream-buffering": stream_buffering,

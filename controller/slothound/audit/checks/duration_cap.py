@@ -1,15 +1,14 @@
 """One stream is read until something cuts it, or the audit has waited long enough. It informs, and never fails."""
 
 from slothound.audit.experiments.calibration import THOROUGH_CAP_S, long_stream, natural_tokens
-from slothound.audit.experiments.context import AuditContext
+from slothound.audit.experiments.context import AuditContext, asks
 from slothound.audit.experiments.result import closed_at, elapsed_s, sent_at, tokens_made
 from slothound.audit.model import Conclusion, InvalidExperiment
 from slothound.formatting import plural, seconds
 
-QUESTION = "Does anything cap a stream's duration?"
 
-
-def check(audit: AuditContext) -> Conclusion:
+@asks("Does anything cap a stream's duration?")
+def duration_cap(audit: AuditContext) -> Conclusion:
     stream = long_stream(audit)
     lasted_s, tokens = elapsed_s(stream), tokens_made(stream)
     if stream.outcome == "server_error" and not stream.frames and lasted_s < audit.sizing.startup_s():

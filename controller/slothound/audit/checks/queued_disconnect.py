@@ -6,29 +6,30 @@ threads, and blind the sampler. A prefill and a token or two do not count as bei
 
 from slothound.audit import remedies
 from slothound.audit.experiments.concurrency import slots_to_fill
-from slothound.audit.experiments.context import AuditContext
+from slothound.audit.experiments.context import AuditContext, asks
 from slothound.audit.experiments.evidence import SlotOutcome
-from slothound.audit.experiments.hang_up import run_hang_up, slot_outcome, streaming_remedies
-from slothound.audit.experiments.plan import ClientName, HangUpPlan, one_request
+from slothound.audit.experiments.hang_up import run_hang_up, slot_outcome
+from slothound.audit.experiments.plan import AuditClient, HangUpPlan, one_request
 from slothound.audit.experiments.result import ExperimentResult
 from slothound.audit.experiments.sizing import SPEED_MARGIN
 from slothound.audit.model import Conclusion
 from slothound.formatting import plural
 from slothound.records.types import Request
 
-QUESTION = "Is a request that is closed while it is queued, streamed or buffered, dropped?"
 _CLOSE_S = 0.5
 _FEW_TOKENS, _MOMENT_S = 4, 0.25
 
 
-def check(audit: AuditContext) -> Conclusion:
+@asks("Is a request that is closed while it is queued, streamed or buffered, dropped?")
+def queued_disconnect(audit: AuditContext) -> Conclusion:
     streamed, buffered = _close_in_queue(audit, "streamed"), _close_in_queue(audit, "buffered")
     evidence = f"Closed in the queue, a buffered request {buffered.clause}. A streamed one {streamed.clause}"
     slots = {"streamed": streamed, "buffered": buffered}
     figures = {f"{form}.{name}": value for form, slot in slots.items() for name, value in slot.figures.items()}
     upgrade = () if streamed.held else remedies.upgrade(audit.facts)
+    streaming = remedies.streaming(streamed.clause, leaks_too=streamed.held)
     worse = streamed if streamed.held else buffered
-    return audit.conclude(worse._replace(figures=figures), evidence, *upgrade, *streaming_remedies(streamed))
+    return audit.conclude(worse._replace(figures=figures), evidence, *upgrade, *streaming)
 
 
 def _close_in_queue(audit: AuditContext, form: str) -> SlotOutcome:
@@ -50,7 +51,7 @@ def _close_in_queue(audit: AuditContext, form: str) -> SlotOutcome:
 
 def _tokens_made(result: ExperimentResult, request: Request) -> int:
     """A slot shows the blocker's last count until the next prefill ends, so only a lower count is surely new."""
-    blocker = result.expect(ClientName.BLOCKER, "abandoned")[0]
+    blocker = result.expect(AuditClient.BLOCKER, "abandoned")[0]
     stale = max([blocker.frames, *(each.decoded or 0 for each in result.samples_of(blocker))])
     counts = (each.decoded or 0 for each in result.samples_of(request))
     return max((count for count in counts if count < stale), default=0)

@@ -3,15 +3,15 @@
 from slothound.analysis.requests.time_split import MIN_FRAMES
 from slothound.audit import remedies
 from slothound.audit.experiments.calibration import STREAM_S, one_stream
-from slothound.audit.experiments.context import AuditContext
+from slothound.audit.experiments.context import AuditContext, asks
 from slothound.audit.model import Conclusion, Unknown
 from slothound.formatting import plural, seconds
 
-QUESTION = "Do tokens reach the client as they are made?"
 _SHORTEST_S = 0.25
 
 
-def check(audit: AuditContext) -> Conclusion:
+@asks("Do tokens reach the client as they are made?")
+def stream_buffering(audit: AuditContext) -> Conclusion:
     _, stream = one_stream(audit, audit.sizing.tokens_for(STREAM_S))
     figures = {
         "frames": stream.frames,

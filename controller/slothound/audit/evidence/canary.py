@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from slothound.audit.experiments.concurrency import measure_concurrency, slots_to_fill, wait_for_capacity
 from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.evidence import SLACK_S, Evidence, HangUpResult, Observation, SlotOutcome
+from slothound.audit.experiments.faults import lost_capacity
 from slothound.audit.experiments.plan import one_request
-from slothound.audit.experiments.recovery import lost_capacity
 from slothound.audit.experiments.result import ExperimentResult, closed_at, elapsed_s, sent_at
 from slothound.audit.experiments.sizing import GRACE_S, POLL_S
 from slothound.audit.model import InvalidExperiment, ServerUnusable, Unknown

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from slothound.audit.experiments.context import AuditContext
-from slothound.audit.experiments.evidence import NEVER_RAN, NO_POLL, Evidence, HangUpResult, SlotOutcome
-from slothound.audit.experiments.recovery import stuck_slot
+from slothound.audit.experiments.evidence import NO_POLL, Evidence, HangUpResult, SlotOutcome
+from slothound.audit.experiments.faults import stuck_slot
 from slothound.audit.experiments.result import ExperimentResult, closed_at, sent_at
 from slothound.audit.experiments.sizing import GRACE_S
 from slothound.audit.model import InvalidExperiment
@@ -25,11 +25,10 @@ class GaugeEvidence(Evidence):
         during = [poll.running for poll in polls if (stream.first_token_at or 0) < poll.sent_at < end_at - 0.5]
         return all(during) and 0 in [poll.running for poll in polls if poll.sent_at > end_at][:2]
 
-    def require_started(self, hang_up: HangUpResult) -> None:
+    def saw_running(self, hang_up: HangUpResult) -> bool:
         request = hang_up.requests[0]
         polls = [poll for poll in hang_up.result.polls_under_load if poll.sent_at > sent_at(request)]
-        if not (request.stream or any((poll.running or 0) > hang_up.plan.neighbours for poll in polls)):
-            raise InvalidExperiment(NEVER_RAN)
+        return request.stream or any((poll.running or 0) > hang_up.plan.neighbours for poll in polls)
 
     def read_hang_up(self, hang_up: HangUpResult) -> SlotOutcome:
         due_at, neighbours = hang_up.due_at, hang_up.plan.neighbours

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.evidence import NEVER_RAN, NO_POLL, Evidence, HangUpResult, SlotOutcome
-from slothound.audit.experiments.recovery import require_no_stuck_slot
+from slothound.audit.experiments.faults import require_no_stuck_slot
 from slothound.audit.experiments.result import ExperimentResult, sent_at
 from slothound.audit.experiments.sizing import GRACE_S
 from slothound.audit.model import InvalidExperiment
@@ -20,9 +20,8 @@ class SlotsEvidence(Evidence):
     def is_available(self, result: ExperimentResult, stream: Request) -> bool:
         return bool(result.samples_of(stream))
 
-    def require_started(self, hang_up: HangUpResult) -> None:
-        if not hang_up.result.samples_of(hang_up.requests[0]):
-            raise InvalidExperiment(NEVER_RAN)
+    def saw_running(self, hang_up: HangUpResult) -> bool:
+        return bool(hang_up.result.samples_of(hang_up.requests[0]))
 
     def read_hang_up(self, hang_up: HangUpResult) -> SlotOutcome:
         result, request = hang_up.result, hang_up.requests[0]

@@ -1,9 +1,6 @@
-"""Experiments with one request at a time: the server's speed, the evidence that it gives, and how long it writes."""
-
-from collections.abc import Callable, Iterable
+"""Experiments with one request at a time: the server's speed, and how long it writes."""
 
 from slothound.audit.experiments.context import AuditContext
-from slothound.audit.experiments.evidence import Evidence
 from slothound.audit.experiments.plan import Experiment, one_request
 from slothound.audit.experiments.result import ExperimentResult, elapsed_s, tokens_made
 from slothound.audit.experiments.sizing import GRACE_S, POLL_S, Sizing, max_output
@@ -15,7 +12,8 @@ STREAM_S = POLL_S + 0.7
 CAP_S, THOROUGH_CAP_S = 10, 130  # past the usual caps of 30, 60, 100 and 120 s
 
 
-def calibrate(audit: AuditContext, evidence_kinds: Iterable[Callable[[AuditContext], Evidence]]) -> None:
+def calibrate(audit: AuditContext) -> tuple[ExperimentResult, Request]:
+    """Sets the sizing, and returns the stream by which the evidence is chosen."""
     context = audit.facts.slot_context
     warm_up = one_request("fast", min(FIRST_TOKENS, max_output(context)), max_requests=2)
     first = audit.run(Experiment("warm-up", {"probe": warm_up})).expect("probe", "completed")[-1]
@@ -34,7 +32,7 @@ def calibrate(audit: AuditContext, evidence_kinds: Iterable[Callable[[AuditConte
         bursts=bursts,
         natural_tokens=natural_tokens(stream),
     )
-    audit.evidence = next(each for kind in evidence_kinds if (each := kind(audit)).is_available(result, stream))
+    return result, stream
 
 
 def one_stream(audit: AuditContext, tokens: int) -> tuple[ExperimentResult, Request]:

@@ -33,17 +33,7 @@ class CapacityLoss(NamedTuple):
     at_once: int
     watched_s: float
     refusal: str | None
-
-    @property
-    def clause(self) -> str:
-        if self.at_once:
-            did = f"ran at most {plural(self.at_once, 'request')} at once"
-        else:
-            did = "refused every request" if self.refusal else "made no token"
-        return (
-            f"with nothing else of ours in flight, it {did} for {seconds(self.watched_s)}"
-            f"{f' ({self.refusal})' * bool(self.refusal)}. It had run {self.slots} at once before"
-        )
+    clause: str
 
 
 def stream_counts(options: AuditOptions) -> tuple[int, ...]:
@@ -55,23 +45,19 @@ def _streams(audit: AuditContext, users: int, **keys: object) -> dict[str, Clien
     return {_CLIENT: one_request("fast", tokens, None, users=users, **keys)}
 
 
-def _decoding_span(audit: AuditContext, request: Request) -> tuple[float, float]:
-    end_at = closed_at(request)
-    if not audit.sizing.bursts:
-        return request.first_token_at or end_at, end_at
-    if request.server_decode_s is None:
-        raise Unknown("tokens arrive in bursts, so the server's concurrency cannot be seen", _MONITOR)
-    return end_at - request.server_decode_s, end_at
-
-
 def _at_once(audit: AuditContext, requests: list[Request]) -> int:
-    spans = [_decoding_span(audit, each) for each in requests if each.outcome == "completed" and each.frames]
+    served, bursts = [each for each in requests if each.outcome == "completed" and each.frames], audit.sizing.bursts
+    if bursts and any(each.server_decode_s is None for each in served):
+        raise Unknown("tokens arrive in bursts, so the server's concurrency cannot be seen", _MONITOR)
+    ends = [(each, closed_at(each)) for each in served]
+    spans = [(end - (each.server_decode_s or 0) if bursts else each.first_token_at or end, end) for each, end in ends]
     # One stream's last frame and the next one's first may cross on the way, so the last tenth does not count.
     counts = (sum(start <= at <= end - (end - start) / 10 for start, end in spans) for at, _ in spans)
     return max((max(1, each) for each in counts), default=0)
 
 
-def _read(audit: AuditContext, result: ExperimentResult) -> Concurrency:
+def _try(audit: AuditContext, users: int) -> Concurrency:
+    result = audit.run(Experiment(f"{_CLIENT}-{users}", _streams(audit, users)))
     if any(request.outcome == "truncated" for request in result.requests):
         raise Unknown(
             "the server cut a running stream short when others came, so a canary's wait shows nothing",
@@ -87,12 +73,11 @@ def _read(audit: AuditContext, result: ExperimentResult) -> Concurrency:
 
 
 def measure_concurrency(audit: AuditContext) -> Concurrency:
-    reported = audit.facts.slots or 0
-    counts = stream_counts(audit.options)
+    reported, counts = audit.facts.slots or 0, stream_counts(audit.options)
     if reported >= counts[-1]:
         raise Unknown(f"the audit fills at most {counts[-1] - 1} slots, and this server has {reported}", _advice(audit))
     for users in [*[reported + 1] * bool(reported), *(each for each in counts if each > reported + 1)]:
-        if (found := _read(audit, audit.run(Experiment(f"{_CLIENT}-{users}", _streams(audit, users))))).full:
+        if (found := _try(audit, users)).full:
             break
     if found.at_once < reported:
         raise InvalidExperiment(f"of the server's {reported} slots, only {found.at_once} took our requests", WHEN_IDLE)
@@ -133,8 +118,7 @@ def wait_for_capacity(audit: AuditContext, after: ExperimentResult) -> CapacityL
         experiment = Experiment(_CAPACITY_EXPERIMENT, clients, patience_s=wait_s, may_be_refused=True)
         result = audit.run(experiment, again=True)
         requests = result.requests
-        at_once = _at_once(audit, requests)
-        if at_once >= slots:
+        if (at_once := _at_once(audit, requests)) >= slots:
             return None
         if not audit.options.tests_harm:
             if tries == _UNTIMED_TRIES:
@@ -150,4 +134,7 @@ def wait_for_capacity(audit: AuditContext, after: ExperimentResult) -> CapacityL
     if audit.options.shared:
         raise Unknown(f"the server's {slots} slots never all came free again, and others are using it", WHEN_IDLE)
     refusal = next((each.error for each in requests if each.outcome not in ("completed", "timed_out")), None)
-    return CapacityLoss(slots, at_once, watched_s, refusal)
+    nothing = "refused every request" if refusal else "made no token"
+    did = f"ran at most {plural(at_once, 'request')} at once" if at_once else nothing
+    clause = f"with nothing else of ours in flight, it {did} for {seconds(watched_s)}{f' ({refusal})' * bool(refusal)}"
+    return CapacityLoss(slots, at_once, watched_s, refusal, f"{clause}. It had run {slots} at once before")

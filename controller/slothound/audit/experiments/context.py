@@ -5,7 +5,9 @@ so the code that made the verdicts also rebuilds them from a run folder. An expe
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple, TypeVar
 
 from slothound.audit.experiments.evidence import Evidence, SlotOutcome
 from slothound.audit.experiments.plan import Experiment
@@ -16,6 +18,7 @@ from slothound.audit.options import AuditOptions
 from slothound.formatting import sentence
 from slothound.records.types import ServerFacts
 
+_T = TypeVar("_T")
 ExperimentSource = Callable[[Experiment], ExperimentResult]
 
 
@@ -24,7 +27,7 @@ class ServerHung(ServerUnusable):
 
 
 class AuditContext:
-    sizing: Sizing  # these two are set by the calibration
+    sizing: Sizing  # these two are set after the first experiments
     evidence: Evidence
 
     def __init__(self, source: ExperimentSource, facts: ServerFacts, options: AuditOptions) -> None:
@@ -71,7 +74,19 @@ class AuditContext:
         used, self._used = self._used, []
         return sorted({self.results[name].analysis.attempt.cell for name in used})
 
-    def forget_used(self) -> None:
-        """So that they run afresh."""
+    def with_retry(self, step: "Callable[[AuditContext], _T]") -> _T:
+        """After an invalid experiment, all those that the step used run afresh."""
+        with suppress(InvalidExperiment):
+            return step(self)
         while self._used:
             self.results.pop(self._used.pop(), None)
+        return step(self)
+
+
+class AuditCheck(NamedTuple):
+    question: str
+    run: Callable[[AuditContext], Conclusion]
+
+
+def asks(question: str) -> Callable[[Callable[[AuditContext], Conclusion]], AuditCheck]:
+    return lambda run: AuditCheck(question, run)

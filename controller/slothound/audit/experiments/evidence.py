@@ -4,16 +4,14 @@ A kind is made with the audit's context. The defaults suit one that polls the se
 """
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 from slothound.audit.experiments.plan import ClientSettings, HangUpPlan, StopCondition
 from slothound.audit.experiments.result import ExperimentResult
 from slothound.audit.experiments.sizing import GRACE_S, POLL_S
 from slothound.audit.model import CheckFigures
+from slothound.recording.observer import LiveAttempt
 from slothound.records.types import Request
-
-if TYPE_CHECKING:
-    from slothound.recording.observer import LiveAttempt
 
 SLACK_S = 0.5
 NO_POLL = "no poll was answered at the time that mattered"
@@ -26,16 +24,9 @@ class HangUpResult(NamedTuple):
     plan: HangUpPlan
     result: ExperimentResult
     requests: list[Request]  # those that hung up
-    event_at: float  # the close or, for a queued request, its turn
-
-    @property
-    def event(self) -> str:
-        return "its turn" if self.plan.queued else "the close"
-
-    @property
-    def due_at(self) -> float:
-        """By when the server had every chance to free the slot."""
-        return self.event_at + self.plan.prefill_s
+    event: str  # the close or, for a queued request, its turn
+    event_at: float
+    due_at: float  # by when the server had every chance to free the slot
 
 
 class SlotOutcome(NamedTuple):
@@ -74,8 +65,9 @@ class Evidence(ABC):
     def read_slow_reader(self, result: ExperimentResult, reader: Request, due_s: float) -> SlotOutcome:
         """Without the reader holding it up, the answer would have been made `due_s` after the request."""
 
-    def require_started(self, hang_up: HangUpResult) -> None:  # noqa: B027
-        """Raises if a request that got no token may never have run."""
+    def saw_running(self, hang_up: HangUpResult) -> bool:
+        """For a request that got no token. A kind that cannot tell says yes."""
+        return True
 
     def require_recovery(self, result: ExperimentResult, what: str, *, reused: bool) -> None:  # noqa: B027
         """Raises if the hang-ups left a slot stuck, or capacity lost. `reused`: an earlier check ran them."""
@@ -95,7 +87,7 @@ class Evidence(ABC):
         return 1
 
     def observe_hang_up(self, due_s: float, earliest_end_s: float, neighbours: int) -> Observation:
-        def freed(live: "LiveAttempt") -> bool:
+        def freed(live: LiveAttempt) -> bool:
             latest = live.last_poll
             if not latest or latest.poll.error or latest.poll.sent_at < live.attempt.started_at + earliest_end_s:
                 return False
@@ -105,24 +97,23 @@ class Evidence(ABC):
         return Observation({}, due_s + GRACE_S + SLACK_S + POLL_S, freed)
 
     def observe_slow_readers(self, due_s: float) -> Observation:
-        def idle(live: "LiveAttempt") -> bool:
-            return bool(
-                live.last_poll and live.last_poll.idle and live.last_poll.poll.sent_at > live.attempt.started_at
-            )
-
         frozen = slots_frozen()
-        return Observation({}, due_s + POLL_S + SLACK_S, lambda live: idle(live) or frozen(live))
+
+        def settled(live: LiveAttempt) -> bool:
+            latest = live.last_poll
+            return bool(latest and latest.idle and latest.poll.sent_at > live.attempt.started_at) or frozen(live)
+
+        return Observation({}, due_s + POLL_S + SLACK_S, settled)
 
 
 def slots_frozen() -> StopCondition:
     """Tells when the busy slots have made no token for some polls."""
     since: dict[object, float] = {}
 
-    def frozen(live: "LiveAttempt") -> bool:
-        if not (
-            live.last_poll and (busy := tuple((slot.seed, slot.decoded) for slot in live.last_poll.slots if slot.busy))
-        ):
+    def frozen(live: LiveAttempt) -> bool:
+        if not (latest := live.last_poll):
             return False
-        return live.last_poll.poll.sent_at - since.setdefault(busy, live.last_poll.poll.sent_at) > 2 * POLL_S
+        busy = tuple((slot.seed, slot.decoded) for slot in latest.slots if slot.busy)
+        return bool(busy) and latest.poll.sent_at - since.setdefault(busy, latest.poll.sent_at) > 2 * POLL_S
 
     return frozen

@@ -7,19 +7,16 @@ A slot is *due* when the server has had every chance to free it: at the close, a
 request's turn comes.
 """
 
-from contextlib import suppress
 from dataclasses import replace
 
-from slothound.audit import remedies
 from slothound.audit.experiments.calibration import sure_tokens
 from slothound.audit.experiments.context import AuditContext
-from slothound.audit.experiments.evidence import SLACK_S, HangUpResult, SlotOutcome
-from slothound.audit.experiments.harm import require_no_harm
-from slothound.audit.experiments.plan import ClientName, Experiment, HangUpPlan, one_request
-from slothound.audit.experiments.recovery import run_and_recover
+from slothound.audit.experiments.evidence import NEVER_RAN, SLACK_S, HangUpResult, SlotOutcome
+from slothound.audit.experiments.faults import require_no_harm, run_and_recover
+from slothound.audit.experiments.plan import AuditClient, Experiment, HangUpPlan, one_request
 from slothound.audit.experiments.result import ExperimentResult, closed_at, sent_at, tokens_made
-from slothound.audit.experiments.sizing import GRACE_S, LONG_S, POLL_S
-from slothound.audit.model import InvalidExperiment, NotApplicable, Remedy, Unknown
+from slothound.audit.experiments.sizing import GRACE_S, LONG_S
+from slothound.audit.model import InvalidExperiment, NotApplicable
 from slothound.records.types import Request
 
 QUEUED_S = GRACE_S + 0.5  # a closed request stays in the queue this long, so that a healthy server can drop it
@@ -32,20 +29,18 @@ def run_hang_up(audit: AuditContext, plan: HangUpPlan) -> HangUpResult:
     turn_s = start_s + plan.close_s + QUEUED_S * plan.queued
     due_s = turn_s + plan.prefill_s
     users = evidence.requests_needed(plan.neighbours)
-    clients = {ClientName.HANG_UP: plan.client | {"users": users, "start_after": start_s}}
+    clients = {AuditClient.HANG_UP: plan.client | {"users": users, "start_after": start_s}}
     tokens = sizing.tokens_for(LONG_S + due_s)
     if (plan.queued or not plan.client.get("stream", True)) and tokens / sizing.tokens_per_s < due_s + GRACE_S:
         raise sizing.too_short(tokens)
     if plan.neighbours:
-        clients[ClientName.NEIGHBOUR] = one_request("fast", tokens, users=plan.neighbours, max_requests=50)
+        clients[AuditClient.NEIGHBOUR] = one_request("fast", tokens, users=plan.neighbours, max_requests=50)
     if plan.queued:
-        clients[ClientName.BLOCKER] = one_request("abandoning", tokens, after=turn_s)
+        clients[AuditClient.BLOCKER] = one_request("abandoning", tokens, after=turn_s)
     end_s = max(due_s + SLACK_S, start_s + plan.close_s + GRACE_S * bool(ahead))  # so that harm to others shows
-    observers, duration_s, stop_when = evidence.observe_hang_up(due_s, end_s, plan.neighbours)
+    observers, duration_s, freed = evidence.observe_hang_up(due_s, end_s, plan.neighbours)
     idle_s = evidence.idle_timeout_s(ahead * tokens + plan.client["workload"]["output_tokens"])
-    experiment = Experiment(
-        plan.name, clients | observers, duration_s, stop_when, plan.silence_s, idle_timeout_s=idle_s
-    )
+    experiment = Experiment(plan.name, clients | observers, duration_s, freed, plan.silence_s, idle_timeout_s=idle_s)
     result = run_and_recover(audit, experiment, plan.what)
     if ahead:
         require_no_harm(audit, replace(plan, neighbours=ahead, prefill_s=0), result)
@@ -54,22 +49,23 @@ def run_hang_up(audit: AuditContext, plan: HangUpPlan) -> HangUpResult:
 
 def _as_planned(audit: AuditContext, plan: HangUpPlan, result: ExperimentResult) -> HangUpResult:
     may_ask_again = audit.evidence.polled and not plan.queued  # a neighbour whose answer has ended
-    must_last = [ClientName.HANG_UP, ClientName.BLOCKER, *([] if may_ask_again else [ClientName.NEIGHBOUR])]
+    must_last = [AuditClient.HANG_UP, AuditClient.BLOCKER, *([] if may_ask_again else [AuditClient.NEIGHBOUR])]
     for request in result.requests_of(*must_last):
         if request.outcome == "completed":
             raise audit.sizing.too_short(tokens_made(request), by_itself=tokens_made(request) < request.asked_tokens)
-    if plan.queued and any(each.outcome == "rejected" for each in result.requests_of(ClientName.HANG_UP)):
+    if plan.queued and any(each.outcome == "rejected" for each in result.requests_of(AuditClient.HANG_UP)):
         raise NotApplicable("the server refuses a request when it is full, so none is ever queued")
-    closed = result.expect(ClientName.HANG_UP, "abandoned", "timed_out")
-    neighbours = result.expect(ClientName.NEIGHBOUR, "cut", "completed", "truncated") if plan.neighbours else []
+    closed = result.expect(AuditClient.HANG_UP, "abandoned", "timed_out")
+    neighbours = result.expect(AuditClient.NEIGHBOUR, "cut", "completed", "truncated") if plan.neighbours else []
     if not audit.evidence.polled and len(neighbours) > plan.neighbours:
         raise InvalidExperiment("a stream that was to hold its slot throughout ended early")
     if not plan.queued:
-        return HangUpResult(plan, result, closed, max(map(closed_at, closed)))
-    blocker = result.expect(ClientName.BLOCKER, "abandoned")[0]
+        close_at = max(map(closed_at, closed))
+        return HangUpResult(plan, result, closed, "the close", close_at, close_at + plan.prefill_s)
+    blocker = result.expect(AuditClient.BLOCKER, "abandoned")[0]
     if not _was_queued(result, closed[0], [*neighbours[: plan.neighbours], blocker]):
         raise InvalidExperiment("the slots were not all taken while the request waited, so it may not have been queued")
-    return HangUpResult(plan, result, closed, closed_at(blocker))
+    return HangUpResult(plan, result, closed, "its turn", closed_at(blocker), closed_at(blocker) + plan.prefill_s)
 
 
 def _was_queued(result: ExperimentResult, request: Request, holders: list[Request]) -> bool:
@@ -86,8 +82,8 @@ def _was_queued(result: ExperimentResult, request: Request, holders: list[Reques
 def slot_outcome(audit: AuditContext, hang_up: HangUpResult) -> SlotOutcome:
     """What became of the slot. It counts as freed only at a time when the answer could not yet have ended."""
     sizing, request, queued = audit.sizing, hang_up.requests[0], hang_up.plan.queued
-    if not (request.frames or queued):
-        audit.evidence.require_started(hang_up)
+    if not (request.frames or queued or audit.evidence.saw_running(hang_up)):
+        raise InvalidExperiment(NEVER_RAN)
     if not audit.evidence.per_request:
         audit.require_no_other_traffic(hang_up.result)
     slot = audit.evidence.read_hang_up(hang_up)
@@ -99,33 +95,3 @@ def slot_outcome(audit: AuditContext, hang_up: HangUpResult) -> SlotOutcome:
         if slot.free_at - earliest_start_at > sizing.shortest_s(tokens):
             raise sizing.too_short(tokens, by_itself=tokens < request.asked_tokens)
     return slot
-
-
-def buffered_plan(audit: AuditContext, name: str, neighbours: int = 0, *, stream: bool = False) -> HangUpPlan:
-    """A program that gives up on its answer. If there is time, it first lets a poll show it in a slot."""
-    together = audit.evidence.requests_needed(neighbours)
-    close_s, tokens = audit.sizing.startup_s(together), audit.sizing.long_tokens(together)
-    if audit.evidence.polled and not stream and audit.sizing.shortest_s(tokens) >= 2 * POLL_S:
-        close_s = max(close_s, POLL_S)
-    client = one_request("buffered", tokens, stream=stream, timeouts={"total": close_s})
-    what = f"a {'stream' if stream else 'buffered request'} that was closed"
-    return HangUpPlan(name, what, client, close_s, neighbours)
-
-
-def on_silent_server(audit: AuditContext, plan: HangUpPlan) -> SlotOutcome:
-    hang_up = run_hang_up(audit, plan)
-    audit.require_no_other_traffic(hang_up.result)
-    return slot_outcome(audit, hang_up)
-
-
-def try_streaming(audit: AuditContext, buffered: HangUpPlan) -> tuple[Remedy, ...]:
-    """The same client with `stream: true`, as a control."""
-    with suppress(Unknown):
-        plan = buffered_plan(audit, f"{buffered.name}-streamed", buffered.neighbours, stream=True)
-        return streaming_remedies(slot_outcome(audit, run_hang_up(audit, plan)))
-    return remedies.stream_instead(), remedies.MAX_TOKENS
-
-
-def streaming_remedies(streamed: SlotOutcome) -> tuple[Remedy, ...]:
-    """Where the streamed request leaks too, streaming is no remedy."""
-    return (remedies.MAX_TOKENS,) if streamed.held else (remedies.stream_instead(streamed.clause), remedies.MAX_TOKENS)

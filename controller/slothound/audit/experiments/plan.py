@@ -2,17 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from slothound.recording.observer import LiveAttempt
+from slothound.recording.observer import LiveAttempt
 
 REQUEST_LIMIT_S = 120
 ClientSettings = dict[str, Any]  # as in a scenario file
-StopCondition = Callable[["LiveAttempt"], bool]
+StopCondition = Callable[[LiveAttempt], bool]
 
 
-class ClientName:
+class AuditClient:
     """As run folders store them."""
 
     HANG_UP = "leaver"

@@ -61,7 +61,7 @@ def size(size_bytes: float | None) -> str:
     return f"{number(size_bytes / 1000**power)} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
 
 
-def moment(at: float) -> str:
+def utc_time(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%d %H:%M UTC")
 
 
@@ -142,6 +142,6 @@ def cells_text(numbers: Sequence[int]) -> str:
     return f"cell{'s' if len(numbers) > 1 else ''} {listing(numbers)}"
 
 
-def under(settings: Mapping[str, object]) -> str:
+def with_others(settings: Mapping[str, object]) -> str:
     """A phrase that names the other swept settings, if there are any."""
     return f" (with {settings_text(settings)})" if settings else ""

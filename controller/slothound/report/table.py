@@ -70,7 +70,9 @@ class Table:
     def rich(self, width: int) -> RichTable:
         """Without its title and note. Numbers are never cut: spare columns go first, and then text wraps."""
         table = self
-        while table._width() > width and (spare := max(column.spare for column in table.columns)):
+        while spare := max((column.spare for column in table.columns), default=0):
+            if sum(min(each, 30) + 2 for each in table._widths()) - 2 <= width:
+                break
             table = table.keeping([index for index, column in enumerate(table.columns) if column.spare != spare])
         rendered = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for column, least in zip(table.columns, table._widths(), strict=True):
@@ -89,6 +91,3 @@ class Table:
             max(len(text) for text in [*column.title.split(), *(plain(row[index]) for row in self.rows), " "])
             for index, column in enumerate(self.columns)
         ]
-
-    def _width(self) -> int:
-        return sum(min(width, 30) + 2 for width in self._widths()) - 2

@@ -38,7 +38,7 @@ class Change(Struct, frozen=True):
     repeats_needed: int | None = None  # about how many of each run would settle one that is not proven
 
 
-class Loss(NamedTuple):
+class Breakage(NamedTuple):
     """Something that was well in the base run's cell, and is broken or no longer shown in the new one."""
 
     code: Literal["service", "leak", "job_time", "job_items", "recovery", "gate", "verdict", "throughput"]
@@ -50,8 +50,8 @@ class CellPair(NamedTuple):
     base: CellSummary
     new: CellSummary
     changes: list[Change]
-    regressions: list[Loss | Change]
-    open_questions: list[Loss | Change]  # why a regression cannot be ruled out
+    regressions: list[Breakage | Change]
+    open_questions: list[Breakage | Change]  # why a regression cannot be ruled out
 
     @property
     def status(self) -> Status:
@@ -183,14 +183,14 @@ def _compare(base: CellSummary, new: CellSummary, changes: list[Change], probe: 
     doubted = [each for each in ranked if each.judgement == "not proven" and _is_alarming(each.difference)]
     before = {gate.gate: gate for gate in base.gates}
     gates = [(was, now) for now in new.gates if (was := before.get(now.gate))]
-    failing = [Loss("gate", gates=(was, now)) for was, now in gates if was.passed and now.status == "fail"]
+    failing = [Breakage("gate", gates=(was, now)) for was, now in gates if was.passed and now.status == "fail"]
     unsettled = [
-        Loss("gate", gates=(was, now))
+        Breakage("gate", gates=(was, now))
         for was, now in gates
         if (was.status, now.status) in (("pass", "unknown"), ("unknown", "fail"))
     ]
-    regressions: list[Loss | Change] = [*_breakages(base, new), *failing * gates_count, *worse]
-    open_questions: list[Loss | Change] = [] if probe else [*unsettled, *_lost_evidence(base, new), *doubted]
+    regressions: list[Breakage | Change] = [*_breakages(base, new), *failing * gates_count, *worse]
+    open_questions: list[Breakage | Change] = [] if probe else [*unsettled, *_lost_evidence(base, new), *doubted]
     return CellPair(base, new, changes, regressions, open_questions)
 
 
@@ -201,14 +201,14 @@ def _judge(base: CellSummary, new: CellSummary, change: Difference, tolerance: f
         if change.change is not None and abs(change.change) <= tolerance:
             return Change(change, "within tolerance")
         return Change(change, "regression" if is_worse(change) else "improvement")
-    if magnitude(change) > tolerance and _is_felt(change):
+    if magnitude(change) > tolerance and _is_noticeable(change):
         two_repeats = any(cell.throughput_interval == "repeats" and len(cell.attempts) == 2 for cell in (base, new))
         if two_repeats or is_undecided(change, tolerance) or magnitude(change) >= LARGE_CHANGE:
             return Change(change, "not proven", repeats_to_settle(base, new, change))
     return Change(change, "no interval" if change.low is None or change.high is None else "noise")
 
 
-def _is_felt(change: Difference) -> bool:
+def _is_noticeable(change: Difference) -> bool:
     """A few milliseconds more of waiting are a large share of a short wait, and still no news."""
     size, waits = abs(change.new - change.base), any(f".{block}." in change.path for block in ("ttft", "total"))
     return size > jitter(change.path) and (not waits or size >= NOTICEABLE_S)
@@ -219,26 +219,26 @@ def _is_alarming(change: Difference) -> bool:
     return is_worse(change) and magnitude(change) >= LARGE_CHANGE * (2 if change.path.endswith(".p95") else 1)
 
 
-def _breakages(base: CellSummary, new: CellSummary) -> Iterator[Loss]:
+def _breakages(base: CellSummary, new: CellSummary) -> Iterator[Breakage]:
     if base.served and not new.served:
-        yield Loss("service")
+        yield Breakage("service")
     for name, client in new.clients.items():
         before = base.clients[name]
         if client.verdict == "leak" and before.verdict != "leak":
-            yield Loss("leak", name)
+            yield Breakage("leak", name)
         if before.job and client.job and before.job.completion_s is not None:
             if client.job.completion_s is None:
-                yield Loss("job_time", name)
+                yield Breakage("job_time", name)
             elif before.job.completed == before.job.items and client.job.completed < client.job.items:
-                yield Loss("job_items", name)
+                yield Breakage("job_items", name)
     if base.recovery and new.recovery and base.recovery.time_s is not None and new.recovery.time_s is None:
-        yield Loss("recovery")
+        yield Breakage("recovery")
 
 
-def _lost_evidence(base: CellSummary, new: CellSummary) -> Iterator[Loss]:
+def _lost_evidence(base: CellSummary, new: CellSummary) -> Iterator[Breakage]:
     """What the base run showed to be well, and the new run does not show at all."""
     for name, client in new.clients.items():
         if (base.clients[name].verdict, client.verdict) == ("clean", "unknown"):
-            yield Loss("verdict", name)
+            yield Breakage("verdict", name)
     if base.tokens_per_s is not None and new.tokens_per_s is None:
-        yield Loss("throughput")
+        yield Breakage("throughput")

@@ -6,7 +6,7 @@ from slothound.analysis.model import CellSummary, Difference
 from slothound.analysis.requests.time_split import NOTICEABLE_S
 from slothound.analysis.statistics.differences import difference, is_worse, magnitude
 
-FELT_SHARE = 0.1
+NOTICEABLE_SHARE = 0.1
 
 
 def cure_of(name: str, leaking: CellSummary, cells: list[CellSummary]) -> CellSummary | None:
@@ -27,10 +27,12 @@ def reliefs(leaking: CellSummary, cure: CellSummary, clients: list[str]) -> Iter
     """The largest real gain in their waits, and the largest in their goodput."""
     for paths in (("ttft.p95", "ttft.p50"), ("goodput_tokens_per_s",)):
         changes = [difference(leaking, cure, f"clients.{name}.{path}") for name in clients for path in paths]
-        if real := [each for each in changes if each and each.beyond_noise and not is_worse(each) and _felt(each)]:
+        if real := [
+            each for each in changes if each and each.beyond_noise and not is_worse(each) and _is_noticeable(each)
+        ]:
             yield max(real, key=lambda each: abs(each.new - each.base))
 
 
-def _felt(change: Difference) -> bool:
+def _is_noticeable(change: Difference) -> bool:
     timed = ".ttft." in change.path
-    return magnitude(change) >= FELT_SHARE and (not timed or abs(change.new - change.base) >= NOTICEABLE_S)
+    return magnitude(change) >= NOTICEABLE_SHARE and (not timed or abs(change.new - change.base) >= NOTICEABLE_S)

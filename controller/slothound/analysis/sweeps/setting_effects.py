@@ -111,8 +111,8 @@ def _apart(worse: CellSummary, better: CellSummary, path: str, among: int) -> bo
     if change is None or has_survivor_bias(worse, better, path):
         return False
     if path == _LONGEST_GAP:  # it was seen, and is no estimate: it counts once it is a stall or misses the target
-        felt = worse.stalls or change.base > worse.targets.get("gap", change.base)
-        return bool(felt) and magnitude(change) >= LARGE_CHANGE
+        noticeable = worse.stalls or change.base > worse.targets.get("gap", change.base)
+        return bool(noticeable) and magnitude(change) >= LARGE_CHANGE
     return change.beyond_noise and magnitude(change) >= MATERIAL
 
 

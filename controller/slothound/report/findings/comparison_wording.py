@@ -14,32 +14,41 @@ from slothound.formatting import (
     cell_name,
     count,
     listing,
-    moment,
     percent,
     plural,
     seconds,
     sentence,
+    setting_value,
     settings_text,
     signed_percent,
-    under,
+    utc_time,
+    with_others,
 )
 from slothound.ledger.slot_time import Verdict
 from slothound.report.findings.gate_wording import gate_outcome, gate_reason
 from slothound.report.findings.reason_wording import explain
-from slothound.report.findings.run_difference_wording import Scenarios, run_differences
 from slothound.report.findings.run_wording import Case, progress
-from slothound.report.findings.sweep_wording import amount, describe
+from slothound.report.findings.sweep_wording import describe, value_text
+from slothound.security.header_values import hidden
 
 CHANGES_NAMED = 4
 DIFFERENCES_NAMED = 8
 _LEADING = ("regression", "unknown", "capacity", "same")
-_BETTER: tuple[str, str, Tone] = ("improvement", "BETTER", "good")
-_HEADINGS: dict[Status, tuple[str, str, Tone]] = {
-    "failure": ("regression", "WORSE", "bad"),
-    "error": ("unknown", "UNKNOWN", "warning"),
-    "skipped": ("skipped", "SKIPPED", "warning"),
-    "pass": ("capacity", "CAPACITY", "info"),
+_KINDS: dict[Status, str] = {"failure": "regression", "error": "unknown", "skipped": "skipped", "pass": "capacity"}
+_HEADINGS: dict[str, tuple[str, Tone]] = {
+    "regression": ("WORSE", "bad"),
+    "unknown": ("UNKNOWN", "warning"),
+    "capacity": ("CAPACITY", "info"),
+    "same": ("PASS", "good"),
+    "skipped": ("SKIPPED", "warning"),
+    "improvement": ("BETTER", "good"),
+    "scenario": ("NOTE", "info"),
+    "doubt": ("NOTE", "warning"),
 }
+Scenarios = tuple[dict[str, Any], dict[str, Any]]
+_INCIDENTAL = ("name", "description", "seed")
+# Their values are long, or may hold a key, so only that they differ is said.
+_UNQUOTED = ("proxy.command", "proxy.config", "sweep.proxy")
 
 
 class CellComparison(Struct, frozen=True, kw_only=True):
@@ -75,8 +84,8 @@ def worded_comparison(
     """`scenarios` are the two runs' own, to say what differed. `names` are what the user calls the runs."""
     base, new = runs.base, runs.new
     checks, cells = [_case(each, runs) for each in runs.checks], [*map(_cell, runs.pairs)]
-    differing = run_differences(base, new, scenarios)
-    findings = [_finding(_HEADINGS[case.status], case.message) for case in checks]
+    differing = _run_differences(base, new, scenarios)
+    findings = [_finding(_KINDS[case.status], case.message) for case in checks]
     findings += [*_of_cells(cells), *_notes(runs, differing)]
     findings.sort(key=lambda finding: (*_LEADING, finding.kind).index(finding.kind))
     skipped = [case.message for case, why in zip(checks, runs.checks, strict=True) if type(why) is decided.CellObstacle]
@@ -102,12 +111,12 @@ def worded_comparison(
 
 
 def _title(name: str, run: Summary) -> str:
-    facts = [run.name, run.model, run.build and f"build {run.build}", run.started_at and moment(run.started_at)]
+    facts = [run.name, run.model, run.build and f"build {run.build}", run.started_at and utc_time(run.started_at)]
     return f"{name} ({', '.join(str(fact) for fact in facts if fact)})"
 
 
-def _finding(heading: tuple[str, str, Tone], text: str, *cells: int) -> Finding:
-    kind, label, tone = heading
+def _finding(kind: str, text: str, *cells: int) -> Finding:
+    label, tone = _HEADINGS[kind]
     return Finding(kind=kind, label=label, tone=tone, sentence=text, cells=list(cells))
 
 
@@ -155,12 +164,12 @@ def _obstacle(obstacle: decided.CellObstacle, cell: str) -> str:
 
 def _capacity(found: decided.CapacityChange) -> str:
     was, now, change = found.base, found.new, found.change
-    capacity = f"Capacity{under(was.settings)}"
-    before, after = ("none proven" if each.value is None else amount(each.key, each.value) for each in (was, now))
+    capacity = f"Capacity{with_others(was.settings)}"
+    before, after = ("none proven" if each.value is None else value_text(each.key, each.value) for each in (was, now))
     step = f"from {before} to {after}" + ("" if now.value is None else f" ({signed_percent(change)})")
     match found.code:
         case "no_search":
-            return f"The new run has no search for {was.key}{under(was.settings)}."
+            return f"The new run has no search for {was.key}{with_others(was.settings)}."
         case "no_base":
             return f"{capacity}: none proven in the base run, and {after} in the new."
         case "base_unfinished":
@@ -171,7 +180,7 @@ def _capacity(found: decided.CapacityChange) -> str:
             return f"{capacity} {f'rose {step}' if change > 0 else f'fell {step}, which is within the tolerance'}."
         case "fell" | "fell_below":
             gate, fall = now.failed_gates[0], step if found.code == "fell" else f"below the base run's {before}"
-            breach = f"With {amount(now.key, now.fails_at or 0)}, {gate.gate} now {gate_outcome(gate)}"
+            breach = f"With {value_text(now.key, now.fails_at or 0)}, {gate.gate} now {gate_outcome(gate)}"
             return f"{capacity} fell {fall}. {breach}."
         case "unproven":
             why = "no breach shows that it fell" if now.finished else "its search did not finish"
@@ -179,8 +188,8 @@ def _capacity(found: decided.CapacityChange) -> str:
 
 
 def _cell(pair: CellPair) -> CellComparison:
-    def clauses(found: list[decided.Loss | Change]) -> list[str]:
-        return [_change(each) if isinstance(each, Change) else _loss(each, pair) for each in found]
+    def clauses(found: list[decided.Breakage | Change]) -> list[str]:
+        return [_change(each) if isinstance(each, Change) else _breakage(each, pair) for each in found]
 
     return CellComparison(
         settings=pair.new.settings,
@@ -197,16 +206,15 @@ def _cell(pair: CellPair) -> CellComparison:
 def _change(change: Change) -> str:
     if change.judgement != "not proven":
         return describe(change.difference)
+    advice = f"about {change.repeats_needed} repeats of each run would settle it"
     if change.repeats_needed is None:
         advice = f"more than {MAX_REPEATS} repeats, or more requests in each, are needed to settle it"
-    else:
-        advice = f"about {change.repeats_needed} repeats of each run would settle it"
     return f"{describe(change.difference)}, which is not proven: {advice}"
 
 
-def _loss(loss: decided.Loss, pair: CellPair) -> str:
-    name, new = loss.client, pair.new
-    match loss.code:
+def _breakage(breakage: decided.Breakage, pair: CellPair) -> str:
+    name, new = breakage.client, pair.new
+    match breakage.code:
         case "service":
             return "no request is served any more"
         case "leak":
@@ -225,7 +233,7 @@ def _loss(loss: decided.Loss, pair: CellPair) -> str:
         case "throughput":
             return f"throughput is no longer known ({explain(new.why_unknown('tokens_per_s'))})"
         case "gate":
-            was, now = loss.gates
+            was, now = breakage.gates
             if not was.passed:
                 return f"the gate {now.gate} now {gate_outcome(now)}, and the base run had not settled it"
             measured = f" ({gate_reason(was)})" * (now.status == "fail")
@@ -236,25 +244,22 @@ def _of_cells(cells: list[CellComparison]) -> Iterator[Finding]:
     for cell in sorted(cells, key=lambda cell: -len(cell.regressions)):
         lead = f"In {cell_name(cell.new_cell, cell.settings)}, " if cell.settings else "Against the base run, "
         gains = [describe(change.difference) for change in cell.changes if change.judgement == "improvement"]
-        for heading, clauses in (
-            (_HEADINGS["failure"], cell.regressions),
-            (_HEADINGS["error"], cell.open_questions),
-            (_BETTER, gains),
-        ):
+        by_kind = {"regression": cell.regressions, "unknown": cell.open_questions, "improvement": gains}
+        for kind, clauses in by_kind.items():
             more = f"; and {len(clauses) - CHANGES_NAMED} more" if len(clauses) > CHANGES_NAMED else ""
             if clauses:
-                yield _finding(heading, f"{lead}{'; '.join(clauses[:CHANGES_NAMED])}{more}.", cell.new_cell)
+                yield _finding(kind, f"{lead}{'; '.join(clauses[:CHANGES_NAMED])}{more}.", cell.new_cell)
 
 
 def _notes(runs: decided.ComparedRuns, differing: list[str]) -> Iterator[Finding]:
     if not runs.exit_code:
         where = f" in {plural(len(runs.pairs), 'cell')}" if runs.pairs else ""
         text = f"No regression{where}: nothing got worse beyond both the noise and {percent(runs.tolerance)}."
-        yield _finding(("same", "PASS", "good"), text)
+        yield _finding("same", text)
     if differing:
         more = [f"{len(differing) - DIFFERENCES_NAMED} more"] * (len(differing) > DIFFERENCES_NAMED)
         text = f"What differs in the new run: {'; '.join([*differing[:DIFFERENCES_NAMED], *more])}."
-        yield _finding(("scenario", "NOTE", "info"), text)
+        yield _finding("scenario", text)
     lesser = [
         (pair.new.cell, change)
         for pair in runs.pairs
@@ -264,8 +269,37 @@ def _notes(runs: decided.ComparedRuns, differing: list[str]) -> Iterator[Finding
     if lesser:
         number, change = max(lesser, key=lambda each: magnitude(each[1].difference))
         text = f"{plural(len(lesser), 'figure')} got worse with too few samples to judge."
-        yield _finding(("doubt", "NOTE", "warning"), f"{text} In cell {number}, {_change(change)}.", number)
+        yield _finding("doubt", f"{text} In cell {number}, {_change(change)}.", number)
     cells = (cell for pair in runs.pairs for cell in (pair.base, pair.new))
     if any(len(cell.attempts) == 1 and all(gate.binding for gate in cell.gates) for cell in cells):
         text = "With one repeat, the noise is judged from within a run. Set `repeats` to see it between runs."
-        yield _finding(("doubt", "NOTE", "warning"), text)
+        yield _finding("doubt", text)
+
+
+def _run_differences(base: Summary, new: Summary, scenarios: Scenarios) -> list[str]:
+    """What differed before any load, in the server and the scenario. Each is a phrase, such as `users from 4 to 8`."""
+    facts = (("the server's build", base.build, new.build), ("the model", base.model, new.model))
+    found = [f"{name} from {was or 'unknown'} to {now or 'unknown'}" for name, was, now in facts if was != now]
+    changed = {key: pair for key, *pair in _leaves("", *map(hidden, scenarios)) if key not in _INCIDENTAL}
+    for key, (was, now) in changed.items():
+        _, inherited, own_key = key.partition(".workload.")
+        if inherited and changed.get(f"workload.{own_key}") == [was, now]:
+            continue
+        if key.startswith(_UNQUOTED) or (isinstance(was, dict) != isinstance(now, dict) and None in (was, now)):
+            found.append(key + (" (added)" if was is None else " (removed)" if now is None else ""))
+        else:
+            found.append(f"{key} from {_shown(key, was)} to {_shown(key, now)}")
+    return found
+
+
+def _leaves(key: str, was: Any, now: Any) -> Iterator[tuple[str, Any, Any]]:
+    if isinstance(was, dict) and isinstance(now, dict):
+        for name in was | now:
+            yield from _leaves(f"{key}.{name}" if key else name, was.get(name), now.get(name))
+    elif was != now:
+        yield key, was, now
+
+
+def _shown(key: str, value: Any) -> str:
+    text = setting_value(key, value)
+    return "unset" if text == "null" else text

@@ -110,13 +110,13 @@ def other_verdicts(summary: Summary, *, with_hang_ups: bool) -> Iterator[Finding
         parts = [f"No client leaked a slot{where}.", *_evidence(clean), *_peak_memory(clean), *_next_step(clean, cells)]
         yield Finding(kind="clean", label="CLEAN", tone="good", sentence=" ".join(parts), cells=numbers)
 
-    by_reason: dict[tuple[str, str], list[int]] = {}
+    by_client: dict[tuple[str, str], list[int]] = {}
     for cell in cells:
         for name, client in cell.clients.items():
             if client.verdict == "unknown" and (cell.valid or cell.partial):
-                by_reason.setdefault((name, explain(client.reason)), []).append(cell.cell)
+                by_client.setdefault((name, explain(client.reason)), []).append(cell.cell)
     alike: dict[tuple[str, tuple[int, ...]], list[str]] = {}
-    for (name, reason), found in by_reason.items():
+    for (name, reason), found in by_client.items():
         alike.setdefault((reason, tuple(found)), []).append(name)
     for (reason, shared), names in alike.items():
         where = f" in {cells_text(shared)}" if len(shared) < len(cells) else ""

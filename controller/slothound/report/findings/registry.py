@@ -23,7 +23,6 @@ from slothound.report.findings.gate_wording import gate_reason, met_gates, unmet
 from slothound.report.findings.grouping import per_cell
 from slothound.report.findings.reason_wording import explain
 from slothound.report.findings.run_wording import FindingSource
-from slothound.report.findings.setting_wording import settings
 
 # The weightiest first. Every report shows them in this order.
 FINDINGS: list[Callable[[FindingSource], Iterable[Finding]]] = [
@@ -44,7 +43,7 @@ FINDINGS: list[Callable[[FindingSource], Iterable[Finding]]] = [
     sweep_wording.timeouts,
     workload_wording.abandonment,
     partial(leak_wording.other_verdicts, with_hang_ups=True),
-    settings,
+    sweep_wording.settings,
     partial(per_cell, diagnosis_wording.own_timeouts),
     partial(per_cell, diagnosis_wording.latency),
     # Where nobody hung up, the run was not about leaks, and a clean verdict is its least news.

@@ -1,4 +1,4 @@
-"""What a sweep shows, in sentences: capacity, streaming's cost and timeouts."""
+"""What a sweep shows, in sentences: capacity, streaming's cost, timeouts, and the effect of any other setting."""
 
 from collections.abc import Iterator
 
@@ -14,6 +14,8 @@ from slothound.analysis.model import (
     TimeoutAdvice,
     TimeoutSetting,
 )
+from slothound.analysis.statistics.differences import without
+from slothound.analysis.sweeps.setting_effects import Ranking, SettingEffect, setting_effects, unproven_change
 from slothound.analysis.sweeps.timeouts import MATERIAL
 from slothound.figure_table import figure_label, figure_spec
 from slothound.formatting import (
@@ -29,14 +31,16 @@ from slothound.formatting import (
     setting_name,
     setting_value,
     signed_percent,
-    under,
+    with_others,
 )
 from slothound.report.findings.gate_wording import gate_outcome
 
 GATES_NAMED = 2
+CHANGES_NAMED = 3
+VALUES_NAMED = 6
 
 
-def amount(key: str, value: float) -> str:
+def value_text(key: str, value: float) -> str:
     """A value of a searched key."""
     if key.endswith("users"):
         return plural(value, "user")
@@ -64,13 +68,13 @@ def capacities(summary: Summary) -> Iterator[Finding]:
 def _capacity(found: Capacity, summary: Summary) -> Finding:
     def at(value: float, gates: list[GateResult]) -> str:
         why = "; ".join(f"{gate.gate} {gate_outcome(gate)}" for gate in gates[:GATES_NAMED])
-        return sentence(f"With {amount(found.key, value)}, {why or 'there was no breach, and no proof either'}")
+        return sentence(f"With {value_text(found.key, value)}, {why or 'there was no breach, and no proof either'}")
 
-    status, name, others = search_status(found), setting_name(found.key), under(found.settings)
+    status, name, others = search_status(found), setting_name(found.key), with_others(found.settings)
     if found.value is not None and found.cell is not None:
         tokens_per_s = next(cell.tokens_per_s for cell in summary.cells if cell.cell == found.cell)
         rate = "" if tokens_per_s is None else f", at {number(tokens_per_s)} tokens/s"
-        parts = [f"The server meets the gates with {amount(found.key, found.value)}{others}{rate}."]
+        parts = [f"The server meets the gates with {value_text(found.key, found.value)}{others}{rate}."]
     elif status == "failure":
         parts = [f"No value of {name} that was tried met the gates{others}."]
     else:
@@ -107,7 +111,7 @@ def streaming_costs(summary: Summary) -> Iterator[Finding]:
             continue
         low, high = pair.cost_bounds
         setting = f" with {plural(pair.users, 'user')}" if pair.users else ""
-        setting += under(besides_users(pair))
+        setting += with_others(besides_users(pair))
         rates = f"{number(pair.streamed_tokens_per_s)} against {number(pair.buffered_tokens_per_s)} tokens/s"
         if low <= 0 <= high:
             cost = f"{signed_percent(pair.cost)}, {between(pair.cost_bounds, signed_percent)}"
@@ -131,7 +135,7 @@ def timeouts(summary: Summary) -> Iterator[Finding]:
         if best is None:
             text = _unchanged(advice, [cells[cell] for cell in shown], listing(shown.values()))
         else:
-            text = f"Of the settings measured, {name} is best at {shown[best.cell]}{under(advice.settings)}."
+            text = f"Of the settings measured, {name} is best at {shown[best.cell]}{with_others(advice.settings)}."
             effects = {each.cell: _trade_off(each) for each in (best, advice.measured[0]) if each is not loosest}
             if trades := [f"{shown[cell]} {trade}" for cell, trade in effects.items() if trade]:
                 text += f" Against {shown[loosest.cell]}, {'; '.join(trades)}."
@@ -145,7 +149,8 @@ def _unchanged(advice: TimeoutAdvice, cells: list[CellSummary], values: str) -> 
     same, missing = ([figure for figure in known if known[figure] is measured] for measured in (True, False))
     clauses = [] if fired else ["it ended no request"]
     clauses += [f"{listing(same)} stayed within the noise"] if same else []
-    text = f"{setting_name(advice.key)} changed nothing{' that was measured' * bool(missing)}{under(advice.settings)}: "
+    nothing = "nothing that was measured" if missing else "nothing"
+    text = f"{setting_name(advice.key)} changed {nothing}{with_others(advice.settings)}: "
     text += f"at {values}, {', and '.join(clauses)}."
     return f"{text} Not every cell has a figure for {listing(missing)}." if missing else text
 
@@ -160,3 +165,54 @@ def _trade_off(setting: TimeoutSetting) -> str:
             f"{verb} {percent(abs(freed))} of slot time" if abs(freed) >= MATERIAL else "frees no leaked time"
         )
     return " and ".join(effects)
+
+
+def settings(summary: Summary) -> Iterator[Finding]:
+    for effect in setting_effects(summary):
+        if ranking := effect.ranking:
+            text, cells = _ranked(effect, ranking), [ranking.worst, ranking.best, *ranking.level]
+        else:
+            text, cells = _no_difference(effect)
+        yield Finding(kind="setting", label="SETTING", sentence=text, cells=[cell.cell for cell in cells])
+
+
+def _ranked(effect: SettingEffect, ranking: Ranking) -> str:
+    key, (path, worst, best, level, _) = effect.key, ranking
+
+    def value(cell: CellSummary) -> str:
+        return setting_value(key, cell.settings[key])
+
+    def at(cell: CellSummary) -> str:
+        return f"{value(cell)} ({figure_text(path, cell.figure(path))})"
+
+    by = figure_label(path)
+    if path == "good_share" and worst.targets:
+        targets = listing(f"{name} {seconds(limit_s)}" for name, limit_s in worst.targets.items())
+        by = f"the share of requests that met the targets ({targets})"
+    elif (limit_s := worst.targets.get(path.partition(".")[0])) is not None:
+        by += f", whose target is {seconds(limit_s)}"
+    text = f"By {by}, {setting_name(key)}{with_others(without(worst.settings, key))} is worst at {at(worst)} "
+    text += f"and best at {at(best)}."
+    if broken := [gate.gate for gate in best.gates if gate.status == "fail"]:
+        text += f" Even there, the gate {broken[0]} fails."
+    if level:
+        others = listing(map(value, level)) if len(level) <= VALUES_NAMED else f"{len(level):,} other values"
+        text += f" The noise cannot tell the best from {others}."
+    if changes := [describe(each) for each in effect.changes if each.path != path][:CHANGES_NAMED]:
+        text += f" From {value(worst)} to {value(best)}, {'; '.join(changes)}."
+    if effect.quiet:
+        combinations = f"{effect.quiet} of {len(effect.families)} combinations"
+        text += f" In {combinations} of the other settings it stayed inside the noise."
+    return text
+
+
+def _no_difference(effect: SettingEffect) -> tuple[str, list[CellSummary]]:
+    key = effect.key
+    if hint := unproven_change(effect.families):
+        base, new = (setting_value(key, cell.settings[key]) for cell in hint[1:])
+        step = f"{setting_name(key)} from {base} to {new}{with_others(without(hint[1].settings, key))}"
+        return f"{step}: {describe(hint[0])}, but too few requests ran to tell that from noise.", [*hint[1:]]
+    tried = list(dict.fromkeys(setting_value(key, cell.settings[key]) for family in effect.families for cell in family))
+    values = listing(tried) if len(tried) <= VALUES_NAMED else f"{len(tried):,} values from {tried[0]} to {tried[-1]}"
+    text = f"{setting_name(key)} at {values}: every difference that was measured is inside the noise."
+    return text, effect.families[0][:2]

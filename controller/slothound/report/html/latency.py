@@ -71,10 +71,10 @@ def _time_split(cell: CellSummary) -> Iterator[Chart]:
         xaxis=plot.axis("mean time of a completed request (s)"),
         yaxis=plot.rows_axis([plot.label(name) for name in names]),
     )
-    yield Chart("A request's time, part by part", figure, _some(len(splits)))
+    yield Chart("A request's time, part by part", figure, _clients_note(len(splits)))
 
 
-def _some(clients: int) -> str:
+def _clients_note(clients: int) -> str:
     return f" {MAX_CLIENTS} of {clients} clients are drawn." * (clients > MAX_CLIENTS)
 
 
@@ -97,7 +97,7 @@ def _distributions(run: ReportedRun, cell: CellSummary) -> Iterator[Chart]:
         own = bins.filter(pl.col("client") == name)
         if not own.is_empty() and not client.paced:
             gaps.append(_steps(name, SortedTimes(own["gap_s"].to_numpy(), own["count"].to_numpy()), style, tail=True))
-    some = _some(len(cell.clients))
+    some = _clients_note(len(cell.clients))
     if waits:
         y_axis = plot.share_axis("share answered within this time", range=[0, 1.04])
         x_axis = plot.log_time_axis("time to first token", (x for trace in waits for x in trace["x"]))
@@ -209,7 +209,9 @@ def abandonment(run: ReportedRun) -> Section:
                 bends.append({"x": bend_s, "y": height, "text": f"bends at {seconds(bend_s)}", **arrow})
         x_axis = plot.axis("wait for a first token (s)", rangemode="tozero")
         y_axis = plot.share_axis("share who would have left", range=[0, 1.04])
-        return [Chart("", plot.figure(data, 230, xaxis=x_axis, yaxis=y_axis, annotations=bends), _some(len(curves)))]
+        return [
+            Chart("", plot.figure(data, 230, xaxis=x_axis, yaxis=y_axis, annotations=bends), _clients_note(len(curves)))
+        ]
 
     cells = sorted(filter(left, run.ranked), key=left, reverse=True)
     return Section(

@@ -7,7 +7,7 @@ import polars as pl
 from slothound.analysis.attempt import AttemptAnalysis, analyse_all, final_attempts
 from slothound.analysis.model import CellSummary, Finding
 from slothound.errors import BadInput
-from slothound.formatting import moment
+from slothound.formatting import utc_time
 from slothound.records.reader import RunFolder
 from slothound.report import views
 from slothound.report.files import write_text
@@ -41,7 +41,7 @@ def write_run_html(run: ReportedRun) -> None:
         run_facts.server(info),
         run_facts.health(summary.cells, attempts),
     ]
-    subtitle = f"{views.subtitle(summary)}, {moment(info.started_at)}"
+    subtitle = f"{views.subtitle(summary)}, {utc_time(info.started_at)}"
     question = info.scenario.get("description", "")
     page = Page(summary.name, subtitle, sections, summary.findings, question, summary.simulated)
     write_text(folder.path / FILE, render(page))
@@ -105,5 +105,5 @@ def write_audit_html(
         run_facts.health([], analysed),
     ]
     question = "In which ways does this server lose capacity?"
-    page = Page("Audit", f"{subtitle}, {moment(info.started_at)}", sections, findings, question, info.simulated)
+    page = Page("Audit", f"{subtitle}, {utc_time(info.started_at)}", sections, findings, question, info.simulated)
     write_text(folder.path / FILE, render(page))

@@ -9,7 +9,7 @@ import yaml
 
 from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.model import CellSummary
-from slothound.formatting import count, moment, number, percent, seconds, size
+from slothound.formatting import count, number, percent, seconds, size, utc_time
 from slothound.records.types import RunInfo
 from slothound.report import views
 from slothound.report.html import plot
@@ -26,7 +26,7 @@ _FACT_COLUMNS = [Column("", numeric=False), Column("", numeric=False)]
 def facts(info: RunInfo) -> dict[str, str]:
     server = info.server
     found = {
-        "run": f"{info.id}, started {moment(info.started_at)}, seed {info.seed}",
+        "run": f"{info.id}, started {utc_time(info.started_at)}, seed {info.seed}",
         "server": server.url,
         "model": server.models,
         "build": server.build,

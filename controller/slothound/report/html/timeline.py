@@ -165,13 +165,10 @@ def _bars(spans: Sequence[Span], rows: Mapping[int, int], pens: Mapping[str, Pen
         if name in most
     ]
     # A sliver of prefill, which nobody could find in the chart, needs no key.
-    longest_s = {kind: 0.0 for kind, _ in groups}
-    for (kind, _), group in groups.items():
-        longest_s[kind] = max(longest_s[kind], *(span.end_at - span.start_at for span in group))
-    least_s = max((span.end_at for span in spans), default=0) - min((span.start_at for span in spans), default=0)
-    shown = [
-        kind for kind in BAR_STYLES if kind in longest_s and (kind != "prefill" or longest_s[kind] > least_s / 300)
-    ]
+    whole_s = max((span.end_at for span in spans), default=0) - min((span.start_at for span in spans), default=0)
+    least_s = whole_s / 300
+    kinds = {_style_of(each) for each in spans if _style_of(each) != "prefill" or each.end_at - each.start_at > least_s}
+    shown = [kind for kind in BAR_STYLES if kind in kinds]
     keys += [
         plot.legend_key(BAR_STYLES[k].name, BAR_STYLES[k].marker("#9aa4b0"), legendgroup=k)
         for k in shown

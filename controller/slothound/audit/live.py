@@ -11,7 +11,6 @@ import msgspec
 
 from slothound import clock
 from slothound.analysis.attempt import AttemptAnalysis
-from slothound.audit.experiments.concurrency import stream_counts
 from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.plan import Experiment
 from slothound.audit.experiments.result import ExperimentResult, HealthProbe
@@ -72,7 +71,7 @@ def _current_use(ready: ReadyServer, timeout_s: float) -> str | None:
 
 def _announcement(ready: ReadyServer, options: AuditOptions) -> str:
     facts = ready.facts
-    most = facts.slots + 1 if facts.slots else stream_counts(options)[-1]
+    most = facts.slots + 1 if facts.slots else options.stream_counts[-1]
     parts = [
         f"Auditing {facts.url} with {plural(len(options.checks), 'check')}. It sends filler prompts, up to "
         f"{plural(most, 'request')} at once, each limited in tokens and time. It hangs up on some and stops reading "

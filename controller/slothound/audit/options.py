@@ -18,6 +18,7 @@ from slothound.text import one_line
 
 MAX_BASELINE_BYTES = 1_000_000
 PROMPT_TOKENS = 64
+STREAMS, THOROUGH_STREAMS = (3, 9, 17), (3, 9, 17, 65)  # sent at once, until one has to wait
 _WORKLOAD_KEYS = ("endpoint", "model", "headers", "body")  # the audit sizes the rest
 _TINY = {"parallel": 4, "ctx_size": 65536}  # it is so fast that an old build's default context lasts two seconds
 
@@ -32,6 +33,10 @@ class AuditOptions(Struct, frozen=True):
     named: bool = False  # the checks were named with --only
     hidden_bytes: int = 0  # what a slow reader's socket took in unread, on the machine that ran the audit
     tests_harm: bool = field(default=False, name="looks_for_harm")  # old folders lack the harm and recovery experiments
+
+    @property
+    def stream_counts(self) -> tuple[int, ...]:
+        return THOROUGH_STREAMS if self.thorough else STREAMS
 
 
 def selected_checks(only: Sequence[str], ids: Sequence[str]) -> list[str]:

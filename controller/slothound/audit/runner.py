@@ -18,8 +18,6 @@ from slothound.errors import EXIT_FAILED, EXIT_INTERRUPTED, CannotMeasure, Sloth
 from slothound.formatting import capitalized, number, sentence
 from slothound.records.reader import RunFolder
 
-_SETTLED = ("pass", "fail", "info")
-
 
 def _result(audit: AuditContext, name: str, evidence: object, **fields: Any) -> CheckResult:
     text = sentence(capitalized(str(evidence)))
@@ -134,7 +132,7 @@ def unanswered(results: list[CheckResult], options: AuditOptions) -> list[str]:
     A whole audit needs one disconnect check. With --only it needs every check that applies to the server.
     """
     needed = [each for each in results if each.applies and (options.named or each.id in DISCONNECT_CHECKS)] or results
-    unsettled = [each.id for each in needed if each.verdict not in _SETTLED]
+    unsettled = [each.id for each in needed if each.verdict in ("unknown", "skipped")]
     return unsettled if options.named or len(unsettled) == len(needed) else []
 
 

@@ -56,8 +56,8 @@ def when_polled_fast(audit: AuditContext) -> Conclusion:
         raise NotApplicable("the server has neither /slots nor /metrics to poll")
     try:
         control = _on_silent_server(audit, _QUIET)
-    except FaultFound as failed:
-        if failed.ends_audit:
+    except FaultFound as fault:
+        if fault.ends_audit:
             raise
         control = None
     if control is None or control.held:

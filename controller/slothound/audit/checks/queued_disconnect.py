@@ -10,11 +10,9 @@ from slothound.audit.experiments.context import AuditContext, asks
 from slothound.audit.experiments.evidence import SlotOutcome
 from slothound.audit.experiments.hang_up import run_hang_up, slot_outcome
 from slothound.audit.experiments.plan import AuditClient, HangUpPlan, one_request
-from slothound.audit.experiments.result import ExperimentResult
 from slothound.audit.experiments.sizing import SPEED_MARGIN
 from slothound.audit.model import Conclusion
 from slothound.formatting import plural
-from slothound.records.types import Request
 
 _CLOSE_S = 0.5
 _FEW_TOKENS, _MOMENT_S = 4, 0.25
@@ -39,19 +37,15 @@ def _close_in_queue(audit: AuditContext, form: str) -> SlotOutcome:
     what = f"a {form} request that was closed in the queue"
     plan = HangUpPlan(f"queued-{form}", what, client, _CLOSE_S, neighbours, queued=True, prefill_s=prefill_s)
     hang_up = run_hang_up(audit, plan)
-    slot, made = slot_outcome(audit, hang_up), _tokens_made(hang_up.result, hang_up.requests[0])
+    slot = slot_outcome(audit, hang_up)
     if slot.held:
         return slot
+    result, samples = hang_up.result, hang_up.result.samples_of(hang_up.requests[0])
+    # A slot shows the blocker's last count until the next prefill ends, so only a lower count is surely new.
+    blocker = result.requests_of(AuditClient.BLOCKER)[0]
+    stale = max([blocker.frames, *(each.decoded or 0 for each in result.samples_of(blocker))])
+    made = max((each.decoded or 0 for each in samples if (each.decoded or 0) < stale), default=0)
     if made <= max(_FEW_TOKENS, _MOMENT_S * audit.sizing.fastest_tokens_per_s):
-        started = ", though it did start in a slot" * bool(hang_up.result.samples_of(hang_up.requests[0]))
-        return slot._replace(clause=slot.clause + started)
+        return slot._replace(clause=slot.clause + ", though it did start in a slot" * bool(samples))
     clause = f"got a slot all the same, and the server made {plural(made, 'token')} for nobody before it noticed"
     return SlotOutcome(None, clause, {"tokens_for_nobody": made})
-
-
-def _tokens_made(result: ExperimentResult, request: Request) -> int:
-    """A slot shows the blocker's last count until the next prefill ends, so only a lower count is surely new."""
-    blocker = result.expect(AuditClient.BLOCKER, "abandoned")[0]
-    stale = max([blocker.frames, *(each.decoded or 0 for each in result.samples_of(blocker))])
-    counts = (each.decoded or 0 for each in result.samples_of(request))
-    return max((count for count in counts if count < stale), default=0)

@@ -123,8 +123,7 @@ def thread_exhaustion(audit: AuditContext) -> Conclusion:
     at_best_s = readers * tokens / audit.sizing.fastest_tokens_per_s
     if not audit.options.thorough and min(making_s, at_best_s) > _MANY_QUICK_S:
         raise Skipped(slow.format(seconds(making_s)))
-    result = _run_many(audit, readers, tokens, making_s)
-    conclusion = _read_many(audit, result, readers, making_s)
+    conclusion = _read_many(audit, _run_many(audit, readers, tokens, making_s), readers, making_s)
     if conclusion.verdict == "pass":
         require_full_length(audit, tokens)
     return conclusion

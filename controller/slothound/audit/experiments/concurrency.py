@@ -8,11 +8,10 @@ from slothound.audit.experiments.plan import REQUEST_LIMIT_S, ClientSettings, Ex
 from slothound.audit.experiments.result import ExperimentResult, closed_at, elapsed_s, tokens_made
 from slothound.audit.experiments.sizing import GRACE_S, SPEED_MARGIN
 from slothound.audit.model import RESTART, WHEN_IDLE, InvalidExperiment, Unknown
-from slothound.audit.options import AuditOptions
+from slothound.audit.options import STREAMS, THOROUGH_STREAMS
 from slothound.formatting import plural, seconds
 from slothound.records.types import Request
 
-_COUNTS, _THOROUGH_COUNTS = (3, 9, 17), (3, 9, 17, 65)
 _STREAM_S = 1.0
 _LEAST_WAIT_S = 10
 _UNTIMED_TRIES = 30  # what an old folder holds, whose wait for capacity was limited in tries and not in time
@@ -34,10 +33,6 @@ class CapacityLoss(NamedTuple):
     watched_s: float
     refusal: str | None
     clause: str
-
-
-def stream_counts(options: AuditOptions) -> tuple[int, ...]:
-    return _THOROUGH_COUNTS if options.thorough else _COUNTS
 
 
 def _streams(audit: AuditContext, users: int, **keys: object) -> dict[str, ClientSettings]:
@@ -73,7 +68,7 @@ def _try(audit: AuditContext, users: int) -> Concurrency:
 
 
 def measure_concurrency(audit: AuditContext) -> Concurrency:
-    reported, counts = audit.facts.slots or 0, stream_counts(audit.options)
+    reported, counts = audit.facts.slots or 0, audit.options.stream_counts
     if reported >= counts[-1]:
         raise Unknown(f"the audit fills at most {counts[-1] - 1} slots, and this server has {reported}", _advice(audit))
     for users in [*[reported + 1] * bool(reported), *(each for each in counts if each > reported + 1)]:
@@ -85,13 +80,13 @@ def measure_concurrency(audit: AuditContext) -> Concurrency:
 
 
 def _advice(audit: AuditContext) -> str:
-    thorough = f", or use --thorough, which fills up to {_THOROUGH_COUNTS[-1] - 1} slots" * (not audit.options.thorough)
-    fewer = f"Limit the server to {_COUNTS[-1] - 1} requests at once or fewer for the audit{thorough}"
+    thorough = f", or use --thorough, which fills up to {THOROUGH_STREAMS[-1] - 1} slots" * (not audit.options.thorough)
+    fewer = f"Limit the server to {STREAMS[-1] - 1} requests at once or fewer for the audit{thorough}"
     return fewer if audit.evidence.polled else f"{fewer}. A server with /slots or a gauge in /metrics needs neither"
 
 
 def slots_to_fill(audit: AuditContext) -> int:
-    if audit.facts.slots and audit.evidence.polled and audit.facts.slots < stream_counts(audit.options)[-1]:
+    if audit.facts.slots and audit.evidence.polled and audit.facts.slots < audit.options.stream_counts[-1]:
         return audit.facts.slots
     if not (found := measure_concurrency(audit)).full:
         raise Unknown(

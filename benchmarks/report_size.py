@@ -48,18 +48,12 @@ def one_cell(slots: int, duration_s: int, request_s: float) -> dict[type, pl.Dat
         turn, slot = (grid.ravel() for grid in np.meshgrid(np.arange(int(duration_s / held_s)), own))
         at, ttft_s = turn * held_s, np.random.default_rng(1).uniform(0.05, 0.2, turn.size) * request_s
         common = {"worker": "w1", "phase": "measure", "seed": turn * slots + slot + 1, "asked_tokens": TOKENS}
-        hung_up = {
-            "client": "backend",
-            "kind": "buffered",
-            "outcome": "timed_out",
-            "stream": False,
-            "closed_at": at + 1,
-        }
+        gone = {"client": "backend", "kind": "buffered", "outcome": "timed_out", "stream": False, "closed_at": at + 1}
         done = {"client": "chat", "kind": "fast", "outcome": "completed", "closed_at": at + held_s, "total_s": held_s}
         done |= {"first_token_at": at + ttft_s, "last_token_at": at + held_s, "ttft_s": ttft_s, "first_shown_s": ttft_s}
         done |= {"server_prefill_s": ttft_s, "server_decode_s": held_s - ttft_s, "tpot_s": (held_s - ttft_s) / TOKENS}
         done |= {"output_tokens": TOKENS, "tokens_counted_by": "server", "frames": TOKENS, "token_reads": TOKENS}
-        requests.append(rows(Request, **common, due_at=at, sent_at=at, **(hung_up if leaks else done)))
+        requests.append(rows(Request, **common, due_at=at, sent_at=at, **(gone if leaks else done)))
         at, slot = (grid.ravel() for grid in np.meshgrid(polls_at, own))
         seed = (at // held_s).astype(int) * slots + slot + 1
         task = {"seed": seed, "task": seed, "decoded": (at % held_s / held_s * TOKENS).astype(int)}
@@ -97,6 +91,7 @@ def write_folder(path: Path, cells: int, slots: int, duration_s: int, request_s:
             *moved, cell="number", attempt=1
         )
         whole.select(frame.columns).write_csv(path / tables.FILES[kind], float_precision=6)
+    frames[Request].clear().write_csv(path / tables.IN_FLIGHT)
     return cells * frames[Request].height
 
 

@@ -28,7 +28,7 @@ def plain(status, body):
 def received(*reads, joins=False, **limits):
     """It began at 0 and was sent at 0.5. The reads come at 1, 2, 3 and so on."""
     chat = DIALECTS["chat"]
-    response = ResponseState(chat, chat.decoder(keep_text=True), 10, TimeLimits(**limits), 0, joins, sent_at=0.5)
+    response = ResponseState(chat.framer(), chat.decoder(keep_text=True), 10, TimeLimits(**limits), 0, joins, 0.5)
     for at, data in enumerate(reads, 1):
         response.receive(data, at)
     return response

@@ -95,8 +95,8 @@ class Connector:
         *others, last = self._candidates
         for candidate in others:
             with suppress(OSError):
-                return self._secured(self._open(candidate))
-        return self._secured(self._open(last))
+                return self._open(candidate)
+        return self._open(last)
 
     def _open(self, candidate: tuple[socket.AddressFamily, socket.SocketKind, int, str, object]) -> socket.socket:
         sock = socket.socket(*candidate[:3])
@@ -107,22 +107,14 @@ class Connector:
             if self._receive_buffer:
                 narrow(sock, self._receive_buffer)
             sock.connect(candidate[4])  # type: ignore[arg-type]
+            self._candidates.sort(key=lambda other: other is not candidate)
+            if self._tls:
+                sock = self._tls.wrap_socket(sock, server_hostname=self._address.host, do_handshake_on_connect=False)
+                sock.do_handshake()
         except BaseException:
             sock.close()
             raise
-        self._candidates.sort(key=lambda other: other is not candidate)
         return sock
-
-    def _secured(self, sock: socket.socket) -> socket.socket:
-        if self._tls is None:
-            return sock
-        secured = self._tls.wrap_socket(sock, server_hostname=self._address.host, do_handshake_on_connect=False)
-        try:
-            secured.do_handshake()
-        except BaseException:
-            secured.close()
-            raise
-        return secured
 
     def receiver(self, sock: socket.socket) -> Callable[[memoryview, int], int]:
         """The cheapest read that never waits. TLS reads whole records, or bytes would hide from the event loop."""

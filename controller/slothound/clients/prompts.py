@@ -28,8 +28,7 @@ class Prompts:
         self._workload, self._calibration, self._entries = workload, calibration, entries
         self._words = Words(calibration.words)
         self._attempt_seed = attempt_seed
-        shared = workload.shared_prefix_tokens
-        self._prefix = self._words.text(shared, Random(f"prefix {attempt_seed}"))
+        self._prefix = self._words.text(workload.shared_prefix_tokens, Random(f"prefix {attempt_seed}"))
 
     def next(self, history: list[WireMessage], index: int, rng: Random, request_id: int) -> Prompt:
         """The turn that follows `history`. `index` picks the file's entry."""
@@ -42,10 +41,12 @@ class Prompts:
             return Prompt(history + messages, None, entry.output_tokens or output_tokens)
         length = draw_length(workload.prompt_tokens, rng)
         if history:
-            return Prompt([*history, _user(LEAD + self._words.text(length, words))], None, output_tokens)
-        fixed = self._calibration.overhead_tokens + workload.shared_prefix_tokens
-        own = max(length - fixed, OWN_WORDS)
-        return Prompt([_user(LEAD + self._prefix + self._words.text(own, words))], fixed + own, output_tokens)
+            text, tokens = self._words.text(length, words), None
+        else:
+            fixed = self._calibration.overhead_tokens + workload.shared_prefix_tokens
+            own = max(length - fixed, OWN_WORDS)
+            text, tokens = self._prefix + self._words.text(own, words), fixed + own
+        return Prompt([*history, {"role": "user", "content": LEAD + text}], tokens, output_tokens)
 
     def _opening(self, messages: list[WireMessage], words: Random) -> list[WireMessage]:
         lead = (self._prefix + (self._words.text(OWN_WORDS, words) if self._workload.unique else "")).lstrip()
@@ -54,7 +55,3 @@ class Prompts:
         content = messages[0].get("content") or ""
         led = f"{lead}\n{content}" if isinstance(content, str) else [{"type": "text", "text": lead}, *content]
         return [{**messages[0], "content": led}, *messages[1:]]
-
-
-def _user(content: str) -> WireMessage:
-    return {"role": "user", "content": content}

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from random import Random
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 import gevent
 from gevent.lock import Semaphore
@@ -14,12 +14,12 @@ from gevent.lock import Semaphore
 from slothound.clients import request_record
 from slothound.clients.prompts import Prompt
 from slothound.clients.runtime import ClientRuntime
-from slothound.clients.stream import RequestOptions, Stream
+from slothound.clients.stream import Stream
 from slothound.clients.timers import SLACK_S
 from slothound.protocol.filler_words import OWN_WORDS
-from slothound.protocol.response import TimeLimits
+from slothound.protocol.response import ResponseState, TimeLimits
 from slothound.records.types import Phase, Request
-from slothound.scenario.distributions import Time, draw
+from slothound.scenario.distributions import draw
 
 Reader = Callable[[Stream, Random], None]
 _BYTES_PER_PROMPT_TOKEN = 3  # prose takes about four
@@ -30,8 +30,7 @@ def sleep_until(at: float) -> None:
         gevent.sleep(left_s)
 
 
-@dataclass(frozen=True)
-class ConcurrencyLimit:
+class ConcurrencyLimit(NamedTuple):
     """Bounds how many requests of a schedule are under way at once."""
 
     sending: Semaphore
@@ -61,7 +60,7 @@ class ActiveRequest:
     @property
     def awaited(self) -> bool:
         """Whether the drain waits for it. A paced reader takes its tokens evenly, so cutting it biases nothing."""
-        return self.phase != "drain" and not self.runtime.paced
+        return self.phase != "drain" and not self.runtime.options.paced
 
     def run(self, reader: Reader, rng: Random) -> Request:
         attempt, limit = self.runtime.attempt, self.limit
@@ -69,45 +68,31 @@ class ActiveRequest:
         self.slack_s = min(late_s, SLACK_S)
         self.late_s = late_s - self.slack_s
         attempt.begin(self)
-        admitted = dropped = False
+        admitted = None  # until it has asked the limit
         try:
-            options = self._options(rng)
+            limits, traced = self._limits(rng), attempt.trace_next(self.runtime.name, self.phase)
             self._retrieve(rng)
             admitted = limit is None or limit.sending.acquire(timeout=limit.max_wait_s)
-            dropped = not admitted
             if admitted:
-                self._exchange(options, reader, rng)
+                self._exchange(limits, traced, reader, rng)
         finally:  # also when the cell ends and the greenlet is killed
             if admitted and limit:
                 limit.sending.release()
-            record = self._last_record(dropped=dropped)
+            record = self._last_record(dropped=admitted is False)
             attempt.finish(self, record)
         return record
 
-    def _options(self, rng: Random) -> RequestOptions:
-        runtime = self.runtime
-        client, timeouts = runtime.client, runtime.client.timeouts
-
-        def patience_s(limit: Time | None) -> float:
-            return math.inf if limit is None else max(draw(limit, rng), 1e-3)
-
-        return RequestOptions(
-            asked_tokens=self.prompt.output_tokens,
-            limits=TimeLimits(
-                connect_s=timeouts.connect or math.inf,
-                first_token_s=timeouts.first_token or math.inf,
-                gap_s=timeouts.gap or math.inf,
-                total_s=timeouts.total or math.inf,
-                patience_ends_at=self.due_at + self.slack_s + patience_s(client.patience.first_token),
-                patience_gap_s=patience_s(client.patience.gap),
-            ),
-            render=runtime.render,
-            joins=runtime.parser == "join" or not runtime.streams,
-            paced=runtime.paced,
-            reset=client.close == "rst",
-            keep_alive=client.keep_alive,
-            keep_text=self.turn < client.workload.turns,
-            traced=runtime.attempt.trace_next(runtime.name, self.phase),
+    def _limits(self, rng: Random) -> TimeLimits:
+        timeouts, patience = self.runtime.client.timeouts, self.runtime.client.patience
+        drawn = (patience.first_token, patience.gap)
+        first_s, gap_s = (math.inf if each is None else max(draw(each, rng), 1e-3) for each in drawn)
+        return TimeLimits(
+            connect_s=timeouts.connect or math.inf,
+            first_token_s=timeouts.first_token or math.inf,
+            gap_s=timeouts.gap or math.inf,
+            total_s=timeouts.total or math.inf,
+            patience_ends_at=self.due_at + self.slack_s + first_s,
+            patience_gap_s=gap_s,
         )
 
     def _retrieve(self, rng: Random) -> None:
@@ -118,18 +103,22 @@ class ActiveRequest:
             sleep_until(began_at + wanted_s)
             self.retrieval_s = monotonic() - began_at
 
-    def _exchange(self, options: RequestOptions, reader: Reader, rng: Random) -> None:
-        body = self.runtime.builder.body(self.prompt.messages, self.prompt.output_tokens, self.request_id)
-        self.runtime.attempt.add_prompt(
-            self.runtime.name, self.prompt.prompt_tokens or len(body) // _BYTES_PER_PROMPT_TOKEN
-        )
-        self.stream = stream = self.runtime.stream(options)
+    def _exchange(self, limits: TimeLimits, traced: bool, reader: Reader, rng: Random) -> None:
+        runtime, prompt, builder = self.runtime, self.prompt, self.runtime.options.builder
+        body = builder.body(prompt.messages, prompt.output_tokens, self.request_id)
+        tokens, longest = prompt.prompt_tokens or len(body) // _BYTES_PER_PROMPT_TOKEN, runtime.attempt.longest_prompts
+        longest[runtime.name] = max(tokens, longest.get(runtime.name, 0))
+        answer = builder.dialect.decoder(keep_text=self.turn < runtime.client.workload.turns)
+        joins = runtime.parser == "join" or not runtime.client.streams
+        response = ResponseState(builder.dialect.framer(), answer, prompt.output_tokens, limits, monotonic(), joins)
+        self.stream = stream = runtime.stream(response)
+        stream.traced = traced
         try:
-            if monotonic() >= options.limits.patience_ends_at:
+            if monotonic() >= limits.patience_ends_at:
                 stream.hang_up("patience")
             else:
                 stream.open(body)
-            if stream.response.ending is None:
+            if response.ending is None:
                 reader(stream, rng)
                 stream.hang_up()  # where a reader returns early
         finally:
@@ -174,10 +163,10 @@ class ActiveRequest:
             asked_tokens=self.prompt.output_tokens,
             asked_prompt_tokens=self.prompt.prompt_tokens,
             template_tokens=plan.calibrations[runtime.name].overhead_tokens + OWN_WORDS // 2,
-            fixed_length=runtime.builder.fixes_length,
-            stream=runtime.streams,
-            paced=runtime.paced,
-            attributable=runtime.builder.sends_id,
+            fixed_length=runtime.options.builder.fixes_length,
+            stream=runtime.client.streams,
+            paced=runtime.options.paced,
+            attributable=runtime.options.builder.sends_id,
             user=self.user,
             item=self.item,
             turn=self.turn,

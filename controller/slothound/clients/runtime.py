@@ -1,18 +1,16 @@
 """What all the users of one client have in common on one worker."""
 
-from functools import cached_property
 from itertools import count
 from random import Random
 
-import requests
-
 from slothound.clients.connection import Connector
 from slothound.clients.prompts import Prompts
-from slothound.clients.stream import RequestOptions, Stream
+from slothound.clients.stream import ClientOptions, Stream
 from slothound.clients.transports.socket_stream import SocketStream
 from slothound.clients.transports.sseclient_stream import SseclientStream
 from slothound.clients.worker_attempt import WorkerAttempt
 from slothound.protocol.request import RequestBuilder
+from slothound.protocol.response import ResponseState
 from slothound.scenario.clients import SlowClient, StreamingClient
 from slothound.security.secrets import API_KEY, request_headers, secret
 from slothound.security.tls import session
@@ -27,42 +25,37 @@ class ClientRuntime:
         self.users = attempt.scenario.user_counts().get(name, 1)  # on all workers
         self.entries = attempt.prompt_files[workload.prompts] if workload.prompts else []
         self.prompts = Prompts(workload, plan.calibrations[name], self.entries, plan.seed_base)
-        self.streams = client.streams
-        streaming = client if isinstance(client, StreamingClient) else None
-        self.parser = streaming.parser if streaming else "incremental"
-        self.render = (
-            streaming.render if streaming and (streaming.render.per_chunk or streaming.render.per_1k_chars) else None
+        self.parser = client.parser if isinstance(client, StreamingClient) else "incremental"
+        render = (
+            client.render if isinstance(client, StreamingClient) and any(client.render.model_dump().values()) else None
         )
-        self.paced = isinstance(client, SlowClient) or self.render is not None
+        receive_buffer = client.receive_buffer if isinstance(client, SlowClient) else None
         closing = {} if client.keep_alive else {"Connection": "close"}
-        self.builder = RequestBuilder(
+        builder = RequestBuilder(
             attempt.address,
             workload.dialect,
             model=workload.model or plan.model,
-            stream=self.streams,
+            stream=client.streams,
             ignore_eos=workload.ignore_eos,
             headers=closing | request_headers(workload.headers, api_key=False),
             api_key=secret(API_KEY) if plan.send_api_key else "",
             extra=dict.fromkeys(plan.left_out.get(name, ())) | workload.body,
         )
-        self.connector = Connector(
-            attempt.address, attempt.tls, client.receive_buffer if isinstance(client, SlowClient) else None
-        )
+        paced = isinstance(client, SlowClient) or render is not None
+        self.options = ClientOptions(builder, render, paced, client.close == "rst", client.keep_alive)
+        self.connector = Connector(attempt.address, attempt.tls, receive_buffer)
+        self._session = session(attempt.address.url, attempt.tls) if self.parser == "sseclient" else None
 
     def rng(self, *names: object) -> Random:
         """The same numbers for the same seed, repeat, client and names, however many workers there are."""
         return Random(f"{self.attempt.plan.random_seed} {self.name} {names}")
 
-    def stream(self, options: RequestOptions) -> Stream:
-        if self.parser == "sseclient":
-            return SseclientStream(options, self._session, self.builder)
-        return SocketStream(options, self.connector, self.builder)
-
-    @cached_property
-    def _session(self) -> requests.Session:
-        return session(self.attempt.address.url, self.attempt.tls)
+    def stream(self, response: ResponseState) -> Stream:
+        if self._session:
+            return SseclientStream(response, self.options, self._session)
+        return SocketStream(response, self.options, self.connector)
 
     def close(self) -> None:
         self.connector.close()
-        if self.parser == "sseclient":
+        if self._session:
             self._session.close()

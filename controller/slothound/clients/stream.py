@@ -8,8 +8,8 @@ Times here are on the monotonic clock.
 import math
 import socket
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from time import monotonic
+from typing import NamedTuple
 
 import gevent
 from gevent.event import Event as Signal
@@ -17,33 +17,28 @@ from gevent.event import Event as Signal
 from slothound.clients.connection import unread_tail, window_open
 from slothound.probe import Probe, unread_bytes
 from slothound.protocol.backpressure import LEVEL_S, Backpressure
-from slothound.protocol.dialects.base import Dialect
-from slothound.protocol.response import ResponseOutcome, ResponseState, TimeLimits
+from slothound.protocol.request import RequestBuilder
+from slothound.protocol.response import ResponseOutcome, ResponseState
 from slothound.scenario.clients import Render
 
 _SAMPLE_EVERY_S = 0.1  # the kernel's unread bytes
 
 
-@dataclass(frozen=True, slots=True)
-class RequestOptions:
-    """What one request asked for, and how its client treats the answer."""
+class ClientOptions(NamedTuple):
+    """How a client sends each request, and treats its response."""
 
-    asked_tokens: int
-    limits: TimeLimits
+    builder: RequestBuilder
     render: Render | None
-    joins: bool  # it sees no token before the body is whole
     paced: bool
     reset: bool
     keep_alive: bool
-    keep_text: bool
-    traced: bool
 
 
 class Stream(ABC):
-    def __init__(self, options: RequestOptions, dialect: Dialect) -> None:
-        self.options = options
-        answer = dialect.decoder(keep_text=options.keep_text)
-        self.response = ResponseState(dialect, answer, options.asked_tokens, options.limits, monotonic(), options.joins)
+    traced = False
+
+    def __init__(self, response: ResponseState, options: ClientOptions) -> None:
+        self.response, self.options = response, options
         self.probe: Probe | None = None
         self.connect_s: float | None = None
         self.shown_at: float | None = None  # set only where that is later than the first token's read
@@ -162,7 +157,7 @@ class Stream(ABC):
 
     def _mark_sent(self) -> None:
         self.response.sent_at = monotonic()
-        if self.options.traced:
+        if self.traced:
             self.probe, self.response.on_event = Probe(), self._trace_event
 
     def _trace_event(self, size: int, has_tokens: bool) -> None:

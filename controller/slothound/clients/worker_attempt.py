@@ -87,9 +87,6 @@ class WorkerAttempt:
         self.in_flight[request.request_id] = request
         self._awaited += request.awaited
 
-    def add_prompt(self, client: str, tokens: int) -> None:
-        self.longest_prompts[client] = max(tokens, self.longest_prompts.get(client, 0))
-
     def finish(self, request: RequestInFlight, record: Request) -> None:
         self.frames += request.stream.take_progress() if request.stream else 0
         del self.in_flight[request.request_id]

@@ -11,7 +11,6 @@ from typing import Literal, NamedTuple
 
 from slothound.protocol.answer import Answer, error_message
 from slothound.protocol.backpressure import Backpressure
-from slothound.protocol.dialects.base import Dialect
 from slothound.protocol.errors import ProtocolError
 from slothound.protocol.http import HttpResponse, Inflater
 from slothound.protocol.sse import MAX_FRAME_BYTES, Event, Framer
@@ -46,7 +45,7 @@ class TimeLimits(NamedTuple):
 
 @dataclass(slots=True)  # slots keep what each frame touches in few cache lines
 class ResponseState:
-    dialect: Dialect
+    framer: Framer
     answer: Answer
     asked_tokens: int
     limits: TimeLimits
@@ -82,7 +81,6 @@ class ResponseState:
 
     max_frames: int = field(init=False)
     _max_bytes: int = field(init=False)
-    _framer: Framer = field(init=False)
     _inflater: Inflater | None = None
     _incremental: bool = False
     _reported_frames: int = 0
@@ -91,7 +89,6 @@ class ResponseState:
     def __post_init__(self) -> None:
         self.max_frames = 2 * self.asked_tokens + 64
         self._max_bytes = 2 * MAX_FRAME_BYTES + _BYTES_PER_TOKEN * self.asked_tokens
-        self._framer = self.dialect.framer()
 
     @property
     def compressed(self) -> bool:
@@ -100,7 +97,7 @@ class ResponseState:
     @property
     def held_bytes(self) -> int:
         """Read, and not yet parsed."""
-        return self._framer.held_bytes if self._incremental else self.bytes_read
+        return self.framer.held_bytes if self._incremental else self.bytes_read
 
     def end(self, at: float, outcome: ResponseOutcome, reason: str | None = None, error: str | None = None) -> None:
         if self.ending is None:
@@ -129,7 +126,7 @@ class ResponseState:
                 piece = pieces.pop() if len(pieces) == 1 else http.take_pieces()
                 if self._inflater is not None:
                     piece = self._inflater.feed(piece)
-                framer, size = self._framer, len(piece)
+                framer, size = self.framer, len(piece)
                 self.bytes_read += size
                 if self.bytes_read > self._max_bytes:
                     self.check_size()
@@ -161,7 +158,7 @@ class ResponseState:
     def _end_of_body(self, at: float, *, whole: bool, cause: str = _CLOSED) -> None:
         if self.streamed:
             for piece, read_at in self.collected:
-                self.receive_events(self._framer.feed(piece), read_at)
+                self.receive_events(self.framer.feed(piece), read_at)
             self.parsed_at_end = bool(self.collected and self.token_times)
         elif whole or self.status not in (None, 200):
             self.receive_whole(b"".join(piece for piece, _ in self.collected), at)
@@ -173,7 +170,7 @@ class ResponseState:
     def receive_head(self, status: int, headers: dict[str, str], at: float) -> None:
         """The headers' names are in lower case."""
         self.status, self.headers, self.answered_at = status, headers, at
-        subtype = self._framer.content_type.partition("/")[2]
+        subtype = self.framer.content_type.partition("/")[2]
         self.streamed = status == 200 and subtype in headers.get("content-type", "").lower()
         self._incremental = self.streamed and not self.joins
 

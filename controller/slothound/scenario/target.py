@@ -11,7 +11,6 @@ from slothound.scenario.base import Block, Invalid, suggestion
 from slothound.scenario.units import Count, Flag, Number, Period, Rate, Seconds, Size, Text, number
 from slothound.simulator import SimulatorProfile
 
-Argument = Text
 TARGET_KEYS = ("url", "model", "hf")
 PLACEHOLDERS = ("host", "port", "upstream", "upstream_host", "upstream_port", "dir", "config")
 
@@ -71,7 +70,7 @@ class Server(Block):
     parallel: Size | None = None
     ctx_size: Size | None = None
     timeout: Period | None = None
-    args: list[Argument] = Field(default=[])
+    args: list[Text] = Field(default=[])
     host: Text = "127.0.0.1"
     """The address that a launched server binds. Workers on other machines need one that they can reach."""
     port: Annotated[int, Field(ge=1, le=65535), BeforeValidator(number)] | None = None
@@ -123,10 +122,10 @@ class Proxy(Block):
     Any other `$` is left alone, and $${name} gives ${name}.
     """
 
-    command: Annotated[list[Argument], Field(min_length=1)]
+    command: Annotated[list[Text], Field(min_length=1)]
     config: Text = ""
     config_name: Annotated[str, Field(pattern=r"^\w[\w.-]*$")] = "proxy.conf"
-    settings: dict[str, Argument] = Field(default={})
+    settings: dict[str, Text] = Field(default={})
 
     @model_validator(mode="after")
     def _check(self) -> Self:

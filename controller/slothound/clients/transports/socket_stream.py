@@ -8,9 +8,9 @@ from time import monotonic
 import gevent
 
 from slothound.clients.connection import Connector, hang_up, receive_with_age
-from slothound.clients.stream import RequestOptions, Stream
+from slothound.clients.stream import ClientOptions, Stream
 from slothound.protocol.errors import ProtocolError
-from slothound.protocol.request import RequestBuilder
+from slothound.protocol.response import ResponseState
 
 _READ_BYTES = 16384
 _FRAME_READ_BYTES = 256
@@ -21,9 +21,9 @@ _LINGER_S = 0.05  # for the end of the HTTP body, which follows [DONE] in a writ
 
 
 class SocketStream(Stream):
-    def __init__(self, options: RequestOptions, connector: Connector, builder: RequestBuilder) -> None:
-        super().__init__(options, builder.dialect)
-        self._connector, self._builder = connector, builder
+    def __init__(self, response: ResponseState, options: ClientOptions, connector: Connector) -> None:
+        super().__init__(response, options)
+        self._connector = connector
         self._resend: bytes | None = None  # the body, if it went over a reused connection
         self._stale = False
         self._size = _READ_BYTES
@@ -32,10 +32,10 @@ class SocketStream(Stream):
     def open(self, body: bytes) -> None:
         reused = self._connector.reuse()
         self._resend = body if reused else None
-        self._write(self._builder.with_head(body), reused)
+        self._write(body, reused)
 
-    def _write(self, message: bytes, sock: socket.socket | None) -> None:
-        deadline = self.response.deadline()
+    def _write(self, body: bytes, sock: socket.socket | None) -> None:
+        message, deadline = self.options.builder.with_head(body), self.response.deadline()
         try:
             if sock is None:
                 began_at = monotonic()
@@ -130,7 +130,7 @@ class SocketStream(Stream):
         if self._stale and self._resend and self.response.ending is None:
             body, self._resend = self._resend, None
             self._release().close()
-            self._write(self._builder.with_head(body), None)
+            self._write(body, None)
 
     def _release(self) -> socket.socket:
         assert self._socket

@@ -14,18 +14,18 @@ import sseclient
 from gevent.event import Event as Signal
 
 from slothound.clients.connection import hang_up
-from slothound.clients.stream import RequestOptions, Stream
+from slothound.clients.stream import ClientOptions, Stream
 from slothound.protocol.errors import ProtocolError
-from slothound.protocol.request import RequestBuilder
+from slothound.protocol.response import ResponseState
 from slothound.protocol.sse import MAX_FRAME_BYTES, Event
 
 _FRAMING = len("data: \n\n")
 
 
 class SseclientStream(Stream):
-    def __init__(self, options: RequestOptions, session: requests.Session, builder: RequestBuilder) -> None:
-        super().__init__(options, builder.dialect)
-        self._session, self._builder = session, builder
+    def __init__(self, response: ResponseState, options: ClientOptions, session: requests.Session) -> None:
+        super().__init__(response, options)
+        self._session = session
         self._reply: requests.Response | None = None
         self._app: gevent.Greenlet[..., None] | None = None
         self._asked = Signal()
@@ -41,9 +41,9 @@ class SseclientStream(Stream):
         response = self.response
         try:
             self._reply = reply = self._session.post(
-                self._builder.url,
+                self.options.builder.url,
                 body,
-                headers=self._builder.headers,
+                headers=self.options.builder.headers,
                 stream=True,
                 allow_redirects=False,
                 timeout=(None if math.isinf(response.limits.connect_s) else response.limits.connect_s, None),

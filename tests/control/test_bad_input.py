@@ -42,6 +42,14 @@ def test_wrong_arguments(tmp_path, arguments, words):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.parametrize("arguments", [["--workers", 0], ["--ssh", " "], ["--bind", "127.0.0.1:http"]])
+def test_a_bad_worker_option_creates_no_folder(tmp_path, arguments):
+    done = slothound("run", scenario_file(tmp_path, STEADY), "--sim", "--out", tmp_path / "runs/first", *arguments)
+    assert done.returncode == 2
+    assert done.stderr.startswith(arguments[0])
+    assert not (tmp_path / "runs").exists()
+
+
 def test_llama_server_is_not_installed(tmp_path):
     assert "brew install llama.cpp" in refused(tmp_path, 2, "--model", "tiny", env={"PATH": str(tmp_path)})
 

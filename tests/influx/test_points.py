@@ -217,7 +217,7 @@ class Replay:
         for name in tables.FILES.values():
             (path / name).write_bytes((path / name).read_bytes().splitlines(keepends=True)[0])
         (path / ATTEMPTS).write_bytes(b"")
-        self.feed, self.database, self.monkeypatch = Feed(self.folder), Database.at(bucket.influx.url), monkeypatch
+        self.feed, self.database, self.monkeypatch = Feed(self.folder), Database(bucket.influx.url), monkeypatch
 
     def send(self, batches):
         self.database.write(b"\n".join(batches))

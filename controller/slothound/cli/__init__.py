@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Exit, Option
 
 from slothound import __version__
-from slothound.cli import audit, console, options, publish, report, run, ui
+from slothound.cli import audit, console, options, report, run, ui
 from slothound.errors import EXIT_INTERRUPTED, SlothoundError
 from slothound.security.secrets import API_KEY, redacted
 from slothound.simulator import PROFILES
@@ -77,7 +77,20 @@ def compare(
 
 
 app.command()(ui.ui)
-app.command()(publish.publish)
+
+
+@app.command()
+def publish(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run folder.")],
+    influx: Annotated[str, Option(metavar="URL", help="InfluxDB 1.8 or later.")],
+) -> None:
+    """Send a finished run to InfluxDB. Safe to repeat.
+
+    SLOTHOUND_INFLUX_TOKEN holds the token. SLOTHOUND_INFLUX_BUCKET and SLOTHOUND_INFLUX_ORG default to slothound.
+    """
+    from slothound.influx.publish import publish
+
+    print(publish(folder, influx))
 
 
 @app.command()

@@ -1,8 +1,7 @@
-"""Shows how a run is going, on standard error: a live line with an ETA on a terminal, plain lines anywhere else."""
+"""Shows how a run is going: a live line with an ETA on a terminal, plain lines anywhere else, and InfluxDB."""
 
 import os
 import sys
-from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -35,8 +34,7 @@ class PlainProgress(Observer):
         self._current = (0, 0)
 
     def note(self, text: str) -> None:
-        with suppress(OSError):  # a closed pipe or terminal is no reason to lose the run
-            print(text, file=sys.stderr, flush=True)
+        print(text, file=sys.stderr, flush=True)
 
     def run_started(self, folder: RunFolder) -> None:
         server = folder.info.server
@@ -74,21 +72,15 @@ class PlainProgress(Observer):
         self.note(f"  {cell_line(summarize_cell([analysis]))}")
 
     def _title(self, attempt: Attempt) -> str:
-        position = (
-            f"[{min(self._planned - len(self._left) + 1, self._planned)}/{self._planned}] " if self._planned else ""
-        )
+        number = min(self._planned - len(self._left) + 1, self._planned)
+        position = f"[{number}/{self._planned}] " if self._planned else ""
         repeat = f", repeat {attempt.repeat}" if attempt.repeat > 1 else ""
         return f"{self._simulated}{position}{cell_name(attempt.cell, attempt.settings)}{repeat}"
 
     def _state(self, live: LiveAttempt) -> str:
         attempt, now = live.attempt, clock.now()
-        phase = (
-            "warm-up"
-            if now < attempt.window_start_at
-            else "draining"
-            if now > (attempt.window_end_at or now)
-            else "measuring"
-        )
+        warming_up, draining = now < attempt.window_start_at, now > (attempt.window_end_at or now)
+        phase = "warm-up" if warming_up else "draining" if draining else "measuring"
         parts = [phase, f"{live.outcomes.total():,} ended", f"{live.in_flight:,} in flight"]
         if live.last_poll and live.last_poll.slots:
             parts.append(f"{sum(slot.busy for slot in live.last_poll.slots)}/{len(live.last_poll.slots)} slots busy")
@@ -131,8 +123,7 @@ class TerminalProgress(PlainProgress):
         self._run_began_at = monotonic()
 
     def note(self, text: str) -> None:
-        with suppress(OSError):
-            self._bar.console.print(text, markup=False, highlight=False, emoji=False)
+        self._bar.console.print(text, markup=False, highlight=False, emoji=False)
 
     def attempt_started(self, attempt: Attempt) -> None:
         self._begin(attempt)
@@ -151,14 +142,24 @@ class TerminalProgress(PlainProgress):
         )
 
     def load_stopping(self) -> None:
-        with suppress(OSError):
-            self._bar.update(self._task, description="waiting for idle slots", refresh=True)
+        self._bar.update(self._task, description="waiting for idle slots", refresh=True)
 
     def close(self) -> None:
-        with suppress(OSError):
-            self._bar.stop()
+        self._bar.stop()
 
 
 def progress(lengths_s: dict[tuple[int, int], float | None]) -> PlainProgress:
     live = sys.stderr.isatty() and not os.environ.get("CI") and os.environ.get("TERM") != "dumb"
     return (TerminalProgress if live else PlainProgress)(lengths_s)
+
+
+def influx_observers(url: str | None) -> list[Observer]:
+    """What `--influx` adds to a run. It checks the token and the bucket, so it is called before the load."""
+    if url is None:
+        return []
+    from slothound.influx.stream import InfluxStream
+
+    class Streaming(InfluxStream, Observer):
+        pass
+
+    return [Streaming(url)]

@@ -5,7 +5,7 @@ Every write is synchronous: the client's batching interface loses errors, and bl
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
 from http import HTTPStatus
 
 from influxdb_client.client.influxdb_client import InfluxDBClient
@@ -58,10 +58,6 @@ def joined(batches: Iterable[bytes]) -> Iterator[bytes]:
         yield b"\n".join(waiting)
 
 
-def _token() -> str:
-    return secret(TOKEN, after_user=True)
-
-
 def base_url(text: str, place: str) -> str:
     if "@" in text:
         raise BadInput(f"{place}: the URL holds a user name or password. Take it out; InfluxDB's go in {TOKEN}.")
@@ -73,24 +69,17 @@ def base_url(text: str, place: str) -> str:
         ) from None
 
 
-@dataclass
 class Database:
-    url: str
-    bucket: str
-    org: str
-    body_bytes: int = BODY_BYTES  # it shrinks to what InfluxDB, and any proxy in front of it, takes
-
-    @classmethod
-    def at(cls, url: str) -> "Database":
-        bucket, org = (os.environ.get(name, "").strip() or "slothound" for name in (BUCKET, ORG))
-        return cls(base_url(url, "--influx"), bucket, org)
+    def __init__(self, url: str) -> None:
+        self.url = base_url(url, "--influx")
+        self.bucket, self.org = (os.environ.get(name, "").strip() or "slothound" for name in (BUCKET, ORG))
+        self._token = secret(TOKEN, after_user=True)
+        self.body_bytes = BODY_BYTES  # it shrinks to what InfluxDB, and any proxy in front of it, takes
 
     def check(self, timeout_s: float = CHECK_TIMEOUT_S) -> None:
         """Tries the token and the bucket with a write that holds no point."""
-        try:
+        with suppress(BadPoints):  # InfluxDB 2 and 3 may object to the empty body, which they read last
             self._post(b"\n", timeout_s)
-        except BadPoints:
-            return  # InfluxDB 2 and 3 may object to the empty body, which they read last
 
     def write(self, lines: bytes) -> None:
         start = 0
@@ -106,7 +95,7 @@ class Database:
 
     def _post(self, lines: bytes, timeout_s: float) -> None:
         context = tls_context(None) if self.url.startswith("https:") else None
-        with InfluxDBClient(self.url, _token(), timeout=int(timeout_s * 1000), ssl_context=context) as client:
+        with InfluxDBClient(self.url, self._token, timeout=int(timeout_s * 1000), ssl_context=context) as client:
             try:
                 _, status, _ = WriteService(client.api_client).post_write_with_http_info(  # type: ignore[no-untyped-call]
                     self.org, self.bucket, lines, precision="ns", content_type="text/plain; charset=utf-8"
@@ -132,7 +121,7 @@ class Database:
             return Unreachable(f"{place} cannot take points now ({said if status else text}).")
         if status in (401, 403):
             return Refused(
-                f"{place} {'refused the token' if _token() else 'wants a token'} ({said}). Set {TOKEN} to one "
+                f"{place} {'refused the token' if self._token else 'wants a token'} ({said}). Set {TOKEN} to one "
                 f"that may write to {self.bucket!r}; for InfluxDB 1 it is USER:PASSWORD. For slothound's own "
                 f"containers: export {TOKEN}=$({_COMPOSE_TOKEN})"
             )

@@ -8,16 +8,69 @@ import math
 from collections.abc import Iterator
 from itertools import zip_longest
 
+import polars as pl
+
+from slothound import clock
 from slothound.analysis.attempt import AttemptAnalysis, analyse
 from slothound.analysis.cell import summarize_cell
 from slothound.influx.names import attempt_tags
 from slothound.influx.rows import KINDS, row_batches
-from slothound.influx.running import RunningAttempt
 from slothound.influx.slot_time import account_batches, grid_batches, hang_up_batches
 from slothound.influx.summaries import boundary_batches, summary_batches
+from slothound.ledger.ledger import BEHIND_S, Ledger
+from slothound.ledger.slot_time import Span
+from slothound.records import tables
 from slothound.records.reader import RunFolder
-from slothound.records.types import Attempt
+from slothound.records.types import Attempt, Poll, Request, SlotSample
 from slothound.text import one_line
+
+REVISED_S = 20  # how far back the grid is corrected before the attempt ends
+
+
+class _RunningAttempt:
+    """Its new rows, and the ledger a moment behind them."""
+
+    def __init__(self, folder: RunFolder, attempt: Attempt) -> None:
+        self.attempt, self._info, self._tags = attempt, folder.info, attempt_tags(folder.info, attempt)
+        self.tails = {kind: folder.follow(attempt, tables.FILES[kind]) for kind in KINDS}
+        self._in_flight = folder.follow(attempt, tables.IN_FLIGHT)
+        self._announced = False
+        self._ledger = Ledger(attempt)
+        self._slots: set[int] = set()
+        self._spans: list[Span] = []
+        self._from = int(attempt.window_start_at)
+
+    def batches(self, *, stopped: bool) -> Iterator[bytes]:
+        read_at = clock.now()
+        new = {kind: tail.read() for kind, tail in self.tails.items()}
+        started = self._in_flight.read()  # after the ended ones, or a request's start could follow its end
+        if not self._announced:
+            self._announced = True
+            yield from boundary_batches(self._tags, self._info, self.attempt)
+        for kind, frame in new.items():
+            yield from row_batches(kind, frame, self._tags, counted=True)
+        if self.attempt.server.slots_off or (stopped and self.attempt.window_end_at is None):
+            return  # in the second case the window has ended, and this ledger cannot know
+        requests = pl.concat([started, new[Request]]).unique("seed", keep="last")  # a request's end replaces its start
+        folded_at = self._ledger.last_poll_at
+        self._ledger.add_frames(requests, new[Poll], new[SlotSample], read_at - BEHIND_S)
+        self._slots.update(new[SlotSample]["slot"].unique())
+        if (last_at := self._ledger.last_poll_at) and last_at != folded_at:
+            yield from self._ledger_batches(last_at)
+
+    def _ledger_batches(self, last_at: float) -> Iterator[bytes]:
+        spans, hang_ups = self._ledger.take()
+        snapshot = self._ledger.snapshot()  # now only the requests that are still running
+        self._spans += spans
+        # Hindsight has these too. Of a request that no poll showed, it may think otherwise.
+        polled = [one for one in hang_ups if one.slot is not None]
+        yield from hang_up_batches(self._tags, polled, counted=True)
+        yield from account_batches(self._tags, self.attempt, snapshot.account)
+        seconds = range(self._from, math.ceil(min(last_at, self.attempt.window_end_at or math.inf)))
+        spans, slots = self._spans + snapshot.spans, sorted(self._slots)
+        yield from grid_batches(self._tags, snapshot.account, spans, slots, seconds, counted=True)
+        self._from = max(self._from, seconds.stop - REVISED_S)
+        self._spans = [span for span in self._spans if span.end_at > self._from]
 
 
 class Feed:
@@ -25,12 +78,12 @@ class Feed:
         self.whole = 0  # the attempts, from the first on, whose last batch has been handed out
         self._folder = folder
         self._counted: dict[tuple[int, int], bool] = {}  # as each (cell, attempt) was written
-        self._running: RunningAttempt | None = None
+        self._running: _RunningAttempt | None = None
 
     def running(self) -> Iterator[bytes]:
         """What is new of the attempt after the `whole` ones."""
         for attempt in self._folder.attempts()[self.whole : self.whole + 1]:
-            self._running = self._running or RunningAttempt(self._folder, attempt)
+            self._running = self._running or _RunningAttempt(self._folder, attempt)
             yield from self._running.batches(stopped=attempt.stopped_at is not None)
 
     def ended(self, complete: int | None = None) -> Iterator[bytes]:
@@ -40,28 +93,27 @@ class Feed:
         attempts = self._folder.attempts()
         pairs = list(zip_longest(attempts, attempts[1:]))[:complete]
         for cell in dict.fromkeys(attempt.cell for attempt, _ in pairs[self.whole :]):
-            yield from self._cell(
-                [analyse(self._folder.records([pair[0]], until=pair[1])[0]) for pair in pairs if pair[0].cell == cell]
-            )
-            while self.whole < len(pairs) and _key(attempts[self.whole]) in self._counted:
+            own = (self._folder.records([attempt], until)[0] for attempt, until in pairs if attempt.cell == cell)
+            yield from self._cell(list(map(analyse, own)))
+            while self.whole < len(pairs) and attempts[self.whole].key in self._counted:
                 self.whole += 1
         self._running = None
 
     def _cell(self, analyses: list[AttemptAnalysis]) -> Iterator[bytes]:
         final = summarize_cell(analyses)
         used = final.attempts if final.valid or final.partial else []
-        first_new = min(index for index, each in enumerate(analyses) if _key(each.attempt) not in self._counted)
+        first_new = min(index for index, each in enumerate(analyses) if each.attempt.key not in self._counted)
         for index, analysis in enumerate(analyses):
             attempt = analysis.attempt
             counted, latest = attempt.attempt in used, analysis is analyses[-1]
             tags, why_invalid = attempt_tags(self._folder.info, attempt), None if counted else _why_invalid(attempt)
             yield from account_batches(tags, attempt, analysis.snapshot.account, why_invalid, final)
-            if self._counted.get(_key(attempt)) != counted:
+            if self._counted.get(attempt.key) != counted:
                 yield from self._attempt(analysis, tags, why_invalid)
             if index >= first_new - 1:  # the one before is no longer the latest
                 cell = final if latest else summarize_cell(analyses[: index + 1])
                 yield from summary_batches(tags, attempt, cell, latest=latest)
-            self._counted[_key(attempt)] = counted
+            self._counted[attempt.key] = counted
 
     def _attempt(self, analysis: AttemptAnalysis, tags: dict[str, str], why_invalid: str | None) -> Iterator[bytes]:
         attempt, records, snapshot = analysis.attempt, analysis.records, analysis.snapshot
@@ -73,7 +125,7 @@ class Feed:
             yield from grid_batches(tags, snapshot.account, snapshot.spans, slots, seconds, counted=counted)
         yield from hang_up_batches(tags, snapshot.hang_ups, counted=counted and snapshot.account.measurable)
         live = self._running
-        streamed = live.tails if counted and live and _key(live.attempt) == _key(attempt) else {}
+        streamed = live.tails if counted and live and live.attempt.key == attempt.key else {}
         for kind, frame in zip(KINDS, (records.requests, records.slots, records.polls, records.health), strict=True):
             yield from row_batches(kind, frame[streamed[kind].rows if streamed else 0 :], tags, counted=counted)
         yield from boundary_batches(tags, self._folder.info, attempt, why_invalid)
@@ -81,7 +133,3 @@ class Feed:
 
 def _why_invalid(attempt: Attempt) -> str:
     return f"left out: {one_line(attempt.problems[0].message) if attempt.problems else 'a later attempt replaced it'}"
-
-
-def _key(attempt: Attempt) -> tuple[int, int]:
-    return attempt.cell, attempt.attempt

@@ -1,25 +1,33 @@
-"""Sends a whole run folder."""
+"""Sends a run folder: a finished one whole, or, as `python -m slothound.influx.publish URL STATUS`, one that grows."""
 
+import json
+import os
+import sys
+import threading
 import time
+from collections.abc import Iterable
 from itertools import zip_longest
 from pathlib import Path
 
-from slothound.errors import BadInput
+import msgspec
+
+from slothound.errors import BadInput, SlothoundError
 from slothound.formatting import plural
 from slothound.influx.database import Database, Unreachable, joined
 from slothound.influx.feed import Feed
 from slothound.influx.names import dashboard_link, grafana_url, run_name
-from slothound.influx.stream import publish_command
+from slothound.influx.stream import END, FollowerStatus, publish_command
 from slothound.records.integrity.damage import intact_folder
 from slothound.records.reader import RunFolder
 from slothound.records.writer import RunWriter
 
 RETRIES_AFTER_S = (1, 4)
+PERIOD_S = 1
 
 
 def publish(path: Path, url: str) -> str:
     """Returns what to tell the user."""
-    folder, database = RunFolder(path), Database.at(url)
+    folder, database = RunFolder(path), Database(url)
     grafana = grafana_url(database.url)
     try:
         RunWriter(path).close()
@@ -50,3 +58,66 @@ def _write(database: Database, lines: bytes) -> None:
         except Unreachable:
             time.sleep(pause_s)
     return database.write(lines)
+
+
+class Follower:
+    """The run folder is its only queue: while InfluxDB is down it holds one batch and reads no further.
+
+    Each line on its standard input is the number of attempts that are complete on disk, or END. The first is a JSON
+    pair of the folder and that number.
+    """
+
+    def __init__(self, database: Database, folder: RunFolder, complete: int, status_path: Path) -> None:
+        self._database, self._feed, self._status_path = database, Feed(folder), status_path
+        self._complete: int | None = complete  # None: all, since the run is over
+        self._delivered = 0  # the attempts of which InfluxDB has everything
+        self._news = threading.Event()
+
+    def run(self) -> None:
+        threading.Thread(target=self._listen, daemon=True).start()
+        try:
+            while True:
+                complete = self._complete
+                self._send(self._feed.ended(complete))
+                if complete is None:
+                    return self._report(None)
+                self._send(self._feed.running())
+                self._pause()
+        except SlothoundError as error:
+            self._report(str(error))
+
+    def _listen(self) -> None:
+        for line in sys.stdin:
+            self._complete = None if line.strip() == END else int(line)
+            self._news.set()
+
+    def _pause(self) -> None:
+        self._news.wait(PERIOD_S)
+        self._news.clear()
+
+    def _send(self, batches: Iterable[bytes]) -> None:
+        for lines in joined(batches):
+            while True:
+                last_try = self._complete is None
+                try:
+                    self._database.write(lines)
+                    break
+                except Unreachable as error:
+                    if last_try:
+                        raise
+                    self._report(str(error))
+                    self._pause()
+            self._delivered = self._feed.whole
+            self._report(None)
+
+    def _report(self, error: str | None) -> None:
+        draft = self._status_path.with_suffix(".new")
+        draft.write_bytes(msgspec.json.encode(FollowerStatus(self._delivered, error)))
+        draft.replace(self._status_path)
+
+
+if __name__ == "__main__":
+    os.nice(5)
+    path, complete = json.loads(sys.stdin.readline())
+    Follower(Database(sys.argv[1]), RunFolder(Path(path)), complete, Path(sys.argv[2])).run()
+    os._exit(0)  # the interpreter would wait for the listener's lock on standard input

@@ -11,10 +11,8 @@ import shlex
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -25,9 +23,6 @@ from slothound.influx.names import dashboard_link, grafana_url
 from slothound.records.reader import RunFolder
 from slothound.records.types import Attempt
 from slothound.servers.launch.child_process import ChildProcess
-
-if TYPE_CHECKING:
-    from slothound.analysis.attempt import AttemptAnalysis
 
 WAIT = "SLOTHOUND_INFLUX_WAIT_S"
 WAIT_S = 3
@@ -43,7 +38,7 @@ def publish_command(folder: Path, url: str) -> str:
     return shlex.join(["slothound", "publish", str(folder), "--influx", url])
 
 
-def _to_stderr(text: str) -> None:
+def _say(text: str) -> None:
     with suppress(OSError):  # a closed terminal must not end the run
         print(text, file=sys.stderr, flush=True)
 
@@ -58,9 +53,9 @@ def _wait_s() -> float:
 class InfluxStream:
     """It follows one run. Its methods are an `Observer`'s, so a class mixes the two."""
 
-    def __init__(self, url: str, say: Callable[[str], None] = _to_stderr) -> None:
+    def __init__(self, url: str) -> None:
         """Raises BadInput for a wrong token or bucket. An InfluxDB that is down may come back, so the run goes on."""
-        self._database, self._say, self._wait_s = Database.at(url), say, _wait_s()
+        self._database, self._wait_s = Database(url), _wait_s()
         self._grafana = grafana_url(self._database.url)
         self.link: str | None = None  # opens the run in Grafana
         self._folder: RunFolder | None = None
@@ -74,7 +69,7 @@ class InfluxStream:
         # It loads now, before the load does, and has one thread: the server needs the cores.
         threads = dict.fromkeys(("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1")
         self._follower = ChildProcess(
-            [sys.executable, "-m", "slothound.influx.follower", self._database.url, str(self._status_path)],
+            [sys.executable, "-m", "slothound.influx.publish", self._database.url, str(self._status_path)],
             Path(self._scratch.name, "log"),
             os.environ | threads,
             stdin=True,
@@ -88,7 +83,7 @@ class InfluxStream:
     def tick(self, live: object) -> None:
         self._report(self._status().error)
 
-    def attempt_ended(self, analysis: "AttemptAnalysis") -> None:
+    def attempt_ended(self, analysis: object) -> None:
         assert self._folder
         self._follower.write_line(str(len(self._folder.attempts())))
 
@@ -111,7 +106,7 @@ class InfluxStream:
                 if self._follower.alive
                 else f"The process that sends them {self._follower.exit_text}.{self._follower.log_tail(1)}"
             )
-            self._say(
+            _say(
                 f"InfluxDB lacks points of {cells_text(cells)}. {cause}\nThe run folder has them all. "
                 f"Send them with: {publish_command(folder.path, self._database.url)}"
             )
@@ -119,7 +114,7 @@ class InfluxStream:
 
     def _show_link(self, folder: RunFolder, *, live: bool) -> None:
         self.link = dashboard_link(self._grafana, folder, live=live)
-        self._say(f"Dashboard: {self.link}")
+        _say(f"Dashboard: {self.link}")
 
     def _status(self) -> FollowerStatus:
         with suppress(OSError):  # it has not written one yet
@@ -128,7 +123,7 @@ class InfluxStream:
 
     def _report(self, error: str | None) -> None:
         if error and not self._error:
-            self._say(f"{error} The run goes on, and its folder keeps everything.")
+            _say(f"{error} The run goes on, and its folder keeps everything.")
         elif self._error and not error:
-            self._say("InfluxDB is taking points again.")
+            _say("InfluxDB is taking points again.")
         self._error = error

@@ -21,9 +21,8 @@ def boundary_batches(
     tags: Mapping[str, str], info: RunInfo, attempt: Attempt, why_invalid: str | None = None
 ) -> Iterator[bytes]:
     """`why_invalid` says why the attempt is no evidence about the server."""
-    status = (
-        "running" if attempt.stopped_at is None else INVALID if why_invalid else "valid" if attempt.valid else "partial"
-    )
+    ending = INVALID if why_invalid else "valid" if attempt.valid else "partial"
+    status = "running" if attempt.stopped_at is None else ending
     title = f"{'[simulated] ' * info.simulated}{cell_name(attempt.cell, attempt.settings)}, repeat {attempt.repeat}"
     from_ms, to_ms = span_ms(attempt)
     point = {
@@ -56,12 +55,8 @@ def summary_batches(tags: Mapping[str, str], attempt: Attempt, cell: CellSummary
 
     common = {"valid": cell.valid, "partial": cell.partial, "latest": latest}
     at = time_ns(pl.lit(attempt.started_at))
-    point = (
-        figures[""]
-        | common
-        | {"verdict": cell.verdict, "reason": explain(cell.reason), "window_s": float(cell.window_s)}
-    )
-    yield from batches("cell_summary", tags, pl.DataFrame([point]).with_columns(at))
+    own = {"verdict": cell.verdict, "reason": explain(cell.reason), "window_s": float(cell.window_s)}
+    yield from batches("cell_summary", tags, pl.DataFrame([figures[""] | common | own]).with_columns(at))
     points = [
         figures[name]
         | common

@@ -1,9 +1,11 @@
-"""The controller's channel to its workers, over Locust's runners. By default it listens on loopback alone."""
+"""A controller on Locust's runners, which are its channel to the workers. By default it listens on loopback alone."""
+
+import locust  # noqa: F401  # isort: skip  # it patches the standard library, so it comes first
 
 import logging
 import socket
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 import gevent
@@ -11,12 +13,20 @@ from locust.env import Environment
 from locust.exception import RPCError
 from locust.runners import STATE_MISSING, MasterRunner, Runner
 
+from slothound.control.controller import Controller
+from slothound.control.interrupts import interruptible
+from slothound.control.preflight.prompts import read_prompt_files
 from slothound.control.workers.options import host_and_port
+from slothound.control.workers.pool import WorkerPool
 from slothound.control.workers.processes import WorkerProcesses
 from slothound.errors import CannotMeasure
 from slothound.locust_bridge.encryption import CurveServer, secure_locust
+from slothound.recording.observer import Observer
 from slothound.records.worker_messages import TO_CONTROLLER, TO_WORKER
+from slothound.records.writer import RunWriter
+from slothound.scenario.model import Scenario
 from slothound.servers.launch.commands import free_port
+from slothound.servers.manager import TargetOptions, check_target
 from slothound.text import one_line
 
 
@@ -77,3 +87,24 @@ def master(processes: WorkerProcesses) -> Iterator[LocustChannel]:
         gevent.sleep(0.05 if bind else 0)  # for that to reach workers that are not ours to end
         runner.greenlet.kill()
         runner.server.close(linger=0)
+
+
+@contextmanager
+def session(
+    processes: WorkerProcesses,
+    writer: RunWriter,
+    target: TargetOptions,
+    scenarios: list[Scenario],
+    observers: Sequence[Observer],
+) -> Iterator[Controller]:
+    """A controller for one command. Ctrl-C and SIGTERM raise KeyboardInterrupt in the caller, once, where it waits."""
+    for scenario in scenarios:
+        check_target(scenario, target)
+    prompt_files = read_prompt_files(scenarios)
+    with ExitStack() as stack:
+        stack.callback(writer.finish)
+        stack.callback(processes.close)
+        pool = WorkerPool(stack.enter_context(master(processes)), processes)
+        controller = stack.enter_context(closing(Controller(pool, writer, target, observers, prompt_files)))
+        stack.enter_context(interruptible())
+        yield controller

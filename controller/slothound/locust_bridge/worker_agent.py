@@ -21,18 +21,8 @@ from slothound.clients.timers import SLACK_S
 from slothound.clients.worker_attempt import WorkerAttempt
 from slothound.clients.worker_health import WorkerHealthSampler
 from slothound.errors import SlothoundError
-from slothound.records.types import Request
-from slothound.records.worker_messages import (
-    TO_CONTROLLER,
-    TO_WORKER,
-    Acknowledgement,
-    AttemptPlan,
-    Hello,
-    Ping,
-    RecordBatch,
-    StartLoad,
-    StopLoad,
-)
+from slothound.records import worker_messages as messages
+from slothound.records.worker_messages import Acknowledgement, AttemptPlan, RecordBatch, StartLoad, StopLoad
 from slothound.scenario.prompts.prompt_file import PromptEntry
 
 FLUSH_S = 0.4
@@ -40,7 +30,7 @@ GAPS_EVERY = 10  # batches
 SPAWN_TOGETHER = 4  # users; then the loop turns, so that the first answers are read on time
 REACH_S = 5
 SILENT_STREAM_S = 1  # a stream that has begun counts as waiting after a gap this long
-_COMMANDS = msgspec.msgpack.Decoder(Ping | AttemptPlan | StartLoad | StopLoad)
+_COMMANDS = msgspec.msgpack.Decoder(messages.Ping | AttemptPlan | StartLoad | StopLoad)
 
 
 class WorkerAgent:
@@ -58,7 +48,7 @@ class WorkerAgent:
         self._tag = tag
         self._own_classes = own_classes or {}
         self._prompt_files: dict[str, list[PromptEntry]] = {}
-        self._runtimes: dict[str, ClientRuntime] = {}
+        self.runtimes: dict[str, ClientRuntime] = {}
         self._attempt: WorkerAttempt | None = None
         self._reached = ""
         self._spawning = False
@@ -68,10 +58,7 @@ class WorkerAgent:
         self._greenlets: list[gevent.Greenlet[Any, None]] = []
         self._scheduled = Group()  # kept out of Locust's count of users, which its dispatcher keeps topped up
         environment.slothound = self  # type: ignore[attr-defined]
-        self._runner.register_message(TO_WORKER, self._on_command, concurrent=True)
-
-    def runtime(self, name: str) -> ClientRuntime:
-        return self._runtimes[name]
+        self._runner.register_message(messages.TO_WORKER, self._on_command, concurrent=True)
 
     def report_error(self, error: BaseException) -> None:
         logging.getLogger(__name__).error("A user raised", exc_info=error)
@@ -98,19 +85,18 @@ class WorkerAgent:
             error = f"it cannot reach {command.url if isinstance(command, AttemptPlan) else 'the server'} ({cause})"
         self.send(Acknowledgement(command.number, clock.now(), error))
 
-    def send(self, reply: Hello | Acknowledgement | RecordBatch | None) -> None:
-        self._runner.send_message(
-            TO_CONTROLLER, {"version": __version__, "tag": self._tag, "body": msgspec.msgpack.encode(reply)}
-        )
+    def send(self, reply: messages.Hello | Acknowledgement | RecordBatch | None) -> None:
+        message = {"version": __version__, "tag": self._tag, "body": msgspec.msgpack.encode(reply)}
+        self._runner.send_message(messages.TO_CONTROLLER, message)
 
     def _prepare(self, plan: AttemptPlan) -> None:
         self.stop()
         self._prompt_files |= plan.prompt_files
         attempt = WorkerAttempt(plan, self._prompt_files)
-        self._runtimes = {name: ClientRuntime(attempt, name) for name in plan.shares}
-        if self._runtimes and self._reached != plan.url:
+        self.runtimes = {name: ClientRuntime(attempt, name) for name in plan.shares}
+        if self.runtimes and self._reached != plan.url:
             with gevent.Timeout(REACH_S):
-                next(iter(self._runtimes.values())).connector.connect().close()
+                next(iter(self.runtimes.values())).connector.connect().close()
             self._reached = plan.url
         self._environment.user_classes = [
             self._own_classes.get(name) or type(name, (KINDS[client.kind],), {})
@@ -129,9 +115,7 @@ class WorkerAgent:
     def _spawn(self, attempt: WorkerAttempt) -> None:
         """Takes the clients in turn, so that none is always first in the server's queue."""
         classes = self._environment.user_classes_by_name
-        runtimes = [
-            runtime for runtime in self._runtimes.values() if not (attempt.manual and runtime.client.closed_loop)
-        ]
+        runtimes = [each for each in self.runtimes.values() if not (attempt.manual and each.client.closed_loop)]
         rounds = zip_longest(*([runtime.name] * runtime.share.users for runtime in runtimes))
         for number, name in enumerate(filter(None, chain.from_iterable(rounds)), 1):
             classes[name](self._environment).start(self._scheduled if attempt.manual else self._runner.user_greenlets)
@@ -150,42 +134,25 @@ class WorkerAgent:
 
     def _flush(self, attempt: WorkerAttempt, *, last: bool) -> None:
         assert self._health_sampler
-        started: list[Request] = []
-        reading: list[Request] = []
-        waiting: dict[int, float] = {}
-        parked, now = 0, monotonic()
+        batch = RecordBatch(attempt.plan.cell, attempt.plan.attempt, next(self._sequence), [], error=self._error)
+        now = monotonic()
         for request in attempt.in_flight.values():
             if (stream := request.stream) and stream.response.sent_at:
-                parked += stream.parked
+                batch.parked += stream.parked
                 attempt.frames += stream.take_progress()
                 waited_s = stream.response.waiting_s(now)
                 if waited_s is not None and (waited_s >= SILENT_STREAM_S or not stream.tokens):
-                    waiting[request.request_id] = waited_s
-                fell_silent = request.request_id in waiting and stream.tokens and not request.reported_tokens
+                    batch.waiting[request.request_id] = waited_s
+                fell_silent = request.request_id in batch.waiting and stream.tokens and not request.reported_tokens
                 if not request.reported or stream.options.paced or fell_silent:
-                    (reading if request.reported else started).append(request.in_flight())
-        sequence = next(self._sequence)
-        asking = (self._spawning or self._runner.user_count > parked) and not attempt.exhausted
-        finished = not asking and len(attempt.in_flight) == parked
-        batch = RecordBatch(
-            attempt.plan.cell,
-            attempt.plan.attempt,
-            sequence,
-            attempt.ended,
-            started,
-            reading,
-            self._health_sampler.take(),
-            attempt.take_gaps() if last or sequence % GAPS_EVERY == 0 else [],
-            attempt.traces,
-            attempt.drained,
-            finished,
-            attempt.frames,
-            parked,
-            self._error,
-            waiting,
-            attempt.longest_prompts,
-        )
-        attempt.ended, attempt.traces = [], {}
+                    (batch.reading if request.reported else batch.started).append(request.in_flight())
+        asking = (self._spawning or self._runner.user_count > batch.parked) and not attempt.exhausted
+        batch.finished = not asking and len(attempt.in_flight) == batch.parked
+        batch.drained, batch.frames, batch.longest_prompts = attempt.drained, attempt.frames, attempt.longest_prompts
+        batch.health = self._health_sampler.take()
+        batch.gaps = attempt.take_gaps() if last or batch.sequence % GAPS_EVERY == 0 else []
+        batch.ended, attempt.ended = attempt.ended, []
+        batch.traces, attempt.traces = attempt.traces, {}
         self.send(batch)
 
     def stop(self) -> None:
@@ -193,7 +160,7 @@ class WorkerAgent:
         attempt, self._attempt = self._attempt, None
         gevent.killall(self._greenlets)
         gevent.killall([*self._runner.user_greenlets, *self._scheduled])
-        for runtime in self._runtimes.values():
+        for runtime in self.runtimes.values():
             runtime.close()
         if attempt and self._health_sampler:
             self._health_sampler.stop()

@@ -11,7 +11,6 @@ import msgspec
 from slothound.errors import BadInput
 from slothound.records import tables
 from slothound.records.types import FORMAT, INTERRUPTED, Attempt, Request, RunInfo
-from slothound.records.without_secrets import stored_attempt
 from slothound.security.header_values import hidden
 from slothound.text import one_line
 
@@ -78,19 +77,16 @@ class RunFolder:
 
         columns = map(by_attempt, tables.FILES.values())
         found = [AttemptRecords(attempt, *frames) for attempt, *frames in zip(attempts, *columns, strict=True)]
-        for records in found:
-            self._check_clients(records)
+        for each in found:
+            if unknown := set(each.requests["client"].unique()) - set(each.attempt.scenario.get("clients", ())):
+                raise BadInput(
+                    f"{self.path / tables.FILES[Request]} names a client that cell {each.attempt.cell} does not "
+                    f"have ({one_line(str(unknown.pop()))}). Was the file edited?"
+                )
         if all(attempt.stopped_at is not None for attempt in attempts):
             return found
         in_flight = by_attempt(tables.IN_FLIGHT)
         return [_end_killed_attempt(records, started) for records, started in zip(found, in_flight, strict=True)]
-
-    def _check_clients(self, records: AttemptRecords) -> None:
-        if unknown := set(records.requests["client"].unique()) - set(records.attempt.scenario.get("clients", ())):
-            raise BadInput(
-                f"{self.path / tables.FILES[Request]} names a client that cell {records.attempt.cell} does not "
-                f"have ({one_line(str(unknown.pop()))}). Was the file edited?"
-            )
 
     def trace_path(self, cell: int, attempt: int, request_id: int) -> Path:
         return self.path / trace_name(cell, attempt, request_id)
@@ -99,7 +95,7 @@ class RunFolder:
 def _attempt(line: bytes) -> Attempt:
     """A folder that an earlier slothound wrote still has its headers' values."""
     attempt = msgspec.json.decode(line, type=Attempt)
-    return stored_attempt(attempt) if _HAS_HEADERS.search(line) else attempt
+    return attempt.without_secrets() if _HAS_HEADERS.search(line) else attempt
 
 
 def trace_name(cell: int, attempt: int, request_id: int) -> str:
@@ -127,12 +123,8 @@ def _end_killed_attempt(records: AttemptRecords, started: "pl.DataFrame") -> Att
         return records
     times = [*records.requests["closed_at"].drop_nulls().top_k(1), *records.health["at"].top_k(1)]
     last_at = max([attempt.window_start_at, *times])
-    attempt = msgspec.structs.replace(
-        attempt,
-        window_end_at=min(attempt.window_end_at or last_at, last_at),
-        stopped_at=last_at,
-        problems=[INTERRUPTED],
-    )
+    end_at = min(attempt.window_end_at or last_at, last_at)
+    attempt = msgspec.structs.replace(attempt, window_end_at=end_at, stopped_at=last_at, problems=[INTERRUPTED])
     started = started.unique("seed", keep="last", maintain_order=True)
     requests = pl.concat([records.requests, started.join(records.requests, on="seed", how="anti")])
     return replace(records, attempt=attempt, requests=requests)

@@ -7,10 +7,9 @@ import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import msgspec
-from msgspec import inspect
 
 from slothound.errors import BadInput
 from slothound.records.resaved import open_as_written
@@ -51,16 +50,9 @@ def lines(rows: Iterable[Row]) -> bytes:
 def schema_of(kind: type[Row]) -> "pl.Schema":
     import polars as pl
 
-    types = {inspect.IntType: pl.Int64, inspect.FloatType: pl.Float64, inspect.BoolType: pl.Boolean}
-    schema = pl.Schema()
-    info = inspect.type_info(kind)
-    assert isinstance(info, inspect.StructType)
-    for field in info.fields:
-        inner = field.type.types[0] if isinstance(field.type, inspect.UnionType) else field.type
-        schema[field.name] = (
-            pl.Categorical() if isinstance(inner, inspect.LiteralType) else types.get(type(inner), pl.String)()
-        )
-    return schema
+    types = {int: pl.Int64, float: pl.Float64, bool: pl.Boolean, str: pl.String}  # what is left is a Literal
+    not_none = {field.name: (get_args(field.type) or [field.type])[0] for field in msgspec.structs.fields(kind)}
+    return pl.Schema({name: types.get(hint, pl.Categorical)() for name, hint in not_none.items()})
 
 
 class TableReader:

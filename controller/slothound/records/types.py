@@ -7,6 +7,10 @@ undefined. The pair (`cell`, `attempt`) names one execution of a cell: repeats a
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from slothound.security.header_values import hidden
+from slothound.security.secrets import redacted
 
 FORMAT = 1
 
@@ -190,6 +194,10 @@ class ServerFacts(Struct, frozen=True):
         """For a heading: on a router, every model in use."""
         return ", ".join(self.model_slots) if len(self.model_slots) > 1 else self.model
 
+    def without_secrets(self) -> "ServerFacts":
+        """All but its address is the server's own word, and may repeat one."""
+        return replace(self, **{name: _redacted(value) for name, value in asdict(self).items() if name != "url"})
+
 
 class Attempt(Struct, frozen=True):
     """One execution of a cell. It is written when it starts and again when it ends; the last line counts."""
@@ -217,6 +225,12 @@ class Attempt(Struct, frozen=True):
     def valid(self) -> bool:
         return self.stopped_at is not None and not self.problems
 
+    def without_secrets(self) -> "Attempt":
+        """As the folder keeps it: with no header's value, and no secret that the server repeated."""
+        problems = [replace(problem, message=_redacted(problem.message)) for problem in self.problems]
+        settings, scenario, server = hidden(self.settings), hidden(self.scenario), self.server.without_secrets()
+        return replace(self, settings=settings, scenario=scenario, server=server, problems=problems)
+
 
 class RunInfo(Struct, frozen=True):
     """run.json."""
@@ -233,3 +247,15 @@ class RunInfo(Struct, frozen=True):
     host: dict[str, Any]
     server: ServerFacts
     options: dict[str, Any] = {}  # what `resume` needs of the command line
+
+    def without_secrets(self) -> "RunInfo":
+        server = self.server.without_secrets()
+        return replace(self, scenario=hidden(self.scenario), options=hidden(self.options), server=server)
+
+
+def _redacted(node: Any) -> Any:
+    if isinstance(node, dict):
+        return {_redacted(key): _redacted(each) for key, each in node.items()}
+    if isinstance(node, list):
+        return list(map(_redacted, node))
+    return redacted(node, headers=False) if isinstance(node, str) else node

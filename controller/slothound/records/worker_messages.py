@@ -87,22 +87,22 @@ class Acknowledgement(Struct, frozen=True, tag=True):
     error: str | None = None
 
 
-class RecordBatch(Struct, frozen=True, tag=True):
+class RecordBatch(Struct, tag=True):
     """A worker's records since its last batch."""
 
     cell: int
     attempt: int
     sequence: int
     ended: list[Request]
-    started: list[Request]  # still in flight, and not reported before
-    reading: list[Request]  # in flight and paced: how far they have got
-    health: list[Health]
-    gaps: list[GapCount]
-    traces: dict[int, str]  # by request id
-    drained: bool  # the window is over, and so is every request that it waits for
-    finished: bool  # no user will send again
-    frames: int  # token frames read since the attempt began
-    parked: int  # readers that have stalled for good
+    started: list[Request] = []  # still in flight, and not reported before
+    reading: list[Request] = []  # in flight and paced: how far they have got
+    health: list[Health] = []
+    gaps: list[GapCount] = []
+    traces: dict[int, str] = {}  # by request id
+    drained: bool = False  # the window is over, and so is every request that it waits for
+    finished: bool = False  # no user will send again
+    frames: int = 0  # token frames read since the attempt began
+    parked: int = 0  # readers that have stalled for good
     error: str | None = None  # a user's own code raised
     waiting: dict[int, float] = {}  # by request id: for how many seconds it has been listening without a token
     longest_prompts: dict[str, int] = {}  # by client: the most tokens sent so far, estimated where nothing counts them

@@ -29,7 +29,6 @@ from slothound.records.checksums import CHECKSUMS, Checksum, Checksums
 from slothound.records.reader import ATTEMPTS, RUN, SUMMARY, TRACES, RunFolder
 from slothound.records.tables import KINDS
 from slothound.records.types import Attempt, Request, Row, RunInfo
-from slothound.records.without_secrets import stored_attempt, stored_info
 
 _APPENDED = (ATTEMPTS, CHECKSUMS, *KINDS)
 _RUN_FILES = (RUN, TRACES, *_APPENDED, SUMMARY, "audit.json", "report.html", "report.md", "junit.xml")
@@ -44,7 +43,7 @@ class RunWriter:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._files: dict[str, FileIO] = {}
-        self._sums: dict[str, Checksum] = {}  # of all that each file holds
+        self._sums: defaultdict[str, Checksum] = defaultdict(Checksum)  # of all that each file holds
         self._rows: defaultdict[tuple[int, int], Counter[str]] = defaultdict(Counter)  # by cell and attempt
         self._new_traces: dict[str, Checksum] = {}
         self._attempt_lines = 0
@@ -86,16 +85,14 @@ class RunWriter:
 
     @property
     def has_attempts(self) -> bool:
-        return self._sums.get(ATTEMPTS, Checksum()).size_bytes > 0
+        return self._sums[ATTEMPTS].size_bytes > 0
 
     def check(self) -> None:
         """Raises once the disk has refused a write, or the folder or a file in it is no longer ours."""
         self.check_place()
         for name, file in self._files.items() if not self._error else ():
-            if (
-                not _is_at(file.fileno(), self.path / name)
-                or os.fstat(file.fileno()).st_size != self._sums[name].size_bytes
-            ):
+            in_place = _is_at(file.fileno(), self.path / name)
+            if not in_place or os.fstat(file.fileno()).st_size != self._sums[name].size_bytes:
                 raise CannotMeasure(
                     f"{self.path / name} was deleted, replaced or changed while the run was writing it, so the run's "
                     "records are incomplete. Measure again, and work on a copy of the file until that run has ended."
@@ -116,10 +113,10 @@ class RunWriter:
             f"Give that folder to `slothound resume` to finish a sweep, or to `slothound report`."
         )
 
-    def _try(self, write: Callable[[], object]) -> None:
+    def _try(self, write: Callable[..., None], *arguments: object) -> None:
         while not self._broken:
             try:
-                write()
+                write(*arguments)
                 return
             except OSError as error:
                 self._error, self._broken = self._error or error, self._reserve is None
@@ -132,7 +129,7 @@ class RunWriter:
 
     def begin(self, info: RunInfo) -> None:
         def write() -> None:
-            draft.write_bytes(msgspec.json.format(msgspec.json.encode(stored_info(info))) + b"\n")
+            draft.write_bytes(msgspec.json.format(msgspec.json.encode(info.without_secrets())) + b"\n")
             draft.rename(self.path / RUN)
 
         draft = self.path / _DRAFT
@@ -158,7 +155,7 @@ class RunWriter:
             file = self._files[name] = FileIO(self.path / name, "a+")
             start = file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
             if not file.truncate(start + file.readall().rfind(b"\n") + 1) and name in KINDS:
-                _append(file, tables.header(KINDS[name]))
+                self._append(name, tables.header(KINDS[name]))
             file.seek(0)
             if name in KINDS and file.readline() != tables.header(KINDS[name]):
                 raise BadInput(
@@ -168,19 +165,23 @@ class RunWriter:
             self._sums[name] = Checksum.of(file, sys.maxsize)
         self._attempt_lines = (self.path / ATTEMPTS).read_bytes().count(b"\n")
 
-    def _write(self, name: str, data: bytes) -> None:
-        def write() -> None:
-            _append(self._files[name], data)
-            self._sums[name] = self._sums[name].extended(data)
-
-        self._try(write)
+    def _append(self, name: str, data: bytes) -> None:
+        file, rest = self._files[name], data
+        end = file.seek(0, os.SEEK_END)
+        try:
+            while rest:
+                rest = rest[file.write(rest) :]
+        except OSError:
+            file.truncate(end)  # or the next write would join a torn line
+            raise
+        self._sums[name] = self._sums[name].extended(data)
 
     def add(self, rows: Sequence[Row], name: str | None = None) -> None:
         """Rows of one kind, and of one attempt."""
         if not rows:
             return
         name, key, last = name or tables.FILES[type(rows[0])], (rows[0].cell, rows[0].attempt), self._last
-        self._write(name, tables.lines(rows))
+        self._try(self._append, name, tables.lines(rows))
         self._rows[key][name] += len(rows)
         if last and last.valid and last.key == key and name not in tables.POLLED:
             self.add_attempt(last)  # a worker's last records came after it
@@ -188,12 +189,12 @@ class RunWriter:
     def add_attempt(self, attempt: Attempt) -> None:
         """With how many rows it has written, and then the files' checksums."""
         rows, self._last = self._rows[attempt.key], attempt
-        stamped = msgspec.structs.replace(stored_attempt(attempt), rows={name: rows[name] for name in KINDS})
-        self._write(ATTEMPTS, msgspec.json.encode(stamped) + b"\n")
+        stamped = msgspec.structs.replace(attempt.without_secrets(), rows={name: rows[name] for name in KINDS})
+        self._try(self._append, ATTEMPTS, msgspec.json.encode(stamped) + b"\n")
         self._attempt_lines += 1
         sums = Checksums(self._attempt_lines, {name: self._sums[name] for name in KINDS} | self._new_traces)
         self._new_traces = {}
-        self._write(CHECKSUMS, msgspec.json.encode(sums) + b"\n")
+        self._try(self._append, CHECKSUMS, msgspec.json.encode(sums) + b"\n")
 
     def add_trace(self, name: str, text: str) -> None:
         def write() -> None:
@@ -242,16 +243,6 @@ class RunWriter:
         if self._made_folder:
             with suppress(OSError):
                 self.path.rmdir()  # only if the run never began, and left no log
-
-
-def _append(file: FileIO, data: bytes) -> None:
-    end = file.seek(0, os.SEEK_END)
-    try:
-        while data:
-            data = data[file.write(data) :]
-    except OSError:
-        file.truncate(end)  # or the next write would join a torn line
-        raise
 
 
 def _is_at(descriptor: int, path: Path) -> bool:

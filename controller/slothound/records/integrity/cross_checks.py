@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 import polars as pl
 
 from slothound.records import tables
+from slothound.records.integrity import Damage
 from slothound.records.reader import ATTEMPTS, SUMMARY, RunFolder, split
 from slothound.records.types import Attempt, GapCount, Health, Poll, Request, SlotSample
 
-Damage = tuple[str, str]  # a file's name, and what is wrong with it
 _Frames = Mapping[str, pl.DataFrame]  # one attempt's rows, by file
 
 c = pl.col
@@ -112,11 +112,8 @@ def _request_damage(attempt: Attempt, frames: _Frames) -> Iterator[Damage]:
     gaps = (c("frames") - 1).clip(0)
     measured = requests.filter(c("phase") == "measure")
     certain = measured.filter(c("outcome") == "completed", ~c("paced"), c("ttft_s").is_not_null())
-    low, high, found = (
-        certain.select(gaps.sum()).item(),
-        measured.select(gaps.sum()).item(),
-        frames[GAPS]["count"].sum(),
-    )
+    low, high = certain.select(gaps.sum()).item(), measured.select(gaps.sum()).item()
+    found = frames[GAPS]["count"].sum()
     if found < low:
         yield GAPS, f"it counts {found:,} gaps between chunks, and the requests in {REQUESTS} had at least {low:,}"
     if found > high:

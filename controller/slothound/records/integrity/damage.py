@@ -7,20 +7,17 @@ the other files, and the last summary. Only the last attempt of a run that was k
 import io
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from slothound.errors import BadInput
 from slothound.records import tables
 from slothound.records.checksums import CHECKSUMS, Checksum, Checksums
+from slothound.records.integrity import Damage
 from slothound.records.reader import ATTEMPTS, SUMMARY, RunFolder
 from slothound.records.resaved import is_resaved, open_as_written
 from slothound.records.types import Attempt
 from slothound.text import one_line
-
-if TYPE_CHECKING:
-    from slothound.records.integrity.cross_checks import Damage
 
 _ADDED_LATER = {"template_tokens"}  # the earliest folders of format 1 lack it
 _SHOWN_AFTERWARDS = ("server_down", "server_hung")  # an attempt's last line may be the only one with these
@@ -54,7 +51,7 @@ def intact_folder(path: Path, *, to_append: bool = False) -> RunFolder:
     return folder
 
 
-def _damage(folder: RunFolder, *, to_append: bool) -> "Iterator[Damage]":
+def _damage(folder: RunFolder, *, to_append: bool) -> Iterator[Damage]:
     """The caller stops at the first, so each check may rely on those before it."""
     sums = Checksums.read(folder.path)  # first, so that a run that is still writing is only ever ahead of them
     attempts, summarised = folder.attempts(), _summarised_cells(folder)
@@ -134,7 +131,7 @@ def _column_faults(header: bytes, columns: tuple[str, ...]) -> Iterator[str]:
         yield f"it lacks the column{'s' * (len(missing) > 1)} {one_line(', '.join(missing), 80)}"
 
 
-def _offset_damage(path: Path, attempts: list[Attempt]) -> "Iterator[Damage]":
+def _offset_damage(path: Path, attempts: list[Attempt]) -> Iterator[Damage]:
     """Any change in the length of the rows before an attempt's moves them off the byte at which they began."""
     order = {f"{attempt.cell},{attempt.attempt}".encode(): index for index, attempt in enumerate(attempts)}
     for name in tables.KINDS:
@@ -145,7 +142,5 @@ def _offset_damage(path: Path, attempts: list[Attempt]) -> "Iterator[Damage]":
                     before = file.read(offset - start)
                     last_key = b",".join(before[:-1].rpartition(b"\n")[2].split(b",")[:2])
                     if start + len(before) < offset or not before.endswith(b"\n") or order.get(last_key, -1) >= index:
-                        yield (
-                            name,
-                            f"rows or columns before those of cell {attempt.cell} were removed, added or changed",
-                        )
+                        before_cell = f"before those of cell {attempt.cell}"
+                        yield name, f"rows or columns {before_cell} were removed, added or changed"

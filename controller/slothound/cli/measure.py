@@ -1,0 +1,111 @@
+"""What `run` and `resume` share: from a sweep to its reports and exit code."""
+
+import shlex
+import sys
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any
+
+from slothound.cli.report import report
+from slothound.control.workers.options import WorkerOptions
+from slothound.control.workers.processes import WorkerProcesses
+from slothound.errors import EXIT_INTERRUPTED, BadInput, CannotMeasure, SlothoundError
+from slothound.records.integrity.damage import intact_folder
+from slothound.records.writer import RunWriter
+from slothound.scenario.loading.loader import load
+from slothound.scenario.loading.overrides import parse_override
+from slothound.scenario.loading.sweep import Sweep, cell_length_s
+from slothound.scenario.target import LAUNCH_KEYS
+from slothound.security.header_values import restored
+from slothound.text import one_line
+
+
+def refuse_ignored_sweep_keys(sweep: Sweep, *, simulated: bool) -> None:
+    """A swept key that the target does not heed would make every cell the same."""
+    attached = all(cell.scenario.server.url for cell in sweep.cells)
+    for key in (*sweep.swept, *([sweep.base.search.key] if sweep.base.search else [])):
+        block, _, name = key.partition(".")
+        if block == "simulator" and not simulated:
+            raise sweep.source.error(("sweep", key), "is the simulator's, so every cell would be the same. Use --sim.")
+        if block == "server" and name in LAUNCH_KEYS and attached:
+            raise sweep.source.error(
+                ("sweep", key),
+                "is a launch setting, so against a running server every cell would be the same. Use --model or --hf.",
+            )
+
+
+def saved_sweep(folder: Path, options: dict[str, Any], overrides: list[str]) -> Sweep:
+    """The one in run.json. Its headers' values come from `overrides` or the scenario's file, if the run had those."""
+    given = [dict([parse_override(text)]) for text in overrides]
+    if others := [key for (key,) in given if "workload.headers" not in key]:
+        raise BadInput(f"--set {one_line(others[0], 120)}: resume takes only header values, since it changes no cell.")
+    document, missing = restored(options["document"], given)
+    if missing and options.get("source"):
+        with suppress(BadInput):  # it is gone, or changed
+            document, missing = restored(document, [load(options["source"]).document])
+    if missing:
+        key = missing[0]
+        raise BadInput(
+            f"{folder} keeps no header's value, and that of {one_line(key, 120)} is not in {options.get('source')} "
+            f"now. Give it as the run had it: slothound resume {shlex.quote(str(folder))} "
+            f"--set {shlex.quote(one_line(key, 120))}=VALUE"
+        )
+    return Sweep.from_document(document, resumed=True)
+
+
+def measure(
+    sweep: Sweep,
+    folder: Path | None,
+    worker_options: WorkerOptions,
+    sim: bool,
+    llama_server: str | None,
+    influx: str | None,
+    source: str | None = None,
+) -> int:
+    """`source` is the file or shipped name of a new run's scenario. With none, the run in `folder` is resumed."""
+    scenarios, resumed = [cell.scenario for cell in sweep.cells], folder if source is None else None
+    with ExitStack() as stack:
+        # First, so that a bad option leaves no folder behind, and so that the workers load while we do.
+        processes = stack.enter_context(closing(WorkerProcesses(worker_options, scenarios)))
+        writer = RunWriter(resumed) if resumed else RunWriter.claim(folder, sweep.base.name)
+        stack.callback(writer.close)
+        if resumed:
+            intact_folder(resumed, to_append=True)
+        from slothound.locust_bridge.master import session  # isort: skip  # Locust must load before requests
+
+        from slothound.cli.progress import influx_observers, progress
+        from slothound.control.run_order import interleaved, run_sweep
+        from slothound.servers.manager import TargetOptions
+
+        planned = [] if sweep.base.search else interleaved(sweep)
+        lengths_s = {(cell.number, repeat): cell_length_s(cell.scenario) for cell, repeat in planned}
+        observers = [progress(lengths_s), *influx_observers(influx)]
+        early_exit, message, recorder = None, "", None
+        try:
+            with session(processes, writer, TargetOptions(sim, llama_server), scenarios, observers) as controller:
+                if resumed:
+                    controller.resume()
+                else:
+                    saved = {"workers": worker_options.workers, "remote_workers": worker_options.remote}
+                    controller.begin(sweep, "run", saved | {"source": source})
+                recorder = controller.recorder
+                run_sweep(controller, sweep)
+        except KeyboardInterrupt:
+            early_exit, message = EXIT_INTERRUPTED, "Interrupted."
+        except SlothoundError as error:
+            early_exit, message = error.exit_code, str(error)
+
+        # Reports what there is. Why the run ended early comes last, where it is seen.
+        writer.check_place()
+        if early_exit is None:
+            return report(writer.path, recorder)
+        if writer.has_attempts:
+            with suppress(BadInput):  # records that are damaged cannot be resumed either
+                with suppress(CannotMeasure):  # a disk that is too full for the records is too full for this
+                    report(writer.path, recorder)
+                message += f"\nTo finish the sweep: slothound resume {shlex.quote(str(writer.path))}"
+            print(flush=True)
+        elif not resumed:
+            writer.discard()
+        print(message, file=sys.stderr)
+        return early_exit

@@ -52,12 +52,12 @@ def audit(
     known = known_failures(baseline) if baseline else []
     # First, so that the worker loads while we do.
     with closing(WorkerProcesses(WorkerOptions(workers=1), [base.base])) as processes:
-        from slothound.locust_bridge.session import session  # isort: skip  # Locust must load before requests
+        from slothound.locust_bridge.master import session  # isort: skip  # Locust must load before requests
 
         from slothound.audit.checks import CHECKS
         from slothound.audit.live import run_audit
         from slothound.audit.reports import publish_audit
-        from slothound.cli.publish import influx_observers
+        from slothound.cli.progress import influx_observers
         from slothound.recording.observer import Observer
         from slothound.servers.manager import TargetOptions
 

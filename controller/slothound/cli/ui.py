@@ -61,7 +61,7 @@ def ui(
     with closing(processes) if processes else nullcontext():
         from slothound.locust_bridge.ui.serve import serve  # isort: skip  # Locust must load before requests
 
-        from slothound.cli.publish import influx_observers
+        from slothound.cli.progress import influx_observers
         from slothound.servers.manager import TargetOptions
 
         target, outputs = TargetOptions(sim is not None, llama_server), lambda: influx_observers(influx)
@@ -70,7 +70,7 @@ def ui(
 
 
 def extend_locust() -> None:
-    from slothound.cli.publish import influx_observers
+    from slothound.cli.progress import influx_observers
     from slothound.locust_bridge.ui.locust_command import extend_locust
 
     extend_locust(influx_observers)

@@ -41,7 +41,7 @@ class LlmUser(User, Generic[KindSettings]):
 
     @task
     def ask(self) -> None:
-        runtime: ClientRuntime = self.environment.slothound.runtime(type(self).__name__)
+        runtime: ClientRuntime = self.environment.slothound.runtimes[type(self).__name__]
         self.behaviour = cast("KindSettings", runtime.client)
         run_user(runtime, self.read, self.environment.slothound.report_error)
         if runtime.attempt.manual:

@@ -13,7 +13,6 @@ import msgspec
 
 from slothound.errors import BadInput
 from slothound.records.types import ServerFacts
-from slothound.records.without_secrets import stored_facts
 from slothound.scenario.model import Scenario
 from slothound.scenario.prompts.prompt_file import PromptEntry
 from slothound.servers.adapters import LAUNCHED
@@ -45,7 +44,7 @@ class KnownServers:
         return self._first.setdefault(repr(target), facts)
 
     def check(self, scenario: Mapping[str, Any], facts: ServerFacts) -> None:
-        now = stored_facts(facts)
+        now = facts.without_secrets()
         was = self.learn(scenario, now)
         url = scenario["server"]["url"]
         # A launch's slots and context are the cell's own settings.

@@ -100,7 +100,5 @@ class WorkerAttempt:
         return not self._awaited and monotonic() >= self.window_end_at
 
     def take_gaps(self) -> list[GapCount]:
-        cell, attempt = self.plan.cell, self.plan.attempt
-        return [
-            GapCount(cell, attempt, name, *row) for name, histogram in self.gaps.items() for row in histogram.take()
-        ]
+        key = (self.plan.cell, self.plan.attempt)
+        return [GapCount(*key, name, *row) for name, histogram in self.gaps.items() for row in histogram.take()]

@@ -34,15 +34,6 @@ class HttpResponse:
             if self.head_bytes > MAX_HEAD_BYTES:
                 raise ProtocolError(f"the headers are larger than {MAX_HEAD_BYTES:,} bytes")
 
-    @property
-    def ends_with_connection(self) -> bool:
-        return self.status is not None and not self.headers.keys() & {"content-length", "transfer-encoding"}
-
-    def take_pieces(self) -> bytes:
-        joined = b"".join(self.pieces)
-        self.pieces.clear()
-        return joined
-
     def release(self) -> None:
         """Breaks the cycle with the parser, so that no garbage collection is needed to free either."""
         del self._parser

@@ -70,6 +70,7 @@ class ResponseState:
     headers: dict[str, str] = field(default_factory=dict)
     answered_at: float | None = None
     streamed: bool = False
+    incremental: bool = False  # and parsed as it comes
     token_times: list[float] = field(default_factory=list)  # the read that brought each token frame
     first_read_chars: int = 0
     bytes_read: int = 0
@@ -82,7 +83,6 @@ class ResponseState:
     max_frames: int = field(init=False)
     _max_bytes: int = field(init=False)
     _inflater: Inflater | None = None
-    _incremental: bool = False
     _reported_frames: int = 0
     _reported_unread: int = 0
 
@@ -93,11 +93,6 @@ class ResponseState:
     @property
     def compressed(self) -> bool:
         return "gzip" in self.headers.get("content-encoding", "")
-
-    @property
-    def held_bytes(self) -> int:
-        """Read, and not yet parsed."""
-        return self.framer.held_bytes if self._incremental else self.bytes_read
 
     def end(self, at: float, outcome: ResponseOutcome, reason: str | None = None, error: str | None = None) -> None:
         if self.ending is None:
@@ -123,7 +118,8 @@ class ResponseState:
                 self.receive_head(http.status, http.headers, at)
                 self._inflater = Inflater(self._max_bytes) if self.compressed else None
             if pieces := http.pieces:
-                piece = pieces.pop() if len(pieces) == 1 else http.take_pieces()
+                piece = pieces[0] if len(pieces) == 1 else b"".join(pieces)
+                pieces.clear()
                 if self._inflater is not None:
                     piece = self._inflater.feed(piece)
                 framer, size = self.framer, len(piece)
@@ -132,7 +128,7 @@ class ResponseState:
                     self.check_size()
                 if self.on_read is not None:
                     self.on_read(size, at)
-                if self._incremental:
+                if self.incremental:
                     if framer.held_bytes + size > self.held_peak_bytes:
                         self.held_peak_bytes = framer.held_bytes + size
                     self.receive_events(framer.feed(piece), at)
@@ -149,7 +145,8 @@ class ResponseState:
     def receive_close(self, at: float, error: str | None = None) -> None:
         """The server closed the connection, or it failed with `error`."""
         self.http.keep_alive = False
-        whole = error is None and self.http.ends_with_connection and not self.streamed
+        framed = self.streamed or self.headers.keys() & {"content-length", "transfer-encoding"}
+        whole = error is None and self.status is not None and not framed  # such a body ends with its connection
         try:
             self._end_of_body(at, whole=whole, cause=f"the connection failed ({error})" if error else _CLOSED)
         except ProtocolError as failure:
@@ -172,7 +169,7 @@ class ResponseState:
         self.status, self.headers, self.answered_at = status, headers, at
         subtype = self.framer.content_type.partition("/")[2]
         self.streamed = status == 200 and subtype in headers.get("content-type", "").lower()
-        self._incremental = self.streamed and not self.joins
+        self.incremental = self.streamed and not self.joins
 
     def receive_events(self, events: Iterable[Event], at: float) -> None:
         for event in events:

@@ -112,7 +112,8 @@ class SocketStream(Stream):
 
     def _trace_read(self, size: int, at: float) -> None:
         assert self.probe
-        self.probe.held_bytes = min(self.probe.held_bytes, self.response.held_bytes)  # less pings, which make no event
+        if self.response.incremental:  # pings make no event, so nothing else takes their bytes off
+            self.probe.held_bytes = min(self.probe.held_bytes, self.response.framer.held_bytes)
         woke_ago_s = time.time() - gevent.get_hub().loop.now()  # the loop's time is that of its last poll
         self.probe.accept(ago_s=max(woke_ago_s, monotonic() - at))
         self.probe.read(size, ago_s=monotonic() - at - self._age_s)

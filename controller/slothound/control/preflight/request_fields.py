@@ -45,7 +45,7 @@ class RequestFields:
         given = workload.model_dump(include={"endpoint", "ignore_eos", "headers", "body"})
         shape = repr((ready.front.url, model, with_id, given))
         if not client.streams and (shape, True) in self._refused:
-            return [field for field in self._refused[shape, True] if field != "stream_options"]
+            return [field for field in self._refused[shape, True] if field not in workload.dialect.stream_fields]
         if (shape, client.streams) not in self._refused:
             preflight = FieldPreflight(front, name, workload, model, client.streams, with_id)
             preflight.run()

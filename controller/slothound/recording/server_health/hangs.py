@@ -115,7 +115,7 @@ class HangDetector(Observer):
 
     def _ask(self, like: Request, timeout_s: float) -> Literal["answered", "refused", "none"]:
         ready, workload = self.server.ready, self._scenario.clients[like.client].workload
-        without = ["seed", *self.progress.attempt.server.left_out]
+        without = [*filter(None, [workload.dialect.id_field]), *self.progress.attempt.server.left_out]
         with suppress(NoAnswer), gevent.Timeout(timeout_s, exception=False):
             model = ready.model_of(workload)
             reply = small_request(ready.front, workload, model, without, stream=like.stream, timeout_s=timeout_s)

@@ -19,7 +19,7 @@ from slothound.scenario.gates import Gate, parse_gate
 from slothound.scenario.model import Scenario
 
 Result = Literal["pass", "fail", "not proven", "unknown"]
-_Status = Literal["pass", "fail", "unknown"]
+_GateStatus = Literal["pass", "fail", "unknown"]
 _OPERATORS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq}
 _OPERATORS["!="] = operator.ne
 _PERCENTILES = {f"p{percentile}": percentile for percentile in PERCENTILES}
@@ -63,7 +63,7 @@ def _judge(gate: Gate, cell: CellSummary, notes: FigureNotes) -> GateResult:
     path = ".".join(gate.path)
     value = cell.figure(path)
 
-    def result(status: _Status, reason: GateReason, bound: float | None = None) -> GateResult:
+    def result(status: _GateStatus, reason: GateReason, bound: float | None = None) -> GateResult:
         return GateResult(gate=gate.text, cell=cell.cell, status=status, value=value, judged_on=bound, reason=reason)
 
     def unknown(doubt: GateDoubt, reason: GateReason, bound: float | None = None) -> GateResult:

@@ -48,7 +48,7 @@ url, log = sys.argv[1], Log()
 adapter = detect(ControlClient(url))
 facts = adapter.facts(None)
 recorder = Recorder(RunWriter.claim(Path(sys.argv[2]), "alone"), [log])
-recorder.begin("alone", "run", facts)
+recorder.begin("alone", "run", facts, {}, {})
 
 
 def start(scenario):

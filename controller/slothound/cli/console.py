@@ -5,10 +5,7 @@ import os
 import select
 import sys
 from contextlib import suppress
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer
+from typing import Any
 
 _STDOUT, _STDERR = 1, 2
 
@@ -18,7 +15,7 @@ class _LossyFile(io.FileIO):
 
     _warned = False
 
-    def write(self, data: "ReadableBuffer", /) -> int:
+    def write(self, data: Any, /) -> int:
         try:
             while (written := super().write(data)) is None:  # another program has made it non-blocking
                 select.select([], [self], [])

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from time import monotonic, time
+from typing import get_args
 
 from gevent.event import Event
 
@@ -14,7 +15,7 @@ from slothound.recording.sampler import Sampler
 from slothound.recording.server_health.hangs import HangDetector
 from slothound.recording.worker_lag import WorkerLag, generator_lag
 from slothound.records.reader import trace_name
-from slothound.records.types import INTERRUPTED, Problem, Request
+from slothound.records.types import INTERRUPTED, Problem, Request, ServerProblem
 from slothound.records.worker_messages import RecordBatch, StartLoad, StopLoad
 
 PARKED_S = 4  # beyond the grace period: long enough to see whether readers that stalled for good keep their slots
@@ -87,7 +88,7 @@ class AttemptRunner:
 
     @property
     def server_failed(self) -> bool:
-        return any(problem.kind.startswith("server") for problem in self._problems)
+        return any(problem.kind in get_args(ServerProblem) for problem in self._problems)
 
     def run(self) -> None:
         """However it ends, the load is off afterwards, and the attempt's end is written."""

@@ -9,6 +9,7 @@ import gevent
 from slothound.errors import CannotMeasure
 from slothound.ledger.pins import SLOWEST_PREFILL
 from slothound.recording.sampler import Sampler
+from slothound.records.types import CLOSED_BY_US
 from slothound.scenario.distributions import largest
 from slothound.scenario.model import Scenario
 from slothound.servers.launch.child_process import ChildProcess
@@ -63,7 +64,7 @@ class IdleWaiter:
         if sampler.sees_server:
             self._wait_for_slots(sampler, scenario, scenario.server.idle_timeout)
             self._waited_in_vain = not (sampler.last and self._settled(sampler.last))
-        elif outcomes.keys() & {"abandoned", "timed_out", "cut"}:
+        elif outcomes.keys() & CLOSED_BY_US:
             gevent.sleep(_BLIND_WAIT_S)
 
     def idle_server(self, scenario: Scenario) -> ReadyServer:

@@ -13,10 +13,8 @@ import polars as pl
 from slothound import clock
 from slothound.analysis.attempt import AttemptAnalysis, analyse
 from slothound.analysis.cell import summarize_cell
+from slothound.influx import points
 from slothound.influx.names import attempt_tags
-from slothound.influx.rows import KINDS, row_batches
-from slothound.influx.slot_time import account_batches, grid_batches, hang_up_batches
-from slothound.influx.summaries import boundary_batches, summary_batches
 from slothound.ledger.ledger import BEHIND_S, Ledger
 from slothound.ledger.slot_time import Span
 from slothound.records import tables
@@ -32,7 +30,7 @@ class _RunningAttempt:
 
     def __init__(self, folder: RunFolder, attempt: Attempt) -> None:
         self.attempt, self._info, self._tags = attempt, folder.info, attempt_tags(folder.info, attempt)
-        self.tails = {kind: folder.follow(attempt, tables.FILES[kind]) for kind in KINDS}
+        self.tails = {kind: folder.follow(attempt, tables.FILES[kind]) for kind in points.KINDS}
         self._in_flight = folder.follow(attempt, tables.IN_FLIGHT)
         self._announced = False
         self._ledger = Ledger(attempt)
@@ -46,9 +44,9 @@ class _RunningAttempt:
         started = self._in_flight.read()  # after the ended ones, or a request's start could follow its end
         if not self._announced:
             self._announced = True
-            yield from boundary_batches(self._tags, self._info, self.attempt)
+            yield from points.boundary_batches(self._tags, self._info, self.attempt)
         for kind, frame in new.items():
-            yield from row_batches(kind, frame, self._tags, counted=True)
+            yield from points.row_batches(kind, frame, self._tags, counted=True)
         if self.attempt.server.slots_off or (stopped and self.attempt.window_end_at is None):
             return  # in the second case the window has ended, and this ledger cannot know
         requests = pl.concat([started, new[Request]]).unique("seed", keep="last")  # a request's end replaces its start
@@ -64,11 +62,11 @@ class _RunningAttempt:
         self._spans += spans
         # Hindsight has these too. Of a request that no poll showed, it may think otherwise.
         polled = [one for one in hang_ups if one.slot is not None]
-        yield from hang_up_batches(self._tags, polled, counted=True)
-        yield from account_batches(self._tags, self.attempt, snapshot.account)
+        yield from points.hang_up_batches(self._tags, polled, counted=True)
+        yield from points.account_batches(self._tags, self.attempt, snapshot.account)
         seconds = range(self._from, math.ceil(min(last_at, self.attempt.window_end_at or math.inf)))
         spans, slots = self._spans + snapshot.spans, sorted(self._slots)
-        yield from grid_batches(self._tags, snapshot.account, spans, slots, seconds, counted=True)
+        yield from points.grid_batches(self._tags, snapshot.account, spans, slots, seconds, counted=True)
         self._from = max(self._from, seconds.stop - REVISED_S)
         self._spans = [span for span in self._spans if span.end_at > self._from]
 
@@ -107,12 +105,12 @@ class Feed:
             attempt = analysis.attempt
             counted, latest = attempt.attempt in used, analysis is analyses[-1]
             tags, why_invalid = attempt_tags(self._folder.info, attempt), None if counted else _why_invalid(attempt)
-            yield from account_batches(tags, attempt, analysis.snapshot.account, why_invalid, final)
+            yield from points.account_batches(tags, attempt, analysis.snapshot.account, why_invalid, final)
             if self._counted.get(attempt.key) != counted:
                 yield from self._attempt(analysis, tags, why_invalid)
             if index >= first_new - 1:  # the one before is no longer the latest
                 cell = final if latest else summarize_cell(analyses[: index + 1])
-                yield from summary_batches(tags, attempt, cell, latest=latest)
+                yield from points.summary_batches(tags, attempt, cell, latest=latest)
             self._counted[attempt.key] = counted
 
     def _attempt(self, analysis: AttemptAnalysis, tags: dict[str, str], why_invalid: str | None) -> Iterator[bytes]:
@@ -122,13 +120,14 @@ class Feed:
             # Up to the last poll, since the live grid cannot know that the window has ended.
             end_at = max(attempt.window_end_at or 0, *records.slots["answered_at"].top_k(1))
             seconds = range(int(attempt.window_start_at), math.ceil(end_at))
-            yield from grid_batches(tags, snapshot.account, snapshot.spans, slots, seconds, counted=counted)
-        yield from hang_up_batches(tags, snapshot.hang_ups, counted=counted and snapshot.account.measurable)
+            yield from points.grid_batches(tags, snapshot.account, snapshot.spans, slots, seconds, counted=counted)
+        yield from points.hang_up_batches(tags, snapshot.hang_ups, counted=counted and snapshot.account.measurable)
         live = self._running
         streamed = live.tails if counted and live and live.attempt.key == attempt.key else {}
-        for kind, frame in zip(KINDS, (records.requests, records.slots, records.polls, records.health), strict=True):
-            yield from row_batches(kind, frame[streamed[kind].rows if streamed else 0 :], tags, counted=counted)
-        yield from boundary_batches(tags, self._folder.info, attempt, why_invalid)
+        frames = records.requests, records.slots, records.polls, records.health
+        for kind, frame in zip(points.KINDS, frames, strict=True):
+            yield from points.row_batches(kind, frame[streamed[kind].rows if streamed else 0 :], tags, counted=counted)
+        yield from points.boundary_batches(tags, self._folder.info, attempt, why_invalid)
 
 
 def _why_invalid(attempt: Attempt) -> str:

@@ -49,15 +49,9 @@ class Recorder:
             observer.note(text)
 
     def begin(
-        self,
-        name: str,
-        command: RunCommand,
-        server: ServerFacts,
-        scenario: dict[str, Any] | None = None,
-        options: dict[str, Any] | None = None,
+        self, name: str, command: RunCommand, server: ServerFacts, scenario: dict[str, Any], options: dict[str, Any]
     ) -> None:
-        """Writes run.json. `scenario` has the run's `seed`, and `options` are what `resume` needs."""
-        scenario, options = scenario or {}, options or {}
+        """Writes run.json. `scenario` has the run's `seed`, and `options` what `resume` needs. Both may be empty."""
         info = RunInfo(
             format=FORMAT,
             id=secrets.token_hex(6),
@@ -192,7 +186,5 @@ class AttemptRecorder:
 
     def write_end(self, window_end_at: float | None, problems: Sequence[Problem] = ()) -> None:
         """It may be written again, when more is known."""
-        self.attempt = replace(
-            self.attempt, window_end_at=window_end_at, stopped_at=self._stopped_at, problems=list(problems)
-        )
-        self._writer.add_attempt(self.attempt)
+        ended = replace(self.attempt, window_end_at=window_end_at, stopped_at=self._stopped_at, problems=list(problems))
+        self._writer.add_attempt(ended)

@@ -4,7 +4,7 @@ A field that ends in `_at` is Unix time on the controller's clock, and one that 
 undefined. The pair (`cell`, `attempt`) names one execution of a cell: repeats and retries each take a new attempt.
 """
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
@@ -16,30 +16,13 @@ FORMAT = 1
 
 RunCommand = Literal["run", "audit", "ui"]
 Phase = Literal["warmup", "measure", "drain"]
-Outcome = Literal[
-    "completed",
-    "abandoned",
-    "timed_out",
-    "truncated",
-    "rejected",
-    "server_error",
-    "connect_error",
-    "cut",
-    "lost",
-    "dropped",
-]
-ProblemKind = Literal[
-    "interrupted",
-    "worker_lost",
-    "generator_lag",
-    "server_down",
-    "server_hung",
-    "server_busy",
-    "no_answers",
-    "not_started",
-]
+_Failed = Literal["timed_out", "truncated", "rejected", "server_error", "connect_error"]
+Outcome = Literal["completed", "abandoned", _Failed, "cut", "lost", "dropped"]
+ServerProblem = Literal["server_down", "server_hung", "server_busy"]
+ProblemKind = Literal["interrupted", "worker_lost", "generator_lag", ServerProblem, "no_answers", "not_started"]
 HANG_UPS = ("abandoned", "timed_out")
-FAILURES = ("timed_out", "truncated", "rejected", "server_error", "connect_error", "dropped")
+CLOSED_BY_US = (*HANG_UPS, "cut")
+FAILURES = (*get_args(_Failed), "dropped")
 
 
 class Row(Struct, frozen=True, array_like=True, gc=False):

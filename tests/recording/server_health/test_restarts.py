@@ -6,6 +6,7 @@ from slothound.recording.server_health.restarts import RestartDetector
 from slothound.records.types import Request, ServerFacts, SlotSample
 
 ROUTER = ServerFacts("", router=True, model_slots={"a": 1, "b": 1})
+RENUMBERED = "its task numbers began again"
 
 
 def request(id_, sent_at, outcome="lost", closed_at=None):
@@ -25,8 +26,8 @@ def judged(*events, facts=None):
             case (outcome, id_):
                 restarts.add_requests([], [request(id_, 1, outcome, at)])
             case _:
-                restarts.add_refusal(at)
-    return restarts.restart(len(events) + 2)
+                restarts.refused_at = at
+    return restarts.evidence(len(events) + 2)
 
 
 UNUSED, CUT = (None, None, False), ("truncated", 9)
@@ -55,15 +56,15 @@ def test_no_restart(case):
 
 @pytest.mark.parametrize("case", RESTARTED)
 def test_task_numbers_that_began_again(case):
-    assert judged(*RESTARTED[case]) == "renumbered"
+    assert judged(*RESTARTED[case]) == RENUMBERED
 
 
 def test_every_stream_cut_and_connections_refused():
-    assert judged(("send", 9), CUT, "refused") == "cut_and_refused"
+    assert judged(("send", 9), CUT, "refused") == "it cut its streams and refused connections"
 
 
 def test_on_a_router_each_model_counts_for_itself():
     first = [(900, 1, True), (10, 2, False)]
     assert judged(first, ("send", 3), CUT, [(900, 1, True), (11, 3, True)], facts=ROUTER) is None
     assert judged(first, [(900, 1, True), UNUSED], facts=ROUTER) is None  # unloaded, and loaded again
-    assert judged(first, ("send", 3), CUT, [(900, 1, True), (0, 3, True)], facts=ROUTER) == "renumbered"
+    assert judged(first, ("send", 3), CUT, [(900, 1, True), (0, 3, True)], facts=ROUTER) == RENUMBERED

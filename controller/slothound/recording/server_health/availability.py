@@ -8,8 +8,8 @@ from time import monotonic
 import gevent
 
 from slothound import clock
-from slothound.recording.server_health.restarts import Restart, RestartDetector
-from slothound.records.types import HANG_UPS, Problem, ProblemKind, Request
+from slothound.recording.server_health.restarts import RestartDetector
+from slothound.records.types import CLOSED_BY_US, Problem, ProblemKind, Request
 from slothound.scenario.model import Scenario
 from slothound.servers.manager import ReadyServer, ServerManager
 from slothound.servers.poller import PollResult
@@ -18,10 +18,6 @@ _REFUSED = "Connection refused"
 _HEALTH_S = 3
 _RETRY_S = 0.25
 _MAX_ERRORS = 100
-_RESTARTS: dict[Restart, str] = {
-    "renumbered": "its task numbers began again",
-    "cut_and_refused": "it cut its streams and refused connections",
-}
 
 
 class AvailabilityCheck:
@@ -39,10 +35,10 @@ class AvailabilityCheck:
     def add_requests(self, started: Iterable[Request], ended: Sequence[Request]) -> None:
         self._restarts.add_requests(started, ended)
         for request in ended:
-            if request.status and not (request.paced or request.outcome in (*HANG_UPS, "cut")):
+            if request.status and not (request.paced or request.outcome in CLOSED_BY_US):
                 self.heard_at = monotonic()
             if request.outcome == "connect_error" and _REFUSED in (request.error or ""):
-                self._add_refusal(request.closed_at or clock.now())
+                self._refused, self._restarts.refused_at = True, request.closed_at or clock.now()
             self._count(request)
 
     def _count(self, request: Request) -> None:
@@ -56,16 +52,12 @@ class AvailabilityCheck:
         else:
             self._answered = True
 
-    def _add_refusal(self, at: float) -> None:
-        self._refused = True
-        self._restarts.add_refusal(at)
-
     def add_poll_result(self, result: PollResult) -> None:
         self._poll_failed = bool(result.poll.error)
         if self._sampled and not result.silent:
             self.heard_at = monotonic()
         if _REFUSED in (result.poll.error or ""):
-            self._add_refusal(result.poll.answered_at)
+            self._refused, self._restarts.refused_at = True, result.poll.answered_at
         self._restarts.add_slots(result.slots)
 
     @property
@@ -115,8 +107,8 @@ class AvailabilityCheck:
             self._refused = False
             if not self._healthy():
                 return self._with_log("server_down", "the server went down during the cell: it refused connections")
-        restart = self._restarts.restart(now)
-        return restart and self._with_log("server_down", f"the server restarted during the cell: {_RESTARTS[restart]}")
+        evidence = self._restarts.evidence(now)
+        return self._with_log("server_down", f"the server restarted during the cell: {evidence}") if evidence else None
 
     def _healthy(self) -> bool:
         return self.ready.healthy(min(_HEALTH_S, self._limit_s))

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from slothound.recording.server_health.expected_speeds import ExpectedSpeeds
-from slothound.records.types import HANG_UPS, Attempt, Request, SlotSample
+from slothound.records.types import CLOSED_BY_US, Attempt, Request, SlotSample
 from slothound.records.worker_messages import RecordBatch
 from slothound.scenario.model import Scenario
 
@@ -96,9 +96,9 @@ class GenerationProgress:
                 self._newest_served[model] = max(self._newest_served.get(model, 0), request.sent_at or 0)
                 served_at = request.last_token_at or request.closed_at or 0
                 self._served_at[model] = max(self._served_at.get(model, 0), served_at)
-            if _unserved(request):
+            if unserved := _unserved(request):
                 self.given_up = request
-            if request.sent_at and request.outcome != "completed" and (_hung_up(request) or _unserved(request)):
+            if request.sent_at and (unserved or request.outcome in CLOSED_BY_US):
                 self._backlog.append(request)
 
     def add_slots(self, slots: Sequence[SlotSample], now: float) -> None:
@@ -108,9 +108,8 @@ class GenerationProgress:
         moved = [each for each in slots if _moved(before.get(each.slot, each), each)]
         self._slots = slots
         self._ids_echoed |= any(self._ours(each) for each in slots)
-        self._moved_at = {each.seed: self._moved_at.get(each.seed, 0) for each in slots} | {
-            each.seed: now for each in moved
-        }
+        self._moved_at = {each.seed: self._moved_at.get(each.seed, 0) for each in slots}
+        self._moved_at |= {each.seed: now for each in moved}
         # Others' work explains our wait only while it leaves no slot free.
         room = self._ids_echoed and len(self.attempt.server.model_slots) < 2 and not all(each.busy for each in slots)
         if any(self._ours(each) or not room for each in moved):
@@ -164,14 +163,9 @@ class GenerationProgress:
         sharing = sum((each.sent_at or 0) < began_at + _TOGETHER_S for each in (*waiting, *backlog))
         sharing = min(sharing, len(self._slots) or sharing)
         counted = any(each.decoded is not None and (each.busy or self._ids_echoed) for each in self._slots)
-        allowed_s = max(
-            [
-                0,
-                *(self._allowed_s(each, sharing, silent=not counted and self._silent(each)) for each in waiting),
-                *(self._allowed_s(each, sharing, silent=not counted) for each in backlog),
-            ]
-        )
-        return Standstill("server", self.quiet_s(now), allowed_s, len(waiting), example)
+        allowed = [self._allowed_s(each, sharing, silent=not counted and self._silent(each)) for each in waiting]
+        allowed += [self._allowed_s(each, sharing, silent=not counted) for each in backlog]
+        return Standstill("server", self.quiet_s(now), max(allowed, default=0), len(waiting), example)
 
     def passed_over(self, now: float, slack_s: float, sent_before_at: float = math.inf) -> Standstill | None:
         """Requests that have waited too long, while some that were sent `slack_s` after that were served.
@@ -197,9 +191,8 @@ class GenerationProgress:
 
     def _allowed_s(self, request: Request, in_flight: int | None, *, silent: bool) -> float:
         prompt_tokens = request.asked_prompt_tokens or self._longest_prompts.get(request.client, 0)
-        return self._speed(request).allowed_s(
-            0 if request.frames else prompt_tokens, max(0, request.asked_tokens - request.frames) * silent, in_flight
-        )
+        output_tokens = max(0, request.asked_tokens - request.frames) if silent else 0
+        return self._speed(request).allowed_s(0 if request.frames else prompt_tokens, output_tokens, in_flight)
 
     def _all_waits(self) -> Iterable[_Wait]:
         return (wait for waits in self._waits.values() for wait in waits)
@@ -224,17 +217,13 @@ def _moved(before: SlotSample, after: SlotSample) -> bool:
     return bool(after.decoded) and (after.decoded != before.decoded or worked)
 
 
-def _hung_up(request: Request) -> bool:
-    return request.outcome in HANG_UPS or request.outcome == "cut"
-
-
 def _unserved(request: Request) -> bool:
     """Whether it ended while it waited for a token: by its own limit, or by a gateway's."""
     if request.outcome in ("completed", "dropped", "connect_error") or request.closed_at is None:
         return False
     if request.sent_at is None:
         return request.outcome == "timed_out"
-    if not request.frames and _hung_up(request):
+    if not request.frames and request.outcome in CLOSED_BY_US:
         return True
     resting = request.paced and request.frames and request.reason != "gap"
     return not resting and request.closed_at - (request.last_token_at or request.sent_at) >= NOTICEABLE_S / 2

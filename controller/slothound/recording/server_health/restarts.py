@@ -9,11 +9,11 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Literal
 
 from slothound.records.types import Request, ServerFacts, SlotSample
 
-Restart = Literal["renumbered", "cut_and_refused"]
+RENUMBERED = "its task numbers began again"
+CUT_AND_REFUSED = "it cut its streams and refused connections"
 _TOGETHER_S = 5  # two pieces of evidence within this time have one cause
 _SETTLE_S = 1  # by then every stream that a restart cut has been reported
 _CLOSE_S = 0.25  # how far apart the streams of one dying server may end
@@ -56,16 +56,14 @@ def _has_task(slot: SlotSample) -> bool:
 
 class RestartDetector:
     def __init__(self, facts: ServerFacts) -> None:
+        self.refused_at = -math.inf  # when a connection last was
         self._router = facts.router
         self._last_slots = list(accumulate(facts.model_slots.values()))
         self._models: dict[int, _Numbering] = {}
         self._running: dict[int, float] = {}  # by request id: when it was sent
-        self._polled_at = self._refused_at = self._cut_at = self._failed_at = self._renumbered_at = -math.inf
+        self._polled_at = self._cut_at = self._failed_at = self._renumbered_at = -math.inf
         self._survived = False  # a request that was sent before the last cut lived on after it
         self._emptied = False
-
-    def add_refusal(self, at: float) -> None:
-        self._refused_at = at
 
     def add_requests(self, started: Iterable[Request], ended: Sequence[Request]) -> None:
         for request in started:
@@ -104,13 +102,13 @@ class RestartDetector:
                 model.floor = newest
             model.slots, model.newest, self._polled_at = group, max(model.newest, newest), max(self._polled_at, at)
 
-    def restart(self, now: float) -> Restart | None:
-        if self._emptied or any(_together(self._renumbered_at, at) for at in (self._refused_at, self._failed_at)):
-            return "renumbered"
+    def evidence(self, now: float) -> str | None:
+        if self._emptied or any(_together(self._renumbered_at, at) for at in (self.refused_at, self._failed_at)):
+            return RENUMBERED
         outlived = self._survived or any(sent_at + _CLOSE_S < self._cut_at for sent_at in self._running.values())
         if outlived or now < self._cut_at + _SETTLE_S:
             return None
-        return "cut_and_refused" if _together(self._refused_at, self._cut_at) else None
+        return CUT_AND_REFUSED if _together(self.refused_at, self._cut_at) else None
 
 
 def _together(one_at: float, other_at: float) -> bool:

@@ -1,27 +1,71 @@
-"""The slot ledger as points.
+"""What each measurement holds: the raw records, the slot ledger, an attempt's boundaries and a cell's summary.
 
 InfluxDB can overwrite a point and cannot take one back. So the ledger, whose spans move as it learns more, is written
 on a grid of whole seconds with every field present: hindsight then replaces exactly what was written live.
 """
 
+import html
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 
 import polars as pl
 
 from slothound.analysis.model import CellSummary
-from slothound.influx.lines import TIME, batches, time_ns
-from slothound.influx.rows import SLOT
-from slothound.ledger.slot_time import STATES, ZERO, HangUp, SlotAccount, Span
-from slothound.records.types import Attempt
+from slothound.figure_table import figure_paths, split_path
+from slothound.formatting import cell_name
+from slothound.influx.lines import BATCH_ROWS, TIME, batches, time_ns
+from slothound.influx.names import span_ms
+from slothound.ledger.slot_time import STATES, ZERO, Bounded, HangUp, SlotAccount, Span
+from slothound.records.types import Attempt, Health, Poll, Request, Row, RunInfo, SlotSample
 from slothound.report.findings.reason_wording import explain
+from slothound.text import one_line
 
 Tags = Mapping[str, str]
 CLIENT_STATES = ("serving", "orphaned", "pinned", "stuck")
 INVALID = "void"  # as the points, and so the dashboards, spell it
 RANKS = {INVALID: -1, "unknown": 0, "clean": 1, "leak": 2}  # across repeats, the highest is the cell's verdict
 _GRID_POINTS = 20_000  # at a time
+
+c = pl.col
+SLOT = c("slot").cast(pl.String).str.zfill(2)  # tags sort as text
+MODE = pl.when("stream").then(pl.lit("streamed")).otherwise(pl.lit("buffered")).alias("mode")
+_REQUEST_FIELDS = """
+    seed phase paced ttft_s first_shown_s total_s tpot_s gap_max_s stalls start_lag_s prompt_tokens output_tokens
+    held_peak_bytes unread_peak_bytes status reason error
+"""
+
+# kind -> (the measurement, its tags, its columns)
+_SHAPES: dict[type[Row], tuple[str, list[str], list[pl.Expr]]] = {
+    Request: (
+        "request",
+        ["client", "worker", "outcome", "mode"],
+        [
+            time_ns(pl.coalesce("sent_at", "closed_at", "due_at"), c("seed")),
+            c("client", "worker", "outcome", *_REQUEST_FIELDS.split()),
+            MODE,
+        ],
+    ),
+    SlotSample: ("slot_sample", ["slot"], [time_ns(c("answered_at")), SLOT, c("busy", "seed", "decoded")]),
+    Poll: (
+        "server",
+        [],
+        [
+            time_ns(c("answered_at")),
+            (c("answered_at") - c("sent_at")).alias("poll_s"),
+            pl.exclude("cell", "attempt", "sent_at", "answered_at"),
+        ],
+    ),
+    Health: ("generator", ["worker"], [time_ns(c("at")), pl.exclude("cell", "attempt", "at")]),
+}
+KINDS = tuple(_SHAPES)
+
+
+def row_batches(kind: type[Row], rows: pl.DataFrame, tags: Tags, *, counted: bool) -> Iterator[bytes]:
+    measurement, own_tags, columns = _SHAPES[kind]
+    for part in rows.iter_slices(10 * BATCH_ROWS):
+        yield from batches(measurement, tags, part.select(*columns, counted=pl.lit(counted)), own_tags)
 
 
 def grid_batches(
@@ -99,9 +143,7 @@ def account_batches(
     No attempt ranks above the verdict of its `cell`, in which another repeat's doubt outweighs a clean result.
     """
     totals = {name: (each, each.tokens_for_nobody) for name, each in account.clients.items()}
-    for_nobody = ZERO
-    for _, tokens in totals.values():
-        for_nobody = for_nobody.plus(tokens)
+    for_nobody = reduce(Bounded.plus, (tokens for _, tokens in totals.values()), ZERO)
     for measurement, parts in (("cell_ledger", {"": (account, for_nobody)}), ("client_ledger", totals)):
         points = []
         for name, (part, tokens) in parts.items():
@@ -118,3 +160,52 @@ def account_batches(
             points.append(point | ({"client": name} if name else {}))
         frame = pl.DataFrame(points).select(time_ns(pl.col("at")), pl.exclude("at"))
         yield from batches(measurement, tags, frame, ["client"] if parts is totals else [])
+
+
+def boundary_batches(tags: Tags, info: RunInfo, attempt: Attempt, why_invalid: str | None = None) -> Iterator[bytes]:
+    """`why_invalid` says why the attempt is no evidence about the server."""
+    ending = INVALID if why_invalid else "valid" if attempt.valid else "partial"
+    status = "running" if attempt.stopped_at is None else ending
+    title = f"{'[simulated] ' * info.simulated}{cell_name(attempt.cell, attempt.settings)}, repeat {attempt.repeat}"
+    from_ms, to_ms = span_ms(attempt)
+    point = {
+        "repeat": attempt.repeat,
+        "status": status,
+        "is_simulated": int(info.simulated),  # a tag cannot be a panel's value
+        "problem": why_invalid or "",
+        "annotation": html.escape(f"{title}: {why_invalid or status}"),  # Grafana shows it as HTML
+        "model": one_line(attempt.server.models or "") or None,
+        "build": one_line(attempt.server.build or "") or None,
+        "end_ms": int((attempt.stopped_at or attempt.window_end_at or attempt.started_at) * 1000),
+        "from_ms": from_ms,
+        "to_ms": to_ms,
+    }
+    yield from batches("attempt", tags, pl.DataFrame([point]).with_columns(time_ns(pl.lit(attempt.started_at))))
+
+
+def summary_batches(tags: Tags, attempt: Attempt, cell: CellSummary, *, latest: bool) -> Iterator[bytes]:
+    """The cell as it stood after `attempt`.
+
+    A later repeat can make a figure undefined, and a field cannot be taken back. So each attempt has its own point,
+    and only the last is `latest`.
+    """
+    figures: dict[str, dict[str, float]] = {"": {}} | {name: {} for name in cell.clients}
+    for path in sorted(figure_paths(cell.clients)):
+        owner, name = split_path(path)
+        values = (cell.figure(path), *cell.bounds.get(path, (None, None)))
+        named = zip((name, f"{name}.low", f"{name}.high"), values, strict=True)
+        figures[owner or ""] |= {field: float(value) for field, value in named if value is not None}
+
+    common = {"valid": cell.valid, "partial": cell.partial, "latest": latest}
+    at = time_ns(pl.lit(attempt.started_at))
+    own = {"verdict": cell.verdict, "reason": explain(cell.reason), "window_s": float(cell.window_s)}
+    yield from batches("cell_summary", tags, pl.DataFrame([figures[""] | common | own]).with_columns(at))
+    points = [
+        figures[name]
+        | common
+        | {"client": name, "kind": each.kind, "stream": each.stream, "paced": each.paced}
+        | {"verdict": each.verdict, "reason": explain(each.reason)}
+        for name, each in cell.clients.items()
+    ]
+    frame = pl.DataFrame(points, infer_schema_length=None).with_columns(at, MODE).drop("stream")
+    yield from batches("client_summary", tags, frame, ["client", "mode"])

@@ -24,7 +24,6 @@ from slothound.servers.control_client import ControlClient, NoAnswer
 from slothound.servers.field_preflight import FieldPreflight
 from slothound.servers.launch import commands
 from slothound.servers.launch.child_process import ChildProcess
-from slothound.servers.model_choice import choose_model
 from slothound.servers.poller import Poller
 
 SERVER_LOG, PROXY_LOG, TRUTH = "server.log", "proxy.log", "truth.jsonl"
@@ -77,6 +76,33 @@ def _model_of(workload: Workload, default: str | None) -> str | None:
 def named_models(scenario: Scenario) -> tuple[str | None, ...]:
     """Each once, in the clients' order. None stands for the server's own choice."""
     return tuple(dict.fromkeys(client.workload.named_model for client in scenario.clients.values()))
+
+
+def _choose_model(front: ServerAdapter, monitored: ServerAdapter, earlier: str | None) -> str | None:
+    """For a client that names none. `earlier` was chosen for `front` before, and stays while it is on offer.
+
+    Naming a model makes many servers load it, perhaps in place of the running one. So a model is chosen only where the
+    server leaves no doubt.
+    """
+    names = list(front.models)
+    if not names:  # a proxy may hide the list of a server that insists on a name
+        return _choose_model(monitored, monitored, earlier) if monitored.needs_model_name and monitored.models else None
+    if default := front.default_model(earlier):
+        return default
+    if earlier in names:
+        return earlier
+    if len(names) == 1:
+        return names[0]
+    loaded = set(names).intersection(front.loaded_models())
+    if not loaded and monitored.lists_own_models:
+        loaded = set(names).intersection(monitored.loaded_models())
+    if len(loaded) == 1:
+        return loaded.pop()
+    state = f"{len(loaded)} of them are loaded" if loaded else "names none of them as loaded"
+    raise BadInput(
+        f"{front.control.url} offers {len(names)} models ({front.describe_models()}), and {state}. "
+        f"Name the one to test with --set workload.model=NAME.{front.model_name_hint}"
+    )
 
 
 def check_target(scenario: Scenario, target: TargetOptions) -> None:
@@ -160,7 +186,7 @@ class ServerManager:
         default = named[0] or None
         if None in named:
             url = scenario.server.url or control.url
-            default = self.chosen_models[url] = choose_model(front, monitored, self.chosen_models.get(url))
+            default = self.chosen_models[url] = _choose_model(front, monitored, self.chosen_models.get(url))
         client_of = {_model_of(client.workload, default): name for name, client in scenario.clients.items()}
 
         def send(model: str | None) -> int:
@@ -172,10 +198,8 @@ class ServerManager:
         facts, models = monitored.discover(list(client_of), default, send if gateway else None)
         command = self.server.command if self.server else None
         facts = replace(facts, url=load.url, model=front.display_name(default), command=command)
-        if self.server:
-            usage: ProcessUsage | None = ProcessUsage(self.server.pid)
-        else:
-            usage = ProcessUsage.of_listener(control.address, monitored.process_name)
+        address, process_name = control.address, monitored.process_name
+        usage = ProcessUsage(self.server.pid) if self.server else ProcessUsage.of_listener(address, process_name)
         poller = Poller(monitored, facts, usage)
         return ReadyServer(facts, control, poller, certificates, load, monitored, front, models, default, gateway)
 

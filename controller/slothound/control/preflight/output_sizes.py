@@ -107,18 +107,14 @@ def _timed(ask: Callable[[int], Reply], dialect: Dialect, asked: int) -> tuple[i
         took_s = monotonic() - began_at
         if reply.status != 200:
             raise NoAnswer(reply.complaint)
-        return _count(reply.body, dialect, asked), took_s
+        answer, frames = dialect.decoder(), 0
+        if reply.body.lstrip().startswith(b"{"):
+            answer.take_whole(reply.body.decode("utf-8", "replace"))
+        else:
+            frames = sum(answer.take(event) for event in dialect.framer().feed(reply.body))
+        return answer.output_tokens or (asked if answer.finish_reason == "length" else frames), took_s
     except (NoAnswer, ProtocolError) as error:
         raise CannotMeasure(
             f"Could not measure the server's speed, which `lasting` needs: {error}. Try again, or give "
             "output_tokens as a number."
         ) from None
-
-
-def _count(body: bytes, dialect: Dialect, asked: int) -> int:
-    answer, frames = dialect.decoder(), 0
-    if body.lstrip().startswith(b"{"):
-        answer.take_whole(body.decode("utf-8", "replace"))
-    else:
-        frames = sum(answer.take(event) for event in dialect.framer().feed(body))
-    return answer.output_tokens or (asked if answer.finish_reason == "length" else frames)

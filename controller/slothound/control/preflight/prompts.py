@@ -146,14 +146,13 @@ class PromptPreflight:
                     _check_fit(name, workload, facts, tokenizer, self.prompt_files.get(workload.prompts or "", []))
                     self._fitting.add(fit)
             found[name] = calibration = self._calibrations[key]
-            least = _shortest_prompt(workload, calibration)
             if workload.prompts:
                 continue
             if not calibration.exact:
                 self._note(
                     "The server does not count prompts for us, so their lengths are approximate: a word for a token"
                 )
-            elif typical(workload.prompt_tokens) < least:
+            elif typical(workload.prompt_tokens) < (least := _shortest_prompt(workload, calibration)):
                 self._note(
                     f"With this model's template, the shortest prompt has {least} tokens; shorter ones are sent at that"
                 )

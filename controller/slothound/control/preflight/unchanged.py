@@ -19,13 +19,7 @@ from slothound.servers.adapters import LAUNCHED
 from slothound.servers.launch.llama_server import FLAG_VARIABLES, input_files
 from slothound.text import one_line
 
-_LABELS = {
-    "model": "its model",
-    "model_file": "its model file",
-    "build": "its build",
-    "slots": "its number of slots",
-    "slot_context": "its context for each slot",
-}
+_LABELS = {"model_file": "model file", "slots": "number of slots", "slot_context": "context for each slot"}
 _BLOCK_BYTES, _BLOCKS = 65_536, 256
 
 
@@ -54,7 +48,7 @@ class KnownServers:
         if url and _named_models(scenario) == [None]:
             compared.insert(0, "model")
         changes = [
-            f"{_LABELS[name]} was {before} and is now {getattr(now, name) or 'not shown'}"
+            f"its {_LABELS.get(name, name)} was {before} and is now {getattr(now, name) or 'not shown'}"
             for name in compared
             if (before := getattr(was, name)) not in (None, getattr(now, name))
         ]

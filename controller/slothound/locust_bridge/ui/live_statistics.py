@@ -49,9 +49,7 @@ class ChartSeries:
     """By figure and client, the median time or the number of stalls in each bucket of the last half hour."""
 
     def __init__(self) -> None:
-        self._buckets: dict[str, dict[str, dict[int, _Bucket]]] = {
-            figure: defaultdict(dict) for figure in ("ttft", "total", "stalls")
-        }
+        self._buckets: dict[tuple[str, str], dict[int, _Bucket]] = defaultdict(dict)
 
     def add(self, requests: Iterable[Request]) -> None:
         for request in requests:
@@ -64,7 +62,7 @@ class ChartSeries:
     def _add(self, figure: str, client: str, at: float | None, value: float | None) -> None:
         if at is None or value is None:
             return
-        buckets, number = self._buckets[figure][client], int(at // BUCKET_S)
+        buckets, number = self._buckets[figure, client], int(at // BUCKET_S)
         if number not in buckets:
             for old in [each for each in buckets if each <= number - KEPT_BUCKETS]:
                 del buckets[old]
@@ -73,14 +71,11 @@ class ChartSeries:
         buckets[number].figure = None
 
     def view(self) -> dict[str, Any]:
-        def point(figure: str, number: int, bucket: _Bucket) -> tuple[float, float]:
-            if bucket.figure is None:
-                bucket.figure = round(float(sum(bucket.values) if figure == "stalls" else np.median(bucket.values)), 6)
-            return (number + 0.5) * BUCKET_S, bucket.figure
-
-        return {
-            figure: {
-                client: [point(figure, *each) for each in sorted(buckets.items())] for client, buckets in by.items()
-            }
-            for figure, by in self._buckets.items()
-        }
+        points: dict[str, Any] = {figure: defaultdict(list) for figure in ("ttft", "total", "stalls")}
+        for (figure, client), buckets in self._buckets.items():
+            for number, bucket in sorted(buckets.items()):
+                if bucket.figure is None:
+                    value = sum(bucket.values) if figure == "stalls" else np.median(bucket.values)
+                    bucket.figure = round(float(value), 6)
+                points[figure][client].append(((number + 0.5) * BUCKET_S, bucket.figure))
+        return points

@@ -70,7 +70,6 @@ def serve(
 
 def _in_this_process() -> LocustChannel:
     limit_worker_files()
-    environment = Environment()
-    runner = environment.create_local_runner()
-    WorkerAgent(environment)
+    runner = Environment().create_local_runner()
+    WorkerAgent(runner.environment)
     return LocustChannel(runner)

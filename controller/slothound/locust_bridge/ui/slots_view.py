@@ -135,9 +135,8 @@ class SlotsView(Observer):
         if not silent_s:
             overdue_s = self._live.overdue_s if self._live else 0
             clause = f"the server has generated nothing for {overdue_s:.0f} s, though clients are waiting"
-            return (
-                _Caveat("no tokens", f"{sentence(clause.capitalize())} It may be hung.", clause) if overdue_s else None
-            )
+            headline = f"{sentence(clause.capitalize())} It may be hung."
+            return _Caveat("no tokens", headline, clause) if overdue_s else None
         clause = f"polls of the server have had no answer for {silent_s:.0f} s"
         headline = f"The {clause}, so its slots are unobserved. It may be paused, hung or in a long prefill."
         return _Caveat("no answer", headline, clause)

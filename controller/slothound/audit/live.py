@@ -17,7 +17,7 @@ from slothound.audit.experiments.result import ExperimentResult, HealthProbe
 from slothound.audit.experiments.sizing import LONG_S
 from slothound.audit.model import AuditResult
 from slothound.audit.options import AuditOptions
-from slothound.audit.replay import EXPERIMENT_SETTING, health_probes_path
+from slothound.audit.replay import EXPERIMENT_SETTING, HEALTH_FILE
 from slothound.audit.runner import run_checks
 from slothound.control.attempt_plan import AttemptSpec
 from slothound.control.controller import Controller
@@ -124,7 +124,7 @@ def _run(controller: Controller, base: Sweep, experiment: Experiment, cell_numbe
         loop.kill()
     # A probe that the teardown set free says nothing of the time before it.
     probes = [probe for probe in probes if probe.sent_at + _HEALTH_TIMEOUT_S < (analysis.attempt.stopped_at or 0)]
-    write_text(health_probes_path(controller.folder, cell_number), json_text(probes))
+    write_text(controller.folder.path / HEALTH_FILE.format(cell=cell_number), json_text(probes))
     return ExperimentResult(analysis, probes)
 
 

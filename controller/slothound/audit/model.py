@@ -22,11 +22,6 @@ class Remedy(Struct, frozen=True):
     text: str
     measured_here: bool = False  # the audit tried it on this server, as a control
 
-    @property
-    def topic(self) -> object:
-        """Remedies with one topic are reported once."""
-        return self
-
 
 class CheckResult(Struct, frozen=True, kw_only=True):
     id: str

@@ -33,15 +33,15 @@ FOR_FAULT = {
 }
 
 
-class _StreamInstead(Remedy, frozen=True):
-    topic = "stream"  # one remedy, whatever each check measured of it
+class StreamInstead(Remedy, frozen=True):
+    """One remedy in a report, whatever each check measured of it."""
 
 
 def streaming(streamed: str | None = None, *, leaks_too: bool = False) -> tuple[Remedy, ...]:
     """`streamed` is what became of the same request as a stream, if that was measured."""
     proof = f" Measured on this server: the same request, streamed, {streamed}." if streamed else ""
     text = f"Send stream: true, and assemble the answer in the client.{proof}"
-    return (MAX_TOKENS,) if leaks_too else (_StreamInstead(text=text, measured_here=bool(streamed)), MAX_TOKENS)
+    return (MAX_TOKENS,) if leaks_too else (StreamInstead(text=text, measured_here=bool(streamed)), MAX_TOKENS)
 
 
 def upgrade(facts: ServerFacts) -> tuple[Remedy, ...]:

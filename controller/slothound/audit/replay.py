@@ -17,11 +17,8 @@ from slothound.errors import BadInput, CannotMeasure
 from slothound.records.reader import RUN, RunFolder
 
 EXPERIMENT_SETTING = "experiment"  # where an attempt stores the name of its experiment
+HEALTH_FILE = "health-{cell}.json"
 _T = TypeVar("_T")
-
-
-def health_probes_path(folder: RunFolder, cell: int) -> Path:
-    return folder.path / f"health-{cell}.json"
 
 
 def replay(folder: RunFolder, analyses: list[AttemptAnalysis]) -> AuditResult:
@@ -59,7 +56,7 @@ def _recorded(folder: RunFolder, analyses: list[AttemptAnalysis]) -> ExperimentS
         analysis = by_name[experiment.name].popleft()
         if any(problem.kind == "interrupted" for problem in analysis.attempt.problems):
             raise KeyboardInterrupt
-        path = health_probes_path(folder, analysis.attempt.cell)
+        path = folder.path / HEALTH_FILE.format(cell=analysis.attempt.cell)
         return ExperimentResult(analysis, _read(path, list[HealthProbe]) if experiment.probe_health else [])
 
     return source

@@ -9,6 +9,7 @@ from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.model import Finding
 from slothound.audit.evidence import EVIDENCE_KINDS
 from slothound.audit.model import CLIENT_SOURCE, AuditResult
+from slothound.audit.remedies import StreamInstead
 from slothound.errors import EXIT_FAILED, EXIT_INTERRUPTED
 from slothound.formatting import MISSING, count, format_by_suffix, listing, number, plural, seconds
 from slothound.records.reader import RunFolder
@@ -88,7 +89,8 @@ def _remedies(audit: AuditResult) -> Iterator[Finding]:
     served: dict[object, tuple[str, list[str]]] = {}
     for check in audit.checks:
         for remedy in check.remedy:
-            served.setdefault(remedy.topic, (remedy.text, []))[1].append(check.id)
+            key = StreamInstead if isinstance(remedy, StreamInstead) else remedy
+            served.setdefault(key, (remedy.text, []))[1].append(check.id)
     for text, ids in served.values():
         yield Finding(kind="remedy", label="REMEDY", sentence=f"For {listing(ids)}. {text}")
 

@@ -22,10 +22,6 @@ _T = TypeVar("_T")
 ExperimentSource = Callable[[Experiment], ExperimentResult]
 
 
-class ServerHung(ServerUnusable):
-    """It made no token in the experiment that was asked for."""
-
-
 class AuditContext:
     sizing: Sizing  # these two are set after the first experiments
     evidence: Evidence
@@ -53,7 +49,7 @@ class AuditContext:
             no_answers = problem.kind == "no_answers"
             if problem.kind == "server_hung":
                 if not experiment.probe_health:
-                    raise ServerHung(f"In the experiment {name}, {sentence(problem.message)}")
+                    raise ServerUnusable(f"In the experiment {name}, {sentence(problem.message)}")
             elif not (experiment.may_be_refused and no_answers):
                 raise InvalidExperiment(problem.message, advice_for(result.requests if no_answers else []))
         return result

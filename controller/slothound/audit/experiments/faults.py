@@ -12,7 +12,7 @@ from typing import NamedTuple
 from slothound.audit import remedies
 from slothound.audit.experiments.calibration import natural_tokens, sure_tokens
 from slothound.audit.experiments.concurrency import CapacityLoss, has_one_slot
-from slothound.audit.experiments.context import AuditContext, ServerHung
+from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.plan import AuditClient, ClientSettings, Experiment, HangUpPlan, one_request
 from slothound.audit.experiments.result import ExperimentResult, closed_at, sent_at, tokens_made
 from slothound.audit.experiments.sizing import GRACE_S
@@ -148,7 +148,7 @@ def run_and_recover(audit: AuditContext, experiment: Experiment, what: str) -> E
     reused = experiment.name in audit.results
     try:
         result = audit.run(experiment)
-    except ServerHung as hung:
+    except ServerUnusable as hung:
         result = audit.results[experiment.name]
         closed = result.requests_of(AuditClient.HANG_UP)
         if any(each.frames or any(sample.decoded for sample in result.samples_of(each)) for each in closed):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from slothound.audit import checks, evidence
 from slothound.audit.experiments.context import asks
-from slothound.audit.experiments.evidence import Evidence, SlotOutcome
+from slothound.audit.experiments.evidence_interface import Evidence, SlotOutcome
 from slothound.audit.experiments.plan import Experiment, one_request
 from slothound.audit.model import Conclusion
 from slothound.cli import main

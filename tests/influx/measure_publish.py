@@ -23,17 +23,17 @@ def staged(path, cells, requests):
     path.mkdir()
     write_run(path, [])
     for cell in range(1, cells + 1):
-        trial = SyntheticAttempt(CHAT | {"duration": requests / PER_S}, cell=cell, slots=8).poll().health()
+        synthetic = SyntheticAttempt(CHAT | {"duration": requests / PER_S}, cell=cell, slots=8).poll().health()
         offsets = {name: (path / name).stat().st_size for name in tables.FILES.values()}
         with (path / "attempts.jsonl").open("ab") as file:
-            file.write(msgspec.json.encode(msgspec.structs.replace(trial.attempt, offsets=offsets)) + b"\n")
+            file.write(msgspec.json.encode(msgspec.structs.replace(synthetic.attempt, offsets=offsets)) + b"\n")
         for start in range(0, requests, PER_S):
             for index in range(start, min(start + PER_S, requests)):
-                trial.request(at=trial.scenario.warmup + index / PER_S, ttft=0.002, total=0.008, tokens=16)
+                synthetic.request(at=synthetic.scenario.warmup + index / PER_S, ttft=0.002, total=0.008, tokens=16)
             for kind, name in tables.FILES.items():
                 with (path / name).open("ab") as file:
-                    file.write(tables.lines(trial.rows[kind]))
-                trial.rows[kind].clear()
+                    file.write(tables.lines(synthetic.rows[kind]))
+                synthetic.rows[kind].clear()
     return (path / tables.FILES[Request]).stat().st_size
 
 

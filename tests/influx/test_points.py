@@ -35,15 +35,15 @@ def bucket(influx, monkeypatch):
     return bucket
 
 
-def published(bucket, path, trials, **options):
-    return view_of(publish(write_run(path, trials, **options).path, bucket.influx.url))
+def published(bucket, path, attempts, **options):
+    return view_of(publish(write_run(path, attempts, **options).path, bucket.influx.url))
 
 
-def retried(trial, attempt, **changes):
+def retried(synthetic, attempt, **changes):
     """The same records as another attempt of its cell."""
-    trial.attempt = replace(trial.attempt, attempt=attempt, **changes)
-    trial.rows = {kind: [replace(row, attempt=attempt) for row in rows] for kind, rows in trial.rows.items()}
-    return trial
+    synthetic.attempt = replace(synthetic.attempt, attempt=attempt, **changes)
+    synthetic.rows = {kind: [replace(row, attempt=attempt) for row in rows] for kind, rows in synthetic.rows.items()}
+    return synthetic
 
 
 def test_publishing_twice_changes_nothing(bucket, tmp_path):
@@ -51,16 +51,16 @@ def test_publishing_twice_changes_nothing(bucket, tmp_path):
     first = bucket.dump()
     assert view_of(publish(tmp_path, bucket.influx.url)) == view
     assert bucket.dump() == first
-    assert len(first["request"]) == sum(len(trial.rows[Request]) for trial in leak_hunt())
+    assert len(first["request"]) == sum(len(synthetic.rows[Request]) for synthetic in leak_hunt())
     assert alerting(bucket, view) == approx({"1": LEAKED_SHARE}, abs=0.03)
 
 
 def test_requests_of_one_instant_are_all_kept_in_a_few_series(bucket, tmp_path):
-    trial = SyntheticAttempt()
+    synthetic = SyntheticAttempt()
     for index in range(12_000):  # more than two batches
-        trial.request(at=6, outcome="completed" if index % 2 else "rejected", ttft=0.2 if index % 2 else None)
-    trial.request(at=6, outcome="dropped", ttft=None, sent_at=None, closed_at=None)
-    published(bucket, tmp_path, [trial])
+        synthetic.request(at=6, outcome="completed" if index % 2 else "rejected", ttft=0.2 if index % 2 else None)
+    synthetic.request(at=6, outcome="dropped", ttft=None, sent_at=None, closed_at=None)
+    published(bucket, tmp_path, [synthetic])
     counts = {row["outcome"]: row["count"] for row in bucket.rows("SELECT count(seed) FROM request GROUP BY outcome")}
     assert counts == {"completed": 6000, "rejected": 6000, "dropped": 1}
     assert len(bucket.rows("SHOW SERIES FROM request")) == 3
@@ -76,18 +76,18 @@ def test_a_small_run_goes_in_one_write(bucket, tmp_path):
 
 @pytest.mark.parametrize(("limit", "requests"), [("1m", 12_000), ("4k", 100), ("100", 1)])
 def test_batches_shrink_to_a_proxys_body_limit(limit, requests, tmp_path, monkeypatch):
-    trial = SyntheticAttempt()
+    synthetic = SyntheticAttempt()
     for index in range(requests):
-        trial.request(at=6 + index / 1000)
+        synthetic.request(at=6 + index / 1000)
     with influxdb(tmp_path, body_limit=limit) as influx:
         bucket = influx.bucket()
         for name, value in bucket.env.items():
             monkeypatch.setenv(name, value)
         if limit == "100":
             with pytest.raises(BadInput, match=r"even a single point.*client_max_body_size"):
-                published(bucket, tmp_path / "run", [trial])
+                published(bucket, tmp_path / "run", [synthetic])
             return
-        published(bucket, tmp_path / "run", [trial])
+        published(bucket, tmp_path / "run", [synthetic])
         assert bucket.rows("SELECT count(seed) FROM request")[0]["count"] == requests
         assert 1 <= influx.writes().count("413") <= 6
 
@@ -128,8 +128,8 @@ def test_a_field_has_one_type_whatever_the_values(bucket, tmp_path):
         .poll(every=2)
         .health(cpu=1, delay=0)
     )
-    for name, trials in (("whole", [whole]), ("empty", [SyntheticAttempt(cell=2)]), ("leaks", leak_hunt())):
-        published(bucket, tmp_path / name, trials, name=name)  # InfluxDB refuses a second type
+    for name, attempts in (("whole", [whole]), ("empty", [SyntheticAttempt(cell=2)]), ("leaks", leak_hunt())):
+        published(bucket, tmp_path / name, attempts, name=name)  # InfluxDB refuses a second type
     types = {row["fieldKey"]: row["fieldType"] for row in bucket.rows("SHOW FIELD KEYS")}
     assert {kind for name, kind in types.items() if name.endswith(("_s", "_share", ".low", ".high"))} == {"float"}
     assert types["output_tokens"] == "integer"
@@ -137,9 +137,9 @@ def test_a_field_has_one_type_whatever_the_values(bucket, tmp_path):
 
 def test_text_from_servers_and_scenarios_stays_text(bucket, tmp_path):
     error = 'it said "no", x=1i \\ 💥 <b>\\'
-    trial = SyntheticAttempt(settings={"workload.system": "a,b=c <img src=x>\n\\"})
-    trial.request(at=6, outcome="server_error", ttft=None, error=error, worker="my mac,1")
-    view = published(bucket, tmp_path, [trial], name="x'/ OR 1=1 $run\n")
+    synthetic = SyntheticAttempt(settings={"workload.system": "a,b=c <img src=x>\n\\"})
+    synthetic.request(at=6, outcome="server_error", ttft=None, error=error, worker="my mac,1")
+    view = published(bucket, tmp_path, [synthetic], name="x'/ OR 1=1 $run\n")
     (row,) = bucket.rows("SELECT * FROM request")
     assert (row["error"], row["worker"]) == (error, "my mac,1")
     assert row["settings"] == "workload.system: a,b=c <img src=x> \N{REVERSE SOLIDUS OPERATOR}"
@@ -194,10 +194,10 @@ def test_slots_that_echo_no_seed_give_no_leak_figures(bucket, tmp_path):
 
 
 def test_a_dead_controllers_requests_are_lost_and_its_torn_line_is_left_out(bucket, tmp_path):
-    trial = SyntheticAttempt().user().health()
-    trial.attempt = replace(trial.attempt, stopped_at=None)
-    folder = write_run(tmp_path, [trial])
-    flying = replace(trial.rows[Request][0], seed=1, outcome="lost", closed_at=None)
+    synthetic = SyntheticAttempt().user().health()
+    synthetic.attempt = replace(synthetic.attempt, stopped_at=None)
+    folder = write_run(tmp_path, [synthetic])
+    flying = replace(synthetic.rows[Request][0], seed=1, outcome="lost", closed_at=None)
     (tmp_path / tables.IN_FLIGHT).write_bytes(tables.header(Request) + tables.lines([flying]))
     with (tmp_path / "requests.csv").open("a") as file:
         file.write("1,1,chat,fa")
@@ -205,7 +205,7 @@ def test_a_dead_controllers_requests_are_lost_and_its_torn_line_is_left_out(buck
         publish(folder.path, bucket.influx.url)
     publish(folder.path, bucket.influx.url)
     outcomes = Counter(row["outcome"] for row in bucket.dump()["request"])
-    assert outcomes == {"completed": len(trial.rows[Request]), "lost": 1}
+    assert outcomes == {"completed": len(synthetic.rows[Request]), "lost": 1}
     assert [row["status"] for row in bucket.dump()["attempt"]] == ["partial"]
 
 
@@ -226,15 +226,15 @@ class Replay:
         with (self.folder.path / name).open("ab") as file:
             file.write(data)
 
-    def play(self, trial, until_s, step_s=4):
-        self.append(ATTEMPTS, msgspec.json.encode(replace(trial.attempt, stopped_at=None, problems=[])) + b"\n")
+    def play(self, synthetic, until_s, step_s=4):
+        self.append(ATTEMPTS, msgspec.json.encode(replace(synthetic.attempt, stopped_at=None, problems=[])) + b"\n")
         times = {Request: "closed_at", SlotSample: "answered_at", Poll: "answered_at", Health: "at"}
         for now in range(int(T0), int(T0 + until_s), step_s):
-            started = [row for row in trial.rows[Request] if now <= row.sent_at < now + step_s]
+            started = [row for row in synthetic.rows[Request] if now <= row.sent_at < now + step_s]
             flying = [replace(row, outcome="lost", closed_at=None) for row in started]
             self.append(tables.IN_FLIGHT, tables.lines(flying))
             for kind, name in times.items():
-                due = [row for row in trial.rows[kind] if now <= getattr(row, name) < now + step_s]
+                due = [row for row in synthetic.rows[kind] if now <= getattr(row, name) < now + step_s]
                 self.append(tables.FILES[kind], tables.lines(due))
             self.monkeypatch.setattr(clock, "now", lambda at=now + step_s: at)
             self.send(self.feed.running())

@@ -23,7 +23,7 @@ from msgspec.structs import replace
 from slothound import clock
 from slothound.recording.observer import Observer
 from slothound.recording.recorder import AttemptRecorder, Recorder
-from slothound.recording.sampler import Sampler
+from slothound.recording.poll_schedule import Sampler
 from slothound.records.types import Attempt, Request
 from slothound.records.writer import RunWriter
 from slothound.servers.adapters import detect

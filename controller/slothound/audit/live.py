@@ -24,7 +24,7 @@ from slothound.control.controller import Controller
 from slothound.errors import CannotMeasure
 from slothound.formatting import plural
 from slothound.recording.observer import LiveAttempt
-from slothound.recording.sampler import Sampler
+from slothound.recording.poll_schedule import Sampler
 from slothound.report.files import json_text, write_text
 from slothound.scenario.loading.sweep import Sweep
 from slothound.servers.control_client import ControlClient, NoAnswer

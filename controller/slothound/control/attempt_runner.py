@@ -10,8 +10,8 @@ from slothound import clock
 from slothound.control.attempt_plan import AttemptSpec
 from slothound.control.workers.pool import SILENT_S, Worker, WorkerPool
 from slothound.errors import BadInput, SlothoundError
+from slothound.recording.poll_schedule import Sampler
 from slothound.recording.recorder import TICK_S, AttemptRecorder, Recorder
-from slothound.recording.sampler import Sampler
 from slothound.recording.server_health.hangs import HangDetector
 from slothound.recording.worker_lag import WorkerLag, generator_lag
 from slothound.records.reader import trace_name

@@ -7,8 +7,8 @@ from collections.abc import Callable
 import gevent
 
 from slothound.errors import CannotMeasure
-from slothound.ledger.pins import SLOWEST_PREFILL
-from slothound.recording.sampler import Sampler
+from slothound.ledger.pinned_slots import SLOWEST_PREFILL
+from slothound.recording.poll_schedule import Sampler
 from slothound.records.types import CLOSED_BY_US
 from slothound.scenario.distributions import largest
 from slothound.scenario.model import Scenario

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from slothound.ledger.inputs import RequestTimes, ServerSpeed
 from slothound.ledger.occupancy import Occupancy
-from slothound.ledger.pins import Pin, pins, released_on_time, standstills, stuck_since
+from slothound.ledger.pinned_slots import Pin, pins, released_on_time, standstills, stuck_since
 from slothound.ledger.slot_time import ZERO, Bounded, ClientAccount, HangUp, Span, State
 
 Stretch = tuple[float, float]

@@ -9,7 +9,7 @@ from slothound.ledger.between_polls import InferredTime, PollInterval, Unclaimed
 from slothound.ledger.inputs import RequestTimes, ServerSpeed, SlotPoll
 from slothound.ledger.long_batches import LongBatch, find_long_batch, may_prefill
 from slothound.ledger.occupancy import NOTICED_S, BusySample, Occupancy, between
-from slothound.ledger.pins import behind
+from slothound.ledger.pinned_slots import behind
 from slothound.ledger.slot_time import ZERO, Bounded
 from slothound.ledger.slot_totals import SlotTotals
 from slothound.records.types import Attempt, SlotSample

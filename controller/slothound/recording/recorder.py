@@ -20,7 +20,7 @@ from slothound import __version__, clock
 from slothound.host import describe_host
 from slothound.ledger.ledger import BEHIND_S, Ledger
 from slothound.recording.observer import LiveAttempt, Observer
-from slothound.recording.sampler import Sampler
+from slothound.recording.poll_schedule import Sampler
 from slothound.records import tables
 from slothound.records.reader import RunFolder
 from slothound.records.types import FORMAT, Attempt, Problem, Request, RunCommand, RunInfo, ServerFacts

@@ -6,7 +6,7 @@ from dataclasses import replace
 from slothound.audit import remedies
 from slothound.audit.experiments.concurrency import has_one_slot
 from slothound.audit.experiments.context import AuditContext, asks
-from slothound.audit.experiments.evidence import SlotOutcome
+from slothound.audit.experiments.evidence_interface import SlotOutcome
 from slothound.audit.experiments.faults import FaultFound
 from slothound.audit.experiments.hang_up import run_hang_up, slot_outcome
 from slothound.audit.experiments.plan import AuditClient, HangUpPlan, one_request

@@ -7,7 +7,7 @@ threads, and blind the sampler. A prefill and a token or two do not count as bei
 from slothound.audit import remedies
 from slothound.audit.experiments.concurrency import slots_to_fill
 from slothound.audit.experiments.context import AuditContext, asks
-from slothound.audit.experiments.evidence import SlotOutcome
+from slothound.audit.experiments.evidence_interface import SlotOutcome
 from slothound.audit.experiments.hang_up import run_hang_up, slot_outcome
 from slothound.audit.experiments.plan import AuditClient, HangUpPlan, one_request
 from slothound.audit.experiments.sizing import SPEED_MARGIN

@@ -12,7 +12,7 @@ from slothound.audit import remedies
 from slothound.audit.experiments.calibration import require_full_length
 from slothound.audit.experiments.concurrency import has_one_slot, measure_concurrency
 from slothound.audit.experiments.context import AuditContext, asks
-from slothound.audit.experiments.evidence import slots_frozen
+from slothound.audit.experiments.evidence_interface import slots_frozen
 from slothound.audit.experiments.plan import Experiment, one_request
 from slothound.audit.experiments.result import ExperimentResult, closed_at, sent_at
 from slothound.audit.experiments.sizing import GRACE_S, POLL_S, SPEED_MARGIN, max_output

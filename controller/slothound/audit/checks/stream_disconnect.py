@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from slothound.audit import remedies
 from slothound.audit.experiments.context import AuditContext, asks
-from slothound.audit.experiments.evidence import SlotOutcome
+from slothound.audit.experiments.evidence_interface import SlotOutcome
 from slothound.audit.experiments.faults import repeat_with_neighbour
 from slothound.audit.experiments.hang_up import run_hang_up, slot_outcome
 from slothound.audit.experiments.plan import Experiment, HangUpPlan, one_request

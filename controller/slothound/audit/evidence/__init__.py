@@ -1,4 +1,4 @@
-"""Evidence says whether a request still occupies the server. The interface is in experiments/evidence.py."""
+"""Evidence says whether a request still occupies the server. The interface is in experiments/evidence_interface.py."""
 
 from slothound.audit.evidence.canary import CanaryEvidence
 from slothound.audit.evidence.gauge import GaugeEvidence

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from slothound.audit.experiments.concurrency import measure_concurrency, slots_to_fill, wait_for_capacity
 from slothound.audit.experiments.context import AuditContext
-from slothound.audit.experiments.evidence import SLACK_S, Evidence, HangUpResult, Observation, SlotOutcome
+from slothound.audit.experiments.evidence_interface import SLACK_S, Evidence, HangUpResult, Observation, SlotOutcome
 from slothound.audit.experiments.faults import lost_capacity
 from slothound.audit.experiments.plan import one_request
 from slothound.audit.experiments.result import ExperimentResult, closed_at, elapsed_s, sent_at

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from slothound.audit.experiments.context import AuditContext
-from slothound.audit.experiments.evidence import NO_POLL, Evidence, HangUpResult, SlotOutcome
+from slothound.audit.experiments.evidence_interface import NO_POLL, Evidence, HangUpResult, SlotOutcome
 from slothound.audit.experiments.faults import stuck_slot
 from slothound.audit.experiments.result import ExperimentResult, closed_at, sent_at
 from slothound.audit.experiments.sizing import GRACE_S

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from slothound.audit.experiments.evidence import Evidence, SlotOutcome
+from slothound.audit.experiments.evidence_interface import Evidence, SlotOutcome
 from slothound.audit.experiments.plan import Experiment
 from slothound.audit.experiments.result import ExperimentResult, advice_for
 from slothound.audit.experiments.sizing import Sizing

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from slothound.audit.experiments.calibration import sure_tokens
 from slothound.audit.experiments.context import AuditContext
-from slothound.audit.experiments.evidence import NEVER_RAN, SLACK_S, HangUpResult, SlotOutcome
+from slothound.audit.experiments.evidence_interface import NEVER_RAN, SLACK_S, HangUpResult, SlotOutcome
 from slothound.audit.experiments.faults import require_no_harm, run_and_recover
 from slothound.audit.experiments.plan import AuditClient, Experiment, HangUpPlan, one_request
 from slothound.audit.experiments.result import ExperimentResult, closed_at, sent_at, tokens_made

@@ -75,13 +75,8 @@ def target_keys(
         raise BadInput(f"{' and '.join(named)} each name a server to test. Give one.")
     if sim and sim not in PROFILES:
         raise BadInput(f"--sim: there is no profile {sim!r}. The profiles are {', '.join(PROFILES)}.")
-    keys = {
-        "server.url": url,
-        "server.model": model,
-        "server.hf": hf,
-        "simulator.profile": sim or None,
-        "server.monitor_url": monitor_url,
-    }
+    keys = {"server.url": url, "server.model": model, "server.hf": hf, "server.monitor_url": monitor_url}
+    keys["simulator.profile"] = sim or None
     cleared: dict[str, object] = {} if sim is None else {"server.url": None}
     return cleared | {key: value for key, value in keys.items() if value is not None}
 

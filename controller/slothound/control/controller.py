@@ -3,7 +3,6 @@
 import dataclasses
 import secrets
 from collections import Counter
-from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +17,6 @@ from slothound.control.preflight.unchanged import KnownServers, check_unchanged,
 from slothound.control.workers.pool import WorkerPool
 from slothound.errors import SlothoundError
 from slothound.host import keep_awake
-from slothound.recording.observer import Observer
 from slothound.recording.recorder import Recorder
 from slothound.recording.server_health.availability import AvailabilityCheck
 from slothound.recording.server_health.expected_speeds import ExpectedSpeeds
@@ -26,10 +24,9 @@ from slothound.recording.server_health.generation_progress import GenerationProg
 from slothound.recording.server_health.hangs import HangDetector
 from slothound.records.reader import RunFolder
 from slothound.records.types import Attempt, Problem, ProblemKind, RunCommand
-from slothound.records.writer import RunWriter
 from slothound.scenario.loading.sweep import Sweep
 from slothound.scenario.prompts.prompt_file import PromptEntry
-from slothound.servers.manager import LaunchFailed, ReadyServer, ServerManager, TargetOptions
+from slothound.servers.manager import LaunchFailed, ReadyServer, ServerManager
 
 if TYPE_CHECKING:
     from slothound.analysis.attempt import AttemptAnalysis
@@ -44,24 +41,15 @@ _START_FAILURES: dict[type[SlothoundError], ProblemKind] = {
 
 
 class Controller:
-    """Call `begin` or `resume`, then `run_cell` any number of times, then `close`."""
+    """Call `begin` or `resume`, then `run_cell` any number of times."""
 
     def __init__(
-        self,
-        pool: WorkerPool,
-        writer: RunWriter,
-        target: TargetOptions,
-        observers: Sequence[Observer] = (),
-        prompt_files: dict[str, list[PromptEntry]] | None = None,
-        manager: ServerManager | None = None,
+        self, pool: WorkerPool, recorder: Recorder, manager: ServerManager, prompt_files: dict[str, list[PromptEntry]]
     ) -> None:
-        """A `manager` that is given stays open afterwards."""
-        self.recorder = Recorder(writer, observers)
-        self.say = self.recorder.note
-        self.manager, self._owns_manager = manager or ServerManager(target, writer.path, self.say), manager is None
-        self._pool, self._target = pool, target
+        self.recorder, self.manager, self.say = recorder, manager, recorder.note
+        self._pool, self._target = pool, manager.target
         say_once = cache(self.say)
-        self._prompt_preflight = PromptPreflight(prompt_files or {}, say_once)
+        self._prompt_preflight = PromptPreflight(prompt_files, say_once)
         self._sizes = OutputSizes(self._prompt_preflight, say_once)
         self._idle_waiter = IdleWaiter(self.manager, self.say)
         self._servers = KnownServers()
@@ -175,8 +163,3 @@ class Controller:
             self.manager.reset()
         elif recording.sampler.failure:
             self.say(f"The slots went unobserved for part of cell {attempt.cell}: {recording.sampler.failure}")
-
-    def close(self) -> None:
-        if self._owns_manager:
-            self.manager.close()
-        self.recorder.close()

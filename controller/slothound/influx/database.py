@@ -44,12 +44,12 @@ class TooLarge(Refused):
     """A smaller body may pass."""
 
 
-def joined(batches: Iterable[bytes]) -> Iterator[bytes]:
+def joined(batches: Iterable[bytes], limit_bytes: int = BODY_BYTES) -> Iterator[bytes]:
     """As few bodies as will do, since InfluxDB 3 takes a second to answer each. No batch is split."""
     waiting: list[bytes] = []
     size_bytes = 0
     for batch in batches:
-        if waiting and size_bytes + len(batch) > BODY_BYTES:
+        if waiting and size_bytes + len(batch) > limit_bytes:
             yield b"\n".join(waiting)
             waiting, size_bytes = [], 0
         waiting.append(batch)
@@ -82,16 +82,17 @@ class Database:
             self._post(b"\n", timeout_s)
 
     def write(self, lines: bytes) -> None:
-        start = 0
-        while start < len(lines):
-            end = _line_end(lines, start, self.body_bytes)
-            try:
-                self._post(lines[start:end], WRITE_TIMEOUT_S)
-                start = end + 1
-            except TooLarge:
-                if lines.find(b"\n", start, end) < 0:
-                    raise
-                self.body_bytes = (end - start) // 2
+        if len(lines) > self.body_bytes and b"\n" in lines:
+            for body in joined(lines.split(b"\n"), self.body_bytes):
+                self.write(body)
+            return
+        try:
+            self._post(lines, WRITE_TIMEOUT_S)
+        except TooLarge:
+            if b"\n" not in lines:
+                raise
+            self.body_bytes = len(lines) // 2
+            self.write(lines)
 
     def _post(self, lines: bytes, timeout_s: float) -> None:
         context = tls_context(None) if self.url.startswith("https:") else None
@@ -141,11 +142,3 @@ class Database:
                 "and keeps data as old as this run."
             )
         return Refused(f"{self.url} does not answer as InfluxDB does ({said}). Check the address in --influx.")
-
-
-def _line_end(lines: bytes, start: int, limit_bytes: int) -> int:
-    """Of the last line that ends within the limit or, failing that, of the first."""
-    if len(lines) - start <= limit_bytes:
-        return len(lines)
-    ends = (lines.rfind(b"\n", start, start + limit_bytes + 1), lines.find(b"\n", start), len(lines))
-    return next(end for end in ends if end >= 0)

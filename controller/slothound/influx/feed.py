@@ -29,10 +29,9 @@ class _RunningAttempt:
     """Its new rows, and the ledger a moment behind them."""
 
     def __init__(self, folder: RunFolder, attempt: Attempt) -> None:
-        self.attempt, self._info, self._tags = attempt, folder.info, attempt_tags(folder.info, attempt)
+        self.attempt, self._tags = attempt, attempt_tags(folder.info, attempt)
         self.tails = {kind: folder.follow(attempt, tables.FILES[kind]) for kind in points.KINDS}
         self._in_flight = folder.follow(attempt, tables.IN_FLIGHT)
-        self._announced = False
         self._ledger = Ledger(attempt)
         self._slots: set[int] = set()
         self._spans: list[Span] = []
@@ -42,9 +41,6 @@ class _RunningAttempt:
         read_at = clock.now()
         new = {kind: tail.read() for kind, tail in self.tails.items()}
         started = self._in_flight.read()  # after the ended ones, or a request's start could follow its end
-        if not self._announced:
-            self._announced = True
-            yield from points.boundary_batches(self._tags, self._info, self.attempt)
         for kind, frame in new.items():
             yield from points.row_batches(kind, frame, self._tags, counted=True)
         if self.attempt.server.slots_off or (stopped and self.attempt.window_end_at is None):
@@ -81,7 +77,9 @@ class Feed:
     def running(self) -> Iterator[bytes]:
         """What is new of the attempt after the `whole` ones."""
         for attempt in self._folder.attempts()[self.whole : self.whole + 1]:
-            self._running = self._running or _RunningAttempt(self._folder, attempt)
+            if self._running is None:
+                self._running, info = _RunningAttempt(self._folder, attempt), self._folder.info
+                yield from points.boundary_batches(attempt_tags(info, attempt), info, attempt)
             yield from self._running.batches(stopped=attempt.stopped_at is not None)
 
     def ended(self, complete: int | None = None) -> Iterator[bytes]:

@@ -35,28 +35,15 @@ _REQUEST_FIELDS = """
     seed phase paced ttft_s first_shown_s total_s tpot_s gap_max_s stalls start_lag_s prompt_tokens output_tokens
     held_peak_bytes unread_peak_bytes status reason error
 """
+_REQUEST_TIME = time_ns(pl.coalesce("sent_at", "closed_at", "due_at"), c("seed"))
+_REQUEST_TAGS = ["client", "worker", "outcome"]
+_POLL_TIME, _POLL_S = time_ns(c("answered_at")), (c("answered_at") - c("sent_at")).alias("poll_s")
 
 # kind -> (the measurement, its tags, its columns)
 _SHAPES: dict[type[Row], tuple[str, list[str], list[pl.Expr]]] = {
-    Request: (
-        "request",
-        ["client", "worker", "outcome", "mode"],
-        [
-            time_ns(pl.coalesce("sent_at", "closed_at", "due_at"), c("seed")),
-            c("client", "worker", "outcome", *_REQUEST_FIELDS.split()),
-            MODE,
-        ],
-    ),
-    SlotSample: ("slot_sample", ["slot"], [time_ns(c("answered_at")), SLOT, c("busy", "seed", "decoded")]),
-    Poll: (
-        "server",
-        [],
-        [
-            time_ns(c("answered_at")),
-            (c("answered_at") - c("sent_at")).alias("poll_s"),
-            pl.exclude("cell", "attempt", "sent_at", "answered_at"),
-        ],
-    ),
+    Request: ("request", [*_REQUEST_TAGS, "mode"], [_REQUEST_TIME, c(*_REQUEST_TAGS, *_REQUEST_FIELDS.split()), MODE]),
+    SlotSample: ("slot_sample", ["slot"], [_POLL_TIME, SLOT, c("busy", "seed", "decoded")]),
+    Poll: ("server", [], [_POLL_TIME, _POLL_S, pl.exclude("cell", "attempt", "sent_at", "answered_at")]),
     Health: ("generator", ["worker"], [time_ns(c("at")), pl.exclude("cell", "attempt", "at")]),
 }
 KINDS = tuple(_SHAPES)
@@ -122,14 +109,10 @@ def hang_up_batches(tags: Tags, hang_ups: Sequence[HangUp], *, counted: bool) ->
     for name in ("release_lag_s", "tokens_for_nobody"):
         schema |= dict.fromkeys((f"{name}.low", name, f"{name}.high"), pl.Float64())
     for start in range(0, len(hang_ups), _GRID_POINTS):
-        rows = [
-            (
-                *(one.client, one.seed, one.closed_at, one.leaked, one.cancelled),
-                *(one.release_lag_s or (None, None, None)),
-                *one.tokens_for_nobody,
-            )
-            for one in hang_ups[start : start + _GRID_POINTS]
-        ]
+        rows = []
+        for one in hang_ups[start : start + _GRID_POINTS]:
+            bounded = (*(one.release_lag_s or (None, None, None)), *one.tokens_for_nobody)
+            rows.append((one.client, one.seed, one.closed_at, one.leaked, one.cancelled, *bounded))
         frame = pl.DataFrame(rows, schema, orient="row")
         points = frame.select(time_ns(pl.col("at"), pl.col("seed")), pl.exclude("at"), counted=pl.lit(counted))
         yield from batches("hang_up", tags, points, ["client"])

@@ -8,7 +8,7 @@ import hashlib
 import os
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
@@ -57,14 +57,11 @@ def secure_locust(*, own_workers_only: bool = False, ticket: str = "") -> None:
 
 
 class _MonitoredSocket(zmqrpc.BaseSocket):
-    def __init__(self, kind: int, host: str, port: int, events: int) -> None:
+    def __init__(self, kind: int, host: str, port: int, events: int, watch: Callable[[Iterator[int]], None]) -> None:
         zmqrpc.BaseSocket.__init__(self, kind, self.ipv4_only(host, port))
         monitor = self.socket.get_monitor_socket(events)
         handshakes = (parse_monitor_message(frames)["event"] for frames in iter(monitor.recv_multipart, None))
-        self._helpers: dict[Any, gevent.Greenlet[..., None]] = {monitor: gevent.spawn(self._watch, handshakes)}
-
-    def _watch(self, events: Iterator[int]) -> None:
-        raise NotImplementedError
+        self._helpers: dict[Any, gevent.Greenlet[..., None]] = {monitor: gevent.spawn(watch, handshakes)}
 
     def close(self, linger: int | None = None) -> None:
         if not self.socket.closed:
@@ -79,7 +76,7 @@ class _MonitoredSocket(zmqrpc.BaseSocket):
 class CurveServer(_MonitoredSocket):
     def __init__(self, host: str, port: int, *, own: _Keys, own_workers_only: bool) -> None:
         keys = own if own_workers_only else _Keys.shared(host, "--master-bind-host")
-        super().__init__(zmq.ROUTER, host, port, _REFUSALS)
+        super().__init__(zmq.ROUTER, host, port, _REFUSALS, self._count_refusals)
         self.refused = 0  # handshakes that failed
         self.ticket = (zmq.curve_public(keys.server) + own.client).decode()
         self._allowed = {z85.decode(zmq.curve_public(key)) for key in (keys.client, own.client)}
@@ -99,7 +96,7 @@ class CurveServer(_MonitoredSocket):
             version, request, *_, key = zap.recv_multipart()
             zap.send_multipart([version, request, b"200" if key in self._allowed else b"400", b"", b"", b""])
 
-    def _watch(self, events: Iterator[int]) -> None:
+    def _count_refusals(self, events: Iterator[int]) -> None:
         for _ in events:
             self.refused += 1
 
@@ -112,22 +109,21 @@ class _CurveClient(_MonitoredSocket):
             keys = _Keys.shared(host, "--master-host")
             server_key, own_key = zmq.curve_public(keys.server), keys.client
         events = _REFUSALS | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_SUCCEEDED
-        super().__init__(zmq.DEALER, host, port, events)
-        self._address = host, port
+        super().__init__(zmq.DEALER, host, port, events, partial(_exit_if_refused, host, port))
         self.socket.identity, self.socket.curve_serverkey = identity.encode(), server_key
         self.socket.curve_secretkey, self.socket.curve_publickey = own_key, zmq.curve_public(own_key)
         self.socket.connect(f"tcp://{host}:{port}")
 
-    def _watch(self, events: Iterator[int]) -> None:
-        host, port = self._address
-        joined = False
-        for event in events:
-            joined |= event == zmq.EVENT_HANDSHAKE_SUCCEEDED
-            if not joined and _greets(host, port):
-                exit_now(
-                    f"The controller at {host}:{port} and this worker do not have the same {WORKER_SECRET}. Set one "
-                    "value on both, and check that both run one version of slothound."
-                )
+
+def _exit_if_refused(host: str, port: int, events: Iterator[int]) -> None:
+    joined = False
+    for event in events:
+        joined |= event == zmq.EVENT_HANDSHAKE_SUCCEEDED
+        if not joined and _greets(host, port):
+            exit_now(
+                f"The controller at {host}:{port} and this worker do not have the same {WORKER_SECRET}. Set one "
+                "value on both, and check that both run one version of slothound."
+            )
 
 
 def _greets(host: str, port: int) -> bool:

@@ -22,11 +22,12 @@ from slothound.control.workers.processes import WorkerProcesses
 from slothound.errors import CannotMeasure
 from slothound.locust_bridge.encryption import CurveServer, secure_locust
 from slothound.recording.observer import Observer
+from slothound.recording.recorder import Recorder
 from slothound.records.worker_messages import TO_CONTROLLER, TO_WORKER
 from slothound.records.writer import RunWriter
 from slothound.scenario.model import Scenario
 from slothound.servers.launch.commands import free_port
-from slothound.servers.manager import TargetOptions, check_target
+from slothound.servers.manager import ServerManager, TargetOptions, check_target
 from slothound.text import one_line
 
 
@@ -77,9 +78,8 @@ def master(processes: WorkerProcesses) -> Iterator[LocustChannel]:
             f"--bind: cannot listen on {one_line(host)}:{port}. Is it in use, or not an address of this machine?"
         ) from None
     assert isinstance(runner.server, CurveServer)
-    processes.connect(
-        {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(host, host), runner.server.port, runner.server.ticket
-    )
+    reachable = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}.get(host, host)
+    processes.connect(reachable, runner.server.port, runner.server.ticket)
     try:
         yield LocustChannel(runner)
     finally:
@@ -105,6 +105,7 @@ def session(
         stack.callback(writer.finish)
         stack.callback(processes.close)
         pool = WorkerPool(stack.enter_context(master(processes)), processes)
-        controller = stack.enter_context(closing(Controller(pool, writer, target, observers, prompt_files)))
+        recorder = stack.enter_context(closing(Recorder(writer, observers)))
+        manager = stack.enter_context(closing(ServerManager(target, writer.path, recorder.note)))
         stack.enter_context(interruptible())
-        yield controller
+        yield Controller(pool, recorder, manager, prompt_files)

@@ -113,20 +113,19 @@ class AttemptRecorder:
     def __init__(self, recorder: Recorder, attempt: Attempt, sampler: Sampler, *observers: Observer) -> None:
         """`observers` follow this attempt alone, and are called before those of the run."""
         self._writer, self._observers = recorder.writer, (*observers, *recorder.observers)
-        self.attempt = replace(attempt, offsets=self._writer.offsets())
-        self.live = LiveAttempt(self.attempt)
+        self.live = LiveAttempt(replace(attempt, offsets=self._writer.offsets()))
         self.sampler = dataclasses.replace(sampler, key=attempt.key, on_result=self.add_poll_result)
-        self._ledger = Ledger(self.attempt) if any(observer.wants_ledger for observer in self._observers) else None
+        self._ledger = Ledger(attempt) if any(observer.wants_ledger for observer in self._observers) else None
         self._in_flight: dict[int, Request] = {}  # by request id
         self._ticked_at = 0.0
         self._stopped_at: float | None = None
-        self._writer.add_attempt(self.attempt)
+        self._writer.add_attempt(self.live.attempt)
         self._writer.check()
 
     def start(self) -> None:
         self.sampler.start()
         for observer in self._observers:
-            observer.attempt_started(self.attempt)
+            observer.attempt_started(self.live.attempt)
 
     def add_requests(self, ended: list[Request], in_flight: Sequence[Request] = ()) -> None:
         """`in_flight` are those that have begun, or have got further, since the last call."""
@@ -186,5 +185,5 @@ class AttemptRecorder:
 
     def write_end(self, window_end_at: float | None, problems: Sequence[Problem] = ()) -> None:
         """It may be written again, when more is known."""
-        ended = replace(self.attempt, window_end_at=window_end_at, stopped_at=self._stopped_at, problems=list(problems))
-        self._writer.add_attempt(ended)
+        ended = replace(self.live.attempt, window_end_at=window_end_at, stopped_at=self._stopped_at)
+        self._writer.add_attempt(replace(ended, problems=list(problems)))

@@ -113,7 +113,7 @@ class RunWriter:
             f"Give that folder to `slothound resume` to finish a sweep, or to `slothound report`."
         )
 
-    def _try(self, write: Callable[..., None], *arguments: object) -> None:
+    def _try(self, write: Callable[..., object], *arguments: object) -> None:
         while not self._broken:
             try:
                 write(*arguments)
@@ -128,14 +128,11 @@ class RunWriter:
             self._reserve = None
 
     def begin(self, info: RunInfo) -> None:
-        def write() -> None:
-            draft.write_bytes(msgspec.json.format(msgspec.json.encode(info.without_secrets())) + b"\n")
-            draft.rename(self.path / RUN)
-
         draft = self.path / _DRAFT
         try:
             self._open()
-            self._try(write)
+            self._try(draft.write_bytes, msgspec.json.format(msgspec.json.encode(info.without_secrets())) + b"\n")
+            self._try(draft.rename, self.path / RUN)
             self.check()
         except CannotMeasure:
             self.discard()

@@ -146,7 +146,8 @@ class WorkerPool:
                 if not child.alive or (worker not in answering and waited_s > SILENT_S):
                     say(f"Starting a worker in place of {worker}")
                     self.dismiss(worker)
-                    processes.replace(tag)
+                    processes.remove(tag)
+                    processes.start(remote)
             elif not child.alive:
                 where = f" on {one_line(remote)}" if remote else ""
                 way_out = " Check that ssh logs in there with no prompt, and --remote-command." if remote else ""

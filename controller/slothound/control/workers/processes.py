@@ -46,10 +46,8 @@ def _local_workers(options: WorkerOptions, scenarios: list[Scenario]) -> int:
     if options.remote:
         return 0
     search = scenarios[0].search
-    users = max(
-        [sum(scenario.user_counts().values()) for scenario in scenarios]
-        + [search.max if search and search.key == "users" else 1]
-    )
+    listed = max(sum(scenario.user_counts().values()) for scenario in scenarios)
+    users = max(listed, search.max if search and search.key == "users" else 1)
     return max(1, min(math.ceil(users / USERS_PER_WORKER), (os.cpu_count() or 2) - 1))
 
 
@@ -65,7 +63,7 @@ class WorkerProcesses:
         self._ticket = ""
         self.children: dict[str, tuple[str | None, ChildProcess]] = {}  # by tag
         for _ in range(_local_workers(options, scenarios)):
-            self._start(None)
+            self.start(None)
 
     def is_local(self, tag: str) -> bool:
         return tag in self.children and self.children[tag][0] is None
@@ -75,9 +73,9 @@ class WorkerProcesses:
         for tag, (_, child) in self.children.items():
             child.write_line(f"{host}:{port} {tag} {ticket}")
         for remote in self.options.ssh or ():
-            self._start(remote)
+            self.start(remote)
 
-    def _start(self, remote: str | None) -> None:
+    def start(self, remote: str | None) -> None:
         tag = secrets.token_hex(8)
         command, address = [sys.executable, "-m", "slothound.locust_bridge.worker"], self._address
         # numpy's idle threads would spin on the cores that the server needs.
@@ -99,14 +97,8 @@ class WorkerProcesses:
         if address:
             child.write_line(f"{address[0]}:{address[1]} {tag} {self._ticket}")
 
-    def remove(self, tag: str) -> str | None:
-        """Returns its host."""
-        remote, child = self.children.pop(tag)
-        child.stop(patience_s=0)
-        return remote
-
-    def replace(self, tag: str) -> None:
-        self._start(self.remove(tag))
+    def remove(self, tag: str) -> None:
+        self.children.pop(tag)[1].stop(patience_s=0)
 
     def close(self) -> None:
         for tag in list(self.children):

@@ -130,7 +130,7 @@ def check_target(scenario: Scenario, target: TargetOptions) -> None:
 
 class ServerManager:
     def __init__(self, target: TargetOptions, folder: Path, say: Callable[[str], None]) -> None:
-        self._target, self._folder, self._say = target, folder, say
+        self.target, self._folder, self._say = target, folder, say
         self._scratch = tempfile.TemporaryDirectory(prefix="slothound-")
         self.server: ChildProcess | None = None
         self.proxy: ChildProcess | None = None
@@ -152,7 +152,7 @@ class ServerManager:
             ControlClient,
             certificates=certificates,
             headers=headers,
-            api_key=self._target.send_api_key,
+            api_key=self.target.send_api_key,
             timeout_s=server.hang_timeout,
         )
         load_url = self._start_proxy(scenario, connect(url))
@@ -205,10 +205,10 @@ class ServerManager:
 
     def _launch(self, scenario: Scenario) -> str:
         server = scenario.server
-        if self._target.sim:
+        if self.target.sim:
             name, command = "the simulator", commands.simulator(scenario, self._folder / TRUTH)
         else:
-            name, command = LAUNCHED.program, LAUNCHED.launch_command(server, self._target.llama_server)
+            name, command = LAUNCHED.program, LAUNCHED.launch_command(server, self.target.llama_server)
         key = (command, server.host, server.port)
         if not (self.server and self.server.alive and key == self._server_key):
             if self.server and not self.server.alive:

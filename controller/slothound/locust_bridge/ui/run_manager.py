@@ -29,6 +29,7 @@ from slothound.locust_bridge.ui.dispatch import Dispatcher
 from slothound.locust_bridge.ui.run_view import RunView
 from slothound.locust_bridge.ui.start_request import ScenarioMenu, StartRequest, host_text, make_start
 from slothound.recording.observer import Observer
+from slothound.recording.recorder import Recorder
 from slothound.records.types import Attempt
 from slothound.records.writer import RunWriter
 from slothound.servers.manager import ServerManager, TargetOptions
@@ -188,8 +189,8 @@ class RunManager(Observer):
             stack.callback(lambda: None if run.folder else writer.discard())  # a start with no load leaves nothing
             run.outputs = self._outputs()
             observers = [run.slots_view, run, self, *run.outputs]
-            controller = Controller(self._pool, writer, start.target, observers, manager=self.servers[start.target])
-            stack.enter_context(closing(controller))
+            recorder = stack.enter_context(closing(Recorder(writer, observers)))
+            controller = Controller(self._pool, recorder, self.servers[start.target], prompt_files={})
             controller.begin(start.sweep, "ui")
             controller.run_attempt(AttemptSpec(start.sweep.cells[0], until=run.is_over))
 

@@ -76,21 +76,15 @@ def _changes(cell: CellComparison, tolerance: float) -> Iterator[Chart]:
     ticks = [step * round(reach, 1) / 2 for step in range(-2, 3)]
     names = [f"{percent(abs(tick))} {'worse' if tick > 0 else 'better'}" if tick else "same" for tick in ticks]
     band = {"type": "rect", "x0": -tolerance, "x1": tolerance, "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
-    figure = plot.figure(
-        data,
-        24 * len(scaled),
-        xaxis=plot.axis(
-            "change from the base run", range=[-1.25 * reach, 1.25 * reach], tickvals=ticks, ticktext=names
-        ),
-        yaxis=plot.rows_axis([plot.label(figure_label(change.difference.path)) for change, _ in scaled]),
-        shapes=[band | {"fillcolor": "#eef1f5", "line": {"width": 0}}],
-    )
+    band |= {"fillcolor": "#eef1f5", "line": {"width": 0}}
+    x_axis = plot.axis("change from the base run", range=[-1.25 * reach, 1.25 * reach], tickvals=ticks, ticktext=names)
+    y_axis = plot.rows_axis([plot.label(figure_label(change.difference.path)) for change, _ in scaled])
     caption = "A whisker that runs off the chart is open, or longer than the axis."
-    yield Chart("", figure, caption + " A change of over 200% is drawn at 200%." * (reach == EDGE))
+    caption += " A change of over 200% is drawn at 200%." * (reach == EDGE)
+    yield plot.chart("", data, 24 * len(scaled), caption, xaxis=x_axis, yaxis=y_axis, shapes=[band])
 
 
 def _timelines(cell: CellComparison, runs: tuple[ReportedRun, ReportedRun]) -> Iterator[Chart]:
     for title, run, number in zip(("Base", "New"), runs, (cell.base_cell, cell.new_cell), strict=True):
         summary = next(each for each in run.summary.cells if each.cell == number)
-        if repeats := [each for each in run.attempts_of(summary) if timeline.has_timeline(each)]:
-            yield timeline.leakiest(repeats, plot.client_pens([*runs[1].pens, *runs[0].pens]), title)
+        yield from timeline.leakiest(run.attempts_of(summary), plot.client_pens([*runs[1].pens, *runs[0].pens]), title)

@@ -14,7 +14,7 @@ from slothound.report import views
 from slothound.report.html import plot
 from slothound.report.html.page import Chart, Panel, Section
 from slothound.report.html.plot import Trace
-from slothound.report.html.reported_run import ReportedRun, left_out
+from slothound.report.html.reported_run import ReportedRun, left_out, some_drawn
 
 MAX_CLIENTS = 12
 MAX_PAIRS = 16
@@ -50,32 +50,13 @@ def _time_split(cell: CellSummary) -> Iterator[Chart]:
         times_s = [getattr(splits[name], part) for name in names]
         if max(times_s) > longest_s / 1000:
             texts = [f"{title} {seconds(time_s)}" for time_s in times_s]
-            bars.append(
-                {
-                    "type": "bar",
-                    "orientation": "h",
-                    "name": title,
-                    "x": plot.rounded(times_s),
-                    "text": [text * (s > len(text) * longest_s / 140) for text, s in zip(texts, times_s, strict=True)],
-                    "hovertext": texts,
-                    "hoverinfo": "text",
-                    "textposition": "inside",
-                    "insidetextanchor": "middle",
-                    "marker": {"color": colour, "line": {"color": "#fff", "width": 1}},
-                }
-            )
-    figure = plot.figure(
-        bars,
-        34 * len(names),
-        barmode="stack",
-        xaxis=plot.axis("mean time of a completed request (s)"),
-        yaxis=plot.rows_axis([plot.label(name) for name in names]),
-    )
-    yield Chart("A request's time, part by part", figure, _clients_note(len(splits)))
-
-
-def _clients_note(clients: int) -> str:
-    return f" {MAX_CLIENTS} of {clients} clients are drawn." * (clients > MAX_CLIENTS)
+            fitting = [text * (s > len(text) * longest_s / 140) for text, s in zip(texts, times_s, strict=True)]
+            bar = {"type": "bar", "orientation": "h", "name": title, "x": plot.rounded(times_s)}
+            labels = {"text": fitting, "hovertext": texts, "hoverinfo": "text", **plot.TEXT_INSIDE}
+            bars.append(bar | labels | {"marker": {"color": colour, "line": {"color": "#fff", "width": 1}}})
+    x_axis, y_axis = plot.axis("mean time of a completed request (s)"), plot.rows_axis([*map(plot.label, names)])
+    title, caption = "A request's time, part by part", some_drawn(MAX_CLIENTS, len(splits), "clients")
+    yield plot.chart(title, bars, 34 * len(names), caption, barmode="stack", xaxis=x_axis, yaxis=y_axis)
 
 
 def _distributions(run: ReportedRun, cell: CellSummary) -> Iterator[Chart]:
@@ -83,34 +64,30 @@ def _distributions(run: ReportedRun, cell: CellSummary) -> Iterator[Chart]:
     bins = pl.concat(each.records.gaps for each in attempts)
     waits, gaps, dotted = [], [], False
     for name, client in list(cell.clients.items())[:MAX_CLIENTS]:
-        sample = "ttft" if client.stream else "first_shown"
-        times = SortedTimes(pool(each.totals(name) for each in attempts).sample(sample, f"{sample}.of_failed"))
+        totals, sample = pool(each.totals(name) for each in attempts), "ttft" if client.stream else "first_shown"
+        times = SortedTimes(totals.sample(sample, f"{sample}.of_failed"))
         style = run.pens[name].style()
         if times.n:
             waits.append(_steps(name if client.stream else f"{name}, buffered", times, style, tail=False))
         if client.stream and (client.first_shown.p50 or 0) > 2 * (client.ttft.p50 or 0) + NOTICEABLE_S:
             dotted = True
-            shown = SortedTimes(
-                pool(each.totals(name) for each in attempts).sample("first_shown", "first_shown.of_failed")
-            )
+            shown = SortedTimes(totals.sample("first_shown", "first_shown.of_failed"))
             waits.append(_steps(f"{name}, shown", shown, run.pens[name]._replace(dash="dot").style(), tail=False))
         own = bins.filter(pl.col("client") == name)
         if not own.is_empty() and not client.paced:
             gaps.append(_steps(name, SortedTimes(own["gap_s"].to_numpy(), own["count"].to_numpy()), style, tail=True))
-    some = _clients_note(len(cell.clients))
+    some = some_drawn(MAX_CLIENTS, len(cell.clients), "clients")
     if waits:
         y_axis = plot.share_axis("share answered within this time", range=[0, 1.04])
         x_axis = plot.log_time_axis("time to first token", (x for trace in waits for x in trace["x"]))
         caption = "Of the requests that got a token. A buffered client's first token is its whole answer."
         caption += " Dotted: when a client got round to showing it." * dotted
-        figure = plot.figure(waits, 200, half=True, xaxis=x_axis, yaxis=y_axis)
-        yield Chart("Time to first token", figure, caption + some, half=True)
+        yield plot.chart("Time to first token", waits, 200, caption + some, half=True, xaxis=x_axis, yaxis=y_axis)
     if gaps:
         y_axis = plot.share_axis("share at least this long (log scale)", type="log", dtick=1)
         x_axis = plot.log_time_axis("gap between chunks", (x for trace in gaps for x in trace["x"]))
         caption = "Stalls show as a tail to the right. Paced readers are left out: their gaps are their own."
-        figure = plot.figure(gaps, 200, half=True, xaxis=x_axis, yaxis=y_axis)
-        yield Chart("Gaps between chunks", figure, caption + some, half=True)
+        yield plot.chart("Gaps between chunks", gaps, 200, caption + some, half=True, xaxis=x_axis, yaxis=y_axis)
 
 
 def _steps(name: str, times: SortedTimes, style: Trace, *, tail: bool) -> Trace:
@@ -136,6 +113,9 @@ def _steps(name: str, times: SortedTimes, style: Trace, *, tail: bool) -> Trace:
 def streaming(run: ReportedRun) -> Section:
     pairs = run.summary.streaming[:MAX_PAIRS]
     cells = {cell.cell: cell for cell in run.summary.cells}
+    colours = [run.pens[pair.client].colour for pair in pairs]
+    names = [_pair_name(pair, pairs) for pair in pairs]
+    x_axis = plot.axis(tickvals=list(range(len(pairs))), ticktext=names, showgrid=False, zeroline=False)
 
     def chart(title: str, unit: str, buffered_path: str, streamed_path: str) -> Iterator[Chart]:
         bars = []
@@ -144,30 +124,13 @@ def streaming(run: ReportedRun) -> Section:
             values = [cell.figure(full) for cell, full in found]
             if not any(values):
                 return
-            colours = [run.pens[pair.client].colour for pair in pairs]
-            hollow = mode == "buffered"
-            bars.append(
-                {
-                    "type": "bar",
-                    "name": mode,
-                    "y": plot.rounded(values),
-                    "error_y": plot.error_bars(values, [cell.bounds.get(full) for cell, full in found], plot.INK),
-                    "hovertext": [f"{number(value)} {unit}" for value in values],
-                    "hoverinfo": "text+name",
-                    "marker": {
-                        "color": [plot.tint(colour, 0.15 if hollow else 1) for colour in colours],
-                        "line": {"color": colours, "width": 1.5},
-                    },
-                }
-            )
-        x_axis = plot.axis(
-            tickvals=list(range(len(pairs))),
-            ticktext=[_pair_name(pair, pairs) for pair in pairs],
-            showgrid=False,
-            zeroline=False,
-        )
-        figure = plot.figure(bars, 190, half=True, xaxis=x_axis, yaxis=plot.axis(unit), bargap=0.4, bargroupgap=0.08)
-        yield Chart(title, figure, half=True)
+            whiskers = plot.error_bars(values, [cell.bounds.get(full) for cell, full in found], plot.INK)
+            bar = {"type": "bar", "name": mode, "y": plot.rounded(values), "error_y": whiskers}
+            hover = {"hovertext": [f"{number(value)} {unit}" for value in values], "hoverinfo": "text+name"}
+            fills = [plot.tint(colour, 0.15 if mode == "buffered" else 1) for colour in colours]
+            bars.append(bar | hover | {"marker": {"color": fills, "line": {"color": colours, "width": 1.5}}})
+        y_axis = plot.axis(unit)
+        yield plot.chart(title, bars, 190, half=True, xaxis=x_axis, yaxis=y_axis, bargap=0.4, bargroupgap=0.08)
 
     charts = [
         *chart("Throughput", "tokens/s", "tokens_per_s", "tokens_per_s"),
@@ -178,8 +141,7 @@ def streaming(run: ReportedRun) -> Section:
         "Pairs of cells that differ only in whether one client streams. Whiskers are 95% intervals.",
         [Panel("", charts)],
         [views.streaming_table(run.summary)] if charts else [],
-        note=f"{MAX_PAIRS} of {len(run.summary.streaming)} pairs are drawn."
-        * (len(pairs) < len(run.summary.streaming)),
+        note=some_drawn(MAX_PAIRS, len(run.summary.streaming), "pairs"),
     )
 
 
@@ -209,9 +171,8 @@ def abandonment(run: ReportedRun) -> Section:
                 bends.append({"x": bend_s, "y": height, "text": f"bends at {seconds(bend_s)}", **arrow})
         x_axis = plot.axis("wait for a first token (s)", rangemode="tozero")
         y_axis = plot.share_axis("share who would have left", range=[0, 1.04])
-        return [
-            Chart("", plot.figure(data, 230, xaxis=x_axis, yaxis=y_axis, annotations=bends), _clients_note(len(curves)))
-        ]
+        caption = some_drawn(MAX_CLIENTS, len(curves), "clients")
+        return [plot.chart("", data, 230, caption, xaxis=x_axis, yaxis=y_axis, annotations=bends)]
 
     cells = sorted(filter(left, run.ranked), key=left, reverse=True)
     return Section(

@@ -26,13 +26,11 @@ MAX_ROWS = 200
 MAX_CHART_BYTES = 3_500_000  # Plotly is nearly 5 MB, and the file must stay under 10
 _HERE = Path(__file__).parent
 
-Figure = dict[str, Any]
-
 
 @dataclass(frozen=True)
 class Chart:
     title: str
-    figure: Figure
+    figure: dict[str, Any]
     caption: str = ""
     half: bool = False  # shares its row with another
 

@@ -7,12 +7,12 @@ Colour never carries a meaning alone: a client also has a marker, and a slot sta
 import html
 import math
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from slothound.analysis.model import Interval
 from slothound.formatting import seconds
-from slothound.report.html.page import Figure
+from slothound.report.html.page import Chart
 from slothound.text import one_line
 
 Trace = dict[str, Any]
@@ -23,7 +23,9 @@ _CLIENT_COLOURS = ("#0072b2", "#009e73", "#cc79a7", "#56b4e9", "#e69f00", "#3322
 _GREYS = ("#1b2430", "#7b8794", "#46566b", "#a3adb8")
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "star", "triangle-down")
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
+TEXT_INSIDE: Trace = {"textposition": "inside", "insidetextanchor": "middle"}
 LEGEND_ROW_PX = 22
+MAX_CLIENT_KEYS = 16
 
 
 class Pen(NamedTuple):
@@ -109,31 +111,23 @@ def error_bars(values: Sequence[float | None], bounds: Sequence[Interval | None]
     return {"array": rounded(above), "arrayminus": rounded(below), "color": colour, "thickness": 1.2, "width": 3}
 
 
-def legend_key(name: str, marker: dict[str, Any], **more: Any) -> Trace:
-    return {"type": "bar", "x": [None], "y": [None], "orientation": "h", "name": name, "marker": marker, **more}
-
-
-def figure(data: Sequence[Trace], plot_px: int, *, half: bool = False, **layout: Any) -> Figure:
+def chart(title: str, data: Sequence[Trace], plot_px: int, caption: str = "", half: bool = False, **more: Any) -> Chart:
     """`plot_px` is the height inside the axes. The legend lies above, and gets as many rows as its names need."""
     data = [{"showlegend": bool(trace.get("name"))} | trace for trace in data]
     names = [str(trace["name"]) for trace in data if trace["showlegend"]]
     rows = math.ceil(sum(46 + 5.6 * len(name) for name in names) / (440 if half else 960))
     top_px = 14 + LEGEND_ROW_PX * rows
-    legend = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal", "bgcolor": "#fff0"}
-    return {
-        "data": data,
-        "layout": {
-            "height": top_px + plot_px + 46,
-            "margin": {"l": 56, "r": 28, "t": top_px, "b": 46},
-            "font": {"family": FONT, "size": 12, "color": INK},
-            "showlegend": bool(names),
-            "legend": legend,
-            "modebar": {"orientation": "v", "bgcolor": "#fff"},
-            "hovermode": "closest",
-            "hoverlabel": {"bgcolor": "#fff", "font": {"color": INK}, "namelength": -1},
-            **layout,
-        },
+    layout = {
+        "height": top_px + plot_px + 46,
+        "margin": {"l": 56, "r": 28, "t": top_px, "b": 46},
+        "font": {"family": FONT, "size": 12, "color": INK},
+        "showlegend": bool(names),
+        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal", "bgcolor": "#fff0"},
+        "modebar": {"orientation": "v", "bgcolor": "#fff"},
+        "hovermode": "closest",
+        "hoverlabel": {"bgcolor": "#fff", "font": {"color": INK}, "namelength": -1},
     }
+    return Chart(title, {"data": data, "layout": layout | more}, caption, half)
 
 
 class BarStyle(NamedTuple):
@@ -145,7 +139,7 @@ class BarStyle(NamedTuple):
     pattern: str = ""
     outline: str = "#fff"
 
-    def marker(self, colour: str = QUIET) -> dict[str, Any]:
+    def marker(self, colour: str) -> dict[str, Any]:
         leaked = self.outline == LEAK
         fill = tint(colour, self.strength)
         marker: dict[str, Any] = {"color": fill, "line": {"color": self.outline, "width": 2 if leaked else 0.8}}
@@ -171,3 +165,18 @@ BAR_STYLES = {
     "unobserved": BarStyle("unobserved", 0.76, 0.05, "."),
     "idle": BarStyle("idle", 0.5, 0.1),
 }
+
+
+def slot_bars(kind: str, client: str | None, pens: Mapping[str, Pen], hover: str, shape: Trace) -> Trace:
+    """One client's slot time of one kind, or nobody's."""
+    marker = BAR_STYLES[kind].marker(pens[client].colour if client else QUIET)
+    bars = {"type": "bar", "orientation": "h", "meta": {"look": kind, "client": client}}
+    return bars | shape | {"marker": marker, "hovertemplate": f"{hover}<extra></extra>"}
+
+
+def slot_keys(pens: Mapping[str, Pen], clients: Container[object], kinds: Container[str]) -> list[tuple[str, Trace]]:
+    """The legend of `slot_bars`: each client and each kind of slot time, with its key."""
+    named = [(name, label(name), {"color": pen.colour}) for name, pen in pens.items() if name in clients]
+    styled = [(kind, style.name, style.marker("#9aa4b0")) for kind, style in BAR_STYLES.items() if kind in kinds]
+    empty = {"type": "bar", "x": [None], "y": [None], "orientation": "h"}
+    return [(key, empty | {"name": name, "marker": marker}) for key, name, marker in named[:MAX_CLIENT_KEYS] + styled]

@@ -1,6 +1,6 @@
 """A run as its charts need it, and the choice of the cells that get charts of their own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -50,28 +50,26 @@ class ReportedRun:
 
     def panels(
         self,
-        charts_of: Callable[[CellSummary], Sequence[Chart]],
+        charts_of: Callable[[CellSummary], Iterable[Chart]],
         cells: Sequence[CellSummary],
         unfolded: int = 1,
         flag_all: bool = False,
     ) -> list[Panel]:
         """`cells` are those with data, the most telling first. The folded ones follow in their own order."""
         shown = [*cells[:unfolded], *sorted(cells[unfolded:MAX_CELLS], key=lambda cell: cell.cell)]
-        return [
-            Panel(
-                self.title(cell), charts_of(cell), index >= unfolded, views.status(cell) * (flag_all or not cell.valid)
-            )
-            for index, cell in enumerate(shown)
-        ]
-
-    def title(self, cell: CellSummary) -> str:
-        alone = len(self.summary.cells) == 1 and cell.valid
-        return "" if alone else capitalized(cell_name(cell.cell, cell.settings))
+        panels = []
+        for index, cell in enumerate(shown):
+            alone = len(self.summary.cells) == 1 and cell.valid
+            title = "" if alone else capitalized(cell_name(cell.cell, cell.settings))
+            flag = views.status(cell) if flag_all or not cell.valid else ""
+            panels.append(Panel(title, list(charts_of(cell)), index >= unfolded, flag))
+        return panels
 
 
-def left_out(
-    cells: Sequence[CellSummary], limit: int = MAX_CELLS, first: str = "that the findings name", in_summary: bool = True
-) -> str:
-    rest = " summary.json has them all." * in_summary
-    note = f"{limit} of {len(cells):,} cells are drawn, first those {first}.{rest}"
-    return note if len(cells) > limit else ""
+def some_drawn(limit: int, total: int, things: str) -> str:
+    return f" {limit} of {total} {things} are drawn." if total > limit else ""
+
+
+def left_out(cells: Sized, limit: int = MAX_CELLS, first: str = "that the findings name", in_json: bool = True) -> str:
+    note = f"{limit} of {len(cells):,} cells are drawn, first those {first}."
+    return note + " summary.json has them all." * in_json if len(cells) > limit else ""

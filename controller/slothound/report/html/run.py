@@ -67,10 +67,10 @@ def _samples(run: ReportedRun) -> Section:
     return Section(
         "Sample streams",
         traces.LEAD,
-        run.panels(lambda cell: list(charts(cell)), cells[:MAX_TRACED_CELLS]),
+        run.panels(charts, cells[:MAX_TRACED_CELLS]),
         note=f"One request is drawn for each of up to {MAX_TRACED_CLIENTS} streaming clients. traces/ has up to "
         f"{per_client} for each client and cell, and the command slothound report FILE.csv draws any of them. "
-        + left_out(cells, MAX_TRACED_CELLS, in_summary=False),
+        + left_out(cells, MAX_TRACED_CELLS, in_json=False),
     )
 
 

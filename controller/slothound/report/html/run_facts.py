@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import polars as pl
@@ -20,7 +21,8 @@ from slothound.security.header_values import hidden
 MAX_LISTING_CHARS = 30_000
 MAX_POINTS = 400
 HIDDEN = "[hidden]"
-_FACT_COLUMNS = [Column("", numeric=False), Column("", numeric=False)]
+_SECRET_FLAGS = ("--api-key", "--hf-token", "-hft")
+_SECRET_PREFIXES = tuple(f"{flag}=" for flag in _SECRET_FLAGS)
 
 
 def facts(info: RunInfo) -> dict[str, str]:
@@ -46,17 +48,12 @@ def facts(info: RunInfo) -> dict[str, str]:
 
 
 def server(info: RunInfo) -> Section:
-    return Section("Server", tables=[Table("Server", _FACT_COLUMNS, [list(item) for item in facts(info).items()])])
+    return Section("Server", tables=[Table("Server", [Column("", numeric=False)] * 2, list(facts(info).items()))])
 
 
 def scenario(info: RunInfo) -> Section:
-    text = yaml.safe_dump(
-        _without_secrets(hidden(info.options.get("document") or info.scenario)),
-        sort_keys=False,
-        allow_unicode=True,
-        default_flow_style=None,
-        width=110,
-    )
+    document = _without_secrets(hidden(info.options.get("document") or info.scenario))
+    text = yaml.safe_dump(document, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110)
     note = "run.json has it with every default filled in."
     cut = " It is cut short here." * (len(text) > MAX_LISTING_CHARS)
     return Section("Scenario", listing=text[:MAX_LISTING_CHARS], note=note + cut)
@@ -67,12 +64,9 @@ def _without_secrets(node: Any) -> Any:
     if isinstance(node, dict):
         return {name: _without_secrets(each) for name, each in node.items()}
     if isinstance(node, list):
-        flags = ("--api-key", "--hf-token", "-hft")
         return [
-            HIDDEN
-            if before in flags or str(each).startswith(tuple(f"{flag}=" for flag in flags))
-            else _without_secrets(each)
-            for before, each in zip([None, *node], node, strict=False)
+            HIDDEN if before in _SECRET_FLAGS or str(each).startswith(_SECRET_PREFIXES) else _without_secrets(each)
+            for before, each in pairwise([None, *node])
         ]
     return node
 
@@ -120,10 +114,6 @@ def _health_charts(attempts: Sequence[AttemptAnalysis]) -> Iterator[Chart]:
         ("cpu", "CPU of the busiest worker", plot.share_axis("share of one core", rangemode="tozero")),
         ("loop_delay_max_s", "Worst delay of a read", plot.axis("milliseconds", rangemode="tozero")),
     ):
-        line = {
-            "x": plot.rounded(points["at"]),
-            "y": plot.rounded(points[column]),
-            "line": {"color": plot.QUIET, "width": 1.5},
-        }
-        figure = plot.figure([line | {"mode": "lines"}], 110, xaxis=plot.axis("time in the run (s)"), yaxis=y_axis)
-        yield Chart(title, figure, half=True)
+        line = {"x": plot.rounded(points["at"]), "y": plot.rounded(points[column])}
+        style = {"line": {"color": plot.QUIET, "width": 1.5}, "mode": "lines"}
+        yield plot.chart(title, [line | style], 110, half=True, xaxis=plot.axis("time in the run (s)"), yaxis=y_axis)

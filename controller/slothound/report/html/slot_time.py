@@ -6,20 +6,18 @@ from slothound.analysis.model import CellSummary
 from slothound.formatting import cell_name, percent
 from slothound.report import views
 from slothound.report.html import plot
-from slothound.report.html.page import Chart, Panel, Section
+from slothound.report.html.page import Panel, Section
 from slothound.report.html.plot import BAR_STYLES
 from slothound.report.html.reported_run import ReportedRun, left_out
-from slothound.report.html.timeline import LEAD, MAX_KEYS, has_timeline, leakiest
+from slothound.report.html.timeline import LEAD, has_timeline, leakiest
 
 MAX_BARS = 40
 
 
 def timelines(run: ReportedRun) -> Section:
-    def charts(cell: CellSummary) -> list[Chart]:
-        return [leakiest([each for each in run.attempts_of(cell) if has_timeline(each)], run.pens)]
-
     cells = [cell for cell in run.ranked if any(map(has_timeline, run.attempts_of(cell)))]
-    return Section("Slot timeline", LEAD, run.panels(charts, cells, unfolded=2, flag_all=True), note=left_out(cells))
+    panels = run.panels(lambda cell: leakiest(run.attempts_of(cell), run.pens), cells, unfolded=2, flag_all=True)
+    return Section("Slot timeline", LEAD, panels, note=left_out(cells))
 
 
 def shares(run: ReportedRun) -> Section:
@@ -32,34 +30,15 @@ def shares(run: ReportedRun) -> Section:
         for part, share in _parts(cell).items():
             if share > 1e-6:
                 parts[part][row] = share
-    order = list(BAR_STYLES)
-    bars = [
-        {
-            "type": "bar",
-            "orientation": "h",
-            "meta": {"look": kind, "client": client},
-            "y": list(rows),
-            "x": plot.rounded(rows.values()),
-            "text": [
-                percent(share) if share >= 0.04 and not BAR_STYLES[kind].pattern else "" for share in rows.values()
-            ],
-            "textposition": "inside",
-            "insidetextanchor": "middle",
-            "textangle": 0,
-            "width": 0.7,
-            "marker": BAR_STYLES[kind].marker(run.pens[client].colour if client else plot.QUIET),
-            "hovertemplate": f"{plot.label(client or '')} {BAR_STYLES[kind].name}: %{{x:.1%}}<extra></extra>",
-            "showlegend": False,
-        }
-        for (kind, client), rows in sorted(parts.items(), key=lambda item: order.index(item[0][0]))
-    ]
+    bars = []
+    for (kind, client), rows in sorted(parts.items(), key=lambda item: list(BAR_STYLES).index(item[0][0])):
+        style = BAR_STYLES[kind]
+        texts = [percent(share) if share >= 0.04 and not style.pattern else "" for share in rows.values()]
+        shape = {"y": list(rows), "x": plot.rounded(rows.values()), "text": texts, **plot.TEXT_INSIDE}
+        hover = f"{plot.label(client or '')} {style.name}: %{{x:.1%}}"
+        bars.append(plot.slot_bars(kind, client, run.pens, hover, shape | {"textangle": 0, "width": 0.7}))
     clients, kinds = {client for _, client in parts}, {kind for kind, _ in parts} - {"serving"}
-    keys = [
-        plot.legend_key(plot.label(name), {"color": pen.colour}) for name, pen in run.pens.items() if name in clients
-    ]
-    keys = keys[:MAX_KEYS] + [
-        plot.legend_key(BAR_STYLES[kind].name, BAR_STYLES[kind].marker("#9aa4b0")) for kind in order if kind in kinds
-    ]
+    bars += [key for _, key in plot.slot_keys(run.pens, clients, kinds)]
     names = [
         plot.label(cell_name(cell.cell, cell.settings) + ("" if cell.valid else ", partial"), 90, wrap=46)
         for cell in cells
@@ -70,20 +49,15 @@ def shares(run: ReportedRun) -> Section:
         for row, cell in enumerate(cells)
         if cell.verdict == "leak"
     ]
-    figure = plot.figure(
-        bars + keys,
-        len(cells) * (44 if len(cells) < 8 else 32),
-        barmode="stack",
-        xaxis=plot.share_axis("share of all slot time", range=[0, 1]),
-        yaxis=plot.rows_axis(names),
-        annotations=leaks,
-    )
-    figure["layout"]["legend"] |= {"itemclick": False, "itemdoubleclick": False}
-    figure["layout"]["margin"]["r"] = 96 if leaks else 24
+    x_axis, y_axis = plot.share_axis("share of all slot time", range=[0, 1]), plot.rows_axis(names)
+    height_px = len(cells) * (44 if len(cells) < 8 else 32)
+    chart = plot.chart("", bars, height_px, barmode="stack", xaxis=x_axis, yaxis=y_axis, annotations=leaks)
+    chart.figure["layout"]["legend"] |= {"itemclick": False, "itemdoubleclick": False}
+    chart.figure["layout"]["margin"]["r"] = 96 if leaks else 24
     return Section(
         "Where the slot time went",
         "Every second of every slot, by whom it served. Plain colour is time spent on a client that was still there.",
-        [Panel("", [Chart("", figure)])],
+        [Panel("", [chart])],
         [views.states_table(run.summary)],
         note=left_out(measured, MAX_BARS),
     )

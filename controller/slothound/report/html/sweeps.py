@@ -12,7 +12,7 @@ from slothound.report import views
 from slothound.report.html import plot
 from slothound.report.html.page import Chart, Panel, Section
 from slothound.report.html.plot import Pen, Trace
-from slothound.report.html.reported_run import ReportedRun
+from slothound.report.html.reported_run import ReportedRun, some_drawn
 
 MAX_KEYS = 6
 MAX_LINES = 6
@@ -20,8 +20,6 @@ MAX_CLIENTS = 8
 MAX_CLIENTS_APART = 4
 MAX_MAPS = 3
 MAX_LABELLED = 12  # ticks of an axis, and columns of a heat map with its figures written in
-
-
 # What is better when higher comes first.
 OF_CELLS = sorted((each for each in headline_figures("cell") if each.chart), key=lambda each: each.better != "higher")
 OF_CLIENTS = [each for each in headline_figures("client") if each.chart]
@@ -84,7 +82,7 @@ def sweeps(run: ReportedRun) -> Section:
         "upper bound, for too few samples, or comes from an interrupted cell. Times are of the requests that got that "
         "far, so where many fail or leave they flatter the server.",
         sorted(panels, key=lambda panel: panel.folded),
-        note=f"{MAX_KEYS} of {len(scales)} settings are drawn." * (len(scales) > MAX_KEYS),
+        note=some_drawn(MAX_KEYS, len(scales), "settings"),
     )
 
 
@@ -106,7 +104,7 @@ def _against(run: ReportedRun, scale: Scale) -> Iterator[Chart]:
     clients = [*dict.fromkeys(n for group in groups for cell in group for n, c in cell.clients.items() if not c.paced)]
     wanted = [(spec, by_family(spec.name), note) for spec in OF_CELLS]
     limit = MAX_CLIENTS if count == 1 else MAX_CLIENTS_APART
-    some = f"{note} {limit} of {len(clients)} clients are drawn." if len(clients) > limit else note
+    some = note + some_drawn(limit, len(clients), "clients")
     if count == 1:
         for spec in OF_CLIENTS:
             lines = [Line(name, run.pens[name], f"clients.{name}.{spec.name}", groups[0]) for name in clients]
@@ -128,28 +126,13 @@ def _chart(spec: FigureSpec, scale: Scale, lines: list[Line], invalid: list[Cell
     spread = 0 if scale.numeric else min(0.08, 0.5 / len(lines))  # so that whiskers do not hide each other
     data = [_line(line, scale, (index - (len(lines) - 1) / 2) * spread) for index, line in enumerate(lines)]
     if invalid:
-        data.append(
-            {
-                "mode": "markers",
-                "name": "invalid cell",
-                "x": [scale.at(cell) for cell in invalid],
-                "y": [0.5] * len(invalid),
-                "yaxis": "y2",
-                "text": [f"cell {cell.cell} is invalid" for cell in invalid],
-                "hoverinfo": "text",
-                "marker": {"symbol": "x-thin-open", "size": 10, "color": plot.LEAK, "line": {"width": 2}},
-            }
-        )
-    y_axis = plot.share_axis if spec.is_share else plot.axis
-    figure = plot.figure(
-        data,
-        190,
-        half=True,
-        xaxis=scale.axis(),
-        yaxis=y_axis(spec.unit, rangemode="tozero"),
-        yaxis2={"overlaying": "y", "range": [0, 10], "visible": False},
-    )
-    return Chart(spec.chart, figure, caption, half=True)
+        places = {"x": [scale.at(cell) for cell in invalid], "y": [0.5] * len(invalid), "yaxis": "y2"}
+        hover = {"text": [f"cell {cell.cell} is invalid" for cell in invalid], "hoverinfo": "text"}
+        cross = {"symbol": "x-thin-open", "size": 10, "color": plot.LEAK, "line": {"width": 2}}
+        data.append({"mode": "markers", "name": "invalid cell", **places, **hover, "marker": cross})
+    y_axis = (plot.share_axis if spec.is_share else plot.axis)(spec.unit, rangemode="tozero")
+    unseen = {"overlaying": "y", "range": [0, 10], "visible": False}  # keeps the crosses just above the x axis
+    return plot.chart(spec.chart, data, 190, caption, half=True, xaxis=scale.axis(), yaxis=y_axis, yaxis2=unseen)
 
 
 def _line(line: Line, scale: Scale, shift: float) -> Trace:
@@ -195,9 +178,8 @@ def _heat_map(spec: FigureSpec, cells: Sequence[CellSummary], across: Scale, dow
     for cell in cells:
         row, column = down.index(cell), across.index(cell)
         value = values[row][column] = _value(cell, spec.name)
-        shown = format_for(spec.name)(value) + views.TOO_FEW * (
-            spec.name == "ttft.p95" and bool(value) and "p95" in cell.ttft.too_few
-        )
+        too_few = spec.name == "ttft.p95" and bool(value) and "p95" in cell.ttft.too_few
+        shown = format_for(spec.name)(value) + views.TOO_FEW * too_few
         texts[row][column] = plot.label(shown if cell.valid else views.status(cell))
     trace = {
         "type": "heatmap",
@@ -214,6 +196,6 @@ def _heat_map(spec: FigureSpec, cells: Sequence[CellSummary], across: Scale, dow
         | ({"tickformat": ".3~%"} if spec.is_share else {}),
     }
     height_px = min(320, 70 + 30 * len(down.values))
-    figure = plot.figure([trace], height_px, xaxis=across.axis(evenly=True), yaxis=down.axis(evenly=True))
+    x_axis, y_axis = across.axis(evenly=True), down.axis(evenly=True)
     caption = f"Over all clients that read at full speed. {views.TOO_FEW} Too few samples." * (spec in OF_CLIENTS)
-    return Chart(spec.chart, figure, caption, half=True)
+    return plot.chart(spec.chart, [trace], height_px, caption, half=True, xaxis=x_axis, yaxis=y_axis)

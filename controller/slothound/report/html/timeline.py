@@ -6,8 +6,9 @@ fewer slots and a shorter stretch instead, chosen around its leaks, and its capt
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import polars as pl
 
@@ -23,7 +24,6 @@ from slothound.report.html.plot import BAR_STYLES, INK, QUIET, Pen, Trace
 MAX_SLOTS = 48
 MAX_BARS = 3000
 MAX_POLLS = 600
-MAX_KEYS = 16
 QUEUE_PX, GUTTER_PX = 70, 18
 LEAD = (
     "Each row is one of the server's generation slots, and each bar a request in its client's colour. "
@@ -37,11 +37,13 @@ def has_timeline(attempt: AttemptAnalysis) -> bool:
     return attempt.snapshot.account.measurable or bool(attempt.records.polls["queued"].max())
 
 
-def leakiest(repeats: Sequence[AttemptAnalysis], pens: Mapping[str, Pen], title: str = "") -> Chart:
-    worst = max(repeats, key=lambda each: each.snapshot.account.leaked_s.estimate)
-    chart = timeline(worst, pens, title)
-    which = f" This is repeat {worst.attempt.repeat} of {len(repeats)}; none leaked more." * (len(repeats) > 1)
-    return replace(chart, caption=chart.caption + which)
+def leakiest(attempts: Sequence[AttemptAnalysis], pens: Mapping[str, Pen], title: str = "") -> Iterator[Chart]:
+    """The timeline of one of a cell's repeats, if any has one."""
+    if repeats := list(filter(has_timeline, attempts)):
+        worst = max(repeats, key=lambda each: each.snapshot.account.leaked_s.estimate)
+        chart = timeline(worst, pens, title)
+        which = f" This is repeat {worst.attempt.repeat} of {len(repeats)}; none leaked more." * (len(repeats) > 1)
+        yield replace(chart, caption=chart.caption + which)
 
 
 def timeline(attempt: AttemptAnalysis, pens: Mapping[str, Pen], title: str = "") -> Chart:
@@ -56,22 +58,13 @@ def timeline(attempt: AttemptAnalysis, pens: Mapping[str, Pen], title: str = "")
     deepest = max((depth or 0 for line in queue for depth in line["y"]), default=1)
     slots_px = len(slots) * max(13, min(34, 420 // max(1, len(slots))))
     plot_px = slots_px + (QUEUE_PX + GUTTER_PX if queue else 0)
-    names = [str(slot) for slot in slots]
-    figure = plot.figure(
-        data + queue,
-        plot_px,
-        barmode="overlay",
-        xaxis=plot.axis(
-            "time in the measured window (s)", range=[from_at - zero_at, to_at - zero_at], anchor="y2" if queue else "y"
-        ),
-        yaxis=plot.rows_axis(names, "slot", domain=[1 - max(1, slots_px) / plot_px, 1], visible=bool(slots)),
-        yaxis2=plot.axis(
-            "queued<br>(requests)",
-            domain=[0, QUEUE_PX / max(QUEUE_PX, plot_px)],
-            range=[0, 1.1 * deepest],
-            tickvals=[0, deepest],
-        ),
-    )
+    shown_s, names = [from_at - zero_at, to_at - zero_at], [str(slot) for slot in slots]
+    below = [0, QUEUE_PX / max(QUEUE_PX, plot_px)]
+    axes: dict[str, Any] = {
+        "xaxis": plot.axis("time in the measured window (s)", range=shown_s, anchor="y2" if queue else "y"),
+        "yaxis": plot.rows_axis(names, "slot", domain=[1 - max(1, slots_px) / plot_px, 1], visible=bool(slots)),
+        "yaxis2": plot.axis("queued<br>(requests)", domain=below, range=[0, 1.1 * deepest], tickvals=[0, deepest]),
+    }
     notes = [_verdict(attempt)]
     hang_ups = attempt.snapshot.hang_ups if slots else []
     if unplaced := sum(each.slot is None and from_at <= each.closed_at <= to_at for each in hang_ups):
@@ -82,7 +75,7 @@ def timeline(attempt: AttemptAnalysis, pens: Mapping[str, Pen], title: str = "")
         notes.append(f"Drawn are {len(slots)} of {count(account.slots)} slots: the leakiest, then the busiest.")
     if to_at - from_at < end_at - zero_at:
         notes.append(f"Drawn are {seconds(to_at - from_at)} of the {seconds(end_at - zero_at)} window.")
-    return Chart(title, figure, " ".join(notes))
+    return plot.chart(title, data + queue, plot_px, " ".join(notes), barmode="overlay", **axes)
 
 
 def _verdict(attempt: AttemptAnalysis) -> str:
@@ -141,40 +134,21 @@ def _bars(spans: Sequence[Span], rows: Mapping[int, int], pens: Mapping[str, Pen
         style = BAR_STYLES[kind]
         who = f"<b>{plot.label(client)}</b>: " if client else ""
         seed = "<br>seed %{customdata}" if group[0].seed is not None else ""
-        bars.append(
-            {
-                "type": "bar",
-                "orientation": "h",
-                "meta": {"look": kind, "client": client},
-                "y": [rows[span.slot] for span in group],
-                "base": [round(span.start_at - zero_at, 3) for span in group],
-                "x": [round(span.end_at - span.start_at, 3) for span in group],
-                "customdata": [span.seed for span in group] if seed else [],
-                "width": style.thickness,
-                "marker": style.marker(pens[client].colour if client else QUIET),
-                "hovertemplate": f"{who}{style.name}<br>%{{base:.2f}} s to %{{x:.2f}} s{seed}<extra></extra>",
-                "showlegend": False,
-                "legendgroup": client or kind,
-            }
-        )
-    bars_of = Counter(span.client for span in spans if span.client)
-    most = dict(bars_of.most_common(MAX_KEYS))
-    keys = [
-        plot.legend_key(plot.label(name), {"color": pen.colour}, legendgroup=name)
-        for name, pen in pens.items()
-        if name in most
-    ]
+        shape = {
+            "y": [rows[span.slot] for span in group],
+            "base": [round(span.start_at - zero_at, 3) for span in group],
+            "x": [round(span.end_at - span.start_at, 3) for span in group],
+            "customdata": [span.seed for span in group] if seed else [],
+            "width": style.thickness,
+        }
+        hover = f"{who}{style.name}<br>%{{base:.2f}} s to %{{x:.2f}} s{seed}"
+        bars.append(plot.slot_bars(kind, client, pens, hover, shape) | {"legendgroup": client or kind})
+    busiest = dict(Counter(span.client for span in spans if span.client).most_common(plot.MAX_CLIENT_KEYS))
     # A sliver of prefill, which nobody could find in the chart, needs no key.
     whole_s = max((span.end_at for span in spans), default=0) - min((span.start_at for span in spans), default=0)
     least_s = whole_s / 300
     kinds = {_style_of(each) for each in spans if _style_of(each) != "prefill" or each.end_at - each.start_at > least_s}
-    shown = [kind for kind in BAR_STYLES if kind in kinds]
-    keys += [
-        plot.legend_key(BAR_STYLES[k].name, BAR_STYLES[k].marker("#9aa4b0"), legendgroup=k)
-        for k in shown
-        if k != "serving"
-    ]
-    return bars + keys
+    return bars + [key | {"legendgroup": name} for name, key in plot.slot_keys(pens, busiest, kinds - {"serving"})]
 
 
 def _hang_ups(
@@ -208,17 +182,16 @@ def _queue(attempt: AttemptAnalysis, from_at: float, to_at: float, zero_at: floa
     # Where polls share a point, the deepest queue stands for them.
     points = polls.group_by(pl.int_range(pl.len()) * MAX_POLLS // max(MAX_POLLS, polls.height), maintain_order=True)
     polls = points.agg(pl.col("answered_at").first(), pl.col("queued").max())
-    return [
-        {
-            "mode": "lines+markers",
-            "meta": {"look": "queue"},
-            "x": (polls["answered_at"] - zero_at).round(2).to_list(),
-            "y": polls["queued"].to_list(),
-            "yaxis": "y2",
-            "fill": "tozeroy",
-            "fillcolor": plot.tint(QUIET, 0.2),
-            "line": {"color": QUIET, "width": 1.5},
-            "marker": {"size": 4},
-            "hovertemplate": "%{y} queued at %{x:.1f} s<extra></extra>",
-        }
-    ]
+    line = {
+        "mode": "lines+markers",
+        "meta": {"look": "queue"},
+        "x": (polls["answered_at"] - zero_at).round(2).to_list(),
+        "y": polls["queued"].to_list(),
+        "yaxis": "y2",
+        "fill": "tozeroy",
+        "fillcolor": plot.tint(QUIET, 0.2),
+        "line": {"color": QUIET, "width": 1.5},
+        "marker": {"size": 4},
+        "hovertemplate": "%{y} queued at %{x:.1f} s<extra></extra>",
+    }
+    return [line]

@@ -84,9 +84,8 @@ def trace_chart(title: str, marks: Sequence[Mark], pen: Pen) -> Chart:
     axes: dict[str, Any] = {}
     for column, view in enumerate(views):
         x, top, bottom = ("2", "3", "4") if column else ("", "", "2")
-        data += [
-            trace | {"xaxis": f"x{x}", "yaxis": f"y{top}"} for trace in _bytes(view, pen, pause_s, keyed=not column)
-        ]
+        lines = _bytes(view, pen, pause_s, keyed=not column)
+        data += [line | {"xaxis": f"x{x}", "yaxis": f"y{top}"} for line in lines]
         data.append(_ticks(view) | {"xaxis": f"x{x}", "yaxis": f"y{bottom}"})
         domain = [0.72, 1] if column else [0, 0.64 if len(views) > 1 else 1]
         name = f"close-up of {CLOSE_UP_READS} reads (s)" if column else "time since the request was sent (s)"
@@ -95,13 +94,12 @@ def trace_chart(title: str, marks: Sequence[Mark], pen: Pen) -> Chart:
         axes[f"yaxis{top}"] = plot.axis("" if column else "bytes", domain=[0.42, 1], anchor=f"x{x}", rangemode="tozero")
         axes[f"yaxis{bottom}"] = plot.rows_axis(MARKS, domain=[0, 0.37], anchor=f"x{x}")
     caption = f"{plural(len(reads), 'read')} and {plural(sum(mark.name == 'handoff' for mark in marks), 'handoff')}"
-    caption += (
-        f" in {seconds(max(mark.at_s for mark in marks))}; at most {size(max(mark.held_bytes for mark in marks))} held"
-    )
+    last_s, held_bytes = max(mark.at_s for mark in marks), max(mark.held_bytes for mark in marks)
+    caption += f" in {seconds(last_s)}; at most {size(held_bytes)} held"
     if unread_bytes := max(mark.unread_bytes or 0 for mark in marks):
         caption += f", and {size(unread_bytes)} still unread in the kernel just after a read"
     thinned = f" Thinned to {count(TIME_BINS)} slivers of time, keeping the peaks." * (len(reads) > TIME_BINS)
-    return Chart(title, plot.figure(data, 190, **axes), f"{caption}.{thinned}")
+    return plot.chart(title, data, 190, f"{caption}.{thinned}", **axes)
 
 
 def _pause_s(reads_at_s: Sequence[float]) -> float:

@@ -157,9 +157,6 @@ def influx_observers(url: str | None) -> list[Observer]:
     """What `--influx` adds to a run. It checks the token and the bucket, so it is called before the load."""
     if url is None:
         return []
-    from slothound.influx.stream import InfluxStream
+    from slothound.recording.influx_stream import InfluxStream
 
-    class Streaming(InfluxStream, Observer):
-        pass
-
-    return [Streaming(url)]
+    return [InfluxStream(url)]

@@ -74,6 +74,8 @@ def plan(
     omissions = prompts.fields.omissions(scenario, ready)
     placed = _shares(scenario, len(workers), everywhere=spec.until is not None)
     quotas = _quotas(None if spec.until else scenario.requests, placed)
+    # The offset is measured before the attempt, and another machine's clock drifts from there.
+    drift_s = DRIFT * (cell_length_s(scenario) or _OPEN_ENDED_S)
     seed_base = 1 + secrets.randbelow(2**31 - ID_RANGE - 1)
     files = {name for client in scenario.clients.values() if (name := client.workload.prompts)}
     plans = {
@@ -91,7 +93,7 @@ def plan(
             index=index,
             workers=len(workers),
             clock_offset_s=worker.clock_offset_s,
-            clock_error_s=_clock_error_s(worker, scenario),
+            clock_error_s=round(worker.clock_error_s + (drift_s if worker.remote else 0), 6),
             shares=placed[index],
             quota=quotas[index],
             calibrations=calibrations,
@@ -120,12 +122,6 @@ def plan(
     if scenario.slots == "ignore":
         facts = replace(facts, slots_off="the scenario says `slots: ignore`")
     return spec.record(facts, seed_base)
-
-
-def _clock_error_s(worker: Worker, scenario: Scenario) -> float:
-    """The offset is measured before the attempt, and another machine's clock drifts from there."""
-    drift_s = DRIFT * (cell_length_s(scenario) or _OPEN_ENDED_S) if worker.remote else 0
-    return round(worker.clock_error_s + drift_s, 6)
 
 
 def _shares(scenario: Scenario, workers: int, *, everywhere: bool = False) -> list[dict[str, ClientShare]]:

@@ -14,7 +14,6 @@ from slothound.recording.poll_schedule import Sampler
 from slothound.recording.recorder import TICK_S, AttemptRecorder, Recorder
 from slothound.recording.server_health.hangs import HangDetector
 from slothound.recording.worker_lag import WorkerLag, generator_lag
-from slothound.records.reader import trace_name
 from slothound.records.types import INTERRUPTED, Problem, Request, ServerProblem
 from slothound.records.worker_messages import RecordBatch, StartLoad, StopLoad
 
@@ -82,8 +81,7 @@ class AttemptRunner:
         self.recording.add_requests(batch.ended, [*batch.started, *batch.reading])
         self._writer.add(batch.health)
         self._writer.add(batch.gaps)
-        for request_id, text in batch.traces.items():
-            self._writer.add_trace(trace_name(*self._attempt.key, request_id), text)
+        self._writer.add_traces(batch.cell, batch.attempt, batch.traces)
         self._batch_arrived.set()
 
     @property

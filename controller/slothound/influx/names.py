@@ -1,8 +1,11 @@
-"""What a run is called in InfluxDB, and the link that opens it in Grafana."""
+"""What the controller and the sending process both know: a run's name, its link in Grafana, and their messages."""
 
 import os
 import re
+import shlex
 import time
+from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
 from slothound.formatting import settings_text
@@ -13,6 +16,16 @@ from slothound.records.types import Attempt, RunInfo
 GRAFANA = "SLOTHOUND_GRAFANA_URL"
 DASHBOARD_UID = "slothound-leaks"
 MARGIN_S = 5
+END = "end"
+
+
+class FollowerStatus(NamedTuple):
+    whole: int = 0  # the attempts, from the first on, of which InfluxDB has everything
+    error: str | None = None
+
+
+def publish_command(folder: Path, url: str) -> str:
+    return shlex.join(["slothound", "publish", str(folder), "--influx", url])
 
 
 def run_name(info: RunInfo) -> str:

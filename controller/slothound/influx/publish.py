@@ -15,8 +15,7 @@ from slothound.errors import BadInput, SlothoundError
 from slothound.formatting import plural
 from slothound.influx.database import Database, Unreachable, joined
 from slothound.influx.feed import Feed
-from slothound.influx.names import dashboard_link, grafana_url, run_name
-from slothound.influx.stream import END, FollowerStatus, publish_command
+from slothound.influx.names import END, FollowerStatus, dashboard_link, grafana_url, publish_command, run_name
 from slothound.records.integrity.damage import intact_folder
 from slothound.records.reader import RunFolder
 from slothound.records.writer import RunWriter

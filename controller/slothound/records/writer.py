@@ -26,7 +26,7 @@ import msgspec
 from slothound.errors import BadInput, CannotMeasure
 from slothound.records import tables
 from slothound.records.checksums import CHECKSUMS, Checksum, Checksums
-from slothound.records.reader import ATTEMPTS, RUN, SUMMARY, TRACES, RunFolder
+from slothound.records.reader import ATTEMPTS, RUN, SUMMARY, TRACES, RunFolder, trace_name
 from slothound.records.tables import KINDS
 from slothound.records.types import Attempt, Request, Row, RunInfo
 
@@ -193,15 +193,16 @@ class RunWriter:
         self._new_traces = {}
         self._try(self._append, CHECKSUMS, msgspec.json.encode(sums) + b"\n")
 
-    def add_trace(self, name: str, text: str) -> None:
-        def write() -> None:
-            try:
-                (self.path / name).write_bytes(text.encode())
-                self._new_traces[name] = Checksum().extended(text.encode())
-            except (FileNotFoundError, PermissionError) as error:  # the files that are open still take their records
-                self._error = self._error or error
+    def add_traces(self, cell: int, attempt: int, texts: dict[int, str]) -> None:
+        for request_id, text in texts.items():
+            self._try(self._write_trace, trace_name(cell, attempt, request_id), text.encode())
 
-        self._try(write)
+    def _write_trace(self, name: str, data: bytes) -> None:
+        try:
+            (self.path / name).write_bytes(data)
+            self._new_traces[name] = Checksum().extended(data)
+        except (FileNotFoundError, PermissionError) as error:  # the files that are open still take their records
+            self._error = self._error or error
 
     def offsets(self) -> dict[str, int]:
         return {name: self._files[name].seek(0, os.SEEK_END) for name in KINDS}

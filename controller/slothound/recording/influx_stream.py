@@ -7,7 +7,6 @@ hold up the controller's loop. It hears of the run on its standard input, and an
 import json
 import math
 import os
-import shlex
 import sys
 import tempfile
 import time
@@ -19,23 +18,14 @@ import msgspec
 from slothound.errors import BadInput
 from slothound.formatting import cells_text
 from slothound.influx.database import Database, Unreachable
-from slothound.influx.names import dashboard_link, grafana_url
+from slothound.influx.names import END, FollowerStatus, dashboard_link, grafana_url, publish_command
+from slothound.recording.observer import Observer
 from slothound.records.reader import RunFolder
 from slothound.records.types import Attempt
 from slothound.servers.launch.child_process import ChildProcess
 
 WAIT = "SLOTHOUND_INFLUX_WAIT_S"
 WAIT_S = 3
-END = "end"
-
-
-class FollowerStatus(msgspec.Struct, frozen=True):
-    whole: int = 0  # the attempts, from the first on, of which InfluxDB has everything
-    error: str | None = None
-
-
-def publish_command(folder: Path, url: str) -> str:
-    return shlex.join(["slothound", "publish", str(folder), "--influx", url])
 
 
 def _say(text: str) -> None:
@@ -50,9 +40,7 @@ def _wait_s() -> float:
     raise BadInput(f"{WAIT} must be a number of seconds, such as 10.")
 
 
-class InfluxStream:
-    """It follows one run. Its methods are an `Observer`'s, so a class mixes the two."""
-
+class InfluxStream(Observer):
     def __init__(self, url: str) -> None:
         """Raises BadInput for a wrong token or bucket. An InfluxDB that is down may come back, so the run goes on."""
         self._database, self._wait_s = Database(url), _wait_s()
@@ -101,11 +89,9 @@ class InfluxStream:
             time.sleep(0.02)
         status = self._status()
         if cells := sorted({attempt.cell for attempt in attempts[status.whole :]}):
-            cause = status.error or (
-                f"They were not sent within {self._wait_s:g} s of the run's end."
-                if self._follower.alive
-                else f"The process that sends them {self._follower.exit_text}.{self._follower.log_tail(1)}"
-            )
+            cause = status.error or f"They were not sent within {self._wait_s:g} s of the run's end."
+            if not (status.error or self._follower.alive):
+                cause = f"The process that sends them {self._follower.exit_text}.{self._follower.log_tail(1)}"
             _say(
                 f"InfluxDB lacks points of {cells_text(cells)}. {cause}\nThe run folder has them all. "
                 f"Send them with: {publish_command(folder.path, self._database.url)}"

@@ -20,10 +20,6 @@ _ALWAYS_SHOWN = ("tokens_per_s", "goodput_tokens_per_s", "leaked_share")
 _NEWS = ("regression", "improvement", "not proven")
 
 
-def subtitle(comparison: Comparison) -> str:
-    return f"{comparison.new_title} against {comparison.base_title}, tolerance {percent(comparison.tolerance)}"
-
-
 def changes_table(comparison: Comparison, every: bool = True) -> Table:
     """Without `every`: throughput, the leak, and what changed beyond the tolerance."""
     columns = [Column("cell"), Column("figure", numeric=False), Column("base"), Column("new"), Column("change")]
@@ -57,7 +53,7 @@ def _points(share: float | None) -> str:
 
 
 def print_comparison(comparison: Comparison, console: Console) -> None:
-    terminal.print_heading(comparison.name, subtitle(comparison), comparison.simulated, console)
+    terminal.print_heading(comparison.name, comparison.subtitle, comparison.simulated, console)
     terminal.print_findings(comparison.findings, console)
     if (table := changes_table(comparison, every=False)).rows:
         terminal.print_table(table, console)
@@ -65,8 +61,8 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
 
 def write_comparison(comparison: Comparison, folder: Path, runs: tuple[ReportedRun, ReportedRun]) -> None:
     tables = [changes_table(comparison)] if comparison.cells else []
-    page = document(comparison.name, subtitle(comparison), comparison.simulated, comparison.findings, tables)
+    page = document(comparison.name, comparison.subtitle, comparison.simulated, comparison.findings, tables)
     write_text(folder / "comparison.json", json_text(comparison))
     write_text(folder / "comparison.md", page)
-    write_text(folder / "comparison.html", comparison_html(comparison, subtitle(comparison), tables, runs))
+    write_text(folder / "comparison.html", comparison_html(comparison, tables, runs))
     write_text(folder / "comparison.xml", junit_xml(comparison.name, comparison.checks, comparison.simulated))

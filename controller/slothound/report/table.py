@@ -16,7 +16,6 @@ STYLES = {"bad": "bold red", "warning": "bold yellow", "good": "bold green", "in
 _WORDS = {"bad": ("leak", "fail", "invalid", "regression"), "good": ("clean", "pass", "improvement")}
 WORD_TONES = {word: tone for tone, words in _WORDS.items() for word in words}
 WORD_TONES |= dict.fromkeys(("unknown", "partial", "not proven"), "warning")
-_WORD_STYLES = {word: STYLES[tone] for word, tone in WORD_TONES.items()}
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 
@@ -82,7 +81,7 @@ class Table:
             else:
                 rendered.add_column(header, overflow="fold", width=least if least <= 12 else None)
         for row in table.rows:
-            rendered.add_row(*(Text(plain(text), style=_WORD_STYLES.get(text, "")) for text in row))
+            rendered.add_row(*(Text(plain(text), style=STYLES.get(WORD_TONES.get(text, ""), "")) for text in row))
         return rendered
 
     def _widths(self) -> list[int]:

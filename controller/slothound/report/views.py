@@ -248,16 +248,12 @@ def _price(currency: str | None, price: float | None) -> str:
 
 
 def main_tables(summary: Summary) -> list[Table]:
-    views = (*[streaming_table] * is_priced(summary.streaming), timeouts_table, cells_table, clients_table, leaks_table)
+    priced = [streaming_table] if is_priced(summary.streaming) else []
+    views = [*priced, timeouts_table, cells_table, clients_table, leaks_table]
     return [table for view in views if (table := view(summary)).rows]
 
 
 def detail_tables(summary: Summary) -> list[Table]:
-    views = (
-        gates_table,
-        states_table,
-        time_split_table,
-        cost_table,
-        *[streaming_table] * (not is_priced(summary.streaming)),
-    )
+    unpriced = [] if is_priced(summary.streaming) else [streaming_table]
+    views = [gates_table, states_table, time_split_table, cost_table, *unpriced]
     return [table for view in views if (table := view(summary)).rows]

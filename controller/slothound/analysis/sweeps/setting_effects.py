@@ -1,9 +1,10 @@
-"""What a swept setting changed: its worst value and its best, by the user's targets where those tell them apart."""
+"""What a swept setting changed: its worst and best value, by the user's targets if they differ, and leaks it cured."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from slothound.analysis.model import CellSummary, Difference, Summary
+from slothound.analysis.requests.time_split import NOTICEABLE_S
 from slothound.analysis.statistics.differences import (
     LARGE_CHANGE,
     difference,
@@ -11,6 +12,7 @@ from slothound.analysis.statistics.differences import (
     families,
     has_survivor_bias,
     headline_paths,
+    is_worse,
     jitter,
     magnitude,
     swept_keys,
@@ -20,6 +22,7 @@ from slothound.analysis.sweeps.timeouts import MATERIAL
 from slothound.figure_table import figure_spec
 from slothound.scenario.gates import parse_gate
 
+NOTICEABLE_SHARE = 0.1
 _LONGEST_GAP = "gap.max"
 
 
@@ -77,9 +80,8 @@ def _varies(family: list[CellSummary], key: str) -> bool:
 
 
 def _target_paths(cell: CellSummary) -> list[str]:
-    return [
-        path for name in cell.targets for path in ([_LONGEST_GAP] if name == "gap" else [f"{name}.p95", f"{name}.p50"])
-    ]
+    paths = ([_LONGEST_GAP] if name == "gap" else [f"{name}.p95", f"{name}.p50"] for name in cell.targets)
+    return [path for each in paths for path in each]
 
 
 def _criteria(family: list[CellSummary]) -> list[str]:
@@ -122,9 +124,36 @@ def _spread(ranking: Ranking) -> float:
 
 def _changes(base: CellSummary, new: CellSummary, among: int) -> list[Difference]:
     """Those beyond the noise: the cell's first, and then the largest of each client's."""
-    targeted = [path for path in _target_paths(base) if path == _LONGEST_GAP]
+    targeted = [_LONGEST_GAP] if "gap" in base.targets else []
     paths = [path for path in (*targeted, *headline_paths(base, new)) if path != "goodput_requests_per_s"]
     real = [found for path in paths if _apart(base, new, path, among) and (found := difference(base, new, path, among))]
     of_clients = sorted((change for change in real if change.path.startswith("clients.")), key=magnitude, reverse=True)
     one_each = {change.path.rpartition(".")[0]: change for change in reversed(of_clients)}
     return [change for change in real if change not in of_clients][:2] + sorted(one_each.values(), key=magnitude)[::-1]
+
+
+def cure_of(name: str, leaking: CellSummary, cells: list[CellSummary]) -> CellSummary | None:
+    """The cell most like the leaking one in which this client is clean, and still hangs up if there is such a one."""
+    clean = (cell for cell in cells if name in cell.clients and cell.clients[name].verdict == "clean" and cell.valid)
+
+    def distance(cell: CellSummary) -> tuple[int, bool, bool]:
+        return len(changed_settings(leaking, cell)), not cell.clients[name].hang_ups, cell.verdict == "leak"
+
+    return min(clean, key=distance, default=None)
+
+
+def changed_settings(before: CellSummary, after: CellSummary) -> dict[str, object]:
+    return {key: value for key, value in after.settings.items() if before.settings.get(key) != value}
+
+
+def reliefs(leaking: CellSummary, cure: CellSummary, clients: list[str]) -> Iterator[Difference]:
+    """The largest real gain in their waits, and the largest in their goodput."""
+    for paths in (("ttft.p95", "ttft.p50"), ("goodput_tokens_per_s",)):
+        changes = [difference(leaking, cure, f"clients.{name}.{path}") for name in clients for path in paths]
+        if real := [each for each in changes if each and _is_relief(each)]:
+            yield max(real, key=lambda each: abs(each.new - each.base))
+
+
+def _is_relief(change: Difference) -> bool:
+    noticeable = ".ttft." not in change.path or abs(change.new - change.base) >= NOTICEABLE_S
+    return change.beyond_noise and not is_worse(change) and magnitude(change) >= NOTICEABLE_SHARE and noticeable

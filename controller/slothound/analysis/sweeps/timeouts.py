@@ -41,30 +41,27 @@ def _limit_s(value: object) -> float:
 
 def _advise(key: str, cells: list[CellSummary]) -> TimeoutAdvice:
     loosest = cells[-1]
-    measured = []
-    for cell in cells:
-        killed, share = _killed(key, cell)
-        floor, waste, usual = _killed(key, loosest)[1], cell.known_leak, loosest.known_leak
-        measured.append(
-            TimeoutSetting(
-                value=cell.settings[key],
-                cell=cell.cell,
-                killed=killed,
-                killed_share=None if share is None or floor is None else max(0.0, share - floor),
-                freed_share=None if waste is None or usual is None else usual - waste,
-                held_share=_held(key, cell),
-                goodput_tokens_per_s=cell.goodput_tokens_per_s,
-            )
-        )
+    measured = [_setting(key, cell, loosest) for cell in cells]
+    fired = any(setting.killed for setting in measured)
     # A timeout that never fired is not why goodput moved.
-    paths = ["leaked_share", "error_share", *[_GOODPUT] * any(setting.killed for setting in measured)]
+    paths = ["leaked_share", "error_share", *[_GOODPUT] * fired]
     changed = any(_differ(loosest, cell, path) for cell in cells for path in paths)
-    changed |= any(setting.killed for setting in measured) and not measured[-1].killed
-    return TimeoutAdvice(
-        key=key,
-        settings=without(loosest.settings, key),
-        measured=measured,
-        best_cell=_best(key, cells).cell if changed else None,
+    best_cell = _best(key, cells).cell if changed or (fired and not measured[-1].killed) else None
+    return TimeoutAdvice(key=key, settings=without(loosest.settings, key), measured=measured, best_cell=best_cell)
+
+
+def _setting(key: str, cell: CellSummary, loosest: CellSummary) -> TimeoutSetting:
+    (killed, share), (_, floor) = _killed(key, cell), _killed(key, loosest)
+    states = (cell.clients[key.split(".")[1]] if key.startswith("clients.") else cell).states
+    waste, usual = cell.known_leak, loosest.known_leak
+    return TimeoutSetting(
+        value=cell.settings[key],
+        cell=cell.cell,
+        killed=killed,
+        killed_share=None if share is None or floor is None else max(0.0, share - floor),
+        freed_share=None if waste is None or usual is None else usual - waste,
+        held_share=None if states is None else sum(states[state] for state in _HELD),
+        goodput_tokens_per_s=cell.goodput_tokens_per_s,
     )
 
 
@@ -95,8 +92,3 @@ def _killed(key: str, cell: CellSummary) -> tuple[int, float | None]:
         outcomes = cell.outcomes
         killed = sum(outcomes[name] for name in _KILLS)
     return killed, ratio(killed, killed + outcomes["completed"])
-
-
-def _held(key: str, cell: CellSummary) -> float | None:
-    states = (cell.clients[key.split(".")[1]] if key.startswith("clients.") else cell).states
-    return None if states is None else sum(states[state] for state in _HELD)

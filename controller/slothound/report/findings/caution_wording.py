@@ -21,10 +21,8 @@ _ERRORS = ("server_error", "connect_error", "truncated")
 
 
 def cautions(cell: CellSummary) -> Iterator[Remark]:
-    yield from _of_the_server(cell)
-    yield from _of_the_requests(cell)
-    yield from _of_the_generator(cell)
-    yield from _of_the_counts(cell)
+    for about in (_of_the_server, _of_the_requests, _own_delay, _slow_readers, _of_the_counts):
+        yield from about(cell)
 
 
 def _of_the_server(cell: CellSummary) -> Iterator[Remark]:
@@ -35,7 +33,7 @@ def _of_the_server(cell: CellSummary) -> Iterator[Remark]:
         advice = "If someone else was using it, these figures are of a shared server"
         yield Remark("foreign", claim, f"they took {percent(foreign)} of slot time", foreign, advice=advice)
     for field, effect in cell.left_out.items():
-        yield Remark("left_out", f"The server refuses `{field}`, so {effect}", "")
+        yield Remark("left_out", f"The server refuses `{field}`, so {effect}")
 
 
 def _of_the_requests(cell: CellSummary) -> Iterator[Remark]:
@@ -52,21 +50,16 @@ def _of_the_requests(cell: CellSummary) -> Iterator[Remark]:
         late, dropped = cell.late_starts or 0, cell.dropped_starts or 0
         evidence = f"{plural(late, 'request')} started late and {count(dropped)} never did"
         advice = "Under open-loop load, times count from when they were due"
-        yield Remark(
-            "late", "Requests did not start on time", evidence, (late + dropped) / cell.requests, advice=advice
-        )
+        share = (late + dropped) / cell.requests
+        yield Remark("late", "Requests did not start on time", evidence, share, advice=advice)
 
 
-def _of_the_generator(cell: CellSummary) -> Iterator[Remark]:
-    yield from _own_delay(cell)
+def _slow_readers(cell: CellSummary) -> Iterator[Remark]:
+    advice = "To test what a slow reader does to the server, give it longer outputs or a slower pace"
     for name, client in cell.clients.items():
         if client.kind in ("lazy", "stalled") and client.ttft.n and not client.backpressure_share:
-            yield Remark(
-                "backpressure",
-                f"{name} ({client.kind}) was never seen to fill its receive buffer, so it did not hold the server back",
-                "",
-                advice="To test what a slow reader does to the server, give it longer outputs or a slower pace",
-            )
+            claim = "was never seen to fill its receive buffer, so it did not hold the server back"
+            yield Remark("backpressure", f"{name} ({client.kind}) {claim}", advice=advice)
 
 
 def _own_delay(cell: CellSummary) -> Iterator[Remark]:
@@ -98,4 +91,4 @@ def _of_the_counts(cell: CellSummary) -> Iterator[Remark]:
         yield Remark("cache", "The prompt cache spared the server some prefill", evidence, share)
     if cell.tokens_from_frames:
         advice = "A frame may hold several tokens, so the true token rates may be higher"
-        yield Remark("frames", "The server gave no token counts for streams, so frames were counted", "", advice=advice)
+        yield Remark("frames", "The server gave no token counts for streams, so frames were counted", advice=advice)

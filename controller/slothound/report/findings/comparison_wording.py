@@ -77,6 +77,10 @@ class Comparison(Struct, frozen=True, kw_only=True):
     skipped: list[str]  # a sentence for each cell that was not compared
     checks: list[Case]  # what the exit code rests on
 
+    @property
+    def subtitle(self) -> str:
+        return f"{self.new_title} against {self.base_title}, tolerance {percent(self.tolerance)}"
+
 
 def worded_comparison(
     runs: decided.ComparedRuns, scenarios: Scenarios = ({}, {}), names: Sequence[str] = ()
@@ -288,7 +292,8 @@ def _run_differences(base: Summary, new: Summary, scenarios: Scenarios) -> list[
         if key.startswith(_UNQUOTED) or (isinstance(was, dict) != isinstance(now, dict) and None in (was, now)):
             found.append(key + (" (added)" if was is None else " (removed)" if now is None else ""))
         else:
-            found.append(f"{key} from {_shown(key, was)} to {_shown(key, now)}")
+            before, after = ("unset" if (text := setting_value(key, each)) == "null" else text for each in (was, now))
+            found.append(f"{key} from {before} to {after}")
     return found
 
 
@@ -298,8 +303,3 @@ def _leaves(key: str, was: Any, now: Any) -> Iterator[tuple[str, Any, Any]]:
             yield from _leaves(f"{key}.{name}" if key else name, was.get(name), now.get(name))
     elif was != now:
         yield key, was, now
-
-
-def _shown(key: str, value: Any) -> str:
-    text = setting_value(key, value)
-    return "unset" if text == "null" else text

@@ -54,10 +54,13 @@ _EVIDENCE: dict[tuple[Cause, str], str] = {
     ("unknown", "few_frames"): f"{{first_token}}, but streams of under {MIN_FRAMES} frames are too short to judge",
     ("healthy", ""): "{first_token}, and on average {reads}",
 }
-_NO_ANSWER: dict[Cause, tuple[str, Tone]] = {
-    "failing": ("ERRORS", "bad"),
-    "hanging": ("HUNG", "bad"),
-    "waiting": ("WAITING", "bad"),
+# The kind, label and tone of the finding for each cause. Any other cause is one of latency.
+_HEADINGS: dict[Cause, tuple[str, str, Tone]] = {
+    "failing": ("failures", "ERRORS", "bad"),
+    "hanging": ("failures", "HUNG", "bad"),
+    "waiting": ("failures", "WAITING", "bad"),
+    "timeouts": ("timed_out", "GAVE UP", "warning"),
+    "unknown": ("diagnosis", "LATENCY", "info"),
 }
 
 
@@ -111,38 +114,22 @@ def _slow_consumer(found: Symptoms) -> str:
 
 def harm_from_hang_ups(cell: CellSummary) -> Iterator[Remark]:
     if found := cell.lockout:
-        yield Remark(
-            "lockout",
-            "After our hang-ups the server refused everything, with nothing of ours in flight",
-            f"it refused the last {plural(found.refused, 'request')}, over {seconds(found.for_s)}, "
-            f"after {plural(found.hang_ups, 'hang-up')}",
-            found.for_s,
-            advice="It may never give back the place of a request that was hung up on: see if it needs a restart",
-            label="REFUSED",
-            tone="bad",
-        )
+        claim = "After our hang-ups the server refused everything, with nothing of ours in flight"
+        evidence = f"it refused the last {plural(found.refused, 'request')}, over {seconds(found.for_s)}"
+        evidence += f", after {plural(found.hang_ups, 'hang-up')}"
+        advice = "It may never give back the place of a request that was hung up on: see if it needs a restart"
+        yield Remark("lockout", claim, evidence, found.for_s, advice=advice, label="REFUSED", tone="bad")
     for name, client in cell.clients.items():
         if harm := client.collateral:
             other = f"other {name} users'" if harm.after == name else f"{harm.after}'s"
-            which = f"{count(harm.followed)} of the {count(harm.broken)} answers that broke off"
-            which = "the one answer that broke off" if harm.broken == 1 else which
-            yield Remark(
-                "collateral",
-                f"{name}'s failures followed {other} hang-ups",
-                f"{which} did so at the moment of such a hang-up, "
-                f"which would happen by chance in {percent(harm.chance)} of runs",
-                harm.followed,
-                advice="A hang-up must not end anyone else's answer: `slothound audit` tests that",
-                label="HARM",
-                tone="bad",
+            claim = f"{name}'s failures followed {other} hang-ups"
+            which = f"{count(harm.followed)} of the {count(harm.broken)} answers"
+            evidence = (
+                f"{'the one answer' if harm.broken == 1 else which} that broke off did so at the moment of such a "
+                f"hang-up, which would happen by chance in {percent(harm.chance)} of runs"
             )
-
-
-def missing_answers(cell: CellSummary) -> Iterator[Remark]:
-    for name, client in cell.clients.items():
-        if (found := client.diagnosis) and found.cause in _NO_ANSWER:
-            label, tone = _NO_ANSWER[found.cause]
-            yield _diagnosed(name, cell)._replace(kind="failures", label=label, tone=tone)
+            advice = "A hang-up must not end anyone else's answer: `slothound audit` tests that"
+            yield Remark("collateral", claim, evidence, harm.followed, advice=advice, label="HARM", tone="bad")
 
 
 def wrong_answers(cell: CellSummary) -> Iterator[Remark]:
@@ -167,23 +154,12 @@ def wrong_answers(cell: CellSummary) -> Iterator[Remark]:
         yield remark("cut_prompts", "The server may be cutting prompts", cut.n, evidence, "Check its context size")
 
 
-def own_timeouts(cell: CellSummary) -> Iterator[Remark]:
+def diagnoses(wanted_kind: str, cell: CellSummary) -> Iterator[Remark]:
+    """Those that name a fault, but for `incomplete`, which `wrong_answers` covers. The clients' table has the rest."""
     for name, client in cell.clients.items():
-        if client.diagnosis and client.diagnosis.cause == "timeouts":
-            yield _diagnosed(name, cell)._replace(kind="timed_out", label="GAVE UP")
-
-
-def latency(cell: CellSummary) -> Iterator[Remark]:
-    """The diagnoses that name a cause and have no finding above. The clients' table has the rest."""
-    reported = (*_NO_ANSWER, "healthy", "timeouts", "incomplete")
-    for name, client in cell.clients.items():
-        if (found := client.diagnosis) and found.cause not in reported and not reads_slowly_on_purpose(client):
-            yield _diagnosed(name, cell)._replace(tone="info" if found.cause == "unknown" else "warning")
-
-
-def _diagnosed(name: str, cell: CellSummary) -> Remark:
-    client = cell.clients[name]
-    found = client.diagnosis
-    assert found
-    claim = f"{name}: {'no diagnosis' if found.cause == 'unknown' else title(client)}"
-    return Remark("diagnosis", claim, evidence_of(found), found.severity, (found.cause, found.sign), label="LATENCY")
+        if (found := client.diagnosis) and found.cause not in ("healthy", "incomplete"):
+            kind, label, tone = _HEADINGS.get(found.cause, ("diagnosis", "LATENCY", "warning"))
+            if kind == wanted_kind and not reads_slowly_on_purpose(client):
+                claim = f"{name}: {'no diagnosis' if found.cause == 'unknown' else TITLES[found.cause]}"
+                reason = found.cause, found.sign
+                yield Remark(kind, claim, evidence_of(found), found.severity, reason, label=label, tone=tone)

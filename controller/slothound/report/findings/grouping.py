@@ -12,7 +12,7 @@ class Remark(NamedTuple):
 
     kind: str
     claim: str  # with no figure in it, so that it holds for every cell of its group
-    evidence: str  # this cell's own figures
+    evidence: str = ""  # this cell's own figures
     severity: float = 0
     reason: Hashable = ()  # what cells must share, besides the claim, to be named together
     advice: str = ""

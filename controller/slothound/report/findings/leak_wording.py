@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from slothound.analysis.model import CellSummary, ClientSummary, Finding, Summary
-from slothound.analysis.sweeps.cures import changed_settings, cure_of, reliefs
+from slothound.analysis.sweeps.setting_effects import changed_settings, cure_of, reliefs
 from slothound.formatting import (
     between,
     capitalized,

@@ -6,14 +6,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from slothound.analysis.model import (
-    Capacity,
-    CommonFigures,
-    Diagnosis,
-    Finding,
-    GateResult,
-    Summary,
-)
+from slothound.analysis.model import Capacity, CommonFigures, Diagnosis, Finding, GateResult, Summary
 from slothound.analysis.reasons import MissingFigure
 from slothound.ledger.reasons import VerdictReason
 from slothound.records.types import RunInfo
@@ -35,7 +28,7 @@ FINDINGS: list[Callable[[FindingSource], Iterable[Finding]]] = [
     run_wording.unfinished,
     # A search overloads the server on purpose, so its answer comes before the failures that it caused.
     sweep_wording.capacities,
-    partial(per_cell, diagnosis_wording.missing_answers),
+    partial(per_cell, partial(diagnosis_wording.diagnoses, "failures")),
     workload_wording.bursts_and_jobs,
     partial(per_cell, diagnosis_wording.wrong_answers),
     met_gates,
@@ -44,8 +37,8 @@ FINDINGS: list[Callable[[FindingSource], Iterable[Finding]]] = [
     workload_wording.abandonment,
     partial(leak_wording.other_verdicts, with_hang_ups=True),
     sweep_wording.settings,
-    partial(per_cell, diagnosis_wording.own_timeouts),
-    partial(per_cell, diagnosis_wording.latency),
+    partial(per_cell, partial(diagnosis_wording.diagnoses, "timed_out")),
+    partial(per_cell, partial(diagnosis_wording.diagnoses, "diagnosis")),
     # Where nobody hung up, the run was not about leaks, and a clean verdict is its least news.
     partial(leak_wording.other_verdicts, with_hang_ups=False),
     partial(per_cell, cautions),

@@ -13,6 +13,7 @@ from slothound.analysis.model import (
     Summary,
     TimeoutAdvice,
     TimeoutSetting,
+    Tone,
 )
 from slothound.analysis.statistics.differences import without
 from slothound.analysis.sweeps.setting_effects import Ranking, SettingEffect, setting_effects, unproven_change
@@ -96,13 +97,9 @@ def _capacity(found: Capacity, summary: Summary) -> Finding:
         parts.append(confirmed if found.confirmed else "Repeats disagreed near that boundary, so it is approximate.")
     limit_found = status == "pass" and found.confirmed and found.fails_at is not None
     quoted = [gate.cell for gate in (*found.unproven_gates, *found.failed_gates)]
-    return Finding(
-        kind="capacity",
-        label="CAPACITY",
-        tone="bad" if status == "failure" else "good" if limit_found else "warning",
-        sentence=" ".join(parts),
-        cells=list(dict.fromkeys(filter(None, [found.cell, *quoted]))),
-    )
+    cells = list(dict.fromkeys(filter(None, [found.cell, *quoted])))
+    tone: Tone = "bad" if status == "failure" else "good" if limit_found else "warning"
+    return Finding(kind="capacity", label="CAPACITY", tone=tone, sentence=" ".join(parts), cells=cells)
 
 
 def streaming_costs(summary: Summary) -> Iterator[Finding]:
@@ -161,9 +158,8 @@ def _trade_off(setting: TimeoutSetting) -> str:
         effects.append(f"kills {percent(killed) if killed else 'none'} of the good requests")
     if (freed := setting.freed_share) is not None:
         verb = "frees" if freed > 0 else "leaks another"
-        effects.append(
-            f"{verb} {percent(abs(freed))} of slot time" if abs(freed) >= MATERIAL else "frees no leaked time"
-        )
+        change = f"{verb} {percent(abs(freed))} of slot time"
+        effects.append(change if abs(freed) >= MATERIAL else "frees no leaked time")
     return " and ".join(effects)
 
 

@@ -30,10 +30,8 @@ def _recovery(cells: list[CellSummary]) -> Iterator[Finding]:
     found = [(cell, cell.recovery) for cell in cells if cell.recovery]
     found.sort(key=lambda pair: math.inf if pair[1].time_s is None else pair[1].time_s, reverse=True)
     if found:
-        results = [(cell, say(recovery)) for cell, recovery in found]
-        yield _each_cell(
-            "recovery", "After the burst, the server", results, "bad" if found[0][1].time_s is None else "info"
-        )
+        results, never = [(cell, say(recovery)) for cell, recovery in found], found[0][1].time_s is None
+        yield _each_cell("recovery", "After the burst, the server", results, "bad" if never else "info")
 
 
 def _jobs(cells: list[CellSummary]) -> Iterator[Finding]:

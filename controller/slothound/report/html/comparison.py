@@ -19,9 +19,7 @@ _PENS = {"regression": plot.Pen(plot.LEAK, "diamond"), "improvement": plot.Pen("
 _OTHER = plot.Pen("#7b8794")
 
 
-def comparison_html(
-    comparison: Comparison, subtitle: str, tables: Sequence[Table], runs: tuple[ReportedRun, ReportedRun]
-) -> str:
+def comparison_html(comparison: Comparison, tables: Sequence[Table], runs: tuple[ReportedRun, ReportedRun]) -> str:
     cells = sorted(comparison.cells, key=lambda cell: (not cell.regressions, not cell.open_questions))[:MAX_CELLS]
     note = f"{MAX_CELLS} of {len(comparison.cells):,} cells are drawn." * (len(comparison.cells) > MAX_CELLS)
 
@@ -45,7 +43,7 @@ def comparison_html(
         Section("Slot timeline", timeline.LEAD, [panel(cell, _timelines(cell, runs)) for cell in cells], note=note),
         Section(facts.title, tables=[facts]),
     ]
-    question = "Did anything get worse?"
+    subtitle, question = comparison.subtitle, "Did anything get worse?"
     return render(Page(comparison.name, subtitle, sections, comparison.findings, question, comparison.simulated))
 
 

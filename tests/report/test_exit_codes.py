@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from slothound.analysis.summary import summarize
 from slothound.report.findings.registry import worded
-from slothound.report.junit import summary_junit
+from slothound.report.outputs import summary_junit
 from support.synthetic_records import CHAT, SyntheticAttempt, run_info
 
 GATED = {**CHAT, "gates": ["ttft.p50 < 1s"]}

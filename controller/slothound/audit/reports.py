@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from rich.console import Console
 
 from slothound.analysis.attempt import AttemptAnalysis
+from slothound.analysis.checks import Status
 from slothound.analysis.model import Finding
 from slothound.audit.evidence import EVIDENCE_KINDS
 from slothound.audit.model import CLIENT_SOURCE, AuditResult
@@ -15,9 +16,9 @@ from slothound.formatting import MISSING, count, format_by_suffix, listing, numb
 from slothound.records.reader import RunFolder
 from slothound.records.types import RunInfo
 from slothound.report.files import json_text, write_text
+from slothound.report.findings.run_wording import Case
 from slothound.report.html.run import write_audit_html
-from slothound.report.junit import Case, Status, junit_xml
-from slothound.report.markdown import document
+from slothound.report.outputs import document, junit_xml
 from slothound.report.table import Column, Table, plain
 from slothound.report.terminal import print_findings, print_heading, print_table
 

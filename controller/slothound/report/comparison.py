@@ -12,8 +12,7 @@ from slothound.report.files import json_text, write_text
 from slothound.report.findings.comparison_wording import Comparison
 from slothound.report.html.comparison import comparison_html
 from slothound.report.html.reported_run import ReportedRun
-from slothound.report.junit import junit_xml
-from slothound.report.markdown import document
+from slothound.report.outputs import document, junit_xml
 from slothound.report.table import Column, Table
 
 _ALWAYS_SHOWN = ("tokens_per_s", "goodput_tokens_per_s", "leaked_share")

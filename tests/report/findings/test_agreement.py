@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import msgspec
 import pytest
 
-from slothound.report.junit import summary_junit
+from slothound.report.outputs import summary_junit
 from support.synthetic_records import T0, SyntheticAttempt, search_run, summary_of
 
 SEEDS = range(24)

@@ -77,11 +77,9 @@ class ProcessUsage:
                 rss_bytes = sum(process.memory_info().rss for process in self._processes)
                 cores = round(sum(process.cpu_percent() for process in self._processes) / 100, 3)
                 cpu, self._first = None if self._first else cores, False
-        return rss_bytes, cpu, psutil.virtual_memory().available, self._swapped_out_bytes()
-
-    def _swapped_out_bytes(self) -> int:
-        """On macOS psutil's counter is of page-outs, which leave out the compressor's swapping."""
         swap = psutil.swap_memory()
         self._swap_growth_bytes += max(0, swap.used - self._swap_used_bytes)
         self._swap_used_bytes = swap.used
-        return self._swap_growth_bytes if sys.platform == "darwin" else swap.sout
+        # On macOS psutil's counter is of page-outs, which leave out the compressor's swapping.
+        swapped_out_bytes = self._swap_growth_bytes if sys.platform == "darwin" else swap.sout
+        return rss_bytes, cpu, psutil.virtual_memory().available, swapped_out_bytes

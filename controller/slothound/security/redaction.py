@@ -132,21 +132,18 @@ def _parts(spellings: Iterable[str]) -> set[str]:
     return {each[at : at + _PART] for each in folded for at in range(len(each) - _PART + 1)}
 
 
-def _covered(folded: str, parts: set[str]) -> Iterator[TextRange]:
+def _covered(folded: str, parts: set[str]) -> list[TextRange]:
     return _merged((at, at + _PART) for at in range(len(folded) - _PART + 1) if folded[at : at + _PART] in parts)
 
 
-def _merged(ordered: Iterable[TextRange]) -> Iterator[TextRange]:
-    last: TextRange | None = None
+def _merged(ordered: Iterable[TextRange]) -> list[TextRange]:
+    merged: list[TextRange] = []
     for start, end in ordered:
-        if last and start <= last[1]:
-            last = last[0], max(end, last[1])
-            continue
-        if last:
-            yield last
-        last = start, end
-    if last:
-        yield last
+        if merged and start <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(end, merged[-1][1])
+        else:
+            merged.append((start, end))
+    return merged
 
 
 def _amid_words(text: str, start: int, end: int) -> bool:

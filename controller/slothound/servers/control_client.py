@@ -50,7 +50,8 @@ class Reply(NamedTuple):
 
     @property
     def complaint(self) -> str:
-        return redacted(f"HTTP {self.status}: {error_message(self.body.decode('utf-8', 'replace'))}".removesuffix(": "))
+        message = error_message(self.body.decode("utf-8", "replace"))
+        return redacted(f"HTTP {self.status}: {message}" if message else f"HTTP {self.status}")
 
 
 def field(document: object, name: str, kind: type) -> Any:

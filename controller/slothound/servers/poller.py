@@ -11,9 +11,8 @@ from slothound import clock
 from slothound.host import ProcessUsage
 from slothound.records.tables import as_text
 from slothound.records.types import Poll, ServerFacts, SlotSample
-from slothound.servers.adapters.base import ServerAdapter
+from slothound.servers.adapters.base import Gauges, ServerAdapter
 from slothound.servers.control_client import NoAnswer, Reply, Unreadable
-from slothound.servers.gauges import Gauges
 from slothound.text import one_line
 
 TOGETHER_S = 0.5  # gauges that are read further than this from the slots are of another moment

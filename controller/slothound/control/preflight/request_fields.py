@@ -13,19 +13,15 @@ class Omissions(NamedTuple):
     refused: dict[str, str]  # those that the server refuses, each with what follows
 
 
-def _echoes_ids(scenario: Scenario, ready: ReadyServer) -> bool:
-    """A seed changes how some servers work (mlx-lm stops batching), so it goes only where we read it back."""
-    keeps_truth_log = ready.facts.simulated and ready.facts.command is not None
-    return keeps_truth_log or (ready.facts.slots_off is None and scenario.slots == "sample")
-
-
 class RequestFields:
     def __init__(self, note: Callable[[str], None]) -> None:
         self._note = note
         self._refused: dict[tuple[str, bool], list[str]] = {}
 
     def omissions(self, scenario: Scenario, ready: ReadyServer) -> Omissions:
-        with_id = _echoes_ids(scenario, ready)
+        # A seed changes how some servers work (mlx-lm stops batching), so it goes only where we read it back.
+        keeps_truth_log = ready.facts.simulated and ready.facts.command is not None
+        with_id = keeps_truth_log or (ready.facts.slots_off is None and scenario.slots == "sample")
         # What is found for a streaming client also holds for a buffered one, so those go first.
         names = sorted(scenario.clients, key=lambda name: not scenario.clients[name].streams)
         refused = {name: self._refused_fields(name, scenario, ready, with_id=with_id) for name in names}

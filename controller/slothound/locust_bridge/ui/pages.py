@@ -5,7 +5,7 @@ The scripts in static/ get data as JSON and write it into the page as text.
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from flask import Blueprint, Response, abort, jsonify, render_template, request, send_file
@@ -26,21 +26,14 @@ from slothound.text import one_line
 _HEAD = '<link rel="stylesheet" href="slothound/static/page.css"><script type="module" src="slothound/static/page.js"></script>'  # noqa: E501
 
 
-class _RefusedUpdate(NamedTuple):
-    """A new user count that was refused. Locust closes its dialog without showing why, so the tab asks us."""
-
-    dialog: str
-    text: str
-    outlasts_run: bool
-
-
 class Pages:
     def __init__(self, web_ui: WebUI, runs: RunManager, own_kinds: Mapping[str, str], base_path: str = "") -> None:
         app = web_ui.app
         assert app
         self._web_ui, self._runs, self._own_kinds = web_ui, runs, own_kinds
         self._locust: dict[str, Any] = dict(app.view_functions)
-        self._refusal: _RefusedUpdate | None = None
+        # A refused user count, by its dialog. Locust closes that without showing why, so the tab asks us.
+        self._refusal: dict[str | None, SlothoundError] = {}
         web_ui.userclass_picker_is_active = False  # the form has the mix
         refuse_other_sites(web_ui)
         require_token(web_ui)
@@ -81,12 +74,12 @@ class Pages:
 
     def swarm(self) -> Any:
         runs, form = self._runs, request.form
-        self._refusal = None
+        self._refusal = {}
         try:
             checked = take_form(runs, form, self._own_kinds, from_browser="Origin" in request.headers)
         except SlothoundError as error:
             if "edit_dialog" in form:
-                self._refusal = _RefusedUpdate(form["edit_dialog"], str(error), isinstance(error, RunEnded))
+                self._refusal = {form["edit_dialog"]: error}
             return jsonify(success=False, message=str(error))
         declared = self._web_ui.template_args["extra_options"]  # by the locustfile, for this form
         fields = [(key, value) for key, value in form.items(multi=True) if key in declared]
@@ -125,14 +118,14 @@ class Pages:
         return jsonify(mix.describe(cell.scenario))
 
     def live(self) -> Response:
-        runs, refusal = self._runs, self._refusal
+        runs, refusal = self._runs, self._refusal.get(request.args.get("dialog"))
         last = runs.runs[-1] if runs.runs else None
-        current = refusal and (refusal.outlasts_run or runs.phase == "loading")
+        current = isinstance(refusal, RunEnded) or runs.phase == "loading"
         view = {
             "phase": runs.phase,
             "note": "" if runs.phase == "idle" else runs.latest_note,
             "start": runs.latest_start,
-            "refusal": refusal.text if refusal and current and refusal.dialog == request.args.get("dialog") else "",
+            "refusal": str(refusal) if refusal and current else "",
             "runs": [run.view() for run in runs.runs],
             "findings": last.summary.findings if last and last.summary else [],
             "slots_view": last.slots_view.view(clock.now(), last.cell, invalid=last.invalid) if last else None,

@@ -139,7 +139,7 @@ class RunManager(Observer):
 
     def attempt_started(self, attempt: Attempt) -> None:
         assert self._run
-        scenario, environment = self._run.start.scenario, self.environment
+        scenario, environment = self._run.start.sweep.base, self.environment
         dispatcher = Dispatcher(scenario, [worker.node for worker in self._pool.workers])
         environment.dispatcher_class = lambda **_: dispatcher  # type: ignore[assignment]
         environment.host = host_text(scenario, self._run.start.target)
@@ -185,7 +185,9 @@ class RunManager(Observer):
     def _measure(self, run: RunView) -> None:
         start, name = run.start, f"{time.strftime('%Y%m%d-%H%M%S')}-{len(self.runs) + 1}"
         with ExitStack() as stack:
-            writer = stack.enter_context(closing(RunWriter.claim(self._out and self._out / name, start.scenario.name)))
+            writer = stack.enter_context(
+                closing(RunWriter.claim(self._out and self._out / name, start.sweep.base.name))
+            )
             stack.callback(lambda: None if run.folder else writer.discard())  # a start with no load leaves nothing
             run.outputs = self._outputs()
             observers = [run.slots_view, run, self, *run.outputs]

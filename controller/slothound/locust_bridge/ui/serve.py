@@ -45,7 +45,13 @@ def serve(
     check_target(sweep.base, target)
     port = web_port(host, port)
     with ExitStack() as stack:
-        channel = stack.enter_context(master(processes)) if processes else _in_this_process()
+        if processes:
+            channel = stack.enter_context(master(processes))
+        else:
+            limit_worker_files()
+            runner = Environment().create_local_runner()
+            WorkerAgent(runner.environment)
+            channel = LocustChannel(runner)
         pool, environment = WorkerPool(channel, processes), channel.runner.environment
         runs = RunManager(environment, pool, build_menu(sweep, overrides, target), target, out, outputs)
         runs.on_end = lambda run: run.print(Console())
@@ -66,10 +72,3 @@ def serve(
         except KeyboardInterrupt:
             return 0 if runs.phase == "idle" else EXIT_INTERRUPTED
     return 0
-
-
-def _in_this_process() -> LocustChannel:
-    limit_worker_files()
-    runner = Environment().create_local_runner()
-    WorkerAgent(runner.environment)
-    return LocustChannel(runner)

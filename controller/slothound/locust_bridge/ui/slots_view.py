@@ -9,7 +9,18 @@ from typing import Any, NamedTuple
 
 from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.model import CellSummary
-from slothound.formatting import MISSING, Format, between, count, listing, percent, plural, seconds, sentence
+from slothound.formatting import (
+    MISSING,
+    Format,
+    between,
+    capitalized,
+    count,
+    listing,
+    percent,
+    plural,
+    seconds,
+    sentence,
+)
 from slothound.ledger.ledger import LedgerSnapshot
 from slothound.ledger.slot_time import Bounded, SlotAccount, Span
 from slothound.recording.observer import LiveAttempt, Observer
@@ -135,7 +146,7 @@ class SlotsView(Observer):
         if not silent_s:
             overdue_s = self._live.overdue_s if self._live else 0
             clause = f"the server has generated nothing for {overdue_s:.0f} s, though clients are waiting"
-            headline = f"{sentence(clause.capitalize())} It may be hung."
+            headline = f"{sentence(capitalized(clause))} It may be hung."
             return _Caveat("no tokens", headline, clause) if overdue_s else None
         clause = f"polls of the server have had no answer for {silent_s:.0f} s"
         headline = f"The {clause}, so its slots are unobserved. It may be paused, hung or in a long prefill."

@@ -40,7 +40,7 @@ def take_form(
         cell = runs.menu.cell(form.get("scenario"), form.get("cell"))
         start = make_start(cell.scenario, runs.target, users, form.get("clients"), form.get("host"))
         limit_s, sweep = _limit_s(form.get("run_time", "")), start.sweep
-        for name, client in start.scenario.clients.items():
+        for name, client in sweep.base.clients.items():
             if (kind := own_kinds.get(name, client.kind)) != client.kind:
                 raise mix.FORM.error(("clients", name), f"is a {kind} class of the locustfile. Choose another name.")
         runner = runs.environment.runner

@@ -13,7 +13,6 @@ from slothound.errors import BadInput, SlothoundError
 from slothound.locust_bridge.ui import mix_form as mix
 from slothound.protocol.request import Address
 from slothound.scenario.base import suggestion
-from slothound.scenario.loading.keys import KeyLocations
 from slothound.scenario.loading.loader import load, shipped_scenarios
 from slothound.scenario.loading.sweep import Cell, Sweep
 from slothound.scenario.model import Scenario
@@ -77,10 +76,6 @@ class StartRequest:
     sweep: Sweep  # of one cell
     target: TargetOptions
 
-    @property
-    def scenario(self) -> Scenario:
-        return self.sweep.base
-
 
 def host_text(scenario: Scenario, target: TargetOptions) -> str:
     """What stands in Locust's Host field."""
@@ -94,12 +89,7 @@ def launches(scenario: Scenario, target: TargetOptions) -> bool:
 
 
 def make_start(
-    scenario: Scenario,
-    target: TargetOptions,
-    users: int | None,
-    rows_json: str | None = None,
-    host: str | None = None,
-    source: KeyLocations = mix.FORM,
+    scenario: Scenario, target: TargetOptions, users: int | None, rows_json: str | None = None, host: str | None = None
 ) -> StartRequest:
     document, given = mix.edited(scenario, rows_json), host_text(scenario, target)
     host = (host or "").strip() or given
@@ -113,7 +103,7 @@ def make_start(
         url = checked_url(host)
         if not given or Address.parse(url).url != Address.parse(given).url:
             document, target = _for_other_server(document, url), replace(target, send_api_key=False)
-    sweep = mix.with_users(document, users, source)
+    sweep = mix.with_users(document, users)
     check_target(sweep.base, target)
     return StartRequest(sweep, target)
 

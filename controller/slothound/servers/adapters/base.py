@@ -1,5 +1,7 @@
 """What an adapter gives. Most derive from GenericServer; one that derives from here needs `detected` and `facts`."""
 
+import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -11,18 +13,25 @@ from slothound.protocol.dialects.base import WireMessage
 from slothound.records.types import ServerFacts
 from slothound.scenario.target import Server
 from slothound.servers.control_client import ControlClient, NoAnswer, Reply, field
-from slothound.servers.gauges import Gauges, read_gauges
 from slothound.text import one_line
 
 FactsByModel = dict[str | None, ServerFacts]
 SendThroughGateway = Callable[[str | None], int]  # one request for a model; it returns the request id
 SlotFields = tuple[int, bool, int | None, int | None, int | None]  # of a SlotSample, from `slot` on
 _MOST_LISTED = 30
+# What follows a metric's name: labels, whose quoted values may hold anything, the value, and perhaps a timestamp.
+_SAMPLE = re.compile(r'(?:[ \t]*\{(?:[^"}]|"(?:[^"\\]|\\.)*")*\}[ \t]*|[ \t]+)(\S+)(?:[ \t]+-?\d+)?\s*')
+_MAX_REQUESTS = 1e9
 
 
 def list_models(control: ControlClient) -> dict[str, dict[str, Any]]:
     listed = control.authorised(control.request("/v1/models")).field("data", list) or []
     return {name: entry for entry in listed if (name := field(entry, "id", str))}
+
+
+class Gauges(NamedTuple):
+    running: int
+    queued: int | None  # None where the server has no such gauge
 
 
 class Remedies(NamedTuple):
@@ -92,7 +101,17 @@ class ServerAdapter:
         raise NotImplementedError
 
     def read_gauges(self, reply: Reply) -> Gauges | None:
-        return self.gauge_names and read_gauges(reply, *self.gauge_names)
+        """From a Prometheus page, on which no other metric says whether a server is busy. Each is summed over labels.
+
+        None without a gauge of running requests, or if any value is not a count.
+        """
+        if not self.gauge_names or reply.status != 200:
+            return None
+        try:
+            running, queued = (_total(reply.body.decode("utf-8", "replace"), name) for name in self.gauge_names)
+        except ValueError:
+            return None
+        return None if running is None else Gauges(running, queued)
 
     def count_tokens(self, prompt: str | list[WireMessage], model: str | None) -> int | None:
         """As the server will count this text or chat. None where it does not say."""
@@ -130,3 +149,11 @@ class ServerAdapter:
         offer = f" It offers {self.describe_models()}." * bool(self.models)
         way_out = "Name one with --set workload.model=NAME."
         return BadInput(f"{self.control.url} cannot serve {what} ({why}).{offer} {way_out}")
+
+
+def _total(page: str, name: str) -> int | None:
+    samples = re.findall(rf"^[ \t]*{re.escape(name)}(?![\w:])(.*)", page, re.MULTILINE)
+    values = [float(found[1]) if (found := _SAMPLE.fullmatch(sample)) else math.nan for sample in samples]
+    if not all(0 <= value < _MAX_REQUESTS for value in values):
+        raise ValueError(name)
+    return sum(map(math.ceil, values)) if values else None

@@ -37,7 +37,7 @@ def extend_locust(influx_observers: Callable[[str | None], Sequence[Observer]]) 
                 environment.events.quitting.add_listener(_await_stop)
             else:
                 # A worker has no use for the analysis and the reports.
-                from slothound.locust_bridge.ui.locust_command_controller import start_controller
+                from slothound.locust_bridge.ui.serve import start_controller
 
                 kinds = {name: each.kind for name, each in classes.items()}
                 start_controller(environment, kinds, lambda: influx_observers(options.slothound_influx))

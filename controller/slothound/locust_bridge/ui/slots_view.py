@@ -206,7 +206,7 @@ def _headline(account: SlotAccount) -> str | None:
     if account.verdict == "leak":
         return f"{percent(account.leaked_s.estimate / account.slot_s)} of slot time leaked. {explain(account.reason)}."
     if account.verdict == "clean":
-        return sentence(explain(account.reason).capitalize())
+        return sentence(capitalized(explain(account.reason)))
     if account.verdict == "unknown" and len(names) > 1:
         return f"No leak is proven, and there is not enough evidence to clear {listing(names)}."
     return None

@@ -63,11 +63,17 @@ def test_a_client_with_no_key_is_turned_away(tmp_path):
     with (
         started(tmp_path, STEADY, "--sim", "--bind", f"127.0.0.1:{port}", "--expect-workers", 1) as running,
         zmq.Context() as context,
-        context.socket(zmq.DEALER) as plain,  # as a Locust worker without slothound connects
     ):
-        plain.linger = 0
-        plain.connect(f"tcp://127.0.0.1:{port}")
-        running.until(lambda: "Turned away a worker" in running.stderr, "the controller said so")
+
+        def turned_away():
+            """Where the client closes first, the controller sees no reason, and the client does not try again."""
+            with context.socket(zmq.DEALER) as plain:  # as a Locust worker without slothound connects
+                plain.linger = 0
+                plain.connect(f"tcp://127.0.0.1:{port}")
+                assert not plain.poll(300)
+            return "Turned away a worker" in running.stderr
+
+        running.until(turned_away, "the controller said so")
 
 
 @pytest.mark.real

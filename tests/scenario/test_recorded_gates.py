@@ -1,8 +1,8 @@
 """A gate with its limit in the wrong unit is refused in a scenario, but not in a run folder that already holds it."""
 
 import pytest
-from slothound.cli.saved_sweep import saved_sweep
 
+from slothound.cli.measure import saved_sweep
 from slothound.report.outputs import write_reports
 from support.synthetic_records import CHAT, SyntheticAttempt, write_run
 

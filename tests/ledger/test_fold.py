@@ -82,6 +82,19 @@ def test_closed_requests_that_the_queue_still_counts_each_take_a_prefill(depth, 
     assert account.state_s["orphaned"] == pytest.approx(orphaned_s, abs=0.01)
 
 
+def test_one_count_within_the_grace_period_is_no_evidence_of_a_leak():
+    timings = {"server_prefill_s": 0.2, "server_decode_s": 2, "output_tokens": 100, "asked_tokens": 100}
+    requests = [
+        request(1, "chat", "completed", 0, 2.5, 0.5, 2.5, frames=100, **timings),
+        request(2, "backend", "timed_out", 0.5, 1.5, stream=False),
+        request(3, "chat", "completed", 5, 8, 6, 8, frames=100, **timings),
+    ]
+    slot = [(True, 1, 75), (True, 2, 60), (True, 3, 1), (False, 3, 100)]
+    account = snapshot_of(requests, every_two_seconds(slot), 8, queued={2: 1, 4: 1, 6: 0}).account
+    assert account.leaked_s.estimate == 0
+    assert account.leaked_s.high > 0
+
+
 def test_a_slot_is_not_idle_while_the_next_request_waits_for_it():
     timings = {"server_prefill_s": 0.2, "server_decode_s": 2.8, "output_tokens": 1000}
     requests = [

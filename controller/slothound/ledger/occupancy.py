@@ -14,6 +14,7 @@ from slothound.ledger.long_batches import LongBatch
 from slothound.ledger.slot_time import ZERO, Bounded, HangUp
 
 NOTICED_S = 1.2  # a sound server has looked at the connection by then
+_POLL_DELAY_S = 0.8  # our own poll can put that off, so one count taken within 2 s shows nothing
 _FEW_TOKENS = 4  # a server makes up to this many on its way to a cancel
 
 
@@ -181,7 +182,7 @@ class Occupancy:
         if (self.final or 0) >= request.asked_tokens and (self.counts() or self._could_finish(speed)):
             return True
         point = None if request.stream or self.batches else self.progress(speed)
-        return point is not None and point[0] > self._noticed_at() and point[1] > _FEW_TOKENS
+        return point is not None and point[0] > self._noticed_at() + _POLL_DELAY_S and point[1] > _FEW_TOKENS
 
     def _could_finish(self, speed: ServerSpeed) -> bool:
         """Whether there was time for its slot's last count to be its own."""

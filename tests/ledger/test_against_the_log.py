@@ -51,7 +51,7 @@ def test_a_first_token_timeout_in_a_long_prefill(tmp_path):
 def test_hang_ups_in_the_queue(tmp_path):
     quitter = {"kind": "fast", "users": 2, "start_after": 1, "timeouts": {"first_token": 0.4}, "think_time": 1}
     clients = {"chat": CHAT | {"think_time": 3}, "quitter": quitter | {"workload": {"output_tokens": 150}}}
-    result, log = measure(tmp_path, clients | {"backend": BACKEND | {"start_after": 1.5}}, "-np", 1, duration=45)
+    result, log = measure(tmp_path, clients | {"backend": BACKEND | {"start_after": 1.5}}, "-np", 1, duration=100)
     true = true_shares(result, log)
     assert true["orphaned"] > 0.03
     assert check(result, true)["chat"] != "leak"

@@ -18,9 +18,9 @@ import select
 import threading
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
-from support.scripted import finish, token
+from support.scripted import QuietServer, finish, serving, token
 
 TOKEN_S = 0.02
 
@@ -69,7 +69,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._answer(200, {})
         job = _Job(next(server.numbers), body.get("seed"))
         if server.flaw == "freezes" and job.number >= server.after:
-            return server.closing.wait()
+            return server.stopping.wait()
         with server.lock:
             full = server.permits == 0 or (server.refusal and all(each.busy for each in server.slots))
             server.permits -= not full
@@ -90,7 +90,7 @@ class _Handler(BaseHTTPRequestHandler):
             )
             job.busy, server.kept = kept, server.kept + kept
         if job.aborted and server.flaw == "silences":
-            server.closing.wait()
+            server.stopping.wait()
         return None
 
     def _abort_others(self, job):
@@ -137,24 +137,13 @@ class _Handler(BaseHTTPRequestHandler):
         return False
 
 
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 64
-
-    def handle_error(self, *_):
-        pass  # clients reset their connections on purpose
-
-
 @contextmanager
 def flawed(flaw=None, *, slots=2, shows="slots", refusal=None, permits=10**6, after=0):
     """`shows` is "slots", "gauge" or None."""
-    with _Server(("127.0.0.1", 0), _Handler) as server:
+    with QuietServer(("127.0.0.1", 0), _Handler) as server:
         server.flaw, server.shows, server.refusal, server.permits, server.after = flaw, shows, refusal, permits, after
         server.slots, server.open, server.kept = [_Job(-1, None) for _ in range(slots)], [], 0
-        server.numbers, server.lock, server.closing = itertools.count(1), threading.Lock(), threading.Event()
+        server.numbers, server.lock = itertools.count(1), threading.Lock()
         server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
+        with serving(server):
             yield server
-        finally:
-            server.closing.set()
-            server.shutdown()

@@ -9,11 +9,12 @@ import gzip
 import json
 import socket
 import struct
-import threading
 import time
 import zlib
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from support.scripted import serving
 
 MODEL = "hostile"
 WORDS = [" one", " two", " three", " four", " five"]
@@ -204,7 +205,6 @@ class Hostile(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.mode = mode
         self.endless_s = endless_s
-        self.stopping = threading.Event()
         self.log = []
 
     def seeds(self, mode=None):
@@ -218,10 +218,5 @@ class Hostile(ThreadingHTTPServer):
 @contextmanager
 def hostile(mode="ok", endless_s=60):
     assert mode in MODES, f"{mode} is not one of {MODES}"
-    with Hostile(mode, endless_s) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.stopping.set()
-            server.shutdown()
+    with Hostile(mode, endless_s) as server, serving(server):
+        yield server

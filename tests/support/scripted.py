@@ -82,6 +82,18 @@ class QuietServer(ThreadingHTTPServer):
 
 
 @contextmanager
+def serving(server):
+    """In a thread. `server.stopping` is set at the end, for handlers that would otherwise never return."""
+    server.stopping = threading.Event()
+    threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+    try:
+        yield server
+    finally:
+        server.stopping.set()
+        server.shutdown()
+
+
+@contextmanager
 def scripted(scripts, certificate=None):
     """A request's `script` field picks a list of steps: bytes to send, seconds to wait, a function, or CLOSE."""
     with QuietServer(("127.0.0.1", 0), _Handler) as server:
@@ -91,8 +103,5 @@ def scripted(scripts, certificate=None):
             context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
             certificate.configure_cert(context)
             server.socket = context.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
+        with serving(server):
             yield server
-        finally:
-            server.shutdown()

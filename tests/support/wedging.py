@@ -7,7 +7,7 @@ import time
 from contextlib import contextmanager, suppress
 from itertools import count
 
-from support.scripted import QuietHandler, QuietServer, finish, frame, token
+from support.scripted import QuietHandler, QuietServer, finish, frame, serving, token
 
 TOKEN_S = 0.01
 # What a wedged stream sends first, and then again and again.
@@ -82,10 +82,6 @@ def wedging(wedges, noise="nothing", slots=0, prompt_token_s=0.0):
         server.wedges, server.noise, server.prompt_token_s = wedges, noise, prompt_token_s
         server.slots = [{"id": number, "is_processing": False} for number in range(slots)]
         server.numbers, server.bodies = count(1), []
-        server.lock, server.stopping = threading.Lock(), threading.Event()
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
+        server.lock = threading.Lock()
+        with serving(server):
             yield server
-        finally:
-            server.stopping.set()
-            server.shutdown()

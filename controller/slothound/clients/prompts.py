@@ -4,8 +4,9 @@ Lengths come from the run's seed, so they are reproducible. The words come from 
 cell or run shares, so the prompt cache cannot flatter a result.
 """
 
+from collections.abc import Sequence
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from slothound.protocol.dialects.base import WireMessage
 from slothound.protocol.filler_words import LEAD, OWN_WORDS, Words
@@ -19,6 +20,8 @@ class Prompt(NamedTuple):
     messages: list[WireMessage]
     prompt_tokens: int | None  # where it is known before the server has counted
     output_tokens: int
+    tools: Sequence[dict[str, Any]] = ()  # in OpenAI's chat shape
+    reusable_tokens: int | None = None  # how many of its first tokens an earlier request has already sent
 
 
 class Prompts:

@@ -12,13 +12,14 @@ import gevent
 from gevent.lock import Semaphore
 
 from slothound.clients import request_record
+from slothound.clients.cache_reuse import Reusable
 from slothound.clients.prompts import Prompt
 from slothound.clients.runtime import ClientRuntime
 from slothound.clients.stream import Stream
 from slothound.clients.timers import SLACK_S
 from slothound.protocol.filler_words import OWN_WORDS
 from slothound.protocol.response import ResponseState, TimeLimits
-from slothound.records.types import Phase, Request
+from slothound.records.types import Phase, Purpose, Request
 from slothound.scenario.distributions import draw
 
 Reader = Callable[[Stream, Random], None]
@@ -50,6 +51,10 @@ class ActiveRequest:
     turn: int
     retry: int
     limit: ConcurrencyLimit | None
+    keep_text: bool
+    branch: int
+    purpose: Purpose
+    reusable: Reusable
     stream: Stream | None = None
     retrieval_s: float = 0
     late_s: float = 0
@@ -108,7 +113,7 @@ class ActiveRequest:
         body = builder.body(prompt.messages, prompt.output_tokens, self.request_id)
         tokens, longest = prompt.prompt_tokens or len(body) // _BYTES_PER_PROMPT_TOKEN, runtime.attempt.longest_prompts
         longest[runtime.name] = max(tokens, longest.get(runtime.name, 0))
-        answer = builder.dialect.decoder(keep_text=self.turn < runtime.client.workload.turns)
+        answer = builder.dialect.decoder(keep_text=self.keep_text)
         joins = runtime.parser == "join" or not runtime.client.streams
         response = ResponseState(builder.dialect.framer(), answer, prompt.output_tokens, limits, monotonic(), joins)
         self.stream = stream = runtime.stream(response)
@@ -139,7 +144,7 @@ class ActiveRequest:
             figures["first_shown_s"] = figures["total_s"] if figures["outcome"] == "completed" else None
         if stream.probe:
             attempt.traces[self.request_id] = stream.probe.csv()
-        return self._record(figures)
+        return runtime.cache_reuse.with_figures(self._record(figures), self.reusable)
 
     def in_flight(self) -> Request:
         assert self.stream
@@ -171,6 +176,9 @@ class ActiveRequest:
             item=self.item,
             turn=self.turn,
             retry=self.retry,
+            branch=self.branch,
+            purpose=self.purpose,
+            rewrite=self.reusable.rewrite,
             start_lag_s=round(max(0, began_at - self.due_at - self.slack_s - self.retrieval_s), 6),
             late_s=round(self.late_s, 6),
             retrieval_s=round(self.retrieval_s, 6),

@@ -3,6 +3,7 @@
 from itertools import count
 from random import Random
 
+from slothound.clients.cache_reuse import CacheReuse
 from slothound.clients.connection import Connector
 from slothound.clients.prompts import Prompts
 from slothound.clients.stream import ClientOptions, Stream
@@ -25,6 +26,7 @@ class ClientRuntime:
         self.users = attempt.scenario.user_counts().get(name, 1)  # on all workers
         self.entries = attempt.prompt_files[workload.prompts] if workload.prompts else []
         self.prompts = Prompts(workload, plan.calibrations[name], self.entries, plan.seed_base)
+        self.cache_reuse = CacheReuse()
         self.parser = client.parser if isinstance(client, StreamingClient) else "incremental"
         render = (
             client.render if isinstance(client, StreamingClient) and any(client.render.model_dump().values()) else None

@@ -1,27 +1,25 @@
-"""When a client asks: in a closed loop, on a schedule of arrivals or through a backlog, and in turns and retries."""
+"""When a client asks: in a closed loop, on a schedule of arrivals or through a backlog."""
 
 from collections.abc import Callable
 from functools import partial
 from itertools import count, islice
 from random import Random
-from time import monotonic, time
+from time import monotonic
 from typing import NamedTuple
 
 import gevent
 from gevent.lock import Semaphore
 from gevent.pool import Group
 
-from slothound.clients.request import ActiveRequest, ConcurrencyLimit, Reader, sleep_until
+from slothound.clients.conversation import Conversation, Script, plain_turns
+from slothound.clients.request import ConcurrencyLimit, Reader, sleep_until
 from slothound.clients.runtime import ClientRuntime
-from slothound.protocol.dialects.base import WireMessage
-from slothound.protocol.retry_after import retry_after_s
-from slothound.records.types import FAILURES, Request
+from slothound.records.types import Request
 from slothound.scenario.clients import Arrivals, Batch
 from slothound.scenario.distributions import draw
 from slothound.scenario.start_times import arrival_times, first_wait_s
 
 Spawn = Callable[[Callable[[], object]], object]
-MAX_RETRY_AFTER_S = 60
 
 
 class ConversationEnd(NamedTuple):
@@ -118,38 +116,17 @@ def run_conversation(
     due_at: float,
     limit: ConcurrencyLimit | None = None,
 ) -> ConversationEnd | None:
-    """Ends with the last turn, or the first that does not complete. None if the cell wants no more requests."""
-    attempt, client = runtime.attempt, runtime.client
-    retries, turns = client.retries, client.workload.turns
+    """None if the cell wants no more requests."""
     # A generator of its own, so that what happens to one conversation never changes what the next one draws.
-    rng = runtime.rng(user, item)
-    history: list[WireMessage] = []
-    ending, sent = None, 0
-    for turn in range(1, turns + 1):
-        prompt = None
-        for retry in range(retries.max + 1):
-            if (phase := attempt.admit(due_at)) is None:
-                return None
-            request_id = next(attempt.request_ids)
-            prompt = prompt or runtime.prompts.next(history, entry * turns + turn - 1, rng, request_id)
-            request = ActiveRequest(runtime, request_id, phase, due_at, prompt, user, item, turn, retry, limit)
-            record, sent = request.run(reader, rng), sent + 1
-            wait_s = retry_after_s(request.stream.response.headers, time()) if request.stream else 0
-            ending = ConversationEnd(record, sent, min(wait_s, MAX_RETRY_AFTER_S))
-            if record.outcome not in FAILURES or record.outcome == "dropped" or retry == retries.max:
-                break
-            backoff_s = retries.backoff * retries.multiplier ** min(retry, 30) * (1 - retries.jitter * rng.random())
-            due_at = monotonic() + max(backoff_s, ending.retry_after_s)
-            sleep_until(due_at)
-        if record.outcome != "completed" or turn == turns:
-            break
-        assert prompt
-        assert request.stream
-        answer = "".join(request.stream.response.answer.text or ())
-        history = [*prompt.messages, {"role": "assistant", "content": answer}]
-        due_at = monotonic() + draw(client.think_time, rng)
-        sleep_until(due_at)
-    return ending
+    conversation = Conversation(runtime, reader, user, item, entry, due_at, limit, runtime.rng(user, item))
+    conversation.run(script_of(runtime))
+    if conversation.exhausted or conversation.last is None:
+        return None
+    return ConversationEnd(conversation.last, conversation.requests, conversation.retry_after_s)
+
+
+def script_of(runtime: ClientRuntime) -> Script:
+    return plain_turns
 
 
 def cooldown_s(ending: ConversationEnd, failures_in_a_row: int, rng: Random) -> float:

@@ -16,6 +16,8 @@ FORMAT = 1
 
 RunCommand = Literal["run", "audit", "ui"]
 Phase = Literal["warmup", "measure", "drain"]
+Purpose = Literal["turn", "side", "summary"]
+Rewrite = Literal["prefix", "compaction", "other"]
 _Failed = Literal["timed_out", "truncated", "rejected", "server_error", "connect_error"]
 Outcome = Literal["completed", "abandoned", _Failed, "cut", "lost", "dropped"]
 ServerProblem = Literal["server_down", "server_hung", "server_busy"]
@@ -96,6 +98,12 @@ class Request(Row, frozen=True):
     compressed: bool = False
     traced: bool = False
     clock_error_s: float = 0  # how far its `_at` times may be off the controller's clock
+    branch: int = 0  # above 0 for what runs beside a conversation's own turns; each branch counts its turns from 1
+    purpose: Purpose = "turn"
+    rewrite: Rewrite | None = None  # why its prompt does not extend the one before
+    reusable_tokens: int | None = None  # the server had read them before, so they could have come from its cache
+    rewritten_tokens: int | None = None  # those of them that were lost to the `rewrite`
+    lost_prefill_s: float | None = None  # spent on the reusable tokens that were not cached
 
 
 class Poll(Row, frozen=True):

@@ -188,12 +188,12 @@ def total_requests(attempts: Sequence[tuple[pl.DataFrame, Scenario]]) -> list[To
 
 
 def _with_earlier_prompts(requests: pl.DataFrame) -> pl.DataFrame:
-    """Adds the size of the turn before. Each turn sends all of that again and more, so its prompt must be larger."""
+    """Adds the size of the turn before. A turn that sends all of that again and more must have a larger prompt."""
     earlier = pl.lit(None, pl.Int64)
     if (requests["turn"] > 1).any():
         counted = pl.when(COMPLETED).then("prompt_tokens")
-        earlier = counted.shift(1).forward_fill().over("owner", "client", "user", "item")
-    return requests.with_columns(earlier_prompt_tokens=pl.when(c("turn") > 1).then(earlier))
+        earlier = counted.shift(1).forward_fill().over("owner", "client", "user", "item", "branch")
+    return requests.with_columns(earlier_prompt_tokens=pl.when((c("turn") > 1) & c("rewrite").is_null()).then(earlier))
 
 
 def _add(found: list[TotalsByClient], measured: pl.DataFrame) -> None:

@@ -15,6 +15,7 @@ from slothound.servers.adapters.base import Remedies, ServerAdapter
 class Toy(ServerAdapter):
     """It has nothing in common with llama-server."""
 
+    name = "Toy"
     slots_path, gauges_path = "/toy/lanes", "/toy/metrics"
     gauge_names = ("toy.running", "toy.waiting")
     poll_interval_s = (0.2, 0.3)
@@ -23,10 +24,6 @@ class Toy(ServerAdapter):
 
     def detected(self):
         return self.optional_page("/toy").status == 200
-
-    @staticmethod
-    def recognises(facts):
-        return facts.model_file == "toy.bin"
 
     def facts(self, model):
         return ServerFacts(self.control.url, model, slots=2, has_metrics=True, model_file="toy.bin")
@@ -61,7 +58,7 @@ def test_a_new_server_is_one_class_and_one_registration(tmp_path, monkeypatch):
     assert [(slot.slot, slot.busy, slot.seed) for slot in result.slots] == [(0, False, None), (1, True, 77)]
     assert (result.poll.running, result.poll.queued) == (1, 4)
     assert adapters.remedies_for(ready.facts).buffered_leak == "Pass --cancel."
-    assert adapters.buffered_leak_hints()[1:] == ["On Toy, pass --cancel."]
+    assert adapters.buffered_leak_hints()[-1] == "On Toy, pass --cancel."
 
 
 @pytest.mark.parametrize(
@@ -70,7 +67,9 @@ def test_a_new_server_is_one_class_and_one_registration(tmp_path, monkeypatch):
         (llama_pages(), "LlamaServer"),
         (router_pages(loaded="a"), "LlamaRouter"),
         ({"/props": (404, "Not Found"), "/v1/models": {"data": [{"id": "/m", "object": "", "created": 1}]}}, "MlxLm"),
-        ({"/metrics": "vllm:num_requests_running 0\n"}, "Vllm"),
+        ({"/metrics": "vllm:num_requests_running 0\n"}, "VllmGauges"),
+        ({"/v1/models": listing("only", owned_by="vllm")}, "Vllm"),
+        ({"/health/liveliness": '"I\'m alive!"'}, "LiteLlm"),
         ({"/api/ps": {"models": []}}, "Ollama"),
         ({"/api/v0/models": {"data": []}}, "LmStudio"),
         ({"/running": {"running": []}}, "LlamaSwap"),

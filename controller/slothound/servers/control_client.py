@@ -54,6 +54,10 @@ class Reply(NamedTuple):
         return redacted(f"HTTP {self.status}: {message}" if message else f"HTTP {self.status}")
 
 
+# LiteLLM's /health sends a real request to every model behind it, which would load them and add to the load.
+LITELLM_HEALTH, LITELLM_ALIVE = "/health/liveliness", Reply(200, b'"I\'m alive!"')
+
+
 def field(document: object, name: str, kind: type) -> Any:
     """A member of a server's JSON, or None if it is missing or of another type."""
     value = document.get(name) if isinstance(document, dict) else None
@@ -78,6 +82,7 @@ class ControlClient:
         self.url = self.address.url
         self._tls = tls_context(certificates) if self.address.tls else None
         self._headers = request_headers(headers or {}, api_key=api_key)
+        self._health_path: str | None = None
 
     def request(
         self,
@@ -123,10 +128,18 @@ class ControlClient:
         finally:
             client.close()  # urllib3 keeps the connection unless the answer also says `close`
 
+    def health(self, timeout_s: float) -> Reply:
+        if self._health_path is None:
+            reply = self.request(LITELLM_HEALTH, timeout_s=timeout_s)
+            if reply.status in (502, 504) or reply.loading:  # whatever is behind the proxy has not been heard yet
+                return reply
+            self._health_path = LITELLM_HEALTH if reply == LITELLM_ALIVE else "/health"
+        return self.request(self._health_path, timeout_s=timeout_s)
+
     def healthy(self, timeout_s: float) -> bool:
         """Any answer will do, since not every server has /health, but for a model being loaded or a proxy's excuse."""
         try:
-            reply = self.request("/health", timeout_s=timeout_s)
+            reply = self.health(timeout_s)
         except NoAnswer:
             return False
         return not reply.loading and reply.status not in (502, 504)
@@ -137,7 +150,7 @@ class ControlClient:
         while True:
             waited_s = time.monotonic() - began_at
             try:
-                reply = self.request("/health", timeout_s=min(HEALTH_S, self.timeout_s))
+                reply = self.health(min(HEALTH_S, self.timeout_s))
                 if not reply.loading:
                     return reply.status
                 if waited_s > LOADING_S:

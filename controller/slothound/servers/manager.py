@@ -3,6 +3,7 @@
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from dataclasses import replace as replace_fields
 from functools import partial
@@ -20,14 +21,16 @@ from slothound.security.secrets import request_headers
 from slothound.security.tls import read_certificates
 from slothound.servers.adapters import LAUNCHED, detect
 from slothound.servers.adapters.base import FactsByModel, ServerAdapter
-from slothound.servers.control_client import ControlClient, NoAnswer
-from slothound.servers.field_preflight import FieldPreflight
+from slothound.servers.control_client import LOADING_S, ControlClient, NoAnswer, Reply
+from slothound.servers.field_preflight import FieldPreflight, id_fields, small_request
 from slothound.servers.launch import commands
 from slothound.servers.launch.child_process import ChildProcess
 from slothound.servers.poller import Poller
+from slothound.text import one_line
 
 SERVER_LOG, PROXY_LOG, TRUTH = "server.log", "proxy.log", "truth.jsonl"
 PROXY_START_S = 15
+UNKNOWN_GATEWAY = "unknown gateway"
 
 
 class LaunchFailed(CannotMeasure):
@@ -105,6 +108,21 @@ def _choose_model(front: ServerAdapter, monitored: ServerAdapter, earlier: str |
     )
 
 
+def _identified(facts: ServerFacts, server: ServerAdapter, front: ServerAdapter | None, answer: Reply) -> ServerFacts:
+    """`front` is what stands before `server`, if that does not just pass it on."""
+
+    def version(adapter: ServerAdapter) -> str | None:
+        return one_line(adapter.version(answer) or "", 60) or None
+
+    if server.is_gateway:
+        facts, front = replace(facts, name=ServerAdapter.name), server
+    else:
+        facts = replace(facts, name=server.name, build=version(server) or facts.build)
+    if front and front.is_gateway:
+        return replace(facts, gateway=front.name, gateway_build=version(front))
+    return replace(facts, gateway=front and UNKNOWN_GATEWAY)
+
+
 def check_target(scenario: Scenario, target: TargetOptions) -> None:
     """All that can be known without starting anything."""
     server = scenario.server
@@ -179,10 +197,11 @@ class ServerManager:
     ) -> ReadyServer:
         monitored, named = detect(control), named_models(scenario)
         monitored.check_api_key()
-        front, gateway = replace_fields(monitored, control=load), False
+        front, gateway = replace_fields(monitored, control=load), monitored.is_gateway
         if scenario.server.monitor_url and load.url != control.url:
             front = detect(load)
-            gateway = not (front.lists_own_models and front.models.keys() == monitored.models.keys())
+            same_kind = front.lists_own_models or front.name == monitored.name != ServerAdapter.name
+            gateway |= not (same_kind and front.models.keys() == monitored.models.keys())
         default = named[0] or None
         if None in named:
             url = scenario.server.url or control.url
@@ -195,7 +214,13 @@ class ServerManager:
             preflight.run()
             return preflight.request_id
 
+        answer = Reply(0, b"")
+        if monitored.needs_first_request:
+            with suppress(NoAnswer):  # it is busy, which the checks before the load will say
+                workload = scenario.clients[client_of[default]].workload
+                answer = small_request(load, workload, default, id_fields(workload), timeout_s=LOADING_S)
         facts, models = monitored.discover(list(client_of), default, send if gateway else None)
+        facts = _identified(facts, monitored, front if gateway else None, answer)
         command = self.server.command if self.server else None
         facts = replace(facts, url=load.url, model=front.display_name(default), command=command)
         address, process_name = control.address, monitored.process_name
@@ -243,7 +268,7 @@ class ServerManager:
         control, began_at, last = ControlClient(url), time.monotonic(), "no answer"
         while child.alive and (waited_s := time.monotonic() - began_at) < timeout_s:
             try:
-                reply = control.request("/health", timeout_s=2)
+                reply = control.health(2)
                 if reply.status == healthy:
                     return
                 last = reply.complaint

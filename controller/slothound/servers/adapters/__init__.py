@@ -8,13 +8,14 @@ from functools import cache
 from slothound.records.types import ServerFacts
 from slothound.servers.adapters.base import Remedies, ServerAdapter, list_models
 from slothound.servers.adapters.generic import GenericServer
+from slothound.servers.adapters.litellm import LiteLlm
 from slothound.servers.adapters.llama_router import LlamaRouter
 from slothound.servers.adapters.llama_server import LlamaServer
 from slothound.servers.adapters.llama_swap import LlamaSwap
 from slothound.servers.adapters.lm_studio import LmStudio
 from slothound.servers.adapters.mlx_lm import MlxLm
 from slothound.servers.adapters.ollama import Ollama
-from slothound.servers.adapters.vllm import Vllm
+from slothound.servers.adapters.vllm import Vllm, VllmGauges
 from slothound.servers.control_client import ControlClient
 
 # The first that detects a server gets it.
@@ -22,7 +23,9 @@ ADAPTERS: list[type[ServerAdapter]] = [
     LlamaRouter,
     LlamaServer,
     MlxLm,
+    LiteLlm,
     Vllm,
+    VllmGauges,
     Ollama,
     LmStudio,
     LlamaSwap,
@@ -37,7 +40,16 @@ def detect(control: ControlClient) -> ServerAdapter:
 
 
 def remedies_for(facts: ServerFacts) -> Remedies:
-    return next((adapter.remedies for adapter in ADAPTERS if adapter.recognises(facts)), Remedies())
+    """Of the server itself, behind any gateway."""
+    return _remedies(facts.name or next((adapter.name for adapter in ADAPTERS if adapter.recognises(facts)), None))
+
+
+def gateway_remedies_for(facts: ServerFacts) -> Remedies:
+    return _remedies(facts.gateway)
+
+
+def _remedies(name: str | None) -> Remedies:
+    return next((adapter.remedies for adapter in ADAPTERS if adapter.name == name), Remedies())
 
 
 def buffered_leak_hints() -> list[str]:

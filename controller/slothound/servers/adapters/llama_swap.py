@@ -3,6 +3,9 @@ from slothound.servers.control_client import field
 
 
 class LlamaSwap(GenericServer):
+    name = "llama-swap"
+    is_gateway = True
+
     def detected(self) -> bool:
         return self.optional_page("/running").field("running", list) is not None
 

@@ -3,6 +3,8 @@ from slothound.servers.control_client import field
 
 
 class LmStudio(GenericServer):
+    name = "LM Studio"
+
     def detected(self) -> bool:
         return self.optional_page("/api/v0/models").field("data", list) is not None
 

@@ -1,0 +1,18 @@
+"""LiteLLM's proxy. Its backend is seen only through --monitor-url."""
+
+from slothound.servers.adapters.generic import GenericServer
+from slothound.servers.control_client import LITELLM_ALIVE, LITELLM_HEALTH, Reply
+
+
+class LiteLlm(GenericServer):
+    name = "LiteLLM"
+    is_gateway = True
+    no_slots = "LiteLLM does not show its backend's slots; pass --monitor-url with the backend's own address"
+
+    def detected(self) -> bool:
+        return self.optional_page(LITELLM_HEALTH) == LITELLM_ALIVE
+
+    def version(self, first_answer: Reply) -> str | None:
+        """Older versions tell it on the public page."""
+        pages = map(self.optional_page, ("/health/readiness/details", "/health/readiness"))
+        return next(filter(None, (page.field("litellm_version", str) for page in pages)), None)

@@ -131,7 +131,7 @@ def _run(controller: Controller, base: Sweep, experiment: Experiment, cell_numbe
 def _probe_health(control: ControlClient) -> HealthProbe:
     sent_at = round(clock.now(), 6)
     try:
-        return HealthProbe(sent_at, control.request("/health", timeout_s=_HEALTH_TIMEOUT_S).status < 500)
+        return HealthProbe(sent_at, control.health(_HEALTH_TIMEOUT_S).status < 500)
     except NoAnswer:
         return HealthProbe(sent_at, False)
 

@@ -172,13 +172,16 @@ class ServerFacts(Struct, frozen=True):
     simulated: bool = False
     router: bool = False
     exact_prompts: bool = False
-    build: str | None = None
+    build: str | None = None  # its version, in its own words
     command: list[str] | None = None  # where slothound launched it
     left_out: dict[str, str] = {}  # request fields that it refuses, each with what follows from going without
     model_slots: dict[str, int] = {}  # on a router: each watched model's slots, numbered on from the last model's
     model_file: str | None = None  # the name and size of the file that llama-server loaded
     client_models: dict[str, str] = {}  # on a router: each client's key in `model_slots`, where that is known
     tokens_per_s: dict[str, float] = {}  # of one request alone, by the model that a client names; only for `lasting`
+    name: str | None = None  # its adapter's, such as Ollama; None in older folders
+    gateway: str | None = None  # the name of what stands in front of it and does not just pass it on, such as LiteLLM
+    gateway_build: str | None = None
 
     @property
     def models(self) -> str | None:

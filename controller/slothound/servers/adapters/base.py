@@ -46,6 +46,10 @@ class ServerAdapter:
     models: dict[str, dict[str, Any]]  # the entries of /v1/models, by name
     page: Callable[[str], Reply]  # a GET that is made once, and shared by all the adapters that are tried
 
+    name: ClassVar[str] = "unknown server"  # as its makers write it; run folders keep it, and it chooses the remedies
+    is_gateway: ClassVar[bool] = False  # it generates nothing itself
+    needs_first_request: ClassVar[bool] = False  # before it tells its version or its context
+    no_slots: ClassVar[str] = ""  # the `slots_off` of a server that has no /slots to turn on
     program: ClassVar[str] = ""  # what `launch_command` starts
     process_name: ClassVar[str] = ""  # any part of it, to narrow the search for the process that listens
     slots_path: ClassVar[str] = ""
@@ -64,8 +68,12 @@ class ServerAdapter:
 
     @staticmethod
     def recognises(facts: ServerFacts) -> bool:
-        """Whether stored facts are this server's. It chooses the remedies."""
+        """Whether the facts in an older folder, which name no server, are this one's."""
         return False
+
+    def version(self, first_answer: Reply) -> str | None:
+        """None where it is not told. `first_answer` is empty without `needs_first_request`."""
+        return None
 
     @staticmethod
     def launch_command(server: Server, program: str | None) -> list[str]:

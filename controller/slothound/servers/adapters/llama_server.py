@@ -66,6 +66,7 @@ class LlamaEndpoints(ServerAdapter):
         rows: Any = slots and slots.json()
         if not (isinstance(rows, list) and all(field(row, "is_processing", bool) is not None for row in rows)):
             rows = []
+        why_no_slots = (self.no_slots or _why_no_slots(slots)) if slots else self.slots_unanswered
         file = one_line(PurePath(field(props, "model_path", str) or "").name) or None
         return ServerFacts(
             url=control.url,
@@ -73,7 +74,7 @@ class LlamaEndpoints(ServerAdapter):
             slots=len(rows) or field(props, "total_slots", int),
             slot_context=(field(rows[0], "n_ctx", int) if rows else None)
             or field(field(props, "default_generation_settings", dict), "n_ctx", int),
-            slots_off=None if rows else _why_no_slots(slots) if slots else self.slots_unanswered,
+            slots_off=None if rows else why_no_slots,
             has_metrics=metrics is not None and self.read_gauges(metrics) is not None,
             simulated=bool(field(props, "simulated", bool)),
             build=one_line(field(props, "build_info", str) or "") or None,
@@ -113,7 +114,7 @@ class LlamaEndpoints(ServerAdapter):
 
 
 class LlamaServer(LlamaEndpoints):
-    program = "llama-server"
+    name = program = "llama-server"
     takes_all_fields = lists_own_models = True
     launch_command = staticmethod(llama_server.command)
     remedies = Remedies(

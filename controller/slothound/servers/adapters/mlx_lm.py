@@ -1,16 +1,24 @@
 """mlx-lm lists its download cache, which may lack the running model, and loads any other that a request names."""
 
 from slothound.servers.adapters.generic import GenericServer
+from slothound.servers.control_client import Reply
 
 _DEFAULT = "default_model"  # its name for the model that it was started with, fine-tuned weights included
 
 
 class MlxLm(GenericServer):
+    name = "mlx-lm"
+    needs_first_request = True
+    no_slots = "mlx-lm shows no slots"
     model_name_hint = f" On mlx-lm, the name {_DEFAULT} stands for the one that it was started with."
 
     def detected(self) -> bool:
         shapes = {frozenset(entry) for entry in self.models.values()}
         return self.page("/props") == (404, b"Not Found") and shapes == {frozenset({"id", "object", "created"})}
+
+    def version(self, first_answer: Reply) -> str | None:
+        """Its fingerprint goes on with the versions of MLX and of the system."""
+        return str(first_answer.field("system_fingerprint", str) or "").partition("-")[0] or None
 
     @property
     def _folder(self) -> str | None:

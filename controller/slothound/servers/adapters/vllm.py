@@ -1,10 +1,29 @@
+from msgspec.structs import replace
+
+from slothound.records.types import ServerFacts
 from slothound.servers.adapters.generic import GenericServer
+from slothound.servers.control_client import Reply, field
 
 
-class Vllm(GenericServer):
-    """Also any server that copies vLLM's gauges."""
+class VllmGauges(GenericServer):
+    """Any server that copies vLLM's gauges."""
 
     gauge_names = ("vllm:num_requests_running", "vllm:num_requests_waiting")
 
     def detected(self) -> bool:
         return self.read_gauges(self.optional_page(self.gauges_path)) is not None
+
+
+class Vllm(VllmGauges):
+    name = "vLLM"
+    no_slots = "vLLM shows no slots"
+
+    def detected(self) -> bool:
+        return any(field(entry, "owned_by", str) == "vllm" for entry in self.models.values())
+
+    def version(self, first_answer: Reply) -> str | None:
+        return self.optional_page("/version").field("version", str) or None
+
+    def facts(self, model: str | None) -> ServerFacts:
+        contexts = (field(entry, "max_model_len", int) for entry in self.models.values())
+        return replace(super().facts(model), slot_context=next(filter(None, contexts), None))

@@ -69,8 +69,18 @@ class ProcessUsage:
                     return cls(process.pid, with_children=True)
         return cls(None)
 
+    def connections(self, port: int) -> list[tuple[str, str]] | None:
+        """The TCP state and the peer of each socket that it accepted on `port`. None unless it listens there."""
+        sockets = []
+        for process in self._processes:
+            with suppress(psutil.Error):
+                sockets += [each for each in process.net_connections("tcp") if each.laddr[1:] == (port,)]
+        if not any(each.status == psutil.CONN_LISTEN for each in sockets):
+            return None
+        return sorted({(each.status, f"{each.raddr[0]}:{each.raddr[1]}") for each in sockets if each.raddr})
+
     def sample(self) -> tuple[int | None, float | None, int, int]:
-        """The last four fields of a `Poll`."""
+        """Four fields of a `Poll`, from `server_rss_bytes` on."""
         rss_bytes = cpu = None
         with suppress(psutil.Error):
             if self._processes:

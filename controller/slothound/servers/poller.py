@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from slothound import clock
 from slothound.host import ProcessUsage
+from slothound.ledger.evidence import sockets
 from slothound.records.tables import as_text
 from slothound.records.types import Poll, ServerFacts, SlotSample
 from slothound.servers.adapters.base import Gauges, ServerAdapter
@@ -65,7 +66,15 @@ class Poller:
         answered_at = max((sample.answered_at for sample in samples), default=round(clock.now(), 6))
         running, queued = gauges or (None, None)
         usage = self._usage.sample() if self._usage else ()
-        return PollResult(Poll(cell, attempt, sent_at, answered_at, error, queued, running, *usage), samples, silent)
+        poll = Poll(cell, attempt, sent_at, answered_at, error, queued, running, *usage)
+        return PollResult(self._with_sockets(poll) if ask_server else poll, samples, silent)
+
+    def _with_sockets(self, poll: Poll) -> Poll:
+        """Only where there are no slots to read, and the load goes to the very process that is polled."""
+        control = self._adapter.control
+        if not (self._usage and self._facts.slots_off and self._facts.url == control.url):
+            return poll
+        return replace(poll, sockets=sockets.as_text(self._usage.connections(control.address.port)))
 
     def _slots_and_gauges(
         self, cell: int, attempt: int, sent_at: float, timeout_s: float

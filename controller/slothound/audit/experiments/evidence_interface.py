@@ -34,6 +34,7 @@ class SlotOutcome(NamedTuple):
     clause: str  # follows the name of the request, and names the evidence
     figures: CheckFigures
     cancelled: bool = False  # the server's own count shows that the answer was cut short
+    source: str | None = None  # where other evidence than the audit's own decided it
 
     @property
     def held(self) -> bool:
@@ -85,6 +86,10 @@ class Evidence(ABC):
     def requests_needed(self, neighbours: int = 0) -> int:
         """How many must hang up or read slowly, beside so many other streams, for a held slot to show."""
         return 1
+
+    def sized(self, client: ClientSettings, due_s: float) -> ClientSettings:
+        """The client that hangs up. Where many do, a shorter answer lasts as long, and leaves less behind."""
+        return client
 
     def observe_hang_up(self, due_s: float, earliest_end_s: float, neighbours: int) -> Observation:
         def freed(live: LiveAttempt) -> bool:

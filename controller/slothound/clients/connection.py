@@ -33,6 +33,12 @@ def hang_up(sock: socket.socket, *, reset: bool) -> None:
     sock.close()
 
 
+def local_port(sock: socket.socket | None) -> int | None:
+    with suppress(OSError):
+        return int(sock.getsockname()[1]) if sock else None
+    return None
+
+
 def receive_with_age(sock: socket.socket, buffer: memoryview) -> tuple[int, float]:
     """Also says how long the bytes had lain in the kernel. Only Linux tells; elsewhere the read's own time stands."""
     size, notes, _, _ = sock.recvmsg_into([buffer], 64)

@@ -13,6 +13,7 @@ from gevent.lock import Semaphore
 
 from slothound.clients import request_record
 from slothound.clients.cache_reuse import Reusable
+from slothound.clients.connection import local_port
 from slothound.clients.prompts import Prompt
 from slothound.clients.runtime import ClientRuntime
 from slothound.clients.stream import Stream
@@ -56,6 +57,7 @@ class ActiveRequest:
     purpose: Purpose
     reusable: Reusable
     stream: Stream | None = None
+    local_port: int | None = None
     retrieval_s: float = 0
     late_s: float = 0
     slack_s: float = 0  # the system woke the worker this late on purpose, which is no part of any latency
@@ -128,6 +130,7 @@ class ActiveRequest:
                 stream.hang_up()  # where a reader returns early
         finally:
             stream.end("cut")
+            self.local_port = local_port(stream._socket)
             stream.close()
 
     def _last_record(self, *, dropped: bool) -> Request:
@@ -183,5 +186,6 @@ class ActiveRequest:
             late_s=round(self.late_s, 6),
             retrieval_s=round(self.retrieval_s, 6),
             clock_error_s=plan.clock_error_s,
+            local_port=self.local_port,
             **figures,
         )

@@ -43,7 +43,7 @@ class Sampler:
         return self._record(self._ask(timeout_s or self.timeout_s))
 
     def _ask(self, timeout_s: float) -> PollResult:
-        return self.poller.poll(*self.key, timeout_s, ask_server=self.sees_server)
+        return self.poller.poll(*self.key, timeout_s, ask_server=self.ask_server)
 
     def _record(self, result: PollResult) -> PollResult:
         self._asked_at, self.last, self.failure = None, result, self.failure or result.poll.error

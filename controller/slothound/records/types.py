@@ -104,6 +104,7 @@ class Request(Row, frozen=True):
     reusable_tokens: int | None = None  # the server had read them before, so they could have come from its cache
     rewritten_tokens: int | None = None  # those of them that were lost to the `rewrite`
     lost_prefill_s: float | None = None  # spent on the reusable tokens that were not cached
+    local_port: int | None = None  # of its connection, by which the server's sockets are tied to it
 
 
 class Poll(Row, frozen=True):
@@ -118,6 +119,7 @@ class Poll(Row, frozen=True):
     server_cpu: float | None = None  # cores
     free_bytes: int | None = None
     swapped_out_bytes: int | None = None  # a counter; on macOS, the growth of the swap in use
+    sockets: str | None = None  # the server's own, where it has no slots to show: see ledger/evidence/sockets.py
 
 
 class SlotSample(Row, frozen=True):
@@ -210,6 +212,7 @@ class Attempt(Struct, frozen=True):
     problems: list[Problem] = []
     offsets: dict[str, int] = {}  # where its rows begin in each CSV file, in bytes
     rows: dict[str, int] = {}  # how many it had written to each CSV file by then
+    probes: dict[str, int] = {}  # by client: the cell of the folder probes/ that tried its kind of hang-up
 
     @property
     def key(self) -> tuple[int, int]:

@@ -9,7 +9,7 @@ from slothound.scenario.base import Block, Invalid
 from slothound.scenario.clients import Client
 from slothound.scenario.distributions import typical
 from slothound.scenario.target import Needs, Proxy, Server, Simulator
-from slothound.scenario.units import Amount, Count, Number, Period, Seconds, Size, Text, Users, number
+from slothound.scenario.units import Amount, Count, Flag, Number, Period, Seconds, Size, Text, Users, number
 from slothound.scenario.workload import Workload
 
 ClientName = Annotated[str, Field(pattern=r"^\w[\w-]{0,39}$")]
@@ -78,6 +78,8 @@ class Scenario(Block):
     """A gap between chunks that is longer than this is a stall."""
     slots: Literal["sample", "ignore"] = "sample"
     """`ignore` never polls the server."""
+    probe_hang_ups: Flag = True
+    """Where the server shows no slots, try each client's kind of hang-up on its own after the cell."""
     traces: Count = 3
     """How many measured requests of each client are traced event by event."""
     targets: Targets = Field(default_factory=Targets)

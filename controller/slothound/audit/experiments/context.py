@@ -63,7 +63,8 @@ class AuditContext:
 
     def conclude(self, slot: SlotOutcome, evidence: str, *remedy: Remedy) -> Conclusion:
         """For a check that fails when the slot was held."""
-        return Conclusion("fail" if slot.held else "pass", evidence, slot.figures, remedy, source=self.evidence.source)
+        source = slot.source or self.evidence.source
+        return Conclusion("fail" if slot.held else "pass", evidence, slot.figures, remedy, source=source)
 
     def take_cells(self) -> list[int]:
         """The cells that were used since the last call."""

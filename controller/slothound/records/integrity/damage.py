@@ -19,7 +19,7 @@ from slothound.records.resaved import is_resaved, open_as_written
 from slothound.records.types import Attempt
 from slothound.text import one_line
 
-_ADDED_LATER = {"template_tokens"}  # the earliest folders of format 1 lack it
+_ADDED_LATER = {"template_tokens", "local_port", "sockets"}  # earlier folders of format 1 lack them
 _SHOWN_AFTERWARDS = ("server_down", "server_hung")  # an attempt's last line may be the only one with these
 _LINE_BYTES = 64 * 1024
 

@@ -28,6 +28,8 @@ FILES: dict[type[Row], str] = {
 IN_FLIGHT = "in_flight.csv"
 POLLED = (FILES[Poll], FILES[SlotSample])  # the sampler adds to these until the slots are idle, after the load
 KINDS: dict[str, type[Row]] = {name: kind for kind, name in FILES.items()} | {IN_FLIGHT: Request}
+# New columns go after these, which end the tables of the first folders of format 1.
+_LAST_REQUIRED = {Request: "clock_error_s", Poll: "swapped_out_bytes", SlotSample: "decoded"}
 _CHUNK_BYTES = 32 * 1024 * 1024
 
 
@@ -38,6 +40,13 @@ def as_text(value: str) -> str:
 
 def header(kind: type[Row]) -> bytes:
     return ",".join(kind.__struct_fields__).encode() + b"\n"
+
+
+def required_columns(kind: type[Row]) -> list[str]:
+    """Those that every folder has."""
+    names = kind.__struct_fields__
+    end = names.index(_LAST_REQUIRED.get(kind, names[-1])) + 1
+    return [name for name in names[:end] if name != "template_tokens"]
 
 
 def lines(rows: Iterable[Row]) -> bytes:
@@ -56,7 +65,7 @@ def schema_of(kind: type[Row]) -> "pl.Schema":
 
 
 class TableReader:
-    """Reads one of `KINDS` from byte `offset` on, while it grows or afterwards. A column that it lacks is null."""
+    """Reads one of `KINDS` from byte `offset` on, while it grows or later. A column that it lacks has its default."""
 
     def __init__(
         self, path: Path, offset: int = 0, columns: Sequence[str] | None = None, only: tuple[int, int] | None = None
@@ -69,12 +78,18 @@ class TableReader:
         """The whole lines since the last call, up to the one that holds the byte before `end`."""
         import polars as pl
 
-        schema, columns = schema_of(KINDS[self._path.name]), self._columns
+        row, columns = KINDS[self._path.name], self._columns
+        schema = schema_of(row)
         wanted = {name: kind for name, kind in schema.items() if columns is None or name in columns}
         parts = [pl.DataFrame(schema=wanted)]
         try:
             for chunk in self._chunks(end):
                 rows = pl.read_csv(chunk, columns=columns, schema_overrides=schema, infer_schema=False)
+                lacking = (each for each in msgspec.structs.fields(row) if each.name in wanted.keys() - rows.columns)
+                rows = rows.with_columns(
+                    pl.lit(None if each.required else each.default, schema[each.name]).alias(each.name)
+                    for each in lacking
+                )
                 parts.append(rows.filter(cell=self._only[0], attempt=self._only[1]) if self._only else rows)
         except (OSError, pl.exceptions.PolarsError) as error:
             raise BadInput(f"{self._path} cannot be read: {str(error).splitlines()[0]}") from error

@@ -48,7 +48,7 @@ _MISSING_TOKENS = c("asked_prompt_tokens") - c("prompt_tokens")
 _CUT = (c("prompt_tokens") < CUT_SHARE * c("asked_prompt_tokens")) & (_MISSING_TOKENS > CUT_TOKENS)
 _CUT = COMPLETED & (_CUT | (c("prompt_tokens") <= c("earlier_prompt_tokens")).fill_null(False))
 # Where the template could not be measured beforehand, it is what the server counts beyond the prompt that was sent.
-_TEMPLATE_TOKENS = c("template_tokens").fill_null(0) + (-_MISSING_TOKENS).clip(0, MAX_TEMPLATE_TOKENS).fill_null(0)
+_TEMPLATE_TOKENS = c("template_tokens") + (-_MISSING_TOKENS).clip(0, MAX_TEMPLATE_TOKENS).fill_null(0)
 
 _SILENCE_S = c("closed_at") - pl.coalesce("last_token_at", "sent_at")
 _SILENT_AT_END = (c("outcome") == "cut") & c("stream") & ~c("paced") & (_SILENCE_S > SILENT_S)

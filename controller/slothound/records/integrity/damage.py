@@ -19,7 +19,6 @@ from slothound.records.resaved import is_resaved, open_as_written
 from slothound.records.types import Attempt
 from slothound.text import one_line
 
-_ADDED_LATER = {"template_tokens", "local_port", "sockets"}  # earlier folders of format 1 lack them
 _SHOWN_AFTERWARDS = ("server_down", "server_hung")  # an attempt's last line may be the only one with these
 _LINE_BYTES = 64 * 1024
 
@@ -62,7 +61,9 @@ def _damage(folder: RunFolder, *, to_append: bool) -> Iterator[Damage]:
         if to_append and is_resaved(folder.path / name):
             yield name, "another program has saved it in a format of its own, to which a run cannot add"
         with open_as_written(folder.path / name) as file:
-            yield from ((name, fault) for fault in _column_faults(file.readline(_LINE_BYTES), kind.__struct_fields__))
+            yield from (
+                (name, fault) for fault in _column_faults(file.readline(_LINE_BYTES), tables.required_columns(kind))
+            )
             size_bytes, expected = file.seek(-1, io.SEEK_END) + 1, sums.files.get(name)
             if file.read() != b"\n" and not (cut_off and size_bytes > (expected.size_bytes if expected else 0)):
                 yield name, "it ends in the middle of a row"
@@ -118,14 +119,14 @@ def _attempt_faults(
             yield f"it lacks the end of attempt {attempt.attempt} of cell {attempt.cell}, though others followed that"
 
 
-def _column_faults(header: bytes, columns: tuple[str, ...]) -> Iterator[str]:
+def _column_faults(header: bytes, columns: list[str]) -> Iterator[str]:
     names = header.decode(errors="replace").rstrip("\n").split(",")
-    missing = [name for name in columns if name not in names and name not in _ADDED_LATER]
+    missing = [name for name in columns if name not in names]
     if not header:
         yield "it is empty"
     if not header.endswith(b"\n"):
         yield "it ends in the middle of its first line"
-    if len(missing) == len(columns) - len(_ADDED_LATER.intersection(columns)):
+    if len(missing) == len(columns):
         yield f"its first line ({one_line(','.join(names), 40)!r}) is not the columns' names with commas between them"
     if missing:
         yield f"it lacks the column{'s' * (len(missing) > 1)} {one_line(', '.join(missing), 80)}"

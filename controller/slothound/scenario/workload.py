@@ -63,12 +63,14 @@ class Workload(Block):
     """A file of your own prompts (text, JSON Lines or CSV), used in place of generated ones."""
     unique: Flag = True
     """Start every conversation with words of its own, so that the prompt cache cannot flatter the result."""
+    text_seed: Annotated[int, Field(ge=0), BeforeValidator(number)] | None = None
+    """Picks one generated text, which every request then sends, in every cell and run."""
     shared_prefix_tokens: TokenCount = 0
     """How many of `prompt_tokens` are the same in every request, like a system prompt."""
     turns: Annotated[int, Field(ge=1, le=1000), BeforeValidator(number)] = 1
     """Requests per conversation. Each one sends the earlier turns and answers again."""
     ignore_eos: Flag = True
-    """Make the server generate all of `output_tokens`."""
+    """Make the server generate all of `output_tokens`. Many ignore that, so the prompt also asks for a long story."""
     endpoint: Annotated[Endpoint, BeforeValidator(endpoint_name)] = "chat"
     """/v1/chat/completions, /v1/completions or llama-server's /completion."""
     model: Text | None = None

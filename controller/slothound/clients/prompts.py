@@ -4,7 +4,7 @@ Lengths come from the run's seed, so they are reproducible. The words come from 
 cell or run shares, so the prompt cache cannot flatter a result.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from random import Random
 from typing import Any, NamedTuple
 
@@ -21,7 +21,8 @@ class Prompt(NamedTuple):
     prompt_tokens: int | None  # where it is known before the server has counted
     output_tokens: int
     tools: Sequence[dict[str, Any]] = ()  # in OpenAI's chat shape
-    reusable_tokens: int | None = None  # how many of its first tokens an earlier request has already sent
+    # Starts that other prompts may share, shortest first: a key that is equal only for equal text, and its tokens.
+    prefixes: Sequence[tuple[Hashable, int]] = ()
 
 
 class Prompts:
@@ -44,12 +45,15 @@ class Prompts:
             return Prompt(history + messages, None, entry.output_tokens or output_tokens)
         length = draw_length(workload.prompt_tokens, rng)
         if history:
-            text, tokens = self._words.text(length, words), None
-        else:
-            fixed = self._calibration.overhead_tokens + workload.shared_prefix_tokens
-            own = max(length - fixed, OWN_WORDS)
-            text, tokens = self._prefix + self._words.text(own, words), fixed + own
-        return Prompt([*history, {"role": "user", "content": LEAD + text}], tokens, output_tokens)
+            text = LEAD + self._words.text(length, words)
+            return Prompt([*history, {"role": "user", "content": text}], None, output_tokens)
+        fixed = self._calibration.overhead_tokens + workload.shared_prefix_tokens
+        own = max(length - fixed, OWN_WORDS)
+        text = LEAD + self._prefix + self._words.text(own, words)
+        prefixes = [(("prefix", fixed), workload.shared_prefix_tokens)] if self._prefix else []
+        if not workload.unique:
+            prefixes.append((("same", fixed + own), fixed + own))
+        return Prompt([{"role": "user", "content": text}], fixed + own, output_tokens, prefixes=prefixes)
 
     def _opening(self, messages: list[WireMessage], words: Random) -> list[WireMessage]:
         lead = (self._prefix + (self._words.text(OWN_WORDS, words) if self._workload.unique else "")).lstrip()

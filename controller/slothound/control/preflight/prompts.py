@@ -8,7 +8,7 @@ from typing import NamedTuple
 from slothound.control.preflight.request_fields import RequestFields
 from slothound.errors import BadInput
 from slothound.protocol.dialects.base import Dialect, WireMessage, plain_text
-from slothound.protocol.filler_words import COMMON, LEAD, OWN_WORDS, SYLLABLES, Words
+from slothound.protocol.filler_words import LEAD, OWN_WORDS, Words, assumed_tokens, counted_tokens, vocabulary
 from slothound.records.types import ServerFacts
 from slothound.records.worker_messages import PromptCalibration
 from slothound.scenario.distributions import largest, typical
@@ -19,7 +19,6 @@ from slothound.servers.adapters.base import ServerAdapter
 from slothound.servers.launch.llama_server import expected_facts, shares_context
 from slothound.servers.manager import ReadyServer, ServerManager, named_models
 
-_ENOUGH_WORDS = 64
 _SPARE_TOKENS = 32  # for the template around each turn
 
 
@@ -37,12 +36,15 @@ class Tokenizer(NamedTuple):
 
     def calibration(self) -> PromptCalibration:
         """It is `exact` once prompts of three lengths have each come out as predicted."""
-        pieces = self.adapter.token_pieces(LEAD + "".join(COMMON + SYLLABLES), self.model)
-        words = [word for word in COMMON if word in pieces]
-        if len(words) < _ENOUGH_WORDS:
-            words += [word for word in SYLLABLES if word in pieces and word not in words]
-        if len(words) < _ENOUGH_WORDS // 4:
-            return PromptCalibration(COMMON)
+        if words := counted_tokens(self.adapter.token_pieces(LEAD + "".join(vocabulary()), self.model)):
+            return self._tried(words)
+        usual = self._tried(assumed_tokens())
+        if usual.exact:
+            return usual
+        split_at_spaces = self._tried(assumed_tokens() | {".": 0, ",": 0})
+        return split_at_spaces if split_at_spaces.exact else usual
+
+    def _tried(self, words: dict[str, int]) -> PromptCalibration:
         filler = Words(words)
         overheads = []
         for length in (OWN_WORDS, 100, 1500):

@@ -15,7 +15,7 @@ ORPHANED_AFTER_S = 7  # a worker that has not heard from its controller for this
 class PromptCalibration(Struct, frozen=True):
     """What it takes to make a prompt of a given length."""
 
-    words: list[str]  # one token each, with their leading space
+    words: dict[str, int]  # the tokens of each word of generated text
     overhead_tokens: int = 0  # the template's, around any prompt
     exact: bool = False
 

@@ -125,8 +125,9 @@ class ServerAdapter:
         """As the server will count this text or chat. None where it does not say."""
         return None
 
-    def token_pieces(self, text: str, model: str | None) -> set[str]:
-        return set()
+    def token_pieces(self, text: str, model: str | None) -> list[str]:
+        """The text of each of its tokens, in order. Empty where the server does not say."""
+        return []
 
     def loaded_models(self) -> list[str]:
         """Empty where the server does not tell."""

@@ -102,8 +102,9 @@ class LlamaEndpoints(ServerAdapter):
         tokens = None if prompt is None else self._tokenize(model, content=prompt, add_special=True)
         return None if tokens is None else len(tokens)
 
-    def token_pieces(self, text: str, model: str | None) -> set[str]:
-        return {field(token, "piece", str) for token in self._tokenize(model, content=text, with_pieces=True) or []}
+    def token_pieces(self, text: str, model: str | None) -> list[str]:
+        tokens = self._tokenize(model, content=text, with_pieces=True) or []
+        return [field(token, "piece", str) or "" for token in tokens]
 
     def models_in_state(self, *states: str) -> list[str]:
         """A router gives each model's state in its list."""

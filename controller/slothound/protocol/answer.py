@@ -14,6 +14,14 @@ from slothound.text import one_line
 # vLLM and SGLang say `abort` or `error`. The rest are hosted models', which reach us through gateways.
 FAILED = re.compile(r"abort|error|fail|cancel|time_?d?_?out|insufficient|malformed|overload", re.IGNORECASE)
 _AT_THE_LIMIT = ("length", "limit")
+# Records hold the chat API's word for an ending, whatever the API.
+_CHAT_REASONS = {
+    **dict.fromkeys(("end_turn", "stop_sequence", "completed"), "stop"),
+    **dict.fromkeys(("max_tokens", "max_output_tokens", "model_context_window_exceeded", "incomplete"), "length"),
+    "tool_use": "tool_calls",
+    "refusal": "content_filter",
+}
+_MAX_COUNT = 2**31
 # So few tokens may all be held back: the pieces of one character, or the tags that open reasoning or a tool call.
 _TEXTLESS_TOKENS = 8
 
@@ -27,6 +35,25 @@ def error_message(body: str) -> str:
     while isinstance(found, dict) and (inner := found.get("error") or found.get("message") or found.get("detail")):
         found = inner
     return one_line(found if isinstance(found, str) else body)
+
+
+def first_count(*candidates: int | None) -> int | None:
+    """The first that a count of tokens could be."""
+    return next((value for value in candidates if value is not None and 0 <= value < _MAX_COUNT), None)
+
+
+def seconds(milliseconds: float | None) -> float | None:
+    return milliseconds / 1000 if milliseconds is not None and 0 <= milliseconds < _MAX_COUNT else None
+
+
+class Timings(msgspec.Struct, gc=False):
+    """llama-server adds these to the answers of several APIs."""
+
+    cache_n: int | None = None
+    prompt_n: int | None = None
+    prompt_ms: float | None = None
+    predicted_n: int | None = None
+    predicted_ms: float | None = None
 
 
 class Answer:
@@ -74,8 +101,19 @@ class Answer:
         self.chars += chars
         self.answering, self.blank = True, False
 
+    def add_timings(self, timings: Timings | None) -> None:
+        if timings:
+            self.prefill_s, self.decode_s = seconds(timings.prompt_ms), seconds(timings.predicted_ms)
+
+    def skip_undecoded(self, event: Event, error: Exception) -> bool:
+        """For data that is not the API's JSON. Only a blank or `[DONE]`, which gateways add to any API, may be so."""
+        if event.data.strip() not in ("[DONE]", ""):
+            raise ProtocolError(f"not the JSON of an answer ({error}): {one_line(event.data, 80)}") from None
+        self.done = bool(event.data.strip())
+        return False
+
     def finish(self, reason: str) -> None:
-        self.finish_reason = reason
+        self.finish_reason = _CHAT_REASONS.get(reason, reason)
         if FAILED.search(reason):
             raise ProtocolError(f"the server gave the answer up, with finish_reason {one_line(reason, 80)}")
 

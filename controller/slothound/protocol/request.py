@@ -7,7 +7,7 @@ from urllib.parse import quote, urlsplit
 import msgspec
 
 from slothound.protocol.dialects import DIALECTS
-from slothound.protocol.dialects.base import Dialect, WireMessage
+from slothound.protocol.dialects.base import Dialect, Tool, WireMessage
 
 
 class Address(NamedTuple):
@@ -48,11 +48,12 @@ class RequestBuilder:
         api_key: str = "",
     ) -> None:
         self.dialect, self.url = dialect, address.url + dialect.path
+        extra = dialect.flat(extra)
         dropped = {name for name, value in extra.items() if value is None}
         self._limit_field = next((name for name in dialect.limit_fields if name not in dropped), None)
         self._id_field = None if dialect.id_field in extra else dialect.id_field
         force_field = self._limit_field and dialect.force_length_field  # with no limit, the answer would never end
-        fields: dict[str, Any] = {"stream": stream}
+        fields: dict[str, Any] = {"stream": stream} if dialect.generates else {}
         if model:
             fields["model"] = model
         if ignore_eos and force_field:
@@ -60,6 +61,7 @@ class RequestBuilder:
         if stream:
             fields |= dialect.stream_fields
         self._fields = {name: value for name, value in (fields | dict(extra)).items() if name not in dropped}
+        self._sends_tools = dialect.takes_messages and "tools" not in extra
         self.sends_id = self._id_field is not None
         self.fixes_length = bool(force_field and self._fields.get(force_field)) and "stop" not in self._fields
         defaults = {
@@ -68,19 +70,25 @@ class RequestBuilder:
             "Content-Type": "application/json",
             "Accept": dialect.framer.content_type if stream else "application/json",
             "Accept-Encoding": "gzip",  # as browsers and SDKs ask, so that a proxy's compression shows
-            **(dialect.auth_header(api_key) if api_key else {}),
+            **dialect.headers(api_key),
         }
         self.headers = {name.title(): value for name, value in (defaults | dict(headers)).items()}
         lines = [f"POST {address.prefix}{dialect.path} HTTP/1.1", *map(": ".join, self.headers.items())]
         self._head = "\r\n".join([*lines, "Content-Length: "]).encode()
 
-    def fields(self, messages: Sequence[WireMessage], output_tokens: int, request_id: int) -> dict[str, Any]:
+    def fields(
+        self, messages: Sequence[WireMessage], output_tokens: int, request_id: int, tools: Sequence[Tool] = ()
+    ) -> dict[str, Any]:
         named = ((self._limit_field, output_tokens), (self._id_field, request_id))
-        own = {name: value for name, value in named if name}
+        own: dict[str, Any] = {name: value for name, value in named if name}
+        if tools and self._sends_tools:
+            own["tools"] = list(map(self.dialect.tool, tools))
         return self.dialect.body(messages, own | self._fields)
 
-    def body(self, messages: Sequence[WireMessage], output_tokens: int, request_id: int) -> bytes:
-        return msgspec.json.encode(self.fields(messages, output_tokens, request_id))
+    def body(
+        self, messages: Sequence[WireMessage], output_tokens: int, request_id: int, tools: Sequence[Tool] = ()
+    ) -> bytes:
+        return msgspec.json.encode(self.fields(messages, output_tokens, request_id, tools))
 
     def with_head(self, body: bytes) -> bytes:
         return b"%b%d\r\n\r\n%b" % (self._head, len(body), body)

@@ -5,6 +5,7 @@ dispatches. An event that the stream never finishes is never dispatched. There i
 builds report a failure in an `error:` field, which becomes an event of type `error`.
 """
 
+import re
 from typing import ClassVar, Protocol
 
 from msgspec import Struct
@@ -12,6 +13,7 @@ from msgspec import Struct
 from slothound.protocol.errors import ProtocolError
 
 MAX_FRAME_BYTES = 4 * 1024 * 1024
+_NAMED_FRAME = re.compile(rb"event: ([\w.]+)\ndata: ").match
 
 
 class Event(Struct, frozen=True, gc=False):
@@ -45,11 +47,16 @@ class SseFramer:
         self._simple = False  # between two frames, with nothing carried over
 
     def feed(self, data: bytes) -> list[Event]:
-        # Nearly every read is one whole frame of one line.
-        if self._simple and data[:6] == b"data: " and data[-2:] == b"\n\n" and (size := len(data)) <= self._max_bytes:
-            line = data[6:-2]
-            if 10 not in line and 13 not in line:
-                return [Event(line.decode("utf-8", "replace"), size)]
+        # Nearly every read is one whole frame with one line of data.
+        if self._simple and data[-2:] == b"\n\n" and (size := len(data)) <= self._max_bytes:
+            if data[:6] == b"data: ":
+                line = data[6:-2]
+                if 10 not in line and 13 not in line:
+                    return [Event(line.decode("utf-8", "replace"), size)]
+            elif named := _NAMED_FRAME(data):
+                line = data[named.end() : -2]
+                if 10 not in line and 13 not in line:
+                    return [Event(line.decode("utf-8", "replace"), size, named[1].decode())]
         return self._feed_lines(data) if data else []
 
     def _feed_lines(self, data: bytes) -> list[Event]:

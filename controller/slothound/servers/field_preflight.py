@@ -58,7 +58,7 @@ def small_request(
         headers={},
         extra=workload.body | dict.fromkeys(without),
     )
-    headers = workload.dialect.auth_header(front.api_key) if front.api_key else {}
+    headers = workload.dialect.headers(front.api_key)
     headers |= request_headers(workload.headers | {HEADER: "1"}, api_key=False)
     body = builder.fields(_PROMPT, tokens, request_id)
     return front.request(workload.dialect.path, body, headers=headers, timeout_s=timeout_s)

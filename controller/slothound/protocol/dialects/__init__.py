@@ -1,6 +1,6 @@
 """The APIs that a client can speak. To add one, subclass `Dialect` in a file here, and list it below."""
 
-from slothound.protocol.dialects import chat, completions, llama_completion
+from slothound.protocol.dialects import chat, completions, llama_completion, messages, ollama, responses
 from slothound.protocol.dialects.base import Dialect
 
 # By the name that `workload.endpoint` gives.
@@ -8,4 +8,7 @@ DIALECTS: dict[str, Dialect] = {
     "chat": chat.ChatDialect(),
     "completions": completions.CompletionsDialect(),
     "completion": llama_completion.LlamaCompletionDialect(),
+    "messages": messages.MessagesDialect(),
+    "responses": responses.ResponsesDialect(),
+    "ollama": ollama.OllamaDialect(),
 }

@@ -8,10 +8,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from slothound.protocol.answer import FAILED, Answer, error_message
+from slothound.protocol.answer import FAILED, Answer, Timings, error_message, first_count
 from slothound.protocol.errors import ProtocolError
 from slothound.protocol.sse import Event
-from slothound.text import one_line
 
 
 class _Function(Struct, gc=False):
@@ -57,18 +56,10 @@ class _Usage(Struct, gc=False):
     prompt_tokens_details: _PromptDetails | None = None
 
 
-class _Timings(Struct, gc=False):
-    cache_n: int | None = None
-    prompt_n: int | None = None
-    prompt_ms: float | None = None
-    predicted_n: int | None = None
-    predicted_ms: float | None = None
-
-
 class _Chunk(Struct, gc=False):
     choices: list[_Choice] | None = None
     usage: _Usage | None = None
-    timings: _Timings | None = None
+    timings: Timings | None = None
     error: Any = None
     content: str | None = None  # from here on, /completion
     stop: bool | None = None
@@ -78,16 +69,7 @@ class _Chunk(Struct, gc=False):
 
 
 _decode = msgspec.json.Decoder(_Chunk).decode
-_MAX_COUNT = 2**31
 _THINKING = ("thinking", "reasoning", "reasoning_text")
-
-
-def _count(*candidates: int | None) -> int | None:
-    return next((value for value in candidates if value is not None and 0 <= value < _MAX_COUNT), None)
-
-
-def _seconds(milliseconds: float | None) -> float | None:
-    return milliseconds / 1000 if milliseconds is not None and 0 <= milliseconds < _MAX_COUNT else None
 
 
 def _joined(parts: list[_ContentPart | str]) -> tuple[str, str]:
@@ -122,10 +104,7 @@ class OpenAiAnswer(Answer):
         try:
             chunk = _decode(event.data)
         except (msgspec.DecodeError, RecursionError) as error:
-            if event.data.strip() not in ("[DONE]", ""):
-                raise ProtocolError(f"not the JSON of an answer ({error}): {one_line(event.data, 80)}") from None
-            self.done = bool(event.data.strip())
-            return False
+            return self.skip_undecoded(event, error)
         if chunk.error:
             raise ProtocolError(error_message(event.data))
         if chunk.choices:
@@ -164,15 +143,14 @@ class OpenAiAnswer(Answer):
         return bool(chars)
 
     def _take_counts(self, chunk: _Chunk) -> None:
-        usage, timings = chunk.usage or _Usage(), chunk.timings or _Timings()
+        usage, timings = chunk.usage or _Usage(), chunk.timings or Timings()
         details = usage.prompt_tokens_details or _PromptDetails()
-        counted = _count(usage.completion_tokens, chunk.tokens_predicted, timings.predicted_n, self.output_tokens)
-        self.output_tokens = counted
-        self.prompt_tokens = _count(usage.prompt_tokens, chunk.tokens_evaluated, self.prompt_tokens)
+        counts = usage.completion_tokens, chunk.tokens_predicted, timings.predicted_n
+        self.output_tokens = first_count(*counts, self.output_tokens)
+        self.prompt_tokens = first_count(usage.prompt_tokens, chunk.tokens_evaluated, self.prompt_tokens)
         skipped = self.prompt_tokens - timings.prompt_n if self.prompt_tokens and timings.prompt_n else None
-        self.cached_tokens = _count(timings.cache_n, details.cached_tokens, skipped, self.cached_tokens)
-        if chunk.timings:
-            self.prefill_s, self.decode_s = _seconds(timings.prompt_ms), _seconds(timings.predicted_ms)
+        self.cached_tokens = first_count(timings.cache_n, details.cached_tokens, skipped, self.cached_tokens)
+        self.add_timings(chunk.timings)
 
     def conclude(self, asked_tokens: int, frames: int) -> None:
         if self._early_usage and self.output_tokens is None:

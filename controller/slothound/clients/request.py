@@ -112,7 +112,7 @@ class ActiveRequest:
 
     def _exchange(self, limits: TimeLimits, traced: bool, reader: Reader, rng: Random) -> None:
         runtime, prompt, builder = self.runtime, self.prompt, self.runtime.options.builder
-        body = builder.body(prompt.messages, prompt.output_tokens, self.request_id)
+        body = builder.body(prompt.messages, prompt.output_tokens, self.request_id, prompt.tools)
         tokens, longest = prompt.prompt_tokens or len(body) // _BYTES_PER_PROMPT_TOKEN, runtime.attempt.longest_prompts
         longest[runtime.name] = max(tokens, longest.get(runtime.name, 0))
         answer = builder.dialect.decoder(keep_text=self.keep_text)

@@ -72,7 +72,7 @@ class Workload(Block):
     ignore_eos: Flag = True
     """Make the server generate all of `output_tokens`. Many ignore that, so the prompt also asks for a long story."""
     endpoint: Annotated[Endpoint, BeforeValidator(endpoint_name)] = "chat"
-    """/v1/chat/completions, /v1/completions or llama-server's /completion."""
+    """The API: OpenAI's, Anthropic's `messages`, Ollama's /api/chat or llama-server's /completion."""
     model: Text | None = None
     """The model's name in requests. By default the server is asked."""
     headers: dict[str, Text] = Field(default={})

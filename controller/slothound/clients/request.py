@@ -9,6 +9,7 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 import gevent
+import numpy as np
 from gevent.lock import Semaphore
 
 from slothound.clients import request_record
@@ -20,6 +21,7 @@ from slothound.clients.stream import Stream
 from slothound.clients.timers import SLACK_S
 from slothound.protocol.filler_words import OWN_WORDS
 from slothound.protocol.response import ResponseState, TimeLimits
+from slothound.records.long_gaps import gap_fields
 from slothound.records.types import Phase, Purpose, Request
 from slothound.scenario.distributions import draw
 
@@ -62,7 +64,7 @@ class ActiveRequest:
     late_s: float = 0
     slack_s: float = 0  # the system woke the worker this late on purpose, which is no part of any latency
     reported: bool = False
-    reported_tokens: bool = False
+    reported_silence_s: int = 0
 
     @property
     def awaited(self) -> bool:
@@ -151,8 +153,10 @@ class ActiveRequest:
 
     def in_flight(self) -> Request:
         assert self.stream
-        self.reported, self.reported_tokens = True, bool(self.stream.tokens)
-        figures = request_record.progress(self.stream.response, self.runtime.attempt.zero_at)
+        self.reported, response = True, self.stream.response
+        figures = request_record.progress(response, self.runtime.attempt.zero_at)
+        if response.token_times and not self.runtime.options.paced:
+            figures |= gap_fields(np.array(response.token_times), monotonic() if self.reported_silence_s else None)
         return self._record(figures | {"outcome": "lost"})
 
     def _record(self, figures: dict[str, Any]) -> Request:

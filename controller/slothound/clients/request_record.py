@@ -6,6 +6,7 @@ import numpy as np
 
 from slothound.clients.stream import Stream
 from slothound.protocol.response import ResponseState
+from slothound.records.long_gaps import gap_fields
 from slothound.records.tables import as_text
 from slothound.security.secrets import redacted
 from slothound.text import one_line
@@ -100,6 +101,7 @@ def final(
         longest_s = float(gaps.max())
         figures["token_reads"] = 1 + int(np.count_nonzero(gaps))
         figures["gap_max_s"] = round(longest_s, 6)
+        figures |= gap_fields(marks)
         if longest_s > stall_s:
             stalls = gaps[gaps > stall_s]
             figures |= {"stalls": len(stalls), "stalled_s": round(float(stalls.sum()), 6)}

@@ -24,7 +24,7 @@ class RequestInFlight(Protocol):
     request_id: int
     stream: Stream | None
     reported: bool
-    reported_tokens: bool
+    reported_silence_s: int  # whole seconds
 
     @property
     def awaited(self) -> bool: ...

@@ -143,8 +143,9 @@ class WorkerAgent:
                 waited_s = stream.response.waiting_s(now)
                 if waited_s is not None and (waited_s >= SILENT_STREAM_S or not stream.tokens):
                     batch.waiting[request.request_id] = waited_s
-                fell_silent = request.request_id in batch.waiting and stream.tokens and not request.reported_tokens
-                if not request.reported or stream.options.paced or fell_silent:
+                # Live views hear of a stream in each second of its silence, and when that ends.
+                was_s, request.reported_silence_s = request.reported_silence_s, int(waited_s or 0)
+                if not request.reported or stream.options.paced or (stream.tokens and was_s != int(waited_s or 0)):
                     (batch.reading if request.reported else batch.started).append(request.in_flight())
         asking = (self._spawning or self._runner.user_count > batch.parked) and not attempt.exhausted
         batch.finished = not asking and len(attempt.in_flight) == batch.parked

@@ -31,8 +31,8 @@ if TYPE_CHECKING:
     from slothound.analysis.attempt import AttemptAnalysis
 
 TICK_S = 0.25
-# What a reader of the folder needs in order to see a pinned slot.
-_reading_state = attrgetter("backpressure", "paused_at", "resumed_at", "first_token_at")
+# What a reader of the folder needs in order to see a pinned slot, or a blocked one.
+_reading_state = attrgetter("backpressure", "paused_at", "resumed_at", "first_token_at", "long_gaps")
 
 
 class Recorder:

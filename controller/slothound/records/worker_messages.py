@@ -95,7 +95,7 @@ class RecordBatch(Struct, tag=True):
     sequence: int
     ended: list[Request]
     started: list[Request] = []  # still in flight, and not reported before
-    reading: list[Request] = []  # in flight and paced: how far they have got
+    reading: list[Request] = []  # in flight, and paced or held up: how far they have got
     health: list[Health] = []
     gaps: list[GapCount] = []
     traces: dict[int, str] = {}  # by request id

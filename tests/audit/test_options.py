@@ -3,7 +3,7 @@ import json
 import msgspec
 import pytest
 
-from slothound.audit.options import AuditOptions, base_sweep, known_failures, selected_checks
+from slothound.audit.options import AuditOptions, base_sweep, read_baseline, selected_checks
 from slothound.errors import BadInput
 
 URL = {"server.url": "http://127.0.0.1:1"}
@@ -24,6 +24,7 @@ def test_checks_run_once_each_in_the_audits_order():
         ("server={parallel: 2}", "not a setting of an audit"),
         ("simulator.tokens_per_s=30", "Use --sim"),
         ("server.parallel=2", "launch setting"),
+        ("workload.endpoint=embeddings", "needs one that writes text: chat, "),
         ("server.idle_timeot=5s", "idle_timeout"),
     ],
 )
@@ -53,7 +54,24 @@ def test_a_baseline_is_a_file_or_its_folder(tmp_path):
     checks = [{"id": "a", "verdict": "fail"}, {"id": "b", "verdict": "unknown"}]
     checks.append({"id": "c", "verdict": "fail", "fault": "stuck"})
     (tmp_path / "audit.json").write_text(json.dumps({"checks": checks}))
-    assert known_failures(tmp_path) == known_failures(tmp_path / "audit.json") == ["a", "c:stuck"]
+    for path in (tmp_path, tmp_path / "audit.json"):
+        assert read_baseline(path, "chat").failures == ["a", "c:stuck"]
+
+
+def test_a_baseline_through_another_api_is_refused(tmp_path):
+    (tmp_path / "audit.json").write_text(json.dumps({"checks": [], "endpoint": "messages"}))
+    assert read_baseline(tmp_path, "messages").failures == []
+    with pytest.raises(BadInput, match="went through the messages API, and this audit through chat"):
+        read_baseline(tmp_path, "chat")
+
+
+@pytest.mark.parametrize(
+    ("ids", "more", "predates"), [("a", {}, True), ("a new", {}, False), ("a", {"endpoint": "chat"}, False)]
+)
+def test_only_an_older_versions_baseline_predates_a_check(tmp_path, ids, more, predates):
+    checks = [{"id": name, "verdict": "pass"} for name in ids.split()]
+    (tmp_path / "audit.json").write_text(json.dumps({"checks": checks, **more}))
+    assert read_baseline(tmp_path, "chat").predates(["new", "newer"]) == predates
 
 
 @pytest.mark.parametrize(
@@ -64,4 +82,4 @@ def test_a_baseline_that_is_no_audit_is_refused(tmp_path, content):
     if content is not None:
         path.write_bytes(content)
     with pytest.raises(BadInput, match=r"--baseline: .*old\.json"):
-        known_failures(path)
+        read_baseline(path, "chat")

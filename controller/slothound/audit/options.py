@@ -1,6 +1,6 @@
 """What the user asked of an audit. It is all checked before anything is sent, and kept in run.json."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,15 +8,18 @@ import msgspec
 from msgspec import Struct, field
 
 from slothound.errors import BadInput
+from slothound.protocol.dialects import DIALECTS
 from slothound.scenario.base import suggestion
 from slothound.scenario.loading.keys import KeyLocations, value_at
 from slothound.scenario.loading.overrides import ScenarioDraft, parse_override
 from slothound.scenario.loading.sweep import Sweep
 from slothound.scenario.target import LAUNCH_KEYS
+from slothound.scenario.workload import endpoint_name
 from slothound.servers.launch.llama_server import args_set_capacity
 from slothound.text import one_line
 
 MAX_BASELINE_BYTES = 1_000_000
+REVISION = 1
 PROMPT_TOKENS = 64
 STREAMS, THOROUGH_STREAMS = (3, 9, 17), (3, 9, 17, 65)  # sent at once, until one has to wait
 _WORKLOAD_KEYS = ("endpoint", "model", "headers", "body")  # the audit sizes the rest
@@ -33,6 +36,8 @@ class AuditOptions(Struct, frozen=True):
     named: bool = False  # the checks were named with --only
     hidden_bytes: int = 0  # what a slow reader's socket took in unread, on the machine that ran the audit
     tests_harm: bool = field(default=False, name="looks_for_harm")  # old folders lack the harm and recovery experiments
+    revision: int = 0  # of the experiments: an old folder lacks the later ones
+    newer_than_baseline: list[str] = []  # checks that it predates, and whose failures so set no exit code
 
     @property
     def stream_counts(self) -> tuple[int, ...]:
@@ -56,8 +61,19 @@ class _BaselineCheck(Struct):
     fault: str | None = None
 
 
-class _BaselineAudit(Struct):
+class Baseline(Struct):
+    """What is read of an earlier audit.json."""
+
     checks: list[_BaselineCheck]
+    endpoint: str | None = None
+
+    @property
+    def failures(self) -> list[str]:
+        return [failure_name(check.id, check.fault) for check in self.checks if check.verdict == "fail"]
+
+    def predates(self, ids: Collection[str]) -> bool:
+        """Whether it was made before these checks existed. They came together with `endpoint`."""
+        return self.endpoint is None and not any(check.id in ids for check in self.checks)
 
 
 def failure_name(check: str, fault: str | None) -> str:
@@ -65,7 +81,7 @@ def failure_name(check: str, fault: str | None) -> str:
     return f"{check}:{fault}" if fault else check
 
 
-def known_failures(baseline: Path) -> list[str]:
+def read_baseline(baseline: Path, endpoint: str) -> Baseline:
     """`baseline` is an audit.json, or the folder that holds it."""
     path = baseline / "audit.json" if baseline.is_dir() else baseline
     place = f"--baseline: {one_line(str(path))}"
@@ -74,12 +90,17 @@ def known_failures(baseline: Path) -> list[str]:
             data = file.read(MAX_BASELINE_BYTES + 1)
         if len(data) > MAX_BASELINE_BYTES:
             raise ValueError(f"it is over {MAX_BASELINE_BYTES:,} bytes")
-        checks = msgspec.json.decode(data.decode("utf-8-sig"), type=_BaselineAudit).checks
+        found = msgspec.json.decode(data.decode("utf-8-sig"), type=Baseline)
     except OSError as error:
         raise BadInput(f"{place} cannot be read: {error.strerror}. Name an earlier audit's audit.json.") from None
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{place} is not an audit's result ({one_line(str(error))}). Name an audit.json.") from None
-    return [failure_name(check.id, check.fault) for check in checks if check.verdict == "fail"]
+    if found.endpoint not in (None, endpoint):
+        raise BadInput(
+            f"{place} went through the {one_line(str(found.endpoint), 40)} API, and this audit through {endpoint}. "
+            "A server may cancel on one and leak on another, so keep a baseline for each --endpoint."
+        )
+    return found
 
 
 def base_sweep(overrides: Sequence[str], target: Mapping[str, object], *, simulated: bool) -> Sweep:
@@ -98,12 +119,22 @@ def base_sweep(overrides: Sequence[str], target: Mapping[str, object], *, simula
         draft.set(key, value, "--set")
     for key, value in target.items():
         draft.set(key, value, "command line", exclusive=True)
+    _check_endpoint(value_at(draft.document, ("workload", "endpoint")))
     server = Sweep.from_document(draft.document, draft.source).base.server
     if server.model == "tiny" and not args_set_capacity(server):
         for key, value in _TINY.items():
             if value_at(draft.document, ("server", key)) is None:
                 draft.set(f"server.{key}", value, "audit")
     return Sweep.from_document(draft.document, draft.source)
+
+
+def _check_endpoint(given: object) -> None:
+    usable = [name for name, dialect in DIALECTS.items() if dialect.generates]
+    if given is not None and endpoint_name(given) not in usable:
+        raise BadInput(
+            f"An audit cannot go through the endpoint {one_line(str(given), 80)!r}. It needs one that writes text: "
+            f"{', '.join(usable)}."
+        )
 
 
 def _check_key(key: str, *, simulated: bool, attached: bool) -> None:

@@ -54,7 +54,8 @@ def publish_audit(folder: RunFolder, audit: AuditResult, analyses: list[AttemptA
 
 def _subtitle(audit: AuditResult) -> str:
     slots, speed = audit.measured.slots, audit.measured.tokens_per_s
-    parts = [audit.server.model, slots and plural(slots, "slot"), speed and f"{number(speed)} tokens/s"]
+    api = audit.endpoint and audit.endpoint != "chat" and f"{audit.endpoint} API"
+    parts = [audit.server.model, api, slots and plural(slots, "slot"), speed and f"{number(speed)} tokens/s"]
     return ", ".join(str(part) for part in (*parts, seconds(audit.duration_s)) if part)
 
 
@@ -70,8 +71,16 @@ def _headlines(audit: AuditResult) -> Iterator[Finding]:
     elif audit.exit_code == 0 and (verdicts["pass"] or verdicts["fail"]):
         sentence = f"No {'new ' * bool(audit.baseline)}failure: {verdicts['pass']} of {total} passed."
         yield Finding(kind="audit", label="PASS", tone="good", sentence=sentence)
-    if known := named("fail", known=True):
+    newer = [name for name in named("fail", known=True) if name in (audit.newer_than_baseline or ())]
+    if known := [name for name in named("fail", known=True) if name not in newer]:
         yield Finding(kind="audit", label="KNOWN", tone="warning", sentence=f"As in the baseline: {listing(known)}.")
+    if audit.newer_than_baseline:
+        failing = f"Of these, {listing(newer)} found a fault. " if newer else ""
+        sentence = (
+            f"The baseline is older than {plural(len(audit.newer_than_baseline), 'check')}, which do not set the exit "
+            f"code yet. {failing}To make them count, keep this audit.json as the baseline."
+        )
+        yield Finding(kind="audit", label="NEW", tone="warning", sentence=sentence)
     if audit.stopped:
         yield Finding(kind="audit", label="STOPPED", tone="warning", sentence=audit.stopped)
     elif audit.unanswered and audit.exit_code != EXIT_FAILED:
@@ -109,6 +118,7 @@ def _server_facts(audit: AuditResult, info: RunInfo) -> Table:
     facts = {
         "model": server.model,
         "build": server.build,
+        "API": audit.endpoint,
         "launched with": " ".join(server.command[1:]) if server.command and not audit.simulated else None,
         "slots": count(measured.slots),
         "context of a slot": count(measured.slot_context),
@@ -133,7 +143,9 @@ def _cases(audit: AuditResult) -> Iterator[Case]:
     for check in audit.checks:
         message = " ".join([check.evidence, *(remedy.text for remedy in check.remedy)])
         if check.known:
-            yield Case("checks", check.id, "skipped", f"It fails in the baseline too. {message}")
+            newer = check.id in (audit.newer_than_baseline or ())
+            why = "It fails, but the baseline is older than this check" if newer else "It fails in the baseline too"
+            yield Case("checks", check.id, "skipped", f"{why}. {message}")
         elif check.verdict == "unknown" or check.id in audit.unanswered:
             yield Case("checks", check.id, "error" if incomplete else "skipped", f"Not settled. {message}")
         else:

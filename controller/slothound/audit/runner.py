@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from msgspec import UNSET
 from msgspec.structs import asdict
 
 from slothound.audit.checks import CHECKS, DISCONNECT_CHECKS
@@ -33,7 +34,8 @@ def _concluded(audit: AuditContext, name: str, conclusion: Conclusion) -> CheckR
     fields, failed = asdict(conclusion), conclusion.verdict == "fail"
     fields["figures"] = {figure: value and round(value, 4) for figure, value in conclusion.figures.items()}
     fields["remedy"] = list(conclusion.remedy) if failed else []
-    return _result(audit, name, known=failed and failure_name(name, conclusion.fault) in audit.options.known, **fields)
+    known = failure_name(name, conclusion.fault) in audit.options.known or name in audit.options.newer_than_baseline
+    return _result(audit, name, known=failed and known, **fields)
 
 
 def _run_check(audit: AuditContext, name: str, results: dict[str, CheckResult]) -> None:
@@ -116,8 +118,10 @@ def run_checks(audit: AuditContext, folder: RunFolder, say: Callable[[str], None
         simulated=info.simulated,
         server=info.server,
         measured=Measured(tokens_per_s=tokens_per_s, slots=slots, slot_context=audit.facts.slot_context),
+        endpoint=info.scenario["workload"]["endpoint"] if options.revision else UNSET,
         thorough=options.thorough,
         baseline=options.baseline,
+        newer_than_baseline=options.newer_than_baseline or UNSET,
         duration_s=round(ended_at - info.started_at, 1),
         stopped=stopped,
         exit_code=exit_code(results, options, early_exit),

@@ -13,12 +13,18 @@ from slothound.control import interrupts
 Only = Annotated[
     list[str] | None, Option("--only", metavar="CHECK", help="Run only these checks. Repeat it, or use commas.")
 ]
-Thorough = Annotated[bool, Option("--thorough", help="Fill socket buffers on a slow server too, and wait for a cap.")]
+Thorough = Annotated[bool, Option("--thorough", help="Run what takes long on this server too, and wait for a cap.")]
 Disruptive = Annotated[
-    bool, Option("--disruptive", help="Go ahead on a server that is in use, and run the check that can hang it.")
+    bool, Option("--disruptive", help="Go ahead on a server that is in use, and run the checks that can harm others.")
 ]
 BaselineFile = Annotated[
     Path | None, Option("--baseline", metavar="audit.json", help="An earlier result. Only new failures count.")
+]
+Endpoint = Annotated[
+    str | None,
+    Option(
+        metavar="API", help="The API to go through: chat (the default), messages, responses, ollama or completions."
+    ),
 ]
 AuditOverrides = Annotated[
     list[str] | None,
@@ -32,6 +38,7 @@ def audit(
     hf: options.Hf = None,
     sim: options.Sim = None,
     out: options.Out = None,
+    endpoint: Endpoint = None,
     only: Only = None,
     thorough: Thorough = False,
     disruptive: Disruptive = False,
@@ -43,18 +50,21 @@ def audit(
 ) -> None:
     """Find the ways in which a server can lose capacity, with no scenario to write."""
     interrupts.hold()
-    from slothound.audit.options import AuditOptions, base_sweep, known_failures, selected_checks
+    from slothound.audit.options import REVISION, AuditOptions, base_sweep, read_baseline, selected_checks
     from slothound.control.workers.options import WorkerOptions
     from slothound.control.workers.processes import WorkerProcesses
     from slothound.records.writer import RunWriter
 
-    base = base_sweep(overrides or [], options.target_keys(url, model, hf, sim, monitor_url), simulated=sim is not None)
-    known = known_failures(baseline) if baseline else []
+    keys = {**options.target_keys(url, model, hf, sim, monitor_url)}
+    if endpoint is not None:
+        keys["workload.endpoint"] = endpoint
+    base = base_sweep(overrides or [], keys, simulated=sim is not None)
+    earlier = read_baseline(baseline, base.base.workload.endpoint) if baseline else None
     # First, so that the worker loads while we do.
     with closing(WorkerProcesses(WorkerOptions(workers=1), [base.base])) as processes:
         from slothound.locust_bridge.master import session  # isort: skip  # Locust must load before requests
 
-        from slothound.audit.checks import CHECKS
+        from slothound.audit.checks import CHECKS, LOAD_CHECKS
         from slothound.audit.live import run_audit
         from slothound.audit.reports import publish_audit
         from slothound.cli.progress import influx_observers
@@ -65,9 +75,17 @@ def audit(
             def note(self, text: str) -> None:
                 print(text, file=sys.stderr, flush=True)
 
-        checks = selected_checks(only or [], list(CHECKS))
-        baseline_name = str(baseline) if baseline else None
-        asked = AuditOptions(checks, thorough, disruptive, baseline_name, known, named=bool(only), tests_harm=True)
+        asked = AuditOptions(
+            selected_checks(only or [], list(CHECKS)),
+            thorough,
+            disruptive,
+            baseline=str(baseline) if baseline else None,
+            known=earlier.failures if earlier else [],
+            named=bool(only),
+            tests_harm=True,
+            revision=REVISION,
+            newer_than_baseline=list(LOAD_CHECKS) if earlier and earlier.predates(LOAD_CHECKS) and not only else [],
+        )
         observers = [Notes(), *influx_observers(influx)]
         target = TargetOptions(sim is not None, llama_server)
         with closing(RunWriter.claim(out, "audit")) as writer:

@@ -6,6 +6,7 @@ from slothound.audit.checks.queued_disconnect import queued_disconnect
 from slothound.audit.checks.slow_readers import lazy_reader, stalled_reader, thread_exhaustion
 from slothound.audit.checks.stream_buffering import stream_buffering
 from slothound.audit.checks.stream_disconnect import prefill_disconnect, stream_disconnect
+from slothound.audit.experiments.context import AuditCheck
 
 DISCONNECT_CHECKS = {  # a whole audit needs a verdict from one of these
     "stream-disconnect": stream_disconnect,
@@ -15,6 +16,7 @@ DISCONNECT_CHECKS = {  # a whole audit needs a verdict from one of these
     "buffered-disconnect-busy": when_busy,
     "monitoring-starves-cancel": when_polled_fast,
 }
+LOAD_CHECKS: dict[str, AuditCheck] = {}
 CHECKS = DISCONNECT_CHECKS | {
     "lazy-reader": lazy_reader,
     "stalled-reader": stalled_reader,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from slothound.errors import CannotMeasure
 from slothound.records.types import ServerFacts
@@ -52,8 +52,10 @@ class AuditResult(Struct, frozen=True, kw_only=True):
     simulated: bool
     server: ServerFacts
     measured: Measured
+    endpoint: str | UnsetType = UNSET  # the API that it went through; an old folder's result does not say
     thorough: bool
     baseline: str | None = None
+    newer_than_baseline: list[str] | UnsetType = UNSET  # checks that it predates, whose failures count as `known`
     duration_s: float
     stopped: str | None = None  # why it ended before its last check
     exit_code: int

@@ -69,6 +69,8 @@ class Workload(Block):
     """How many of `prompt_tokens` are the same in every request, like a system prompt."""
     turns: Annotated[int, Field(ge=1, le=1000), BeforeValidator(number)] = 1
     """Requests per conversation. Each one sends the earlier turns and answers again."""
+    next_turn_tokens: Length | None = None
+    """The length of each user turn after the first, in place of `prompt_tokens`: short questions on a long text."""
     ignore_eos: Flag = True
     """Make the server generate all of `output_tokens`. Many ignore that, so the prompt also asks for a long story."""
     endpoint: Annotated[Endpoint, BeforeValidator(endpoint_name)] = "chat"

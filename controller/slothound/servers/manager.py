@@ -1,7 +1,6 @@
 """Sets up what a cell runs against. A server or proxy starts again only when its settings change, or it has died."""
 
 import tempfile
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,30 +10,28 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from slothound.errors import BadInput, CannotMeasure
+from slothound.errors import BadInput, SlothoundError
 from slothound.host import ProcessUsage
-from slothound.listening import require_key_beyond_loopback
+from slothound.listening import is_loopback, require_key_beyond_loopback
 from slothound.records.types import ServerFacts
 from slothound.scenario.model import Scenario
+from slothound.scenario.target import TEMPLATE_KEYS
+from slothound.scenario.templates import render
 from slothound.scenario.workload import Workload
 from slothound.security.secrets import request_headers
 from slothound.security.tls import read_certificates
-from slothound.servers.adapters import LAUNCHED, detect
+from slothound.servers.adapters import detect, launch_command
 from slothound.servers.adapters.base import FactsByModel, ServerAdapter
 from slothound.servers.control_client import LOADING_S, ControlClient, NoAnswer, Reply
 from slothound.servers.field_preflight import FieldPreflight, id_fields, small_request
 from slothound.servers.launch import commands
-from slothound.servers.launch.child_process import ChildProcess
+from slothound.servers.launch.server_process import ServerProcess
 from slothound.servers.poller import Poller
 from slothound.text import one_line
 
 SERVER_LOG, PROXY_LOG, TRUTH = "server.log", "proxy.log", "truth.jsonl"
 PROXY_START_S = 15
 UNKNOWN_GATEWAY = "unknown gateway"
-
-
-class LaunchFailed(CannotMeasure):
-    """A server or proxy of our own did not come up."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +75,8 @@ def _model_of(workload: Workload, default: str | None) -> str | None:
 
 def named_models(scenario: Scenario) -> tuple[str | None, ...]:
     """Each once, in the clients' order. None stands for the server's own choice."""
-    return tuple(dict.fromkeys(client.workload.named_model for client in scenario.clients.values()))
+    names = (client.workload.named_model for client in scenario.clients.values())
+    return tuple(dict.fromkeys(scenario.server.model_name if name is None else name for name in names))
 
 
 def _choose_model(front: ServerAdapter, monitored: ServerAdapter, earlier: str | None) -> str | None:
@@ -126,7 +124,7 @@ def _identified(facts: ServerFacts, server: ServerAdapter, front: ServerAdapter 
 def check_target(scenario: Scenario, target: TargetOptions) -> None:
     """All that can be known without starting anything."""
     server = scenario.server
-    if not (target.sim or server.url or server.model or server.hf):
+    if not (target.sim or server.url or server.launched):
         raise BadInput(
             "There is no server to test. Give --url URL for a running one; --model FILE.gguf, --model tiny or "
             "--hf REPO to launch llama-server; or --sim for the simulator."
@@ -136,7 +134,12 @@ def check_target(scenario: Scenario, target: TargetOptions) -> None:
             f"{scenario.name} sets how the server is started, so it cannot use a running one. Give --model or --hf."
         )
     if not (target.sim or server.url):
-        LAUNCHED.launch_command(server, target.llama_server)
+        launch_command(server, target.llama_server)
+        if server.command and not is_loopback(server.host):
+            raise BadInput(
+                f"server.host: {one_line(server.host)} is not a loopback address, and slothound cannot make a "
+                "server.command ask for a key. Listen on 127.0.0.1, or start the server yourself and give --url."
+            )
     if scenario.proxy or not server.url:
         require_key_beyond_loopback(server.host, "server.host")
     if scenario.proxy:
@@ -150,18 +153,19 @@ class ServerManager:
     def __init__(self, target: TargetOptions, folder: Path, say: Callable[[str], None]) -> None:
         self.target, self._folder, self._say = target, folder, say
         self._scratch = tempfile.TemporaryDirectory(prefix="slothound-")
-        self.server: ChildProcess | None = None
-        self.proxy: ChildProcess | None = None
+        self.server: ServerProcess | None = None
+        self.proxy: ServerProcess | None = None
         self._server_key: object = None
         self._proxy_key: object = None
         self._ready_key: object = None
-        self._server_url = self._proxy_url = ""
         self._ready: ReadyServer | None = None
         self._reached_urls: set[str] = set()
         self.chosen_models: dict[str, str | None] = {}  # by URL: what the clients that name no model were given
 
     def prepare(self, scenario: Scenario) -> ReadyServer:
         server = scenario.server
+        if server.url:
+            self._stop_server()  # an earlier cell's, which would hold memory that this one may need
         url = server.url or self._launch(scenario)
         certificates = read_certificates(server.ca_file)
         first = next(iter(scenario.clients.values())).workload
@@ -183,6 +187,8 @@ class ServerManager:
                 self._reached_urls.add(each.url)
             with control.must_answer(self.log_tail):
                 ready = self._discover(scenario, control, front, certificates)
+            if self.server:
+                self.server.check_listeners()  # again: it may have started a process for its model
             self._ready, self._ready_key = ready, key
         if scenario.needs.slots and (slots := ready.facts.slots) != scenario.needs.slots:
             raise BadInput(
@@ -202,7 +208,7 @@ class ServerManager:
             front = detect(load)
             same_kind = front.lists_own_models or front.name == monitored.name != ServerAdapter.name
             gateway |= not (same_kind and front.models.keys() == monitored.models.keys())
-        default = named[0] or None
+        default = scenario.server.model_name or named[0] or None
         if None in named:
             url = scenario.server.url or control.url
             default = self.chosen_models[url] = _choose_model(front, monitored, self.chosen_models.get(url))
@@ -217,35 +223,45 @@ class ServerManager:
         answer = Reply(0, b"")
         if monitored.needs_first_request:
             with suppress(NoAnswer):  # it is busy, which the checks before the load will say
-                workload = scenario.clients[client_of[default]].workload
-                answer = small_request(load, workload, default, id_fields(workload), timeout_s=LOADING_S)
+                model, client = next(iter(client_of.items()))
+                workload = scenario.clients[client].workload
+                limit_s = scenario.server.start_timeout if self.server else LOADING_S
+                answer = small_request(load, workload, model, id_fields(workload), timeout_s=limit_s)
         facts, models = monitored.discover(list(client_of), default, send if gateway else None)
         facts = _identified(facts, monitored, front if gateway else None, answer)
         command = self.server.command if self.server else None
         facts = replace(facts, url=load.url, model=front.display_name(default), command=command)
         address, process_name = control.address, monitored.process_name
-        usage = ProcessUsage(self.server.pid) if self.server else ProcessUsage.of_listener(address, process_name)
+        usage = ProcessUsage(self.server.pid, with_children=True) if self.server else None
+        usage = usage or ProcessUsage.of_listener(address, process_name)
         poller = Poller(monitored, facts, usage)
         return ReadyServer(facts, control, poller, certificates, load, monitored, front, models, default, gateway)
 
     def _launch(self, scenario: Scenario) -> str:
-        server = scenario.server
+        server, templated = scenario.server, scenario.server.command and not self.target.sim
         if self.target.sim:
             name, command = "the simulator", commands.simulator(scenario, self._folder / TRUTH)
         else:
-            name, command = LAUNCHED.program, LAUNCHED.launch_command(server, self.target.llama_server)
-        key = (command, server.host, server.port)
+            command = launch_command(server, self.target.llama_server)
+            name = one_line(command[0] if server.binary else Path(command[0]).name if templated else "llama-server")
+        in_templates = [getattr(server, key) for key in TEMPLATE_KEYS if server.uses(key)]
+        key = (command, server.host, server.port, server.command, server.env, in_templates)
         if not (self.server and self.server.alive and key == self._server_key):
             if self.server and not self.server.alive:
                 self._say(f"The server {self.server.exit_text} between cells.{self.server.log_tail()}")
             self._stop_server()
             port = commands.free_port(server.host, server.port)
             self._say(f"Starting {name}")
-            self._server_key, self._server_url = key, _url(server.host, port)
-            command = [*command, "--host", server.host, "--port", str(port)]
-            self.server = ChildProcess(command, self._folder / SERVER_LOG, commands.environment())
-            self._await_health(self.server, name, self._server_url, server.start_timeout)
-        return self._server_url
+            values = commands.template_values(server, port, Path(self._scratch.name))
+            if templated:
+                command = [render(word, values) for word in command]
+            else:
+                command = [*command, "--host", server.host, "--port", str(port)]
+            env, url, log = commands.server_environment(server, values), _url(server.host, port), SERVER_LOG
+            self._server_key = key
+            self.server = ServerProcess(name, url, command, self._folder / log, env, is_loopback(server.host))
+            self._wait_for(self.server, server.start_timeout, None if templated else 200)
+        return self.server.url
 
     def _start_proxy(self, scenario: Scenario, upstream: ControlClient) -> str:
         block, host = scenario.proxy, scenario.server.host
@@ -259,26 +275,17 @@ class ServerManager:
             self._say("Starting the proxy")
             port = commands.free_port(host)
             command = commands.proxy(block, host, port, upstream.address, Path(self._scratch.name))
-            self._proxy_key, self._proxy_url = key, _url(host, port)
-            self.proxy = ChildProcess(command, self._folder / PROXY_LOG, commands.environment())
-            self._await_health(self.proxy, "the proxy", self._proxy_url, PROXY_START_S, healthy)
-        return self._proxy_url
+            self._proxy_key, log = key, self._folder / PROXY_LOG
+            self.proxy = ServerProcess("the proxy", _url(host, port), command, log, commands.environment(), False)
+            self._wait_for(self.proxy, PROXY_START_S, healthy)
+        return self.proxy.url
 
-    def _await_health(self, child: ChildProcess, name: str, url: str, timeout_s: float, healthy: int = 200) -> None:
-        control, began_at, last = ControlClient(url), time.monotonic(), "no answer"
-        while child.alive and (waited_s := time.monotonic() - began_at) < timeout_s:
-            try:
-                reply = control.health(2)
-                if reply.status == healthy:
-                    return
-                last = reply.complaint
-            except NoAnswer as error:
-                last = str(error)
-            time.sleep(min(0.02 + waited_s / 20, 0.5))
-        cause = f"after {timeout_s:g} s, /health gives {last}" if child.alive else f"it {child.exit_text}"
-        failure = LaunchFailed(f"Could not start {name}: {cause}.{child.log_tail()}")
-        self.reset()
-        raise failure
+    def _wait_for(self, child: ServerProcess, timeout_s: float, healthy: int | None) -> None:
+        try:
+            child.wait_until_ready(timeout_s, healthy)
+        except SlothoundError:
+            self.reset()
+            raise
 
     def child_exit_text(self) -> str | None:
         """Which of our own processes has ended, and how."""

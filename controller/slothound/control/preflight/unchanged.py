@@ -15,11 +15,12 @@ from slothound.errors import BadInput
 from slothound.records.types import ServerFacts
 from slothound.scenario.model import Scenario
 from slothound.scenario.prompts.prompt_file import PromptEntry
-from slothound.servers.adapters import LAUNCHED
+from slothound.scenario.target import LAUNCH_KEYS
 from slothound.servers.launch.llama_server import FLAG_VARIABLES, input_files
 from slothound.text import one_line
 
 _LABELS = {"model_file": "model file", "slots": "number of slots", "slot_context": "context for each slot"}
+_LABELS |= {"gateway_build": "gateway's version"}
 _BLOCK_BYTES, _BLOCKS = 65_536, 256
 
 
@@ -34,7 +35,11 @@ class KnownServers:
         server, models = scenario["server"], _named_models(scenario)
         if server["url"] and None in models:
             self.chosen_models.setdefault(server["url"], facts.model)
-        target = (server["url"], server["monitor_url"], models) if server["url"] else (server["model"], server["hf"])
+        if server["url"]:
+            target = [server["url"], server["monitor_url"], models]
+        else:  # any launch key may choose what a command runs
+            keys = LAUNCH_KEYS if server.get("command") else ("model", "hf", "binary")
+            target = [server.get(key) for key in keys]
         return self._first.setdefault(repr(target), facts)
 
     def check(self, scenario: Mapping[str, Any], facts: ServerFacts) -> None:
@@ -42,7 +47,7 @@ class KnownServers:
         was = self.learn(scenario, now)
         url = scenario["server"]["url"]
         # A launch's slots and context are the cell's own settings.
-        compared = ["model_file", "build"]
+        compared = ["name", "model_file", "build", "gateway", "gateway_build"]
         if url and not (was.router and not was.model_slots):  # older folders hold the slots of one model only
             compared += ["slots", "slot_context"]
         if url and _named_models(scenario) == [None]:
@@ -53,13 +58,14 @@ class KnownServers:
             if (before := getattr(was, name)) not in (None, getattr(now, name))
         ]
         if changes:
-            text = f"{now.url if url else LAUNCHED.program} is no longer the server that this run began on"
+            text = f"{now.url if url else now.name} is no longer the server that this run began on"
             raise BadInput(one_line(f"{text}: {'; '.join(changes)}. Start it as it was, or begin a new run.", 1000))
 
 
 def _named_models(scenario: Mapping[str, Any]) -> list[str | None]:
     workloads = (client["workload"] for client in scenario["clients"].values())
-    return list(dict.fromkeys(str(each["body"].get("model", each["model"]) or "") or None for each in workloads))
+    default = scenario["server"].get("model_name")
+    return list(dict.fromkeys(str(each["body"].get("model", each["model"]) or "") or default for each in workloads))
 
 
 def fingerprints(

@@ -6,6 +6,7 @@ An adapter chooses how to ask a server, and which remedy to offer. No verdict de
 from functools import cache
 
 from slothound.records.types import ServerFacts
+from slothound.scenario.target import Server
 from slothound.servers.adapters.base import Remedies, ServerAdapter, list_models
 from slothound.servers.adapters.generic import GenericServer
 from slothound.servers.adapters.litellm import LiteLlm
@@ -30,7 +31,11 @@ ADAPTERS: list[type[ServerAdapter]] = [
     LmStudio,
     LlamaSwap,
 ]
-LAUNCHED: type[ServerAdapter] = LlamaServer  # what server.model and server.hf start
+
+
+def launch_command(server: Server, program: str | None = None) -> list[str]:
+    """Launch keys and flags as arguments, without the host and port. `program` stands in for a `server.binary`."""
+    return (GenericServer if server.command else LlamaServer).launch_command(server, program)
 
 
 def detect(control: ControlClient) -> ServerAdapter:

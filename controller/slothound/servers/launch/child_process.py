@@ -22,14 +22,22 @@ from slothound.security.log_filter import CONCEALED
 from slothound.security.secrets import concealed, redacted
 from slothound.text import one_line
 
-_WATCHDOG = "trap '' TERM HUP; read line; kill -s TERM 0; sleep 2; kill -s KILL 0"
+_WATCHDOG = "trap '' TERM HUP; read line; \"$@\"; kill -s TERM 0; sleep 2; kill -s KILL 0"
+_FOR_PYTHON = ("HOME", "PYTHONPATH")
 _TAIL_BYTES = 4096
 
 
 class ChildProcess:
     def __init__(
-        self, command: Sequence[str], log: Path, env: Mapping[str, str] | None = None, *, stdin: bool = False
+        self,
+        command: Sequence[str],
+        log: Path,
+        env: Mapping[str, str] | None = None,
+        *,
+        stdin: bool = False,
+        when_orphaned: Sequence[str] = (),
     ) -> None:
+        """`when_orphaned` is a command that the shell runs before it ends the group."""
         self.command, self._log = list(command), log
         self._writers: list[subprocess.Popen[bytes]] = []  # of the log
         self._stopped = False
@@ -38,11 +46,11 @@ class ChildProcess:
                 output: IO[Any] | None = ours.enter_context(log.open("ab"))
                 self._log_start = log.stat().st_size
                 self._watchdog = subprocess.Popen(
-                    ["/bin/sh", "-c", _WATCHDOG, "slothound-watchdog"],
+                    ["/bin/sh", "-c", _WATCHDOG, "slothound-watchdog", *when_orphaned],
                     stdin=PIPE,
                     stdout=DEVNULL,
                     stderr=DEVNULL,
-                    env={"PATH": os.defpath},
+                    env={"PATH": os.defpath} | {name: os.environ[name] for name in _FOR_PYTHON if name in os.environ},
                     process_group=0,
                 )
                 if values := concealed():
@@ -54,7 +62,7 @@ class ChildProcess:
         except OSError as error:
             cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
             raise CannotMeasure(one_line(f"{command[0]} cannot be started ({cause}).")) from None
-        self.pid = self._process.pid
+        self.pid, self.group = self._process.pid, self._watchdog.pid
 
     def _spawn(
         self, command: Sequence[str], stdin: IO[Any] | int, output: IO[Any] | None, env: Mapping[str, str] | None

@@ -1,21 +1,26 @@
-"""A child's port and environment, and the command lines of the simulator and a front proxy."""
+"""A child's port and environment, and the command lines of the simulator, a `server.command` and a front proxy."""
 
 import json
+import math
 import os
 import secrets
 import shutil
 import socket
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from slothound.errors import BadInput, CannotMeasure
 from slothound.listening import is_loopback
 from slothound.protocol.request import Address
+from slothound.scenario.flags import flag_words
 from slothound.scenario.model import Scenario
-from slothound.scenario.target import Proxy
-from slothound.security.secrets import API_KEY, secret
+from slothound.scenario.target import ASSIGNMENT, Proxy, Server
+from slothound.scenario.templates import placeholders, render
+from slothound.security.secrets import API_KEY, required_secret, secret
 from slothound.servers.launch import llama_server
+from slothound.servers.launch.tiny_model import tiny_model
 from slothound.text import one_line
 
 _SECONDS = {"first_token": "first_token_s", "cap": "cap_s", "stall": "stall_s"}
@@ -51,7 +56,7 @@ def key_launched_server(scenarios: Sequence[Scenario]) -> None:
         server = scenario.server
         workloads = (scenario.workload, *(client.workload for client in scenario.clients.values()))
         own_header = any(name.lower() == "authorization" for workload in workloads for name in workload.headers)
-        return bool(server.model or server.hf) and is_loopback(server.host) and not (server.port or own_header)
+        return server.launched and is_loopback(server.host) and not (server.port or own_header)
 
     if not secret(API_KEY) and all(map(ours_alone, scenarios)):
         os.environ[API_KEY] = secrets.token_hex(24)
@@ -62,8 +67,39 @@ def simulator(scenario: Scenario, truth: Path) -> list[str]:
     settings = {_SECONDS.get(key, key): value for key, value in scenario.simulator.model_dump().items()}
     settings |= {"parallel": server.parallel, "ctx_size": server.ctx_size, "timeout_s": server.timeout}
     given = json.dumps({key: value for key, value in settings.items() if value is not None})
-    flags = [flag for flag in server.args if flag == "--no-slots"]
+    flags = [] if llama_server.shows_slots(server) else ["--no-slots"]
     return [sys.executable, "-m", "slothound.simulator", "--settings", given, "--truth", str(truth), *flags]
+
+
+def template_values(server: Server, port: int, scratch: Path) -> dict[str, object]:
+    model = tiny_model() if server.model == "tiny" and server.uses("model") else server.model
+    keys = {"model": model, "hf": server.hf, "parallel": server.parallel, "ctx_size": server.ctx_size}
+    return keys | {"timeout": math.ceil(server.timeout or 0), "host": server.host, "port": port, "dir": scratch}
+
+
+def _assignments(server: Server) -> list[tuple[str, str]]:
+    """As in a shell, NAME=VALUE may stand before the program."""
+    return [(found[1], found[2]) for found in takewhile(bool, map(ASSIGNMENT.fullmatch, server.command or [])) if found]
+
+
+def server_environment(server: Server, values: Mapping[str, object]) -> dict[str, str]:
+    variables = environment()
+    for name, text in (*_assignments(server), *server.env.items()):
+        if text is None:
+            variables.pop(name, None)
+        else:
+            asked = [each for each in placeholders(text) if each not in values]
+            known = {each: required_secret(each, f"server.env.{name}") for each in asked}
+            variables[name] = os.path.expanduser(render(text, {**values, **known}))  # noqa: PTH111
+    return variables
+
+
+def other_server(server: Server) -> list[str]:
+    """`server.command` with its flags, and its placeholders still in it."""
+    program, *arguments = (server.command or [])[len(_assignments(server)) :] or [""]
+    if not (found := shutil.which(os.path.expanduser(program))):  # noqa: PTH111
+        raise BadInput(f"server.command: '{one_line(program)}' is not a program on PATH, nor the path of one.")
+    return [found, *map(os.path.expanduser, [*arguments, *flag_words(server.flags), *server.args])]
 
 
 def find_proxy(proxy: Proxy) -> str:

@@ -1,0 +1,94 @@
+"""`server.flags` as llama-server's arguments. Each build has its own flags, so they are read from its --help."""
+
+import re
+import subprocess
+from collections.abc import Mapping
+from functools import cache
+from typing import NamedTuple
+
+from pydantic import JsonValue
+
+from slothound.errors import BadInput
+from slothound.scenario.base import Invalid, nearest
+from slothound.scenario.flags import flag_name, flag_words, value_words
+from slothound.scenario.units import BOOLEAN_WORDS, number
+from slothound.text import one_line
+
+_HELP_S = 30
+# Such as `-b,    --batch-size N      logical maximum batch size`. The description follows two spaces or more.
+_HELP_LINE = re.compile(r"^((?:--?\w[\w.-]*, +)*--?\w[\w.-]*)(?: (\S+))?", re.MULTILINE)
+
+
+class _KnownFlag(NamedTuple):
+    long_name: str  # a short name stands for the long one that follows it
+    takes: str  # what --help calls its value; empty for a switch
+    line: int  # a flag's names share one, and so does a switch with its opposite
+
+
+@cache
+def _known_flags(program: str) -> dict[str, _KnownFlag]:
+    try:
+        asked = subprocess.run([program, "--help"], stdin=subprocess.DEVNULL, capture_output=True, timeout=_HELP_S)
+    except (OSError, subprocess.TimeoutExpired):
+        return {}
+    known = {}
+    for line, (listed, takes) in enumerate(_HELP_LINE.findall(asked.stdout.decode(errors="replace"))):
+        names = listed.replace(",", " ").split()
+        for index, name in enumerate(names):
+            long_name = next((each for each in (*names[index:], *names) if each.startswith("--")), name)
+            known[flag_name(name)] = _KnownFlag(flag_name(long_name), takes, line)
+    return known
+
+
+def flag_arguments(program: str, flags: Mapping[str, JsonValue], args: list[str]) -> list[str]:
+    """`args` are those that will follow, and must not set the same flags again."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    if not (given and (known := _known_flags(program))):
+        return flag_words(given)
+    set_by = {flag.line: "server.args" for word in args if word[:1] == "-" and (flag := known.get(flag_name(word)))}
+    words = []
+    for name, value in given.items():
+        key = f"server.flags.{one_line(name, 60)}"
+        try:
+            flag = _find(flag_name(name), known, program)
+            if flag.line in set_by:
+                raise Invalid(f"is also set by {set_by[flag.line]}. Keep one.")
+            set_by[flag.line] = key
+            words += _with_value(flag, value) if flag.takes else _switch(flag.long_name, value, known)
+        except Invalid as error:
+            raise BadInput(f"{key} {error}") from None
+    return words
+
+
+def _opposite(name: str) -> str:
+    return name.removeprefix("no-") if name.startswith("no-") else f"no-{name}"
+
+
+def _find(name: str, known: Mapping[str, _KnownFlag], program: str) -> _KnownFlag:
+    if name in known:
+        return known[name]
+    if (opposite := known.get(_opposite(name))) and not opposite.takes:  # older builds have --no-mmap and no --mmap
+        return opposite._replace(long_name=_opposite(opposite.long_name))
+    meant = nearest(name, (each.replace("-", "_") for each in known), 0.75)
+    advice = f"Did you mean {meant.replace('_', '-')}?" if meant else "Its --help lists them."
+    raise Invalid(f"is not a flag of {one_line(program)}. {advice}")
+
+
+def _switch(name: str, value: JsonValue, known: Mapping[str, _KnownFlag]) -> list[str]:
+    """Where only one of a switch and its opposite exists, the other is the default."""
+    if (on := BOOLEAN_WORDS.get(str(value).lower())) is None:
+        raise Invalid("takes no value. Set it to true or false.")
+    wanted = name if on else _opposite(name)
+    return [f"--{wanted}"] * (wanted in known)
+
+
+def _with_value(flag: _KnownFlag, value: JsonValue) -> list[str]:
+    if isinstance(value, bool):
+        choices = set(re.findall(r"\w+", flag.takes))
+        pair = next((pair for pair in (("off", "on"), ("0", "1")) if choices >= set(pair)), None)
+        if pair is None:
+            raise Invalid(f"takes a value ({flag.takes}), not true or false. Null leaves it out.")
+        value = pair[value]
+    elif flag.takes == "N" and isinstance(value, str) and value[:1].isdecimal():
+        value = number(value)  # llama-server would read 2k as 2
+    return [f"--{flag.long_name}", *value_words(value)]

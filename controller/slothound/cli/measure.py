@@ -22,16 +22,15 @@ from slothound.text import one_line
 
 def refuse_ignored_sweep_keys(sweep: Sweep, *, simulated: bool) -> None:
     """A swept key that the target does not heed would make every cell the same."""
-    attached = all(cell.scenario.server.url for cell in sweep.cells)
+    servers = [cell.scenario.server for cell in sweep.cells]
     for key in (*sweep.swept, *([sweep.base.search.key] if sweep.base.search else [])):
-        block, _, name = key.partition(".")
+        block, name, *_ = *key.split("."), ""
         if block == "simulator" and not simulated:
             raise sweep.source.error(("sweep", key), "is the simulator's, so every cell would be the same. Use --sim.")
-        if block == "server" and name in LAUNCH_KEYS and attached:
-            raise sweep.source.error(
-                ("sweep", key),
-                "is a launch setting, so against a running server every cell would be the same. Use --model or --hf.",
-            )
+        if block == "server" and name in LAUNCH_KEYS and not any(server.heeds(name) for server in servers):
+            text = "is a launch setting, so against a running server every cell would be the same. Use --model or --hf."
+            unused = "is not used by server.command, so every cell would be the same."
+            raise sweep.source.error(("sweep", key), text if servers[0].url else unused)
 
 
 def saved_sweep(folder: Path, options: dict[str, Any], overrides: list[str]) -> Sweep:

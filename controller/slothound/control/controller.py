@@ -26,7 +26,8 @@ from slothound.records.reader import RunFolder
 from slothound.records.types import Attempt, Problem, ProblemKind, RunCommand
 from slothound.scenario.loading.sweep import Sweep
 from slothound.scenario.prompts.prompt_file import PromptEntry
-from slothound.servers.manager import LaunchFailed, ReadyServer, ServerManager
+from slothound.servers.launch.server_process import LaunchFailed
+from slothound.servers.manager import ReadyServer, ServerManager
 
 if TYPE_CHECKING:
     from slothound.analysis.attempt import AttemptAnalysis

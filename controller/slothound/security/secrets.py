@@ -35,12 +35,16 @@ def secret(name: str, *, after_user: bool = False) -> str:
     return value
 
 
-def _required(reference: re.Match[str]) -> str:
-    if reference[1] in _NOT_FOR_SERVERS:
-        raise BadInput(f"A header of the scenario would send {reference[1]} to the server. Use another variable.")
-    if value := secret(reference[1]):
+def required_secret(name: str, user: str = "A header of the scenario") -> str:
+    if name in _NOT_FOR_SERVERS:
+        raise BadInput(f"{user} would send {name} to the server. Use another variable.")
+    if value := secret(name):
         return value
-    raise BadInput(f"A header of the scenario needs {reference[1]}, which is not set in the environment.")
+    raise BadInput(f"{user} needs {name}, which is not set in the environment.")
+
+
+def _required(reference: re.Match[str]) -> str:
+    return required_secret(reference[1])
 
 
 def request_headers(extra: Mapping[str, str], *, api_key: bool = True) -> dict[str, str]:

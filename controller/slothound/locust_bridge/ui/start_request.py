@@ -50,6 +50,12 @@ def build_menu(given: Sweep, overrides: Sequence[str], target: TargetOptions) ->
         "server.url": base.server.url,
         "server.model": base.server.model,
         "server.hf": base.server.hf,
+        "server.command": base.server.command,
+        "server.binary": base.server.binary,
+        "server.env": base.server.env,
+        "server.flags": base.server.flags if base.server.command else None,
+        "server.port": base.server.port if base.server.command else None,
+        "server.model_name": base.server.model_name,
         "server.monitor_url": base.server.monitor_url,
         "server.ca_file": base.server.ca_file,
         "workload.model": base.workload.model,
@@ -63,7 +69,7 @@ def build_menu(given: Sweep, overrides: Sequence[str], target: TargetOptions) ->
             continue
         try:
             sweep = load(str(path), kept, same_server)
-            if target.sim or any(keys[f"server.{key}"] for key in ("url", "model", "hf")):
+            if target.sim or base.server.url or base.server.launched:
                 check_target(sweep.base, target)
             menu.sweeps[name] = sweep
         except SlothoundError as error:
@@ -81,11 +87,13 @@ def host_text(scenario: Scenario, target: TargetOptions) -> str:
     """What stands in Locust's Host field."""
     if target.sim:
         return "the simulator"
+    if scenario.server.command:
+        return "the scenario's server.command"
     return scenario.server.url or ("llama-server" if launches(scenario, target) else "")
 
 
 def launches(scenario: Scenario, target: TargetOptions) -> bool:
-    return bool(target.sim or scenario.server.model or scenario.server.hf)
+    return bool(target.sim or scenario.server.launched)
 
 
 def make_start(

@@ -13,7 +13,7 @@ from slothound.scenario.base import Invalid, KeyPath
 from slothound.scenario.loading.yaml_text import MAX_DEPTH
 from slothound.text import one_line
 
-_FILE_KEYS = {("workload", "prompts"), ("server", "model"), ("server", "ca_file")}
+_FILE_KEYS = {("workload", "prompts"), ("server", "model"), ("server", "ca_file"), ("server", "binary")}
 
 
 def split(key: str) -> KeyPath:
@@ -59,6 +59,8 @@ def resolve_files(value: Any, path: KeyPath, folder: Path) -> Any:
         return {key: resolve_files(each, (*path, key), folder) for key, each in value.items()}
     names_file = (path[2:] if path[:1] == ("clients",) else path) in _FILE_KEYS
     if not names_file or not isinstance(value, str) or not value or (path, value) == (("server", "model"), "tiny"):
+        return value
+    if path == ("server", "binary") and "/" not in value:  # a name on PATH
         return value
     return str(Path.home() / value[2:] if value.startswith("~/") else folder / value)
 

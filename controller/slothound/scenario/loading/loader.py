@@ -8,7 +8,7 @@ from pydantic_core import to_jsonable_python
 
 from slothound.errors import BadInput
 from slothound.scenario.base import suggestion
-from slothound.scenario.loading.keys import KeyLocations, resolve_files, value_at
+from slothound.scenario.loading.keys import KeyLocations, resolve_files
 from slothound.scenario.loading.overrides import ScenarioDraft, parse_override
 from slothound.scenario.loading.sweep import Sweep
 from slothound.scenario.loading.yaml_text import parse
@@ -35,16 +35,26 @@ def load(
     # Nulls go first, or a null target would clear the one that is given beside it.
     for key, value in sorted(target.items(), key=lambda item: item[1] is not None):
         draft.set(key, to_jsonable_python(value), "command line", exclusive=True)
-    return Sweep.from_document(draft.document, draft.source)
+    sweep = Sweep.from_document(draft.document, draft.source)
+    refuse_unused_model(sweep, target)
+    return sweep
+
+
+def refuse_unused_model(sweep: Sweep, target: Mapping[str, object]) -> None:
+    for key in ("model", "hf"):
+        if target.get(f"server.{key}") and not any(cell.scenario.server.heeds(key) for cell in sweep.cells):
+            text = f"does not use ${{{key}}}, so --{key} would change nothing. Leave one of the two out."
+            raise sweep.source.error(("server", "command"), text)
 
 
 def _refuse_launch_axes(draft: ScenarioDraft) -> None:
-    for key in LAUNCH_KEYS:
-        if value_at(draft.document, path := ("sweep", f"server.{key}")) is not None:
+    for key in axes if isinstance(axes := draft.document.get("sweep"), dict) else ():
+        block, name, *_ = *str(key).split("."), ""
+        if block == "server" and name in LAUNCH_KEYS:
             raise draft.source.error(
-                path,
+                ("sweep", key),
                 "is a launch setting, so against --url every cell would be the same. Launch the server with "
-                f"--model or --hf, or drop the axis with --set sweep.server.{key}=null.",
+                f"--model or --hf, or drop the axis with --set sweep.{key}=null.",
             )
 
 

@@ -13,6 +13,8 @@ from slothound.text import one_line
 
 _TARGETS = tuple(("server", key) for key in TARGET_KEYS)
 _ENDS = (("duration",), ("requests",))
+_PROGRAMS = (("server", "url"), ("server", "command"))
+_BINARIES = "server.binary"
 
 
 def parse_override(text: str) -> tuple[str, Any]:
@@ -51,12 +53,14 @@ class ScenarioDraft:
         return axes if isinstance(axes, dict) else {}
 
     def _drop_alternatives(self, path: KeyPath) -> None:
-        for other in next((group for group in (_TARGETS, _ENDS) if path in group), ()):
+        for other in (each for group in (_TARGETS, _PROGRAMS, _ENDS) if path in group for each in group):
             if other != path:
                 self._replace(other, None, create=False)
 
     def _set_axis(self, key: str, values: Any, place: str) -> None:
         if values is not None:
+            if key in ("server", "server.url", "server.command") and _BINARIES in self._axes():
+                self._set_axis(_BINARIES, None, place)  # these servers are compared instead
             self._put(("sweep", key), resolve_files(values, ("sweep", key), Path.cwd()))
             self.source = self.source.moved(("sweep", key), place)
         elif key in self._axes():

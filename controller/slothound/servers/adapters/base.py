@@ -50,7 +50,6 @@ class ServerAdapter:
     is_gateway: ClassVar[bool] = False  # it generates nothing itself
     needs_first_request: ClassVar[bool] = False  # before it tells its version or its context
     no_slots: ClassVar[str] = ""  # the `slots_off` of a server that has no /slots to turn on
-    program: ClassVar[str] = ""  # what `launch_command` starts
     process_name: ClassVar[str] = ""  # any part of it, to narrow the search for the process that listens
     slots_path: ClassVar[str] = ""
     slots_unanswered: ClassVar[str] = ""  # the `slots_off` of a server too busy to tell, which is then asked again

@@ -115,7 +115,7 @@ class LlamaEndpoints(ServerAdapter):
 
 
 class LlamaServer(LlamaEndpoints):
-    name = program = "llama-server"
+    name = "llama-server"
     takes_all_fields = lists_own_models = True
     launch_command = staticmethod(llama_server.command)
     remedies = Remedies(

@@ -31,13 +31,13 @@ class Prompts:
     ) -> None:
         self._workload, self._calibration, self._entries = workload, calibration, entries
         self._words = Words(calibration.words)
-        self._attempt_seed = attempt_seed
-        self._prefix = self._words.text(workload.shared_prefix_tokens, Random(f"prefix {attempt_seed}"))
+        self._text_seed = attempt_seed if workload.text_seed is None else workload.text_seed
+        self._prefix = self._words.text(workload.shared_prefix_tokens, Random(f"prefix {self._text_seed}"))
 
     def next(self, history: list[WireMessage], index: int, rng: Random, request_id: int) -> Prompt:
         """The turn that follows `history`. `index` picks the file's entry."""
         workload = self._workload
-        words = Random(request_id if workload.unique else self._attempt_seed)
+        words = Random(request_id if workload.unique and workload.text_seed is None else self._text_seed)
         output_tokens = draw_length(workload.output_length, rng)
         if self._entries:
             entry = self._entries[index % len(self._entries)]
@@ -45,11 +45,11 @@ class Prompts:
             return Prompt(history + messages, None, entry.output_tokens or output_tokens)
         length = draw_length(workload.prompt_tokens, rng)
         if history:
-            text = LEAD + self._words.text(length, words)
+            text = LEAD + self._words.question(length, words, long_answer=workload.ignore_eos)
             return Prompt([*history, {"role": "user", "content": text}], None, output_tokens)
         fixed = self._calibration.overhead_tokens + workload.shared_prefix_tokens
         own = max(length - fixed, OWN_WORDS)
-        text = LEAD + self._prefix + self._words.text(own, words)
+        text = LEAD + self._prefix + self._words.question(own, words, long_answer=workload.ignore_eos)
         prefixes = [(("prefix", fixed), workload.shared_prefix_tokens)] if self._prefix else []
         if not workload.unique:
             prefixes.append((("same", fixed + own), fixed + own))

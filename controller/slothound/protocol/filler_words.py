@@ -11,6 +11,7 @@ from functools import cache
 from itertools import accumulate, cycle
 from random import Random
 
+from slothound.protocol.long_answers import WRITE_ON
 from slothound.protocol.story_grammar import OPENING, RULES, SENTENCE
 
 LEAD = "So"  # templates treat a prompt's first word differently from the rest, so it is always the same one
@@ -19,6 +20,7 @@ OWN_WORDS = len(OPENING)  # a text's first words, of one token each: enough to t
 _WORD = re.compile(r"\{\w+\}|\w+|[.,]")
 _CHOICES = 256  # of each part of a sentence, so that a random byte picks one
 _ENOUGH_CHOICES = 16
+_SHORTEST_SENTENCE = OWN_WORDS + 2
 _SYLLABLES = [f" {first}{second}" for first in "bcdfghjklmnprstvwz" for second in "aeiou"]  # for small vocabularies
 
 
@@ -29,7 +31,7 @@ def _words_of(text: str) -> list[str]:
 @cache
 def vocabulary() -> tuple[str, ...]:
     """Words have their leading space. Each punctuation mark follows a word, as it does in a text."""
-    written = _words_of(" ".join(choice for choices in RULES.values() for choice in choices))
+    written = _words_of(" ".join(choice for choices in RULES.values() for choice in choices) + WRITE_ON)
     first, second, *others = dict.fromkeys(word for word in written + _SYLLABLES if word[0] == " ")
     return (first, ".", second, ",", *others)
 
@@ -74,6 +76,7 @@ class Words:
         self._parts = [["".join(phrase) for phrase in _phrases(rule)] for rule in SENTENCE]
         self._part_tokens = [[self._count(phrase) for phrase in _phrases(rule)] for rule in SENTENCE]
         self._sentence_tokens = sum(map(sum, self._part_tokens)) // _CHOICES
+        self._write_on_tokens = self._count(_words_of(WRITE_ON))
         self._opening_ends, self._short_sentences = self._by_tokens("opening_end"), self._by_tokens("short_sentence")
 
     def text(self, count: int, rng: Random) -> str:
@@ -86,6 +89,12 @@ class Words:
         while added := self._add_one(self._short_sentences, left, texts, rng):
             left -= added
         return "".join(texts + rng.choices(self._opening[0], k=left))
+
+    def question(self, count: int, rng: Random, *, long_answer: bool) -> str:
+        """The end of a prompt. Where it has room, it can ask for a long answer, for servers that cannot force one."""
+        if long_answer and (left := count - self._write_on_tokens) >= _SHORTEST_SENTENCE:
+            return self.text(left, rng) + WRITE_ON
+        return self.text(count, rng)
 
     def _count(self, phrase: list[str]) -> int:
         return sum(map(self._tokens.__getitem__, phrase))

@@ -25,7 +25,7 @@ def pieces(url, text):
 def assert_exact(url):
     words, lead = Words(counted_tokens(pieces(url, LEAD + "".join(vocabulary())))), len(pieces(url, LEAD))
     for count in (*range(70), 511, 512, 8000):
-        joined = LEAD + words.text(count, Random(count)) + words.text(count, Random(-count - 1))
+        joined = LEAD + words.text(count, Random(count)) + words.question(count, Random(-count - 1), long_answer=True)
         assert len(pieces(url, joined)) == lead + 2 * count
     starts = {tuple(pieces(url, LEAD + words.text(30, Random(seed)))[: lead + OWN_WORDS]) for seed in range(200)}
     assert len(starts) == 200

@@ -1,6 +1,7 @@
 """`slothound check`: validates a scenario and its prompt files, and says what a run would do. It sends nothing."""
 
 import json
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -95,13 +96,16 @@ def _duration(sweep: Sweep) -> str:
 
 
 def _needs(sweep: Sweep) -> Iterator[str]:
-    base = sweep.base
+    base, servers = sweep.base, [cell.scenario.server for cell in sweep.cells]
     launch_axes = [key for key in sweep.swept if key.removeprefix("server.").split(".")[0] in LAUNCH_KEYS]
-    if base.needs.launch or launch_axes:
+    must_launch = base.needs.launch or launch_axes
+    if not all(server.launched or (server.url and not must_launch) for server in servers):
         reason = f", since it sweeps {', '.join(launch_axes)}" if launch_axes else ""
-        yield f"Needs: a server that slothound launches (--model or --hf){reason}."
-    elif not (base.server.url or base.server.model or base.server.hf):
-        yield "Needs: a target (--url, --model, --hf or --sim)."
+        launched = f"Needs: a server that slothound launches (--model or --hf){reason}."
+        yield launched if must_launch else "Needs: a target (--url, --model, --hf or --sim)."
+    for program in dict.fromkeys(shlex.join(each.command) if each.command else each.binary for each in servers):
+        if program:
+            yield f"Launches: {one_line(program, 300)}"
     clients = (client for cell in sweep.cells for client in cell.scenario.clients.values())
     if any(isinstance(client.workload.output_tokens, Lasting) for client in clients):
         yield "Outputs: sized from the server's speed, which a few requests measure before the load."

@@ -30,9 +30,9 @@ class Prompts:
         self, workload: Workload, calibration: PromptCalibration, entries: list[PromptEntry], attempt_seed: int
     ) -> None:
         self._workload, self._calibration, self._entries = workload, calibration, entries
-        self._words = Words(calibration.words)
+        self.words = Words(calibration.words)
         self._text_seed = attempt_seed if workload.text_seed is None else workload.text_seed
-        self._prefix = self._words.text(workload.shared_prefix_tokens, Random(f"prefix {self._text_seed}"))
+        self._prefix = self.words.text(workload.shared_prefix_tokens, Random(f"prefix {self._text_seed}"))
 
     def next(self, history: list[WireMessage], index: int, rng: Random, request_id: int) -> Prompt:
         """The turn that follows `history`. `index` picks the file's entry."""
@@ -43,20 +43,20 @@ class Prompts:
             entry = self._entries[index % len(self._entries)]
             messages = entry.messages[-1:] if history else self._opening(entry.messages, words)
             return Prompt(history + messages, None, entry.output_tokens or output_tokens)
-        length = draw_length(workload.prompt_tokens, rng)
+        length = draw_length((history and workload.next_turn_tokens) or workload.prompt_tokens, rng)
         if history:
-            text = LEAD + self._words.question(length, words, long_answer=workload.ignore_eos)
+            text = LEAD + self.words.question(length, words, long_answer=workload.ignore_eos)
             return Prompt([*history, {"role": "user", "content": text}], None, output_tokens)
         fixed = self._calibration.overhead_tokens + workload.shared_prefix_tokens
         own = max(length - fixed, OWN_WORDS)
-        text = LEAD + self._prefix + self._words.question(own, words, long_answer=workload.ignore_eos)
+        text = LEAD + self._prefix + self.words.question(own, words, long_answer=workload.ignore_eos)
         prefixes = [(("prefix", fixed), workload.shared_prefix_tokens)] if self._prefix else []
         if not workload.unique:
             prefixes.append((("same", fixed + own), fixed + own))
         return Prompt([{"role": "user", "content": text}], fixed + own, output_tokens, prefixes=prefixes)
 
     def _opening(self, messages: list[WireMessage], words: Random) -> list[WireMessage]:
-        lead = (self._prefix + (self._words.text(OWN_WORDS, words) if self._workload.unique else "")).lstrip()
+        lead = (self._prefix + (self.words.text(OWN_WORDS, words) if self._workload.unique else "")).lstrip()
         if not lead:
             return messages
         content = messages[0].get("content") or ""

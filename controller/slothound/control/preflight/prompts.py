@@ -63,11 +63,17 @@ def _shortest_prompt(workload: Workload, calibration: PromptCalibration) -> int:
     return calibration.overhead_tokens + workload.shared_prefix_tokens + OWN_WORDS
 
 
+def _over_turns(first_tokens: int, workload: Workload, turns: int) -> int:
+    """The most tokens that a conversation's user turns have together."""
+    later = None if workload.prompts else workload.next_turn_tokens
+    return first_tokens + (turns - 1) * (round(largest(later)) if later else first_tokens)
+
+
 def _check_fit(
     name: str, workload: Workload, facts: ServerFacts, tokenizer: Tokenizer | None, entries: list[PromptEntry]
 ) -> None:
     """Refuses a request that a slot cannot hold: the server would fail it, or cut its output short."""
-    if not facts.slot_context:
+    if not facts.slot_context or getattr(workload, "agent", None):
         return
     prompt, output = round(largest(workload.prompt_tokens)), round(largest(workload.output_length))
     what = f"prompt_tokens is up to {prompt:,}"
@@ -77,12 +83,13 @@ def _check_fit(
         longest = max(entries, key=lambda entry: len(plain_text(entry.messages)) + 3 * (entry.output_tokens or output))
         prompt = _as_sent(longest, workload, tokenizer)
         what, output = f"a prompt in {workload.prompts} has {prompt:,} tokens", longest.output_tokens or output
-    needed = (prompt + output * workload.ignore_eos) * (1 if entries else workload.turns) + 1
+    turns = 1 if entries else workload.turns
+    needed = _over_turns(prompt, workload, turns) + output * workload.ignore_eos * turns + 1
     if needed > facts.slot_context:
-        turns = f", over {workload.turns} turns" if workload.turns > 1 else ""
+        over = f", over {workload.turns} turns" if workload.turns > 1 else ""
         slots = facts.slots or 1
         raise DoesNotFit(
-            f"clients.{name}: {what} and output_tokens up to {output:,}{turns}, but a slot's context holds "
+            f"clients.{name}: {what} and output_tokens up to {output:,}{over}, but a slot's context holds "
             f"{facts.slot_context:,} tokens. Shorten them, or give the server more context for each slot "
             f"(ctx_size {needed * slots:,} for {slots} slot{'s' * (slots != 1)})."
         )
@@ -106,6 +113,7 @@ class PromptPreflight:
     def __init__(self, prompt_files: dict[str, list[PromptEntry]], note: Callable[[str], None]) -> None:
         self.prompt_files = prompt_files
         self.fields = RequestFields(note)
+        self.checks_fit = True  # the audit sends a prompt that is too long on purpose
         self._note = note
         self._calibrations: dict[tuple[str, str | None, str], PromptCalibration] = {}
         self._fitting: set[tuple[str, int | None]] = set()
@@ -144,7 +152,7 @@ class PromptPreflight:
             with ready.control.must_answer():
                 if key not in self._calibrations:
                     self._calibrations[key] = tokenizer.calibration()
-                if fit not in self._fitting:
+                if self.checks_fit and fit not in self._fitting:
                     _check_fit(name, workload, facts, tokenizer, self.prompt_files.get(workload.prompts or "", []))
                     self._fitting.add(fit)
             found[name] = calibration = self._calibrations[key]
@@ -154,24 +162,29 @@ class PromptPreflight:
                 self._note(
                     "The server does not count prompts for us, so their lengths are approximate: a word for a token"
                 )
-            elif typical(workload.prompt_tokens) < (least := _shortest_prompt(workload, calibration)):
+            elif not getattr(workload, "agent", None) and typical(workload.prompt_tokens) < (
+                least := _shortest_prompt(workload, calibration)
+            ):
                 self._note(
                     f"With this model's template, the shortest prompt has {least} tokens; shorter ones are sent at that"
                 )
         return found
 
+    def context(self, scenario: Scenario, name: str, ready: ReadyServer) -> int | None:
+        """A slot's share of the context. None if that is unknown."""
+        facts = ready.facts_of(scenario.clients[name].workload)
+        shared = ready.facts.command and not facts.simulated and shares_context(scenario.server)
+        return facts.slot_context // (facts.slots or 1) if shared and facts.slot_context else facts.slot_context
+
     def output_room(self, scenario: Scenario, name: str, ready: ReadyServer) -> int | None:
         """The most output tokens that fit a slot beside the longest prompt. None if its context is unknown."""
         workload, calibration = scenario.clients[name].workload, self.calibrations(scenario, ready)[name]
-        facts = ready.facts_of(workload)
-        if not facts.slot_context:
+        if not (context := self.context(scenario, name, ready)):
             return None
-        shared = ready.facts.command and not facts.simulated and shares_context(scenario.server)
-        context = facts.slot_context // (facts.slots or 1) if shared else facts.slot_context
-        tokenizer = Tokenizer(ready.adapter, facts.model, workload.dialect)
+        tokenizer = Tokenizer(ready.adapter, ready.facts_of(workload).model, workload.dialect)
         if entries := self.prompt_files.get(workload.prompts or ""):
             with ready.control.must_answer():
                 prompt = _as_sent(max(entries, key=lambda entry: len(plain_text(entry.messages))), workload, tokenizer)
         else:
             prompt = max(round(largest(workload.prompt_tokens)), _shortest_prompt(workload, calibration))
-        return context // workload.turns - prompt - _SPARE_TOKENS
+        return (context - _over_turns(prompt, workload, workload.turns)) // workload.turns - _SPARE_TOKENS

@@ -2,9 +2,14 @@
 
 from slothound.audit.model import Remedy
 from slothound.records.types import ServerFacts
-from slothound.servers.adapters import remedies_for
+from slothound.servers.adapters import ADAPTERS, gateway_remedies_for, remedies_for
+from slothound.servers.adapters.base import ServerAdapter
 
 MAX_TOKENS = Remedy("Cap max_tokens: an answer for nobody holds its slot only for that many tokens.")
+PASS_ON = (
+    "Make the proxy or gateway close its request to the server when its client closes. In nginx, that is "
+    "proxy_ignore_client_abort off."
+)
 SLOW_READER = (
     Remedy(
         "Put a proxy in front that takes the whole stream off the server, as nginx does with its default "
@@ -47,6 +52,32 @@ def streaming(streamed: str | None = None, *, leaks_too: bool = False) -> tuple[
 def upgrade(facts: ServerFacts) -> tuple[Remedy, ...]:
     """For a closed buffered request that runs on while a server is busy or polled, or behind its router."""
     return (Remedy(text),) if (text := remedies_for(facts).buffered_leak) else ()
+
+
+def context_setting(facts: ServerFacts) -> str:
+    """Ends a sentence that asks for more context. An older folder names no server, and keeps its sentence."""
+    return f", with {name}" if facts.name and (name := remedies_for(facts).context_setting) else ""
+
+
+def parallel_setting(facts: ServerFacts) -> str:
+    return f", with {name}" if facts.name and (name := remedies_for(facts).parallel_setting) else ""
+
+
+def for_front(facts: ServerFacts) -> Remedy:
+    """For a gateway or proxy that does not pass a hang-up on."""
+    return Remedy(gateway_remedies_for(facts).lost_hang_up or PASS_ON)
+
+
+def front_name(facts: ServerFacts) -> str:
+    return _known(facts.gateway) or f"the {'gateway' if facts.gateway else 'proxy'}"
+
+
+def server_name(facts: ServerFacts) -> str:
+    return _known(facts.name) or "the server behind it"
+
+
+def _known(name: str | None) -> str | None:
+    return name if name in {adapter.name for adapter in ADAPTERS} - {ServerAdapter.name} else None
 
 
 def for_exhausted_threads(facts: ServerFacts) -> tuple[Remedy, ...]:

@@ -9,6 +9,7 @@ from slothound.audit.experiments.context import AuditContext, asks
 from slothound.audit.experiments.evidence_interface import SlotOutcome
 from slothound.audit.experiments.faults import FaultFound
 from slothound.audit.experiments.hang_up import run_hang_up, slot_outcome
+from slothound.audit.experiments.hops import find_hop
 from slothound.audit.experiments.plan import AuditClient, HangUpPlan, one_request
 from slothound.audit.experiments.sizing import POLL_S
 from slothound.audit.model import Conclusion, InvalidExperiment, NotApplicable, Remedy, Unknown
@@ -24,13 +25,14 @@ def when_quiet(audit: AuditContext) -> Conclusion:
     evidence = f"A buffered request closed on a silent server {slot.clause}"
     if not slot.held:
         return audit.conclude(slot, evidence)
-    remedy = _try_streaming(audit, _QUIET)
-    if audit.facts.router:
-        remedy = *remedies.upgrade(audit.facts), *remedy
+    facts, lost = audit.facts, find_hop(audit, quiet_plan(audit))
+    evidence += lost.sentence
+    if lost.server and facts.router:
         evidence += ". The request went through a router, which may not pass the close on"
-    elif audit.evidence.polled and not audit.facts.command:
+    elif lost.server and audit.evidence.polled and remedies.upgrade(facts) and not facts.command:
         evidence += ". If something else polls /slots or /metrics every second, that can be the cause"
-    return audit.conclude(slot, evidence, *remedy)
+    for_hops = lost.remedies(facts, *remedies.upgrade(facts) * facts.router)
+    return audit.conclude(slot, evidence, *for_hops, *_try_streaming(audit, _QUIET))
 
 
 @asks("Does a buffered request that is closed while another client streams give up its slot?")
@@ -41,7 +43,9 @@ def when_busy(audit: AuditContext) -> Conclusion:
     slot = slot_outcome(audit, hang_up)
     evidence = f"A buffered request closed while another client streamed {slot.clause}"
     if slot.held:
-        return audit.conclude(slot, evidence, *remedies.upgrade(audit.facts), *_try_streaming(audit, _BUSY, 1))
+        lost = find_hop(audit, hang_up.plan, quiet_plan(audit))
+        for_hops = lost.remedies(audit.facts, *remedies.upgrade(audit.facts))
+        return audit.conclude(slot, evidence + lost.sentence, *for_hops, *_try_streaming(audit, _BUSY, 1))
     others = hang_up.result.requests_of(AuditClient.NEIGHBOUR)
     paused = not others[0].frames or any(max(each.gap_max_s or 0, each.ttft_s or 0) > _PAUSE_S for each in others)
     if paused and not audit.sizing.bursts:
@@ -74,6 +78,10 @@ def when_polled_fast(audit: AuditContext) -> Conclusion:
         measured_here=True,
     )
     return audit.conclude(slot, evidence, *remedies.upgrade(audit.facts), remedy)
+
+
+def quiet_plan(audit: AuditContext) -> HangUpPlan:
+    return _plan(audit, _QUIET)
 
 
 def _plan(audit: AuditContext, name: str, neighbours: int = 0, *, stream: bool = False) -> HangUpPlan:

@@ -1,8 +1,8 @@
 """One stream is read until something cuts it, or the audit has waited long enough. It informs, and never fails."""
 
-from slothound.audit.experiments.calibration import THOROUGH_CAP_S, long_stream, natural_tokens
+from slothound.audit.experiments.calibration import THOROUGH_CAP_S, long_stream
 from slothound.audit.experiments.context import AuditContext, asks
-from slothound.audit.experiments.result import closed_at, elapsed_s, sent_at, tokens_made
+from slothound.audit.experiments.result import closed_at, elapsed_s, natural_tokens, sent_at, tokens_made
 from slothound.audit.model import Conclusion, InvalidExperiment
 from slothound.formatting import plural, seconds
 

@@ -5,10 +5,12 @@ threads, and blind the sampler. A prefill and a token or two do not count as bei
 """
 
 from slothound.audit import remedies
+from slothound.audit.checks.buffered_disconnect import quiet_plan
 from slothound.audit.experiments.concurrency import slots_to_fill
 from slothound.audit.experiments.context import AuditContext, asks
 from slothound.audit.experiments.evidence_interface import SlotOutcome
 from slothound.audit.experiments.hang_up import run_hang_up, slot_outcome
+from slothound.audit.experiments.hops import find_hop
 from slothound.audit.experiments.plan import AuditClient, HangUpPlan, one_request
 from slothound.audit.experiments.sizing import SPEED_MARGIN
 from slothound.audit.model import Conclusion
@@ -20,22 +22,29 @@ _FEW_TOKENS, _MOMENT_S = 4, 0.25
 
 @asks("Is a request that is closed while it is queued, streamed or buffered, dropped?")
 def queued_disconnect(audit: AuditContext) -> Conclusion:
-    streamed, buffered = _close_in_queue(audit, "streamed"), _close_in_queue(audit, "buffered")
+    streamed, buffered = (_close_in_queue(audit, _plan(audit, form)) for form in ("streamed", "buffered"))
     evidence = f"Closed in the queue, a buffered request {buffered.clause}. A streamed one {streamed.clause}"
     slots = {"streamed": streamed, "buffered": buffered}
     figures = {f"{form}.{name}": value for form, slot in slots.items() for name, value in slot.figures.items()}
+    worse = (streamed if streamed.held else buffered)._replace(figures=figures)
+    if not worse.held:
+        return audit.conclude(worse, evidence)
+    form, quiet = ("streamed", None) if streamed.held else ("buffered", quiet_plan(audit))
+    lost = find_hop(audit, _plan(audit, form), quiet, _close_in_queue)
     upgrade = () if streamed.held else remedies.upgrade(audit.facts)
     streaming = remedies.streaming(streamed.clause, leaks_too=streamed.held)
-    worse = streamed if streamed.held else buffered
-    return audit.conclude(worse._replace(figures=figures), evidence, *upgrade, *streaming)
+    return audit.conclude(worse, evidence + lost.sentence, *lost.remedies(audit.facts, *upgrade), *streaming)
 
 
-def _close_in_queue(audit: AuditContext, form: str) -> SlotOutcome:
+def _plan(audit: AuditContext, form: str) -> HangUpPlan:
     tokens = audit.sizing.long_tokens(3)  # its own prefill and a canary's both come after its turn
     client = one_request("buffered", tokens, stream=form == "streamed", timeouts={"total": _CLOSE_S})
     neighbours, prefill_s = slots_to_fill(audit) - 1, SPEED_MARGIN * audit.sizing.first_token_s
     what = f"a {form} request that was closed in the queue"
-    plan = HangUpPlan(f"queued-{form}", what, client, _CLOSE_S, neighbours, queued=True, prefill_s=prefill_s)
+    return HangUpPlan(f"queued-{form}", what, client, _CLOSE_S, neighbours, queued=True, prefill_s=prefill_s)
+
+
+def _close_in_queue(audit: AuditContext, plan: HangUpPlan) -> SlotOutcome:
     hang_up = run_hang_up(audit, plan)
     slot = slot_outcome(audit, hang_up)
     if slot.held:

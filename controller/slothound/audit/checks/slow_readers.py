@@ -28,6 +28,7 @@ _MANY_QUICK_S = 35  # the same, for the answers of many readers
 _READERS_PER_S = 20
 _SHORT_TOKENS = 120
 _SLOWDOWN = 3  # an answer that takes this many times its measured time was held up
+_TELL_CONTEXT = "Audit a server that tells its context, or give such a one behind it with --monitor-url"
 _SMALL_BUFFERS = "Run the audit from another machine, over the network, where socket buffers hide less"
 
 
@@ -50,7 +51,7 @@ def _require_room_to_fill(audit: AuditContext) -> None:
     if tokens > (most := max_output(context)):
         raise Unknown(
             f"filling a socket's buffers takes {tokens:,} tokens, and the audit can ask for only {most:,}",
-            "Give each slot more context" if context else "Audit a server that tells its context in /props",
+            f"Give each slot more context{audit.sizing.context_setting}" if context else _TELL_CONTEXT,
         )
 
 

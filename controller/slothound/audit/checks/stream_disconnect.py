@@ -7,6 +7,7 @@ from slothound.audit.experiments.context import AuditContext, asks
 from slothound.audit.experiments.evidence_interface import SlotOutcome
 from slothound.audit.experiments.faults import repeat_with_neighbour
 from slothound.audit.experiments.hang_up import run_hang_up, slot_outcome
+from slothound.audit.experiments.hops import find_hop
 from slothound.audit.experiments.plan import Experiment, HangUpPlan, one_request
 from slothound.audit.experiments.result import elapsed_s
 from slothound.audit.experiments.sizing import ASSUMED_CONTEXT, LONG_S, SPEED_MARGIN
@@ -30,8 +31,15 @@ def stream_disconnect(audit: AuditContext) -> Conclusion:
     except Unknown:
         _with_neighbour(audit)  # harm to others shows even where the slots do not
         raise
-    evidence = f"A stream closed while it decoded {slot.clause}{'' if slot.held else _with_neighbour(audit)}"
-    return audit.conclude(slot, evidence, remedies.MAX_TOKENS)
+    evidence = f"A stream closed while it decoded {slot.clause}"
+    if slot.held:
+        return _failure(audit, slot, evidence, _decoding_plan(audit))
+    return audit.conclude(slot, evidence + _with_neighbour(audit))
+
+
+def _failure(audit: AuditContext, slot: SlotOutcome, evidence: str, plan: HangUpPlan) -> Conclusion:
+    lost = find_hop(audit, plan)
+    return audit.conclude(slot, evidence + lost.sentence, *lost.remedies(audit.facts), remedies.MAX_TOKENS)
 
 
 def _with_neighbour(audit: AuditContext) -> str:
@@ -40,12 +48,16 @@ def _with_neighbour(audit: AuditContext) -> str:
     return repeat_with_neighbour(audit, HangUpPlan("stream-closed", _DECODING, client, close_s))
 
 
-def _alone(audit: AuditContext) -> SlotOutcome:
+def _decoding_plan(audit: AuditContext) -> HangUpPlan:
     sizing, together = audit.sizing, audit.evidence.requests_needed()
     close_s, tokens = sizing.startup_s(together), sizing.long_tokens(together)
     client = one_request("abandoning", tokens, after=close_s, after_tokens=max(1, tokens // 8))
-    hang_up = run_hang_up(audit, HangUpPlan("stream-closed", _DECODING, client, close_s))
-    if not sizing.bursts and not all(each.frames for each in hang_up.requests):
+    return HangUpPlan("stream-closed", _DECODING, client, close_s)
+
+
+def _alone(audit: AuditContext) -> SlotOutcome:
+    hang_up = run_hang_up(audit, _decoding_plan(audit))
+    if not audit.sizing.bursts and not all(each.frames for each in hang_up.requests):
         raise InvalidExperiment("the stream had no token yet when it was closed")
     return slot_outcome(audit, hang_up)
 
@@ -64,7 +76,9 @@ def prefill_disconnect(audit: AuditContext) -> Conclusion:
     if prefill_s < _SHORTEST_S:
         raise Unknown(
             f"a prompt of {prompt:,} tokens is read in {seconds(prefill_s)}, too soon to close during it",
-            "Give each slot more context, which allows a longer prompt, or audit it with a larger model",
+            f"Give each slot more context{sizing.context_setting}, which allows a longer prompt"
+            if sizing.slot_context
+            else "Audit it with a larger model",
         )
     close_s = prefill_s / 3
     tokens = sizing.tokens_for(LONG_S + 4 * prefill_s * together, prompt)
@@ -74,10 +88,11 @@ def prefill_disconnect(audit: AuditContext) -> Conclusion:
         raise InvalidExperiment("the prefill may have been over when the stream was closed")
     slot = slot_outcome(audit, hang_up)
     evidence = f"A stream closed {seconds(close_s)} into a prefill of {seconds(prefill_s)} {slot.clause}"
-    if not slot.held:
-        evidence += repeat_with_neighbour(audit, replace(plan, prefill_s=SPEED_MARGIN * prefill_s - close_s))
-    figures = {**slot.figures, "prompt_tokens": prompt, "prefill_s": prefill_s}
-    return audit.conclude(slot._replace(figures=figures), evidence, remedies.MAX_TOKENS)
+    slot = slot._replace(figures={**slot.figures, "prompt_tokens": prompt, "prefill_s": prefill_s})
+    if slot.held:
+        return _failure(audit, slot, evidence, hang_up.plan)
+    beside = repeat_with_neighbour(audit, replace(plan, prefill_s=SPEED_MARGIN * prefill_s - close_s))
+    return audit.conclude(slot, evidence + beside)
 
 
 def _prefill_s(audit: AuditContext, tokens: int) -> float:

@@ -2,9 +2,10 @@
 
 from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.plan import Experiment, one_request
-from slothound.audit.experiments.result import ExperimentResult, elapsed_s, tokens_made
+from slothound.audit.experiments.result import ExperimentResult, elapsed_s, natural_tokens, tokens_made
 from slothound.audit.experiments.sizing import GRACE_S, POLL_S, Sizing, max_output
 from slothound.audit.model import InvalidExperiment
+from slothound.audit.remedies import context_setting
 from slothound.records.types import Request
 
 FIRST_TOKENS = 16
@@ -23,6 +24,8 @@ def calibrate(audit: AuditContext) -> tuple[ExperimentResult, Request]:
     bursts = bool(sums["held"] or sums["clumped"])
     sample = stream if stream.frames >= FIRST_TOKENS else first
     before_decoding_s = max(0.001, (first.total_s or 0) - tokens_made(first) / decode_rate(first))
+    # Slots that show our requests are llama-server's, which heeds `ignore_eos` if nothing on the way drops it.
+    forced = stream.fixed_length and result.samples_of(stream) and not (audit.facts.gateway or natural_tokens(stream))
     audit.sizing = Sizing(
         tokens_per_s=decode_rate(sample),
         fastest_tokens_per_s=decode_rate(sample),
@@ -31,6 +34,8 @@ def calibrate(audit: AuditContext) -> tuple[ExperimentResult, Request]:
         slot_context=context,
         bursts=bursts,
         natural_tokens=natural_tokens(stream),
+        context_setting=context_setting(audit.facts),
+        text_seed=None if forced or not audit.options.revision else 0,
     )
     return result, stream
 
@@ -53,11 +58,6 @@ def decode_rate(request: Request) -> float:
     if request.tpot_s and request.token_reads > request.frames / 2:
         return tokens / (request.output_tokens or tokens) / request.tpot_s
     return tokens / elapsed_s(request)
-
-
-def natural_tokens(request: Request) -> int | None:
-    stopped = request.outcome == "completed" and request.finish_reason not in ("length", "limit")
-    return request.output_tokens if stopped and (request.output_tokens or 0) < request.asked_tokens else None
 
 
 def long_stream(audit: AuditContext) -> Request:

@@ -10,11 +10,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from slothound.audit import remedies
-from slothound.audit.experiments.calibration import natural_tokens, sure_tokens
+from slothound.audit.experiments.calibration import sure_tokens
 from slothound.audit.experiments.concurrency import CapacityLoss, has_one_slot
 from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.plan import AuditClient, ClientSettings, Experiment, HangUpPlan, one_request
-from slothound.audit.experiments.result import ExperimentResult, closed_at, sent_at, tokens_made
+from slothound.audit.experiments.result import ExperimentResult, closed_at, natural_tokens, sent_at, tokens_made
 from slothound.audit.experiments.sizing import GRACE_S
 from slothound.audit.model import CLIENT_SOURCE, CheckFigures, Conclusion, InvalidExperiment, ServerUnusable, Unknown
 from slothound.formatting import plural, seconds

@@ -7,8 +7,10 @@ A slot is *due* when the server has had every chance to free it: at the close, a
 request's turn comes.
 """
 
+import math
 from dataclasses import replace
 
+from slothound.audit.experiments.answer_controls import run_controls
 from slothound.audit.experiments.calibration import sure_tokens
 from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.evidence_interface import NEVER_RAN, SLACK_S, HangUpResult, SlotOutcome
@@ -17,9 +19,11 @@ from slothound.audit.experiments.plan import AuditClient, Experiment, HangUpPlan
 from slothound.audit.experiments.result import ExperimentResult, closed_at, sent_at, tokens_made
 from slothound.audit.experiments.sizing import GRACE_S, LONG_S
 from slothound.audit.model import InvalidExperiment, NotApplicable
+from slothound.protocol.long_answers import proven
 from slothound.records.types import Request
 
 QUEUED_S = GRACE_S + 0.5  # a closed request stays in the queue this long, so that a healthy server can drop it
+_TRIES = 4
 
 
 def run_hang_up(audit: AuditContext, plan: HangUpPlan) -> HangUpResult:
@@ -29,7 +33,7 @@ def run_hang_up(audit: AuditContext, plan: HangUpPlan) -> HangUpResult:
     turn_s = start_s + plan.close_s + QUEUED_S * plan.queued
     due_s = turn_s + plan.prefill_s
     users = evidence.requests_needed(plan.neighbours)
-    clients = {AuditClient.HANG_UP: plan.client | {"users": users, "start_after": start_s}}
+    clients = {AuditClient.HANG_UP: evidence.sized(plan.client, due_s) | {"users": users, "start_after": start_s}}
     tokens = sizing.tokens_for(LONG_S + due_s)
     if (plan.queued or not plan.client.get("stream", True)) and tokens / sizing.tokens_per_s < due_s + GRACE_S:
         raise sizing.too_short(tokens)
@@ -41,7 +45,7 @@ def run_hang_up(audit: AuditContext, plan: HangUpPlan) -> HangUpResult:
     observers, duration_s, freed = evidence.observe_hang_up(due_s, end_s, plan.neighbours)
     idle_s = evidence.idle_timeout_s(ahead * tokens + plan.client["workload"]["output_tokens"])
     experiment = Experiment(plan.name, clients | observers, duration_s, freed, plan.silence_s, idle_timeout_s=idle_s)
-    result = run_and_recover(audit, experiment, plan.what)
+    result = run_and_recover(audit, replace(experiment, direct=plan.direct), plan.what)
     if ahead:
         require_no_harm(audit, replace(plan, neighbours=ahead, prefill_s=0), result)
     return _as_planned(audit, plan, result)
@@ -81,17 +85,39 @@ def _was_queued(result: ExperimentResult, request: Request, holders: list[Reques
 
 def slot_outcome(audit: AuditContext, hang_up: HangUpResult) -> SlotOutcome:
     """What became of the slot. It counts as freed only at a time when the answer could not yet have ended."""
-    sizing, request, queued = audit.sizing, hang_up.requests[0], hang_up.plan.queued
-    if not (request.frames or queued or audit.evidence.saw_running(hang_up)):
+    chance, plan = 1.0, hang_up.plan
+    for tries in range(1, _TRIES + 1):
+        if tries > 1:
+            hang_up = run_hang_up(audit, replace(plan, name=f"{plan.name}-{tries}"))
+        slot = _read(audit, hang_up)
+        if not (tokens := _tokens_to_prove(audit, hang_up, slot)):
+            return slot
+        controls = run_controls(audit, hang_up, tokens, tries)
+        if proven(chance := chance * controls.chance):
+            each = f" in each of {tries} tries" * (tries > 1)
+            clause = f"{slot.clause}{each}, while {controls.ran_on} control answers ran on for longer"
+            return slot._replace(clause=clause, figures={**slot.figures, "tries": tries, "controls": controls.ran_on})
+    raise audit.sizing.too_short(tokens, by_itself=True)
+
+
+def _read(audit: AuditContext, hang_up: HangUpResult) -> SlotOutcome:
+    if not (hang_up.requests[0].frames or hang_up.plan.queued or audit.evidence.saw_running(hang_up)):
         raise InvalidExperiment(NEVER_RAN)
     if not audit.evidence.per_request:
         audit.require_no_other_traffic(hang_up.result)
-    slot = audit.evidence.read_hang_up(hang_up)
-    if slot.free_at is not None and not (slot.cancelled and sizing.natural_tokens is None):
-        if any((each.decoded or 0) == request.asked_tokens for each in hang_up.result.samples_of(request)[-1:]):
-            raise sizing.too_short(request.asked_tokens)
-        tokens = sure_tokens(audit, request.asked_tokens)
-        earliest_start_at = hang_up.event_at if queued else min(map(sent_at, hang_up.requests))
-        if slot.free_at - earliest_start_at > sizing.shortest_s(tokens):
-            raise sizing.too_short(tokens, by_itself=tokens < request.asked_tokens)
-    return slot
+    return audit.evidence.read_hang_up(hang_up)
+
+
+def _tokens_to_prove(audit: AuditContext, hang_up: HangUpResult, slot: SlotOutcome) -> int:
+    """How far controls must show that the answer would have run on. 0 if the outcome needs none."""
+    sizing, request = audit.sizing, hang_up.requests[0]
+    forced = sizing.text_seed is None and sizing.natural_tokens is None
+    if slot.free_at is None or (slot.cancelled and (forced or not audit.evidence.per_request)):
+        return 0
+    if any((each.decoded or 0) == request.asked_tokens for each in hang_up.result.samples_of(request)[-1:]):
+        raise sizing.too_short(request.asked_tokens)
+    tokens = sure_tokens(audit, request.asked_tokens) if sizing.text_seed is None else request.asked_tokens
+    ran_s = slot.free_at - (hang_up.event_at if hang_up.plan.queued else min(map(sent_at, hang_up.requests)))
+    if ran_s > sizing.shortest_s(tokens) and not (slot.cancelled and sizing.text_seed is not None):
+        raise sizing.too_short(tokens, by_itself=tokens < request.asked_tokens)
+    return 0 if sizing.text_seed is None else min(tokens, math.ceil(ran_s * sizing.fastest_tokens_per_s))

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from slothound.audit.experiments.result import ExperimentResult
+from slothound.audit.experiments.result import ExperimentResult, natural_tokens
 from slothound.audit.model import InvalidExperiment, Unknown
 from slothound.audit.options import PROMPT_TOKENS
 
@@ -14,6 +14,7 @@ LONG_S = 16  # what a request that is hung up on would take, so that only a canc
 SPEED_MARGIN = 2
 ASSUMED_CONTEXT = 2048  # of a server that does not tell
 _STEADY_S = 0.5
+_TEXTS = 3  # prompts whose answers may end early before the model is taken for one that does not write on
 
 
 def max_output(slot_context: int | None, prompt_tokens: int = PROMPT_TOKENS) -> int:
@@ -30,6 +31,8 @@ class Sizing:
     slot_context: int | None
     bursts: bool  # tokens do not reach the client as they are made
     natural_tokens: int | None  # where an answer stopped by itself, short of what was asked
+    context_setting: str = ""  # see `remedies.context_setting`
+    text_seed: int | None = None  # picks the prompt, where nothing forces an answer's length: see answer_controls.py
 
     def updated(self, result: ExperimentResult) -> "Sizing":
         rates = [
@@ -41,7 +44,8 @@ class Sizing:
             seconds = later.answered_at - earlier.sent_at
             if earlier.busy and (earlier.slot, earlier.task) == (later.slot, later.task) and seconds > _STEADY_S:
                 rates.append(((later.decoded or 0) - (earlier.decoded or 0)) / seconds)
-        return replace(self, fastest_tokens_per_s=max([self.fastest_tokens_per_s, *rates]))
+        seed = None if self.text_seed is None else self.text_seed + any(map(natural_tokens, result.requests))
+        return replace(self, fastest_tokens_per_s=max([self.fastest_tokens_per_s, *rates]), text_seed=seed)
 
     def tokens_for(self, seconds: float, prompt_tokens: int = PROMPT_TOKENS) -> int:
         tokens = max(16, math.ceil(seconds * self.fastest_tokens_per_s))
@@ -62,10 +66,10 @@ class Sizing:
     def too_short(self, tokens: int, *, by_itself: bool = False) -> Unknown:
         lasts = f"{tokens:,} tokens, which take only {tokens / self.fastest_tokens_per_s:.1f} s"
         if by_itself:
-            return Unknown(
+            another_may_do = self.text_seed is not None and self.text_seed <= _TEXTS
+            return (InvalidExperiment if another_may_do else Unknown)(
                 f"the server ends an answer by itself after {lasts}, so a free slot proves nothing",
-                "Audit it with a model that writes on for longer. If the server heeds min_tokens or a logit_bias, "
-                "--set workload.body.KEY=VALUE does that too",
+                "Audit it with a model that writes on for longer",
             )
         if tokens < max_output(self.slot_context) // 2:
             return InvalidExperiment(
@@ -78,5 +82,6 @@ class Sizing:
             )
         return Unknown(
             f"a slot's context leaves room for {lasts}: too short to tell a cancel from the answer's end",
-            f"Give each slot {math.ceil(LONG_S * self.fastest_tokens_per_s / 1024) * 1024:,} tokens of context",
+            f"Give each slot {math.ceil(LONG_S * self.fastest_tokens_per_s / 1024) * 1024:,} tokens of context"
+            + self.context_setting,
         )

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
-from typing import Any
 
 import gevent
 import msgspec
@@ -14,6 +13,7 @@ from slothound.analysis.attempt import AttemptAnalysis
 from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.plan import Experiment
 from slothound.audit.experiments.result import ExperimentResult, HealthProbe
+from slothound.audit.experiments.scenario import experiment_scenario
 from slothound.audit.experiments.sizing import LONG_S
 from slothound.audit.model import AuditResult
 from slothound.audit.options import AuditOptions
@@ -85,9 +85,7 @@ def _announcement(ready: ReadyServer, options: AuditOptions) -> str:
 
 
 def _run(controller: Controller, base: Sweep, experiment: Experiment, cell_number: int) -> ExperimentResult:
-    # A kept connection would hold one of the server's HTTP threads into the next step.
-    clients = {name: client | {"keep_alive": False} for name, client in experiment.clients.items()}
-    document: dict[str, Any] = base.document | {"clients": clients, "duration": experiment.duration_s}
+    document = experiment_scenario(base, experiment, controller.folder.info.server)
     server = base.base.server
     silence_is_result_s = (experiment.duration_s or 0) * experiment.probe_health
     limits = {

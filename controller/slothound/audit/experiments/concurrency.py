@@ -9,6 +9,7 @@ from slothound.audit.experiments.result import ExperimentResult, closed_at, elap
 from slothound.audit.experiments.sizing import GRACE_S, SPEED_MARGIN
 from slothound.audit.model import RESTART, WHEN_IDLE, InvalidExperiment, Unknown
 from slothound.audit.options import STREAMS, THOROUGH_STREAMS
+from slothound.audit.remedies import parallel_setting
 from slothound.formatting import plural, seconds
 from slothound.records.types import Request
 
@@ -81,7 +82,8 @@ def measure_concurrency(audit: AuditContext) -> Concurrency:
 
 def _advice(audit: AuditContext) -> str:
     thorough = f", or use --thorough, which fills up to {THOROUGH_STREAMS[-1] - 1} slots" * (not audit.options.thorough)
-    fewer = f"Limit the server to {STREAMS[-1] - 1} requests at once or fewer for the audit{thorough}"
+    fewer = f"Limit the server to {STREAMS[-1] - 1} requests at once or fewer for the audit"
+    fewer += parallel_setting(audit.facts) + thorough
     return fewer if audit.evidence.polled else f"{fewer}. A server with /slots or a gauge in /metrics needs neither"
 
 

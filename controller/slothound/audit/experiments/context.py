@@ -39,6 +39,8 @@ class AuditContext:
             if calibrated and not self.evidence.polled:  # the server may still work on what the last one abandoned
                 backlog_s = self.history[-1].unfinished_tokens / self.sizing.tokens_per_s
                 experiment = replace(experiment, patience_s=experiment.patience_s + backlog_s)
+            if calibrated:
+                experiment = replace(experiment, text_seed=self.sizing.text_seed)
             self.results[name] = self._source(experiment)
             self.history.append(self.results[name])
             if calibrated:

@@ -36,6 +36,8 @@ class Experiment:
     patience_s: float = 0  # for so long, a sound server may make no token for us
     idle_timeout_s: float | None = None  # the longest wait for the server to go idle afterwards
     may_be_refused: bool = False  # a server that refuses all of it is a result too
+    text_seed: int | None = None  # every client asks at temperature 0, and those with the usual prompt send this text
+    direct: bool = False  # straight to the server that is polled, past any gateway or proxy
 
 
 @dataclass(frozen=True)
@@ -49,3 +51,4 @@ class HangUpPlan:
     neighbour_queued: bool = False  # the neighbour asks second, and waits for this request's slot
     prefill_s: float = 0  # what its prefill may still take after the close, or after its turn
     silence_s: tuple[float, float] | None = None
+    direct: bool = False

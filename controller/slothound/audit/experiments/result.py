@@ -96,6 +96,12 @@ def tokens_made(request: Request) -> int:
     return request.asked_tokens if uncounted else request.output_tokens or 0
 
 
+def natural_tokens(request: Request) -> int | None:
+    """The length of an answer that ended by itself, short of what was asked."""
+    stopped = request.outcome == "completed" and request.finish_reason not in ("length", "limit")
+    return request.output_tokens if stopped and (request.output_tokens or 0) < request.asked_tokens else None
+
+
 def sent_at(request: Request) -> float:
     return request.sent_at or request.due_at
 

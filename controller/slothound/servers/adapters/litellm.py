@@ -1,5 +1,6 @@
 """LiteLLM's proxy. Its backend is seen only through --monitor-url."""
 
+from slothound.servers.adapters.base import Remedies
 from slothound.servers.adapters.generic import GenericServer
 from slothound.servers.control_client import LITELLM_ALIVE, LITELLM_HEALTH, Reply
 
@@ -8,6 +9,9 @@ class LiteLlm(GenericServer):
     name = "LiteLLM"
     is_gateway = True
     no_slots = "LiteLLM does not show its backend's slots; pass --monitor-url with the backend's own address"
+    remedies = Remedies(
+        lost_hang_up="Set cancel_on_disconnect: true under general_settings in LiteLLM's config file, and restart it."
+    )
 
     def detected(self) -> bool:
         return self.optional_page(LITELLM_HEALTH) == LITELLM_ALIVE

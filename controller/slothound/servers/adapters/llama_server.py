@@ -123,6 +123,8 @@ class LlamaServer(LlamaEndpoints):
         "Then audit it again. If the check still fails, look at any proxy or gateway in front of it.",
         buffered_leak_hint="If this is llama-server, first upgrade it: builds from October 2026 on cancel such "
         "requests.",
+        context_setting="--ctx-size",
+        parallel_setting="--parallel",
         thread_exhaustion="Use a newer llama-server: build 8224 runs out of HTTP threads, and 9222 does not.",
     )
 

@@ -1,5 +1,6 @@
 """mlx-lm lists its download cache, which may lack the running model, and loads any other that a request names."""
 
+from slothound.servers.adapters.base import Remedies
 from slothound.servers.adapters.generic import GenericServer
 from slothound.servers.control_client import Reply
 
@@ -10,6 +11,7 @@ class MlxLm(GenericServer):
     name = "mlx-lm"
     needs_first_request = True
     no_slots = "mlx-lm shows no slots"
+    remedies = Remedies(parallel_setting="--decode-concurrency and --prompt-concurrency")
     model_name_hint = f" On mlx-lm, the name {_DEFAULT} stands for the one that it was started with."
 
     def detected(self) -> bool:

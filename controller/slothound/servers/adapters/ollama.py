@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from slothound.records.types import ServerFacts
-from slothound.servers.adapters.base import FactsByModel, SendThroughGateway
+from slothound.servers.adapters.base import FactsByModel, Remedies, SendThroughGateway
 from slothound.servers.adapters.generic import GenericServer
 from slothound.servers.control_client import Reply, field
 
@@ -14,6 +14,7 @@ class Ollama(GenericServer):
     name = "Ollama"
     needs_first_request = True
     no_slots = "Ollama shows no slots"
+    remedies = Remedies(context_setting="OLLAMA_CONTEXT_LENGTH", parallel_setting="OLLAMA_NUM_PARALLEL")
 
     def detected(self) -> bool:
         return self.optional_page("/api/ps").field("models", list) is not None

@@ -1,6 +1,7 @@
 from msgspec.structs import replace
 
 from slothound.records.types import ServerFacts
+from slothound.servers.adapters.base import Remedies
 from slothound.servers.adapters.generic import GenericServer
 from slothound.servers.control_client import Reply, field
 
@@ -17,6 +18,7 @@ class VllmGauges(GenericServer):
 class Vllm(VllmGauges):
     name = "vLLM"
     no_slots = "vLLM shows no slots"
+    remedies = Remedies(context_setting="--max-model-len", parallel_setting="--max-num-seqs")
 
     def detected(self) -> bool:
         return any(field(entry, "owned_by", str) == "vllm" for entry in self.models.values())

@@ -23,6 +23,7 @@ _CLOSED = "the connection closed"
 _LAST_BYTES = (b"\r\n0\r\n\r\n", b"[DONE]")
 _FRAME_BYTES = 64  # less than a token frame takes, and more than a few pings
 _BYTES_PER_TOKEN = 16 * 1024  # far more than a frame takes, even with log probabilities
+_BYTES_PER_EMBEDDING = 512 * 1024
 
 
 class Ending(NamedTuple):
@@ -89,6 +90,7 @@ class ResponseState:
     def __post_init__(self) -> None:
         self.max_frames = 2 * self.asked_tokens + 64
         self._max_bytes = 2 * MAX_FRAME_BYTES + _BYTES_PER_TOKEN * self.asked_tokens
+        self._max_bytes += _BYTES_PER_EMBEDDING * self.answer.asked_results
 
     @property
     def compressed(self) -> bool:

@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from slothound.errors import BadInput, CannotMeasure, SlothoundError
-from slothound.protocol.request import RequestBuilder
+from slothound.protocol import sampling_ids
+from slothound.protocol.dialects.base import Tool, WireMessage
+from slothound.protocol.request import ApiSupport, RequestBuilder
 from slothound.scenario.distributions import largest
 from slothound.scenario.workload import Workload
 from slothound.security.secrets import request_headers
@@ -25,16 +27,21 @@ CONSEQUENCES = {
     "ignore_eos": "answers may end before output_tokens",
     "stream_options": "a stream's tokens are counted by its chunks, unless the server gives a count unasked",
     "seed": "requests carry no id, and no slot can be matched to a client",
+    **dict.fromkeys(sampling_ids.FIELDS, "it carries no part of the request id"),
 }
 _LIMIT_S = 30
 _PROMPT = [{"role": "user", "content": "Write a very long story in ten chapters."}]
-_REFUSED = (400, 422)
+_REFUSED = (400, 403, 422)
 _NOT_SERVED = (404, 405, 501)
-_ERROR_FRAME = re.compile(rb'^(?:error:|(?:data: ?)?\{\s*"error":\s*["{]).*', re.MULTILINE)
+_UNSUPPORTED = re.compile(r"unsupported|not (?:support|implement)|unexpected endpoint", re.IGNORECASE)
+_ERROR_FRAME = re.compile(rb'^(?:error:|(?:data: ?)?\{\s*(?:"type":\s*"error",\s*)?"error":\s*["{]).*', re.MULTILINE)
 
 
 def id_fields(workload: Workload) -> list[str]:
-    return [name] if (name := workload.dialect.id_field) else []
+    """All that may carry a request id."""
+    dialect = workload.dialect
+    sampling = [name for name in sampling_ids.FIELDS if dialect.takes_sampling_ids and name not in workload.body]
+    return [*filter(None, [dialect.id_field]), *sampling]
 
 
 def small_request(
@@ -47,6 +54,9 @@ def small_request(
     tokens: int = 1,
     request_id: int = 0,
     timeout_s: float | None = None,
+    messages: Sequence[WireMessage] = _PROMPT,
+    tools: Sequence[Tool] = (),
+    support: ApiSupport | None = None,
 ) -> Reply:
     """Sends a request like a client's, with a short prompt and `without` some fields. Raises NoAnswer."""
     builder = RequestBuilder(
@@ -57,10 +67,12 @@ def small_request(
         ignore_eos=workload.ignore_eos,
         headers={},
         extra=workload.body | dict.fromkeys(without),
+        support=support,
+        first_id=request_id,
     )
     headers = workload.dialect.headers(front.api_key)
     headers |= request_headers(workload.headers | {HEADER: "1"}, api_key=False)
-    body = builder.fields(_PROMPT, tokens, request_id)
+    body = builder.fields(messages, tokens, request_id, tools)
     return front.request(workload.dialect.path, body, headers=headers, timeout_s=timeout_s)
 
 
@@ -70,6 +82,13 @@ def _failure(reply: Reply) -> str:
         return reply.body.decode("utf-8", "replace")
     found = _ERROR_FRAME.search(reply.body) if reply.status == 200 else None
     return found[0].decode("utf-8", "replace") if found else ""
+
+
+def _not_served(reply: Reply) -> bool:
+    """A gateway may say so with a 500, and LM Studio with a 200."""
+    failure = _failure(reply)
+    names_a_field = set(re.findall(r"\w+", failure)) & CONSEQUENCES.keys()
+    return reply.status in _NOT_SERVED or bool(_UNSUPPORTED.search(failure) and not names_a_field)
 
 
 @dataclass
@@ -82,6 +101,7 @@ class FieldPreflight:
     model: str | None
     stream: bool
     with_id: bool
+    support: ApiSupport | None = None
     request_id: int = field(default_factory=lambda: 1 + secrets.randbelow(2**31 - 1))
     refused: list[str] = field(default_factory=list)
     inconclusive: str | None = None  # why it could not tell
@@ -91,12 +111,12 @@ class FieldPreflight:
         """Raises where the server would refuse every request of this client."""
         if not (first := self._refusal([])):
             return
-        if first.status in _NOT_SERVED:
+        if _not_served(first):
             raise self._unusable_error(first)
         body, names = self.workload.body, self.workload.dialect.limit_fields
         ours = self._optional_fields()
         theirs = [name for name, value in body.items() if value is not None and name != "model"]
-        limits = [list(names[:skipped]) for skipped in range(1 if body.keys() & set(names) else len(names))]
+        limits = [list(names[:skipped]) for skipped in range(1 if body.keys() & set(names) else len(names) or 1)]
         # One token may itself be what is refused, as it is beside a `min_tokens`.
         for tokens, limit in product(dict.fromkeys((1, round(largest(self.workload.output_length)))), limits):
             if not self._refusal([*limit, *ours], tokens):
@@ -114,9 +134,9 @@ class FieldPreflight:
     def _optional_fields(self) -> list[str]:
         """Those that we add. One that the scenario's `body` sets is the user's."""
         dialect = self.workload.dialect
-        streaming: dict[str | None, bool] = dict.fromkeys(dialect.stream_fields, self.stream)
-        sent = {dialect.force_length_field: self.workload.ignore_eos, **streaming, dialect.id_field: self.with_id}
-        return [name for name, is_sent in sent.items() if name and is_sent and name not in self.workload.body]
+        forced = [dialect.force_length_field] * self.workload.ignore_eos
+        sent = [*forced, *[*dialect.stream_fields] * self.stream, *id_fields(self.workload) * self.with_id]
+        return [name for name in sent if name and name not in self.workload.body]
 
     def _put_back(self, names: Sequence[str], without: Sequence[str], tokens: int) -> dict[str, Reply]:
         """Puts the fields back one at a time, and returns those that are refused."""
@@ -141,24 +161,44 @@ class FieldPreflight:
                 stream=self.stream,
                 tokens=tokens,
                 request_id=self.request_id,
+                support=self.support,
                 timeout_s=min(control.timeout_s, _LIMIT_S),
             )
         except NoAnswer as error:
             self.inconclusive, self._silent = str(error), True
             return None
         names_a_field = set(re.findall(r"\w+", _failure(reply))) & {*CONSEQUENCES, *self.workload.body}
-        if control.authorised(reply).status in (*_REFUSED, *_NOT_SERVED) or names_a_field:
+        if control.authorised(reply).status in _REFUSED or _not_served(reply) or names_a_field:
             return reply
         if reply.status != 200:
             self.inconclusive = reply.complaint
         return None
 
+    def _serves_chat(self) -> bool:
+        workload = Workload(headers=self.workload.headers, ignore_eos=False)
+        try:
+            return small_request(self.front.control, workload, self.model, id_fields(workload)).status == 200
+        except NoAnswer:
+            return False
+
     def _unusable_error(self, reply: Reply) -> SlothoundError:
-        front, complaint = self.front, reply.complaint
-        if "model" in complaint.lower() and (not front.listed_as(self.model) or str(self.model) in complaint):
+        front, complaint, endpoint = self.front, reply.complaint, self.workload.endpoint
+        url, generates = front.control.url + self.workload.dialect.path, self.workload.dialect.generates
+        names_model = "model" in complaint.lower() and (not front.listed_as(self.model) or str(self.model) in complaint)
+        if names_model and not _UNSUPPORTED.search(complaint):
             return front.cannot_serve(self.model, complaint)
-        url = front.control.url + self.workload.dialect.path
-        if reply.status in _NOT_SERVED:
+        if not generates and _not_served(reply):
+            flag = "--reranking" if endpoint == "rerank" else "--embeddings"
+            return BadInput(
+                f"clients.{self.client}: {url} does not serve the {endpoint} API ({complaint}). Use a server and a "
+                f"model (workload.model) that do; llama-server needs {flag}."
+            )
+        if generates and endpoint != "chat" and self._serves_chat():
+            return BadInput(
+                f"clients.{self.client}: {url} does not serve the {endpoint} API ({complaint}). The server does answer "
+                "the chat API: use --set workload.endpoint=chat, or a server or a newer version that has this one."
+            )
+        if _not_served(reply):
             return CannotMeasure(
                 f"clients.{self.client}: nothing generates text at {url} ({complaint}). Check the path in --url, and "
                 "workload.endpoint."

@@ -6,12 +6,14 @@ Streamed parts come out as HTTP chunks. Token frames are encoded once per answer
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from ctypes import c_float
 
 import msgspec
 
 from slothound.clock import now
 from slothound.simulator.request import GenerationBody
 from slothound.simulator.tokenizer import ANSWER_WORDS, FIRST_ANSWER_TOKEN
+from slothound.simulator.truth import RequestEnded
 
 MODEL = "slothound-simulated"
 BUILD = "simulated"
@@ -58,10 +60,17 @@ def answer_words(start: int, stop: int) -> list[str]:
     return [ANSWER_WORDS[index % len(ANSWER_WORDS)] for index in range(start, stop)]
 
 
+def _float32(value: float | None, default: float) -> float:
+    return c_float(default if value is None else value).value
+
+
 def generation_settings(request: GenerationBody) -> Json:
     """The part of llama-server's sampling parameters that means something here."""
     return {
         "seed": request.wire_seed,
+        "temperature": _float32(request.temperature, 0.8),
+        "top_k": 40,
+        "top_p": _float32(request.top_p, 0.95),
         "max_tokens": request.limit,
         "n_predict": request.limit,
         "ignore_eos": request.ignore_eos,
@@ -69,8 +78,12 @@ def generation_settings(request: GenerationBody) -> Json:
     }
 
 
+def http_chunk(data: bytes) -> bytes:
+    return b"%x\r\n%b\r\n" % (len(data), data)
+
+
 def _chunk(data: bytes) -> bytes:
-    return b"%x\r\ndata: %b\n\n\r\n" % (len(data) + len(b"data: \n\n"), data)
+    return http_chunk(b"data: %b\n\n" % data)
 
 
 def _frame(value: Json) -> bytes:
@@ -85,9 +98,9 @@ _DONE = _chunk(b"[DONE]")
 
 
 class AnswerWriter(ABC):
-    def __init__(self, request: GenerationBody, prompt_tokens: int, reasoning_tokens: int) -> None:
+    def __init__(self, request: GenerationBody, truth: RequestEnded, reasoning_tokens: int) -> None:
         self._request = request
-        self._prompt_tokens = prompt_tokens
+        self._truth, self._prompt_tokens = truth, truth.prompt_tokens or 0
         self._reasoning_tokens = reasoning_tokens
         self._common_fields = {
             "created": int(now()),

@@ -6,6 +6,7 @@ import msgspec
 
 from slothound.clock import now
 from slothound.simulator import status, tokenizer
+from slothound.simulator.agent_apis import MessagesWriter, ResponsesWriter, from_messages, from_responses
 from slothound.simulator.answers import AnswerWriter, ChatWriter, CompletionsWriter, Json, LlamaCompletionWriter
 from slothound.simulator.connection import Connection, HttpRequest
 from slothound.simulator.engine import Engine
@@ -19,7 +20,11 @@ _WRITERS: dict[bytes, type[AnswerWriter]] = {
     b"/v1/completions": CompletionsWriter,
     b"/completion": LlamaCompletionWriter,
     b"/completions": LlamaCompletionWriter,
+    b"/v1/messages": MessagesWriter,
+    b"/v1/responses": ResponsesWriter,
 }
+_AS_CHAT = {b"/v1/messages": from_messages, b"/v1/responses": from_responses}
+_NOT_SPOKEN = (b"/api/chat", b"/v1/embeddings", b"/v1/rerank")
 _PUBLIC = {b"/health", b"/v1/health", b"/models", b"/v1/models"}
 _BAD_BODY = (ValueError, RecursionError)
 
@@ -82,8 +87,11 @@ class Routes:
 
     def _generation(self, client: Connection, incoming: HttpRequest, truth: RequestEnded) -> Generation:
         settings, slots, writer = self._settings, self._engine.slots, _WRITERS[incoming.path]
-        request = msgspec.json.decode(incoming.body, type=GenerationBody)
-        prompt = request.pieces(self._vocabulary, chat=writer is ChatWriter)
+        if as_chat := _AS_CHAT.get(incoming.path):
+            request = msgspec.convert(as_chat(msgspec.json.decode(incoming.body, type=dict)), GenerationBody)
+        else:
+            request = msgspec.json.decode(incoming.body, type=GenerationBody)
+        prompt = request.pieces(self._vocabulary, chat=writer is ChatWriter or bool(as_chat))
         truth.stream, truth.prompt_tokens = bool(request.stream), len(prompt)
         if len(prompt) >= settings.slot_ctx:
             raise _HttpError(
@@ -95,7 +103,7 @@ class Routes:
             )
         if settings.max_queue is not None and not slots.idle and len(slots.queue) >= settings.max_queue:
             raise _HttpError(503, "unavailable_error", "Every slot is busy and the queue is full")
-        answer = writer(request, len(prompt), settings.reasoning_tokens)
+        answer = writer(request, truth, settings.reasoning_tokens)
         return Generation(self._engine, client, request, prompt, answer, truth)
 
     def _monitor(self, client: Connection, path: bytes) -> None:
@@ -128,4 +136,7 @@ class Routes:
                 return {"content": "".join(map(self._vocabulary.piece, tokens))}
             case b"POST", b"/apply-template":
                 return {"prompt": msgspec.json.decode(incoming.body, type=GenerationBody).chat_prompt()}
+            case b"POST", path if path in _NOT_SPOKEN:
+                message = "The simulator speaks only chat, completions, completion, messages and responses"
+                raise _HttpError(501, "not_supported_error", message)
         raise _HttpError(404, "not_found_error", "File Not Found")

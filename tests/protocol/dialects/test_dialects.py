@@ -36,7 +36,7 @@ def test_the_request_of_each(endpoint, path, own):
     assert first == b"POST /pre%b HTTP/1.1" % path
     assert {b"Authorization: Bearer k", b"Accept: text/event-stream", b"Content-Length: %d" % len(body)} <= set(headers)
     assert json.loads(body) == {"stream": True, "model": "m", "ignore_eos": True, "seed": 7, **own}
-    assert (built.sends_id, built.fixes_length) == (True, True)
+    assert (built.sends_id(7), built.fixes_length) == (True, True)
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_the_request_of_each(endpoint, path, own):
 def test_the_scenarios_body_has_the_last_word(extra, sent, sends_id, fixes_length):
     built = builder("chat", model=None, stream=False, extra=extra)
     assert built.fields(MESSAGES, 5, 7) == {"messages": MESSAGES, "stream": False, **sent}
-    assert (built.sends_id, built.fixes_length) == (sends_id, fixes_length)
+    assert (built.sends_id(7), built.fixes_length) == (sends_id, fixes_length)
 
 
 def test_the_scenarios_header_replaces_the_keys():

@@ -66,6 +66,8 @@ class Dialect:
     limit_fields: tuple[str, ...] = ()  # names for the output limit; the first that is not left out is sent
     id_field: str | None = None  # carries the request id, where the server shows it in a slot
     force_length_field: str | None = None  # a flag that makes the server generate up to the limit
+    takes_sampling_ids = False  # where `id_field` is missing or dropped; see protocol/sampling_ids.py
+    extended = False  # those two fields are llama-server's additions to it, which others drop without a word
     stream_fields: ClassVar[Mapping[str, Any]] = {}  # added to a request that streams
     fixed_headers: ClassVar[Mapping[str, str]] = {}
 

@@ -60,6 +60,7 @@ _decode = msgspec.json.Decoder(_Frame).decode
 
 
 class MessagesAnswer(Answer):
+    hides_limit = True
     _uncached_tokens = _written_tokens = 0
 
     def take(self, event: Event) -> bool:
@@ -99,11 +100,11 @@ class MessagesAnswer(Answer):
 
     def _take_usage(self, usage: _Usage, *, final: bool) -> None:
         """Counts are totals so far. Gateways open with zeros or estimates, so a later count replaces an earlier one."""
-        if usage.input_tokens or usage.cache_read_input_tokens:
+        if usage.input_tokens or usage.cache_read_input_tokens or usage.cache_creation_input_tokens:
             self._uncached_tokens = first_count(usage.input_tokens, self._uncached_tokens) or 0
-        self._written_tokens = first_count(usage.cache_creation_input_tokens) or self._written_tokens
-        self.cached_tokens = first_count(usage.cache_read_input_tokens, self.cached_tokens)
-        self.prompt_tokens = first_count(self._uncached_tokens + self._written_tokens + (self.cached_tokens or 0))
+            self._written_tokens = first_count(usage.cache_creation_input_tokens, self._written_tokens) or 0
+            self.cached_tokens = first_count(usage.cache_read_input_tokens, self.cached_tokens)
+            self.prompt_tokens = first_count(self._uncached_tokens + self._written_tokens + (self.cached_tokens or 0))
         if final:
             self.output_tokens = first_count(usage.output_tokens, self.output_tokens)
 
@@ -138,6 +139,7 @@ class MessagesDialect(Dialect):
     prompt_field = "messages"
     takes_messages = True
     limit_fields = ("max_tokens",)
+    takes_sampling_ids = True
     fixed_headers: ClassVar[dict[str, str]] = {"Anthropic-Version": "2023-06-01"}
 
     def body(self, messages: Sequence[WireMessage], fields: dict[str, Any]) -> dict[str, Any]:

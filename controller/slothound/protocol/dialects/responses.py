@@ -57,6 +57,8 @@ _decode = msgspec.json.Decoder(_Frame).decode
 
 
 class ResponsesAnswer(Answer):
+    hides_limit = True
+
     def take(self, event: Event) -> bool:
         if event.type == "error":
             raise ProtocolError(error_message(event.data))
@@ -111,12 +113,6 @@ class ResponsesAnswer(Answer):
                 (self.add_reasoning if item.type == "reasoning" else self.add_text)(text)
         return self.chars > 0
 
-    def conclude(self, asked_tokens: int, frames: int) -> None:
-        """llama-server and Ollama call an answer completed even where the limit cut it."""
-        if self.finish_reason == "stop" and (self.output_tokens or frames) >= asked_tokens > 0:
-            self.finish_reason = "length"
-        super().conclude(asked_tokens, frames)
-
 
 def _part(part: dict[str, Any]) -> dict[str, Any]:
     if url := image_url(part):
@@ -143,6 +139,7 @@ class ResponsesDialect(Dialect):
     limit_fields = ("max_output_tokens",)
     id_field = "seed"
     force_length_field = "ignore_eos"
+    takes_sampling_ids = extended = True
 
     def body(self, messages: Sequence[WireMessage], fields: dict[str, Any]) -> dict[str, Any]:
         return {"input": [item for message in messages for item in _items(message)]} | fields

@@ -1,0 +1,70 @@
+"""Finds out, before the load, what a server makes of the API that a client speaks."""
+
+from contextlib import suppress
+
+from slothound.errors import BadInput
+from slothound.protocol.answer import Answer
+from slothound.protocol.errors import ProtocolError
+from slothound.protocol.request import ApiSupport
+from slothound.scenario.distributions import largest
+from slothound.scenario.workload import Workload
+from slothound.servers.control_client import NoAnswer, Reply
+from slothound.servers.field_preflight import id_fields, small_request
+from slothound.servers.manager import ReadyServer
+
+_SHORT_WORDS = 8
+_CACHED_WORDS = 160  # more than one block of a server that caches whole blocks
+_TOO_LARGE = (400, 413, 422, 500)
+
+
+def _text(words: int) -> str:
+    """Each word is one token in every tokenizer."""
+    return "the" + " the" * (words - 1)
+
+
+def _ask(ready: ReadyServer, workload: Workload, without: list[str], *lengths: int) -> Reply:
+    """With one message of each length. The status is 0 where no answer came, which says nothing of the request."""
+    messages = [{"role": "user", "content": _text(words)} for words in lengths]
+    with suppress(NoAnswer):
+        model, without = ready.model_of(workload), [*without, *id_fields(workload)]
+        return small_request(ready.front, workload, model, without, messages=messages)
+    return Reply(0, b"")
+
+
+def _answer(workload: Workload, reply: Reply) -> Answer:
+    with suppress(ProtocolError):
+        return workload.dialect.read(reply.body)[0]
+    return Answer()
+
+
+def counts_cache(ready: ReadyServer, workload: Workload, without: list[str]) -> bool:
+    """The Responses API requires a count of cached tokens, so a server that keeps none, like Ollama 0.24, writes 0."""
+    _, again = (_ask(ready, workload, without, _CACHED_WORDS) for _ in range(2))
+    return bool(_answer(workload, again).cached_tokens)
+
+
+def added_tokens(ready: ReadyServer, name: str, workload: Workload) -> int:
+    """For embeddings and rerank. Raises where the server takes a short input, but not this client's."""
+    counted = _answer(workload, short := _ask(ready, workload, [], _SHORT_WORDS)).prompt_tokens or _SHORT_WORDS
+    if short.status != 200:
+        return 0
+    longest = _SHORT_WORDS if workload.prompts else round(largest(workload.prompt_tokens))
+    reply = _ask(ready, workload, [], longest - counted + _SHORT_WORDS, *[1] * (workload.inputs - 1))
+    if reply.status in _TOO_LARGE:
+        raise BadInput(
+            f"clients.{name}: {ready.front.url} refuses a request with workload.inputs {workload.inputs:,} and "
+            f"prompt_tokens {longest:,} ({reply.complaint}). Lower one of them, or raise the server's limit "
+            "(llama-server's is --ubatch-size)."
+        )
+    with ready.control.must_answer():
+        text_tokens = ready.adapter.count_tokens(_text(_SHORT_WORDS), ready.facts_of(workload).model)
+    return max(0, counted - (text_tokens or _SHORT_WORDS))
+
+
+def known_support(ready: ReadyServer, workload: Workload) -> ApiSupport:
+    """The part that takes no generation to find."""
+    defaults = {}
+    if workload.dialect.takes_sampling_ids:
+        with ready.control.must_answer():
+            defaults = ready.adapter.request_defaults(ready.facts_of(workload).model)
+    return ApiSupport(defaults, heeds_extensions=ready.front_adapter.takes_all_fields and not ready.gateway)

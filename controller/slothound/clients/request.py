@@ -117,7 +117,7 @@ class ActiveRequest:
         body = builder.body(prompt.messages, prompt.output_tokens, self.request_id, prompt.tools)
         tokens, longest = prompt.prompt_tokens or len(body) // _BYTES_PER_PROMPT_TOKEN, runtime.attempt.longest_prompts
         longest[runtime.name] = max(tokens, longest.get(runtime.name, 0))
-        answer = builder.dialect.decoder(keep_text=self.keep_text)
+        answer = builder.answer(prompt.messages, keep_text=self.keep_text)
         joins = runtime.parser == "join" or not runtime.client.streams
         response = ResponseState(builder.dialect.framer(), answer, prompt.output_tokens, limits, monotonic(), joins)
         self.stream = stream = runtime.stream(response)
@@ -178,7 +178,7 @@ class ActiveRequest:
             fixed_length=runtime.options.builder.fixes_length,
             stream=runtime.client.streams,
             paced=runtime.options.paced,
-            attributable=runtime.options.builder.sends_id,
+            attributable=runtime.options.builder.sends_id(self.request_id),
             user=self.user,
             item=self.item,
             turn=self.turn,

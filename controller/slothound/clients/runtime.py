@@ -5,6 +5,7 @@ from random import Random
 
 from slothound.clients.cache_reuse import CacheReuse
 from slothound.clients.connection import Connector
+from slothound.clients.inputs import InputPrompts
 from slothound.clients.prompts import Prompts
 from slothound.clients.stream import ClientOptions, Stream
 from slothound.clients.transports.socket_stream import SocketStream
@@ -25,7 +26,8 @@ class ClientRuntime:
         self.user_numbers = count(self.share.first, self.share.step)
         self.users = attempt.scenario.user_counts().get(name, 1)  # on all workers
         self.entries = attempt.prompt_files[workload.prompts] if workload.prompts else []
-        self.prompts = Prompts(workload, plan.calibrations[name], self.entries, plan.seed_base)
+        support, source = plan.api_support[name], (workload, plan.calibrations[name], self.entries, plan.seed_base)
+        self.prompts = Prompts(*source) if workload.dialect.generates else InputPrompts(*source, support.added_tokens)
         self.cache_reuse = CacheReuse()
         self.parser = client.parser if isinstance(client, StreamingClient) else "incremental"
         render = (
@@ -42,6 +44,8 @@ class ClientRuntime:
             headers=closing | request_headers(workload.headers, api_key=False),
             api_key=secret(API_KEY) if plan.send_api_key else "",
             extra=dict.fromkeys(plan.left_out.get(name, ())) | workload.body,
+            support=support,
+            first_id=plan.seed_base,
         )
         paced = isinstance(client, SlowClient) or render is not None
         self.options = ClientOptions(builder, render, paced, client.close == "rst", client.keep_alive)

@@ -77,6 +77,7 @@ def plan(
     # The offset is measured before the attempt, and another machine's clock drifts from there.
     drift_s = DRIFT * (cell_length_s(scenario) or _OPEN_ENDED_S)
     seed_base = 1 + secrets.randbelow(2**31 - ID_RANGE - 1)
+    ready.adapter.sampling_ids.expect(seed_base)
     files = {name for client in scenario.clients.values() if (name := client.workload.prompts)}
     plans = {
         worker: AttemptPlan(
@@ -99,6 +100,7 @@ def plan(
             calibrations=calibrations,
             prompt_files={name: prompts.prompt_files[name] for name in files - worker.prompt_files},
             left_out=omissions.by_client,
+            api_support=omissions.support,
         )
         for index, worker in enumerate(workers)
     }

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from slothound.protocol.request import ApiSupport
 from slothound.records.types import GapCount, Health, Request
 from slothound.scenario.prompts.prompt_file import PromptEntry
 
@@ -61,6 +62,7 @@ class AttemptPlan(Command, frozen=True, kw_only=True):
     calibrations: dict[str, PromptCalibration]
     prompt_files: dict[str, list[PromptEntry]]  # only those that this worker does not have yet
     left_out: dict[str, list[str]] = {}  # by client: the usual fields that its requests go without
+    api_support: dict[str, ApiSupport] = {}  # by client
 
 
 class StartLoad(Command, frozen=True):

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, mo
 from slothound.scenario.base import Block, Invalid
 from slothound.scenario.clients import Client
 from slothound.scenario.distributions import typical
+from slothound.scenario.endpoint_checks import check_endpoints
 from slothound.scenario.target import Needs, Proxy, Server, Simulator
 from slothound.scenario.units import Amount, Count, Flag, Number, Period, Seconds, Size, Text, Users, number
 from slothound.scenario.workload import Workload
@@ -109,6 +110,7 @@ class Scenario(Block):
             raise Invalid("cannot stand beside duration: a cell ends by time or by count. Keep one.", "requests")
         for name, client in self.clients.items():
             self._check_workload(name, client)
+        check_endpoints(self.clients)
         self.user_counts()
         return self
 

@@ -26,7 +26,7 @@ _LIMIT_FIELDS = [name for dialect in DIALECTS.values() for name in dialect.limit
 _OWN_BODY_FIELDS = {
     "stream": "the client's kind (and `stream`, on a buffered client)",
     **dict.fromkeys(_LIMIT_FIELDS, "workload.output_tokens"),
-    **{dialect.prompt_field: "workload.prompts or workload.prompt_tokens" for dialect in DIALECTS.values()},
+    **dict.fromkeys(("prompt", "messages"), "workload.prompts or workload.prompt_tokens"),
 }
 
 
@@ -61,6 +61,8 @@ class Workload(Block):
     """A number, a distribution, or {lasting: 8s} for as many as take that long on this server."""
     prompts: Text | None = None
     """A file of your own prompts (text, JSON Lines or CSV), used in place of generated ones."""
+    inputs: Annotated[int, Field(ge=1, le=2048), BeforeValidator(number)] = 1
+    """For embeddings, the inputs in each request; for rerank, the documents. Each has `prompt_tokens`."""
     unique: Flag = True
     """Start every conversation with words of its own, so that the prompt cache cannot flatter the result."""
     text_seed: Annotated[int, Field(ge=0), BeforeValidator(number)] | None = None
@@ -121,4 +123,6 @@ class Workload(Block):
         own = {key: getattr(self, key) for key in self.model_fields_set}
         own_headers = {name.lower() for name in self.headers}
         headers = {name: value for name, value in shared.headers.items() if name.lower() not in own_headers}
+        if not DIALECTS[own.get("endpoint", shared.endpoint)].generates:  # so that no output is sized or expected
+            own |= {"output_tokens": 1, "ignore_eos": False}
         return shared.model_copy(update=own | {"headers": headers | self.headers, "body": shared.body | self.body})

@@ -1,4 +1,4 @@
-"""The body of a generation request, in any of the three APIs. Unknown fields are ignored, as llama-server does."""
+"""The body of a generation request, as chat or as a completion. Unknown fields are ignored, as llama-server does."""
 
 import msgspec
 
@@ -31,6 +31,8 @@ class GenerationBody(msgspec.Struct, frozen=True):
     max_completion_tokens: int | None = None
     max_tokens: int | None = None
     seed: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
     cache_prompt: bool = True

@@ -1,5 +1,6 @@
 """What an adapter gives. Most derive from GenericServer; one that derives from here needs `detected` and `facts`."""
 
+import dataclasses
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 
 from slothound.errors import BadInput
 from slothound.protocol.dialects.base import WireMessage
+from slothound.protocol.sampling_ids import SamplingIdReader
 from slothound.records.types import ServerFacts
 from slothound.scenario.target import Server
 from slothound.servers.control_client import ControlClient, NoAnswer, Reply, field
@@ -48,6 +50,7 @@ class ServerAdapter:
     control: ControlClient
     models: dict[str, dict[str, Any]]  # the entries of /v1/models, by name
     page: Callable[[str], Reply]  # a GET that is made once, and shared by all the adapters that are tried
+    sampling_ids: SamplingIdReader = dataclasses.field(default_factory=SamplingIdReader, compare=False)
 
     name: ClassVar[str] = "unknown server"  # as its makers write it; run folders keep it, and it chooses the remedies
     is_gateway: ClassVar[bool] = False  # it generates nothing itself
@@ -122,6 +125,10 @@ class ServerAdapter:
         except ValueError:
             return None
         return None if running is None else Gauges(running, queued)
+
+    def request_defaults(self, model: str | None) -> dict[str, float]:
+        """Its own top_p, temperature, top_k and ignore_eos. Empty where it does not tell."""
+        return {}
 
     def count_tokens(self, prompt: str | list[WireMessage], model: str | None) -> int | None:
         """As the server will count this text or chat. None where it does not say."""

@@ -7,15 +7,20 @@ import msgspec
 from msgspec import Struct
 
 from slothound.protocol.dialects.base import WireMessage
+from slothound.protocol.sampling_ids import SamplingIdReader
 from slothound.records.types import ServerFacts
 from slothound.servers.adapters.base import Remedies, ServerAdapter, SlotFields
 from slothound.servers.control_client import HEALTH_S, NoAnswer, Reply, Unreadable, field
 from slothound.servers.launch import llama_server
 from slothound.text import one_line
 
+_RANDOM_SEED = 2**32 - 1
+
 
 class _SlotParams(Struct):
     seed: int | None = None
+    top_p: float | None = None
+    temperature: float | None = None
 
 
 class _NextToken(Struct):
@@ -29,10 +34,13 @@ class _LlamaSlot(Struct):
     params: _SlotParams | None = None
     next_token: _NextToken | list[_NextToken] | None = None  # a list in newer builds
 
-    def sample_fields(self) -> SlotFields:
+    def sample_fields(self, sampling_ids: SamplingIdReader) -> SlotFields:
         token = self.next_token[0] if self.next_token and isinstance(self.next_token, list) else self.next_token
         decoded = token.n_decoded if isinstance(token, _NextToken) else None
-        return self.id, self.is_processing, self.params.seed if self.params else None, self.id_task, decoded
+        request_id = self.params.seed if self.params else None
+        if self.params and request_id == _RANDOM_SEED:
+            request_id = sampling_ids.read(self.id_task, self.params.top_p, self.params.temperature) or request_id
+        return self.id, self.is_processing, request_id, self.id_task, decoded
 
 
 class LlamaEndpoints(ServerAdapter):
@@ -88,7 +96,13 @@ class LlamaEndpoints(ServerAdapter):
             raise Unreadable(f"/slots is not a list of slots: {error}") from None
         if not slots:
             raise Unreadable("/slots lists no slots")
-        return [slot.sample_fields() for slot in slots]
+        return [slot.sample_fields(self.sampling_ids) for slot in slots]
+
+    def request_defaults(self, model: str | None) -> dict[str, float]:
+        props = self.control.request("/props", params=self.poll_query(model))
+        params = field(props.field("default_generation_settings", dict), "params", dict) or {}
+        names = ("top_p", "temperature", "top_k", "ignore_eos")
+        return {name: float(params[name]) for name in names if isinstance(params.get(name), int | float)}
 
     def _post(self, path: str, model: str | None, **body: object) -> Reply:
         return self.control.request(path, body | ({"model": model} if model else {}))

@@ -36,7 +36,7 @@ class CacheReuse:
     def reusable(self, prompt: Prompt, earlier: ReadPrompt | None, rewrite: Rewrite | None) -> Reusable:
         """`earlier` is the conversation's last prompt that was read, and `rewrite` what the client did to it since."""
         shared = next(
-            (tokens for key, tokens in reversed(getattr(prompt, "prefixes", ())) if key in self._read_prefixes), 0
+            (tokens for key, tokens in reversed(prompt.prefixes) if key in self._read_prefixes), 0
         )
         if earlier is None:
             return Reusable(shared)
@@ -44,16 +44,16 @@ class CacheReuse:
             return Reusable(WHOLE_PROMPT, rewrite)
         if _extends(prompt, earlier.prompt):
             return Reusable(max(shared, earlier.tokens or 0))
-        if rewrite is None:
-            return Reusable(shared, "other")
+        if rewrite in (None, "other"):
+            return Reusable(shared, rewrite)
         return Reusable(max(shared, earlier.tokens or 0), rewrite, shared)
 
     def note_read(self, prompt: Prompt) -> None:
-        self._read_prefixes.update(key for key, _ in getattr(prompt, "prefixes", ()))
+        self._read_prefixes.update(key for key, _ in prompt.prefixes)
 
     def with_figures(self, record: Request, reusable: Reusable) -> Request:
         if not (prompt_tokens := record.prompt_tokens or record.asked_prompt_tokens):
-            return record
+            return record if reusable.tokens == WHOLE_PROMPT else replace(record, reusable_tokens=reusable.tokens)
         use = CacheUse.of(prompt_tokens, reusable.tokens, record.cached_tokens)
         lost_s = use.lost_prefill_s(self._prefill_s(use, record))
         return replace(

@@ -69,6 +69,7 @@ class Conversation:
         """
         runtime, retries = self.runtime, self.runtime.client.retries
         self.turn, prompt = self.turn + 1, None
+        rewrite = rewrite or ("other" if self.turn > 1 else None)
         for retry in range(retries.max + 1):
             if (phase := runtime.attempt.admit(self.due_at)) is None:
                 self.exhausted = True
@@ -82,7 +83,7 @@ class Conversation:
                 purpose=self.purpose,
                 reusable=runtime.cache_reuse.reusable(prompt, self._read, rewrite),
             )
-            record = self._send(request)
+            record, rewrite = self._send(request), request.reusable.rewrite
             if record.outcome not in FAILURES or record.outcome == "dropped" or retry == retries.max:
                 break
             backoff_s = retries.backoff * retries.multiplier ** min(retry, 30)

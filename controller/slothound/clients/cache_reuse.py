@@ -35,9 +35,7 @@ class CacheReuse:
 
     def reusable(self, prompt: Prompt, earlier: ReadPrompt | None, rewrite: Rewrite | None) -> Reusable:
         """`earlier` is the conversation's last prompt that was read, and `rewrite` what the client did to it since."""
-        shared = next(
-            (tokens for key, tokens in reversed(prompt.prefixes) if key in self._read_prefixes), 0
-        )
+        shared = next((tokens for key, tokens in reversed(prompt.prefixes) if key in self._read_prefixes), 0)
         if earlier is None:
             return Reusable(shared)
         if prompt is earlier.prompt:

@@ -81,7 +81,7 @@ class Distribution(Block, Generic[T]):
 
 
 class Lasting(Block):
-    """An output length that is sized from the server's speed, measured before the load."""
+    """A length that is sized from the server's speed, measured before the load."""
 
     LEAST_TOKENS: ClassVar[int] = 8
 
@@ -101,6 +101,10 @@ def _output_form(value: Any) -> str:
     return LASTING_TAG if lasts else _form(value)
 
 
+def _sized_form(value: Any) -> str:
+    return LASTING_TAG if isinstance(value, dict | Lasting) else NUMBER_TAG
+
+
 # Tagged, so that a mistake is reported against the form that was written and not against both.
 _Times = Annotated[Distribution[Seconds], Tag(DISTRIBUTION_TAG)]
 _Lengths = Annotated[Distribution[TokenCount], Tag(DISTRIBUTION_TAG)]
@@ -108,6 +112,9 @@ Time = Annotated[Annotated[Seconds, Tag(NUMBER_TAG)] | _Times, Discriminator(_fo
 Length = Annotated[Annotated[TokenSize, Tag(NUMBER_TAG)] | _Lengths, Discriminator(_form)]
 OutputLength = Annotated[
     Annotated[TokenSize, Tag(NUMBER_TAG)] | Annotated[Lasting, Tag(LASTING_TAG)] | _Lengths, Discriminator(_output_form)
+]
+SizedLength = Annotated[
+    Annotated[TokenSize, Tag(NUMBER_TAG)] | Annotated[Lasting, Tag(LASTING_TAG)], Discriminator(_sized_form)
 ]
 LengthOrZero = Annotated[Annotated[TokenCount, Tag(NUMBER_TAG)] | _Lengths, Discriminator(_form)]
 

@@ -73,7 +73,7 @@ def test_the_length_lasts_as_asked_and_fits_the_slot(tmp_path, monkeypatch, work
         scenario = cell(server.url, {"chat": workload, "fixed": {"output_tokens": 5}})
         sizes, ready = OutputSizes(PromptPreflight({}, lambda text: None), notes.append), manager.prepare(scenario)
         assert [sizes.measure(scenario, ready), sizes.measure(scenario, ready)] == [True, False]
-        clients = sizes.sized(scenario, ready).clients
+        clients = sizes.sized(scenario, ready)[0].clients
     assert clients["chat"].workload.output_tokens in tokens
     assert clients["fixed"].workload.output_tokens == 5
     assert ("no more fit" in notes[0]) == cut

@@ -1,10 +1,11 @@
-"""How bursts, batch jobs and impatient users fared."""
+"""How bursts, batch jobs, impatient users and an agent's neighbours fared."""
 
 import math
 from collections.abc import Iterator
 
-from slothound.analysis.model import CellSummary, Finding, Job, Recovery, Summary, Tone
-from slothound.formatting import cell_name, count, number, percent, plural, seconds, settings_text
+from slothound.analysis.model import CellSummary, ClientSummary, Finding, Job, Recovery, Summary, Tone
+from slothound.analysis.statistics.differences import families, swept_keys, without
+from slothound.formatting import cell_name, count, listing, number, percent, plural, seconds, settings_text, with_others
 
 CELLS_LISTED = 6
 
@@ -65,3 +66,38 @@ def abandonment(summary: Summary) -> Iterator[Finding]:
         if curve.bend_s is not None:
             text += f" Leaving picks up after {seconds(curve.bend_s)} of waiting, as the scenario's limits imply."
         yield Finding(kind="abandonment", label="LEFT", sentence=text, cells=[cell.cell])
+
+
+def beside_agents(summary: Summary) -> Iterator[Finding]:
+    """Where a sweep leaves an agent out of one cell, that cell is the control for what it does to the others."""
+    for key in (key for key in swept_keys(summary.cells) if key.startswith("clients.") and key.count(".") == 1):
+        agent = key.removeprefix("clients.")
+        for family in families([cell for cell in summary.cells if cell.valid], key):
+            alone = next((cell for cell in family if agent not in cell.clients), None)
+            for cell in (cell for cell in family if _is_agent(cell.settings[key])):
+                others = [name for name in alone.clients if name in cell.clients] if alone else []
+                text = " ".join(_beside(agent, name, cell, alone) for name in others if alone)
+                if alone and text:
+                    text = text.replace(",", f"{with_others(without(cell.settings, key))},", 1)
+                    yield Finding(kind="agent", label="AGENT", sentence=text, cells=[cell.cell, alone.cell])
+
+
+def _is_agent(client: object) -> bool:
+    workload = client.get("workload") if isinstance(client, dict) else None
+    return isinstance(workload, dict) and workload.get("agent") not in (None, False)
+
+
+def _beside(agent: str, name: str, cell: CellSummary, control: CellSummary) -> str:
+    def figures(client: ClientSummary) -> dict[str, float | None]:
+        waits = {"longest wait for a first token": client.ttft.max, "median answer time": client.total.p50}
+        return {"longest pause in mid-answer": client.gap.max, **waits}
+
+    beside, alone = cell.clients[name], control.clients[name]
+    parts = [
+        f"{label} was {seconds(time_s)} ({seconds(alone_s)} without it)"
+        for (label, time_s), alone_s in zip(figures(beside).items(), figures(alone).values(), strict=True)
+        if time_s is not None and alone_s is not None
+    ]
+    done = f"{plural(beside.outcomes['completed'], 'answer')} ({count(alone.outcomes['completed'])} without it)"
+    times = f"{name}'s {listing(parts)}. It" if parts else name
+    return f"Beside {agent}, {times} got {done}."

@@ -1,0 +1,179 @@
+"""What the prompt cache lost, for whom and why; how many sessions it holds; and what a changing prefix costs."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from slothound.analysis.model import CacheLoss, CellSummary, Finding, PromptCache, Summary, Tone
+from slothound.analysis.statistics.differences import families, swept_keys, without
+from slothound.formatting import count, listing, percent, plural, seconds, with_others
+from slothound.protocol.prompt_cache import MISS_TOKENS
+from slothound.report.findings.grouping import Remark, per_cell
+from slothound.report.findings.run_wording import FindingSource
+from slothound.servers.adapters import remedies_for
+
+LOSS_SHARE = 0.05  # of a client's reusable tokens: a smaller loss is no finding
+_BY_SERVER = ("evicted", "not_kept")
+_CLAIMS = {
+    "not_kept": "was read again at later turns, though none of this run's requests came between them",
+    "unshared": "was read again where it starts like an earlier conversation's",
+    "prefix": "was read again at each turn, because its first line changes",
+    "compaction": "was read again after each compaction, which rewrites the history",
+}
+_ADVICE = {
+    "evicted": "Give the server a larger prompt cache, or fewer sessions at once",
+    "not_kept": "Check that the server's prompt cache is on, and that its template leaves earlier turns as they were",
+    "unshared": "A start that was evicted, or that a busy slot holds, is read again for each new conversation",
+    "prefix": "No server setting cures that: move what changes, such as the time, to the end of the prompt",
+    "compaction": "A larger context makes that rarer",
+}
+_NO_COUNT = "`slothound audit --check prompt-cache` settles from its timing whether the cache works"
+
+
+def _cache(cell: CellSummary, name: str) -> PromptCache | None:
+    return cell.clients[name].cache if name in cell.clients and cell.valid else None
+
+
+def _material(cache: PromptCache) -> list[CacheLoss]:
+    return [loss for loss in cache.losses if loss.lost_tokens >= LOSS_SHARE * cache.reusable_tokens]
+
+
+def _cost(cache: PromptCache, losses: list[CacheLoss]) -> str:
+    tokens, times_s = sum(loss.lost_tokens for loss in losses), [loss.lost_prefill_s for loss in losses]
+    time = "" if None in times_s else f", in {seconds(sum(filter(None, times_s)))} of prefill"
+    at_least = "at least " * (cache.lost_share is None)
+    share = f"{at_least}{percent(tokens / cache.reusable_tokens)} of what could have come from the cache"
+    return f"the server read {count(tokens)} tokens again{time}: {share}"
+
+
+def _ever_kept(summary: Summary, cell: CellSummary, name: str) -> bool:
+    """The control for an eviction: this server kept some turn of this client's, with the same settings of its own."""
+
+    def own_settings(each: CellSummary) -> dict[str, object]:
+        return {key: value for key, value in each.settings.items() if not key.endswith(("users", "cache-ram"))}
+
+    alike = (each for each in summary.cells if own_settings(each) == own_settings(cell))
+    return any(cache.kept_turns for each in alike if (cache := _cache(each, name)))
+
+
+def losses(source: FindingSource) -> Iterator[Finding]:
+    return per_cell(partial(_losses, source), source)
+
+
+def _losses(source: FindingSource, cell: CellSummary) -> Iterator[Remark]:
+    known = remedies_for(source.server_facts)
+    remedies = {"evicted": known.cache_evicted, "not_kept": known.cache_not_kept}
+    for name, client in cell.clients.items():
+        if not (cache := client.cache):
+            continue
+        if cache.cached_tokens is None and client.outcomes["completed"]:
+            claim = f"What {name} got from the prompt cache is unknown: the server gives no count of cached tokens"
+            yield Remark("cache_loss", claim, advice=_NO_COUNT, label="CACHE")
+        found, kept = _material(cache), _ever_kept(source, cell, name)
+        if not kept and any(loss.cause == "not_kept" for loss in found):  # then what came between explains nothing
+            found = _as_not_kept(cache.losses)
+        for loss in found:
+            advice = remedies.get(loss.cause) or _ADVICE[loss.cause]
+            claim = _CLAIMS.get(loss.cause) or _evicted(name, loss, kept)
+            if loss.cause == "evicted" and not kept:
+                advice = f"No turn kept its cache, so run it with one user to see whether any does. If so: {advice}"
+            tone: Tone = "warning" if loss.cause in ("compaction", "unshared") else "bad"
+            evidence = _cost(cache, [loss])
+            yield Remark(
+                "cache_loss", f"{name}'s prompt {claim}", evidence, loss.lost_tokens, (), advice, "CACHE", tone
+            )
+
+
+def _as_not_kept(found: list[CacheLoss]) -> list[CacheLoss]:
+    ours = [loss for loss in found if loss.cause in (*_BY_SERVER, "unshared")]
+    times_s = [loss.lost_prefill_s for loss in ours]
+    merged = CacheLoss(
+        cause="not_kept",
+        requests=sum(loss.requests for loss in ours),
+        lost_tokens=sum(loss.lost_tokens for loss in ours),
+        lost_prefill_s=None if None in times_s else sum(filter(None, times_s)),
+    )
+    return [merged, *(loss for loss in found if loss not in ours)]
+
+
+def _evicted(name: str, loss: CacheLoss, kept: bool) -> str:
+    others = listing("its other sessions or side requests" if each == name else each for each in sorted(loss.between))
+    return f"was {'probably ' * (not kept)}evicted from the cache between turns, while the server worked for {others}"
+
+
+def sweeps(summary: Summary) -> Iterator[Finding]:
+    """The answers of a sweep over the number of sessions, or over a changing prefix."""
+    names = dict.fromkeys(name for cell in summary.cells for name, client in cell.clients.items() if client.cache)
+    keys = swept_keys(summary.cells)
+    for name in names:
+        for key in (key for key in keys if key in ("users", f"clients.{name}.users")):
+            for family in families(summary.cells, key):
+                yield from _sessions(name, key, family)
+        for key in (key for key in keys if key.removeprefix(f"clients.{name}.") == "workload.agent.changing_prefix"):
+            yield from _prefix_cost(name, key, families(summary.cells, key))
+
+
+def _sessions(name: str, key: str, family: list[CellSummary]) -> Iterator[Finding]:
+    others = without(family[0].settings, key)
+    changing = [each for each in others if each.endswith("agent.changing_prefix")]
+    tried = [(cell.clients[name].users or 0, cell, cache) for cell in family if (cache := _cache(cell, name))]
+    tried = [each for each in sorted(tried, key=lambda each: each[0]) if _shows_eviction(each[2])]
+    if any(map(others.pop, changing)) or len({users for users, _, _ in tried}) < 2:
+        return
+    text, tone = _sessions_text(name, tried)
+    cells = [cell.cell for _, cell, _ in tried]
+    yield Finding(kind="sessions", label="SESSIONS", tone=tone, sentence=text + _aside(others), cells=cells)
+
+
+def _aside(settings: dict[str, object]) -> str:
+    return f" That holds for the cells {with_others(settings).strip(' ()')}." if settings else ""
+
+
+def _shows_eviction(cache: PromptCache) -> bool:
+    """Whether its later turns are long enough for a miss to show."""
+    return any((turn.reusable_tokens or 0) > MISS_TOKENS for turn in cache.turns if turn.turn > 1)
+
+
+def _sessions_text(name: str, tried: list[tuple[int, CellSummary, PromptCache]]) -> tuple[str, Tone]:
+    fit, slots = 0, tried[0][1].slots
+    on = f" on {plural(slots, 'slot')}" if slots else ""
+    for users, _, cache in tried:
+        fitting = f"The prompt cache holds {count(fit)} of {name}'s sessions at once{on}"
+        dropped = [loss for loss in cache.losses if loss.cause in _BY_SERVER]
+        if sum(loss.lost_tokens for loss in dropped) >= LOSS_SHARE * cache.reusable_tokens:
+            if not fit:
+                return f"Even with {plural(users, 'session')}, {name} loses its cache: {_cost(cache, dropped)}.", "bad"
+            untried = " The numbers between were not tried." * (users > fit + 1)
+            return (
+                f"{fitting}. With {count(users)} they evict each other, and {_cost(cache, dropped)}.{untried}",
+                "info",
+            )
+        if cache.lost_share is None:
+            why = "the server gives no count of cached tokens" if cache.cached_tokens is None else "too few turns ended"
+            if fit:
+                return f"{fitting}. Whether it holds {count(users)} is unknown: {why}.", "warning"
+            return f"How many of {name}'s sessions the prompt cache holds is unknown: {why}.", "warning"
+        fit = users
+    beyond = ", so the server keeps prompts outside its slots too" * bool(slots and fit > slots)
+    held = f"The prompt cache holds at least {count(fit)} of {name}'s sessions at once{on}{beyond}"
+    return f"{held}. No more were tried, and longer sessions take more room.", "good"
+
+
+def _prefix_cost(name: str, key: str, groups: list[list[CellSummary]]) -> Iterator[Finding]:
+    """From the pair with the fewest users, in which the least else is lost."""
+    pairs = []
+    for group in groups:
+        cells = {cell.settings[key]: (cell, cache) for cell in group if (cache := _cache(cell, name))}
+        if len(cells) == 2:
+            pairs.append((*cells[False], *cells[True]))
+    if not pairs:
+        return
+    base, stable, cell, changing = min(pairs, key=lambda pair: pair[0].clients[name].users or 0)
+    waits = f"{seconds(changing.later_wait_s)} in place of {seconds(stable.later_wait_s)}"
+    text = f"With a first line that changes at every turn, {name}'s later turns wait a median of {waits}"
+    text += f"{with_others(without(cell.settings, key))}."
+    if changing.lost_share is not None and stable.lost_share is not None:
+        shares = f"{percent(changing.lost_share)} of the reusable tokens are read again"
+        shares += f", against {percent(stable.lost_share)}"
+        each_s = changing.lost_prefill_s
+        text += f" {shares}" + ("." if each_s is None else f": {seconds(each_s / changing.n)} of prefill lost a turn.")
+    yield Finding(kind="prefix", label="PREFIX", sentence=text, cells=[cell.cell, base.cell])

@@ -13,6 +13,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from slothound.scenario import units
+from slothound.scenario.agent import agent_block
 from slothound.scenario.base import Block
 from slothound.scenario.loading.sweep import RUN_WIDE_KEYS
 from slothound.scenario.model import Scenario
@@ -63,6 +64,8 @@ class _AsTyped(GenerateJsonSchema):
             return {"type": ["string", "number", "boolean"]}
         if read is endpoint_name:
             return {"enum": [*plain["enum"], *ENDPOINT_PATHS]}
+        if read is agent_block:
+            return {"anyOf": [*plain["anyOf"], {"type": "boolean"}]}
         return plain
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:

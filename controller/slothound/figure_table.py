@@ -46,6 +46,7 @@ def _each(names: str, unit: FigureUnit, under: str = "", **rest: Any) -> list[Fi
 
 _GOODPUT = "Goodput: tokens of answers delivered within any targets"
 _FAILED = "Requests that failed or timed out"
+_LOST = "Prompt tokens that could have come from the cache, and did not"
 _TIMES = ("ttft", "first_answer", "first_shown", "total", "tpot", "gap", "start_lag", "time_to_rejection")
 # Headline figures are reported in this order.
 _LABELLED = [
@@ -62,6 +63,7 @@ _LABELLED = [
     FigureSpec("total.p50", "seconds", "median total time", "lower", "client", "Median time to the whole answer"),
     FigureSpec("total.p95", "seconds", "p95 total time", "lower", "client", "p95 time to the whole answer"),
     FigureSpec("tpot.p50", "seconds", "median time per token", "lower", "client"),
+    FigureSpec("cache.lost_share", "share of tokens", "share of reusable tokens read again", "lower", "client", _LOST),
     FigureSpec("tpot.p95", "seconds", "p95 time per token"),
     FigureSpec("gap.max", "seconds", "longest gap"),
 ]
@@ -71,6 +73,9 @@ _UNLABELLED = [
     *_each("requests stalls late_starts dropped_starts retries cache_hits hang_ups filtered_answers", "number"),
     *_each("rejected_share backpressure_share", "share of requests"),
     *_each("cached_share cost.unread_share", "share of tokens"),
+    *_each("n reusable_tokens lost_tokens misses", "number", "cache."),
+    *_each("cached_tokens kept_turns", "number", "cache.", better="higher"),
+    *_each("lost_prefill_s later_wait_s", "seconds", "cache."),
     *(figure for time in _TIMES for figure in _each("p50 p95 p99 max", "seconds", f"{time}.")),
     *(figure for time in _TIMES for figure in _each("n failures", "number", f"{time}.")),
     *_each("completed abandoned timed_out truncated rejected", "number", "outcomes."),

@@ -51,6 +51,42 @@ class TimeSplit(Struct, frozen=True, kw_only=True):
     client_s: float
 
 
+class TurnCache(Struct, frozen=True, kw_only=True):
+    """Means over the `n` completed requests of one turn. Side requests and summaries are left out."""
+
+    turn: int
+    n: int
+    prompt_tokens: float | None
+    reusable_tokens: float | None
+    cached_tokens: float | None
+    lost_prefill_s: float | None
+    wait_s: float | None  # for the first token, or for the whole of a buffered answer
+
+
+class CacheLoss(Struct, frozen=True, kw_only=True):
+    cause: Literal["evicted", "not_kept", "unshared", "prefix", "compaction"]
+    requests: int
+    lost_tokens: int
+    lost_prefill_s: float | None
+    between: list[str] = []  # for `evicted`: the clients whose requests usually came between the turns
+
+
+class PromptCache(Struct, frozen=True, kw_only=True):
+    """Sums over the `n` requests that had something to reuse. Only a client has `turns` and `losses`."""
+
+    n: int
+    reusable_tokens: int
+    cached_tokens: int | None = None
+    lost_tokens: int | None = None
+    lost_share: float | None = None
+    lost_prefill_s: float | None = None
+    misses: int | None = None
+    kept_turns: int | None = None
+    later_wait_s: float | None = None  # the median `wait_s` of the turns after the first
+    turns: list[TurnCache] = []
+    losses: list[CacheLoss] = []
+
+
 class Job(Struct, frozen=True, kw_only=True):
     items: int
     completed: int  # in the worst repeat
@@ -140,6 +176,7 @@ class CommonFigures(Struct, frozen=True, kw_only=True):
     retries: int | None = None
     cache_hits: int | None = None
     cached_share: float | None = None
+    cache: PromptCache | None = None
     backpressure_share: float | None = None
     tokens_from_frames: bool = False  # some token counts are of frames, since the server gave none
     filtered_answers: int | None = None  # the server's content filter ended them

@@ -12,7 +12,8 @@ from slothound.ledger.reasons import VerdictReason
 
 _OfRates = Literal["no_window", "cut_short", "no_token_count", "no_prompt_count", "unread_unknown", "cache_unknown"]
 _OfTimes = Literal["no_sample", "no_timings", "never_idle", "job_unfinished", "burst_unfinished", "not_recovered"]
-MissingCode = _OfRates | _OfTimes | Literal["invalid", "no_metrics", "not_measured"]
+_OfCache = Literal["nothing_reusable", "no_cache_count"]
+MissingCode = _OfRates | _OfTimes | _OfCache | Literal["invalid", "no_metrics", "not_measured"]
 
 
 class MissingFigure(Struct, frozen=True, tag=True):

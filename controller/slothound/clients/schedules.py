@@ -11,6 +11,7 @@ import gevent
 from gevent.lock import Semaphore
 from gevent.pool import Group
 
+from slothound.clients.agent import agent_session
 from slothound.clients.conversation import Conversation, Script, plain_turns
 from slothound.clients.request import ConcurrencyLimit, Reader, sleep_until
 from slothound.clients.runtime import ClientRuntime
@@ -126,6 +127,8 @@ def run_conversation(
 
 
 def script_of(runtime: ClientRuntime) -> Script:
+    if runtime.client.workload.agent:
+        return agent_session
     return plain_turns
 
 

@@ -14,7 +14,7 @@ from slothound.errors import BadInput, CannotMeasure
 from slothound.listening import is_loopback
 from slothound.recording.observer import LiveAttempt
 from slothound.records.types import Attempt, ServerFacts
-from slothound.records.worker_messages import AttemptPlan, ClientShare
+from slothound.records.worker_messages import AgentSizes, AttemptPlan, ClientShare
 from slothound.scenario.loading.sweep import Cell, cell_length_s
 from slothound.scenario.model import Scenario
 from slothound.security.secrets import API_KEY, secret
@@ -60,7 +60,13 @@ class AttemptSpec(NamedTuple):
 
 
 def plan(
-    spec: AttemptSpec, ready: ReadyServer, pool: WorkerPool, prompts: PromptPreflight, run_seed: int, send_api_key: bool
+    spec: AttemptSpec,
+    ready: ReadyServer,
+    pool: WorkerPool,
+    prompts: PromptPreflight,
+    agents: dict[str, AgentSizes],
+    run_seed: int,
+    send_api_key: bool,
 ) -> Attempt:
     scenario, workers = spec.cell.scenario, pool.workers
     for worker in workers:
@@ -101,6 +107,7 @@ def plan(
             prompt_files={name: prompts.prompt_files[name] for name in files - worker.prompt_files},
             left_out=omissions.by_client,
             api_support=omissions.support,
+            agents=agents,
         )
         for index, worker in enumerate(workers)
     }

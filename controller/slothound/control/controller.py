@@ -67,6 +67,7 @@ class Controller:
         """Makes every check that can be made before the load, and then writes run.json."""
         scenarios = [cell.scenario for cell in sweep.cells]
         ready = self._prompt_preflight.preview(scenarios, self.manager, simulated=self._target.sim)
+        self._sizes.check_agents(scenarios, ready)
         workers = self._pool.gather(self.say)
         for scenario in scenarios:
             check_open_files(workers, scenario)
@@ -115,7 +116,7 @@ class Controller:
         return self.recorder.analyse_last()
 
     def _prepare(self, spec: AttemptSpec) -> tuple[AttemptSpec, ReadyServer, Attempt]:
-        """The spec comes back with its output lengths sized."""
+        """The spec comes back with its lengths sized."""
         scenario, info = spec.cell.scenario, self.folder.info
         self._pool.gather(self.say)  # first, so that the poll of the idle slots is fresh when the load begins
         ready = self._idle_waiter.idle_server(scenario)
@@ -123,11 +124,11 @@ class Controller:
             self._servers.check(scenario.model_dump(mode="json"), ready.facts)
         if self._sizes.measure(scenario, ready):
             ready = self._idle_waiter.idle_server(scenario)
-        spec = spec._replace(cell=dataclasses.replace(spec.cell, scenario=self._sizes.sized(scenario, ready)))
+        sized, agents = self._sizes.sized(scenario, ready)
+        spec = spec._replace(cell=dataclasses.replace(spec.cell, scenario=sized))
         self._pool.gather(self.say)  # again: a model may have taken minutes to load
-        attempt = plan(spec, ready, self._pool, self._prompt_preflight, info.seed, self._target.send_api_key)
-        facts = replace(attempt.server, tokens_per_s=dict(self._sizes.speeds(scenario)))
-        return spec, ready, replace(attempt, server=facts)
+        attempt = plan(spec, ready, self._pool, self._prompt_preflight, agents, info.seed, self._target.send_api_key)
+        return spec, ready, replace(attempt, server=self._sizes.with_speeds(attempt.server, scenario))
 
     def _record_start_failure(self, spec: AttemptSpec, error: SlothoundError) -> None:
         """A cell of a sweep that cannot start is an invalid one. Raises `error` unless the sweep can go on."""

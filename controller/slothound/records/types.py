@@ -183,6 +183,7 @@ class ServerFacts(Struct, frozen=True):
     model_file: str | None = None  # the name and size of the file that llama-server loaded
     client_models: dict[str, str] = {}  # on a router: each client's key in `model_slots`, where that is known
     tokens_per_s: dict[str, float] = {}  # of one request alone, by the model that a client names; only for `lasting`
+    prompt_tokens_per_s: dict[str, float] = {}  # the same for a prefill
     name: str | None = None  # its adapter's, such as Ollama; None in older folders
     gateway: str | None = None  # the name of what stands in front of it and does not just pass it on, such as LiteLLM
     gateway_build: str | None = None

@@ -21,6 +21,20 @@ class PromptCalibration(Struct, frozen=True):
     exact: bool = False
 
 
+class AgentSizes(Struct, frozen=True):
+    """An agent's session, as it was sized for the server."""
+
+    tools: int
+    native_tools: bool
+    system_tokens: int
+    opening_tokens: int  # what the template and the tool definitions take of them
+    call_tokens: int  # what a tool call adds, besides the answer and the result
+    result_tokens: int
+    most_result_tokens: int
+    most_prompt_tokens: int
+    compact_at_tokens: int
+
+
 class ClientShare(Struct, frozen=True):
     """One worker's part of a client: the users, or the arrivals, numbered first, first + step, and so on."""
 
@@ -63,6 +77,7 @@ class AttemptPlan(Command, frozen=True, kw_only=True):
     prompt_files: dict[str, list[PromptEntry]]  # only those that this worker does not have yet
     left_out: dict[str, list[str]] = {}  # by client: the usual fields that its requests go without
     api_support: dict[str, ApiSupport] = {}  # by client
+    agents: dict[str, AgentSizes] = {}  # by client
 
 
 class StartLoad(Command, frozen=True):

@@ -22,6 +22,7 @@ from slothound.formatting import (
     size,
 )
 from slothound.ledger.slot_time import STATES
+from slothound.report.cache_tables import cache_table, cache_turns_table
 from slothound.report.findings.diagnosis_wording import evidence_of, title
 from slothound.report.findings.gate_wording import gate_reason
 from slothound.report.findings.sweep_wording import besides_users
@@ -249,11 +250,13 @@ def _price(currency: str | None, price: float | None) -> str:
 
 def main_tables(summary: Summary) -> list[Table]:
     priced = [streaming_table] if is_priced(summary.streaming) else []
-    views = [*priced, timeouts_table, cells_table, clients_table, leaks_table]
+    views = [*priced, timeouts_table, cells_table, clients_table, leaks_table, cache_table]
+    views += [cache_turns_table] * (len(summary.cells) == 1)
     return [table for view in views if (table := view(summary)).rows]
 
 
 def detail_tables(summary: Summary) -> list[Table]:
     unpriced = [] if is_priced(summary.streaming) else [streaming_table]
     views = [gates_table, states_table, time_split_table, cost_table, *unpriced]
+    views += [cache_turns_table] * (len(summary.cells) > 1)
     return [table for view in views if (table := view(summary)).rows]

@@ -38,6 +38,10 @@ class Block(BaseModel):
             return given
         return {key: value for key, value in given.items() if value is not None or not cls.may_be_empty(key)}
 
+    def given(self) -> dict[str, Any]:
+        """The keys that were not left to their defaults."""
+        return {key: getattr(self, key) for key in self.model_fields_set}
+
     @classmethod
     def may_be_empty(cls, key: str) -> bool:
         field = cls.model_fields.get(key)

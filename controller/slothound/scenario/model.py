@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
+from slothound.scenario.agent import agent_conflict
 from slothound.scenario.base import Block, Invalid
 from slothound.scenario.clients import Client
 from slothound.scenario.distributions import typical
@@ -119,6 +120,8 @@ class Scenario(Block):
         if client.arrivals and client.arrivals.pattern == "trace" and not workload.prompts:
             text = "is trace, which needs a file with arrival times in workload.prompts."
             raise Invalid(text, "clients", name, "arrivals", "pattern")
+        if workload.agent and (conflict := agent_conflict(workload.model_dump(), workload.dialect.generates)):
+            raise Invalid(conflict, "clients", name, "workload", "agent")
         prefix = workload.shared_prefix_tokens
         if prefix and not workload.prompts and prefix >= (prompt := typical(workload.prompt_tokens)):
             owner = () if prefix == self.workload.shared_prefix_tokens else ("clients", name)

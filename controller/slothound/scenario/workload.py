@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, JsonValue, field_validator
 
 from slothound.protocol.dialects import DIALECTS
 from slothound.protocol.dialects.base import Dialect
+from slothound.scenario.agent import AGENT_DEFAULTS, Agent, agent_block
 from slothound.scenario.base import Block, Invalid
 from slothound.scenario.distributions import Lasting, Length, OutputLength
 from slothound.scenario.units import Flag, Text, TokenCount, number
@@ -73,6 +74,8 @@ class Workload(Block):
     """Requests per conversation. Each one sends the earlier turns and answers again."""
     next_turn_tokens: Length | None = None
     """The length of each user turn after the first, in place of `prompt_tokens`: short questions on a long text."""
+    agent: Annotated[Agent | None, BeforeValidator(agent_block)] = None
+    """Makes each conversation a coding agent's session, by default of 12 turns with answers of 100 tokens."""
     ignore_eos: Flag = True
     """Make the server generate all of `output_tokens`. Many ignore that, so the prompt also asks for a long story."""
     endpoint: Annotated[Endpoint, BeforeValidator(endpoint_name)] = "chat"
@@ -119,8 +122,12 @@ class Workload(Block):
         return str(self.body["model"] or "") if "model" in self.body else self.model or None
 
     def over(self, shared: "Workload") -> "Workload":
-        """The keys that this workload was given, over `shared`. Headers and body fields are merged one by one."""
-        own = {key: getattr(self, key) for key in self.model_fields_set}
+        """The keys that this workload was given, over `shared`. Blocks are merged key by key."""
+        own = self.given()
+        if self.agent and shared.agent:
+            own["agent"] = shared.agent.model_copy(update=self.agent.given())
+        if own.get("agent", shared.agent):
+            own = AGENT_DEFAULTS | shared.given() | own
         own_headers = {name.lower() for name in self.headers}
         headers = {name: value for name, value in shared.headers.items() if name.lower() not in own_headers}
         if not DIALECTS[own.get("endpoint", shared.endpoint)].generates:  # so that no output is sized or expected

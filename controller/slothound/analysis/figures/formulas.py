@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from slothound.analysis.attempt import FigureInputs
+from slothound.analysis.figures.prompt_cache import MAX_CACHE_DOUBT, prompt_cache
 from slothound.analysis.figures.slots import client_accounts, slot_figures
 from slothound.analysis.model import Cost, Percentiles, TimeSplit, TokenShortfall
 from slothound.analysis.reasons import MissingFigure
@@ -16,9 +17,6 @@ from slothound.analysis.requests import throughput
 from slothound.analysis.requests.time_split import PARTS
 from slothound.analysis.requests.totals import LATENCIES, OUTCOMES, RequestTotals, pool
 from slothound.analysis.statistics.intervals import FigureNotes, SortedTimes, Unserved, percentiles, ratio
-
-MAX_CACHE_DOUBT = 0.2  # of the prompt tokens
-
 
 Formula = Callable[[FigureInputs], object]
 FORMULAS: dict[str, Formula] = {}
@@ -43,6 +41,7 @@ def common_figures(of: FigureInputs) -> dict[str, Any]:
         "rejected_share": share(of, "rejected_share", "rejected", "ended"),
         "backpressure_share": share(of, "backpressure_share", "pressure", "pressure_known"),
         "cached_share": _cached_share(of),
+        "cache": prompt_cache(of),
         **{name: _latency(of.notes, name, of.timed_repeats) for name in LATENCIES},
         **{name: _latency(of.notes, name, of.repeats) for name in ("start_lag", "time_to_rejection")},
         **slot_figures(of),

@@ -18,7 +18,7 @@ def job(of: FigureInputs, client: Client, items: int) -> Job:
     will_retry = FAILED & (c("outcome") != "dropped") & (c("retry") < client.retries.max)
     runs = pl.concat(
         records.requests.lazy()
-        .filter(c("client") == of.client)
+        .filter(client=of.client, branch=0)
         .group_by("user", "item")
         .agg(
             c("due_at").min(),

@@ -148,8 +148,10 @@ def differences(pairs: Sequence[tuple[CellSummary, CellSummary]]) -> list[list[D
 def _margins(cell: CellSummary, path: str) -> tuple[float, float]:
     """How far below and above its value the figure may lie."""
     value, bounds = cell.figure(path) or 0, cell.bounds.get(path)
-    if path in ("error_share", "good_share"):
-        low, high = wilson(value, max(1, cell.ended))
+    of_cache = path.endswith("cache.lost_share")
+    if of_cache or path in ("error_share", "good_share"):
+        requests = int(cell.figure(path.removesuffix("lost_share") + "n") or 0) if of_cache else cell.ended
+        low, high = wilson(value, max(1, requests))
         bounds = (min(low, bounds[0]), max(high, bounds[1] or 0)) if bounds else (low, high)
     # Batches that all share the same request or two agree for that reason alone.
     lone = figure_spec(path).is_rate and len(cell.attempts) == 1 and _owner(cell, path).requests < MIN_REQUESTS

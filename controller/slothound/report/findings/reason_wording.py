@@ -54,6 +54,8 @@ MISSING_FIGURES: dict[MissingCode, str] = {
     "no_prompt_count": "the server did not count the prompts' tokens",
     "unread_unknown": "only /slots shows what was generated for a client that hung up",
     "cache_unknown": "too many requests ended before the server said what came from its cache",
+    "nothing_reusable": "no request began like an earlier one; use `turns`, `agent` or `shared_prefix_tokens`",
+    "no_cache_count": "the server gives no count of cached tokens",
     "no_sample": "no measured request has this time",
     "no_timings": "no request completed with the server's timings",
     "never_idle": "the slots were not seen idle after the load stopped",

@@ -10,7 +10,14 @@ from slothound.analysis.model import Capacity, CommonFigures, Diagnosis, Finding
 from slothound.analysis.reasons import MissingFigure
 from slothound.ledger.reasons import VerdictReason
 from slothound.records.types import RunInfo
-from slothound.report.findings import diagnosis_wording, leak_wording, run_wording, sweep_wording, workload_wording
+from slothound.report.findings import (
+    cache_wording,
+    diagnosis_wording,
+    leak_wording,
+    run_wording,
+    sweep_wording,
+    workload_wording,
+)
 from slothound.report.findings.caution_wording import cautions
 from slothound.report.findings.gate_wording import gate_reason, met_gates, unmet_gates
 from slothound.report.findings.grouping import per_cell
@@ -28,7 +35,10 @@ FINDINGS: list[Callable[[FindingSource], Iterable[Finding]]] = [
     run_wording.unfinished,
     # A search overloads the server on purpose, so its answer comes before the failures that it caused.
     sweep_wording.capacities,
+    workload_wording.beside_agents,
+    cache_wording.sweeps,
     partial(per_cell, partial(diagnosis_wording.diagnoses, "failures")),
+    cache_wording.losses,
     workload_wording.bursts_and_jobs,
     partial(per_cell, diagnosis_wording.wrong_answers),
     met_gates,
@@ -49,7 +59,8 @@ def worded(summary: Summary, info: RunInfo) -> Summary:
     """The summary as summary.json has it: with its findings, and with a clause in place of each typed reason."""
     plain: Summary = with_clauses(summary)
     until_stop = info.command == "ui"
-    source = FindingSource(**asdict(with_clauses(summary, until_stop) if until_stop else plain), until_stop=until_stop)
+    figures = asdict(with_clauses(summary, until_stop) if until_stop else plain)
+    source = FindingSource(**figures, until_stop=until_stop, server_facts=info.server)
     return replace(plain, findings=[finding for find in FINDINGS for finding in find(source)])
 
 

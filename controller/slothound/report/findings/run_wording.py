@@ -7,7 +7,7 @@ from msgspec import Struct
 from slothound.analysis.checks import Status, run_checks
 from slothound.analysis.model import Capacity, CellSummary, Finding, GateResult, Summary, Unfinished
 from slothound.formatting import cell_name, cells_text, count, listing, seconds, sentence, settings_text
-from slothound.records.types import Problem
+from slothound.records.types import Problem, ServerFacts
 from slothound.report.findings.gate_wording import gate_reason
 from slothound.report.findings.reason_wording import run_longer
 
@@ -33,6 +33,7 @@ class FindingSource(Summary, frozen=True, kw_only=True):
     """What the findings are made from."""
 
     until_stop: bool  # the run lasted until Stop was pressed in the web UI
+    server_facts: ServerFacts  # of the first cell
 
 
 def progress(left: Unfinished) -> str:

@@ -15,6 +15,7 @@ from slothound.report.findings.diagnosis_wording import title
 from slothound.report.html import latency, run_facts, slot_time, sweeps, timeline, traces
 from slothound.report.html.page import Chart, Page, Panel, Section, render
 from slothound.report.html.plot import client_pens
+from slothound.report.html.prompt_cache import prompt_cache
 from slothound.report.html.reported_run import ReportedRun, left_out
 from slothound.report.table import Table
 
@@ -31,6 +32,7 @@ def write_run_html(run: ReportedRun) -> None:
     sections = [
         slot_time.timelines(run),
         slot_time.shares(run),
+        prompt_cache(run),
         sweeps.sweeps(run),
         latency.streaming(run),
         latency.distributions(run),

@@ -43,6 +43,8 @@ class Remedies(NamedTuple):
     context_setting: str | None = None  # what sets the context of a request
     parallel_setting: str | None = None  # what sets how many requests run at once
     thread_exhaustion: str | None = None  # stalled readers take all its HTTP threads
+    cache_evicted: str | None = None  # sessions evict each other from its prompt cache
+    cache_not_kept: str | None = None  # a next turn is read again, with no other request between
 
 
 @dataclass(frozen=True)

@@ -130,7 +130,10 @@ class ControlClient:
 
     def health(self, timeout_s: float) -> Reply:
         if self._health_path is None:
-            reply = self.request(LITELLM_HEALTH, timeout_s=timeout_s)
+            try:
+                reply = self.request(LITELLM_HEALTH, timeout_s=timeout_s)
+            except NoAnswer as error:  # it is most likely not LiteLLM, whose path would then be a false lead
+                raise type(error)(str(error).replace(LITELLM_HEALTH, "/health")) from None
             if reply.status in (502, 504) or reply.loading:  # whatever is behind the proxy has not been heard yet
                 return reply
             self._health_path = LITELLM_HEALTH if reply == LITELLM_ALIVE else "/health"

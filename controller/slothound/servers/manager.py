@@ -1,18 +1,20 @@
 """Sets up what a cell runs against. A server or proxy starts again only when its settings change, or it has died."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from dataclasses import replace as replace_fields
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
 from slothound.errors import BadInput, SlothoundError
 from slothound.host import ProcessUsage
 from slothound.listening import is_loopback, require_key_beyond_loopback
+from slothound.records.server_title import UNKNOWN_GATEWAY, UNKNOWN_SERVER
 from slothound.records.types import ServerFacts
 from slothound.scenario.model import Scenario
 from slothound.scenario.target import TEMPLATE_KEYS
@@ -22,7 +24,7 @@ from slothound.security.secrets import request_headers
 from slothound.security.tls import read_certificates
 from slothound.servers.adapters import detect, launch_command
 from slothound.servers.adapters.base import FactsByModel, ServerAdapter
-from slothound.servers.control_client import LOADING_S, ControlClient, NoAnswer, Reply
+from slothound.servers.control_client import LOADING_S, ControlClient, NoAnswer, Reply, field
 from slothound.servers.field_preflight import FieldPreflight, id_fields, small_request
 from slothound.servers.launch import commands
 from slothound.servers.launch.server_process import ServerProcess
@@ -31,7 +33,6 @@ from slothound.text import one_line
 
 SERVER_LOG, PROXY_LOG, TRUTH = "server.log", "proxy.log", "truth.jsonl"
 PROXY_START_S = 15
-UNKNOWN_GATEWAY = "unknown gateway"
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,12 @@ def named_models(scenario: Scenario) -> tuple[str | None, ...]:
     return tuple(dict.fromkeys(scenario.server.model_name if name is None else name for name in names))
 
 
+def loading_options(scenario: Mapping[str, Any]) -> set[str]:
+    """A request to Ollama may set the context with which its model is loaded."""
+    bodies = (client["workload"]["body"] for client in scenario["clients"].values())
+    return {str(context) for body in bodies if (context := field(body.get("options"), "num_ctx", int))}
+
+
 def _choose_model(front: ServerAdapter, monitored: ServerAdapter, earlier: str | None) -> str | None:
     """For a client that names none. `earlier` was chosen for `front` before, and stays while it is on offer.
 
@@ -113,7 +120,7 @@ def _identified(facts: ServerFacts, server: ServerAdapter, front: ServerAdapter 
         return one_line(adapter.version(answer) or "", 60) or None
 
     if server.is_gateway:
-        facts, front = replace(facts, name=ServerAdapter.name), server
+        facts, front = replace(facts, name=UNKNOWN_SERVER), server
     else:
         facts = replace(facts, name=server.name, build=version(server) or facts.build)
     if front and front.is_gateway:
@@ -178,7 +185,9 @@ class ServerManager:
             timeout_s=server.hang_timeout,
         )
         load_url = self._start_proxy(scenario, connect(url))
+        key: tuple[object, ...]
         key = (url, load_url, server.monitor_url, self.server, certificates, headers, named, server.hang_timeout)
+        key += (loading_options(scenario.model_dump(include={"clients"})),)
         ready = self._ready
         if not (ready and key == self._ready_key and ready.facts.slots_off != ready.adapter.slots_unanswered):
             control, front = connect(server.monitor_url or url), connect(load_url)
@@ -206,7 +215,7 @@ class ServerManager:
         front, gateway = replace_fields(monitored, control=load), monitored.is_gateway
         if scenario.server.monitor_url and load.url != control.url:
             front = detect(load)
-            same_kind = front.lists_own_models or front.name == monitored.name != ServerAdapter.name
+            same_kind = front.lists_own_models or front.name == monitored.name != UNKNOWN_SERVER
             gateway |= not (same_kind and front.models.keys() == monitored.models.keys())
         default = scenario.server.model_name or named[0] or None
         if None in named:
@@ -227,6 +236,8 @@ class ServerManager:
                 workload = scenario.clients[client].workload
                 limit_s = scenario.server.start_timeout if self.server else LOADING_S
                 answer = small_request(load, workload, model, id_fields(workload), timeout_s=limit_s)
+            if side_effect := monitored.side_effect():
+                self._say(one_line(side_effect, 400))
         facts, models = monitored.discover(list(client_of), default, send if gateway else None)
         facts = _identified(facts, monitored, front if gateway else None, answer)
         command = self.server.command if self.server else None

@@ -47,6 +47,7 @@ class SettingEffect(NamedTuple):
 def setting_effects(summary: Summary) -> Iterator[SettingEffect]:
     """For each swept key that has no analysis of its own."""
     covered = {each.key for each in summary.capacity} | {each.key for each in summary.timeouts}
+    covered |= {each.key for each in summary.server_comparisons}
     cells = [cell for cell in summary.cells if cell.valid]
     for key in swept_keys(cells):
         groups = [family for family in families(cells, key) if _varies(family, key)]

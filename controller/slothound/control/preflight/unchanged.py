@@ -17,6 +17,7 @@ from slothound.scenario.model import Scenario
 from slothound.scenario.prompts.prompt_file import PromptEntry
 from slothound.scenario.target import LAUNCH_KEYS
 from slothound.servers.launch.llama_server import FLAG_VARIABLES, input_files
+from slothound.servers.manager import loading_options
 from slothound.text import one_line
 
 _LABELS = {"model_file": "model file", "slots": "number of slots", "slot_context": "context for each slot"}
@@ -36,7 +37,7 @@ class KnownServers:
         if server["url"] and None in models:
             self.chosen_models.setdefault(server["url"], facts.model)
         if server["url"]:
-            target = [server["url"], server["monitor_url"], models]
+            target = [server["url"], server["monitor_url"], models, sorted(loading_options(scenario))]
         else:  # any launch key may choose what a command runs
             keys = LAUNCH_KEYS if server.get("command") else ("model", "hf", "binary")
             target = [server.get(key) for key in keys]
@@ -58,7 +59,7 @@ class KnownServers:
             if (before := getattr(was, name)) not in (None, getattr(now, name))
         ]
         if changes:
-            text = f"{now.url if url else now.name} is no longer the server that this run began on"
+            text = f"{now.url if url else now.name or 'llama-server'} is no longer the server that this run began on"
             raise BadInput(one_line(f"{text}: {'; '.join(changes)}. Start it as it was, or begin a new run.", 1000))
 
 

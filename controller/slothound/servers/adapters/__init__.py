@@ -16,6 +16,7 @@ from slothound.servers.adapters.llama_swap import LlamaSwap
 from slothound.servers.adapters.lm_studio import LmStudio
 from slothound.servers.adapters.mlx_lm import MlxLm
 from slothound.servers.adapters.ollama import Ollama
+from slothound.servers.adapters.omlx import Omlx
 from slothound.servers.adapters.vllm import Vllm, VllmGauges
 from slothound.servers.control_client import ControlClient
 
@@ -28,6 +29,7 @@ ADAPTERS: list[type[ServerAdapter]] = [
     Vllm,
     VllmGauges,
     Ollama,
+    Omlx,
     LmStudio,
     LlamaSwap,
 ]

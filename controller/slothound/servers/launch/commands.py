@@ -8,7 +8,7 @@ import shutil
 import socket
 import sys
 from collections.abc import Mapping, Sequence
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 from slothound.errors import BadInput, CannotMeasure
@@ -100,6 +100,19 @@ def other_server(server: Server) -> list[str]:
     if not (found := shutil.which(os.path.expanduser(program))):  # noqa: PTH111
         raise BadInput(f"server.command: '{one_line(program)}' is not a program on PATH, nor the path of one.")
     return [found, *map(os.path.expanduser, [*arguments, *flag_words(server.flags), *server.args])]
+
+
+def listener_option(address: Address, program: str, option: str) -> str | None:
+    """What the process that listens there was given for `option`. None unless it is this user's, on this machine."""
+    import psutil  # reports import the adapters, and have no use for it
+
+    from slothound.servers.launch.descendants import listeners
+
+    for process in psutil.process_iter(["cmdline"]) if is_loopback(address.host) else ():
+        words = [part for word in process.info["cmdline"] or [] for part in word.split("=", 1)]
+        if any(program in word for word in words) and any(port == address.port for _, port in listeners({process})):
+            return dict(pairwise(words)).get(option)
+    return None
 
 
 def find_proxy(proxy: Proxy) -> str:

@@ -1,0 +1,113 @@
+"""One answer on speed and leaks for each server of a sweep, against the sweep's first.
+
+Speed is that of the clients that wait for their answers. Each launch of a server has luck of its own, so a figure's
+interval takes in how it varied from repeat to repeat, and one repeat gives no answer.
+"""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from slothound.analysis.attempt import AttemptAnalysis, final_attempts
+from slothound.analysis.cell import summarize_cell
+from slothound.analysis.model import CellSummary, LeakAnswer, ServerComparison, SpeedAnswer
+from slothound.analysis.statistics.differences import difference, families, is_worse, magnitude
+from slothound.analysis.statistics.intervals import t_margin
+from slothound.analysis.sweeps.comparison import Change, judge, server_faults
+
+TOLERANCE = 0.05
+_PROGRAM_KEYS = ("binary", "command", "url")
+_SPEED_FIGURES = ("tokens_per_s", "tpot.p50", "ttft.p50")
+
+
+def server_comparisons(
+    cells: list[CellSummary], attempts: Mapping[int, list[AttemptAnalysis]]
+) -> Iterator[ServerComparison]:
+    """`attempts` are by cell. The cells of an older folder name no server, and keep the findings that they had."""
+    if any(cell.server_title for cell in cells):
+        for key in (*(f"server.{name}" for name in _PROGRAM_KEYS), "server"):
+            for base, *others in families(cells, key):
+                if key != "server" or any(_program(each) != _program(base) for each in others):
+                    yield from (_compare(key, base, new, attempts, len(others)) for new in others)
+
+
+def _program(cell: CellSummary) -> list[object]:
+    return [(cell.settings["server"] or {}).get(name) for name in _PROGRAM_KEYS]
+
+
+def _compare(
+    key: str, base: CellSummary, new: CellSummary, attempts: Mapping[int, list[AttemptAnalysis]], pairs: int
+) -> ServerComparison:
+    broken = base.valid and base.served and bool(not new.served if new.valid else server_faults(new))
+    changes: list[Change] = []
+    if base.valid and new.valid and not broken:
+        waiting = [name for name in base.clients if _waits(name, base) and _waits(name, new)]
+        paths = [f"clients.{name}.{figure}" for name in waiting for figure in _SPEED_FIGURES]
+        paths = [path for path in paths if difference(base, new, path)]
+        among = len(paths) * pairs
+        paths += [f"clients.{name}.error_share" for name in waiting if new.clients[name].errors]
+        base, new = (_across_repeats(cell, attempts[cell.cell], paths) for cell in (base, new))
+        found = (difference(base, new, path, among) for path in paths)
+        changes = [judge(base, new, each, TOLERANCE) for each in found if each]
+    repeats = min(len(base.attempts), len(new.attempts))
+    speed = "fails" if broken else _speed(changes) if repeats > 1 else "unknown"
+    leaks = _leaks(base, new)
+    return ServerComparison(
+        key=key,
+        base_cell=base.cell,
+        new_cell=new.cell,
+        speed=speed,
+        leaks=leaks,
+        changes=[each.difference for each in changes],
+        shown=[each.difference.path for each in changes if repeats > 1 and _is_shown(each)],
+        regression=key == "server.binary" and (speed in ("fails", "slower", "mixed") or leaks == "new leak"),
+    )
+
+
+def _waits(name: str, cell: CellSummary) -> bool:
+    """What a client that means to hang up gets done depends on its patience, and a paced one's on its own pace."""
+    client = cell.clients.get(name)
+    if client is None or client.paced or client.kind == "abandoning":
+        return False
+    return client.outcomes["completed"] > 0 and (client.stream or not client.hang_ups)
+
+
+def _across_repeats(cell: CellSummary, attempts: list[AttemptAnalysis], paths: list[str]) -> CellSummary:
+    """A cell's own interval for a median leaves the repeats out where each has few requests."""
+    repeats = [summarize_cell([each]) for each in final_attempts(attempts) if each.attempt.valid]
+    bounds = dict(cell.bounds)
+    for path in paths:
+        values = [value for each in repeats if (value := each.figure(path)) is not None]
+        low, high = bounds.pop(path, (0, None))
+        if len(values) > 1 and (pooled := cell.figure(path)) is not None:
+            margin = t_margin(values)
+            bounds[path] = max(0, min(low, pooled - margin)), high and max(high, pooled + margin)
+    return replace(cell, bounds=bounds)
+
+
+def _is_shown(change: Change) -> bool:
+    return change.judgement in ("regression", "improvement") and magnitude(change.difference) > TOLERANCE
+
+
+def _speed(changes: list[Change]) -> SpeedAnswer:
+    if directions := {is_worse(each.difference) for each in changes if _is_shown(each)}:
+        return "mixed" if len(directions) == 2 else "slower" if True in directions else "faster"
+    bounded = any(None not in (each.difference.low, each.difference.high) for each in changes)
+    return "no difference shown" if bounded else "unknown"
+
+
+def _leaks(base: CellSummary, new: CellSummary) -> LeakAnswer:
+    """Client by client. One that was clean without hanging up shows nothing."""
+
+    def verdict(cell: CellSummary, name: str) -> str:
+        client = cell.clients.get(name)
+        return client.verdict if cell.valid and client and (client.hang_ups or client.verdict == "leak") else "untried"
+
+    pairs = {(verdict(base, name), verdict(new, name)) for name in base.clients} - {("untried", "untried")}
+    if ("clean", "leak") in pairs:
+        return "new leak"
+    if ("leak", "leak") in pairs:
+        return "both leak"
+    if not pairs or pairs - {("clean", "clean"), ("leak", "clean")}:
+        return "unknown"
+    return "cured" if ("leak", "clean") in pairs else "neither leaks"

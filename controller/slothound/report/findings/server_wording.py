@@ -1,0 +1,110 @@
+"""The one answer of a sweep over servers or builds: first in a sentence, and then its figures."""
+
+from collections.abc import Iterator
+
+from slothound.analysis.model import CellSummary, Difference, Finding, ServerComparison, Summary, Tone
+from slothound.analysis.statistics.differences import MIN_REPEATS, without
+from slothound.analysis.sweeps.servers import TOLERANCE
+from slothound.figure_table import figure_label, figure_spec
+from slothound.formatting import between, figure_text, format_for, listing, percent, signed_percent, with_others
+
+_SPEED = {
+    "faster": "it is faster",
+    "slower": "it is slower",
+    "mixed": "it is faster by one figure and slower by another",
+    "no difference shown": "no difference shown in speed",
+    "unknown": "its speed is unknown",
+    "fails": "it served no requests",
+}
+_LEAKS = {
+    "new leak": "it has a leak that the first has not",
+    "cured": "it does not have the first one's leak",
+    "both leak": "both leak",
+    "neither leaks": "neither leaks",
+    "unknown": "whether leaks differ is unknown",
+}
+
+
+def server_comparisons(summary: Summary) -> Iterator[Finding]:
+    cells = {cell.cell: cell for cell in summary.cells}
+    for found in summary.server_comparisons:
+        base, new = cells[found.base_cell], cells[found.new_cell]
+        pair = f"{_name(new)} against {_name(base)}{with_others(without(new.settings, found.key))}"
+        parts = [f"{pair}: {_SPEED[found.speed]}, and {_LEAKS[found.leaks]}."]
+        if found.speed != "fails":
+            parts += [*_speed(found, base, new), _leaks(base, new)]
+        label, tone = _heading(found)
+        yield Finding(kind="servers", label=label, tone=tone, sentence=" ".join(parts), cells=[base.cell, new.cell])
+
+
+def _name(cell: CellSummary) -> str:
+    return f"{cell.server_title} in cell {cell.cell}" if cell.server_title else f"cell {cell.cell}"
+
+
+def _heading(found: ServerComparison) -> tuple[str, Tone]:
+    worse = found.speed in ("slower", "mixed", "fails") or found.leaks == "new leak"
+    better = found.speed in ("faster", "mixed") or found.leaks == "cured"
+    if worse:
+        return ("MIXED", "warning") if better else ("WORSE", "bad")
+    if "unknown" in (found.speed, found.leaks):
+        return "UNKNOWN", "warning"
+    return ("BETTER", "good") if better else ("COMPARED", "info")
+
+
+def _speed(found: ServerComparison, base: CellSummary, new: CellSummary) -> Iterator[str]:
+    if not found.changes:
+        yield "No client completed its requests on both, so there is no speed to compare."
+        return
+    repeats = min(len(base.attempts), len(new.attempts))
+    figures = "; ".join(_change(each, with_interval=repeats > 1) for each in found.changes)
+    if repeats == 1:
+        yield f"{figures}. One repeat cannot tell that from noise: set repeats to {MIN_REPEATS} or more."
+        return
+    yield f"Over {repeats} interleaved repeats, with 95% intervals: {figures}."
+    if found.speed == "unknown":
+        yield "Too few requests ran to bound that: set a longer duration."
+    elif found.speed == "no difference shown":
+        losses = [(_greatest_loss(each), each.path) for each in found.changes if _is_speed(each)]
+        if bounded := [(loss, path) for loss, path in losses if loss is not None]:
+            loss, path = max(bounded)
+            advice = ", and more repeats would narrow that" * (loss > 2 * TOLERANCE)
+            yield f"The noise could hide a worsening of up to {percent(max(loss, 0))} in {figure_label(path)}{advice}."
+    if any(new.clients[name].short_answers or base.clients[name].short_answers for name in _clients(found)):
+        yield "Some answers ended early, so the time per token is the fairest figure."
+
+
+def _clients(found: ServerComparison) -> set[str]:
+    return {each.path.split(".")[1] for each in found.changes}
+
+
+def _is_speed(change: Difference) -> bool:
+    return not change.path.endswith(("ttft.p50", "error_share"))
+
+
+def _greatest_loss(change: Difference) -> float | None:
+    if figure_spec(change.path).better == "higher":
+        return change.change_low and -change.change_low
+    return change.change_high
+
+
+def _change(change: Difference, *, with_interval: bool) -> str:
+    path = change.path
+    text = f"{figure_label(path)} went from {format_for(path)(change.base)} to {figure_text(path, change.new)}"
+    if figure_spec(path).is_share:
+        return text
+    interval = between((change.change_low, change.change_high), signed_percent) if with_interval else ""
+    return f"{text} ({', '.join(filter(None, (signed_percent(change.change), interval)))})"
+
+
+def _leaks(*pair: CellSummary) -> str:
+    if not any(cell.hang_ups or cell.verdict == "leak" for cell in pair):
+        return "No client hung up, so leaks were not tested."
+    return f"Leaks: {'; '.join(f'{_leaked(cell)} in cell {cell.cell}' for cell in pair)}."
+
+
+def _leaked(cell: CellSummary) -> str:
+    if cell.verdict != "leak":
+        return "none" if cell.verdict == "clean" and cell.hang_ups else "unknown"
+    names = listing(name for name, client in cell.clients.items() if client.verdict == "leak") or "some"
+    bounds = between(cell.bounds.get("leaked_share"), percent)
+    return f"{names}, {percent(cell.known_leak)} of slot time ({bounds})," if cell.known_leak else names

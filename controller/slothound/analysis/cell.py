@@ -23,6 +23,7 @@ from slothound.analysis.model import CellSummary, ClientSummary
 from slothound.analysis.reasons import MissingFigure
 from slothound.analysis.requests.totals import FAILED
 from slothound.analysis.statistics.intervals import FigureNotes
+from slothound.records.server_title import server_title
 from slothound.text import one_line
 
 
@@ -51,6 +52,7 @@ def summarize_cell(attempts: list[AttemptAnalysis]) -> CellSummary:
         settings=first.attempt.settings,
         targets=first.scenario.targets.model_dump(exclude_none=True),
         simulated=first.attempt.server.simulated,
+        server_title=server_title(first.attempt.server) if first.attempt.seed_base else None,  # else it never started
         valid=bool(valid),
         partial=bool(usable and not valid),
         problems=problems,

@@ -6,11 +6,11 @@ A breach is a failure. What could not be measured or judged is an error, since i
 from collections.abc import Collection, Iterator
 from typing import Literal
 
-from slothound.analysis.model import Capacity, CellSummary, GateResult, Summary
+from slothound.analysis.model import Capacity, CellSummary, GateResult, ServerComparison, Summary
 from slothound.errors import EXIT_FAILED, CannotMeasure
 
 Status = Literal["pass", "failure", "error", "skipped"]
-Checked = Literal["no_cells", "unfinished", "nothing_served"] | CellSummary | GateResult | Capacity
+Checked = Literal["no_cells", "unfinished", "nothing_served"] | CellSummary | GateResult | Capacity | ServerComparison
 _GATE_STATUS: dict[str, Status] = {"pass": "pass", "fail": "failure", "unknown": "error"}
 
 
@@ -39,3 +39,5 @@ def run_checks(summary: Summary) -> Iterator[tuple[Checked, Status]]:
             yield gate, _GATE_STATUS[gate.status] if gate.passed or gate.binding else "skipped"
     for search in summary.capacity:
         yield search, search_status(search)
+    for pair in summary.server_comparisons:
+        yield pair, "failure" if pair.regression else "skipped" if "unknown" in (pair.speed, pair.leaks) else "pass"

@@ -291,6 +291,7 @@ class CellSummary(CommonFigures, frozen=True, kw_only=True):
     settings: dict[str, Any]
     targets: dict[str, float] = {}  # the scenario's, in seconds
     simulated: bool
+    server_title: str | None = None  # its name and version
     valid: bool
     partial: bool  # interrupted: the figures are over what there is of the window
     problems: list[Problem]
@@ -403,6 +404,23 @@ class TimeoutAdvice(Struct, frozen=True, kw_only=True):
     best_cell: int | None  # None: it changed nothing
 
 
+SpeedAnswer = Literal["faster", "slower", "mixed", "no difference shown", "unknown", "fails"]
+LeakAnswer = Literal["new leak", "cured", "both leak", "neither leaks", "unknown"]
+
+
+class ServerComparison(Struct, frozen=True, kw_only=True):
+    """Two cells that differ only in their server. The answers are about the new one."""
+
+    key: str
+    base_cell: int
+    new_cell: int
+    speed: SpeedAnswer
+    leaks: LeakAnswer
+    changes: list[Difference]
+    shown: list[str]  # the paths of those that are beyond the noise and the tolerance
+    regression: bool  # another build of llama-server, and worse
+
+
 Tone = Literal["bad", "warning", "good", "info"]
 
 
@@ -420,6 +438,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     name: str
     simulated: bool
     model: str | None
+    server_title: str | None = None  # of every server in the run
     build: str | None = None
     started_at: float | None = None
     exit_code: int
@@ -429,6 +448,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     capacity: list[Capacity] = []
     streaming: list[StreamingCost] = []
     timeouts: list[TimeoutAdvice] = []
+    server_comparisons: list[ServerComparison] = []
     cells: list[CellSummary]
 
     @property

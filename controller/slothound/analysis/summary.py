@@ -12,8 +12,10 @@ from slothound.analysis.gates import Result, result_of, worst_first
 from slothound.analysis.model import Capacity, CellSummary, Summary, Unfinished
 from slothound.analysis.statistics.differences import families, without
 from slothound.analysis.sweeps.capacity import History, boundary, next_probe
+from slothound.analysis.sweeps.servers import server_comparisons
 from slothound.analysis.sweeps.streaming import streaming_costs
 from slothound.analysis.sweeps.timeouts import timeout_advice
+from slothound.records.server_title import server_title
 from slothound.records.types import FORMAT, RunInfo
 from slothound.scenario.model import Search
 
@@ -44,12 +46,14 @@ def summarize(info: RunInfo, attempts: list[AttemptAnalysis]) -> Summary:
     cells = [summarize_cell(by_cell[number]) for number in sorted(by_cell)]
     search = attempts[0].scenario.search if attempts else None
     capacity = [_capacity(search, family, attempts) for family in families(cells, search.key)] if search else []
+    titles = dict.fromkeys(cell.server_title for cell in cells if cell.server_title)
     summary = Summary(
         format=FORMAT,
         id=info.id,
         name=info.name,
         simulated=info.simulated or any(cell.simulated for cell in cells),
         model=info.server.models,
+        server_title=" and ".join(titles) or server_title(info.server),
         build=info.server.build,
         started_at=info.started_at,
         exit_code=0,
@@ -58,6 +62,7 @@ def summarize(info: RunInfo, attempts: list[AttemptAnalysis]) -> Summary:
         capacity=capacity,
         streaming=streaming_costs(cells),
         timeouts=timeout_advice(cells),
+        server_comparisons=[] if search else list(server_comparisons(cells, by_cell)),
         cells=[replace(cell, simulated=True) for cell in cells] if info.simulated else cells,
     )
     return replace(summary, exit_code=exit_code({status for _, status in run_checks(summary)}))

@@ -9,6 +9,7 @@ from slothound import clock
 from slothound.formatting import cell_name, percent, plural
 from slothound.recording.observer import LiveAttempt, Observer
 from slothound.records.reader import RunFolder
+from slothound.records.server_title import server_title
 from slothound.records.types import Attempt
 from slothound.text import one_line
 
@@ -42,7 +43,10 @@ class PlainProgress(Observer):
         slots = f", {plural(server.slots, 'slot')}" if server.slots else ""
         earlier = folder.attempts()
         place = "" if earlier and server.command else f" at {server.url}"  # it is launched anew, on another port
-        self.note(one_line(f"{self._simulated}{folder.info.name}: {server.models or 'the server'}{place}{slots}"))
+        names = filter(None, (server.models, None if server.simulated else server_title(server)))
+        self.note(
+            one_line(f"{self._simulated}{folder.info.name}: {' on '.join(names) or 'the server'}{place}{slots}", 400)
+        )
         for attempt in earlier:
             if attempt.valid:
                 self._left.pop((attempt.cell, attempt.repeat), None)

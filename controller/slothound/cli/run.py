@@ -21,7 +21,10 @@ def run(
     out: options.Out = None,
     overrides: options.Overrides = None,
     influx: options.Influx = None,
-    llama_server: options.LlamaServerPath = None,
+    llama_server: Annotated[
+        list[str] | None,
+        Option(metavar="PATH", help="The program to launch, if it is not on PATH. Repeat it to compare builds."),
+    ] = None,
     monitor_url: options.MonitorUrl = None,
     *,
     worker_options: WorkerOptions,
@@ -31,10 +34,11 @@ def run(
     from slothound.cli.measure import measure, refuse_ignored_sweep_keys
     from slothound.scenario.loading.loader import load
 
-    sweep = load(scenario, overrides or [], options.target_keys(url, model, hf, sim, monitor_url))
+    target, programs = options.target_keys(url, model, hf, sim, monitor_url), llama_server or []
+    sweep = load(scenario, overrides or [], target | ({"sweep.server.binary": programs} if programs[1:] else {}))
     refuse_ignored_sweep_keys(sweep, simulated=sim is not None)
     source = str(Path(scenario).absolute()) if Path(scenario).is_file() else scenario
-    raise Exit(measure(sweep, out, worker_options, sim is not None, llama_server, influx, source))
+    raise Exit(measure(sweep, out, worker_options, sim is not None, next(iter(programs), None), influx, source))
 
 
 @options.with_worker_options

@@ -64,4 +64,5 @@ def write_comparison(comparison: Comparison, folder: Path, runs: tuple[ReportedR
     write_text(folder / "comparison.json", json_text(comparison))
     write_text(folder / "comparison.md", page)
     write_text(folder / "comparison.html", comparison_html(comparison, tables, runs))
-    write_text(folder / "comparison.xml", junit_xml(comparison.name, comparison.checks, comparison.simulated))
+    junit = junit_xml(comparison.name, comparison.checks, comparison.simulated, comparison.subtitle)
+    write_text(folder / "comparison.xml", junit)

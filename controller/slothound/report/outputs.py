@@ -48,13 +48,17 @@ def document(
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def junit_xml(name: str, cases: Sequence[Case], simulated: bool) -> str:
+def junit_xml(name: str, cases: Sequence[Case], simulated: bool, server: str | None = None) -> str:
     name = plain(name) + (" (simulated)" if simulated else "")
     totals = {"name": name, "tests": str(len(cases)), "time": f"{sum(case.time_s for case in cases):.3f}"}
     for attribute, status in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
         totals[attribute] = str(sum(case.status == status for case in cases))
     root = ElementTree.Element("testsuites", totals)
     suite = ElementTree.SubElement(root, "testsuite", totals)
+    if server:
+        ElementTree.SubElement(
+            ElementTree.SubElement(suite, "properties"), "property", name="server", value=plain(server)
+        )
     for case in cases:
         names = {"classname": f"{name}: {plain(case.group)}", "name": plain(case.name), "time": f"{case.time_s:.3f}"}
         element = ElementTree.SubElement(suite, "testcase", names)
@@ -67,4 +71,4 @@ def junit_xml(name: str, cases: Sequence[Case], simulated: bool) -> str:
 
 
 def summary_junit(summary: Summary) -> str:
-    return junit_xml(summary.name, list(run_cases(summary)), summary.simulated)
+    return junit_xml(summary.name, list(run_cases(summary)), summary.simulated, summary.server_title)

@@ -36,7 +36,8 @@ _CELL = Column("cell")
 
 def subtitle(summary: Summary) -> str:
     requests = sum(cell.requests for cell in summary.cells)
-    parts = [summary.model, plural(len(summary.cells), "cell"), plural(requests, "measured request")]
+    model = summary.model if len({cell.server_title for cell in summary.cells} - {None}) < 2 else None
+    parts = [summary.server_title, model, plural(len(summary.cells), "cell"), plural(requests, "measured request")]
     return ", ".join(filter(None, parts))
 
 

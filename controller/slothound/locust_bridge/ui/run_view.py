@@ -21,6 +21,7 @@ from slothound.locust_bridge.ui.slots_view import SlotsView
 from slothound.locust_bridge.ui.start_request import StartRequest
 from slothound.recording.observer import Observer
 from slothound.records.reader import RunFolder
+from slothound.records.server_title import server_title
 from slothound.records.types import FAILURES, Attempt, Request
 from slothound.report.files import write_text
 from slothound.report.outputs import write_reports
@@ -163,6 +164,7 @@ class RunView(Observer):
             "name": info.name,
             "started_at": info.started_at,
             "simulated": info.simulated,
+            "server": server_title(info.server),
             "folder": str(self.folder.path),
             "status": "failed" if self.error else status(cell) if cell else None,
             "leaked": percent(cell.leaked_share if cell and not self.invalid else None),

@@ -115,7 +115,8 @@ def worded_comparison(
 
 
 def _title(name: str, run: Summary) -> str:
-    facts = [run.name, run.model, run.build and f"build {run.build}", run.started_at and utc_time(run.started_at)]
+    server = run.server_title or (run.build and f"build {run.build}")
+    facts = [run.name, run.model, server, run.started_at and utc_time(run.started_at)]
     return f"{name} ({', '.join(str(fact) for fact in facts if fact)})"
 
 
@@ -282,7 +283,9 @@ def _notes(runs: decided.ComparedRuns, differing: list[str]) -> Iterator[Finding
 
 def _run_differences(base: Summary, new: Summary, scenarios: Scenarios) -> list[str]:
     """What differed before any load, in the server and the scenario. Each is a phrase, such as `users from 4 to 8`."""
-    facts = (("the server's build", base.build, new.build), ("the model", base.model, new.model))
+    named = base.server_title and new.server_title
+    server = ("the server", base.server_title, new.server_title) if named else None
+    facts = (server or ("the server's build", base.build, new.build), ("the model", base.model, new.model))
     found = [f"{name} from {was or 'unknown'} to {now or 'unknown'}" for name, was, now in facts if was != now]
     changed = {key: pair for key, *pair in _leaves("", *map(hidden, scenarios)) if key not in _INCIDENTAL}
     for key, (was, now) in changed.items():

@@ -23,10 +23,12 @@ from slothound.report.findings.gate_wording import gate_reason, met_gates, unmet
 from slothound.report.findings.grouping import per_cell
 from slothound.report.findings.reason_wording import explain
 from slothound.report.findings.run_wording import FindingSource
+from slothound.report.findings.server_wording import server_comparisons
 
 # The weightiest first. Every report shows them in this order.
 FINDINGS: list[Callable[[FindingSource], Iterable[Finding]]] = [
     run_wording.no_cells,
+    server_comparisons,
     leak_wording.leaks,
     partial(per_cell, diagnosis_wording.harm_from_hang_ups),
     run_wording.nothing_served,

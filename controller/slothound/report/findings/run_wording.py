@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from slothound.analysis.checks import Status, run_checks
-from slothound.analysis.model import Capacity, CellSummary, Finding, GateResult, Summary, Unfinished
+from slothound.analysis.model import Capacity, CellSummary, Finding, GateResult, ServerComparison, Summary, Unfinished
 from slothound.formatting import cell_name, cells_text, count, listing, seconds, sentence, settings_text
 from slothound.records.types import Problem, ServerFacts
 from slothound.report.findings.gate_wording import gate_reason
@@ -95,7 +95,7 @@ def run_cases(summary: Summary) -> Iterator[Case]:
         return (finding.sentence for finding in summary.findings if finding.kind == kind)
 
     names = {cell.cell: cell_name(cell.cell, cell.settings) for cell in summary.cells}
-    capacities = sentences("capacity")
+    capacities, comparisons = sentences("capacity"), sentences("servers")
     for checked, status in run_checks(summary):
         match checked:
             case CellSummary(cell=number, problems=problems, window_s=window_s):
@@ -106,6 +106,8 @@ def run_cases(summary: Summary) -> Iterator[Case]:
             case Capacity():
                 name = f"some value of {checked.key} meets the gates"
                 yield Case(f"search {settings_text(checked.settings)}", name, status, next(capacities))
+            case ServerComparison():
+                yield Case(names[checked.new_cell], f"against cell {checked.base_cell}", status, next(comparisons))
             case _:
                 name, kind = _OF_THE_RUN[checked]
                 yield Case("run", name, status, " ".join(sentences(kind)))

@@ -11,6 +11,7 @@ import yaml
 from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.model import CellSummary
 from slothound.formatting import count, number, percent, seconds, size, utc_time
+from slothound.records.server_title import server_title
 from slothound.records.types import RunInfo
 from slothound.report import views
 from slothound.report.html import plot
@@ -29,9 +30,9 @@ def facts(info: RunInfo) -> dict[str, str]:
     server = info.server
     found = {
         "run": f"{info.id}, started {utc_time(info.started_at)}, seed {info.seed}",
-        "server": server.url,
+        "server": f"{title} at {server.url}" if (title := server_title(server)) else server.url,
         "model": server.models,
-        "build": server.build,
+        "build": None if title else server.build,
         "slots": server.slots and count(server.slots),
         "context of a slot": server.slot_context and f"{count(server.slot_context)} tokens",
         "/slots": server.slots_off or "on",

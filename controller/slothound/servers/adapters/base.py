@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from slothound.errors import BadInput
 from slothound.protocol.dialects.base import WireMessage
 from slothound.protocol.sampling_ids import SamplingIdReader
+from slothound.records.server_title import UNKNOWN_SERVER
 from slothound.records.types import ServerFacts
 from slothound.scenario.target import Server
 from slothound.servers.control_client import ControlClient, NoAnswer, Reply, field
@@ -54,7 +55,7 @@ class ServerAdapter:
     page: Callable[[str], Reply]  # a GET that is made once, and shared by all the adapters that are tried
     sampling_ids: SamplingIdReader = dataclasses.field(default_factory=SamplingIdReader, compare=False)
 
-    name: ClassVar[str] = "unknown server"  # as its makers write it; run folders keep it, and it chooses the remedies
+    name: ClassVar[str] = UNKNOWN_SERVER  # as its makers write it; run folders keep it, and it chooses the remedies
     is_gateway: ClassVar[bool] = False  # it generates nothing itself
     needs_first_request: ClassVar[bool] = False  # before it tells its version or its context
     no_slots: ClassVar[str] = ""  # the `slots_off` of a server that has no /slots to turn on
@@ -86,6 +87,10 @@ class ServerAdapter:
     def launch_command(server: Server, program: str | None) -> list[str]:
         """Without its host and port, so that two cells that can share a server have equal commands."""
         raise NotImplementedError
+
+    def side_effect(self) -> str | None:
+        """A sentence on what the first request changed for the server's other users."""
+        return None
 
     def optional_page(self, path: str) -> Reply:
         """Another server may leave a path that it does not know unanswered."""

@@ -1,8 +1,11 @@
 """mlx-lm lists its download cache, which may lack the running model, and loads any other that a request names."""
 
+from functools import cached_property
+
 from slothound.servers.adapters.base import Remedies
 from slothound.servers.adapters.generic import GenericServer
 from slothound.servers.control_client import Reply
+from slothound.servers.launch.commands import listener_option
 
 _DEFAULT = "default_model"  # its name for the model that it was started with, fine-tuned weights included
 
@@ -15,20 +18,24 @@ class MlxLm(GenericServer):
     model_name_hint = f" On mlx-lm, the name {_DEFAULT} stands for the one that it was started with."
 
     def detected(self) -> bool:
-        shapes = {frozenset(entry) for entry in self.models.values()}
-        return self.page("/props") == (404, b"Not Found") and shapes == {frozenset({"id", "object", "created"})}
+        if self.page("/props") != (404, b"Not Found"):
+            return False
+        if not self.models:  # as when it has no download cache
+            return self.optional_page("/health") == (200, b'{"status": "ok"}')
+        return {frozenset(entry) for entry in self.models.values()} == {frozenset({"id", "object", "created"})}
 
     def version(self, first_answer: Reply) -> str | None:
         """Its fingerprint goes on with the versions of MLX and of the system."""
         return str(first_answer.field("system_fingerprint", str) or "").partition("-")[0] or None
 
-    @property
-    def _folder(self) -> str | None:
-        """The only folder that it lists is the one that it was started with."""
-        return next((name for name in self.models if name.startswith("/")), None)
+    @cached_property
+    def _started_with(self) -> str | None:
+        """The only folder that it lists is that model. One from the cache shows only in its command line."""
+        folder = next((name for name in self.models if name.startswith("/")), None)
+        return folder or listener_option(self.control.address, "mlx_lm", "--model")
 
     def default_model(self, earlier: str | None) -> str | None:
-        if self._folder or earlier == _DEFAULT:
+        if self._started_with or earlier == _DEFAULT:
             return _DEFAULT
         if earlier in self.models or len(self.models) > 1:  # asking for a default that it lacks unloads its model
             return None
@@ -36,4 +43,4 @@ class MlxLm(GenericServer):
         return _DEFAULT if reply.status == 200 else None
 
     def display_name(self, model: str | None) -> str | None:
-        return (self._folder or model) if model == _DEFAULT else model
+        return (self._started_with or model) if model == _DEFAULT else model

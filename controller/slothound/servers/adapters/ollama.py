@@ -25,14 +25,29 @@ class Ollama(GenericServer):
     def discover(
         self, models: Sequence[str | None], default: str | None, send: SendThroughGateway | None
     ) -> tuple[ServerFacts, FactsByModel]:
-        loaded = self.control.request("/api/ps").field("models", list) or []
-        contexts = {field(each, "name", str): field(each, "context_length", int) for each in loaded}
-        facts = self.facts(default)
+        contexts, facts = _contexts(self.control.request("/api/ps")), self.facts(default)
         each = {name: replace(facts, model=name, slot_context=contexts.get(self.listed_as(name))) for name in models}
         return each.get(default, facts), each
+
+    def side_effect(self) -> str | None:
+        """No page tells the context that a request will get, so this cannot be known beforehand."""
+        now = _contexts(self.control.request("/api/ps"))
+        for name, before in _contexts(self.page("/api/ps")).items():
+            if name not in now:
+                return f"Ollama has unloaded {name}"
+            if now[name] != before:
+                return (
+                    f"Ollama loaded {name} again, with a context of {now[name]} tokens in place of {before}. To keep "
+                    f"that one, use --set workload.endpoint=ollama --set workload.body.options.num_ctx={before}"
+                )
+        return None
 
     def listed_as(self, model: str | None) -> str | None:
         return super().listed_as(model) or super().listed_as(f"{model}:latest")
 
     def loaded_models(self) -> list[str]:
-        return [field(each, "name", str) for each in self.page("/api/ps").field("models", list)]
+        return [name for name in _contexts(self.page("/api/ps")) if name]
+
+
+def _contexts(loaded: Reply) -> dict[str | None, int | None]:
+    return {field(each, "name", str): field(each, "context_length", int) for each in loaded.field("models", list) or []}

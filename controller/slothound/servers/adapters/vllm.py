@@ -1,5 +1,6 @@
 from msgspec.structs import replace
 
+from slothound.protocol.dialects.base import WireMessage
 from slothound.records.types import ServerFacts
 from slothound.servers.adapters.base import Remedies
 from slothound.servers.adapters.generic import GenericServer
@@ -25,6 +26,11 @@ class Vllm(VllmGauges):
 
     def version(self, first_answer: Reply) -> str | None:
         return self.optional_page("/version").field("version", str) or None
+
+    def count_tokens(self, prompt: str | list[WireMessage], model: str | None) -> int | None:
+        body = {"model": model, "prompt" if isinstance(prompt, str) else "messages": prompt}
+        count: int | None = self.control.request("/tokenize", body).field("count", int)
+        return count
 
     def facts(self, model: str | None) -> ServerFacts:
         contexts = (field(entry, "max_model_len", int) for entry in self.models.values())

@@ -39,6 +39,7 @@ function verdict() {
     badge(run.status ?? live.slots_view.verdict),
     run.simulated && badge("simulated", "warning"),
     h("span", { class: "sh-reason" }, live.note && !unanswered ? `${live.note}…` : headline),
+    !run.simulated && run.server && h("span", { class: "sh-dim" }, run.server),
     links(run),
     [live.refusal, run.error || run.problem].map(alert),
   ];

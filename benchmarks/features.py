@@ -26,6 +26,8 @@ CLIENTS: dict[str, dict[str, Any]] = {
     "fast, every request traced": {"kind": "fast", "traces": STREAMS},
     "fast, /v1/completions": {"kind": "fast", "workload": {"endpoint": "completions"}},
     "fast, /completion": {"kind": "fast", "workload": {"endpoint": "completion"}},
+    "fast, /v1/messages": {"kind": "fast", "workload": {"endpoint": "messages"}},
+    "fast, /v1/responses": {"kind": "fast", "workload": {"endpoint": "responses"}},
     "fast, TLS": {"kind": "fast", "tls": True},
     "fast, `join`": {"kind": "fast", "parser": "join"},
     "fast, `sseclient`": {"kind": "fast", "parser": "sseclient"},

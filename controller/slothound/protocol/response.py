@@ -18,7 +18,7 @@ from slothound.protocol.sse import MAX_FRAME_BYTES, Event, Framer
 ResponseOutcome = Literal[
     "completed", "abandoned", "timed_out", "rejected", "server_error", "truncated", "connect_error", "cut"
 ]
-_REJECTIONS = (429, 503)
+_REJECTIONS = (429, 503, 529)  # the last is the Messages API's for an overloaded server
 _CLOSED = "the connection closed"
 _LAST_BYTES = (b"\r\n0\r\n\r\n", b"[DONE]")
 _FRAME_BYTES = 64  # less than a token frame takes, and more than a few pings

@@ -189,12 +189,12 @@ class FieldPreflight:
             return front.cannot_serve(self.model, complaint)
         if not generates and _not_served(reply):
             flag = "--reranking" if endpoint == "rerank" else "--embeddings"
-            return BadInput(
+            return CannotMeasure(
                 f"clients.{self.client}: {url} does not serve the {endpoint} API ({complaint}). Use a server and a "
                 f"model (workload.model) that do; llama-server needs {flag}."
             )
         if generates and endpoint != "chat" and self._serves_chat():
-            return BadInput(
+            return CannotMeasure(
                 f"clients.{self.client}: {url} does not serve the {endpoint} API ({complaint}). The server does answer "
                 "the chat API: use --set workload.endpoint=chat, or a server or a newer version that has this one."
             )

@@ -11,6 +11,7 @@ from slothound.protocol.dialects.base import Dialect, WireMessage, image_url, te
 from slothound.protocol.errors import ProtocolError
 from slothound.protocol.ndjson import NdjsonFramer
 from slothound.protocol.sse import Event
+from slothound.text import one_line
 
 _NOT_OPTIONS = (
     "model",
@@ -79,12 +80,14 @@ class OllamaAnswer(Answer):
         self.prefill_s, self.decode_s = (seconds(each / 1e6) if each else None for each in durations)
 
     def take_whole(self, body: str) -> None:
-        """It may be a stream that a proxy gave another content type."""
+        """It may be a stream that a proxy gave another content type. Without `done`, it was cut short."""
         if body.count('"done"') > 1:
             *lines, body = body.strip().split("\n")
             for line in lines:
                 self.take(Event(line, len(line)))
-        super().take_whole(body)
+        self.take(Event(body, len(body)))
+        if not (self.done or self.chars):
+            raise ProtocolError(f"not the JSON of an answer: {one_line(body, 80)}")
 
 
 def _message(message: WireMessage, tool_names: dict[str, str]) -> WireMessage:

@@ -98,7 +98,8 @@ class ResponsesAnswer(Answer):
         status = status if status != "completed" else str(response.status or status)
         if status in ("queued", "in_progress"):
             raise ProtocolError(f"the response is only {status}; remove `background` from workload.body")
-        self.finish(reason or status)
+        called = status == "completed" and any(item.name for item in response.output or ())
+        self.finish(reason or ("tool_calls" if called else status))
         self.done = True
         if usage := response.usage:
             self.prompt_tokens, self.output_tokens = first_count(usage.input_tokens), first_count(usage.output_tokens)

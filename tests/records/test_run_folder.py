@@ -10,7 +10,8 @@ import pytest
 
 from influx.influxd import influxdb
 from slothound.records import tables
-from slothound.records.types import Attempt, RunInfo, ServerFacts
+from slothound.records.reader import RunFolder
+from slothound.records.types import Attempt, Poll, RunInfo, ServerFacts
 from slothound.records.writer import RunWriter
 from support.runs import Run, rows, slothound
 
@@ -57,6 +58,17 @@ def test_a_newer_format_is_refused(folder, command):
     done = slothound(command, folder)
     assert done.returncode == 2
     assert "is in format 2, and this slothound reads up to format 1. Upgrade slothound." in done.stderr
+
+
+def test_rows_that_are_added_to_an_earlier_versions_file_have_its_columns(tmp_path):
+    columns = "cell,attempt,sent_at,answered_at,error,queued,running,server_rss_bytes,server_cpu,free_bytes"
+    columns += ",swapped_out_bytes"
+    (tmp_path / "polls.csv").write_text(columns + "\n")
+    writer = RunWriter(tmp_path)
+    writer.begin(RunFolder(FIXTURE).info)
+    writer.add([Poll(1, 1, 2.0, 3.0, running=4, sockets="new")])
+    writer.finish()
+    assert (tmp_path / "polls.csv").read_text() == f"{columns}\n1,1,2.0,3.0,,,4,,,,\n"
 
 
 def test_resume_never_adds_rows_under_other_columns(folder):

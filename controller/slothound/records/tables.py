@@ -49,10 +49,10 @@ def required_columns(kind: type[Row]) -> list[str]:
     return [name for name in names[:end] if name != "template_tokens"]
 
 
-def lines(rows: Iterable[Row]) -> bytes:
+def lines(rows: Iterable[Row], columns: int | None = None) -> bytes:
     """Text fields must already be single lines, passed through `as_text` where they come from outside."""
     out = io.StringIO()
-    csv.writer(out, lineterminator="\n").writerows(map(msgspec.structs.astuple, rows))
+    csv.writer(out, lineterminator="\n").writerows(msgspec.structs.astuple(row)[:columns] for row in rows)
     return out.getvalue().encode()
 
 

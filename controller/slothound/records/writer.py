@@ -42,6 +42,7 @@ class RunWriter:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._columns: dict[str, int] = {}
         self._files: dict[str, FileIO] = {}
         self._sums: defaultdict[str, Checksum] = defaultdict(Checksum)  # of all that each file holds
         self._rows: defaultdict[tuple[int, int], Counter[str]] = defaultdict(Counter)  # by cell and attempt
@@ -154,11 +155,8 @@ class RunWriter:
             if not file.truncate(start + file.readall().rfind(b"\n") + 1) and name in KINDS:
                 self._append(name, tables.header(KINDS[name]))
             file.seek(0)
-            if name in KINDS and file.readline() != tables.header(KINDS[name]):
-                raise BadInput(
-                    f"{self.path / name} has other columns than this slothound writes, so it cannot be added to. "
-                    "Resume with the version in its run.json, on the files as that wrote them."
-                )
+            if name in KINDS:
+                self._columns[name] = _column_count(self.path / name, file.readline())
             self._sums[name] = Checksum.of(file, sys.maxsize)
         self._attempt_lines = (self.path / ATTEMPTS).read_bytes().count(b"\n")
 
@@ -178,7 +176,7 @@ class RunWriter:
         if not rows:
             return
         name, key, last = name or tables.FILES[type(rows[0])], (rows[0].cell, rows[0].attempt), self._last
-        self._try(self._append, name, tables.lines(rows))
+        self._try(self._append, name, tables.lines(rows, self._columns[name]))
         self._rows[key][name] += len(rows)
         if last and last.valid and last.key == key and name not in tables.POLLED:
             self.add_attempt(last)  # a worker's last records came after it
@@ -261,6 +259,17 @@ def _path_of(descriptor: int) -> Path | None:
             path = Path(f"/proc/self/fd/{descriptor}").readlink()
         return path if _is_at(descriptor, path) else None
     return None
+
+
+def _column_count(path: Path, header: bytes) -> int:
+    """An earlier version's file has only the first of today's columns, and the rows that are added to it do too."""
+    ours = tables.header(KINDS[path.name])
+    if header != ours and not ours.startswith(header.removesuffix(b"\n") + b","):
+        raise BadInput(
+            f"{path} has other columns than this slothound writes, so it cannot be added to. "
+            "Resume with the version in its run.json, on the files as that wrote them."
+        )
+    return header.count(b",") + 1
 
 
 def _new_folder(name: str) -> Path:

@@ -1,5 +1,7 @@
 """The body of a generation request, as chat or as a completion. Unknown fields are ignored, as llama-server does."""
 
+from typing import Any
+
 import msgspec
 
 from slothound.simulator import tokenizer
@@ -26,6 +28,7 @@ class _StreamOptions(msgspec.Struct, frozen=True):
 
 class GenerationBody(msgspec.Struct, frozen=True):
     messages: list[_ChatTurn] | None = None
+    tools: list[dict[str, Any]] | None = None
     prompt: str | list[int | str] | None = None
     n_predict: int | None = None
     max_completion_tokens: int | None = None
@@ -52,7 +55,8 @@ class GenerationBody(msgspec.Struct, frozen=True):
     def chat_prompt(self) -> str:
         if self.messages is None:
             raise ValueError("'messages' is required")
-        return tokenizer.chat_prompt((message.role, message.text) for message in self.messages)
+        tools = [("tool_definition", msgspec.json.encode(tool).decode()) for tool in self.tools or ()]
+        return tokenizer.chat_prompt([*tools, *((message.role, message.text) for message in self.messages)])
 
     def pieces(self, vocabulary: tokenizer.Vocabulary, *, chat: bool) -> list[str]:
         prompt = self.chat_prompt() if chat else self.prompt

@@ -28,6 +28,7 @@ class SimulatorSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True,
     stall_every: Annotated[int, Meta(ge=1)] | None = None  # tokens between pauses of stall_s
     stall_s: _NotNegative = 0
     reasoning_tokens: Annotated[int, Meta(ge=0)] = 0  # at the start of each chat answer
+    host_cache_tokens: Annotated[int, Meta(ge=0)] = 0  # of prompts that are kept outside the slots
     slots: bool = True
     metrics: bool = True
 

@@ -14,11 +14,11 @@ if TYPE_CHECKING:
 
 SHORTEST_S = 0.1
 LONG_FACTOR = 3  # times the usual gap
-_ALWAYS_S = 0.3  # a stream that was held up from start to end has no quick gaps to show it
+ALWAYS_S = 0.3  # a stream that was held up from start to end has no quick gaps to show it
+_LATEST = 30
 
 
-def gap_fields(token_times: NDArray[np.float64], silent_until_at: float | None = None) -> dict[str, Any]:
-    """`silent_until_at` is for a stream in flight, whose last gap has not ended yet."""
+def gap_fields(token_times: NDArray[np.float64], *, most: int | None = None) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     offsets_s, found = token_times - token_times[0], []
     gaps_s = offsets_s[1:] - offsets_s[:-1]
@@ -26,12 +26,16 @@ def gap_fields(token_times: NDArray[np.float64], silent_until_at: float | None =
         # Tokens that a proxy or a late reader held back come together, and so make up for the gap before them.
         per_token_s = gaps_s[reads] / (np.append(reads[1:], gaps_s.size) - reads)
         usual_s = float(np.partition(per_token_s, reads.size // 4)[reads.size // 4])
-        long = reads[(gaps_s[reads] > SHORTEST_S) & (per_token_s > min(LONG_FACTOR * usual_s, _ALWAYS_S))]
+        long = reads[(gaps_s[reads] > SHORTEST_S) & (per_token_s > min(LONG_FACTOR * usual_s, ALWAYS_S))]
         found = list(zip(offsets_s[long].tolist(), gaps_s[long].tolist(), strict=True))
         fields["usual_gap_s"] = max(round(usual_s, 6), 1e-6)
-    if silent_until_at is not None:
-        found.append((offsets_s[-1], silent_until_at - token_times[-1]))
+    found = found[-most:] if most else found
     return fields | {"long_gaps": " ".join(f"{start_s:.3f}+{length_s:.3f}" for start_s, length_s in found) or None}
+
+
+def latest_gap_fields(token_times: list[float], silent_until_at: float | None) -> dict[str, Any]:
+    """Of a stream in flight, which is reported again and again. Its last gap may not have ended yet."""
+    return gap_fields(np.array([*token_times, silent_until_at] if silent_until_at else token_times), most=_LATEST)
 
 
 def with_a_row_per_gap(requests: "pl.DataFrame") -> "pl.DataFrame":

@@ -115,8 +115,9 @@ LEAKS = [
     ),
     timeline(
         "Slots",
-        "What each slot did, and for which client. Orphaned: busy after its client left. Pinned: waiting for a slow "
-        "reader. Leaked: either, beyond the grace period. Each second shows its longest state.",
+        "What each slot did, and for which client. Blocked: making no tokens during a neighbour's prefill. "
+        "Orphaned: busy after its client left. Pinned: waiting for a slow reader. "
+        "Leaked: orphaned or pinned beyond the grace period. Each second shows its longest state.",
         Query("slot", {"state": 'last("label")'}, "slot"),
     ),
     bars(
@@ -220,6 +221,38 @@ STREAMING = [
         UNPACED,
         SECONDS,
         width=12,
+    ),
+    row("Who froze whom"),
+    bars(
+        "Stalled by",
+        "The time for which each client's streams stood still during another's prefills, in the finished attempts.",
+        Query("freeze", {"stalled": 'sum("stalled_s")'}, "cell client cause"),
+        SECONDS,
+        width=12,
+        colour="orange",
+    ),
+    graph(
+        "Freezes",
+        "The longest that a stream stood still during one client's prefill, drawn at its start. A smaller batch size "
+        "cuts one long freeze into many short ones.",
+        Query("freeze", {"longest": 'max("longest_s")'}, "client cause"),
+        SECONDS,
+        width=12,
+        style="points",
+    ),
+    figures(
+        "Freezes and the wait for a first token",
+        "The longest freeze, and the share of its streams' time that freezes took. Then the mean wait for a first "
+        "token in three parts: in the queue, while the server read other prompts, and for its own prompt.",
+        "client_summary",
+        "cell settings client",
+        {
+            "longest freeze": "freeze.longest_s",
+            "frozen": "freeze.share",
+            "queue": "first_token_wait.queue_s",
+            "other prefills": "first_token_wait.others_prefill_s",
+            "own prefill": "first_token_wait.own_prefill_s",
+        },
     ),
     row("Abandonment and memory"),
     graph(

@@ -13,6 +13,7 @@ VERDICTS = {
 }
 STATE_COLOURS = {
     "serving": "green",
+    "blocked": "super-light-blue",
     "orphaned": "orange",
     "pinned": "yellow",
     "leaked": "red",
@@ -22,9 +23,10 @@ STATE_COLOURS = {
     "unobserved": "#808080",
 }
 _NAMES = {"cell": "cell $tag_cell", "settings": "($tag_settings)", "slot": "slot $tag_slot"}
+_NAMES["cause"] = "by $tag_cause"
 # An attempt's own points lie at its start, so zooming in must not lose them. InfluxDB 3 Core still needs a bound.
 _AROUND_THE_RANGE = "time >= ${__from}ms - 1d AND time <= ${__to}ms + 1d"
-_BY_CLIENT = ("request", "hang_up", "client_time", "client_ledger", "client_summary")
+_BY_CLIENT = ("request", "hang_up", "freeze", "client_time", "client_ledger", "client_summary")
 
 
 class Query(NamedTuple):

@@ -64,7 +64,7 @@ OF_CELLS = {
     },
     "Slot time by state": {
         state: f"states.{state}"
-        for state in ("serving", "orphaned", "pinned", "stuck", "foreign", "idle", "unobserved")
+        for state in ("serving", "blocked", "orphaned", "pinned", "stuck", "foreign", "idle", "unobserved")
     },
 }
 OF_CLIENTS = {
@@ -74,6 +74,13 @@ OF_CLIENTS = {
     "Tokens for nobody": {"tokens": "tokens_for_nobody"},
     "Release lag": {"freed within": "release_lag.max"},
     "Throughput by client": {"tokens_per_s": "tokens_per_s"},
+    "Freezes and the wait for a first token": {
+        "longest freeze": "freeze.longest_s",
+        "frozen": "freeze.share",
+        "queue": "first_token_wait.queue_s",
+        "other prefills": "first_token_wait.others_prefill_s",
+        "own prefill": "first_token_wait.own_prefill_s",
+    },
     "Abandonment": {
         "requests": "requests",
         "abandoned": "outcomes.abandoned",
@@ -158,7 +165,8 @@ def values(found, tag, columns):
 
 
 def test_every_panel_is_checked_here():
-    assert {*OF_CELLS, *OF_CLIENTS, *OF_UNPACED, *OF_ROWS, "Slots", "Source", "Attempts"} == set(PANELS)
+    others = ("Slots", "Source", "Attempts", "Stalled by", "Freezes")  # the last two in test_freeze_panels.py
+    assert {*OF_CELLS, *OF_CLIENTS, *OF_UNPACED, *OF_ROWS, *others} == set(PANELS)
 
 
 @pytest.mark.parametrize("title", [*OF_CELLS, *OF_CLIENTS, *OF_UNPACED])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from slothound.analysis.model import Cause, ClientSummary, Diagnosis, Queue
+from slothound.analysis.model import Cause, ClientSummary, Diagnosis, FirstTokenWait, FreezeTotals, Queue
 from slothound.analysis.reasons import Symptoms
 from slothound.analysis.requests.totals import RequestTotals
 from slothound.analysis.statistics.intervals import SortedTimes
@@ -30,6 +30,9 @@ class DiagnosisContext(NamedTuple):
     queue: Queue | None
     orphaned_prefill_s: float | None  # of the whole cell
     longest_gap_s: float | None
+    freeze: FreezeTotals | None
+    stalled_by: dict[str, float]
+    first_token_wait: FirstTokenWait | None
     commonest_error: str | None
 
 
@@ -132,7 +135,7 @@ def _behind(totals: RequestTotals) -> Diagnosis:
 
 def _at_the_server(totals: RequestTotals, context: DiagnosisContext, slow_s: float) -> Diagnosis | None:
     """Of several causes, the one that costs a request the most time."""
-    sums, queue = totals.sums, context.queue
+    sums, queue, wait = totals.sums, context.queue, context.first_token_wait
     found: list[tuple[float, Diagnosis]] = []
 
     def add(cause: Cause, symptom: str, cost_s: float, numbers: Symptoms) -> None:
@@ -151,12 +154,23 @@ def _at_the_server(totals: RequestTotals, context: DiagnosisContext, slow_s: flo
                 add("unknown", "waited", queue_s, waited)
         if prefill_s > queue_s and prefill_s + queue_s > slow_s:
             add("prefill", "prefill", prefill_s, waited)
+    # The server's timings cannot tell this from a queue or, in a shared batch, from a slow prefill of its own.
+    if wait and wait.others_prefill_s > max(wait.queue_s, wait.own_prefill_s, min(LONG_QUEUE_S, slow_s / 2)):
+        found = [each for each in found if each[1].cause == "queue" and (queue or each[1].sign != "waited")]
+        if not found:
+            behind = Symptoms(wait_s=wait.others_prefill_s, prefill_s=wait.own_prefill_s)
+            add("prefill", "others_prefill", wait.others_prefill_s, behind)
     if queued := _backlog(context):
         if (share := _unserved_share(totals)) > UNSERVED_SHARE:
             found.append((0, _diagnosis("queue", "no_token", share, Symptoms(share=share, queued=queued))))
         elif not sums["timed"] and (wait_s := _median_wait_s(totals)) > LONG_QUEUE_S:
             add("queue", "first_token", wait_s, Symptoms(wait_s=wait_s, queued=queued))
-    if sums["stalling"] and sums["stalling"] >= STALLING_SHARE * sums["flowing"]:
+    frozen_s = context.freeze.total_s if context.freeze else 0
+    if context.freeze and context.freeze.noticeable:
+        longest_s, causes = context.freeze.longest_s, tuple(context.stalled_by)
+        frozen = Symptoms(share=context.freeze.share, span_s=longest_s, stalled_by=causes)
+        found.append((frozen_s / max(1, sums["flowing"]), _diagnosis("stalls", "frozen", longest_s, frozen)))
+    if sums["stalling"] >= STALLING_SHARE * sums["flowing"] and sums["stalling.time_s"] > 2 * frozen_s:
         longest_s = context.longest_gap_s or float(totals.sample("longest_stall").max(initial=0))
         stalls = Symptoms(share=sums["stalling"] / sums["flowing"], span_s=longest_s)
         found.append((sums["stalling.time_s"] / sums["flowing"], _diagnosis("stalls", "stalling", longest_s, stalls)))

@@ -15,6 +15,8 @@ from slothound.analysis.attempt import AttemptAnalysis, analyse
 from slothound.analysis.cell import summarize_cell
 from slothound.influx import points
 from slothound.influx.names import attempt_tags
+from slothound.ledger.freezes.blocked import blocked_spans
+from slothound.ledger.freezes.live import LiveFreezes
 from slothound.ledger.ledger import BEHIND_S, Ledger
 from slothound.ledger.slot_time import Span
 from slothound.records import tables
@@ -33,6 +35,7 @@ class _RunningAttempt:
         self.tails = {kind: folder.follow(attempt, tables.FILES[kind]) for kind in points.KINDS}
         self._in_flight = folder.follow(attempt, tables.IN_FLIGHT)
         self._ledger = Ledger(attempt)
+        self._freezes = LiveFreezes(attempt)
         self._slots: set[int] = set()
         self._spans: list[Span] = []
         self._from = int(attempt.window_start_at)
@@ -46,6 +49,7 @@ class _RunningAttempt:
         if self.attempt.server.slots_off or (stopped and self.attempt.window_end_at is None):
             return  # in the second case the window has ended, and this ledger cannot know
         requests = pl.concat([started, new[Request]]).unique("seed", keep="last")  # a request's end replaces its start
+        self._freezes.add(requests)
         folded_at = self._ledger.last_poll_at
         self._ledger.add_frames(requests, new[Poll], new[SlotSample], read_at - BEHIND_S)
         self._slots.update(new[SlotSample]["slot"].unique())
@@ -61,7 +65,8 @@ class _RunningAttempt:
         yield from points.hang_up_batches(self._tags, polled, counted=True)
         yield from points.account_batches(self._tags, self.attempt, snapshot.account)
         seconds = range(self._from, math.ceil(min(last_at, self.attempt.window_end_at or math.inf)))
-        spans, slots = self._spans + snapshot.spans, sorted(self._slots)
+        self._freezes.advance(last_at)
+        spans, slots = list(blocked_spans(self._spans + snapshot.spans, self._freezes.recent)), sorted(self._slots)
         yield from points.grid_batches(self._tags, snapshot.account, spans, slots, seconds, counted=True)
         self._from = max(self._from, seconds.stop - REVISED_S)
         self._spans = [span for span in self._spans if span.end_at > self._from]
@@ -120,6 +125,7 @@ class Feed:
             seconds = range(int(attempt.window_start_at), math.ceil(end_at))
             yield from points.grid_batches(tags, snapshot.account, snapshot.spans, slots, seconds, counted=counted)
         yield from points.hang_up_batches(tags, snapshot.hang_ups, counted=counted and snapshot.account.measurable)
+        yield from points.freeze_batches(tags, analysis.freezes.freezes, counted=counted)
         live = self._running
         streamed = live.tails if counted and live and live.attempt.key == attempt.key else {}
         frames = records.requests, records.slots, records.polls, records.health

@@ -17,13 +17,14 @@ from slothound.figure_table import figure_paths, split_path
 from slothound.formatting import cell_name
 from slothound.influx.lines import BATCH_ROWS, TIME, batches, time_ns
 from slothound.influx.names import span_ms
+from slothound.ledger.freezes.blame import Freeze
 from slothound.ledger.slot_time import STATES, ZERO, Bounded, HangUp, SlotAccount, Span
 from slothound.records.types import Attempt, Health, Poll, Request, Row, RunInfo, SlotSample
 from slothound.report.findings.reason_wording import explain
 from slothound.text import one_line
 
 Tags = Mapping[str, str]
-CLIENT_STATES = ("serving", "orphaned", "pinned", "stuck")
+CLIENT_STATES = ("serving", "blocked", "orphaned", "pinned", "stuck")
 INVALID = "void"  # as the points, and so the dashboards, spell it
 RANKS = {INVALID: -1, "unknown": 0, "clean": 1, "leak": 2}  # across repeats, the highest is the cell's verdict
 _GRID_POINTS = 20_000  # at a time
@@ -43,7 +44,7 @@ _POLL_TIME, _POLL_S = time_ns(c("answered_at")), (c("answered_at") - c("sent_at"
 _SHAPES: dict[type[Row], tuple[str, list[str], list[pl.Expr]]] = {
     Request: ("request", [*_REQUEST_TAGS, "mode"], [_REQUEST_TIME, c(*_REQUEST_TAGS, *_REQUEST_FIELDS.split()), MODE]),
     SlotSample: ("slot_sample", ["slot"], [_POLL_TIME, SLOT, c("busy", "seed", "decoded")]),
-    Poll: ("server", [], [_POLL_TIME, _POLL_S, pl.exclude("cell", "attempt", "sent_at", "answered_at")]),
+    Poll: ("server", [], [_POLL_TIME, _POLL_S, pl.exclude("cell", "attempt", "sent_at", "answered_at", "sockets")]),
     Health: ("generator", ["worker"], [time_ns(c("at")), pl.exclude("cell", "attempt", "at")]),
 }
 KINDS = tuple(_SHAPES)
@@ -86,7 +87,8 @@ def _grid(
 
     def shares(second: int, client: str | None, states: Sequence[str]) -> dict[str, object]:
         slot_s = sum(held_s[second, None, state] for state in STATES)
-        times = {f"{state}_s": held_s[second, client, state] for state in (*states, "leaked")}
+        known = [state for state in states if state in account.state_s]
+        times = {f"{state}_s": held_s[second, client, state] for state in (*known, "leaked")}
         return {TIME: second * 10**9, "slot_s": slot_s, "counted": counted and slot_s > 0, **times}
 
     def holder(second: int, slot: int) -> dict[str, object]:
@@ -102,6 +104,16 @@ def _grid(
     yield from batches("cell_time", tags, pl.DataFrame(cell))
     yield from batches("client_time", tags, pl.DataFrame(clients), ["client"])
     yield from batches("slot", tags, pl.DataFrame(holders).with_columns(SLOT), ["slot"])
+
+
+def freeze_batches(tags: Tags, freezes: Sequence[Freeze], *, counted: bool) -> Iterator[bytes]:
+    """The streams of one client freeze at the same moment, so those that began in one second share a point."""
+    rows = [(one.client, cause, int(one.start_at), part_s) for one in freezes for cause, part_s in one.by.items()]
+    frame = pl.DataFrame(rows, {"client": str, "cause": str, "at": int, "stalled_s": float}, orient="row")
+    points = frame.group_by("client", "cause", time_ns(c("at"))).agg(
+        c("stalled_s").sum(), longest_s=c("stalled_s").max()
+    )
+    yield from batches("freeze", tags, points.with_columns(counted=pl.lit(counted)), ["client", "cause"])
 
 
 def hang_up_batches(tags: Tags, hang_ups: Sequence[HangUp], *, counted: bool) -> Iterator[bytes]:

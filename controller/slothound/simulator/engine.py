@@ -6,6 +6,7 @@ from typing import BinaryIO
 
 import msgspec
 
+from slothound.simulator.batches import Batches
 from slothound.simulator.pacer import Pacer
 from slothound.simulator.settings import SimulatorSettings
 from slothound.simulator.slots import Slots
@@ -28,6 +29,7 @@ class Engine:
         self._truth_file = truth_file
         self.slots = Slots(settings.parallel)
         self.pacer = Pacer()
+        self.batches = Batches(settings, lambda: self.token_gap_s)
         self.task_ids = itertools.count()
         self.running: dict[int, Callable[[], None]] = {}  # task -> how to end it at shutdown
         self.last_result_at = 0.0  # of any task: a streamed token, a finished answer, /slots or /metrics

@@ -6,11 +6,13 @@ something to write, and when a 1 s wait for a result times out. Any task's resul
 """
 
 import asyncio
+from collections.abc import Callable
 
 import msgspec
 
 from slothound.clock import now
 from slothound.simulator.answers import AnswerTotals, AnswerWriter, answer_words, generation_settings
+from slothound.simulator.batches import BatchMember
 from slothound.simulator.connection import Connection
 from slothound.simulator.engine import Engine
 from slothound.simulator.request import GenerationBody
@@ -53,14 +55,20 @@ class Generation:
     def submit(self) -> None:
         self._client.listener = self
         self._engine.running[self._task] = lambda: self._end("shutdown")
-        self._engine.slots.request(self._task, self._prompt, self._start)
+        self._between_batches(lambda: self._engine.slots.request(self._task, self._prompt, self._start))
+
+    def _between_batches(self, action: Callable[[], None]) -> None:
+        self._engine.batches.between(lambda: action() if self._task in self._engine.running else None)
+
+    def _cancel(self) -> None:
+        self._between_batches(lambda: self._end("cancelled"))
 
     def on_disconnect(self, *, while_writing: bool) -> None:
         self._truth.disconnected_at = now()
         if self._truth.generated_at is not None:
             self._end("undelivered")
         elif while_writing or self._settings.profile != "llama-server":
-            self._end("cancelled")
+            self._cancel()
         else:
             self._wait_for_silence()
 
@@ -77,7 +85,7 @@ class Generation:
 
         def time_out() -> None:
             if self._engine.last_result_at == last_result_at:
-                self._end("cancelled")
+                self._cancel()
             else:
                 self._wait_for_silence()
 
@@ -92,8 +100,12 @@ class Generation:
         slot.params = msgspec.json.encode(generation_settings(self._request))
         slot.cache = self._prompt[: self._cached_tokens]
         truth.slot, truth.cached_tokens, truth.started_at = slot.id, self._cached_tokens, now()
-        prefill_s = settings.first_token_s + (len(self._prompt) - self._cached_tokens) / settings.prefill_tokens_per_s
-        self._timers["prefill"] = self._loop.call_later(prefill_s, self._first_token, truth.started_at)
+        unread = len(self._prompt) - self._cached_tokens
+        if settings.batch_size:
+            self._engine.batches.add(self._task, BatchMember(truth, max(1, unread), self._first_token, self._token))
+        else:
+            prefill_s = settings.first_token_s + unread / settings.prefill_tokens_per_s
+            self._timers["prefill"] = self._loop.call_later(prefill_s, self._first_token, truth.started_at)
         if self._stream and settings.cap_s is not None:
             self._timers["cap"] = self._loop.call_later(settings.cap_s, self._end, "capped")
 
@@ -108,7 +120,12 @@ class Generation:
         self._engine.prompt_tokens_total += len(self._prompt) - self._cached_tokens
         self._engine.prompt_total_s += self._prefill_s
         if next_due is not None:
-            self._engine.pacer.add(next_due, self._token)
+            self._engine.pacer.add(next_due, self._token_unless_blocked if self._settings.batch_size else self._token)
+
+    def _token_unless_blocked(self, due: float) -> float | None:
+        if (ends_at := self._engine.batches.ends_at) is None or not self._decoding:
+            return self._token(due)
+        return max(ends_at, now()) + self._engine.token_gap_s  # the batch's end brings its token
 
     def _token(self, due: float) -> float | None:
         if not self._decoding:
@@ -155,9 +172,19 @@ class Generation:
     def _stop_decoding(self) -> float:
         self._decoding = False
         self._engine.add_decoding(-1)
+        self._engine.batches.members.pop(self._task, None)
         self._slot.cache = self._prompt + answer_words(0, self._truth.tokens - 1)  # the last was never evaluated
         self._truth.generated_at = now()
         return self._truth.generated_at
+
+    def _stop_prefill(self, started_at: float) -> None:
+        """What it has read stays in the cache, so a retry goes on from there."""
+        if member := self._engine.batches.members.pop(self._task, None):
+            read = len(self._prompt) - member.unread_tokens
+        else:
+            reading_s = max(0, now() - started_at - self._settings.first_token_s)
+            read = self._cached_tokens + int(reading_s * self._settings.prefill_tokens_per_s)
+        self._slot.cache = self._prompt[:read]
 
     def _release(self) -> None:
         if self._truth.started_at is not None and self._truth.released_at is None:
@@ -171,6 +198,8 @@ class Generation:
         self._timers.clear()
         if self._decoding:
             self._stop_decoding()
+        elif self._truth.started_at is not None and self._truth.first_token_at is None:
+            self._stop_prefill(self._truth.started_at)
         self._engine.slots.queue.pop(self._task, None)
         self._release()
         self._truth.ending = ending

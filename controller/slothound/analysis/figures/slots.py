@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from slothound.analysis.attempt import AttemptAnalysis, FigureInputs
+from slothound.analysis.figures.freezes import why_blocked_is_unknown
 from slothound.analysis.model import Percentiles
 from slothound.analysis.reasons import MissingFigure
 from slothound.analysis.statistics.intervals import FigureNotes, SortedTimes, percentiles, rank
@@ -50,6 +51,9 @@ def slot_figures(of: FigureInputs) -> dict[str, Any]:
     parts = client_accounts(attempts, client)
     wholes = [each.snapshot.account for each in attempts] if client is None else parts
     states = {state: sum(account.state_s.get(state, 0) for account in wholes) / slot_s for state in STATES}
+    if reason := why_blocked_is_unknown(of):
+        notes.explain("states.blocked", reason)
+        del states["blocked"]
     leaked_s = reduce(Bounded.plus, (account.leaked_s for account in wholes), ZERO)
     for_nobody = reduce(Bounded.plus, (account.tokens_for_nobody for account in parts), ZERO)
     notes.bound("leaked_s", leaked_s.low, leaked_s.high)

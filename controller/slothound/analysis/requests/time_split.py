@@ -8,10 +8,11 @@ so decode is then only as much as the client saw of it.
 
 import polars as pl
 
+from slothound.ledger.freezes.standstills import CLUMP_FRAMES
+from slothound.ledger.freezes.standstills import MIN_FRAMES as MIN_FRAMES
+
 PARTS = ("retrieval_s", "connect_s", "queue_s", "prefill_s", "decode_s", "delivery_s", "client_s")
 NOTICEABLE_S = 0.1
-MIN_FRAMES = 8  # a shorter stream shows no pattern
-CLUMP_FRAMES = 4
 BACKLOG_BYTES = 2048
 
 c = pl.col

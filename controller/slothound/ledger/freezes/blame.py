@@ -5,6 +5,7 @@ beside it. Shorter ones are the ordinary price of batching, unless they came bac
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -46,7 +47,8 @@ class LongPrefill(NamedTuple):
     seed: int
     start_at: float
     end_at: float
-    uncached_tokens: int
+    prompt_tokens: float
+    uncached_tokens: float
     hung_up: bool
 
 
@@ -64,7 +66,7 @@ class WaitTotals(NamedTuple):
 class Freezes:
     """Of one attempt. A measured stream counts whole, and any other for its part inside the window."""
 
-    recorded: bool = False  # false for a folder from before the times of gaps were kept
+    recorded: bool = True  # false for a folder from before the times of gaps were kept
     freezes: list[Freeze] = field(default_factory=list)
     prefills: list[LongPrefill] = field(default_factory=list)
     stream_s: dict[str, float] = field(default_factory=dict)  # for each client whose streams would show a freeze
@@ -76,19 +78,21 @@ class Freezes:
         return [freeze for freeze in self.freezes if client in (None, freeze.client)]
 
     def stalled_by(self, client: str) -> dict[str, float] | None:
-        """None if its streams could not have shown a freeze."""
-        seconds: dict[str, float] = {}
+        """The worst first. None if its streams could not have shown a freeze."""
+        seconds: Counter[str] = Counter()
         for freeze in self.of(client):
-            for cause, part_s in freeze.by.items():
-                seconds[cause] = seconds.get(cause, 0) + part_s
-        return seconds if client in self.stream_s else None
+            seconds.update(freeze.by)
+        return dict(seconds.most_common()) if client in self.stream_s else None
+
+    def longest_s(self, client: str | None) -> float:
+        return max((freeze.seconds for freeze in self.of(client)), default=0.0)
 
 
 def find_freezes(attempt: Attempt, requests: pl.DataFrame, polls: pl.DataFrame | None = None) -> Freezes:
     """`requests` has the columns of requests.csv, and may have rows of requests in flight."""
-    found = Freezes(recorded=requests["usual_gap_s"].null_count() < requests.height)
-    if not found.recorded:
-        return found
+    if requests["usual_gap_s"].null_count() == requests.height:
+        return Freezes(recorded=requests["sent_at"].null_count() == requests.height)
+    found = Freezes()
     stall_s, server = attempt.scenario.get("stall", STALL_S), attempt.server
     window = attempt.window_start_at, attempt.window_end_at or math.inf
     sharing: dict[str | None, list[str]] = {}  # each model of a router is a server of its own
@@ -144,14 +148,16 @@ def _freezes(gaps: pl.DataFrame, prefills: Prefills, causes: Flags) -> Iterator[
         for row in np.flatnonzero(seconds > SHORTEST_S / 2).tolist():
             by.setdefault(row, {})[name] = float(seconds[row])
     rows = sorted(by)
-    for row, gap in zip(rows, gaps[rows].select("client", "start_at", "end_at").iter_rows(), strict=True):
-        yield Freeze(*gap, by=by[row])
+    for row, (client, start_at, end_at) in zip(rows, gaps[rows, ["client", "start_at", "end_at"]].rows(), strict=True):
+        yield Freeze(client, start_at, end_at, by[row])
 
 
 def _long_prefills(prefills: Prefills, causes: Flags) -> Iterator[LongPrefill]:
     times = pl.Series("start", prefills.starts[causes]), pl.Series("end", prefills.ends[causes])
     hung_up = c("outcome").is_in(HANG_UPS) & ~c("watched")
-    rows = prefills.requests.filter(causes).select("client", "seed", *times, "uncached_tokens", hung_up)
+    rows = prefills.requests.filter(causes).select(
+        "client", "seed", *times, "prompt_tokens", "uncached_tokens", hung_up
+    )
     return map(LongPrefill._make, rows.iter_rows())
 
 

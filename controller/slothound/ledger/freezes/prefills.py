@@ -47,7 +47,7 @@ _COLUMNS = {
 }
 _FACTS = {
     "watched": WATCHED,
-    "uncached_tokens": _UNCACHED.cast(pl.Int64),
+    "uncached_tokens": _UNCACHED,
     "counted": c("cached_tokens").is_not_null() | (_PROMPT <= _SMALL_PROMPT),
 }
 
@@ -75,7 +75,8 @@ class Prefills:
         edges, places = np.unique(np.append(starts, ends), return_inverse=True)
         so_far_s = np.append(0, np.cumsum(_load(places, self.weights[whose], edges.size) * np.diff(edges)))
         since, until = (np.interp(self._per_weight_s(at), edges, so_far_s) for at in (from_at, until_at))
-        return until - since
+        seconds: Times = until - since
+        return seconds
 
     def _per_weight_s(self, at: Times) -> Times:
         return np.interp(at, self.edges, self.per_weight_s)
@@ -107,7 +108,7 @@ def find_prefills(requests: pl.DataFrame, standstills: Standstills, stall_s: flo
     explained = Stretches.of(starts[long], ends[long])
     handovers = np.sort(np.concatenate([closed, explained.ends, [np.inf]]))
     unplaced = (~dated | unseen) & (most_s > stall_s)
-    candidates = [_Unplaced(i, sent[i], until[i], usual_s[i], most_s[i]) for i in np.flatnonzero(unplaced)]
+    candidates = [_Unplaced(i, sent[i], until[i], usual_s[i], most_s[i]) for i in np.flatnonzero(unplaced).tolist()]
     for each in _place(candidates, gaps_apart - explained, handovers, slack_s):
         starts[each.row], ends[each.row] = each.start_at, each.end_at
 
@@ -185,7 +186,7 @@ def _group_sums(group: np.ndarray, values: Times) -> Times:
 
 def _load(places: np.ndarray, weights: Times, edges: int) -> Times:
     """The weight under way from each edge to the next. `places` has the edge of each start, then that of each end."""
-    return np.cumsum(np.bincount(places, np.append(weights, -weights), edges))[:-1]
+    return np.cumsum(np.bincount(places, np.append(weights, -weights), edges), dtype=float)[:-1]
 
 
 def _shares(starts: Times, ends: Times, tokens: Times) -> tuple[Times, Times, Times]:

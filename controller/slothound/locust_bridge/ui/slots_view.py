@@ -5,6 +5,7 @@ polls go unanswered or tokens are overdue, from the end of the load until the ru
 run is invalid.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from slothound.analysis.attempt import AttemptAnalysis
@@ -21,10 +22,12 @@ from slothound.formatting import (
     seconds,
     sentence,
 )
+from slothound.ledger.freezes.blocked import blocked_spans
 from slothound.ledger.ledger import LedgerSnapshot
 from slothound.ledger.slot_time import Bounded, SlotAccount, Span
+from slothound.locust_bridge.ui.freezes_view import FreezesView
 from slothound.recording.observer import LiveAttempt, Observer
-from slothound.records.types import Attempt, SlotSample
+from slothound.records.types import Attempt, Request, SlotSample
 from slothound.report.findings.reason_wording import explain
 from slothound.servers.poller import PollResult
 
@@ -62,13 +65,22 @@ class SlotsView(Observer):
         self._answered_at = 0.0  # the last poll that brought an answer
         self._stopping = False
         self._ended_at: float | None = None
+        self._freezes = FreezesView()
 
     def attempt_started(self, attempt: Attempt) -> None:
         self._attempt, self._answered_at = attempt, attempt.started_at
+        self._freezes.start(attempt)
+
+    def requests_under_way(self, requests: Sequence[Request]) -> None:
+        self._freezes.add(requests)
+
+    def requests_ended(self, requests: list[Request]) -> None:
+        self._freezes.add(requests)
 
     def tick(self, live: LiveAttempt) -> None:
         self._live, self._in_flight = live, live.in_flight
         self._note_answer()
+        self._freezes.advance()
         result = live.last_poll if live.last_poll and not live.last_poll.poll.error else self._last_poll
         if live.snapshot is None:
             self._last_poll = result
@@ -88,6 +100,7 @@ class SlotsView(Observer):
         attempt, polls = analysis.attempt, analysis.records.polls
         answered = polls.filter(polls["error"].is_null())["answered_at"].to_list()
         self._snapshot, self._live = analysis.snapshot, None
+        self._freezes.end(analysis.freezes)
         self._answered_at = max([attempt.started_at, *answered])
         self._ended_at = max([attempt.stopped_at or self._answered_at, *polls["answered_at"].to_list()])
 
@@ -121,16 +134,19 @@ class SlotsView(Observer):
         end_at = self._answered_at + silent_s if silent_s else result.poll.answered_at if result else 0
         end_at = max(end_at, attempt.started_at + TIMELINE_S / 4)
         shown = None if caveat and verdict != "leak" else account
+        freeze = None if invalid else self._freezes.headline()
+        clients = [_client(name, attempt, account, cell, caveat) for name in attempt.scenario["clients"]]
         return {
             "verdict": verdict,
             "reason": sentence(reason),
             "headline": headline,
+            "freeze": freeze,
             "silent": silent_s > 0,
             "invalid": invalid,
             "figures": [] if invalid else self._figures(attempt, shown, None if silent_s else result),
             "timeline": (max(end_at - TIMELINE_S, attempt.started_at), end_at),
             "slots": [self._slot(sample, silent_s, invalid=invalid) for sample in result.slots] if result else [],
-            "clients": [_client(name, attempt, account, cell, caveat) for name in attempt.scenario["clients"]],
+            "clients": clients if invalid else [row | self._freezes.columns(row["name"]) for row in clients],
         }
 
     def _silent_s(self, attempt: Attempt, now: float) -> float:
@@ -174,7 +190,7 @@ class SlotsView(Observer):
         ]
 
     def _slot(self, sample: SlotSample, silent_s: float, *, invalid: bool) -> dict[str, Any]:
-        spans = self._spans.get(sample.slot, [])
+        spans = list(blocked_spans(self._spans.get(sample.slot, []), self._freezes.latest))
         now = spans[-1] if spans and sample.busy and spans[-1].seed in (None, sample.seed) else None
         known = now if now and now.state != "idle" else None  # the ledger accounts for nothing during the warm-up
         if silent_s:

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from slothound.analysis.diagnosis import reads_slowly_on_purpose
 from slothound.analysis.model import Cause, CellSummary, ClientSummary, Diagnosis, Tone
 from slothound.analysis.reasons import Symptoms
-from slothound.analysis.requests.time_split import MIN_FRAMES, NOTICEABLE_S
+from slothound.analysis.requests.time_split import NOTICEABLE_S
 from slothound.analysis.requests.totals import SILENT_S
 from slothound.formatting import count, listing, number, percent, plural, seconds, size
+from slothound.ledger.freezes.standstills import MIN_FRAMES
 from slothound.report.findings.grouping import Remark
 
 TITLES: dict[Cause, str] = {
@@ -25,6 +26,7 @@ TITLES: dict[Cause, str] = {
     "incomplete": "not the answers that it asked for",
     "unknown": "unknown",
 }
+_TITLES_BY_SIGN = {"frozen": "held up by long prefills", "others_prefill": "waiting for other requests' prefills"}
 # By cause and symptom, which summary.json calls `sign`. "" stands for any symptom.
 _EVIDENCE: dict[tuple[Cause, str], str] = {
     ("hanging", ""): "{requests} went silent in mid-answer, until the client gave up or the cell ended",
@@ -37,6 +39,9 @@ _EVIDENCE: dict[tuple[Cause, str], str] = {
     ("parser", ""): "on average, tokens lay read but not parsed for {wait}, and held bytes peaked at {size}",
     ("proxy", ""): "on average, {reads}{over_span}, though the server took {decode} to decode them",
     ("prefill", ""): "on average, prefill took {prefill} and the queue {wait}",
+    ("prefill", "others_prefill"): "on average a request waited {wait} while the server read other requests' prompts, "
+    "and {prefill} for its own",
+    ("stalls", "frozen"): "its streams stood still for up to {span}, {share} of their time, in {causes} prefills",
     ("stalls", ""): "{share} of streams stalled, and the longest gap was {span}",
     ("queue", "starved"): "{requests} still had no token when the cell ended, {backlog}",
     ("queue", "timed_out"): "{requests} timed out, {backlog}",
@@ -65,8 +70,9 @@ _HEADINGS: dict[Cause, tuple[str, str, Tone]] = {
 
 
 def title(client: ClientSummary) -> str:
-    cause = client.diagnosis.cause if client.diagnosis else "unknown"
-    return "reads slowly, as configured" if reads_slowly_on_purpose(client) else TITLES[cause]
+    if reads_slowly_on_purpose(client):
+        return "reads slowly, as configured"
+    return _TITLES_BY_SIGN.get(found.sign, TITLES[found.cause]) if (found := client.diagnosis) else TITLES["unknown"]
 
 
 def evidence_of(diagnosis: Diagnosis) -> str:
@@ -84,6 +90,7 @@ def evidence_of(diagnosis: Diagnosis) -> str:
         requests=requests,
         answers=f"{count(found.requests)} of {plural(found.among, 'answer')}",
         share=percent(found.share),
+        causes=listing(f"{name}'s" for name in found.stalled_by) if found.stalled_by else "",
         wait=wait,
         prefill=prefill,
         decode=seconds(found.decode_s),
@@ -155,11 +162,11 @@ def wrong_answers(cell: CellSummary) -> Iterator[Remark]:
 
 
 def diagnoses(wanted_kind: str, cell: CellSummary) -> Iterator[Remark]:
-    """Those that name a fault, but for `incomplete`, which `wrong_answers` covers. The clients' table has the rest."""
+    """Those that name a fault, but for those that `wrong_answers` and `freezes` cover. The tables have the rest."""
     for name, client in cell.clients.items():
-        if (found := client.diagnosis) and found.cause not in ("healthy", "incomplete"):
+        if (found := client.diagnosis) and found.cause not in ("healthy", "incomplete") and found.sign != "frozen":
             kind, label, tone = _HEADINGS.get(found.cause, ("diagnosis", "LATENCY", "warning"))
             if kind == wanted_kind and not reads_slowly_on_purpose(client):
-                claim = f"{name}: {'no diagnosis' if found.cause == 'unknown' else TITLES[found.cause]}"
+                claim = f"{name}: {'no diagnosis' if found.cause == 'unknown' else title(client)}"
                 reason = found.cause, found.sign
                 yield Remark(kind, claim, evidence_of(found), found.severity, reason, label=label, tone=tone)

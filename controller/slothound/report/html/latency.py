@@ -23,6 +23,11 @@ FLOOR_S = 1e-4  # a log scale has no zero, and frames that share a read have a g
 # Paul Tol's light palette, so that no part is taken for a client.
 _PART_COLOURS = ("#aaaa00", "#bbcc33", "#ee8866", "#eedd88", "#c9d3df", "#ffaabb", "#99ddff")
 _PART_NAMES = ["the client's own" if part == "client_s" else part.removesuffix("_s") for part in PARTS]
+_WAIT_PARTS = [
+    ("queue_s", "queue", "#ee8866"),
+    ("others_prefill_s", "others' prefills", "#44bb99"),
+    ("own_prefill_s", "own prefill", "#eedd88"),
+]
 
 
 def distributions(run: ReportedRun) -> Section:
@@ -33,29 +38,36 @@ def distributions(run: ReportedRun) -> Section:
         "Where requests waited",
         "The server's own timings give prefill and decode. The rest is what the client saw beyond them. Time for "
         "which a proxy or the client's parser held decoded tokens back is theirs, and not decode.",
-        run.panels(lambda cell: [*_time_split(cell), *_distributions(run, cell)], cells),
-        [views.time_split_table(run.summary)],
+        run.panels(lambda cell: [*_splits(cell), *_distributions(run, cell)], cells),
+        [views.time_split_table(run.summary), views.first_token_wait_table(run.summary)],
         note=left_out(cells),
     )
 
 
-def _time_split(cell: CellSummary) -> Iterator[Chart]:
-    splits = {name: client.time_split for name, client in cell.clients.items() if client.time_split}
+def _splits(cell: CellSummary) -> Iterator[Chart]:
+    parts = list(zip(PARTS, _PART_NAMES, _PART_COLOURS, strict=True))
+    yield from _split(cell, "time_split", parts, "A request's time, part by part", "time of a completed request")
+    yield from _split(cell, "first_token_wait", _WAIT_PARTS, "The wait for a first token, part by part", "wait")
+
+
+def _split(cell: CellSummary, figure: str, parts: list[tuple[str, str, str]], title: str, of: str) -> Iterator[Chart]:
+    """Each part has its field, its name and its colour."""
+    splits = {name: split for name, client in cell.clients.items() if (split := getattr(client, figure))}
     names = list(splits)[:MAX_CLIENTS]
     if not names:
         return
-    longest_s = max(sum(getattr(splits[name], part) for part in PARTS) for name in names)
+    longest_s = max(sum(getattr(splits[name], part) for part, _, _ in parts) for name in names)
     bars = []
-    for part, title, colour in zip(PARTS, _PART_NAMES, _PART_COLOURS, strict=True):
+    for part, label, colour in parts:
         times_s = [getattr(splits[name], part) for name in names]
         if max(times_s) > longest_s / 1000:
-            texts = [f"{title} {seconds(time_s)}" for time_s in times_s]
+            texts = [f"{label} {seconds(time_s)}" for time_s in times_s]
             fitting = [text * (s > len(text) * longest_s / 140) for text, s in zip(texts, times_s, strict=True)]
-            bar = {"type": "bar", "orientation": "h", "name": title, "x": plot.rounded(times_s)}
+            bar = {"type": "bar", "orientation": "h", "name": label, "x": plot.rounded(times_s)}
             labels = {"text": fitting, "hovertext": texts, "hoverinfo": "text", **plot.TEXT_INSIDE}
             bars.append(bar | labels | {"marker": {"color": colour, "line": {"color": "#fff", "width": 1}}})
-    x_axis, y_axis = plot.axis("mean time of a completed request (s)"), plot.rows_axis([*map(plot.label, names)])
-    title, caption = "A request's time, part by part", some_drawn(MAX_CLIENTS, len(splits), "clients")
+    x_axis, y_axis = plot.axis(f"mean {of} (s)"), plot.rows_axis([*map(plot.label, names)])
+    caption = some_drawn(MAX_CLIENTS, len(splits), "clients")
     yield plot.chart(title, bars, 34 * len(names), caption, barmode="stack", xaxis=x_axis, yaxis=y_axis)
 
 

@@ -56,7 +56,7 @@ def shares(run: ReportedRun) -> Section:
     chart.figure["layout"]["margin"]["r"] = 96 if leaks else 24
     return Section(
         "Where the slot time went",
-        "Every second of every slot, by whom it served. Plain colour is time spent on a client that was still there.",
+        "Every second of every slot, by whom it served. Plain colour is work for a client that was still there.",
         [Panel("", [chart])],
         [views.states_table(run.summary)],
         note=left_out(measured, MAX_BARS),
@@ -67,7 +67,8 @@ def _parts(cell: CellSummary) -> dict[tuple[str, str | None], float]:
     states = cell.states or {}
     parts: dict[tuple[str, str | None], float] = {}
     for name, client in cell.clients.items():
-        parts["serving", name] = (client.states or {}).get("serving", 0)
+        for state in ("serving", "blocked"):
+            parts[state, name] = (client.states or {}).get(state, 0)
         parts["leaked" if client.verdict == "leak" else "unproven", name] = client.leaked_share or 0
     leaked = cell.leaked_share or 0
     left_stuck = leaked * (cell.leaked_s_by_cause or {}).get("stuck", 0) / (cell.leaked_s or 1)

@@ -28,7 +28,8 @@ QUEUE_PX, GUTTER_PX = 70, 18
 LEAD = (
     "Each row is one of the server's generation slots, and each bar a request in its client's colour. "
     "A tall hatched bar is leaked time: the slot stayed busy, beyond the grace period, for a client that had hung up "
-    "or stopped reading. Polls come every 1.5 to 2 s, so an edge between two of them is an estimate, and a thin bar "
+    "or stopped reading. A pale, outlined bar is blocked: it made no tokens during a neighbour's prefill. "
+    "Polls come every 1.5 to 2 s, so an edge between two of them is an estimate, and a thin bar "
     "stands for requests too short for any poll to see. Drag to zoom."
 )
 
@@ -40,10 +41,14 @@ def has_timeline(attempt: AttemptAnalysis) -> bool:
 def leakiest(attempts: Sequence[AttemptAnalysis], pens: Mapping[str, Pen], title: str = "") -> Iterator[Chart]:
     """The timeline of one of a cell's repeats, if any has one."""
     if repeats := list(filter(has_timeline, attempts)):
-        worst = max(repeats, key=lambda each: each.snapshot.account.leaked_s.estimate)
+        worst = max(repeats, key=_lost_s)
         chart = timeline(worst, pens, title)
         which = f" This is repeat {worst.attempt.repeat} of {len(repeats)}; none leaked more." * (len(repeats) > 1)
         yield replace(chart, caption=chart.caption + which)
+
+
+def _lost_s(attempt: AttemptAnalysis) -> tuple[float, float]:
+    return attempt.snapshot.account.leaked_s.estimate, attempt.snapshot.account.state_s.get("blocked", 0)
 
 
 def timeline(attempt: AttemptAnalysis, pens: Mapping[str, Pen], title: str = "") -> Chart:
@@ -89,6 +94,8 @@ def _verdict(attempt: AttemptAnalysis) -> str:
     sentences = []
     if account.verdict == "leak":
         sentences.append(f"{percent(share)} of slot time leaked ({between((low, high), percent)}), with {grace}.")
+    if blocked_s := account.state_s.get("blocked"):
+        sentences.append(f"{percent(blocked_s / account.slot_s)} of slot time was blocked by a neighbour's prefill.")
     if unproven := sum(client.unproven_requests for client in account.clients.values()):
         sentences.append(f"The pale hatched time of {plural(unproven, 'request')} is an estimate that no poll proves.")
     return " ".join(sentences)
@@ -104,11 +111,12 @@ def _slots(spans: Sequence[Span]) -> list[int]:
 
 
 def _time_range(spans: list[Span], from_at: float, to_at: float) -> tuple[list[Span], float, float]:
-    """As much as MAX_BARS allows, from a little before the longest leak."""
+    """As much as MAX_BARS allows, from a little before the longest leak or, with none, the longest block."""
     if len(spans) <= MAX_BARS:
         return spans, from_at, to_at
     spans = sorted(spans, key=lambda span: span.start_at)
-    worst = max(range(len(spans)), key=lambda i: spans[i].leaked * (spans[i].end_at - spans[i].start_at))
+    lost_s = [(span.end_at - span.start_at) * (span.leaked or span.state == "blocked") for span in spans]
+    worst = max(range(len(spans)), key=lambda i: (spans[i].leaked, lost_s[i]))
     first = max(0, min(worst - MAX_BARS // 4, len(spans) - MAX_BARS))
     from_at = spans[first].start_at if first else from_at
     to_at = spans[first + MAX_BARS].start_at if first + MAX_BARS < len(spans) else to_at

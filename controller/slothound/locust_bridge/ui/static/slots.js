@@ -4,6 +4,7 @@ import { clockTime, h, table } from "./dom.js";
 
 const STATES = {
   serving: "working for a client that is there",
+  blocked: "no tokens during a neighbour's prefill",
   orphaned: "its client has gone",
   pinned: "held by a reader that is behind",
   leaked: "orphaned or pinned past the grace period",
@@ -62,6 +63,12 @@ const clients = (view) =>
     view.clients.map((c) => [c.name, c.kind, badge(c.verdict), c.held, c.leaked, c.hang_ups, c.wasted, c.reason]),
   );
 
+function freezes(view) {
+  const rows = view.clients.filter((c) => c.stalled_by).map((c) => [c.name, c.longest_freeze, c.stalled_by]);
+  const columns = ["Client", "Longest freeze", "Its streams stood still during the prefills of"];
+  return rows.length > 0 && [h("h3", {}, "Who froze whom"), table("Who froze whom", columns, rows)];
+}
+
 const runs = (all) =>
   table(
     "Runs",
@@ -85,6 +92,7 @@ export function slotsTab({ slots_view: view, findings, phase, runs: all }) {
     findings.map(({ label, tone, sentence }) => h("p", { class: "sh-finding" }, badge(label, tone), sentence)),
     figures.length > 0 && h("div", { class: "sh-figures" }, figures),
     view.slots.length > 0 ? slots(view, phase !== "loading") : h("p", {}, `No slots to show: ${view.reason}`),
+    freezes(view),
     h("h3", {}, "Clients"),
     clients(view),
     h("h3", {}, "Runs"),

@@ -1,0 +1,119 @@
+"""Who froze whom: the victim, the cause, the cost, and the cell that cured it or the setting to try."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from slothound.analysis.model import CellSummary, Finding, FreezeTotals
+from slothound.analysis.sweeps.setting_effects import changed_settings
+from slothound.formatting import capitalized, cell_name, count, listing, percent, plural, seconds
+from slothound.report.findings.run_wording import FindingSource
+from slothound.servers.adapters import remedies_for
+
+_MOST_NAMED = 3
+_MOSTLY = 0.8
+_CURED = 0.5  # of the longest freeze, at most
+_COSTLY = 1.5  # times as long a prefill
+_ANY_SERVER = (
+    "If the server can read a prompt in smaller batches, try that, or give long prompts a server of their own."
+)
+_MEASURE = "Smaller is not always better, so measure a few values."
+
+
+class _Case(NamedTuple):
+    cell: CellSummary
+    victim: str
+    freeze: FreezeTotals
+    causes: list[str]  # the worst first
+
+
+def freezes(summary: FindingSource) -> Iterator[Finding]:
+    """One finding for each client that was someone's main cause, about the longest freeze of all."""
+    cases = [
+        _Case(cell, name, client.freeze, list(client.stalled_by))
+        for cell in summary.cells
+        for name, client in cell.clients.items()
+        if client.freeze and client.stalled_by and client.freeze.noticeable
+    ]
+    by_cause: dict[str, list[_Case]] = {}
+    for case in sorted(cases, key=_weight, reverse=True):
+        by_cause.setdefault(case.causes[0], []).append(case)
+    for found in by_cause.values():
+        cell = found[0].cell
+        worst, *others = (case for case in found if case.cell is cell)
+        frozen = worst.freeze.stalls > 0
+        parts = [_what_happened(worst, frozen=frozen), *_other_victims(others)]
+        numbers = list(dict.fromkeys(case.cell.cell for case in found))
+        if len(summary.cells) > 1:
+            among = f", the worst of {len(numbers)} in which that happened" * (len(numbers) > 1)
+            parts.append(f"That was {cell_name(cell.cell, cell.settings)}{among}.")
+        parts.append(_cure(worst, summary.cells) or _advice(cell, summary, frozen=frozen))
+        label = "FREEZE" if frozen else "SLOWED"
+        yield Finding(kind="freeze", label=label, tone="warning", sentence=" ".join(parts), cells=numbers)
+
+
+def _weight(case: _Case) -> tuple[bool, float, float]:
+    """The victims of one prefill stand still for about as long, so the one that lost the most time is named."""
+    return case.freeze.stalls > 0, round(case.freeze.longest_s, 1), case.freeze.total_s
+
+
+def _what_happened(case: _Case, *, frozen: bool) -> str:
+    longest, share, total = seconds(case.freeze.longest_s), percent(case.freeze.share), seconds(case.freeze.total_s)
+    how = f"stood still for up to {longest}" if frozen else f"moved in steps of up to {longest}"
+    causes = [_prompts(case, name) for name in case.causes[:_MOST_NAMED]]
+    causes += [f"those of {plural(more, 'more client')}"] if (more := len(case.causes[_MOST_NAMED:])) else []
+    text = f"{case.victim}'s streams {how}, {share} of their time ({total} in all), "
+    text += f"while the server read {listing(causes)}."
+    prefills = case.cell.clients[case.causes[0]].long_prefills
+    if prefills and prefills.hung_up:
+        which = "it" if prefills.n == 1 else f"{count(prefills.hung_up)} of those {count(prefills.n)}"
+        text += f" {case.causes[0]} hung up on {which} before the first token."
+    return text
+
+
+def _prompts(case: _Case, name: str) -> str:
+    prefills = case.cell.clients[name].long_prefills
+    assert prefills
+    text = f"{_roughly(prefills.prompt_tokens)}-token prompt{'s' * (prefills.n > 1)}"
+    text = f"the {text} of other {name} users" if name == case.victim else f"{name}'s {text}"
+    asides = [seconds(case.cell.figure(f"clients.{case.victim}.stalled_by.{name}"))] * (len(case.causes) > 1)
+    if prefills.uncached_tokens < _MOSTLY * prefills.prompt_tokens:
+        asides.append(f"{_roughly(prefills.uncached_tokens)} tokens not cached")
+    return text + f" ({'; '.join(asides)})" * bool(asides)
+
+
+def _roughly(tokens: float) -> str:
+    return count(float(f"{tokens:.2g}"))
+
+
+def _other_victims(others: list[_Case]) -> list[str]:
+    names = [f"{case.victim}'s ({seconds(case.freeze.total_s)})" for case in others[:_MOST_NAMED]]
+    names += [f"those of {plural(more, 'more client')}"] if (more := len(others[_MOST_NAMED:])) else []
+    return [f"So did {listing(names)}."] if names else []
+
+
+def _cure(case: _Case, cells: list[CellSummary]) -> str | None:
+    """Of the cells most like this one in which the cause still asked, the one with the shortest freeze."""
+    cause, path = case.causes[0], f"clients.{case.victim}.freeze.longest_s"
+    better = [
+        (len(changed_settings(case.cell, cell)), longest_s, cell)
+        for cell in cells
+        if cell.valid and cell.figure(f"clients.{cause}.requests")
+        if (longest_s := cell.figure(path)) is not None and longest_s <= _CURED * case.freeze.longest_s
+    ]
+    if not better:
+        return None
+    _, longest_s, cure = min(better, key=lambda each: each[:2])
+    text = capitalized(cell_name(cure.cell, changed_settings(case.cell, cure)))
+    text += f" cut the longest freeze to {seconds(longest_s)}" if longest_s else " had no freeze"
+    before_s, after_s = (cell.figure(f"clients.{cause}.long_prefills.mean_s") for cell in (case.cell, cure))
+    if before_s and after_s and after_s > _COSTLY * before_s:
+        text += f", but there {cause}'s prefill took {seconds(after_s)} in place of {seconds(before_s)}"
+    return f"{text}."
+
+
+def _advice(cell: CellSummary, summary: FindingSource, *, frozen: bool) -> str:
+    if not frozen:
+        return "Smaller batches would only make more steps. Shorter or cached prompts would give that time back."
+    several_servers = cell.settings.keys() & {"server", "server.url", "server.command"}
+    remedy = None if several_servers else remedies_for(summary.server_facts).prefill_freeze
+    return f"{remedy} {_MEASURE}" if remedy else _ANY_SERVER

@@ -6,6 +6,7 @@ resumed run replaces it) they are all written again. The caller must deliver eve
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import zip_longest
 
 import polars as pl
@@ -15,7 +16,7 @@ from slothound.analysis.attempt import AttemptAnalysis, analyse
 from slothound.analysis.cell import summarize_cell
 from slothound.influx import points
 from slothound.influx.names import attempt_tags
-from slothound.ledger.freezes.blocked import blocked_spans
+from slothound.ledger.freezes.blocked import with_blocked
 from slothound.ledger.freezes.live import LiveFreezes
 from slothound.ledger.ledger import BEHIND_S, Ledger
 from slothound.ledger.slot_time import Span
@@ -66,8 +67,8 @@ class _RunningAttempt:
         yield from points.account_batches(self._tags, self.attempt, snapshot.account)
         seconds = range(self._from, math.ceil(min(last_at, self.attempt.window_end_at or math.inf)))
         self._freezes.advance(last_at)
-        spans, slots = list(blocked_spans(self._spans + snapshot.spans, self._freezes.recent)), sorted(self._slots)
-        yield from points.grid_batches(self._tags, snapshot.account, spans, slots, seconds, counted=True)
+        grid = with_blocked(replace(snapshot, spans=self._spans + snapshot.spans), self._freezes.recent)
+        yield from points.grid_batches(self._tags, grid.account, grid.spans, sorted(self._slots), seconds, counted=True)
         self._from = max(self._from, seconds.stop - REVISED_S)
         self._spans = [span for span in self._spans if span.end_at > self._from]
 

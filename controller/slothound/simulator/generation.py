@@ -12,9 +12,8 @@ import msgspec
 
 from slothound.clock import now
 from slothound.simulator.answers import AnswerTotals, AnswerWriter, answer_words, generation_settings
-from slothound.simulator.batches import BatchMember
 from slothound.simulator.connection import Connection
-from slothound.simulator.engine import Engine
+from slothound.simulator.engine import BatchMember, Engine
 from slothound.simulator.request import GenerationBody
 from slothound.simulator.slots import Slot
 from slothound.simulator.truth import EndReason, RequestEnded

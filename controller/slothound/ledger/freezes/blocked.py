@@ -33,7 +33,7 @@ def blocked_spans(spans: Iterable[Span], freezes: Freezes) -> Iterator[Span]:
 
 
 def with_blocked(snapshot: LedgerSnapshot, freezes: Freezes) -> LedgerSnapshot:
-    """Of an attempt that has ended, whose snapshot has all its spans. A folder too old to tell loses the state."""
+    """Its totals gain the blocked time of the spans that it has. A folder too old to tell loses the state."""
     if not freezes.recorded:
         known: dict[State, float] = {state: s for state, s in snapshot.account.state_s.items() if state != "blocked"}
         return replace(snapshot, account=replace(snapshot.account, state_s=known))

@@ -88,7 +88,7 @@ def _verdict(attempt: AttemptAnalysis) -> str:
     if not (attempt.attempt.valid or attempt.interrupted):
         return sentence(f"This attempt is invalid, and proves nothing: {attempt.attempt.problems[0].message}")
     if not account.measurable:
-        return sentence(f"The slots cannot be drawn: {explain(account.reason)}")
+        return sentence(f"The slots cannot be drawn: {attempt.attempt.server.slots_off or explain(account.reason)}")
     low, share, high = (leaked_s / account.slot_s for leaked_s in account.leaked_s)
     grace = f"a grace period of {seconds(attempt.scenario.grace)}"
     sentences = []

@@ -8,14 +8,14 @@ A path is a figure's name, for the whole cell, or `clients.NAME.` and the name, 
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, Final, Literal, NamedTuple, get_args
 
 CONFIDENCE = 0.95
 PERCENTILES = (50, 95, 99)
 
 RateUnit = Literal["tokens/s", "requests/s", "per second"]
-ShareUnit = Literal["share of requests", "share of slot time", "share of tokens"]
+ShareUnit = Literal["share of requests", "share of slot time", "share of stream time", "share of tokens"]
 FigureUnit = Literal["seconds", "bytes", "cores", "number", "verdict", RateUnit, ShareUnit]
 FigureLevel = Literal["cell", "client"]
 SLOT_SHARE: Final = "share of slot time"
@@ -30,6 +30,7 @@ class FigureSpec(NamedTuple):
     chart: str = ""  # the title under which a sweep draws a headline figure
     only: FigureLevel | None = None  # by default, a cell and each of its clients both have it
     needs_verdict: bool = False  # zero means nothing where a leak would not have shown
+    by_cause: bool = False  # its name is followed by that of a client: `stalled_by.agent`
 
     @property
     def is_share(self) -> bool:
@@ -64,6 +65,8 @@ _LABELLED = [
     FigureSpec("total.p95", "seconds", "p95 total time", "lower", "client", "p95 time to the whole answer"),
     FigureSpec("tpot.p50", "seconds", "median time per token", "lower", "client"),
     FigureSpec("cache.lost_share", "share of tokens", "share of reusable tokens read again", "lower", "client", _LOST),
+    FigureSpec("freeze.longest_s", "seconds", "longest freeze", "lower", "client", "Longest freeze during a prefill"),
+    FigureSpec("stalled_by", "seconds", "time stalled by", only="client", by_cause=True),
     FigureSpec("tpot.p95", "seconds", "p95 time per token"),
     FigureSpec("gap.max", "seconds", "longest gap"),
 ]
@@ -84,8 +87,11 @@ _UNLABELLED = [
     *_each("n asked_tokens counted_tokens", "number", "cut_prompts."),
     *_each("prompt_tokens tokens_generated tokens_read price unread_price", "number", "cost."),
     *_each("retrieval_s connect_s queue_s prefill_s decode_s delivery_s client_s", "seconds", "time_split."),
-    FigureSpec("time_split.n", "number"),
-    *_each("serving foreign idle unobserved", SLOT_SHARE, "states."),
+    *_each("queue_s others_prefill_s own_prefill_s", "seconds", "first_token_wait."),
+    *_each("time_split.n first_token_wait.n freeze.stalls", "number"),
+    FigureSpec("freeze.total_s", "seconds"),
+    FigureSpec("freeze.share", "share of stream time"),
+    *_each("serving blocked foreign idle unobserved", SLOT_SHARE, "states."),
     FigureSpec("verdict", "verdict", needs_verdict=True),
     *_each("orphaned_share states.orphaned states.pinned states.stuck", SLOT_SHARE, needs_verdict=True),
     *_each("leaked_s orphaned_prefill_s", "seconds", needs_verdict=True),
@@ -95,6 +101,8 @@ _UNLABELLED = [
     FigureSpec("job.tokens_per_s", "tokens/s", better="higher", only="client"),
     FigureSpec("job.items_per_s", "per second", better="higher", only="client"),
     *_each("job.items job.completed abandonment.n abandonment.left", "number", only="client"),
+    *_each("n prompt_tokens uncached_tokens hung_up", "number", "long_prefills.", only="client"),
+    FigureSpec("long_prefills.mean_s", "seconds", only="client"),
     FigureSpec("abandonment.left_share", "share of requests", only="client"),
     *_each("half_left_s bend_s", "seconds", "abandonment.", only="client"),
     *_each("queue.mean queue.max generator.workers", "number", only="cell"),
@@ -117,21 +125,28 @@ def split_path(path: str) -> tuple[str | None, str]:
 
 def figure_spec(path: str) -> FigureSpec:
     """Raises KeyError for a name that the table lacks."""
-    return FIGURES[split_path(path)[1]]
+    name = split_path(path)[1]
+    mapped = FIGURES.get(name.partition(".")[0])
+    return mapped if mapped and mapped.by_cause else FIGURES[name]
 
 
 def figure_label(path: str) -> str:
     client, name = split_path(path)
-    return ("" if client is None else f"{client}'s ") + (FIGURES[name].label or name)
+    spec = figure_spec(path)
+    cause = f" {name.partition('.')[2]}" if spec.by_cause else ""
+    return ("" if client is None else f"{client}'s ") + (spec.label or name) + cause
 
 
 def headline_figures(level: FigureLevel) -> list[FigureSpec]:
     return [figure for figure in FIGURES.values() if figure.headline == level]
 
 
-def figure_paths(clients: Iterable[str]) -> set[str]:
+def figure_paths(clients: Iterable[str], causes: Collection[str] = ()) -> set[str]:
+    """`causes` are the clients that a figure `by_cause` may name."""
     of_cell = {name for name, figure in FIGURES.items() if figure.only != "client"}
-    return of_cell | {f"clients.{each}.{name}" for each in clients for name in FIGURES if FIGURES[name].only != "cell"}
+    own = [name for name, figure in FIGURES.items() if figure.only != "cell" and not figure.by_cause]
+    own += [f"{name}.{cause}" for name, figure in FIGURES.items() if figure.by_cause for cause in causes]
+    return of_cell | {f"clients.{each}.{name}" for each in clients for name in own}
 
 
 def samples_needed(percentile: float) -> int:

@@ -8,6 +8,8 @@ from slothound.analysis.requests.throughput import BatchRates, batch_rates, wind
 from slothound.analysis.requests.totals import RequestTotals, TotalsByClient, pool, total_requests
 from slothound.analysis.statistics.intervals import FigureNotes
 from slothound.errors import BadInput
+from slothound.ledger.freezes.blame import Freezes, find_freezes
+from slothound.ledger.freezes.blocked import with_blocked
 from slothound.ledger.ledger import LedgerSnapshot, snapshot_of
 from slothound.records.reader import AttemptRecords
 from slothound.records.types import Attempt
@@ -21,6 +23,7 @@ class AttemptAnalysis:
     snapshot: LedgerSnapshot
     client_totals: TotalsByClient
     batch_rates: dict[str | None, BatchRates]
+    freezes: Freezes
 
     @property
     def attempt(self) -> Attempt:
@@ -68,10 +71,13 @@ def analyse_all(attempts: list[AttemptRecords]) -> list[AttemptAnalysis]:
     """Much quicker than one by one, where there are many."""
     pairs = [(records, _scenario(records)) for records in attempts]
     client_totals = total_requests([(records.requests, scenario) for records, scenario in pairs])
-    return [
-        AttemptAnalysis(records, scenario, snapshot_of(records), totals, batch_rates(records, scenario))
-        for (records, scenario), totals in zip(pairs, client_totals, strict=True)
-    ]
+    return [_analysis(*pair, totals) for pair, totals in zip(pairs, client_totals, strict=True)]
+
+
+def _analysis(records: AttemptRecords, scenario: Scenario, totals: TotalsByClient) -> AttemptAnalysis:
+    freezes = find_freezes(records.attempt, records.requests, records.polls)
+    snapshot = with_blocked(snapshot_of(records), freezes)
+    return AttemptAnalysis(records, scenario, snapshot, totals, batch_rates(records, scenario), freezes)
 
 
 def _scenario(records: AttemptRecords) -> Scenario:

@@ -115,6 +115,9 @@ def _client(of: FigureInputs, name: str, of_cell: dict[str, Any]) -> ClientSumma
         queue=of_cell["queue"],
         orphaned_prefill_s=of_cell.get("orphaned_prefill_s"),
         longest_gap_s=figures["gap"].max,
+        freeze=figures["freeze"],
+        stalled_by=figures["stalled_by"] or {},
+        first_token_wait=figures["first_token_wait"],
         commonest_error=_commonest_error(of) if totals.sums["failed"] > totals.sums["timed_out"] else None,
     )
     broken = sum(map(totals.count, ("truncated", "server_error", "went_silent")))

@@ -10,6 +10,7 @@ from msgspec import Struct, defstruct, field
 
 from slothound.analysis.reasons import GateReason, MissingFigure, Reason, Symptoms
 from slothound.figure_table import FIGURES, figure_spec
+from slothound.ledger.freezes import NOTICEABLE_TOTAL_S
 from slothound.ledger.slot_time import Verdict
 from slothound.records.types import FAILURES, Problem
 
@@ -85,6 +86,38 @@ class PromptCache(Struct, frozen=True, kw_only=True):
     later_wait_s: float | None = None  # the median `wait_s` of the turns after the first
     turns: list[TurnCache] = []
     losses: list[CacheLoss] = []
+
+
+class FreezeTotals(Struct, frozen=True, kw_only=True):
+    """The time for which streams stood still during long prefills."""
+
+    longest_s: float  # at a stretch
+    total_s: float  # summed over streams
+    stalls: int  # the freezes that lasted longer than a stall
+    share: float  # of the streams' time, from their first token on
+
+    @property
+    def noticeable(self) -> bool:
+        return self.stalls > 0 or self.total_s > NOTICEABLE_TOTAL_S
+
+
+class FirstTokenWait(Struct, frozen=True, kw_only=True):
+    """Means over `n` requests. They add up to the mean time from the write to the first token."""
+
+    n: int
+    queue_s: float
+    others_prefill_s: float
+    own_prefill_s: float
+
+
+class LongPrefills(Struct, frozen=True, kw_only=True):
+    """A client's prefills that were long enough to freeze others, in any phase. Sizes and times are means."""
+
+    n: int
+    prompt_tokens: float
+    uncached_tokens: float
+    mean_s: float
+    hung_up: int  # before their first token
 
 
 class Job(Struct, frozen=True, kw_only=True):
@@ -184,7 +217,9 @@ class CommonFigures(Struct, frozen=True, kw_only=True):
     cut_prompts: TokenShortfall | None = None
     cost: Cost | None = None
     time_split: TimeSplit | None = None
-    states: dict[str, float] | None = None  # shares of all slot time
+    first_token_wait: FirstTokenWait | None = None
+    freeze: FreezeTotals | None = None
+    states: dict[str, float] | None = None  # shares of all slot time; without `blocked` where that is unknown
     leaked_share: float | None = None
     leaked_s: float | None = None
     leaked_s_by_cause: dict[str, float] | None = None
@@ -236,6 +271,8 @@ class ClientSummary(CommonFigures, frozen=True, kw_only=True):
     stream: bool
     paced: bool  # its times measure its own reading
     users: int | None  # None under open-loop load
+    stalled_by: dict[str, float] | None = None  # seconds, by the client whose prefill it was; the worst first
+    long_prefills: LongPrefills | None = None
     diagnosis: Diagnosis | None = None
     collateral: Collateral | None = None
     job: Job | None = None
@@ -315,10 +352,10 @@ class CellSummary(CommonFigures, frozen=True, kw_only=True):
 
     def figure(self, path: str) -> float | None:
         """The number at a dotted path, such as `clients.chat.ttft.p95`. Raises KeyError if that names no figure."""
-        figure_spec(path)
+        absent = 0.0 if figure_spec(path).by_cause else None
         node: object = self
         for name in path.split("."):
-            node = node.get(name) if isinstance(node, dict) else getattr(node, name, None)
+            node = node.get(name, absent) if isinstance(node, dict) else getattr(node, name, None)
         return node if isinstance(node, int | float) else None
 
     def why_unknown(self, path: str) -> Reason:

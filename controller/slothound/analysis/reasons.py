@@ -12,8 +12,10 @@ from slothound.ledger.reasons import VerdictReason
 
 _OfRates = Literal["no_window", "cut_short", "no_token_count", "no_prompt_count", "unread_unknown", "cache_unknown"]
 _OfTimes = Literal["no_sample", "no_timings", "never_idle", "job_unfinished", "burst_unfinished", "not_recovered"]
+_OfStreams = Literal["gaps_not_recorded", "no_stream", "paced", "held_streams", "unwatched_prefills"]
+_OfWaits = Literal["no_first_token", "unsplit_wait"]
 _OfCache = Literal["nothing_reusable", "no_cache_count"]
-MissingCode = _OfRates | _OfTimes | _OfCache | Literal["invalid", "no_metrics", "not_measured"]
+MissingCode = _OfRates | _OfTimes | _OfStreams | _OfWaits | _OfCache | Literal["invalid", "no_metrics", "not_measured"]
 
 
 class MissingFigure(Struct, frozen=True, tag=True):
@@ -54,5 +56,6 @@ class Symptoms(Struct, frozen=True):
     frames: float = 0
     reads: float = 0
     queued: float | None = None
+    stalled_by: tuple[str, ...] = ()  # the clients whose prefills froze its streams, the worst first
     finished: bool = True
     rendered: bool = False

@@ -9,7 +9,6 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 import gevent
-import numpy as np
 from gevent.lock import Semaphore
 
 from slothound.clients import request_record
@@ -21,7 +20,7 @@ from slothound.clients.stream import Stream
 from slothound.clients.timers import SLACK_S
 from slothound.protocol.filler_words import OWN_WORDS
 from slothound.protocol.response import ResponseState, TimeLimits
-from slothound.records.long_gaps import gap_fields
+from slothound.records.long_gaps import latest_gap_fields
 from slothound.records.types import Phase, Purpose, Request
 from slothound.scenario.distributions import draw
 
@@ -156,7 +155,7 @@ class ActiveRequest:
         self.reported, response = True, self.stream.response
         figures = request_record.progress(response, self.runtime.attempt.zero_at)
         if response.token_times and not self.runtime.options.paced:
-            figures |= gap_fields(np.array(response.token_times), monotonic() if self.reported_silence_s else None)
+            figures |= latest_gap_fields(response.token_times, monotonic() if self.reported_silence_s else None)
         return self._record(figures | {"outcome": "lost"})
 
     def _record(self, figures: dict[str, Any]) -> Request:

@@ -51,6 +51,7 @@ def progress(response: ResponseState, zero_at: float) -> dict[str, Any]:
         "first_token_at": _since(times[0], zero_at) if times else None,
         "last_token_at": _since(times[-1], zero_at) if times else None,
         "frames": len(times),
+        "usual_gap_s": 0.0,  # None would mean that gaps were not recorded
         "status": response.status,
         "paused_at": _since(response.paused_at, zero_at),
         "paused_frames": response.paused_frames,

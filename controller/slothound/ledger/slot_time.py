@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from slothound.ledger.reasons import LeakCause, VerdictReason
 
-State = Literal["serving", "orphaned", "pinned", "stuck", "foreign", "idle", "unobserved"]
-STATES: tuple[State, ...] = ("serving", "orphaned", "pinned", "stuck", "foreign", "idle", "unobserved")
+State = Literal["serving", "blocked", "orphaned", "pinned", "stuck", "foreign", "idle", "unobserved"]
+STATES: tuple[State, ...] = ("serving", "blocked", "orphaned", "pinned", "stuck", "foreign", "idle", "unobserved")
 Verdict = Literal["leak", "clean", "unknown"]
 
 

@@ -1,6 +1,7 @@
 """How displays and outputs follow a run. Every call comes from the recorder, and must return at once."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -42,6 +43,9 @@ class Observer:
 
     def requests_ended(self, requests: list[Request]) -> None:
         """With each batch of a worker's records."""
+
+    def requests_under_way(self, requests: Sequence[Request]) -> None:
+        """Those that have begun, or have got further, since the last batch."""
 
     def polled(self, result: "PollResult") -> None:
         """With each poll of the server, also a failed one."""

@@ -140,6 +140,7 @@ class AttemptRecorder:
             for request in (*in_flight, *ended):
                 self._ledger.add(request)
         for observer in self._observers:
+            observer.requests_under_way(in_flight)
             observer.requests_ended(ended)
 
     def _has_changed(self, request: Request) -> bool:

@@ -201,7 +201,7 @@ def states_table(summary: Summary) -> Table:
     rows = [
         [
             (_CELL, str(cell.cell)),
-            *((Column(state), percent(cell.states[state] or None)) for state in STATES),
+            *((Column(state), percent(cell.states.get(state) or None)) for state in STATES),
             (Column("freed within"), seconds(None if cell.release_lag.failures else cell.release_lag.max)),
             (Column("time to idle"), seconds(cell.time_to_idle_s)),
         ]
@@ -224,6 +224,35 @@ def time_split_table(summary: Summary) -> Table:
         if client.time_split or client.diagnosis
     )
     return _table("Where a request's time went", rows, "Means of the requests with server timings.")
+
+
+def freezes_table(summary: Summary) -> Table:
+    rows = (
+        [
+            *start,
+            (_text("stalled by"), ", ".join(f"{name} {seconds(s)}" for name, s in client.stalled_by.items())),
+            (Column("longest freeze"), seconds(client.freeze.longest_s)),
+            (Column("of its streams' time"), percent(client.freeze.share)),
+        ]
+        for _, _, client, start in _clients(summary)
+        if client.freeze and client.stalled_by and client.freeze.noticeable
+    )
+    return _table("Who froze whom", rows, "The time for which its streams stood still during each client's prefills.")
+
+
+def first_token_wait_table(summary: Summary) -> Table:
+    rows = (
+        [
+            *start,
+            (Column("requests"), count(wait.n)),
+            (Column("queue"), seconds(wait.queue_s)),
+            (Column("others' prefills"), seconds(wait.others_prefill_s)),
+            (Column("own prefill"), seconds(wait.own_prefill_s)),
+        ]
+        for _, _, client, start in _clients(summary)
+        if (wait := client.first_token_wait)
+    )
+    return _table("The wait for a first token", rows, "Means, from the request's write.")
 
 
 def cost_table(summary: Summary) -> Table:
@@ -251,13 +280,13 @@ def _price(currency: str | None, price: float | None) -> str:
 
 def main_tables(summary: Summary) -> list[Table]:
     priced = [streaming_table] if is_priced(summary.streaming) else []
-    views = [*priced, timeouts_table, cells_table, clients_table, leaks_table, cache_table]
+    views = [*priced, timeouts_table, cells_table, clients_table, leaks_table, freezes_table, cache_table]
     views += [cache_turns_table] * (len(summary.cells) == 1)
     return [table for view in views if (table := view(summary)).rows]
 
 
 def detail_tables(summary: Summary) -> list[Table]:
     unpriced = [] if is_priced(summary.streaming) else [streaming_table]
-    views = [gates_table, states_table, time_split_table, cost_table, *unpriced]
+    views = [gates_table, states_table, time_split_table, first_token_wait_table, cost_table, *unpriced]
     views += [cache_turns_table] * (len(summary.cells) > 1)
     return [table for view in views if (table := view(summary)).rows]

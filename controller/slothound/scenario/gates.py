@@ -53,7 +53,7 @@ def check_figure(gate: Gate, clients: Collection[str]) -> None:
         raise _refusal(gate.text, f"names no client of this scenario. {suggestion(gate.path[1], clients)}")
     # Only the named client's figures are compared, or the nearest name might be another client's.
     named = gate.path[1:2] if gate.path[0] == "clients" else [name for name in clients if name == gate.path[0]]
-    valid = figure_paths(named)
+    valid = figure_paths(named, causes=clients)
     figure = ".".join(gate.path)
     if figure not in valid:
         meant = next((each for each in (f"{figure}.p95", f"clients.{figure}") if each in valid), nearest(figure, valid))

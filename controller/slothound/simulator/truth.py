@@ -33,3 +33,6 @@ class RequestEnded(msgspec.Struct, kw_only=True, tag_field="event", tag="ended")
     released_at: float | None = None
     tokens: int = 0
     ending: EndReason | None = None
+    # With a batch size: the time that went into its own prompt, and that for which other prompts, by seed, stopped it.
+    prefill_s: float = 0
+    blocked_by: dict[str, float] = {}

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from slothound.analysis.attempt import FigureInputs
+from slothound.analysis.figures.freezes import freeze_figures
 from slothound.analysis.figures.prompt_cache import MAX_CACHE_DOUBT, prompt_cache
 from slothound.analysis.figures.slots import client_accounts, slot_figures
 from slothound.analysis.model import Cost, Percentiles, TimeSplit, TokenShortfall
@@ -45,6 +46,7 @@ def common_figures(of: FigureInputs) -> dict[str, Any]:
         **{name: _latency(of.notes, name, of.timed_repeats) for name in LATENCIES},
         **{name: _latency(of.notes, name, of.repeats) for name in ("start_lag", "time_to_rejection")},
         **slot_figures(of),
+        **freeze_figures(of),
         "stalls": of.timed.count("stalls") if of.timed.sums["flowing"] else None,
         "stalled_s": of.timed.sums["stalled_s"] if of.timed.sums["flowing"] else None,
         "late_starts": of.totals.count("late"),

@@ -11,10 +11,11 @@ from slothound.analysis.statistics.intervals import t_factor, widening, wilson
 from slothound.figure_table import figure_spec, headline_figures, samples_needed, split_path
 
 # Scheduling shifts every request of a run alike, by about this much, so no interval within a run shows it.
-JITTER_S = {"ttft": 0.005, "total": 0.005, "tpot": 0.0001}
+JITTER_S = {"ttft": 0.005, "total": 0.005, "tpot": 0.0001, "freeze": 0.25}
 NEGLIGIBLE = 0.01
 SURVIVOR_BIAS = 0.05  # of requests: with that many more lost, the times of the rest are not comparable
 LARGE_CHANGE = 0.25  # a change of this size is not put down to noise just because its interval is wide
+LONGEST_FREEZE = "freeze.longest_s"
 MIN_REQUESTS = 3
 MIN_REPEATS, MAX_REPEATS = 3, 30
 
@@ -59,7 +60,9 @@ def headline_paths(base: CellSummary, new: CellSummary) -> list[str]:
     paths = [figure.name for figure in headline_figures("cell") if not left_out.get(figure.name)]
     for name, client in base.clients.items():
         # A job's items wait their turn by design, and the more so the better it overlaps them.
-        skipped = ("ttft", "total") if client.job else ("job", "total", "tpot") if client.paced else ("job",)
+        skipped = ["ttft", "total"] if client.job else ["job", "total", "tpot"] if client.paced else ["job"]
+        frozen = any(cell.figure(f"clients.{name}.{LONGEST_FREEZE}") for cell in pair)
+        skipped += [] if frozen else ["freeze"]
         own = (figure.name for figure in headline_figures("client"))
         paths += [f"clients.{name}.{figure}" for figure in own if figure.partition(".")[0] not in skipped]
     return paths
@@ -74,7 +77,7 @@ def _lost_share(figures: CommonFigures) -> float:
 
 def has_survivor_bias(base: CellSummary, new: CellSummary, path: str) -> bool:
     """A time is of the requests that got that far, so it falls when the slow ones fail. That is no gain."""
-    if figure_spec(path).unit != "seconds" or path.endswith(("recovery.time_s", "gap.max")):
+    if figure_spec(path).unit != "seconds" or path.endswith(("recovery.time_s", "gap.max", LONGEST_FREEZE)):
         return False
     quick, slow = sorted((base, new), key=lambda cell: cell.figure(path) or 0)
     return _lost_share(_owner(quick, path)) > _lost_share(_owner(slow, path)) + SURVIVOR_BIAS
@@ -153,6 +156,8 @@ def _margins(cell: CellSummary, path: str) -> tuple[float, float]:
         requests = int(cell.figure(path.removesuffix("lost_share") + "n") or 0) if of_cache else cell.ended
         low, high = wilson(value, max(1, requests))
         bounds = (min(low, bounds[0]), max(high, bounds[1] or 0)) if bounds else (low, high)
+    if path.endswith(LONGEST_FREEZE):  # it was seen, and is no estimate, but the same prefill takes longer on some days
+        return max(LARGE_CHANGE * value, value - bounds[0] if bounds else 0), LARGE_CHANGE * value
     # Batches that all share the same request or two agree for that reason alone.
     lone = figure_spec(path).is_rate and len(cell.attempts) == 1 and _owner(cell, path).requests < MIN_REQUESTS
     if bounds is None or lone:

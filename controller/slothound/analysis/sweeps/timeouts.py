@@ -17,7 +17,7 @@ _TIMEOUT_KEY = re.compile(
     r"clients\.[^.]+\.timeouts\.\w+|server\.timeout|simulator\.cap|proxy\.settings\..*(timeout|cap|deadline).*", re.I
 )
 _KILLS = ("timed_out", "truncated", "server_error")  # a proxy's timeout shows as a cut stream or a 504
-_HELD = ("serving", "orphaned", "pinned", "stuck")
+_HELD = ("serving", "blocked", "orphaned", "pinned", "stuck")
 _GOODPUT = "goodput_tokens_per_s"
 MATERIAL = 0.01
 
@@ -60,7 +60,7 @@ def _setting(key: str, cell: CellSummary, loosest: CellSummary) -> TimeoutSettin
         killed=killed,
         killed_share=None if share is None or floor is None else max(0.0, share - floor),
         freed_share=None if waste is None or usual is None else usual - waste,
-        held_share=None if states is None else sum(states[state] for state in _HELD),
+        held_share=None if states is None else sum(states.get(state, 0) for state in _HELD),
         goodput_tokens_per_s=cell.goodput_tokens_per_s,
     )
 

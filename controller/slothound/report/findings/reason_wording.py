@@ -58,6 +58,15 @@ MISSING_FIGURES: dict[MissingCode, str] = {
     "no_cache_count": "the server gives no count of cached tokens",
     "no_sample": "no measured request has this time",
     "no_timings": "no request completed with the server's timings",
+    "gaps_not_recorded": "the version of slothound that made this run did not record when gaps fell; run it again",
+    "no_stream": "only a stream that has begun can show a freeze; add a client of the kind `fast`",
+    "paced": "its reader sets its own pace, so its gaps say nothing of the server; add a client of the kind `fast`",
+    "held_streams": "its streams came in one piece, so a freeze would not show; turn off the proxy's buffering",
+    "unwatched_prefills": "no stream was under way to show what the long prefills did to the other slots; "
+    "add a client of the kind `fast`",
+    "no_first_token": "no measured request had a first token of its own, or the server's timings to date one",
+    "unsplit_wait": "neither the server's timings nor a stream beside it showed what the server did during these "
+    "waits; keep a client of the kind `fast` streaming, with a slot of its own",
     "never_idle": "the slots were not seen idle after the load stopped",
     "job_unfinished": "the cell ended before the job did; raise `duration`, or leave it out",
     "burst_unfinished": "the measured window ended before the burst did",

@@ -19,6 +19,7 @@ from slothound.report.findings import (
     workload_wording,
 )
 from slothound.report.findings.caution_wording import cautions
+from slothound.report.findings.freeze_wording import freezes
 from slothound.report.findings.gate_wording import gate_reason, met_gates, unmet_gates
 from slothound.report.findings.grouping import per_cell
 from slothound.report.findings.reason_wording import explain
@@ -37,6 +38,7 @@ FINDINGS: list[Callable[[FindingSource], Iterable[Finding]]] = [
     run_wording.unfinished,
     # A search overloads the server on purpose, so its answer comes before the failures that it caused.
     sweep_wording.capacities,
+    freezes,
     workload_wording.beside_agents,
     cache_wording.sweeps,
     partial(per_cell, partial(diagnosis_wording.diagnoses, "failures")),

@@ -153,6 +153,7 @@ class BarStyle(NamedTuple):
 BAR_STYLES = {
     "serving": BarStyle("serving", 0.5),
     "prefill": BarStyle("prefill", 0.5, 0.5),
+    "blocked": BarStyle("blocked by a prefill", 0.5, 0.25, "-", INK),
     "inferred": BarStyle("slot inferred", 0.18),
     "grace": BarStyle("within grace", 0.5, 0.18, outline=QUIET),
     "orphaned": BarStyle("LEAKED: client gone", 0.76, 1, "/", LEAK),

@@ -12,7 +12,7 @@ from slothound.records.reader import RunFolder
 from slothound.report import views
 from slothound.report.files import write_text
 from slothound.report.findings.diagnosis_wording import title
-from slothound.report.html import latency, run_facts, slot_time, sweeps, timeline, traces
+from slothound.report.html import freezes, latency, run_facts, slot_time, sweeps, timeline, traces
 from slothound.report.html.page import Chart, Page, Panel, Section, render
 from slothound.report.html.plot import client_pens
 from slothound.report.html.prompt_cache import prompt_cache
@@ -31,6 +31,7 @@ def write_run_html(run: ReportedRun) -> None:
     tables += [views.gates_table, views.cost_table]
     sections = [
         slot_time.timelines(run),
+        freezes.freezes(run),
         slot_time.shares(run),
         prompt_cache(run),
         sweeps.sweeps(run),

@@ -5,7 +5,7 @@ from itertools import combinations, islice
 from typing import Any, NamedTuple
 
 from slothound.analysis.model import CellSummary
-from slothound.analysis.statistics.differences import families, settings_key, swept_keys, without
+from slothound.analysis.statistics.differences import LONGEST_FREEZE, families, settings_key, swept_keys, without
 from slothound.figure_table import FIGURES, FigureSpec, figure_spec, headline_figures
 from slothound.formatting import between, format_for, setting_name, setting_value, settings_text
 from slothound.report import views
@@ -116,7 +116,10 @@ def _against(run: ReportedRun, scale: Scale) -> Iterator[Chart]:
                 wanted.append((titled, by_family(f"clients.{name}.{spec.name}"), some))
     for spec, lines, caption in wanted:
         if drawn := [line for line in lines if any(_value(cell, line.path) is not None for cell in line.cells)]:
-            if spec.is_share and not any(_value(c, spec.name) for g in groups for c in g):
+            # A share or a freeze that is zero throughout needs no chart.
+            if (spec.is_share or spec.name == LONGEST_FREEZE) and not any(
+                _value(cell, spec.name) for group in groups for cell in group
+            ):
                 continue
             invalid = [cell for group in groups for cell in group if not (cell.valid or cell.partial)]
             yield _chart(spec, scale, drawn, invalid, caption)

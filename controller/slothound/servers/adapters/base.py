@@ -46,6 +46,7 @@ class Remedies(NamedTuple):
     thread_exhaustion: str | None = None  # stalled readers take all its HTTP threads
     cache_evicted: str | None = None  # sessions evict each other from its prompt cache
     cache_not_kept: str | None = None  # a next turn is read again, with no other request between
+    prefill_freeze: str | None = None  # a long prompt freezes the other streams
 
 
 @dataclass(frozen=True)

@@ -34,8 +34,9 @@ function verdict() {
   if (silent) return [badge("no answer", "warning"), "slothound does not answer. What stands here is old."];
   const alert = (text) => text && h("p", { class: "sh-trouble", role: "alert" }, text);
   if (!run || !live.slots_view || live.phase === "starting") return [live.note, alert(live.refusal)];
-  const { silent: unanswered, headline } = live.slots_view;
+  const { silent: unanswered, headline, freeze } = live.slots_view;
   return [
+    freeze && [badge(freeze.label, "warning"), h("span", { class: "sh-freeze" }, freeze.sentence)],
     badge(run.status ?? live.slots_view.verdict),
     run.simulated && badge("simulated", "warning"),
     h("span", { class: "sh-reason" }, live.note && !unanswered ? `${live.note}…` : headline),

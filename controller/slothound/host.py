@@ -53,6 +53,7 @@ class ProcessUsage:
                 process = psutil.Process(pid)
                 self._processes = [process, *(process.children(True) if with_children else ())]
         self._first = True
+        self._is_server = True  # the sockets of a tunnel or a proxy are worth reading, but not its memory
         self._swap_used_bytes, self._swap_growth_bytes = psutil.swap_memory().used, 0
 
     @classmethod
@@ -60,13 +61,14 @@ class ProcessUsage:
         """None for another machine. Without root, only the user's own processes can be found."""
         if not is_loopback(address.host):
             return None
-        for process in psutil.process_iter(["name"]):
+        named = ((name in (each.info["name"] or "").lower(), each) for each in psutil.process_iter(["name"]))
+        for is_server, process in sorted(named, key=lambda pair: not pair[0]):
             with suppress(psutil.Error):
-                if name in (process.info["name"] or "").lower() and any(
-                    found.status == psutil.CONN_LISTEN and found.laddr.port == address.port
-                    for found in process.net_connections("tcp")
-                ):
-                    return cls(process.pid, with_children=True)
+                sockets = process.net_connections("tcp")
+                if any(each.status == psutil.CONN_LISTEN and each.laddr.port == address.port for each in sockets):
+                    usage = cls(process.pid, with_children=True)
+                    usage._is_server = is_server
+                    return usage
         return cls(None)
 
     def connections(self, port: int) -> list[tuple[str, str]] | None:
@@ -83,7 +85,7 @@ class ProcessUsage:
         """Four fields of a `Poll`, from `server_rss_bytes` on."""
         rss_bytes = cpu = None
         with suppress(psutil.Error):
-            if self._processes:
+            if self._processes and self._is_server:
                 rss_bytes = sum(process.memory_info().rss for process in self._processes)
                 cores = round(sum(process.cpu_percent() for process in self._processes) / 100, 3)
                 cpu, self._first = None if self._first else cores, False

@@ -3,10 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 
 import gevent
 
 from slothound.errors import CannotMeasure
+from slothound.formatting import plural
+from slothound.ledger.evidence import sockets
 from slothound.ledger.pinned_slots import SLOWEST_PREFILL
 from slothound.recording.poll_schedule import Sampler
 from slothound.records.types import CLOSED_BY_US
@@ -19,11 +22,21 @@ from slothound.servers.poller import PollResult
 _BLIND_WAIT_S = 2.5  # where nothing shows the slots: time for a quiet server to notice closed connections
 _FOREIGN_WAIT_S = 3  # for requests that cannot be ours
 _STUCK_S = 6  # of quick polls that show the same count, beyond what the slowest prefill would take
+_AT_REST_CORES = 0.02
 _UNREPORTED_IDS = 100_000  # what a lost worker may have sent after its last batch
 
 
 class SlotsBusy(CannotMeasure):
     """A server that is not ours to restart still works on our requests."""
+
+
+def _kept_sockets(result: PollResult) -> int:
+    at_rest = result.poll.server_cpu is not None and result.poll.server_cpu < _AT_REST_CORES
+    return 0 if at_rest else len(sockets.peers(result.poll, sockets.HALF_CLOSED))
+
+
+def _keeps_fewer(before: int, result: PollResult) -> bool:
+    return _kept_sockets(result) < before
 
 
 class IdleWaiter:
@@ -34,6 +47,7 @@ class IdleWaiter:
         self._loaded: ChildProcess | None = None  # the server of our own that had the last load
         self._shared = False  # others use this server too, so only our own requests are waited for
         self._waited_in_vain = False
+        self._keeps_sockets = False  # for good, so they are not waited for again
         self._still: tuple[object, float] = (None, 0)  # what the busy slots show, and since when
 
     def claim(self, ids: range) -> None:
@@ -65,7 +79,22 @@ class IdleWaiter:
             self._wait_for_slots(sampler, scenario, scenario.server.idle_timeout)
             self._waited_in_vain = not (sampler.last and self._settled(sampler.last))
         elif outcomes.keys() & CLOSED_BY_US:
-            gevent.sleep(_BLIND_WAIT_S)
+            gevent.sleep(min(_BLIND_WAIT_S, scenario.server.idle_timeout))
+            self._wait_for_sockets(sampler, scenario.server.idle_timeout)
+
+    def _wait_for_sockets(self, sampler: Sampler, limit_s: float) -> None:
+        """A server that keeps closed connections, and is not at rest, may still be working for them.
+
+        The wait goes on for as long as one of them goes in every `limit_s`.
+        """
+        if not (sampler.last and sampler.last.poll.sockets) or self._keeps_sockets:
+            return
+        kept, said = _kept_sockets(sampler.poll()), False
+        while kept and sampler.wait_until(partial(_keeps_fewer, kept), limit_s):
+            if (kept := _kept_sockets(sampler.last)) and not said:
+                self._say(f"Waiting for the server, which still keeps {plural(kept, 'connection')} that we closed")
+                said = True
+        self._keeps_sockets = bool(kept)
 
     def idle_server(self, scenario: Scenario) -> ReadyServer:
         """Before a cell. A server of our own that is silent or stays busy is started again, once."""

@@ -9,13 +9,14 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterator
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, groupby, starmap
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from slothound.ledger import verdicts
 from slothound.ledger.between_polls import MISSED_AFTER_S
+from slothound.ledger.evidence.accounts import OutsideAccount, from_outside
 from slothound.ledger.inputs import RequestTimes, SlotPoll, request_times_in
 from slothound.ledger.reasons import VerdictReason
 from slothound.ledger.slot_time import STATES, Bounded, HangUp, SlotAccount, Span
@@ -187,6 +188,7 @@ class LedgerSnapshot:
     account: SlotAccount
     spans: list[Span]
     hang_ups: list[HangUp]
+    outside: dict[str, OutsideAccount] = field(default_factory=dict)  # by client, where the server shows no slots
 
 
 def _known_at(record: RequestTimes | SlotSample) -> float:
@@ -197,4 +199,6 @@ def snapshot_of(records: "AttemptRecords") -> LedgerSnapshot:
     """Of an attempt that has ended."""
     ledger = Ledger(records.attempt)
     ledger.add_frames(records.requests, records.polls, records.slots, math.inf)
-    return ledger.snapshot(records.attempt.window_end_at)
+    snapshot = ledger.snapshot(records.attempt.window_end_at)
+    account, outside = from_outside(snapshot.account, records)
+    return replace(snapshot, account=account, outside=outside)

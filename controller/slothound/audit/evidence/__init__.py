@@ -2,7 +2,8 @@
 
 from slothound.audit.evidence.canary import CanaryEvidence
 from slothound.audit.evidence.gauge import GaugeEvidence
+from slothound.audit.evidence.pace import PaceEvidence, SocketsEvidence
 from slothound.audit.evidence.slots import SlotsEvidence
 
-# Best first. An audit uses the first that is available on its server, and the canary always is.
-EVIDENCE_KINDS = (SlotsEvidence, GaugeEvidence, CanaryEvidence)
+# An audit uses the first that is available. The canary always is, so pace steps in only where it cannot fill a server.
+EVIDENCE_KINDS = (SlotsEvidence, GaugeEvidence, SocketsEvidence, PaceEvidence, CanaryEvidence)

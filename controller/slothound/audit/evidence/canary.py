@@ -1,5 +1,6 @@
 """A canary is a one-token request. With every slot filled, it has to wait for as long as they are all held."""
 
+import math
 from dataclasses import dataclass
 
 from slothound.audit.experiments.concurrency import measure_concurrency, slots_to_fill, wait_for_capacity
@@ -11,6 +12,7 @@ from slothound.audit.experiments.result import ExperimentResult, closed_at, elap
 from slothound.audit.experiments.sizing import GRACE_S, POLL_S
 from slothound.audit.model import InvalidExperiment, ServerUnusable, Unknown
 from slothound.formatting import seconds
+from slothound.ledger.evidence.canary import read
 from slothound.records.types import Request
 
 _CLIENT = "canary"
@@ -58,7 +60,8 @@ class CanaryEvidence(Evidence):
             "timed_out": f"had no answer in {seconds(waited_s)}",
             "rejected": f"was refused with HTTP {canary.status}",
         }[canary.outcome]
-        verb, free_at = ("gave up", closed_at(canary)) if canary.outcome == "completed" else ("kept", None)
+        reading = read([canary], freed_by_at=math.inf, held_past_at=0)  # its own timeout is the limit
+        verb, free_at = ("gave up", closed_at(canary)) if reading and not reading.held else ("kept", None)
         clause = f"{verb} its slot: {subject} {ending}, against {seconds(control_s)} on the idle server"
         return SlotOutcome(free_at, clause, {"canary_s": waited_s, "control_s": control_s})
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.evidence_interface import NO_POLL, Evidence, HangUpResult, SlotOutcome
 from slothound.audit.experiments.faults import stuck_slot
-from slothound.audit.experiments.result import ExperimentResult, closed_at, sent_at
+from slothound.audit.experiments.result import ExperimentResult, sent_at
 from slothound.audit.experiments.sizing import GRACE_S
 from slothound.audit.model import InvalidExperiment
 from slothound.formatting import plural, seconds
+from slothound.ledger.evidence import gauge
 from slothound.records.types import Request
 
 _STUCK_MARGIN = 3  # times what the abandoned answers take
@@ -20,10 +21,7 @@ class GaugeEvidence(Evidence):
     source, label = "metrics", "/metrics"
 
     def is_available(self, result: ExperimentResult, stream: Request) -> bool:
-        """A gauge that is refreshed only now and then would show a leak that is not there."""
-        polls, end_at = [poll for poll in result.polls if poll.running is not None], closed_at(stream)
-        during = [poll.running for poll in polls if (stream.first_token_at or 0) < poll.sent_at < end_at - 0.5]
-        return all(during) and 0 in [poll.running for poll in polls if poll.sent_at > end_at][:2]
+        return gauge.follows(result.polls, stream)
 
     def saw_running(self, hang_up: HangUpResult) -> bool:
         request = hang_up.requests[0]
@@ -31,21 +29,19 @@ class GaugeEvidence(Evidence):
         return request.stream or any((poll.running or 0) > hang_up.plan.neighbours for poll in polls)
 
     def read_hang_up(self, hang_up: HangUpResult) -> SlotOutcome:
-        due_at, neighbours = hang_up.due_at, hang_up.plan.neighbours
-        polls = [poll for poll in hang_up.result.polls_under_load if poll.sent_at > due_at and poll.running is not None]
-        busy = [poll for poll in polls if (poll.running or 0) > neighbours]
-        if busy and busy[-1].sent_at > due_at + GRACE_S:
-            held_s = busy[-1].sent_at - hang_up.event_at
-            clause = (
-                f"was still running {seconds(held_s)} after {hang_up.event}: /metrics counted "
-                f"{plural(busy[-1].running or 0, 'running request')}, with {plural(neighbours, 'client')} connected"
-            )
-            return SlotOutcome(None, clause, {"held_s": held_s})
-        if not polls or polls[-1] in busy or polls[-1].queued:
+        neighbours = hang_up.plan.neighbours
+        if not (reading := gauge.read(hang_up.result.polls_under_load, hang_up.due_at, GRACE_S, neighbours)):
             raise InvalidExperiment(NO_POLL)
-        free_s = polls[-1].answered_at - hang_up.event_at
-        clause = f"was not among the running requests in /metrics {seconds(free_s)} after {hang_up.event}"
-        return SlotOutcome(polls[-1].answered_at, clause, {"free_within_s": free_s})
+        after_s = reading.at - hang_up.event_at
+        if reading.held:
+            clause = (
+                f"was still running {seconds(after_s)} after {hang_up.event}: /metrics counted "
+                f"{plural(reading.requests + neighbours, 'running request')}, with {plural(neighbours, 'client')} "
+                "connected"
+            )
+            return SlotOutcome(None, clause, {"held_s": after_s})
+        clause = f"was not among the running requests in /metrics {seconds(after_s)} after {hang_up.event}"
+        return SlotOutcome(reading.at, clause, {"free_within_s": after_s})
 
     def read_slow_reader(self, result: ExperimentResult, reader: Request, due_s: float) -> SlotOutcome:
         polls = result.polls_under_load

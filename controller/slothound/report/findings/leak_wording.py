@@ -18,14 +18,17 @@ from slothound.formatting import (
     size,
 )
 from slothound.ledger.verdicts import main_cause
+from slothound.records.types import ServerFacts
+from slothound.report.findings.evidence_wording import SHOWN_BY
 from slothound.report.findings.reason_wording import explain, leaked_requests
+from slothound.report.findings.run_wording import FindingSource
 from slothound.report.findings.sweep_wording import describe
-from slothound.servers.adapters import buffered_leak_hints
+from slothound.servers.adapters import buffered_leak_hints, gateway_remedies_for, remedies_for
 
 WORTH_SAYING_SHARE = 0.01
 
 
-def leaks(summary: Summary) -> Iterator[Finding]:
+def leaks(summary: FindingSource) -> Iterator[Finding]:
     """One finding for each client that leaked, about its worst cell. The worst client comes first."""
     cells = summary.cells
     leaking: dict[str, list[CellSummary]] = {}
@@ -33,15 +36,38 @@ def leaks(summary: Summary) -> Iterator[Finding]:
     for name, cell in sorted(pairs, key=lambda pair: -(pair[1].clients[pair[0]].leaked_share or 0)):
         leaking.setdefault(name, []).append(cell)
     for name, (worst, *others) in leaking.items():
-        parts = [_what_leaked(name, worst)]
+        parts = [_what_leaked(name, worst) if _by_slots(worst) else _what_ran_on(name, worst)]
         if len(cells) > 1:
             among = f", the worst of {len(others) + 1} in which it leaked" if others else ""
             parts.append(f"That was {cell_name(worst.cell, worst.settings)}{among}.")
         cure = cure_of(name, worst, cells)
         parts += [*_harm_and_cure(name, worst, cure), *_peak_memory([worst])]
-        parts += _remedy(worst.clients[name], cured=cure is not None)
+        parts += _remedy(worst.clients[name], summary.facts, cured=cure is not None)
         numbers = [cell.cell for cell in (worst, *others)]
         yield Finding(kind="leak", label="LEAK", tone="bad", sentence=" ".join(parts), cells=numbers)
+
+
+def _by_slots(cell: CellSummary) -> bool:
+    return cell.evidence in ("slots", None)
+
+
+def _what_ran_on(name: str, cell: CellSummary) -> str:
+    """From outside. It gives only the figures that the evidence has."""
+    client = cell.clients[name]
+    requests = f"at least {plural(client.leaked_requests, 'request')}" if client.leaked_requests else "its requests"
+    cost, bounds = "", cell.bounds.get(f"clients.{name}.leaked_s")
+    if client.leaked_share:
+        shares = between(cell.bounds[f"clients.{name}.leaked_share"], percent)
+        cost = f": {percent(client.leaked_share)} of slot time ({shares})"
+    elif client.leaked_s:
+        cost = f": {seconds(client.leaked_s)} of work for nobody ({between(bounds, seconds)})"
+    elif bounds:
+        cost = f", for up to {seconds(bounds[1])} in all"
+    return f"{name} ({client.kind}) left {requests} running after it hung up{cost}. {_said(client)}"
+
+
+def _said(client: ClientSummary) -> str:
+    return sentence(capitalized(explain(client.reason)))
 
 
 def _what_leaked(name: str, cell: CellSummary) -> str:
@@ -61,13 +87,16 @@ def _what_leaked(name: str, cell: CellSummary) -> str:
     return f"{name} ({client.kind}) {what}: {percent(client.leaked_share)} of slot time ({bounds}){tokens}."
 
 
-def _remedy(client: ClientSummary, *, cured: bool) -> list[str]:
+def _remedy(client: ClientSummary, facts: ServerFacts, *, cured: bool) -> list[str]:
     """What to try. Where a cell has measured a cure, only what would be better than that."""
     cause = main_cause(client.leaked_s_by_cause or {})
     if cause == "stuck":
         return ["Such a slot does not come back: restart the server."]
     if cause == "generation" and not client.stream:
-        return [*buffered_leak_hints(), *["If you cannot, have the client stream."] * (not cured)]
+        hints = buffered_leak_hints() if facts.name is None else [remedies_for(facts).buffered_leak_hint or ""]
+        hints = [hint for hint in (gateway_remedies_for(facts).lost_hang_up, *hints) if hint]
+        streaming = "If you cannot, have the client stream." if hints else "Have the client stream."
+        return [*hints, *[streaming] * (not cured)]
     if cured:
         return []
     if cause == "generation":
@@ -127,6 +156,13 @@ def other_verdicts(summary: Summary, *, with_hang_ups: bool) -> Iterator[Finding
 def _evidence(clean: list[CellSummary]) -> Iterator[str]:
     """What was tried, and what the polls saw of it."""
     cell = max(clean, key=lambda cell: cell.hang_ups or 0)
+    if not _by_slots(cell):
+        shown = [(name, client) for name, client in cell.clients.items() if client.hang_ups]
+        for name, client in shown:
+            form = "streamed" if client.stream else "buffered"
+            yield f"{name} ({form}) hung up {plural(client.hang_ups or 0, 'time')}: {sentence(explain(client.reason))}"
+        yield from [] if shown else [f"The evidence is {SHOWN_BY[cell.evidence]}."]
+        return
     if cell.hang_ups:
         names = [
             f"{name} ({'streamed' if client.stream else 'buffered'})"
@@ -144,7 +180,7 @@ def _evidence(clean: list[CellSummary]) -> Iterator[str]:
         yield f"Each time, the slot was seen free within {seconds(max(lag.max or 0 for lag in lags))}."
     if slow := {name: None for each in clean for name, client in each.clients.items() if client.backpressure_share}:
         yield f"{listing(slow)} fell behind on reading, and kept no slot beyond the grace period."
-    if (most := max(each.bounds["leaked_share"][1] or 0 for each in clean)) >= WORTH_SAYING_SHARE:
+    if (most := max(each.bounds["leaked_share"][1] or 0 for each in clean if _by_slots(each))) >= WORTH_SAYING_SHARE:
         yield f"A leak too brief for any poll to see could be at most {percent(most)} of slot time."
 
 

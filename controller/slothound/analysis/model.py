@@ -11,6 +11,7 @@ from msgspec import Struct, defstruct, field
 from slothound.analysis.reasons import GateReason, MissingFigure, Reason, Symptoms
 from slothound.figure_table import FIGURES, figure_spec
 from slothound.ledger.freezes import NOTICEABLE_TOTAL_S
+from slothound.ledger.reasons import EvidenceKind
 from slothound.ledger.slot_time import Verdict
 from slothound.records.types import FAILURES, Problem
 
@@ -185,6 +186,7 @@ class CommonFigures(Struct, frozen=True, kw_only=True):
 
     verdict: Verdict = "unknown"
     reason: Reason = ""
+    evidence: EvidenceKind | None = None  # what the verdict rests on
     requests: int = 0
     outcomes: dict[str, int] = {}
     tokens_per_s: float | None = None
@@ -469,6 +471,16 @@ class Finding(Struct, frozen=True, kw_only=True):
     cells: list[int] = []
 
 
+class ProbeLoad(Struct, frozen=True, kw_only=True):
+    """What was sent outside the measured windows, to try each kind of hang-up on a server that shows no slots."""
+
+    probes: int
+    requests: int
+    hang_ups: int
+    asked_tokens: int
+    duration_s: float
+
+
 class Summary(Struct, frozen=True, kw_only=True):
     format: int
     id: str
@@ -486,6 +498,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     streaming: list[StreamingCost] = []
     timeouts: list[TimeoutAdvice] = []
     server_comparisons: list[ServerComparison] = []
+    probes: ProbeLoad | None = None
     cells: list[CellSummary]
 
     @property

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from slothound.analysis.attempt import AttemptAnalysis, final_attempts
 from slothound.analysis.cell import summarize_cell
 from slothound.analysis.checks import exit_code, run_checks
+from slothound.analysis.figures.outside import probe_load
 from slothound.analysis.gates import Result, result_of, worst_first
 from slothound.analysis.model import Capacity, CellSummary, Summary, Unfinished
 from slothound.analysis.statistics.differences import families, without
@@ -63,6 +64,7 @@ def summarize(info: RunInfo, attempts: list[AttemptAnalysis]) -> Summary:
         streaming=streaming_costs(cells),
         timeouts=timeout_advice(cells),
         server_comparisons=[] if search else list(server_comparisons(cells, by_cell)),
+        probes=probe_load(attempts),
         cells=[replace(cell, simulated=True) for cell in cells] if info.simulated else cells,
     )
     return replace(summary, exit_code=exit_code({status for _, status in run_checks(summary)}))

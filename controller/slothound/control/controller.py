@@ -14,6 +14,7 @@ from slothound.control.idle_wait import IdleWaiter, SlotsBusy
 from slothound.control.preflight.output_sizes import OutputSizes
 from slothound.control.preflight.prompts import DoesNotFit, PromptPreflight
 from slothound.control.preflight.unchanged import KnownServers, check_unchanged, fingerprints
+from slothound.control.probes.prober import probe_hang_ups
 from slothound.control.workers.pool import WorkerPool
 from slothound.errors import SlothoundError
 from slothound.host import keep_awake
@@ -111,9 +112,13 @@ class Controller:
         except SlothoundError as error:
             self._record_start_failure(spec, error)
         else:
-            self._load(spec, ready, attempt)
+            self._load(spec, ready, attempt, self.recorder)
+            probe_hang_ups(self.recorder, spec.cell.scenario, self._run_probe)
         self._last = spec.cell.number, spec.repeat
         return self.recorder.analyse_last()
+
+    def _run_probe(self, spec: AttemptSpec, recorder: Recorder) -> None:
+        self._load(*self._prepare(spec), recorder)
 
     def _prepare(self, spec: AttemptSpec) -> tuple[AttemptSpec, ReadyServer, Attempt]:
         """The spec comes back with its lengths sized."""
@@ -148,11 +153,11 @@ class Controller:
         for observer in self.recorder.observers:
             observer.attempt_started(attempt)
 
-    def _load(self, spec: AttemptSpec, ready: ReadyServer, attempt: Attempt) -> None:
+    def _load(self, spec: AttemptSpec, ready: ReadyServer, attempt: Attempt, recorder: Recorder) -> None:
         scenario = spec.cell.scenario
         speeds = self._speeds.setdefault(scenario.model_dump_json(include={"server", "simulator", "proxy"}), {})
         server, progress = AvailabilityCheck(self.manager, ready, scenario), GenerationProgress(attempt, speeds)
-        runner = AttemptRunner(spec, self.recorder, self._pool, HangDetector(scenario, server, progress))
+        runner = AttemptRunner(spec, recorder, self._pool, HangDetector(scenario, server, progress))
         recording = runner.recording
         if self._idle_waiter.last:
             recording.add_poll_result(self._idle_waiter.last.relabelled(*attempt.key))

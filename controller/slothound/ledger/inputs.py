@@ -47,6 +47,8 @@ class RequestTimes(NamedTuple):
     gap_max_s: float | None = None
     prompt_tokens: int | None = None
     cached_tokens: int | None = None
+    local_port: int | None = None
+    finish_reason: str | None = None
 
     @classmethod
     def of(cls, request: Request) -> "RequestTimes":

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 RUN = "run.json"
 ATTEMPTS = "attempts.jsonl"
 TRACES = "traces"
+PROBES = "probes"  # a run folder of its own
 SUMMARY = "summary.json"
 _HAS_HEADERS = re.compile(rb'"headers":\s*\{\s*"')
 
@@ -34,6 +35,7 @@ class AttemptRecords:
     polls: "pl.DataFrame"
     health: "pl.DataFrame"
     gaps: "pl.DataFrame"
+    probes: "dict[str, list[AttemptRecords]]" = field(default_factory=dict)  # the experiments of `attempt.probes`
 
 
 class RunFolder:
@@ -83,6 +85,11 @@ class RunFolder:
                     f"{self.path / tables.FILES[Request]} names a client that cell {each.attempt.cell} does not "
                     f"have ({one_line(str(unknown.pop()))}). Was the file edited?"
                 )
+        if any(attempt.probes for attempt in attempts):
+            experiments = RunFolder(self.path / PROBES).records()
+            for each in found:
+                for key, cell in each.attempt.probes.items():
+                    each.probes[key] = [one for one in experiments if one.attempt.cell == cell]
         if all(attempt.stopped_at is not None for attempt in attempts):
             return found
         in_flight = by_attempt(tables.IN_FLIGHT)

@@ -14,7 +14,7 @@ from slothound.security.secrets import redacted
 
 FORMAT = 1
 
-RunCommand = Literal["run", "audit", "ui"]
+RunCommand = Literal["run", "audit", "ui", "probe"]
 Phase = Literal["warmup", "measure", "drain"]
 Purpose = Literal["turn", "side", "summary"]
 Rewrite = Literal["prefix", "compaction", "other"]
@@ -217,7 +217,7 @@ class Attempt(Struct, frozen=True):
     problems: list[Problem] = []
     offsets: dict[str, int] = {}  # where its rows begin in each CSV file, in bytes
     rows: dict[str, int] = {}  # how many it had written to each CSV file by then
-    probes: dict[str, int] = {}  # by client: the cell of the folder probes/ that tried its kind of hang-up
+    probes: dict[str, int] = {}  # NAME.streamed or NAME.buffered -> the cell of probes/ that tried such hang-ups
 
     @property
     def key(self) -> tuple[int, int]:

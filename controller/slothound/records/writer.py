@@ -26,12 +26,12 @@ import msgspec
 from slothound.errors import BadInput, CannotMeasure
 from slothound.records import tables
 from slothound.records.checksums import CHECKSUMS, Checksum, Checksums
-from slothound.records.reader import ATTEMPTS, RUN, SUMMARY, TRACES, RunFolder, trace_name
+from slothound.records.reader import ATTEMPTS, PROBES, RUN, SUMMARY, TRACES, RunFolder, trace_name
 from slothound.records.tables import KINDS
 from slothound.records.types import Attempt, Request, Row, RunInfo
 
 _APPENDED = (ATTEMPTS, CHECKSUMS, *KINDS)
-_RUN_FILES = (RUN, TRACES, *_APPENDED, SUMMARY, "audit.json", "report.html", "report.md", "junit.xml")
+_RUN_FILES = (RUN, TRACES, PROBES, *_APPENDED, SUMMARY, "audit.json", "report.html", "report.md", "junit.xml")
 _DRAFT = f".{RUN}"
 _RESERVE_BYTES = 8 * 1024 * 1024
 _TAIL_BYTES = 16 * 1024 * 1024  # no line is longer

@@ -61,7 +61,7 @@ def cell_line(cell: CellSummary) -> str:
         parts[0] += f" ({cell.problems[0].message})"
     if leakers := [name for name, client in cell.clients.items() if client.verdict == "leak"]:
         parts[0] = f"{parts[0]} by {', '.join(leakers)}" if cell.valid else f"{parts[0]}, leak by {', '.join(leakers)}"
-        parts.append(f"{percent(cell.leaked_share)} of slot time")
+        parts += [] if cell.leaked_share is None else [f"{percent(cell.leaked_share)} of slot time"]
     parts.append(plural(cell.requests, "request"))
     if cell.errors:
         parts.append(f"{cell.errors:,} failed")

@@ -113,6 +113,7 @@ def clients_table(summary: Summary) -> Table:
         [
             *start,
             (_text("verdict"), client.verdict),
+            (_text("evidence", spare=1), "" if client.evidence == "slots" else client.evidence or ""),
             (Column("leaked", spare=3), percent(client.known_leak)),
             (Column("done"), count(client.outcomes["completed"])),
             (Column("left", spare=1), count(client.outcomes["abandoned"] or None)),

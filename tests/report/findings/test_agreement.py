@@ -135,7 +135,7 @@ def test_each_number_is_a_figure_of_the_cells_that_its_finding_names(seed):
         text = finding.sentence
         # A diagnosis and a verdict are in the summary as text, and must be quoted whole.
         for path, value in found:
-            if path.endswith(".evidence") or (path.endswith(".reason") and ".gates." not in path and value):
+            if path.endswith(".diagnosis.evidence") or (path.endswith(".reason") and ".gates." not in path and value):
                 text = re.sub(re.escape(value), "", text, flags=re.IGNORECASE)
         for before, after, change in re.findall(r"from ([\d.,]+) to ([\d.,]+) tokens/s \(([+-][\d.,]+)%\)", text):
             before, after, change = (float(each.replace(",", "")) for each in (before, after, change))

@@ -14,7 +14,7 @@ from slothound.errors import BadInput
 from slothound.records import tables
 from slothound.records.checksums import CHECKSUMS, Checksum, Checksums
 from slothound.records.integrity import Damage
-from slothound.records.reader import ATTEMPTS, SUMMARY, RunFolder
+from slothound.records.reader import ATTEMPTS, PROBES, SUMMARY, RunFolder
 from slothound.records.resaved import is_resaved, open_as_written
 from slothound.records.types import Attempt
 from slothound.text import one_line
@@ -47,6 +47,8 @@ def intact_folder(path: Path, *, to_append: bool = False) -> RunFolder:
             )
     except OSError as error:
         raise BadInput(f"{error.filename or path} cannot be read: {error.strerror}.") from None
+    if any(attempt.probes for attempt in folder.attempts()):
+        intact_folder(path / PROBES, to_append=to_append)
     return folder
 
 

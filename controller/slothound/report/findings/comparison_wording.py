@@ -224,7 +224,8 @@ def _breakage(breakage: decided.Breakage, pair: CellPair) -> str:
             return "no request is served any more"
         case "leak":
             before = "was clean" if pair.base.clients[name].verdict == "clean" else "was not seen to leak"
-            return f"{name} {before}, and now leaks {percent(new.clients[name].leaked_share)} of slot time"
+            share = new.clients[name].leaked_share
+            return f"{name} {before}, and now leaks{'' if share is None else f' {percent(share)} of slot time'}"
         case "verdict":
             return f"{name} was clean, and has no leak verdict any more ({explain(new.clients[name].reason)})"
         case "job_time":

@@ -1,9 +1,10 @@
 """The clause that explains a leak verdict or a missing figure. For `unknown`, it also says what would settle it."""
 
 from slothound.analysis.reasons import MissingCode, MissingFigure, Reason
-from slothound.formatting import plural
+from slothound.formatting import plural, seconds
 from slothound.ledger.reasons import VerdictCode
 from slothound.ledger.verdicts import MIN_CANCELLED
+from slothound.report.findings.evidence_wording import OUTSIDE_VERDICTS, SHOWN_BY
 
 _STALLS = "/slots stalls during a long batch (--batch-size), and when all HTTP threads are taken (--threads-http)"
 _WATCH_IT = "send the load straight to one server, or name the one that serves it with --monitor-url"
@@ -46,6 +47,7 @@ VERDICTS: dict[VerdictCode, str] = {
     "never_released": "none of its requests was seen to give its slot back on time; {run_longer}",
     "no_release": "none of its requests was seen both in a slot and out of it; "
     "use longer outputs (2 s or more), and a `duration` of several of them",
+    **OUTSIDE_VERDICTS,
 }
 MISSING_FIGURES: dict[MissingCode, str] = {
     "no_window": "the measured window never opened",
@@ -73,6 +75,7 @@ MISSING_FIGURES: dict[MissingCode, str] = {
     "not_recovered": "the server did not recover within {reason.observed_s:.0f} s",
     "invalid": "the cell is invalid: {reason.problem}",
     "no_metrics": "the server's /metrics was not read; start it with --metrics",
+    "no_slots": "the server shows no slots, and the evidence from outside cannot give this figure",
     "not_measured": "this cell has no such measurement",
 }
 
@@ -84,6 +87,8 @@ def explain(reason: Reason, until_stop: bool = False) -> str:
     if isinstance(reason, MissingFigure):
         return MISSING_FIGURES[reason.code].format(reason=reason, drain_longer=run_longer(until_stop, "raise `drain`"))
     return VERDICTS[reason.code].format(
+        after=seconds(reason.after_s),
+        shown_by=SHOWN_BY[reason.evidence],
         requests=leaked_requests(reason.requests, reason.unproven),
         hang_ups=plural(reason.requests, "hang-up"),
         clients="; ".join(f"{name}: {explain(own, until_stop)}" for name, own in reason.clients),

@@ -19,6 +19,7 @@ from slothound.report.findings import (
     workload_wording,
 )
 from slothound.report.findings.caution_wording import cautions
+from slothound.report.findings.evidence_wording import probes
 from slothound.report.findings.freeze_wording import freezes
 from slothound.report.findings.gate_wording import gate_reason, met_gates, unmet_gates
 from slothound.report.findings.grouping import per_cell
@@ -56,6 +57,7 @@ FINDINGS: list[Callable[[FindingSource], Iterable[Finding]]] = [
     # Where nobody hung up, the run was not about leaks, and a clean verdict is its least news.
     partial(leak_wording.other_verdicts, with_hang_ups=False),
     partial(per_cell, cautions),
+    probes,
 ]
 
 

@@ -5,9 +5,9 @@
     python benchmarks/audit_matrix.py litellm --endpoint responses --only stream-disconnect
     python benchmarks/audit_matrix.py 8224=PATH                    another llama-server
 
-Ollama has the trained model and its default of one request at a time. The others have a tiny model with random weights.
-LiteLLM stands before llama-server 9222, and `litellm-cancel` has `cancel_on_disconnect` set. A check whose repeats
-disagree shows each verdict with its count, and the exit code is then 1.
+Ollama has the trained model, and its default of one request at a time. LiteLLM stands before llama-server 9222 with the
+trained model, and `litellm-cancel` has `cancel_on_disconnect` set. The others have a tiny model with random weights.
+A check whose repeats disagree shows each verdict with its count, and the exit code is then 1.
 """
 
 import argparse

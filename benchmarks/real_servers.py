@@ -1,5 +1,6 @@
 """The real servers that the tests start, as targets of the `slothound` command. `.ci/run` installs all but vLLM."""
 
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -12,9 +13,10 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import pytest
 
 from support import servers
-from support.components import llama_server
+from support.components import llama_server, trained_model
 from support.llama import llama
 
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the servers are stopped
 NotInstalled = (pytest.skip.Exception, pytest.fail.Exception)
 
 
@@ -42,7 +44,8 @@ def attached(start: Callable[..., Any], folder: Path, *arguments: object, **sett
 @contextmanager
 def litellm(folder: Path, *, monitored: bool = True, **settings: object) -> Iterator[Target]:
     """Before llama-server 9222."""
-    with llama(folder, "-np", 2, "-c", 32768) as backend, servers.litellm(folder, backend, **settings) as gateway:
+    trained = llama(folder, "-np", 2, "-c", 8192, source=["-m", trained_model()])
+    with trained as backend, servers.litellm(folder, backend, **settings) as gateway:
         yield Target(["--url", gateway.url, *["--monitor-url", backend] * monitored], gateway.api_key)
 
 

@@ -7,9 +7,11 @@
 | stuck | The first request that is hung up on keeps its slot, and makes no more tokens. |
 | keeps_places | No hang-up gives its slot back. |
 | freezes | From request number `after` on, nothing is generated. |
+| runs_on | A hang-up goes unnoticed, and the answer is made to its end. |
 
 With `refusal`, a request that finds no slot gets that status. With `permits`, a limiter in front of the slots
-admits so many at once, and never gets back the permit of a client that hung up.
+admits so many at once, and never gets back the permit of a client that hung up. With `ends`, it ignores
+`ignore_eos`: that function is given each request's limit, and says after how many tokens its answer ends.
 """
 
 import itertools
@@ -98,7 +100,15 @@ class _Handler(BaseHTTPRequestHandler):
             other.aborted |= other is not job
 
     def _hung_up(self):
-        return bool(select.select([self.connection], [], [], TOKEN_S)[0])
+        watched = [] if self.server.flaw == "runs_on" else [self.connection]
+        return bool(select.select(watched, [], [], TOKEN_S)[0])
+
+    def _send(self, data):
+        try:
+            self.wfile.write(data)
+        except OSError:
+            if self.server.flaw != "runs_on":
+                raise
 
     def _queue(self, job):
         slots = self.server.slots
@@ -113,7 +123,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _generate(self, job, body):
         """False if the client hung up."""
-        stream, wanted = body.get("stream"), body["max_tokens"]
+        stream, wanted = body.get("stream"), min(body["max_tokens"], self.server.ends(body["max_tokens"]))
+        reason = "length" if wanted == body["max_tokens"] else "stop"
         with suppress(OSError):
             if stream:
                 self.send_response(200)
@@ -124,25 +135,26 @@ class _Handler(BaseHTTPRequestHandler):
                     return False
                 job.made += 1
                 if stream:
-                    self.wfile.write(token(" a"))
+                    self._send(token(" a"))
             if job.aborted and self.server.flaw != "finishes":
                 return True
             job.busy = False
             if stream:
-                self.wfile.write(finish(job.made).replace(b"length", b"stop" if job.aborted else b"length"))
+                self.wfile.write(finish(job.made).replace(b"length", b"stop" if job.aborted else reason.encode()))
             else:
-                choice = {"message": {"content": " a" * job.made}, "finish_reason": "length"}
+                choice = {"message": {"content": " a" * job.made}, "finish_reason": reason}
                 self._answer(200, {"choices": [choice], "usage": {"completion_tokens": job.made, "prompt_tokens": 5}})
             return True
         return False
 
 
 @contextmanager
-def flawed(flaw=None, *, slots=2, shows="slots", refusal=None, permits=10**6, after=0):
+def flawed(flaw=None, *, slots=2, shows="slots", refusal=None, permits=10**6, after=0, ends=lambda asked: asked):
     """`shows` is "slots", "gauge" or None."""
     with QuietServer(("127.0.0.1", 0), _Handler) as server:
         server.flaw, server.shows, server.refusal, server.permits, server.after = flaw, shows, refusal, permits, after
         server.slots, server.open, server.kept = [_Job(-1, None) for _ in range(slots)], [], 0
+        server.ends = ends
         server.numbers, server.lock = itertools.count(1), threading.Lock()
         server.url = f"http://127.0.0.1:{server.server_port}"
         with serving(server):

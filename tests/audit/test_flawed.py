@@ -2,6 +2,7 @@
 
 import shutil
 from functools import partial
+from itertools import chain, repeat
 
 import pytest
 
@@ -12,6 +13,18 @@ from support.runs import slothound
 pytestmark = pytest.mark.xdist_group("audit-flawed")
 
 STREAM, QUEUED, BUSY, CAP = "stream-disconnect", "queued-disconnect", "buffered-disconnect-busy", "duration-cap"
+QUIET, BLIND = "buffered-disconnect-quiet", {"shows": None, "slots": 1}
+
+
+def long_answers_end_after(*lengths):
+    """Those that ask for over 10 s, as a hang-up does, end after so many tokens in turn. Then all run on."""
+    left = chain(lengths, repeat(10**6))
+    return lambda asked: next(left) if asked > 500 else asked
+
+
+def one_control_and_one_hang_up_end_early():
+    control, hang_up = iter([10**6, 70]), long_answers_end_after(70)
+    return lambda asked: next(control, asked) if 160 < asked <= 500 else hang_up(asked)
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +47,9 @@ def audits(tmp_path_factory):
         "refuses": ([STREAM, CAP], "keeps_places", {"shows": None, "refusal": 503}),
         "queues_for_ever": ([STREAM], "keeps_places", {"shows": None}),
         "loses_one": ([STREAM], "stuck", {"shows": None}),
+        "hides_a_leak": ([QUIET], "runs_on", {**BLIND, "ends": one_control_and_one_hang_up_end_early()}),
+        "short_answers": ([QUIET], "runs_on", {**BLIND, "ends": lambda asked: 70}),
+        "one_short_answer": ([QUIET], None, {**BLIND, "ends": one_control_and_one_hang_up_end_early()}),
         "freezes_in_the_calibration": ([], "freezes", {"shows": None, "after": 2}),
         "freezes_in_a_check": ([], "freezes", {"after": 4}),
     }
@@ -101,12 +117,23 @@ def test_a_server_that_stops_generating_ends_the_audit_with_no_verdict(audits, n
     assert "Restart the server" in found.result["stopped"]
 
 
+def test_an_answer_that_ends_by_itself_is_not_taken_for_a_cancel(audits):
+    assert audits["hides_a_leak"].verdicts == {QUIET: "fail"}, audits["hides_a_leak"].stdout
+    check = audits["short_answers"].checks[QUIET]
+    assert (check["verdict"], "by itself after 70 tokens" in check["evidence"]) == ("unknown", True), check
+
+
+def test_once_an_answer_has_ended_early_a_pass_takes_more_than_one_hang_up(audits):
+    check = audits["one_short_answer"].checks[QUIET]
+    assert (check["verdict"], check["figures"]["tries"] > 1) == ("pass", True), check
+
+
 def test_the_exit_code_the_terminal_and_junit_agree(audits):
     for found in audits.values():
         found.assert_outputs_agree()
 
 
-@pytest.mark.parametrize("name", ["silences_the_running", "refuses"])
+@pytest.mark.parametrize("name", ["silences_the_running", "refuses", "hides_a_leak"])
 def test_report_finds_the_same_from_the_records(audits, tmp_path, name):
     found = audits[name]
     copy = shutil.copytree(found.path, tmp_path / "copy", ignore=shutil.ignore_patterns("audit.json"))

@@ -1,21 +1,24 @@
 """Where nothing forces an answer's length, controls show that a free slot was a cancel and not the answer's end.
 
-The audit then sends one prompt at temperature 0, so that each answer is a control for the others. That rests on the
-server's sampling, so once any answer has ended early, chance is counted, and a hang-up has to be repeated.
+The audit then asks at temperature 0, and a control is the very request that hung up, with a client that stays. That
+proves it only while equal requests get equally long answers. Once an early end may have been chance, the chance is
+counted, and the hang-up is repeated until it is small.
 """
 
 import math
+from collections import defaultdict
 from typing import NamedTuple
 
 from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.evidence_interface import HangUpResult
-from slothound.audit.experiments.plan import Experiment, one_request
-from slothound.audit.experiments.result import natural_tokens, tokens_made
+from slothound.audit.experiments.plan import AuditClient, Experiment, one_request
+from slothound.audit.experiments.result import ExperimentResult, natural_tokens, tokens_made
+from slothound.audit.experiments.sizing import SPEED_MARGIN
 from slothound.protocol.long_answers import AnswerLength, chance_of_end
-from slothound.records.types import Request
 
 _CONTROLS = 3  # for each try of a hang-up
-_MARGIN = 1.3  # so that the same controls serve the next hang-up too
+_MARGIN = 1.2  # so that the same controls serve the next hang-up too
+_CLIENT = "control"
 
 
 class AnswerControls(NamedTuple):
@@ -23,24 +26,46 @@ class AnswerControls(NamedTuple):
     chance: float  # that the slot was free because an answer had ended by itself
 
 
-def run_controls(audit: AuditContext, hang_up: HangUpResult, tokens: int, tries: int) -> AnswerControls:
-    """`tokens` is what an answer could have had when its slot was seen free. It adds the controls that are lacking."""
-    length, prompt = math.ceil(_MARGIN * tokens), hang_up.plan.client["workload"].get("prompt_tokens")
-    length = min(length, hang_up.requests[0].asked_tokens)
-    known = [each for each in _requests(audit) if natural_tokens(each) or tokens_made(each) >= tokens]
-    alike = any(each.asked_prompt_tokens == hang_up.requests[0].asked_prompt_tokens for each in known)
-    if lacking := max(_CONTROLS * tries - len(known), not alike):
-        client = one_request("fast", length, prompt, users=lacking)
-        audit.run(Experiment(f"{hang_up.plan.name}-answers", {"control": client}), again=True)
-    answers = [AnswerLength(tokens_made(each), bool(natural_tokens(each))) for each in _requests(audit)]
-    ran_on = sum(each.tokens >= tokens for each in answers)
-    if ended := sorted(each.tokens for each in answers if each.ended and each.tokens < length):
-        if len(ended) >= max(ran_on, _CONTROLS):
-            raise audit.sizing.too_short(ended[len(ended) // 2], by_itself=True)
-    elif ran_on >= _CONTROLS:
+def run_controls(audit: AuditContext, hang_up: HangUpResult, tokens: int, ran_s: float, tries: int) -> AnswerControls:
+    """The slot was seen free `ran_s` after its answer could begin, with at most `tokens` made."""
+    name, text = f"{hang_up.plan.name}-answers", _text(hang_up.result, AuditClient.HANG_UP)
+    length = min(math.ceil(_MARGIN * tokens), hang_up.requests[0].asked_tokens)
+    workload, timed = hang_up.plan.client["workload"] | {"output_tokens": length, "text_seed": text}, 0
+    if "prompt_tokens" in workload:  # after a long prompt tokens come slowly, so time stands in for them
+        client = one_request("abandoning", length, after=SPEED_MARGIN * ran_s, workload=workload)
+        result = audit.run(Experiment(name, {_CLIENT: client}), again=True)
+        timed = sum(each.outcome == "abandoned" and each.frames < tokens for each in result.requests if each.frames)
+    elif (lacking := _CONTROLS * tries - len(_answers(audit, tokens)[text])) > 0:
+        client = one_request("fast", length, users=lacking, workload=workload)
+        audit.run(Experiment(name, {_CLIENT: client}), again=True)
+    by_text = _answers(audit, tokens)
+    ran_on, ended = (
+        timed + sum(not each.ended for each in by_text[text]),
+        [each for each in by_text[text] if each.ended],
+    )
+    if len(ended) > ran_on * 2:
+        raise audit.sizing.too_short(ended[0].tokens, by_itself=True)
+    if ran_on and not any(map(_by_chance, by_text.values())):
         return AnswerControls(ran_on, 0)
-    return AnswerControls(ran_on, 1 - (1 - chance_of_end(tokens, answers)) ** len(hang_up.requests))
+    chance = chance_of_end(tokens, (each for answers in by_text.values() for each in answers))
+    return AnswerControls(ran_on, 1 - (1 - chance) ** len(hang_up.requests))
 
 
-def _requests(audit: AuditContext) -> list[Request]:
-    return [each for result in audit.history for each in result.requests]
+def _text(result: ExperimentResult, client: str) -> int | None:
+    seed: int | None = result.analysis.attempt.scenario["clients"][client]["workload"]["text_seed"]
+    return seed
+
+
+def _answers(audit: AuditContext, tokens: int) -> defaultdict[int | None, list[AnswerLength]]:
+    """By their prompt: those that ended by themselves before so many tokens, and those that did not."""
+    by_text = defaultdict(list)
+    for result in audit.history:
+        for request in result.requests:
+            if (made := tokens_made(request)) >= tokens or natural_tokens(request):
+                by_text[_text(result, request.client)].append(AnswerLength(made, made < tokens))
+    return by_text
+
+
+def _by_chance(answers: list[AnswerLength]) -> bool:
+    """Whether one prompt's answers hold an early end that the others do not repeat."""
+    return any(each.ended for each in answers) and (len(answers) == 1 or len(set(answers)) > 1)

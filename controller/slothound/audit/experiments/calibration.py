@@ -19,13 +19,14 @@ def calibrate(audit: AuditContext) -> tuple[ExperimentResult, Request]:
     warm_up = one_request("fast", min(FIRST_TOKENS, max_output(context)), max_requests=2)
     first = audit.run(Experiment("warm-up", {"probe": warm_up})).expect("probe", "completed")[-1]
     tokens = min(max(2 * FIRST_TOKENS, round(STREAM_S * decode_rate(first))), max_output(context))
-    result, stream = one_stream(audit, tokens)
+    # A server that shows slots is llama-server, which heeds `ignore_eos` if nothing on the way drops it.
+    forced = first.fixed_length and not (audit.facts.slots_off or audit.facts.gateway)
+    result, stream = one_stream(audit, tokens, None if forced or not audit.options.revision else 0)
+    forced = forced and bool(result.samples_of(stream)) and not natural_tokens(stream)
     sums = result.analysis.totals("probe").sums
     bursts = bool(sums["held"] or sums["clumped"])
     sample = stream if stream.frames >= FIRST_TOKENS else first
     before_decoding_s = max(0.001, (first.total_s or 0) - tokens_made(first) / decode_rate(first))
-    # Slots that show our requests are llama-server's, which heeds `ignore_eos` if nothing on the way drops it.
-    forced = stream.fixed_length and result.samples_of(stream) and not (audit.facts.gateway or natural_tokens(stream))
     audit.sizing = Sizing(
         tokens_per_s=decode_rate(sample),
         fastest_tokens_per_s=decode_rate(sample),
@@ -35,13 +36,13 @@ def calibrate(audit: AuditContext) -> tuple[ExperimentResult, Request]:
         bursts=bursts,
         natural_tokens=natural_tokens(stream),
         context_setting=context_setting(audit.facts),
-        text_seed=None if forced or not audit.options.revision else 0,
+        text_seed=None if forced or not audit.options.revision else int(bool(natural_tokens(stream))),
     )
     return result, stream
 
 
-def one_stream(audit: AuditContext, tokens: int) -> tuple[ExperimentResult, Request]:
-    result = audit.run(Experiment("one-stream", {"probe": one_request("fast", tokens)}))
+def one_stream(audit: AuditContext, tokens: int, text_seed: int | None = None) -> tuple[ExperimentResult, Request]:
+    result = audit.run(Experiment("one-stream", {"probe": one_request("fast", tokens)}, text_seed=text_seed))
     return result, result.expect("probe", "completed", "truncated")[0]
 
 

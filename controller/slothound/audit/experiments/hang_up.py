@@ -8,6 +8,7 @@ request's turn comes.
 """
 
 import math
+import secrets
 from dataclasses import replace
 
 from slothound.audit.experiments.answer_controls import run_controls
@@ -15,10 +16,11 @@ from slothound.audit.experiments.calibration import sure_tokens
 from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.evidence_interface import NEVER_RAN, SLACK_S, HangUpResult, SlotOutcome
 from slothound.audit.experiments.faults import require_no_harm, run_and_recover
-from slothound.audit.experiments.plan import AuditClient, Experiment, HangUpPlan, one_request
+from slothound.audit.experiments.plan import AuditClient, ClientSettings, Experiment, HangUpPlan, one_request
 from slothound.audit.experiments.result import ExperimentResult, closed_at, sent_at, tokens_made
 from slothound.audit.experiments.sizing import GRACE_S, LONG_S
 from slothound.audit.model import InvalidExperiment, NotApplicable
+from slothound.formatting import plural
 from slothound.protocol.long_answers import proven
 from slothound.records.types import Request
 
@@ -33,7 +35,11 @@ def run_hang_up(audit: AuditContext, plan: HangUpPlan) -> HangUpResult:
     turn_s = start_s + plan.close_s + QUEUED_S * plan.queued
     due_s = turn_s + plan.prefill_s
     users = evidence.requests_needed(plan.neighbours)
-    clients = {AuditClient.HANG_UP: evidence.sized(plan.client, due_s) | {"users": users, "start_after": start_s}}
+    client: ClientSettings = evidence.sized(plan.client, due_s) | {"users": users, "start_after": start_s}
+    if sizing.text_seed is not None and "prompt_tokens" in client["workload"]:
+        # A text that the server has not cached, and that a control can send again.
+        client["workload"] = client["workload"] | {"text_seed": secrets.randbits(32)}
+    clients = {AuditClient.HANG_UP: client}
     tokens = sizing.tokens_for(LONG_S + due_s)
     if (plan.queued or not plan.client.get("stream", True)) and tokens / sizing.tokens_per_s < due_s + GRACE_S:
         raise sizing.too_short(tokens)
@@ -92,10 +98,10 @@ def slot_outcome(audit: AuditContext, hang_up: HangUpResult) -> SlotOutcome:
         slot = _read(audit, hang_up)
         if not (tokens := _tokens_to_prove(audit, hang_up, slot)):
             return slot
-        controls = run_controls(audit, hang_up, tokens, tries)
+        controls = run_controls(audit, hang_up, tokens, _ran_s(hang_up, slot), tries)
         if proven(chance := chance * controls.chance):
-            each = f" in each of {tries} tries" * (tries > 1)
-            clause = f"{slot.clause}{each}, while {controls.ran_on} control answers ran on for longer"
+            each = f"in each of {tries} tries, and " * (tries > 1)
+            clause = f"{slot.clause} ({each}{plural(controls.ran_on, 'control answer')} ran on for longer)"
             return slot._replace(clause=clause, figures={**slot.figures, "tries": tries, "controls": controls.ran_on})
     raise audit.sizing.too_short(tokens, by_itself=True)
 
@@ -108,6 +114,11 @@ def _read(audit: AuditContext, hang_up: HangUpResult) -> SlotOutcome:
     return audit.evidence.read_hang_up(hang_up)
 
 
+def _ran_s(hang_up: HangUpResult, slot: SlotOutcome) -> float:
+    began_at = hang_up.event_at if hang_up.plan.queued else min(map(sent_at, hang_up.requests))
+    return (slot.free_at or math.inf) - began_at
+
+
 def _tokens_to_prove(audit: AuditContext, hang_up: HangUpResult, slot: SlotOutcome) -> int:
     """How far controls must show that the answer would have run on. 0 if the outcome needs none."""
     sizing, request = audit.sizing, hang_up.requests[0]
@@ -116,8 +127,9 @@ def _tokens_to_prove(audit: AuditContext, hang_up: HangUpResult, slot: SlotOutco
         return 0
     if any((each.decoded or 0) == request.asked_tokens for each in hang_up.result.samples_of(request)[-1:]):
         raise sizing.too_short(request.asked_tokens)
+    if slot.cancelled and sizing.text_seed is not None:  # the slot's own count
+        return 1 + max(each.decoded or 0 for each in hang_up.result.samples_of(request) if not each.busy)
     tokens = sure_tokens(audit, request.asked_tokens) if sizing.text_seed is None else request.asked_tokens
-    ran_s = slot.free_at - (hang_up.event_at if hang_up.plan.queued else min(map(sent_at, hang_up.requests)))
-    if ran_s > sizing.shortest_s(tokens) and not (slot.cancelled and sizing.text_seed is not None):
+    if (ran_s := _ran_s(hang_up, slot)) > sizing.shortest_s(tokens):
         raise sizing.too_short(tokens, by_itself=tokens < request.asked_tokens)
-    return 0 if sizing.text_seed is None else min(tokens, math.ceil(ran_s * sizing.fastest_tokens_per_s))
+    return 0 if sizing.text_seed is None else math.ceil(ran_s * sizing.fastest_tokens_per_s)

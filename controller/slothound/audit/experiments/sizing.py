@@ -44,7 +44,9 @@ class Sizing:
             seconds = later.answered_at - earlier.sent_at
             if earlier.busy and (earlier.slot, earlier.task) == (later.slot, later.task) and seconds > _STEADY_S:
                 rates.append(((later.decoded or 0) - (earlier.decoded or 0)) / seconds)
-        seed = None if self.text_seed is None else self.text_seed + any(map(natural_tokens, result.requests))
+        ends = filter(None, map(natural_tokens, result.requests))
+        too_short = any(tokens < self.long_tokens() / SPEED_MARGIN for tokens in ends)
+        seed = None if self.text_seed is None else self.text_seed + too_short
         return replace(self, fastest_tokens_per_s=max([self.fastest_tokens_per_s, *rates]), text_seed=seed)
 
     def tokens_for(self, seconds: float, prompt_tokens: int = PROMPT_TOKENS) -> int:

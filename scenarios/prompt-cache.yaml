@@ -9,7 +9,7 @@ name: prompt-cache
 description: How many sessions fit before they evict each other, and what does a changing prefix cost?
 server: {parallel: 4, ctx_size: 32768}
 workload:
-  agent: {system_tokens: {lasting: 1s}, tool_time: 300ms, side_requests: 0}
+  agent: {system_tokens: {lasting: 2s}, tool_time: 300ms, side_requests: 0}
   turns: 3
   prompt_tokens: 32
   output_tokens: 8

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from msgspec.structs import replace
 
@@ -29,7 +29,11 @@ def _extends(prompt: Prompt, earlier: Prompt) -> bool:
 
 
 class CacheReuse:
-    def __init__(self) -> None:
+    # Some servers and gateways fill in 0 where they keep no count. These have shown a real one, in any cell.
+    _counting: ClassVar[set[str]] = set()
+
+    def __init__(self, url: str) -> None:
+        self._url = url
         self._read_prefixes: set[Hashable] = set()
         self._least_s_per_token = math.inf
 
@@ -50,6 +54,10 @@ class CacheReuse:
         self._read_prefixes.update(key for key, _ in prompt.prefixes)
 
     def with_figures(self, record: Request, reusable: Reusable) -> Request:
+        if record.cached_tokens or (record.cached_tokens == 0 and record.server_prefill_s is not None):
+            self._counting.add(self._url)
+        if self._url not in self._counting and reusable.tokens:
+            record = replace(record, cached_tokens=None)
         if not (prompt_tokens := record.prompt_tokens or record.asked_prompt_tokens):
             return record if reusable.tokens == WHOLE_PROMPT else replace(record, reusable_tokens=reusable.tokens)
         use = CacheUse.of(prompt_tokens, reusable.tokens, record.cached_tokens)

@@ -1,5 +1,6 @@
 """What could have come from the server's prompt cache, what did, and why the rest did not."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 
@@ -54,6 +55,10 @@ def prompt_cache(of: FigureInputs) -> PromptCache | None:
     ).row(0, named=True)
     if sums["lost_prefill_s"] is None:
         of.notes.explain("cache.lost_prefill_s", MissingFigure("no_timings"))
+    if untold := reusing.height - known.height:  # each may have lost all
+        most = {"lost_tokens": reusable - sums["cached_tokens"], "misses": sums["misses"] + untold}
+        for name in ("lost_tokens", "misses", "lost_prefill_s"):
+            of.notes.bound(f"cache.{name}", sums[name] or 0, most.get(name, math.inf))
     return PromptCache(
         n=reusing.height,
         reusable_tokens=reusable,

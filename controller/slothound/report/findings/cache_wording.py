@@ -8,6 +8,7 @@ from slothound.analysis.statistics.differences import families, swept_keys, with
 from slothound.formatting import count, listing, percent, plural, seconds, with_others
 from slothound.protocol.prompt_cache import MISS_TOKENS
 from slothound.report.findings.grouping import Remark, per_cell
+from slothound.report.findings.reason_wording import explain
 from slothound.report.findings.run_wording import FindingSource
 from slothound.servers.adapters import remedies_for
 
@@ -26,7 +27,7 @@ _ADVICE = {
     "prefix": "No server setting cures that: move what changes, such as the time, to the end of the prompt",
     "compaction": "A larger context makes that rarer",
 }
-_NO_COUNT = "`slothound audit --check prompt-cache` settles from its timing whether the cache works"
+_NO_COUNT = "`slothound audit --only prompt-cache` settles from its timing whether the cache works"
 
 
 def _cache(cell: CellSummary, name: str) -> PromptCache | None:
@@ -39,10 +40,10 @@ def _material(cache: PromptCache) -> list[CacheLoss]:
 
 def _cost(cache: PromptCache, losses: list[CacheLoss]) -> str:
     tokens, times_s = sum(loss.lost_tokens for loss in losses), [loss.lost_prefill_s for loss in losses]
-    time = "" if None in times_s else f", in {seconds(sum(filter(None, times_s)))} of prefill"
+    time = "" if None in times_s else f", which cost {seconds(sum(filter(None, times_s)))} of prefill"
     at_least = "at least " * (cache.lost_share is None)
     share = f"{at_least}{percent(tokens / cache.reusable_tokens)} of what could have come from the cache"
-    return f"the server read {count(tokens)} tokens again{time}: {share}"
+    return f"the server read {count(tokens)} tokens again ({share}){time}"
 
 
 def _ever_kept(summary: Summary, cell: CellSummary, name: str) -> bool:
@@ -66,7 +67,8 @@ def _losses(source: FindingSource, cell: CellSummary) -> Iterator[Remark]:
         if not (cache := client.cache):
             continue
         if cache.cached_tokens is None and client.outcomes["completed"]:
-            claim = f"What {name} got from the prompt cache is unknown: the server gives no count of cached tokens"
+            why = explain(cell.why_unknown(f"clients.{name}.cache"))
+            claim = f"What {name} got from the prompt cache is unknown: {why}"
             yield Remark("cache_loss", claim, advice=_NO_COUNT, label="CACHE")
         found, kept = _material(cache), _ever_kept(source, cell, name)
         if not kept and any(loss.cause == "not_kept" for loss in found):  # then what came between explains nothing
@@ -136,7 +138,7 @@ def _shows_eviction(cache: PromptCache) -> bool:
 def _sessions_text(name: str, tried: list[tuple[int, CellSummary, PromptCache]]) -> tuple[str, Tone]:
     fit, slots = 0, tried[0][1].slots
     on = f" on {plural(slots, 'slot')}" if slots else ""
-    for users, _, cache in tried:
+    for users, cell, cache in tried:
         fitting = f"The prompt cache holds {count(fit)} of {name}'s sessions at once{on}"
         dropped = [loss for loss in cache.losses if loss.cause in _BY_SERVER]
         if sum(loss.lost_tokens for loss in dropped) >= LOSS_SHARE * cache.reusable_tokens:
@@ -148,7 +150,7 @@ def _sessions_text(name: str, tried: list[tuple[int, CellSummary, PromptCache]])
                 "info",
             )
         if cache.lost_share is None:
-            why = "the server gives no count of cached tokens" if cache.cached_tokens is None else "too few turns ended"
+            why = explain(cell.why_unknown(f"clients.{name}.cache.lost_share"))
             if fit:
                 return f"{fitting}. Whether it holds {count(users)} is unknown: {why}.", "warning"
             return f"How many of {name}'s sessions the prompt cache holds is unknown: {why}.", "warning"
@@ -168,12 +170,13 @@ def _prefix_cost(name: str, key: str, groups: list[list[CellSummary]]) -> Iterat
     if not pairs:
         return
     base, stable, cell, changing = min(pairs, key=lambda pair: pair[0].clients[name].users or 0)
-    waits = f"{seconds(changing.later_wait_s)} in place of {seconds(stable.later_wait_s)}"
-    text = f"With a first line that changes at every turn, {name}'s later turns wait a median of {waits}"
-    text += f"{with_others(without(cell.settings, key))}."
-    if changing.lost_share is not None and stable.lost_share is not None:
+    change = f"A first line that changes at every turn{with_others(without(cell.settings, key))}"
+    if changing.lost_share is None or stable.lost_share is None:
+        waits = f"{seconds(changing.later_wait_s)}, against {seconds(stable.later_wait_s)} with a stable one"
+        text = f"{change} leaves {name}'s later turns a median wait of {waits}. What the cache gave is unknown."
+    else:
+        lost_s = changing.lost_prefill_s
+        cost = "its cache" if lost_s is None else f"{seconds(lost_s / changing.n)} of prefill a turn"
         shares = f"{percent(changing.lost_share)} of the reusable tokens are read again"
-        shares += f", against {percent(stable.lost_share)}"
-        each_s = changing.lost_prefill_s
-        text += f" {shares}" + ("." if each_s is None else f": {seconds(each_s / changing.n)} of prefill lost a turn.")
+        text = f"{change} costs {name} {cost}: {shares}, against {percent(stable.lost_share)} with a stable one."
     yield Finding(kind="prefix", label="PREFIX", sentence=text, cells=[cell.cell, base.cell])

@@ -28,7 +28,6 @@ class ClientRuntime:
         self.entries = attempt.prompt_files[workload.prompts] if workload.prompts else []
         support, source = plan.api_support[name], (workload, plan.calibrations[name], self.entries, plan.seed_base)
         self.prompts = Prompts(*source) if workload.dialect.generates else InputPrompts(*source, support.added_tokens)
-        self.cache_reuse = CacheReuse()
         self.parser = client.parser if isinstance(client, StreamingClient) else "incremental"
         render = (
             client.render if isinstance(client, StreamingClient) and any(client.render.model_dump().values()) else None
@@ -47,6 +46,7 @@ class ClientRuntime:
             support=support,
             first_id=plan.seed_base,
         )
+        self.cache_reuse = CacheReuse(builder.url)
         paced = isinstance(client, SlowClient) or render is not None
         self.options = ClientOptions(builder, render, paced, client.close == "rst", client.keep_alive)
         self.connector = Connector(attempt.address, attempt.tls, receive_buffer)

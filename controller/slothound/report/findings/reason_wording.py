@@ -57,7 +57,7 @@ MISSING_FIGURES: dict[MissingCode, str] = {
     "unread_unknown": "only /slots shows what was generated for a client that hung up",
     "cache_unknown": "too many requests ended before the server said what came from its cache",
     "nothing_reusable": "no request began like an earlier one; use `turns`, `agent` or `shared_prefix_tokens`",
-    "no_cache_count": "the server gives no count of cached tokens",
+    "no_cache_count": "the server gives no count of cached tokens, or never one above 0",
     "no_sample": "no measured request has this time",
     "no_timings": "no request completed with the server's timings",
     "gaps_not_recorded": "the version of slothound that made this run did not record when gaps fell; run it again",

@@ -7,10 +7,10 @@
 name: upgrade-check
 description: Is the second server faster or slower than the first, and does it leak?
 server: {parallel: 8, ctx_size: 32768}
-workload: {prompt_tokens: 64, output_tokens: {lasting: 6s}}
+workload: {prompt_tokens: 48, output_tokens: {lasting: 6s}}
 clients:
   chat: {kind: fast, users: 2, workload: {output_tokens: 50}}
-  quitter: {kind: abandoning, after: 1s, think_time: 4s}
+  quitter: {kind: abandoning, after_tokens: 5, think_time: 4s}
   backend: {kind: buffered, timeouts: {total: 1s}, think_time: 8s}
 warmup: 1s
 duration: 15s

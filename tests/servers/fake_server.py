@@ -49,7 +49,7 @@ def router_pages(most=4, loaded=()):
     }
 
 
-class _Handler(BaseHTTPRequestHandler):
+class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
@@ -96,7 +96,7 @@ def fake_server(pages=None, refuse=lambda body: None):
 
     `refuse` may give a status and a body.
     """
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.pages, server.refuse = {"/v1/models": listing("only")} | (pages or {}), refuse
         server.gets, server.preflights, server.load = [], [], []
         server.url = f"http://127.0.0.1:{server.server_port}"

@@ -7,6 +7,9 @@ import pytest
 
 from servers.fake_server import GAUGES, cell, fake_server, listing, llama_pages, prepared, router_pages, server_manager
 from slothound.control.preflight.prompts import PromptPreflight
+from slothound.control.preflight.unchanged import KnownServers
+from slothound.errors import BadInput
+from slothound.records.server_title import server_title
 from slothound.records.types import ServerFacts
 from slothound.servers import adapters
 from slothound.servers.adapters.base import Remedies, ServerAdapter
@@ -103,3 +106,69 @@ def test_only_llama_server_is_told_to_upgrade(facts, offered):
 def test_a_report_can_import_the_adapters_without_an_http_library():
     script = "import sys, slothound.servers.adapters; sys.exit('requests' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+LITELLM = {"/health/liveliness": '"I\'m alive!"', "/health/readiness": {"litellm_version": "1.60.0"}}
+OMLX = {"version": "0.3.1", "models_discovered": 2, "loaded_models": ["b"], "active_requests": 5, "waiting_requests": 2}
+
+
+def llama_build(build):
+    return llama_pages() | {"/props": {"total_slots": 2, "build_info": build}}
+
+
+@pytest.mark.parametrize(
+    ("front", "monitored", "title"),
+    [
+        (llama_build("b9222-abc"), None, "llama-server b9222-abc"),
+        (llama_build("b1-abc"), None, "llama-server b1-abc (true build number not told)"),
+        ({"/api/ps": {"models": []}, "/api/version": {"version": "0.24.0"}}, None, "Ollama 0.24.0"),
+        ({"/api/ps": {"models": []}, "/api/version": {"version": 7}}, None, "Ollama (version not told)"),
+        ({"/v1/models": listing("m", owned_by="vllm"), "/version": {"version": "0.32"}}, None, "vLLM 0.32"),
+        ({"/metrics": "vllm:num_requests_running 0\n"}, None, "an unknown server"),
+        ({"/api/v0/models": {"data": []}}, None, "LM Studio (version not told)"),
+        ({"/api/status": OMLX}, None, "oMLX 0.3.1"),
+        (LITELLM, None, "an unknown server behind LiteLLM 1.60.0"),
+        (LITELLM, llama_build("b9222-abc"), "llama-server b9222-abc behind LiteLLM 1.60.0"),
+        ({}, llama_build("b9222-abc"), "llama-server b9222-abc behind an unknown gateway"),
+        (llama_build("b9222-abc"), llama_build("b9222-abc"), "llama-server b9222-abc"),
+        (
+            {"/running": {"running": []}, "/api/version": {"version": "150"}},
+            {},
+            "an unknown server behind llama-swap 150",
+        ),
+    ],
+)
+def test_each_server_and_gateway_is_named_with_its_version(tmp_path, front, monitored, title):
+    with fake_server(front) as server, fake_server(monitored) as backend:
+        ready = prepared(tmp_path, cell(server.url, monitor_url=None if monitored is None else backend.url))
+    assert server_title(ready.facts) == title
+
+
+def test_litellm_is_never_asked_for_the_page_that_calls_its_models(tmp_path):
+    with fake_server(LITELLM) as server:
+        assert prepared(tmp_path, cell(server.url)).healthy()
+    assert "/health" not in dict(server.gets)
+
+
+def test_what_omlx_and_lm_studio_tell(tmp_path):
+    with fake_server({"/api/status": OMLX, "/v1/models": listing("a", "b")}) as server:
+        ready = prepared(tmp_path, cell(server.url))
+        poll = ready.poller.poll(1, 1, 5).poll
+    assert (ready.default_model, poll.running, poll.queued) == ("b", 3, 2)
+    instance = {"id": "only", "config": {"context_length": 4096, "parallel": 4}}
+    pages = {"/api/v0/models": {"data": []}, "/api/v1/models": {"models": [{"loaded_instances": [instance]}]}}
+    with fake_server(pages) as server:
+        facts = prepared(tmp_path, cell(server.url)).facts
+    assert (facts.slots, facts.slot_context) == (4, 4096)
+
+
+@pytest.mark.parametrize("server", [{"url": "http://127.0.0.1:1"}, {"model": "one.gguf"}])
+def test_a_folder_that_names_no_server_can_be_resumed(server):
+    now = cell(None, server=server).model_dump(mode="json")
+    added = ("binary", "command", "env", "flags", "model_name")
+    then = now | {"server": {key: value for key, value in now["server"].items() if key not in added}}
+    known = KnownServers()
+    known.learn(then, ServerFacts("", build="b1"))
+    known.check(now, ServerFacts("", build="b1", name="llama-server", gateway="LiteLLM", slot_context=512))
+    with pytest.raises(BadInput, match="its build was b1"):
+        known.check(now, ServerFacts("", build="b2", name="llama-server"))

@@ -201,14 +201,14 @@ def judge(base: CellSummary, new: CellSummary, change: Difference, tolerance: fl
         if change.change is not None and abs(change.change) <= tolerance:
             return Change(change, "within tolerance")
         return Change(change, "regression" if is_worse(change) else "improvement")
-    if magnitude(change) > tolerance and _is_noticeable(change):
+    if magnitude(change) > tolerance and is_noticeable(change):
         two_repeats = any(cell.throughput_interval == "repeats" and len(cell.attempts) == 2 for cell in (base, new))
         if two_repeats or is_undecided(change, tolerance) or magnitude(change) >= LARGE_CHANGE:
             return Change(change, "not proven", repeats_to_settle(base, new, change))
     return Change(change, "no interval" if change.low is None or change.high is None else "noise")
 
 
-def _is_noticeable(change: Difference) -> bool:
+def is_noticeable(change: Difference) -> bool:
     """A few milliseconds more of waiting are a large share of a short wait, and still no news."""
     size, waits = abs(change.new - change.base), any(f".{block}." in change.path for block in ("ttft", "total"))
     return size > jitter(change.path) and (not waits or size >= NOTICEABLE_S)

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from slothound.analysis.attempt import AttemptAnalysis, final_attempts
 from slothound.analysis.cell import summarize_cell
-from slothound.analysis.model import CellSummary, LeakAnswer, ServerComparison, SpeedAnswer
-from slothound.analysis.statistics.differences import difference, families, is_worse, magnitude
+from slothound.analysis.model import CellSummary, Difference, LeakAnswer, ServerComparison, SpeedAnswer
+from slothound.analysis.statistics.differences import difference, families, is_worse
 from slothound.analysis.statistics.intervals import t_margin
-from slothound.analysis.sweeps.comparison import Change, judge, server_faults
+from slothound.analysis.sweeps.comparison import Change, is_noticeable, judge, server_faults
 
 TOLERANCE = 0.05
 _PROGRAM_KEYS = ("binary", "command", "url")
@@ -86,14 +86,20 @@ def _across_repeats(cell: CellSummary, attempts: list[AttemptAnalysis], paths: l
 
 
 def _is_shown(change: Change) -> bool:
-    return change.judgement in ("regression", "improvement") and magnitude(change.difference) > TOLERANCE
+    """A few milliseconds more of waiting are a large share of a short wait, and still no news."""
+    return change.judgement in ("regression", "improvement") and is_noticeable(change.difference)
 
 
 def _speed(changes: list[Change]) -> SpeedAnswer:
     if directions := {is_worse(each.difference) for each in changes if _is_shown(each)}:
         return "mixed" if len(directions) == 2 else "slower" if True in directions else "faster"
-    bounded = any(None not in (each.difference.low, each.difference.high) for each in changes)
-    return "no difference shown" if bounded else "unknown"
+    return "no difference shown" if any(bounds_speed(each.difference) for each in changes) else "unknown"
+
+
+def bounds_speed(change: Difference) -> bool:
+    """Whether it limits how much faster or slower tokens come. A first token's wait says little of that."""
+    closed = change.change_low is not None and change.change_low > -1 and change.change_high is not None
+    return closed and change.path.endswith(("tokens_per_s", "tpot.p50"))
 
 
 def _leaks(base: CellSummary, new: CellSummary) -> LeakAnswer:

@@ -1,11 +1,12 @@
 """The one answer of a sweep over servers or builds: first in a sentence, and then its figures."""
 
+import re
 from collections.abc import Iterator
 
 from slothound.analysis.model import CellSummary, Difference, Finding, ServerComparison, Summary, Tone
 from slothound.analysis.statistics.differences import MIN_REPEATS, without
-from slothound.analysis.sweeps.servers import TOLERANCE
-from slothound.figure_table import figure_label, figure_spec
+from slothound.analysis.sweeps.servers import TOLERANCE, bounds_speed
+from slothound.figure_table import figure_label, figure_spec, split_path
 from slothound.formatting import between, figure_text, format_for, listing, percent, signed_percent, with_others
 
 _SPEED = {
@@ -38,7 +39,9 @@ def server_comparisons(summary: Summary) -> Iterator[Finding]:
 
 
 def _name(cell: CellSummary) -> str:
-    return f"{cell.server_title} in cell {cell.cell}" if cell.server_title else f"cell {cell.cell}"
+    """The report's heading says where a version is not told."""
+    title = re.sub(r" \([\w ]+ not told\)", "", cell.server_title or "")
+    return f"{title} in cell {cell.cell}" if title else f"cell {cell.cell}"
 
 
 def _heading(found: ServerComparison) -> tuple[str, Tone]:
@@ -62,29 +65,18 @@ def _speed(found: ServerComparison, base: CellSummary, new: CellSummary) -> Iter
         return
     yield f"Over {repeats} interleaved repeats, with 95% intervals: {figures}."
     if found.speed == "unknown":
-        yield "Too few requests ran to bound that: set a longer duration."
+        yield "That is too noisy to bound: use a quieter machine, more repeats or a longer duration."
     elif found.speed == "no difference shown":
-        losses = [(_greatest_loss(each), each.path) for each in found.changes if _is_speed(each)]
-        if bounded := [(loss, path) for loss, path in losses if loss is not None]:
-            loss, path = max(bounded)
-            advice = ", and more repeats would narrow that" * (loss > 2 * TOLERANCE)
-            yield f"The noise could hide a worsening of up to {percent(max(loss, 0))} in {figure_label(path)}{advice}."
-    if any(new.clients[name].short_answers or base.clients[name].short_answers for name in _clients(found)):
+        loss, path = max((_greatest_loss(each), each.path) for each in found.changes if bounds_speed(each))
+        advice = ", and more repeats would narrow that" * (loss > 2 * TOLERANCE)
+        yield f"The noise could hide a worsening of up to {percent(max(loss, 0))} in {figure_label(path)}{advice}."
+    clients = (cell.clients[split_path(each.path)[0] or ""] for each in found.changes for cell in (base, new))
+    if any(client.short_answers and client.short_answers.n for client in clients):
         yield "Some answers ended early, so the time per token is the fairest figure."
 
 
-def _clients(found: ServerComparison) -> set[str]:
-    return {each.path.split(".")[1] for each in found.changes}
-
-
-def _is_speed(change: Difference) -> bool:
-    return not change.path.endswith(("ttft.p50", "error_share"))
-
-
-def _greatest_loss(change: Difference) -> float | None:
-    if figure_spec(change.path).better == "higher":
-        return change.change_low and -change.change_low
-    return change.change_high
+def _greatest_loss(change: Difference) -> float:
+    return -(change.change_low or 0) if figure_spec(change.path).better == "higher" else change.change_high or 0
 
 
 def _change(change: Difference, *, with_interval: bool) -> str:
@@ -92,8 +84,9 @@ def _change(change: Difference, *, with_interval: bool) -> str:
     text = f"{figure_label(path)} went from {format_for(path)(change.base)} to {figure_text(path, change.new)}"
     if figure_spec(path).is_share:
         return text
-    interval = between((change.change_low, change.change_high), signed_percent) if with_interval else ""
-    return f"{text} ({', '.join(filter(None, (signed_percent(change.change), interval)))})"
+    bounds = (None if change.change_low == -1 else change.change_low, change.change_high)
+    interval = "unbounded" if bounds == (None, None) else between(bounds, signed_percent)
+    return f"{text} ({signed_percent(change.change)}{f', {interval}' * with_interval})"
 
 
 def _leaks(*pair: CellSummary) -> str:

@@ -7,6 +7,7 @@ from slothound.servers.control_client import Reply
 
 class Omlx(GenericServer):
     name = "oMLX"
+    process_name = "omlx"
     no_slots = "oMLX shows no slots"
     gauges_path = "/api/status"
 

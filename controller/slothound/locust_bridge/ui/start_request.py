@@ -53,14 +53,14 @@ def build_menu(given: Sweep, overrides: Sequence[str], target: TargetOptions) ->
         "server.command": base.server.command,
         "server.binary": base.server.binary,
         "server.env": base.server.env,
-        "server.flags": base.server.flags if base.server.command else None,
-        "server.port": base.server.port if base.server.command else None,
         "server.model_name": base.server.model_name,
         "server.monitor_url": base.server.monitor_url,
         "server.ca_file": base.server.ca_file,
         "workload.model": base.workload.model,
         "workload.headers": base.workload.headers,
     }
+    if base.server.command:  # these are parts of it
+        keys |= {f"server.{key}": getattr(base.server, key) for key in ("flags", "args", "port")}
     same_server = {key: value for key, value in keys.items() if value}
     kept = [text for text in overrides if text.strip().startswith(_SERVER_OVERRIDES)]
     menu = ScenarioMenu({base.name: given}, {})

@@ -12,6 +12,7 @@ _DEFAULT = "default_model"  # its name for the model that it was started with, f
 
 class MlxLm(GenericServer):
     name = "mlx-lm"
+    process_name = "mlx_lm"
     needs_first_request = True
     no_slots = "mlx-lm shows no slots"
     remedies = Remedies(parallel_setting="--decode-concurrency and --prompt-concurrency")

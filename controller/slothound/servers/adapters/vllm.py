@@ -18,6 +18,7 @@ class VllmGauges(GenericServer):
 
 class Vllm(VllmGauges):
     name = "vLLM"
+    process_name = "vllm"
     no_slots = "vLLM shows no slots"
     remedies = Remedies(context_setting="--max-model-len", parallel_setting="--max-num-seqs")
 

@@ -40,7 +40,7 @@ class ApiSupport(msgspec.Struct, frozen=True):
     defaults: dict[str, float] = {}  # its own top_p, temperature, top_k and ignore_eos, where it tells them
     heeds_extensions: bool = True  # see Dialect.extended
     counts_cache: bool = True  # see Answer.counts_cache
-    added_tokens: int = 0  # what it counts with each input of an embeddings or rerank request, beyond the text
+    added_tokens: int = 0  # what it counts in each prompt, and its tokenizer does not show
 
 
 class RequestBuilder:

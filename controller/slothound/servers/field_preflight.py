@@ -11,7 +11,8 @@ from itertools import product
 
 from slothound.errors import BadInput, CannotMeasure, SlothoundError
 from slothound.protocol import sampling_ids
-from slothound.protocol.dialects.base import Tool, WireMessage
+from slothound.protocol.dialects.base import Dialect, Tool, WireMessage
+from slothound.protocol.dialects.openai_decoder import OpenAiAnswer
 from slothound.protocol.request import ApiSupport, RequestBuilder
 from slothound.scenario.distributions import largest
 from slothound.scenario.workload import Workload
@@ -34,6 +35,7 @@ _PROMPT = [{"role": "user", "content": "Write a very long story in ten chapters.
 _REFUSED = (400, 403, 422)
 _NOT_SERVED = (404, 405, 501)
 _UNSUPPORTED = re.compile(r"unsupported|not (?:support|implement)|unexpected endpoint", re.IGNORECASE)
+_ANOTHER_SHAPE = re.compile(rb'\s*<|[^\n]{0,400}"choices":')
 _ERROR_FRAME = re.compile(rb'^(?:error:|(?:data: ?)?\{\s*(?:"type":\s*"error",\s*)?"error":\s*["{]).*', re.MULTILINE)
 
 
@@ -84,8 +86,10 @@ def _failure(reply: Reply) -> str:
     return found[0].decode("utf-8", "replace") if found else ""
 
 
-def _not_served(reply: Reply) -> bool:
-    """A gateway may say so with a 500, and LM Studio with a 200."""
+def _not_served(reply: Reply, dialect: Dialect) -> bool:
+    """A gateway may say so with a 500, and LM Studio with a 200. Older llama-servers answer /api/chat as chat."""
+    if reply.status == 200 and dialect.decoder is not OpenAiAnswer and _ANOTHER_SHAPE.match(reply.body):
+        return True
     failure = _failure(reply)
     names_a_field = set(re.findall(r"\w+", failure)) & CONSEQUENCES.keys()
     return reply.status in _NOT_SERVED or bool(_UNSUPPORTED.search(failure) and not names_a_field)
@@ -111,7 +115,7 @@ class FieldPreflight:
         """Raises where the server would refuse every request of this client."""
         if not (first := self._refusal([])):
             return
-        if _not_served(first):
+        if _not_served(first, self.workload.dialect):
             raise self._unusable_error(first)
         body, names = self.workload.body, self.workload.dialect.limit_fields
         ours = self._optional_fields()
@@ -168,7 +172,7 @@ class FieldPreflight:
             self.inconclusive, self._silent = str(error), True
             return None
         names_a_field = set(re.findall(r"\w+", _failure(reply))) & {*CONSEQUENCES, *self.workload.body}
-        if control.authorised(reply).status in _REFUSED or _not_served(reply) or names_a_field:
+        if control.authorised(reply).status in _REFUSED or _not_served(reply, self.workload.dialect) or names_a_field:
             return reply
         if reply.status != 200:
             self.inconclusive = reply.complaint
@@ -183,11 +187,13 @@ class FieldPreflight:
 
     def _unusable_error(self, reply: Reply) -> SlothoundError:
         front, complaint, endpoint = self.front, reply.complaint, self.workload.endpoint
+        if reply.status == 200 and not _failure(reply):
+            complaint = f"it answers in another shape: {one_line(complaint.partition(': ')[2], 60)}"
         url, generates = front.control.url + self.workload.dialect.path, self.workload.dialect.generates
         names_model = "model" in complaint.lower() and (not front.listed_as(self.model) or str(self.model) in complaint)
-        if names_model and not _UNSUPPORTED.search(complaint):
+        if names_model and not (_UNSUPPORTED.search(complaint) or "another shape" in complaint):
             return front.cannot_serve(self.model, complaint)
-        if not generates and _not_served(reply):
+        if not generates and (_not_served(reply, self.workload.dialect) or _UNSUPPORTED.search(complaint)):
             flag = "--reranking" if endpoint == "rerank" else "--embeddings"
             return CannotMeasure(
                 f"clients.{self.client}: {url} does not serve the {endpoint} API ({complaint}). Use a server and a "
@@ -198,7 +204,7 @@ class FieldPreflight:
                 f"clients.{self.client}: {url} does not serve the {endpoint} API ({complaint}). The server does answer "
                 "the chat API: use --set workload.endpoint=chat, or a server or a newer version that has this one."
             )
-        if _not_served(reply):
+        if _not_served(reply, self.workload.dialect):
             return CannotMeasure(
                 f"clients.{self.client}: nothing generates text at {url} ({complaint}). Check the path in --url, and "
                 "workload.endpoint."

@@ -9,6 +9,7 @@ import pytest
 from servers.fake_server import cell, fake_server, llama_pages, server_manager
 from slothound.control.preflight.request_fields import RequestFields
 from slothound.errors import BadInput, CannotMeasure
+from slothound.scenario.model import Scenario
 from slothound.servers.control_client import ControlClient, NoAnswer
 from support.runs import run
 
@@ -79,6 +80,43 @@ def test_a_limit_of_one_token_may_be_what_is_refused(tmp_path):
 def test_a_load_that_cannot_work_never_starts(tmp_path, workload, refuse, error, words):
     with fake_server(refuse=refuse) as server, pytest.raises(error, match=words):
         omissions(tmp_path, cell(server.url, {"chat": workload}))
+
+
+@pytest.mark.parametrize(
+    ("path", "answer", "words"),
+    [
+        (
+            "/v1/messages",
+            (404, {"error": "no such page"}),
+            r"the messages API \(HTTP 404: no such page\).*endpoint=chat",
+        ),
+        ("/v1/responses", (200, {"error": "Unexpected endpoint"}), r"the responses API \(.*Unexpected endpoint"),
+        ("/api/chat", (200, {"choices": []}), "the ollama API .it answers in another shape"),
+        ("/v1/messages", (200, "<html>A web page</html>"), "the messages API .it answers in another shape"),
+        ("/v1/rerank", (500, {"error": "Unsupported provider"}), "the rerank API .*Unsupported provider.*--reranking"),
+        ("/v1/embeddings", (400, {"error": "The model only does not support it"}), "the embeddings API .HTTP 400"),
+    ],
+)
+def test_an_api_that_is_not_served_is_named_with_the_way_out(tmp_path, monkeypatch, path, answer, words):
+    monkeypatch.setattr("servers.fake_server.GENERATION", ("/v1/chat/completions",))
+    monkeypatch.setattr("servers.fake_server.MISSING", answer)
+    clients = {"c": {"kind": "buffered", "workload": {"endpoint": path}}}
+    with fake_server(dict.fromkeys(("/props", "/slots", "/metrics"), (404, {}))) as server:
+        scenario = Scenario.model_validate({"server": {"url": server.url}, "clients": clients})
+        with pytest.raises(CannotMeasure, match=words):
+            omissions(tmp_path, scenario)
+
+
+@pytest.mark.parametrize(("count", "added"), [(lambda words: words + 30, 31), (lambda words: 128, 0)])
+def test_a_template_is_measured_by_usage_where_there_is_no_tokenizer(tmp_path, count, added):
+    """The prompt's first word is a part of what surrounds its text. A count that never changes shows nothing."""
+
+    def answer(body):
+        usage = {"prompt_tokens": count(len(body["messages"][0]["content"].split()))}
+        return 200, {"choices": [{"message": {"content": "a"}, "finish_reason": "length"}], "usage": usage}
+
+    with fake_server(refuse=answer) as server:
+        assert omissions(tmp_path, cell(server.url)).support["chat"].added_tokens == added
 
 
 def test_llama_server_is_asked_only_about_the_users_own_fields(tmp_path):

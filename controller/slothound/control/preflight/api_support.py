@@ -5,6 +5,7 @@ from contextlib import suppress
 from slothound.errors import BadInput
 from slothound.protocol.answer import Answer
 from slothound.protocol.errors import ProtocolError
+from slothound.protocol.filler_words import LEAD
 from slothound.protocol.request import ApiSupport
 from slothound.scenario.distributions import largest
 from slothound.scenario.workload import Workload
@@ -12,19 +13,19 @@ from slothound.servers.control_client import NoAnswer, Reply
 from slothound.servers.field_preflight import id_fields, small_request
 from slothound.servers.manager import ReadyServer
 
-_SHORT_WORDS = 8
+_SHORT_WORDS, _LONGER_WORDS = 8, 24
 _CACHED_WORDS = 160  # more than one block of a server that caches whole blocks
 _TOO_LARGE = (400, 413, 422, 500)
 
 
 def _text(words: int) -> str:
-    """Each word is one token in every tokenizer."""
-    return "the" + " the" * (words - 1)
+    """Each word after the lead is one token in every tokenizer."""
+    return LEAD + " the" * words
 
 
-def _ask(ready: ReadyServer, workload: Workload, without: list[str], *lengths: int) -> Reply:
-    """With one message of each length. The status is 0 where no answer came, which says nothing of the request."""
-    messages = [{"role": "user", "content": _text(words)} for words in lengths]
+def _ask(ready: ReadyServer, workload: Workload, without: list[str], *texts: str) -> Reply:
+    """With one message for each text. The status is 0 where no answer came, which says nothing of the request."""
+    messages = [{"role": "user", "content": text} for text in texts]
     with suppress(NoAnswer):
         model, without = ready.model_of(workload), [*without, *id_fields(workload)]
         return small_request(ready.front, workload, model, without, messages=messages)
@@ -39,26 +40,38 @@ def _answer(workload: Workload, reply: Reply) -> Answer:
 
 def counts_cache(ready: ReadyServer, workload: Workload, without: list[str]) -> bool:
     """The Responses API requires a count of cached tokens, so a server that keeps none, like Ollama 0.24, writes 0."""
-    _, again = (_ask(ready, workload, without, _CACHED_WORDS) for _ in range(2))
+    _, again = (_ask(ready, workload, without, _text(_CACHED_WORDS)) for _ in range(2))
     return bool(_answer(workload, again).cached_tokens)
 
 
-def added_tokens(ready: ReadyServer, name: str, workload: Workload) -> int:
-    """For embeddings and rerank. Raises where the server takes a short input, but not this client's."""
-    counted = _answer(workload, short := _ask(ready, workload, [], _SHORT_WORDS)).prompt_tokens or _SHORT_WORDS
-    if short.status != 200:
+def added_tokens(ready: ReadyServer, workload: Workload, without: list[str]) -> int:
+    """What the server's `usage` counts in a prompt, and its tokenizer does not show.
+
+    That is a reranker's query or, where there is no tokenizer to ask, the whole template. Two lengths must agree on it.
+    """
+    with ready.control.must_answer():
+        shown = ready.adapter.count_tokens(_text(_SHORT_WORDS), ready.facts_of(workload).model)
+    if shown and workload.dialect.generates:
         return 0
-    longest = _SHORT_WORDS if workload.prompts else round(largest(workload.prompt_tokens))
-    reply = _ask(ready, workload, [], longest - counted + _SHORT_WORDS, *[1] * (workload.inputs - 1))
+    if not (counted := _answer(workload, _ask(ready, workload, without, _text(_SHORT_WORDS))).prompt_tokens):
+        return 0
+    longer = _answer(workload, _ask(ready, workload, without, _text(_LONGER_WORDS))).prompt_tokens
+    return max(0, counted - (shown or _SHORT_WORDS)) if longer == counted + _LONGER_WORDS - _SHORT_WORDS else 0
+
+
+def check_input_sizes(ready: ReadyServer, name: str, workload: Workload) -> None:
+    """For embeddings and rerank. Raises where the server takes a short input, but not this client's."""
+    if (short := _ask(ready, workload, [], _text(0))).status != 200:
+        return
+    least = _answer(workload, short).prompt_tokens or 1
+    longest = least if workload.prompts else round(largest(workload.prompt_tokens))
+    reply = _ask(ready, workload, [], _text(longest - least), *[_text(0)] * (workload.inputs - 1))
     if reply.status in _TOO_LARGE:
         raise BadInput(
             f"clients.{name}: {ready.front.url} refuses a request with workload.inputs {workload.inputs:,} and "
             f"prompt_tokens {longest:,} ({reply.complaint}). Lower one of them, or raise the server's limit "
             "(llama-server's is --ubatch-size)."
         )
-    with ready.control.must_answer():
-        text_tokens = ready.adapter.count_tokens(_text(_SHORT_WORDS), ready.facts_of(workload).model)
-    return max(0, counted - (text_tokens or _SHORT_WORDS))
 
 
 def known_support(ready: ReadyServer, workload: Workload) -> ApiSupport:

@@ -31,17 +31,18 @@ class RequestFields:
         self._note = note
         self._refused: dict[tuple[str, bool, bool], list[str]] = {}
         self._support: dict[str, ApiSupport] = {}
+        self._inconclusive = False  # a small request has failed, so no more are sent than must be
 
     def omissions(self, scenario: Scenario, ready: ReadyServer) -> Omissions:
         # A seed changes how some servers work (mlx-lm stops batching), so it goes only where we read it back.
         keeps_truth_log = ready.facts.simulated and ready.facts.command is not None
         with_id = keeps_truth_log or (ready.facts.slots_off is None and scenario.slots == "sample")
-        refused, support = {}, {}
+        clients = scenario.clients
+        known = {name: api_support.known_support(ready, client.workload) for name, client in clients.items()}
         # What is found for a streaming client also holds for a buffered one, so those go first.
-        for name, client in sorted(scenario.clients.items(), key=lambda item: not item[1].streams):
-            known = api_support.known_support(ready, client.workload)
-            refused[name] = self._refused_fields(name, scenario, ready, known, with_id=with_id)
-            support[name] = self._tried(name, client.workload, ready, known, refused[name])
+        names = sorted(clients, key=lambda name: not clients[name].streams)
+        refused = {name: self._refused_fields(name, scenario, ready, known[name], with_id=with_id) for name in names}
+        support = {name: self._tried(name, clients[name].workload, ready, known[name], refused[name]) for name in names}
         consequences = {field: CONSEQUENCES[field] for fields in refused.values() for field in fields}
         for field, consequence in consequences.items():
             self._note(f"The server refuses {field}, so {consequence}")
@@ -56,9 +57,11 @@ class RequestFields:
         if shape in self._support:
             return replace(self._support[shape], defaults=known.defaults)
         if not dialect.generates:
-            known = replace(known, added_tokens=api_support.added_tokens(ready, name, workload))
-        elif dialect.extended and not known.heeds_extensions:
-            known = replace(known, counts_cache=api_support.counts_cache(ready, workload, refused))
+            api_support.check_input_sizes(ready, name, workload)
+        if not (self._inconclusive or (dialect.generates and known.heeds_extensions)):
+            known = replace(known, added_tokens=api_support.added_tokens(ready, workload, refused))
+            if dialect.extended:
+                known = replace(known, counts_cache=api_support.counts_cache(ready, workload, refused))
         forced = known.defaults.get("ignore_eos") or ready.facts.simulated
         if workload.ignore_eos and dialect.generates and not (dialect.force_length_field or forced):
             way_out = ". Start the server with --ignore-eos to prevent that" * ("ignore_eos" in known.defaults)
@@ -81,6 +84,7 @@ class RequestFields:
             model = ready.model_of(workload)
             preflight = FieldPreflight(front, name, workload, model, client.streams, with_id, support)
             preflight.run()
+            self._inconclusive = bool(preflight.inconclusive)
             if preflight.inconclusive and not front.takes_all_fields:
                 self._note(
                     f"A request for one token failed before the load ({preflight.inconclusive}), so it is not known "

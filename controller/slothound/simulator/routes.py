@@ -114,10 +114,14 @@ class Routes:
         # In llama-server these two are tasks like any other, which is how a monitor starves the disconnect check.
         next(self._engine.task_ids)
         self._engine.last_result_at = now()
-        if name == "slots":
-            client.respond(200, status.slots(self._engine))
-        else:
-            client.respond(200, status.metrics(self._engine), status.PROMETHEUS)
+
+        def answer() -> None:
+            if name == "slots":
+                client.respond(200, status.slots(self._engine))
+            else:
+                client.respond(200, status.metrics(self._engine), status.PROMETHEUS)
+
+        self._engine.batches.between(answer)
 
     def _answer(self, incoming: HttpRequest) -> Json:
         match incoming.method, incoming.path:

@@ -54,6 +54,7 @@ _LABELLED = [
     FigureSpec("leaked_share", SLOT_SHARE, "leaked slot time", "lower", "cell", "Leaked slot time", needs_verdict=True),
     FigureSpec("tokens_per_s", "tokens/s", "throughput", "higher", "cell", "Throughput"),
     FigureSpec("goodput_tokens_per_s", "tokens/s", "goodput", "higher", "cell", _GOODPUT),
+    FigureSpec("inputs_per_s", "per second", "rate of inputs", "higher", "cell", "Inputs embedded or reranked"),
     FigureSpec("goodput_requests_per_s", "requests/s", "rate of good requests", "higher", "cell"),
     FigureSpec("error_share", "share of requests", "share failed or timed out", "lower", "cell", _FAILED),
     FigureSpec("recovery.time_s", "seconds", "time to recover", "lower", "cell", only="cell"),

@@ -15,7 +15,7 @@ _OfTimes = Literal["no_sample", "no_timings", "never_idle", "job_unfinished", "b
 _OfStreams = Literal["gaps_not_recorded", "no_stream", "paced", "held_streams", "unwatched_prefills"]
 _OfWaits = Literal["no_first_token", "unsplit_wait"]
 _OfCache = Literal["nothing_reusable", "no_cache_count"]
-_OfCells = Literal["invalid", "no_metrics", "no_slots", "not_measured"]
+_OfCells = Literal["invalid", "no_metrics", "no_output", "no_slots", "not_measured"]
 MissingCode = _OfRates | _OfTimes | _OfStreams | _OfWaits | _OfCache | _OfCells
 
 

@@ -26,8 +26,8 @@ class ClientRuntime:
         self.user_numbers = count(self.share.first, self.share.step)
         self.users = attempt.scenario.user_counts().get(name, 1)  # on all workers
         self.entries = attempt.prompt_files[workload.prompts] if workload.prompts else []
-        support, source = plan.api_support[name], (workload, plan.calibrations[name], self.entries, plan.seed_base)
-        self.prompts = Prompts(*source) if workload.dialect.generates else InputPrompts(*source, support.added_tokens)
+        prompts = Prompts if workload.dialect.generates else InputPrompts
+        self.prompts = prompts(workload, plan.calibrations[name], self.entries, plan.seed_base)
         self.parser = client.parser if isinstance(client, StreamingClient) else "incremental"
         render = (
             client.render if isinstance(client, StreamingClient) and any(client.render.model_dump().values()) else None
@@ -43,7 +43,7 @@ class ClientRuntime:
             headers=closing | request_headers(workload.headers, api_key=False),
             api_key=secret(API_KEY) if plan.send_api_key else "",
             extra=dict.fromkeys(plan.left_out.get(name, ())) | workload.body,
-            support=support,
+            support=plan.api_support[name],
             first_id=plan.seed_base,
         )
         self.cache_reuse = CacheReuse(builder.url)

@@ -78,6 +78,10 @@ def plan(
     check_open_files(workers, scenario)
     calibrations, document = prompts.calibrations(scenario, ready), scenario.model_dump(mode="json")
     omissions = prompts.fields.omissions(scenario, ready)
+    calibrations = {
+        name: replace(each, overhead_tokens=each.overhead_tokens + omissions.support[name].added_tokens)
+        for name, each in calibrations.items()
+    }
     placed = _shares(scenario, len(workers), everywhere=spec.until is not None)
     quotas = _quotas(None if spec.until else scenario.requests, placed)
     # The offset is measured before the attempt, and another machine's clock drifts from there.

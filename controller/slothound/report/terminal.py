@@ -69,6 +69,8 @@ def cell_line(cell: CellSummary) -> str:
         parts.append(f"{timed_out:,} timed out")
     if cell.tokens_per_s is not None:
         parts.append(f"{number(cell.tokens_per_s)} tokens/s")
+    if (inputs_per_s := cell.figure("inputs_per_s")) is not None:
+        parts.append(f"{number(inputs_per_s)} inputs/s")
     if cell.ttft.n:
         parts.append(f"median TTFT {seconds(cell.ttft.p50)}")
     if cell.gates:

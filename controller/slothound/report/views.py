@@ -90,6 +90,7 @@ def cells_table(summary: Summary) -> Table:
             (Column("leak bounds", spare=1), leak_bounds(cell)),
             (Column("tokens/s"), number(cell.tokens_per_s)),
             (interval, between(cell.bounds.get("tokens_per_s"))),
+            (Column("inputs/s"), number(cell.figure("inputs_per_s"))),
             (Column("good tokens/s"), number(cell.goodput_tokens_per_s) if wasteful else ""),
             (Column("good requests", spare=2), percent(cell.good_share)),
             (Column("peak queue", spare=3), count(cell.figure("queue.max"))),
@@ -120,6 +121,7 @@ def clients_table(summary: Summary) -> Table:
             (Column("timed out"), count(client.outcomes["timed_out"] or None)),
             (Column("failed"), count(client.errors)),
             (Column("tokens/s", spare=2), number(client.tokens_per_s)),
+            (Column("inputs/s", spare=2), number(cell.figure(f"clients.{name}.inputs_per_s"))),
             (Column("TTFT p50"), percentile_text(client.ttft, "p50")),
             (Column("TTFT p95"), percentile_text(client.ttft, "p95")),
             (Column("total p50", spare=1), percentile_text(client.total, "p50")),
@@ -127,7 +129,7 @@ def clients_table(summary: Summary) -> Table:
             (Column("longest gap", spare=2), seconds(client.gap.max if client.stalls and not client.paced else None)),
             (_text("diagnosis", spare=4), client.diagnosis.cause if client.diagnosis else ""),
         ]
-        for _, _, client, start in _clients(summary)
+        for cell, name, client, start in _clients(summary)
     )
     return _table("Clients", rows)
 

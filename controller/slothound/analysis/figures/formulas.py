@@ -10,6 +10,7 @@ import numpy as np
 
 from slothound.analysis.attempt import FigureInputs
 from slothound.analysis.figures.freezes import freeze_figures
+from slothound.analysis.figures.inputs import with_inputs
 from slothound.analysis.figures.prompt_cache import MAX_CACHE_DOUBT, prompt_cache
 from slothound.analysis.figures.slots import client_accounts, slot_figures
 from slothound.analysis.model import Cost, Percentiles, TimeSplit, TokenShortfall
@@ -34,7 +35,7 @@ def outcomes(of: FigureInputs) -> dict[str, Any]:
 
 def common_figures(of: FigureInputs) -> dict[str, Any]:
     windows_s = [each.window_s for each in of.attempts]
-    return {
+    figures = {
         **outcomes(of),
         **throughput.rates(of.notes, [each.batch_rates[of.client] for each in of.attempts], windows_s),
         "good_share": share(of, "good_share", "good", "judged"),
@@ -59,6 +60,7 @@ def common_figures(of: FigureInputs) -> dict[str, Any]:
         "cut_prompts": _shortfall(of, "cut_prompt"),
         **{name: function(of) for name, function in FORMULAS.items()},
     }
+    return with_inputs(of, figures)
 
 
 def share(of: FigureInputs, name: str, part: str, whole: str) -> float | None:

@@ -45,8 +45,9 @@ def job(of: FigureInputs, client: Client, items: int) -> Job:
     notes = of.notes.under("job")
     if completed < items:  # a job that gives up quickly must not pass a gate on its time
         notes.with_unserved[f"{notes.prefix}completion_s"] = WithUnserved(items - completed)
-    if uncounted := runs["uncounted"].any():
-        notes.explain("tokens_per_s", MissingFigure("no_token_count"))
+    generates = client.workload.dialect.generates
+    if uncounted := runs["uncounted"].any() or not generates:
+        notes.explain("tokens_per_s", MissingFigure("no_token_count" if generates else "no_output"))
     return Job(
         items=items,
         completed=completed,

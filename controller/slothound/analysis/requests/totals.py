@@ -39,7 +39,7 @@ _EVERY = c("seed").is_not_null()
 
 # Requests that did not bring the answer that they asked for.
 FILTERED = COMPLETED & c("finish_reason").eq_missing("content_filter")
-UNCOUNTED = COMPLETED & c("output_tokens").is_null()
+UNCOUNTED = COMPLETED & c("output_tokens").is_null() & (c("asked_tokens") > 0)
 # A frame may hold several tokens, so few frames prove nothing of an answer that ran to its limit.
 _COUNT_IS_RELIABLE = (c("tokens_counted_by") == "server") | c("finish_reason").ne_missing("length")
 _SHORT = COMPLETED & ~FILTERED & _COUNT_IS_RELIABLE & (c("output_tokens") <= SHORT_SHARE * c("asked_tokens"))

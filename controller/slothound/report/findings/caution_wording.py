@@ -80,7 +80,8 @@ def _own_delay(cell: CellSummary) -> Iterator[Remark]:
 
 def _of_the_counts(cell: CellSummary) -> Iterator[Remark]:
     if cell.valid or cell.partial:
-        unknown = {name: cell.unknown.get(f"clients.{name}.tokens_per_s") for name in cell.clients}
+        generating = [name for name in cell.clients if cell.figure(f"clients.{name}.inputs_per_s") is None]
+        unknown = {name: cell.unknown.get(f"clients.{name}.tokens_per_s") for name in generating}
         for reason in dict.fromkeys(filter(None, unknown.values())):
             names = listing(name for name, each in unknown.items() if each == reason)
             whole = ", and so is the cell's" if cell.tokens_per_s is None and len(unknown) > 1 else ""

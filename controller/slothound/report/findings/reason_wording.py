@@ -53,6 +53,7 @@ MISSING_FIGURES: dict[MissingCode, str] = {
     "no_window": "the measured window never opened",
     "cut_short": "answers that overlap the window were cut before they could be counted; {drain_longer}",
     "no_token_count": "the server gave no token count (`usage`) for answers that were not streamed",
+    "no_output": "embeddings and reranking have no output tokens; see `inputs_per_s`",
     "no_prompt_count": "the server did not count the prompts' tokens",
     "unread_unknown": "only /slots shows what was generated for a client that hung up",
     "cache_unknown": "too many requests ended before the server said what came from its cache",

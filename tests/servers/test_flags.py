@@ -8,6 +8,7 @@ from slothound.errors import BadInput
 from slothound.scenario.loading.loader import load
 from slothound.scenario.target import Server
 from slothound.servers.adapters import launch_command
+from slothound.servers.launch.commands import simulator
 from slothound.servers.launch.llama_server import shares_context
 from support.components import llama_server
 
@@ -81,6 +82,13 @@ def test_secrets_and_our_own_flags_are_refused(override, words):
     with pytest.raises(BadInput, match=words) as refusal:
         load("ci-smoke", [override])
     assert "hunter2" not in str(refusal.value)
+
+
+def test_the_simulator_heeds_the_flags_that_it_has(tmp_path):
+    scenario = load(
+        "ci-smoke", ["simulator.batch_size=64", "server.flags.batch-size=1k", "server.flags.mlock=true"]
+    ).base
+    assert '"batch_size": 1000' in " ".join(simulator(scenario, tmp_path))
 
 
 def test_flags_cannot_be_swept_on_a_running_server():

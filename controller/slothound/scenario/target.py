@@ -194,6 +194,9 @@ class Simulator(Block):
     tokens_per_s: Rate | None = None
     slowdown: Number | None = None
     prefill_tokens_per_s: Rate | None = None
+    batch_size: Size | None = None
+    """With one, each batch of a prefill blocks the other slots. `server.flags.batch-size` overrides it."""
+    host_cache_tokens: Count | None = None
     first_token: Seconds | None = None
     cap: Period | None = None
     max_queue: Count | None = None

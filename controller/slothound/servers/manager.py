@@ -196,7 +196,7 @@ class ServerManager:
                 self._reached_urls.add(each.url)
             with control.must_answer(self.log_tail):
                 ready = self._discover(scenario, control, front, certificates)
-            if self.server:
+            if self.server and server.command:
                 self.server.check_listeners()  # again: it may have started a process for its model
             self._ready, self._ready_key = ready, key
         if scenario.needs.slots and (slots := ready.facts.slots) != scenario.needs.slots:
@@ -268,9 +268,9 @@ class ServerManager:
                 command = [render(word, values) for word in command]
             else:
                 command = [*command, "--host", server.host, "--port", str(port)]
-            env, url, log = commands.server_environment(server, values), _url(server.host, port), SERVER_LOG
-            self._server_key = key
-            self.server = ServerProcess(name, url, command, self._folder / log, env, is_loopback(server.host))
+            env, url = commands.server_environment(server, values), _url(server.host, port)
+            self._server_key, loopback_only = key, is_loopback(server.host) and not self.target.sim
+            self.server = ServerProcess(name, url, command, self._folder / SERVER_LOG, env, loopback_only)
             self._wait_for(self.server, server.start_timeout, None if templated else 200)
         return self.server.url
 

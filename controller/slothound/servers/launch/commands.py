@@ -14,16 +14,20 @@ from pathlib import Path
 from slothound.errors import BadInput, CannotMeasure
 from slothound.listening import is_loopback
 from slothound.protocol.request import Address
-from slothound.scenario.flags import flag_words
+from slothound.scenario.base import Invalid
+from slothound.scenario.flags import flag_name, flag_words
 from slothound.scenario.model import Scenario
 from slothound.scenario.target import ASSIGNMENT, Proxy, Server
 from slothound.scenario.templates import placeholders, render
+from slothound.scenario.units import number
 from slothound.security.secrets import API_KEY, required_secret, secret
 from slothound.servers.launch import llama_server
 from slothound.servers.launch.tiny_model import tiny_model
 from slothound.text import one_line
 
 _SECONDS = {"first_token": "first_token_s", "cap": "cap_s", "stall": "stall_s"}
+_SIMULATED_FLAGS = {"b": "batch_size", "batch-size": "batch_size", "np": "parallel", "parallel": "parallel"}
+_SIMULATED_FLAGS |= {"c": "ctx_size", "ctx-size": "ctx_size"}
 
 
 def free_port(host: str, wanted: int | None = None) -> int:
@@ -66,6 +70,12 @@ def simulator(scenario: Scenario, truth: Path) -> list[str]:
     server = scenario.server
     settings = {_SECONDS.get(key, key): value for key, value in scenario.simulator.model_dump().items()}
     settings |= {"parallel": server.parallel, "ctx_size": server.ctx_size, "timeout_s": server.timeout}
+    for name, value in server.flags.items():
+        if (setting := _SIMULATED_FLAGS.get(flag_name(name))) and value is not None:
+            try:
+                settings[setting] = int(number(value))
+            except Invalid as error:
+                raise BadInput(f"server.flags.{name} {error}") from None
     given = json.dumps({key: value for key, value in settings.items() if value is not None})
     flags = [] if llama_server.shows_slots(server) else ["--no-slots"]
     return [sys.executable, "-m", "slothound.simulator", "--settings", given, "--truth", str(truth), *flags]

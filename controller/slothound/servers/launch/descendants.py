@@ -12,15 +12,19 @@ from contextlib import suppress
 import psutil
 
 MARK = "LAUNCHED_BY_SLOTHOUND"  # a variable that they all inherit
+_CLOCK_SLACK_S = 60  # older processes are not looked into, and the clock may have been set since the launch
 
 
 def descendants(group: int, mark: str) -> set[psutil.Process]:
     """Without the watchdog, which leads `group`, and without the caller."""
     found: set[psutil.Process] = set()
     children: dict[int, list[psutil.Process]] = {}
+    launched_at = 0.0
+    with suppress(psutil.Error):
+        launched_at = psutil.Process(group).create_time()
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            if process.pid not in (group, os.getpid()):
+            if process.create_time() >= launched_at - _CLOCK_SLACK_S and process.pid not in (group, os.getpid()):
                 children.setdefault(process.ppid(), []).append(process)
                 if os.getpgid(process.pid) == group or process.environ().get(MARK) == mark:
                     found.add(process)

@@ -36,7 +36,7 @@ class ServerProcess(ChildProcess):
                 if healthy is None and reply.status in _NO_SUCH_PAGE:
                     reply = control.request("/v1/models", timeout_s=10)
                 if reply.status == healthy if healthy else reply.status < 500 or reply.status in _NO_SUCH_PAGE:
-                    return self.check_listeners(control.address.port)
+                    return self.check_listeners(None if healthy else control.address.port)
                 last = reply.complaint
             except NoAnswer as error:
                 last = str(error)

@@ -12,11 +12,13 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import pytest
 
+from audit import audits, raw_socket
 from support import servers
 from support.components import llama_server, trained_model
 from support.llama import llama
 
 signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the servers are stopped
+__all__ = ["audits", "llama", "raw_socket", "servers", "trained_model"]  # for the benchmarks that import this first
 NotInstalled = (pytest.skip.Exception, pytest.fail.Exception)
 
 

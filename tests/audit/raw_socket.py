@@ -5,9 +5,10 @@ import socket
 import time
 from urllib.parse import urlsplit
 
+import psutil
 import requests
 
-STORY = "Write a very long story in ten chapters."
+STORY = "Write a very long story in one hundred numbered chapters."
 _MESSAGES = [{"role": "user", "content": STORY}]
 _ROUTES = {
     "chat": ("/v1/chat/completions", {"messages": _MESSAGES}, "max_tokens"),
@@ -30,6 +31,25 @@ def send(url, model, tokens, *, stream, api="chat", api_key="", **fields):
 def read_all(connection):
     with connection:
         return b"".join(iter(lambda: connection.recv(65536), b""))
+
+
+def cpu_s(pid):
+    """With its children."""
+    parent = psutil.Process(pid)
+    return sum(sum(each.cpu_times()[:2]) for each in (parent, *parent.children(recursive=True)))
+
+
+def cpu_after_close_s(pid, connection):
+    """Closes it once the server works, and returns the CPU time that this then takes to go idle."""
+    with connection:
+        began_s = cpu_s(pid)
+        while cpu_s(pid) < began_s + 0.5:
+            time.sleep(0.1)
+    closed_s, last_s = cpu_s(pid), 0
+    while (now_s := cpu_s(pid)) > last_s + 0.05:
+        last_s = now_s
+        time.sleep(2)
+    return now_s - closed_s
 
 
 def busy_slots(llama_url):

@@ -7,7 +7,7 @@ answers serve as controls: they tell how likely it is that an answer had ended b
 from collections.abc import Iterable
 from typing import NamedTuple
 
-WRITE_ON = " Write a very long story in ten chapters."
+WRITE_ON = " Write a very long story in one hundred numbered chapters."
 DOUBT = 0.05  # the highest chance of a false "it was cancelled" that a verdict allows
 
 

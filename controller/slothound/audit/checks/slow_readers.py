@@ -9,7 +9,7 @@ import os
 import sys
 
 from slothound.audit import remedies
-from slothound.audit.experiments.calibration import require_full_length
+from slothound.audit.experiments.answer_controls import require_full_length
 from slothound.audit.experiments.concurrency import has_one_slot, measure_concurrency
 from slothound.audit.experiments.context import AuditContext, asks
 from slothound.audit.experiments.evidence_interface import slots_frozen
@@ -81,7 +81,7 @@ def _check(audit: AuditContext, kind: str) -> Conclusion:
     if tokens < fill:
         _require_room_to_fill(audit)
         raise Skipped(f"the slot came free with an answer of {answer}, but buffers can hide that much, and {slow}")
-    require_full_length(audit, tokens)
+    require_full_length(audit, result, kind, tokens)
     if not reader.backpressure or closed_at(reader) < slot.free_at:
         raise Unknown("the reader's receive window never closed, so nothing pressed on the server", _SMALL_BUFFERS)
     return audit.conclude(slot, f"{who} {slot.clause}. It had read {reader.frames:,} of {tokens:,} tokens ({answer})")
@@ -124,9 +124,10 @@ def thread_exhaustion(audit: AuditContext) -> Conclusion:
     at_best_s = readers * tokens / audit.sizing.fastest_tokens_per_s
     if not audit.options.thorough and min(making_s, at_best_s) > _MANY_QUICK_S:
         raise Skipped(slow.format(seconds(making_s)))
-    conclusion = _read_many(audit, _run_many(audit, readers, tokens, making_s), readers, making_s)
+    result = _run_many(audit, readers, tokens, making_s)
+    conclusion = _read_many(audit, result, readers, making_s)
     if conclusion.verdict == "pass":
-        require_full_length(audit, tokens)
+        require_full_length(audit, result, "stalled", tokens)
     return conclusion
 
 

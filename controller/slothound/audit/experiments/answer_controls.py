@@ -9,6 +9,7 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
+from slothound.audit.experiments.calibration import sure_tokens
 from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.evidence_interface import HangUpResult
 from slothound.audit.experiments.plan import AuditClient, Experiment, one_request
@@ -51,6 +52,21 @@ def run_controls(audit: AuditContext, hang_up: HangUpResult, tokens: int, ran_s:
     return AnswerControls(ran_on, 1 - (1 - chance) ** len(hang_up.requests))
 
 
+def require_full_length(audit: AuditContext, result: ExperimentResult, client: str, tokens: int) -> None:
+    """For a client that read too little of its answer to know that this had so many tokens."""
+    if audit.sizing.text_seed is None:
+        sure = sure_tokens(audit, tokens)
+    else:
+        if not _answers(audit, tokens)[text := _text(result, client)]:
+            control = one_request("fast", tokens, workload={"output_tokens": tokens, "text_seed": text})
+            audit.run(Experiment("reader-answer", {_CLIENT: control}), again=True).expect(_CLIENT, "completed")
+        by_text = _answers(audit, tokens)
+        doubts = [each for seed, answers in by_text.items() if seed == text or _by_chance(answers) for each in answers]
+        sure = min([tokens, *(each.tokens for each in doubts)])
+    if sure < tokens:
+        raise audit.sizing.too_short(sure, by_itself=True)
+
+
 def _text(result: ExperimentResult, client: str) -> int | None:
     seed: int | None = result.analysis.attempt.scenario["clients"][client]["workload"]["text_seed"]
     return seed
@@ -58,11 +74,12 @@ def _text(result: ExperimentResult, client: str) -> int | None:
 
 def _answers(audit: AuditContext, tokens: int) -> defaultdict[int | None, list[AnswerLength]]:
     """By their prompt: those that ended by themselves before so many tokens, and those that did not."""
-    by_text = defaultdict(list)
+    by_text: defaultdict[int | None, list[AnswerLength]] = defaultdict(list)
     for result in audit.history:
         for request in result.requests:
-            if (made := tokens_made(request)) >= tokens or natural_tokens(request):
-                by_text[_text(result, request.client)].append(AnswerLength(made, made < tokens))
+            known = (made := tokens_made(request)) >= tokens or natural_tokens(request)
+            if known and (text := _text(result, request.client)) is not None:  # the others were sent only once
+                by_text[text].append(AnswerLength(made, made < tokens))
     return by_text
 
 

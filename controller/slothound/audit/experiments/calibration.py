@@ -77,8 +77,3 @@ def sure_tokens(audit: AuditContext, asked_tokens: int) -> int:
     if natural is None and not audit.evidence.per_request:
         natural = natural_tokens(long_stream(audit))
     return asked_tokens if natural is None else min(asked_tokens, natural)
-
-
-def require_full_length(audit: AuditContext, asked_tokens: int) -> None:
-    if (tokens := sure_tokens(audit, asked_tokens)) < asked_tokens:
-        raise audit.sizing.too_short(tokens, by_itself=True)

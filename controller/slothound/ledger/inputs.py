@@ -7,6 +7,7 @@ from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
+from slothound.protocol.long_answers import AnswerLength
 from slothound.records.types import HANG_UPS, Request, SlotSample
 
 if TYPE_CHECKING:
@@ -125,6 +126,7 @@ class ServerSpeed:
         self.runs_on: set[str] = set()  # clients whose requests have been seen to go on generating after a hang-up
         self.waits_for_readers = False  # a slot has been seen to stay busy after its last token
         self.full_length = True  # no answer has ended short of what was asked
+        self.free_lengths: deque[AnswerLength] = deque(maxlen=64)  # of answers that were free to end early
 
     def measured(self, tokens: float, seconds: float) -> None:
         if tokens >= 3 and seconds >= 0.003:
@@ -137,6 +139,9 @@ class ServerSpeed:
             self._floor = max(self._floor, tokens / seconds)
 
     def learn(self, request: RequestTimes) -> None:
+        if not request.fixed_length:
+            tokens, whole = request.output_tokens or 0, request.outcome == "completed"
+            self.free_lengths.append(AnswerLength(tokens, ended=whole and tokens < request.asked_tokens))
         if request.outcome == "completed" and request.output_tokens is not None and request.server_decode_s:
             self.full_length &= not request.fixed_length or request.output_tokens >= request.asked_tokens
             self._prefill_s = request.server_prefill_s

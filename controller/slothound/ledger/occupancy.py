@@ -12,10 +12,12 @@ from typing import NamedTuple
 from slothound.ledger.inputs import RequestTimes, ServerSpeed, SlotPoll
 from slothound.ledger.long_batches import LongBatch
 from slothound.ledger.slot_time import ZERO, Bounded, HangUp
+from slothound.protocol.long_answers import chance_of_end
 
 NOTICED_S = 1.2  # a sound server has looked at the connection by then
 _POLL_DELAY_S = 0.8  # our own poll can put that off, so one count taken within 2 s shows nothing
 _FEW_TOKENS = 4  # a server makes up to this many on its way to a cancel
+_BY_CHANCE = 0.35  # a verdict needs three cancels, which chance then gives less than one time in twenty
 
 
 class BusySample(NamedTuple):
@@ -204,14 +206,22 @@ class Occupancy:
     def cancelled(self, speed: ServerSpeed) -> bool:
         """Whether it was seen gone at a time when its generation would still have been running."""
         request = self.request
-        if not (request and self.gone and request.fixed_length and speed.full_length):
+        if not (request and self.gone and speed.full_length):
             return False
         if self.final is not None and self.final >= request.asked_tokens and self.counts():
             return False
         rate = speed.fastest(margin=not (self.final and self.final < request.asked_tokens))
         earliest_at = request.sent_at if self.slot is None else max(request.sent_at, self.start.low)
         at, decoded = self.progress(speed) or (earliest_at, 0)
-        return rate is not None and self.gone.at < at + (request.asked_tokens - decoded) / rate
+        if rate is None or self.gone.at >= at + (request.asked_tokens - decoded) / rate:
+            return False
+        if request.fixed_length:
+            return True
+        # It may have ended by itself: within the few tokens after its last frame, or as soon as other answers do.
+        final = self.final if request.first_token_at or self.counts() else None
+        if final and request.frames and (final + 1 - request.frames) / (final + 1) <= _BY_CHANCE:
+            return True
+        return chance_of_end((final or decoded + rate * (self.gone.at - at)) + 1, speed.free_lengths) <= _BY_CHANCE
 
     def generated(self, speed: ServerSpeed) -> Bounded:
         """How many tokens the server made for it."""

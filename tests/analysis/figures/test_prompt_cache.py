@@ -58,7 +58,7 @@ def test_an_eviction_names_who_came_between_and_spares_who_only_streamed_on():
     assert losses(attempt) == [("evicted", 1100, ["chat"])]
     assert said(summary_of([attempt]), "cache_loss").startswith(
         "coder's prompt was evicted from the cache between turns, while the server worked for chat. The server read "
-        "1,100 tokens again (52% of what could have come from the cache), which cost 1.1 s of prefill."
+        "1,100 tokens again (52% of what could have come from the cache), which cost its requests 1.1 s of prefill."
     )
 
 

@@ -40,7 +40,7 @@ def _material(cache: PromptCache) -> list[CacheLoss]:
 
 def _cost(cache: PromptCache, losses: list[CacheLoss]) -> str:
     tokens, times_s = sum(loss.lost_tokens for loss in losses), [loss.lost_prefill_s for loss in losses]
-    time = "" if None in times_s else f", which cost {seconds(sum(filter(None, times_s)))} of prefill"
+    time = "" if None in times_s else f", which cost its requests {seconds(sum(filter(None, times_s)))} of prefill"
     at_least = "at least " * (cache.lost_share is None)
     share = f"{at_least}{percent(tokens / cache.reusable_tokens)} of what could have come from the cache"
     return f"the server read {count(tokens)} tokens again ({share}){time}"

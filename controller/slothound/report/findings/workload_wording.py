@@ -1,4 +1,4 @@
-"""How bursts, batch jobs, impatient users and an agent's neighbours fared."""
+"""How bursts, batch jobs, impatient users and the neighbours of a swept client fared."""
 
 import math
 from collections.abc import Iterator
@@ -68,36 +68,29 @@ def abandonment(summary: Summary) -> Iterator[Finding]:
         yield Finding(kind="abandonment", label="LEFT", sentence=text, cells=[cell.cell])
 
 
-def beside_agents(summary: Summary) -> Iterator[Finding]:
-    """Where a sweep leaves an agent out of one cell, that cell is the control for what it does to the others."""
+def neighbours(summary: Summary) -> Iterator[Finding]:
+    """What a client that the sweep switches on does to the others. The cell without it is the control."""
     for key in (key for key in swept_keys(summary.cells) if key.startswith("clients.") and key.count(".") == 1):
-        agent = key.removeprefix("clients.")
         for family in families([cell for cell in summary.cells if cell.valid], key):
-            alone = next((cell for cell in family if agent not in cell.clients), None)
-            for cell in (cell for cell in family if _is_agent(cell.settings[key])):
-                others = [name for name in alone.clients if name in cell.clients] if alone else []
-                text = " ".join(_beside(agent, name, cell, alone) for name in others if alone)
-                if alone and text:
-                    text = text.replace(",", f"{with_others(without(cell.settings, key))},", 1)
-                    yield Finding(kind="agent", label="AGENT", sentence=text, cells=[cell.cell, alone.cell])
+            cells = {cell.settings[key]: cell for cell in family if isinstance(cell.settings[key], bool)}
+            if len(cells) < 2:
+                continue
+            lead = f"Beside {key.removeprefix('clients.')}{with_others(without(cells[True].settings, key))}"
+            for name, alone in cells[False].clients.items():
+                text = f"{lead}, {_against_control(name, cells[True].clients[name], alone)}"
+                yield Finding(kind="beside", label="BESIDE", sentence=text, cells=[cells[True].cell, cells[False].cell])
 
 
-def _is_agent(client: object) -> bool:
-    workload = client.get("workload") if isinstance(client, dict) else None
-    return isinstance(workload, dict) and workload.get("agent") not in (None, False)
-
-
-def _beside(agent: str, name: str, cell: CellSummary, control: CellSummary) -> str:
-    def figures(client: ClientSummary) -> dict[str, float | None]:
-        waits = {"longest wait for a first token": client.ttft.max, "median answer time": client.total.p50}
-        return {"longest pause in mid-answer": client.gap.max, **waits}
-
-    beside, alone = cell.clients[name], control.clients[name]
+def _against_control(name: str, beside: ClientSummary, alone: ClientSummary) -> str:
+    times = {
+        "longest pause in mid-answer": (beside.gap.max, alone.gap.max),
+        "longest wait for a first token": (beside.ttft.max, alone.ttft.max),
+        "median time to a whole answer": (beside.total.p50, alone.total.p50),
+    }
     parts = [
-        f"{label} was {seconds(time_s)} ({seconds(alone_s)} without it)"
-        for (label, time_s), alone_s in zip(figures(beside).items(), figures(alone).values(), strict=True)
-        if time_s is not None and alone_s is not None
+        f"{label} was {seconds(pair[0])} ({seconds(pair[1])} alone)"
+        for label, pair in times.items()
+        if None not in pair
     ]
-    done = f"{plural(beside.outcomes['completed'], 'answer')} ({count(alone.outcomes['completed'])} without it)"
-    times = f"{name}'s {listing(parts)}. It" if parts else name
-    return f"Beside {agent}, {times} got {done}."
+    who = f"{name}'s {listing(parts[:1] + [f'its {part}' for part in parts[1:]])}. It" if parts else name
+    return f"{who} got {plural(beside.outcomes['completed'], 'answer')} ({count(alone.outcomes['completed'])} alone)."

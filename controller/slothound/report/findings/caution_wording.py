@@ -86,7 +86,8 @@ def _of_the_counts(cell: CellSummary) -> Iterator[Remark]:
             names = listing(name for name, each in unknown.items() if each == reason)
             whole = ", and so is the cell's" if cell.tokens_per_s is None and len(unknown) > 1 else ""
             yield Remark("throughput", f"The throughput of {names} is unknown{whole}", explain(reason), reason=reason)
-    hits = cell.cache_hits or 0
+    in_turns = cell.figure("cache.later_wait_s") is not None  # then the cache is the subject, and has its own table
+    hits = 0 if in_turns else cell.cache_hits or 0
     if (share := cell.cached_share or 0) > CACHED_SHARE and hits > HIT_SHARE * cell.outcomes["completed"]:
         evidence = f"{percent(share)} of prompt tokens came from the server's cache"
         yield Remark("cache", "The prompt cache spared the server some prefill", evidence, share)

@@ -39,9 +39,9 @@ FINDINGS: list[Callable[[FindingSource], Iterable[Finding]]] = [
     run_wording.unfinished,
     # A search overloads the server on purpose, so its answer comes before the failures that it caused.
     sweep_wording.capacities,
-    freezes,
-    workload_wording.beside_agents,
     cache_wording.sweeps,
+    workload_wording.neighbours,
+    freezes,
     partial(per_cell, partial(diagnosis_wording.diagnoses, "failures")),
     cache_wording.losses,
     workload_wording.bursts_and_jobs,

@@ -27,6 +27,11 @@ def within(path: KeyPath, block: KeyPath) -> bool:
     return path[: len(block)] == block
 
 
+def is_switch(path: KeyPath, value: Any) -> bool:
+    """In a sweep, `clients.NAME: [false, true]` leaves a client out, and keeps it as it is written."""
+    return len(path) == 2 and path[0] == "clients" and isinstance(value, bool)
+
+
 def assigned(holder: Any, path: KeyPath, value: Any) -> Any:
     """A copy of `holder` with one key set. Only the blocks on the way are copied, and missing ones are made."""
     if not path:

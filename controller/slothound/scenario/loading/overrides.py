@@ -6,7 +6,7 @@ from typing import Any
 
 from slothound.errors import BadInput
 from slothound.scenario.base import Invalid, KeyPath, suggestion
-from slothound.scenario.loading.keys import KeyLocations, assigned, resolve_files, split, value_at, within
+from slothound.scenario.loading.keys import KeyLocations, assigned, is_switch, resolve_files, split, value_at, within
 from slothound.scenario.loading.yaml_text import parse
 from slothound.scenario.target import TARGET_KEYS
 from slothound.text import one_line
@@ -82,7 +82,8 @@ class ScenarioDraft:
     def _swept_around(self, path: KeyPath) -> list[tuple[str, KeyPath]]:
         """The axes whose values hold `path`, each with the rest of the path."""
         axes = {key: tuple(key.split(".")) for key, values in self._axes().items() if isinstance(values, list)}
-        return [(key, path[len(block) :]) for key, block in axes.items() if within(path, block)]
+        switches = {key for key, block in axes.items() if any(is_switch(block, each) for each in self._axes()[key])}
+        return [(key, path[len(block) :]) for key, block in axes.items() if within(path, block) and key not in switches]
 
     def _replace(self, path: KeyPath, value: Any, *, create: bool) -> None:
         def changed(holder: Any, rest: KeyPath) -> Any:

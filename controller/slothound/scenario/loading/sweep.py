@@ -13,7 +13,7 @@ from slothound.errors import BadInput
 from slothound.scenario.base import Invalid, KeyPath
 from slothound.scenario.gates import check_figure, parse_gate
 from slothound.scenario.loading.error_messages import explain
-from slothound.scenario.loading.keys import KeyLocations, assigned, split, value_at, within
+from slothound.scenario.loading.keys import KeyLocations, assigned, is_switch, split, value_at, within
 from slothound.scenario.loading.yaml_text import value_count
 from slothound.scenario.model import Scenario
 from slothound.text import one_line
@@ -150,8 +150,8 @@ def _axes(document: dict[str, Any], source: KeyLocations) -> list[list[_SweptVal
 def _cell(document: dict[str, Any], source: KeyLocations, settings: list[_SweptValue], number: int) -> Cell:
     given = {key: value for key, value in document.items() if key != "sweep"}
     # A block goes in before the keys inside it, and those of a client that this cell leaves out are skipped.
-    ordered = sorted(settings, key=lambda setting: setting.key.count("."))
-    removed = {split(setting.key) for setting in settings if setting.value is None}
+    ordered = sorted((_switched(each, given) for each in settings), key=lambda setting: setting.key.count("."))
+    removed = {split(setting.key) for setting in ordered if setting.value is None}
     for setting in ordered:
         try:
             path = split(setting.key)
@@ -165,7 +165,15 @@ def _cell(document: dict[str, Any], source: KeyLocations, settings: list[_SweptV
         path, text = explain(failure, given)
         raise source.error(path, text, _written_at(path, text, ordered, source)) from None
     values = {each.key: to_jsonable_python(value_at(scenario, split(each.key))) for each in settings}
+    values |= {each.key: each.value for each in settings if is_switch(split(each.key), each.value)}
     return Cell(number, {each.key: _as_given(values[each.key], each.value) for each in settings}, scenario)
+
+
+def _switched(setting: _SweptValue, given: dict[str, Any]) -> _SweptValue:
+    """A switch as the client's block, or as null. It stays as it is, and is refused, where there is no such client."""
+    if not is_switch(path := split(setting.key), setting.value) or (client := value_at(given, path)) is None:
+        return setting
+    return _SweptValue(setting.key, client if setting.value else None, setting.key_at, path)
 
 
 def _written_at(path: KeyPath, text: str, settings: list[_SweptValue], source: KeyLocations) -> KeyPath:

@@ -116,6 +116,7 @@ def test_one_that_exits_is_reported_in_its_own_words(tmp_path):
         (["server.command=sh -c 'vllm --api-key hunter2' ${port}"], "is --api-key, a secret"),
         (["server.command=sh ${port} ${SLOTHOUND_API_KEY}"], "Pass it in server.env"),
         (["server.env.HF_TOKEN=hunter2"], "Set HF_TOKEN in the environment"),
+        (["server.command=sh ${port} ${model}", "server.model=org/name"], "no file or folder .*org/name"),
         (["server.env.A-B=1"], "not a variable's name"),
     ],
 )

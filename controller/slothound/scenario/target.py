@@ -21,9 +21,8 @@ TEMPLATE_KEYS = ("model", "hf", "parallel", "ctx_size", "timeout")  # a server.c
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.ASCII | re.DOTALL)
 
 _HOST = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?|[0-9a-f]*:[0-9a-f:.]+(%\w+)?", re.ASCII)
-_SECRET_NAME = re.compile(
-    r"(.*-)?((api|master|secret|access)-keys?|(hf|hub|auth|access|api)-token|secret|password)|hft"
-)
+_SECRET_FLAG = re.compile(r"(.*-)?((api|master)-keys?|(hf|auth|access|api)-token|secret|password)|key|token|hft")
+_SECRET_VARIABLE = re.compile(r"(\w*_)?(KEYS?|TOKEN|SECRET|PASSWORD)")
 _OWN_FLAGS = {"port": ("port",), "host": ("host",), "model": ("m", "model"), "hf": ("hf", "hfr", "hf-repo")}
 # These may be given as flags, but not beside their key: one would silently win.
 _KEY_FLAGS = {"parallel": ("np", "parallel"), "ctx_size": ("c", "ctx-size"), "timeout": ("to", "timeout")}
@@ -117,9 +116,9 @@ class Server(Block):
         for name, value in self.env.items():
             if not (name.isascii() and name.isidentifier()):
                 raise Invalid("is not a variable's name, such as OLLAMA_NUM_PARALLEL.", "env", name)
-            _refuse_secret(name, value or "", ("env", name))
+            _refuse_secret_variable(name, value, ("env", name))
         for below, flag in self._named_flags():
-            _refuse_secret(flag, "", below)
+            _refuse_secret_flag(flag, below)
             for key, names in {} if self.command else (_OWN_FLAGS | _KEY_FLAGS).items():
                 if flag_name(flag) in names and (key in _OWN_FLAGS or getattr(self, key) is not None):
                     raise Invalid(f"is {flag}, which server.{key} sets. Use that key alone.", *below)
@@ -150,7 +149,7 @@ class Server(Block):
                     if word.startswith("-"):
                         yield below, word.partition("=")[0].replace("_", "-")
                     elif assigned := ASSIGNMENT.fullmatch(word):
-                        _refuse_secret(assigned[1], assigned[2], below)
+                        _refuse_secret_variable(assigned[1], assigned[2], below)
 
     def _check_template(self, text: str, below: KeyPath) -> None:
         secrets = [name for name in placeholders(text) if name.startswith("SLOTHOUND_")]
@@ -175,13 +174,16 @@ class Server(Block):
         return bool(self.model or self.hf or self.command)
 
 
-def _refuse_secret(name: str, value: str, below: KeyPath) -> None:
+def _refuse_secret_flag(flag: str, below: KeyPath) -> None:
     """Scenarios and run folders get shared, and both would keep it."""
-    plain = flag_name(name).lower()
-    is_variable = not name.startswith("-")
-    if _SECRET_NAME.fullmatch(plain) and not (is_variable and (not value or ONLY_VARIABLES.fullmatch(value))):
-        variable = name if is_variable else "HF_TOKEN" if plain.startswith("hf") else "SLOTHOUND_API_KEY"
-        raise Invalid(f"is {name}, a secret. Set {variable} in the environment instead.", *below)
+    if _SECRET_FLAG.fullmatch(name := flag_name(flag)):
+        variable = "HF_TOKEN" if name.startswith("hf") else "SLOTHOUND_API_KEY"
+        raise Invalid(f"is {flag}, a secret. Set {variable} in the environment instead.", *below)
+
+
+def _refuse_secret_variable(name: str, value: str | None, below: KeyPath) -> None:
+    if value and _SECRET_VARIABLE.fullmatch(name) and not ONLY_VARIABLES.fullmatch(value):
+        raise Invalid(f"is {name}, a secret. Set {name} in the environment instead.", *below)
 
 
 LAUNCH_KEYS = (*TEMPLATE_KEYS, "binary", "command", "env", "flags", "args", "host", "port", "start_timeout")

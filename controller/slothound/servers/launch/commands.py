@@ -109,11 +109,16 @@ def other_server(server: Server) -> list[str]:
     program, *arguments = (server.command or [])[len(_assignments(server)) :] or [""]
     if not (found := shutil.which(os.path.expanduser(program))):  # noqa: PTH111
         raise BadInput(f"server.command: '{one_line(program)}' is not a program on PATH, nor the path of one.")
+    if server.uses("model") and server.model != "tiny" and not Path(str(server.model)).exists():
+        raise BadInput(
+            f"server.model: there is no file or folder {one_line(str(server.model))}. For the name of a download, "
+            "use --hf and ${hf}."
+        )
     return [found, *map(os.path.expanduser, [*arguments, *flag_words(server.flags), *server.args])]
 
 
-def listener_option(address: Address, program: str, option: str) -> str | None:
-    """What the process that listens there was given for `option`. None unless it is this user's, on this machine."""
+def listener_arguments(address: Address, program: str) -> dict[str, str] | None:
+    """Each word of the command that listens there, with the next. None unless it is this user's, on this machine."""
     import psutil  # reports import the adapters, and have no use for it
 
     from slothound.servers.launch.descendants import listeners
@@ -121,7 +126,7 @@ def listener_option(address: Address, program: str, option: str) -> str | None:
     for process in psutil.process_iter(["cmdline"]) if is_loopback(address.host) else ():
         words = [part for word in process.info["cmdline"] or [] for part in word.split("=", 1)]
         if any(program in word for word in words) and any(port == address.port for _, port in listeners({process})):
-            return dict(pairwise(words)).get(option)
+            return dict(pairwise(words))
     return None
 
 

@@ -115,10 +115,12 @@ def setting_value(key: str, value: object) -> str:
         return "off"
     if isinstance(value, int | float) and not isinstance(value, bool):
         return f"{value:,.10g}{' s' if timed else ''}"
+    if key == "server" and isinstance(value, dict) and value.get("command"):
+        key, value = "server.command", value["command"]
     if key == "server.binary" and isinstance(value, str) and len(value) > 32:  # two paths differ towards their ends
         return "…" + one_line(value[-31:])
-    if key == "server.command" and isinstance(value, list):
-        return one_line(" ".join(word.rpartition("/")[2] for word in value if "=" not in word), 32)
+    if key == "server.command" and isinstance(value, list | None):
+        return one_line(" ".join(word.rpartition("/")[2] for word in value or ["llama-server"] if "=" not in word), 32)
     return one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), 60)
 
 

@@ -41,7 +41,7 @@ def write_run_html(run: ReportedRun) -> None:
         _samples(run),
         Section("Figures", tables=[view(summary) for view in tables]),
         run_facts.scenario(info),
-        run_facts.server(info),
+        run_facts.server(info, attempts),
         run_facts.health(summary.cells, attempts),
     ]
     subtitle = f"{views.subtitle(summary)}, {utc_time(info.started_at)}"

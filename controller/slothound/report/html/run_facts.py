@@ -12,7 +12,7 @@ from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.model import CellSummary
 from slothound.formatting import count, number, percent, seconds, size, utc_time
 from slothound.records.server_title import server_title
-from slothound.records.types import RunInfo
+from slothound.records.types import RunInfo, ServerFacts
 from slothound.report import views
 from slothound.report.html import plot
 from slothound.report.html.page import Chart, Panel, Section
@@ -26,8 +26,8 @@ _SECRET_FLAGS = ("--api-key", "--hf-token", "-hft")
 _SECRET_PREFIXES = tuple(f"{flag}=" for flag in _SECRET_FLAGS)
 
 
-def facts(info: RunInfo) -> dict[str, str]:
-    server = info.server
+def facts(info: RunInfo, server: ServerFacts | None = None) -> dict[str, str]:
+    server = server or info.server
     found = {
         "run": f"{info.id}, started {utc_time(info.started_at)}, seed {info.seed}",
         "server": f"{title} at {server.url}" if (title := server_title(server)) else server.url,
@@ -48,8 +48,13 @@ def facts(info: RunInfo) -> dict[str, str]:
     return {name: str(text) for name, text in found.items() if text}
 
 
-def server(info: RunInfo) -> Section:
-    return Section("Server", tables=[Table("Server", [Column("", numeric=False)] * 2, list(facts(info).items()))])
+def server(info: RunInfo, attempts: Sequence[AttemptAnalysis] = ()) -> Section:
+    """A table for each server that the run compares."""
+    started = [each.attempt.server for each in attempts if each.attempt.seed_base and each.attempt.server.name]
+    others = {title: each for each in started if (title := server_title(each)) != server_title(info.server)}
+    columns = [Column("", numeric=False)] * 2
+    servers = (info.server, *others.values())
+    return Section("Server", tables=[Table("Server", columns, list(facts(info, each).items())) for each in servers])
 
 
 def scenario(info: RunInfo) -> Section:

@@ -5,7 +5,7 @@ from functools import cached_property
 from slothound.servers.adapters.base import Remedies
 from slothound.servers.adapters.generic import GenericServer
 from slothound.servers.control_client import Reply
-from slothound.servers.launch.commands import listener_option
+from slothound.servers.launch.commands import listener_arguments
 
 _DEFAULT = "default_model"  # its name for the model that it was started with, fine-tuned weights included
 
@@ -30,15 +30,20 @@ class MlxLm(GenericServer):
         return str(first_answer.field("system_fingerprint", str) or "").partition("-")[0] or None
 
     @cached_property
+    def _arguments(self) -> dict[str, str] | None:
+        return listener_arguments(self.control.address, "mlx_lm")
+
+    @property
     def _started_with(self) -> str | None:
         """The only folder that it lists is that model. One from the cache shows only in its command line."""
         folder = next((name for name in self.models if name.startswith("/")), None)
-        return folder or listener_option(self.control.address, "mlx_lm", "--model")
+        return folder or (self._arguments or {}).get("--model")
 
     def default_model(self, earlier: str | None) -> str | None:
         if self._started_with or earlier == _DEFAULT:
             return _DEFAULT
-        if earlier in self.models or len(self.models) > 1:  # asking for a default that it lacks unloads its model
+        # Asking for a default that it lacks unloads its model.
+        if self._arguments or earlier in self.models or len(self.models) > 1:
             return None
         reply = self.control.request("/v1/completions", {"model": _DEFAULT, "prompt": "Hello", "max_tokens": 1})
         return _DEFAULT if reply.status == 200 else None

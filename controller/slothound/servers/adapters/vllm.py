@@ -29,7 +29,7 @@ class Vllm(VllmGauges):
         return self.optional_page("/version").field("version", str) or None
 
     def count_tokens(self, prompt: str | list[WireMessage], model: str | None) -> int | None:
-        body = {"model": model, "prompt" if isinstance(prompt, str) else "messages": prompt}
+        body = {"model": self.listed_as(model), "prompt" if isinstance(prompt, str) else "messages": prompt}
         count: int | None = self.control.request("/tokenize", body).field("count", int)
         return count
 

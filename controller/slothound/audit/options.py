@@ -11,6 +11,7 @@ from slothound.errors import BadInput
 from slothound.protocol.dialects import DIALECTS
 from slothound.scenario.base import suggestion
 from slothound.scenario.loading.keys import KeyLocations, value_at
+from slothound.scenario.loading.loader import refuse_unused_model
 from slothound.scenario.loading.overrides import ScenarioDraft, parse_override
 from slothound.scenario.loading.sweep import Sweep
 from slothound.scenario.target import LAUNCH_KEYS
@@ -125,7 +126,9 @@ def base_sweep(overrides: Sequence[str], target: Mapping[str, object], *, simula
         for key, value in _TINY.items():
             if value_at(draft.document, ("server", key)) is None:
                 draft.set(f"server.{key}", value, "audit")
-    return Sweep.from_document(draft.document, draft.source)
+    sweep = Sweep.from_document(draft.document, draft.source)
+    refuse_unused_model(sweep, target)
+    return sweep
 
 
 def _check_endpoint(given: object) -> None:

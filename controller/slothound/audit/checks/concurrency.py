@@ -1,0 +1,91 @@
+"""As many streams as the server says it has slots are sent together. Where it says nothing, ever more are."""
+
+from slothound.audit.experiments.concurrency import largest_overlap, measure_concurrency
+from slothound.audit.experiments.context import AuditContext, asks
+from slothound.audit.experiments.plan import Experiment, one_request
+from slothound.audit.experiments.result import ExperimentResult, tokens_made
+from slothound.audit.experiments.sizing import GRACE_S, SPEED_MARGIN, max_output
+from slothound.audit.model import Conclusion, InvalidExperiment, Remedy, Unknown
+from slothound.formatting import plural, seconds
+from slothound.servers.adapters import remedies_for
+
+_CLIENT = "crowd"
+_REMEDY = (
+    "Raise the limit that a proxy or gateway puts on requests at once (in nginx, limit_conn or max_conns) to the "
+    "server's {slots} slots. If the limit is meant, give the server only {at_once}{setting}."
+)
+
+
+@asks("Does the server work on as many requests at once as it says?")
+def concurrency(audit: AuditContext) -> Conclusion:
+    slots = audit.facts.slots
+    at_once = requests_at_once(audit)
+    figures = {"slots": slots, "at_once": at_once}
+    if not slots:
+        full = measure_concurrency(audit).full
+        more = "and one more had to wait or was refused" if full else "which is as many as the audit sent"
+        evidence = f"The server worked on {plural(at_once, 'request')} at once, {more}. It does not tell its limit"
+        return Conclusion("info", evidence, figures)
+    if at_once >= slots:
+        return Conclusion("pass", f"The server has {plural(slots, 'slot')}, and worked on {at_once} at once", figures)
+    if at_once == _users(audit):
+        raise Unknown(
+            f"the server worked on all the {at_once} requests that the audit sent, but it has {slots} slots",
+            "Give it fewer slots for the audit" if audit.options.thorough else "Use --thorough, which sends more",
+        )
+    result = _hold(audit, at_most=at_once)
+    refusal = next((each.error for each in result.requests if each.outcome == "rejected"), None)
+    rest = f"were refused ({refusal})" if refusal else f"got no token in {seconds(_hold_s(audit, patient=True))}"
+    evidence = (
+        f"The server says that it has {slots} slots, but of {_users(audit)} streams it worked on only {at_once} at "
+        f"once, twice over. The others {rest}"
+    )
+    setting = remedies_for(audit.facts).parallel_setting
+    text = _REMEDY.format(slots=slots, at_once=at_once, setting=f" ({setting})" * bool(setting))
+    return Conclusion("fail", evidence, figures, (Remedy(text),))
+
+
+def requests_at_once(audit: AuditContext) -> int:
+    """Fewer than the server's slots only if a second, longer experiment agrees."""
+    if not audit.facts.slots or audit.sizing.bursts:
+        return measure_concurrency(audit).at_once
+    if (first := _running(audit, _hold(audit))) == _users(audit):
+        return first
+    result = _hold(audit, at_most=first)
+    if (second := _running(audit, result)) == _users(audit):
+        return second
+    audit.require_no_other_traffic(result)
+    if not any(each.outcome == "rejected" for each in result.requests):
+        for request in result.requests:
+            if request.outcome == "completed":
+                raise Unknown(
+                    f"a stream ended after {tokens_made(request):,} tokens, too soon to show that others waited for it",
+                    "Give each slot more context, or audit it with a model that writes for longer",
+                )
+    if not second or second < first:
+        raise InvalidExperiment(f"the server worked on {first} requests at once, and then on {second}")
+    return second
+
+
+def _users(audit: AuditContext) -> int:
+    return min(audit.facts.slots or 1, audit.options.stream_counts[-1] - 1)
+
+
+def _hold_s(audit: AuditContext, *, patient: bool) -> float:
+    startup_s = audit.sizing.startup_s(_users(audit))
+    return SPEED_MARGIN * startup_s + GRACE_S if patient else startup_s
+
+
+def _hold(audit: AuditContext, at_most: int | None = None) -> ExperimentResult:
+    """The streams all stay until the same moment. `at_most`: so few ran before, and these stay for longer."""
+    sizing, users, patient = audit.sizing, _users(audit), at_most is not None
+    hold_s = _hold_s(audit, patient=patient)
+    tokens = sizing.tokens_for(2 * SPEED_MARGIN * hold_s)
+    if sizing.slot_context:  # it may be one context for all
+        tokens = min(tokens, max(16, max_output(sizing.slot_context // (at_most or users))))
+    client = one_request("abandoning", tokens, after=hold_s, users=users)
+    return audit.run(Experiment("all-slots" + "-longer" * patient, {_CLIENT: client}, may_be_refused=True))
+
+
+def _running(audit: AuditContext, result: ExperimentResult) -> int:
+    return len(largest_overlap(audit, result.expect(_CLIENT, "abandoned", "completed", "rejected")))

@@ -1,0 +1,127 @@
+"""A long prompt arrives beside a running stream. The control is a stream with nothing beside it."""
+
+from typing import NamedTuple
+
+from slothound.audit.experiments.calibration import long_stream
+from slothound.audit.experiments.concurrency import has_one_slot
+from slothound.audit.experiments.context import AuditContext, asks
+from slothound.audit.experiments.plan import REQUEST_LIMIT_S, Experiment, one_request
+from slothound.audit.experiments.prefill import Prefill, prefill_speed
+from slothound.audit.experiments.result import ExperimentResult, closed_at, sent_at, tokens_made
+from slothound.audit.experiments.sizing import LONG_S, SPEED_MARGIN
+from slothound.audit.model import Conclusion, InvalidExperiment, NotApplicable, Remedy, Unknown
+from slothound.audit.options import PROMPT_TOKENS
+from slothound.formatting import seconds
+from slothound.records.long_gaps import with_a_row_per_gap
+from slothound.records.types import Request
+from slothound.servers.adapters import remedies_for
+
+STALL_S = 1.0  # a scenario's default
+PREFILLS_S, THOROUGH_PREFILLS_S = (4, 8), (4, 30)  # the second is for a first that leaves a doubt
+_CLEAR_PREFILL_S, _CLEAR_FREEZE_S = 2.5 * STALL_S, 0.75 * STALL_S
+_REMEDY = "Make the server read a prompt in smaller batches, or give long prompts a server of their own."
+
+
+class _Freeze(NamedTuple):
+    prefill: Prefill
+    longest_s: float  # of the stream's waits for a token meanwhile
+
+
+@asks("Does a running stream go on while the server reads another client's long prompt?")
+def prefill_blocks_streams(audit: AuditContext) -> Conclusion:
+    if has_one_slot(audit):
+        raise NotApplicable("the server works on one request at a time, so a prompt is never read beside a stream")
+    if audit.sizing.bursts:
+        raise Unknown(
+            "tokens arrive in bursts, so a stream's pauses cannot be seen", "Mend what fails stream-buffering"
+        )
+    speed, thorough = prefill_speed(audit), audit.options.thorough
+    for round_number, prefill_s in enumerate(THOROUGH_PREFILLS_S if thorough else PREFILLS_S, 1):
+        found = _prompt_beside_stream(audit, speed.tokens_for(prefill_s), prefill_s, round_number)
+        if found.longest_s > STALL_S:
+            return _failure(audit, found)
+        clear = found.prefill.took_s >= _CLEAR_PREFILL_S and found.longest_s <= _CLEAR_FREEZE_S and not thorough
+        if clear or found.prefill.tokens == speed.most_tokens:
+            break
+        speed = speed.knowing(found.prefill)
+    read = f"a prompt of {found.prefill.counted_tokens:,} tokens"
+    if found.prefill.took_s <= STALL_S:
+        if found.prefill.tokens < speed.most_tokens:
+            raise InvalidExperiment(f"{read} was read far sooner than shorter ones had suggested")
+        raise Unknown(
+            f"{read}, the longest that the audit can send, is read in {seconds(found.prefill.took_s)}: "
+            f"too soon to cause a stall of {STALL_S:g} s",
+            "Give each slot more context, which allows a longer prompt, or audit it with a larger model",
+        )
+    evidence = (
+        f"While the server read {read}, for {seconds(found.prefill.took_s)}, a running stream never waited more than "
+        f"{seconds(found.longest_s)} for a token"
+    )
+    return Conclusion("pass", evidence, _figures(found))
+
+
+def _prompt_beside_stream(audit: AuditContext, prompt_tokens: int, prefill_s: float, round_number: int) -> _Freeze:
+    sizing = audit.sizing
+    # The two together must fit, since some servers share one context between their slots.
+    tokens = sizing.tokens_for(max(LONG_S, SPEED_MARGIN * prefill_s), prompt_tokens + 2 * PROMPT_TOKENS)
+    clients = {
+        "stream": one_request("fast", tokens),
+        "prompt": one_request("fast", 1, prompt_tokens, start_after=min(sizing.startup_s(), sizing.shortest_s(tokens))),
+    }
+    name = f"prompt-beside-stream-{round_number}"
+    result = audit.run(Experiment(name, clients, REQUEST_LIMIT_S, lambda live: live.outcomes.total() > 0))
+    audit.require_no_other_traffic(result)
+    stream = result.expect("stream", "cut", "completed")[0]
+    if stream.outcome == "completed" and not any(
+        sent_at(each) < closed_at(stream) for each in result.requests_of("prompt")
+    ):
+        raise _ended_early(audit, stream)
+    prompt = result.expect("prompt", "completed", "cut")[0]
+    if not stream.first_token_at or stream.first_token_at > sent_at(prompt):
+        raise InvalidExperiment("the stream had no token yet when the prompt was sent")
+    start_at, end_at = sent_at(prompt), prompt.first_token_at or closed_at(prompt)
+    longest_s = _longest_wait_s(result, stream, start_at, end_at)
+    if longest_s <= STALL_S and (prompt.outcome == "cut" or closed_at(stream) < end_at - STALL_S / 4):
+        raise _ended_early(audit, stream)
+    prefill = Prefill(prompt_tokens, prompt.prompt_tokens or prompt_tokens, end_at - start_at)
+    return _Freeze(prefill, longest_s)
+
+
+def _ended_early(audit: AuditContext, stream: Request) -> Unknown:
+    if tokens_made(stream) < stream.asked_tokens:
+        return InvalidExperiment(
+            f"the stream ended after {tokens_made(stream):,} tokens, before the prompt had been read",
+            "Audit it with a model that writes on for longer",
+        )
+    return InvalidExperiment(
+        f"the {stream.asked_tokens:,} tokens of the stream were made before the prompt had been read",
+        "Give each slot more context, which allows a longer stream",
+    )
+
+
+def _longest_wait_s(result: ExperimentResult, stream: Request, start_at: float, end_at: float) -> float:
+    """Within that time. Gaps that are too short to be recorded one by one count as the stream's longest."""
+    gaps = with_a_row_per_gap(result.analysis.records.requests.filter(client=stream.client))
+    waits = [*gaps.select("start_at", "end_at").rows(), (stream.last_token_at or start_at, closed_at(stream))]
+    within_s = max(min(end, end_at) - max(start, start_at) for start, end in waits)
+    return float(max(within_s, 0 if stream.long_gaps else stream.gap_max_s or 0, stream.usual_gap_s or 0))
+
+
+def _failure(audit: AuditContext, found: _Freeze) -> Conclusion:
+    alone_s = long_stream(audit).gap_max_s or 0
+    if alone_s > found.longest_s / 2:
+        raise Unknown(
+            f"a stream stood still for {seconds(found.longest_s)} beside a long prompt, but also for "
+            f"{seconds(alone_s)} with nothing beside it"
+        )
+    evidence = (
+        f"A running stream stood still for {seconds(found.longest_s)} while the server read another client's prompt of "
+        f"{found.prefill.counted_tokens:,} tokens. Alone, it never waited more than {seconds(alone_s)}"
+    )
+    remedy = Remedy(remedies_for(audit.facts).prefill_freeze or _REMEDY)
+    return Conclusion("fail", evidence, _figures(found) | {"gap_alone_s": alone_s}, (remedy,))
+
+
+def _figures(found: _Freeze) -> dict[str, float]:
+    prefill = found.prefill
+    return {"freeze_s": found.longest_s, "prompt_tokens": prefill.counted_tokens, "prefill_s": prefill.took_s}

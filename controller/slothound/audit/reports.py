@@ -14,6 +14,7 @@ from slothound.audit.remedies import StreamInstead
 from slothound.errors import EXIT_FAILED, EXIT_INTERRUPTED
 from slothound.formatting import MISSING, count, format_by_suffix, listing, number, plural, seconds
 from slothound.records.reader import RunFolder
+from slothound.records.server_title import server_title
 from slothound.records.types import RunInfo
 from slothound.report.files import json_text, write_text
 from slothound.report.findings.run_wording import Case
@@ -32,7 +33,9 @@ def publish_audit(folder: RunFolder, audit: AuditResult, analyses: list[AttemptA
     markdown = document("audit", subtitle, audit.simulated, [*headlines, *remedies], [checks, facts], [figures])
     write_text(folder.path / "audit.json", json_text(audit))
     write_text(folder.path / "report.md", markdown)
-    write_text(folder.path / "junit.xml", junit_xml("audit", list(_cases(audit)), audit.simulated))
+    write_text(
+        folder.path / "junit.xml", junit_xml("audit", list(_cases(audit)), audit.simulated, server_title(audit.server))
+    )
     failures = [
         Finding(kind="check", label="FAIL", tone="bad", sentence=f"{check.id}: {check.evidence}", cells=check.cells)
         for check in audit.checks
@@ -55,7 +58,13 @@ def publish_audit(folder: RunFolder, audit: AuditResult, analyses: list[AttemptA
 def _subtitle(audit: AuditResult) -> str:
     slots, speed = audit.measured.slots, audit.measured.tokens_per_s
     api = audit.endpoint and audit.endpoint != "chat" and f"{audit.endpoint} API"
-    parts = [audit.server.model, api, slots and plural(slots, "slot"), speed and f"{number(speed)} tokens/s"]
+    parts = [
+        server_title(audit.server),
+        audit.server.model,
+        api,
+        slots and plural(slots, "slot"),
+        speed and f"{number(speed)} tokens/s",
+    ]
     return ", ".join(str(part) for part in (*parts, seconds(audit.duration_s)) if part)
 
 
@@ -116,8 +125,9 @@ def _server_facts(audit: AuditResult, info: RunInfo) -> Table:
     """What a bug report needs."""
     server, measured = audit.server, audit.measured
     facts = {
+        "server": server_title(server),
         "model": server.model,
-        "build": server.build,
+        "build": None if server.name else server.build,
         "API": audit.endpoint,
         "launched with": " ".join(server.command[1:]) if server.command and not audit.simulated else None,
         "slots": count(measured.slots),

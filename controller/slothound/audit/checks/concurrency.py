@@ -1,12 +1,13 @@
 """As many streams as the server says it has slots are sent together. Where it says nothing, ever more are."""
 
-from slothound.audit.experiments.concurrency import largest_overlap, measure_concurrency
+from slothound.audit.experiments.concurrency import measure_concurrency
 from slothound.audit.experiments.context import AuditContext, asks
 from slothound.audit.experiments.plan import Experiment, one_request
 from slothound.audit.experiments.result import ExperimentResult, tokens_made
 from slothound.audit.experiments.sizing import GRACE_S, SPEED_MARGIN, max_output
 from slothound.audit.model import Conclusion, InvalidExperiment, Remedy, Unknown
 from slothound.formatting import plural, seconds
+from slothound.ledger.evidence import canary
 from slothound.servers.adapters import remedies_for
 
 _CLIENT = "crowd"
@@ -49,10 +50,10 @@ def requests_at_once(audit: AuditContext) -> int:
     """Fewer than the server's slots only if a second, longer experiment agrees."""
     if not audit.facts.slots or audit.sizing.bursts:
         return measure_concurrency(audit).at_once
-    if (first := _running(audit, _hold(audit))) == _users(audit):
+    if (first := _running(_hold(audit))) == _users(audit):
         return first
     result = _hold(audit, at_most=first)
-    if (second := _running(audit, result)) == _users(audit):
+    if (second := _running(result)) == _users(audit):
         return second
     audit.require_no_other_traffic(result)
     if not any(each.outcome == "rejected" for each in result.requests):
@@ -87,5 +88,5 @@ def _hold(audit: AuditContext, at_most: int | None = None) -> ExperimentResult:
     return audit.run(Experiment("all-slots" + "-longer" * patient, {_CLIENT: client}, may_be_refused=True))
 
 
-def _running(audit: AuditContext, result: ExperimentResult) -> int:
-    return len(largest_overlap(audit, result.expect(_CLIENT, "abandoned", "completed", "rejected")))
+def _running(result: ExperimentResult) -> int:
+    return canary.at_once(canary.token_spans(result.expect(_CLIENT, "abandoned", "completed", "rejected")))

@@ -7,14 +7,14 @@ share one. The controls are one such request alone, and as many short ones toget
 import math
 
 from slothound.audit.checks.concurrency import requests_at_once
-from slothound.audit.experiments.concurrency import largest_overlap
 from slothound.audit.experiments.context import AuditContext, asks
 from slothound.audit.experiments.plan import Experiment, one_request
 from slothound.audit.experiments.prefill import expected_s, prefill_speed
 from slothound.audit.experiments.result import ExperimentResult, natural_tokens, tokens_made
-from slothound.audit.model import Conclusion, InvalidExperiment, NotApplicable, Remedy, Skipped, Unknown
+from slothound.audit.model import UNBUFFER, Conclusion, InvalidExperiment, NotApplicable, Remedy, Skipped, Unknown
 from slothound.audit.options import PROMPT_TOKENS
 from slothound.formatting import number, seconds
+from slothound.ledger.evidence.canary import at_once, token_spans
 from slothound.recording.observer import LiveAttempt
 from slothound.servers.adapters import remedies_for
 
@@ -44,8 +44,12 @@ def context_overcommit(audit: AuditContext) -> Conclusion:
     result = _send(audit, "long-together", tokens, max(_ANSWER_TOKENS, min(context // 10, users * tokens // 16)), users)
     if failed := _failed(result):
         return _failure(audit, result, failed, tokens)
-    together = result.closed_early or largest_overlap(audit, result.requests)
-    held = sum(each.prompt_tokens or tokens for each in together)
+    if audit.sizing.bursts:
+        raise Unknown(
+            "no request failed, but tokens arrive in bursts, so it cannot be seen that they ran together", UNBUFFER
+        )
+    all_writing = all(each.outcome == "cut" and each.frames for each in result.requests)
+    held = tokens * (users if all_writing else at_once(token_spans(result.requests)))
     figures = {"context_tokens": context, "requests": users, "prompt_tokens": tokens, "together_tokens": held}
     if held > context:
         scope = "" if fills else ", so the slots do not share one. --thorough fills every slot"
@@ -86,7 +90,7 @@ def _send(audit: AuditContext, name: str, tokens: int, answer_tokens: int, users
     client = one_request("fast", answer_tokens, tokens, users=users, timeouts=timeouts)
 
     def settled(live: LiveAttempt) -> bool:
-        return live.streaming == users or any(live.outcomes[each] for each in _FAILURES)
+        return (live.in_flight == users and not live.waiting) or any(live.outcomes[each] for each in _FAILURES)
 
     result = audit.run(Experiment(name, {_CLIENT: client}, None, settled, patience_s=wait_s, may_be_refused=True))
     if any(each.outcome == "timed_out" for each in result.expect(_CLIENT, "completed", "cut", "timed_out", *_FAILURES)):

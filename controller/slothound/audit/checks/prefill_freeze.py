@@ -7,16 +7,15 @@ from slothound.audit.experiments.concurrency import has_one_slot
 from slothound.audit.experiments.context import AuditContext, asks
 from slothound.audit.experiments.plan import REQUEST_LIMIT_S, Experiment, one_request
 from slothound.audit.experiments.prefill import Prefill, prefill_speed
-from slothound.audit.experiments.result import ExperimentResult, closed_at, sent_at, tokens_made
+from slothound.audit.experiments.result import closed_at, sent_at, tokens_made
 from slothound.audit.experiments.sizing import LONG_S, SPEED_MARGIN
-from slothound.audit.model import Conclusion, InvalidExperiment, NotApplicable, Remedy, Unknown
+from slothound.audit.model import UNBUFFER, Conclusion, InvalidExperiment, NotApplicable, Remedy, Unknown
 from slothound.audit.options import PROMPT_TOKENS
 from slothound.formatting import seconds
-from slothound.records.long_gaps import with_a_row_per_gap
+from slothound.ledger.freezes.blame import STALL_S
 from slothound.records.types import Request
 from slothound.servers.adapters import remedies_for
 
-STALL_S = 1.0  # a scenario's default
 PREFILLS_S, THOROUGH_PREFILLS_S = (4, 8), (4, 30)  # the second is for a first that leaves a doubt
 _CLEAR_PREFILL_S, _CLEAR_FREEZE_S = 2.5 * STALL_S, 0.75 * STALL_S
 _REMEDY = "Make the server read a prompt in smaller batches, or give long prompts a server of their own."
@@ -32,9 +31,7 @@ def prefill_blocks_streams(audit: AuditContext) -> Conclusion:
     if has_one_slot(audit):
         raise NotApplicable("the server works on one request at a time, so a prompt is never read beside a stream")
     if audit.sizing.bursts:
-        raise Unknown(
-            "tokens arrive in bursts, so a stream's pauses cannot be seen", "Mend what fails stream-buffering"
-        )
+        raise Unknown("tokens arrive in bursts, so a stream's pauses cannot be seen", UNBUFFER)
     speed, thorough = prefill_speed(audit), audit.options.thorough
     for round_number, prefill_s in enumerate(THOROUGH_PREFILLS_S if thorough else PREFILLS_S, 1):
         found = _prompt_beside_stream(audit, speed.tokens_for(prefill_s), prefill_s, round_number)
@@ -72,22 +69,26 @@ def _prompt_beside_stream(audit: AuditContext, prompt_tokens: int, prefill_s: fl
     result = audit.run(Experiment(name, clients, REQUEST_LIMIT_S, lambda live: live.outcomes.total() > 0))
     audit.require_no_other_traffic(result)
     stream = result.expect("stream", "cut", "completed")[0]
-    if stream.outcome == "completed" and not any(
-        sent_at(each) < closed_at(stream) for each in result.requests_of("prompt")
-    ):
-        raise _ended_early(audit, stream)
-    prompt = result.expect("prompt", "completed", "cut")[0]
-    if not stream.first_token_at or stream.first_token_at > sent_at(prompt):
+    if not (read := [each for each in result.requests_of("prompt") if each.outcome != "cut"]):
+        if stream.outcome == "completed":
+            raise _ended_early(stream)
+        raise InvalidExperiment(f"the prompt had no answer in {seconds(REQUEST_LIMIT_S)}")
+    start_at, end_at = sent_at(result.expect("prompt", "completed")[0]), read[0].first_token_at or closed_at(read[0])
+    if not stream.first_token_at or stream.first_token_at > start_at:
         raise InvalidExperiment("the stream had no token yet when the prompt was sent")
-    start_at, end_at = sent_at(prompt), prompt.first_token_at or closed_at(prompt)
-    longest_s = _longest_wait_s(result, stream, start_at, end_at)
-    if longest_s <= STALL_S and (prompt.outcome == "cut" or closed_at(stream) < end_at - STALL_S / 4):
-        raise _ended_early(audit, stream)
-    prefill = Prefill(prompt_tokens, prompt.prompt_tokens or prompt_tokens, end_at - start_at)
+    prefill = Prefill(prompt_tokens, read[0].prompt_tokens or prompt_tokens, end_at - start_at)
+    if (frozen_s := result.analysis.freezes.longest_s("stream")) > STALL_S:
+        return _Freeze(prefill, frozen_s)
+    if closed_at(stream) < end_at - STALL_S / 4:
+        raise _ended_early(stream)
+    if (longest_s := max(stream.gap_max_s or 0, end_at - (stream.last_token_at or 0))) > STALL_S:
+        raise InvalidExperiment(
+            f"the stream stood still for {seconds(longest_s)}, but not clearly because of the prompt"
+        )
     return _Freeze(prefill, longest_s)
 
 
-def _ended_early(audit: AuditContext, stream: Request) -> Unknown:
+def _ended_early(stream: Request) -> Unknown:
     if tokens_made(stream) < stream.asked_tokens:
         return InvalidExperiment(
             f"the stream ended after {tokens_made(stream):,} tokens, before the prompt had been read",
@@ -97,14 +98,6 @@ def _ended_early(audit: AuditContext, stream: Request) -> Unknown:
         f"the {stream.asked_tokens:,} tokens of the stream were made before the prompt had been read",
         "Give each slot more context, which allows a longer stream",
     )
-
-
-def _longest_wait_s(result: ExperimentResult, stream: Request, start_at: float, end_at: float) -> float:
-    """Within that time. Gaps that are too short to be recorded one by one count as the stream's longest."""
-    gaps = with_a_row_per_gap(result.analysis.records.requests.filter(client=stream.client))
-    waits = [*gaps.select("start_at", "end_at").rows(), (stream.last_token_at or start_at, closed_at(stream))]
-    within_s = max(min(end, end_at) - max(start, start_at) for start, end in waits)
-    return float(max(within_s, 0 if stream.long_gaps else stream.gap_max_s or 0, stream.usual_gap_s or 0))
 
 
 def _failure(audit: AuditContext, found: _Freeze) -> Conclusion:

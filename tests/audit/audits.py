@@ -64,15 +64,15 @@ def in_parallel(**calls):
 
 
 @contextmanager
-def nginx(folder, upstream, directives=""):
-    """Yields its URL. It hides /slots and /metrics, as a public proxy should."""
+def nginx(folder, upstream, directives="", http=""):
+    """Yields its URL. It hides /slots and /metrics, as a public proxy should. `http` goes in the block of that name."""
     port = free_port()
     folder = folder / f"nginx-{port}"
     folder.mkdir()
     scratch = "".join(f"{name}_temp_path {name};" for name in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     (folder / "nginx.conf").write_text(
         f"""daemon off; master_process off; pid nginx.pid; events {{}}
-        http {{ access_log off; {scratch} server {{ listen 127.0.0.1:{port};
+        http {{ access_log off; {scratch} {http} server {{ listen 127.0.0.1:{port};
             location ~ ^/(slots|metrics) {{ return 404; }}
             location / {{ proxy_pass {upstream}; proxy_http_version 1.1; {directives} }} }} }}"""
     )

@@ -10,6 +10,7 @@ import msgspec
 
 from slothound import clock
 from slothound.analysis.attempt import AttemptAnalysis
+from slothound.audit.checks import LOAD_CHECKS
 from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.plan import Experiment
 from slothound.audit.experiments.result import ExperimentResult, HealthProbe
@@ -79,6 +80,10 @@ def _announcement(ready: ReadyServer, options: AuditOptions) -> str:
     ]
     if "thread-exhaustion" in options.checks and (facts.command or options.disruptive):
         parts.append("thread-exhaustion opens more connections than that, and may hang the server while it runs.")
+    if set(options.checks) & (set(LOAD_CHECKS) - {"concurrency"}):
+        parts.append("Some prompts take seconds to read, and other streams may stand still meanwhile.")
+    if "context-overcommit" in options.checks and (facts.command or options.disruptive):
+        parts.append("context-overcommit may make every running request fail.")
     if not ready.poller.sees_server:
         parts.append("The server shows no slots, so the audit cannot see whether others are using it.")
     return " ".join(parts)

@@ -12,6 +12,7 @@ FORMAT = 1
 CLIENT_SOURCE = "client"  # a verdict that rests on our own clients' times, and on no evidence of a busy slot
 RUN_AGAIN = "Run it again while the server and this machine are quiet"
 RESTART = "Restart the server, and audit it again"
+UNBUFFER = "Mend what makes stream-buffering fail, and audit it again"
 WHEN_IDLE = "Audit the server while nobody else is using it"
 
 CheckVerdict = Literal["pass", "fail", "unknown", "info", "skipped"]

@@ -79,6 +79,7 @@ class AttemptRunner:
         self._progress.add_batch(worker, batch, state.in_flight, clock.now())
         self._server.add_requests(batch.started, batch.ended)
         self.recording.add_requests(batch.ended, [*batch.started, *batch.reading])
+        self.recording.live.waiting = sum(len(each.last.waiting) for each in self._workers.values() if each.last)
         self._writer.add(batch.health)
         self._writer.add(batch.gaps)
         self._writer.add_traces(batch.cell, batch.attempt, batch.traces)

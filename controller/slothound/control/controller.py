@@ -80,6 +80,7 @@ class Controller:
         saved = {"document": sweep.document, "sim": target.sim, "llama_server": target.llama_server, **(options or {})}
         self.recorder.begin(base.name, command, facts, document, saved | {"fingerprints": taken})
         self._servers.learn(self.folder.info.scenario, self.folder.info.server)
+        self._prompt_preflight.checks_fit = command != "audit"  # an audit sends a prompt that is too long on purpose
 
     def resume(self) -> None:
         if taken := RunFolder(self.recorder.writer.path).info.options.get("fingerprints"):

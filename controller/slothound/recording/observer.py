@@ -21,6 +21,7 @@ class LiveAttempt:
     attempt: Attempt
     outcomes: Counter[str] = field(default_factory=Counter)
     in_flight: int = 0
+    waiting: int = 0  # those of them that have had no token yet, or none for a second
     overdue_s: float = 0  # for how long nothing has been generated, once the work in hand no longer explains that
     last_poll: "PollResult | None" = None
     snapshot: "LedgerSnapshot | None" = None  # its spans and hang-ups are those since the last, and the running

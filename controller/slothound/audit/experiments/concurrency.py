@@ -11,6 +11,7 @@ from slothound.audit.model import RESTART, WHEN_IDLE, InvalidExperiment, Unknown
 from slothound.audit.options import STREAMS, THOROUGH_STREAMS
 from slothound.audit.remedies import parallel_setting
 from slothound.formatting import plural, seconds
+from slothound.ledger.evidence import canary
 from slothound.records.types import Request
 
 _STREAM_S = 1.0
@@ -36,8 +37,9 @@ class CapacityLoss(NamedTuple):
     clause: str
 
 
-def _streams(audit: AuditContext, users: int, **keys: object) -> dict[str, ClientSettings]:
-    tokens = audit.sizing.tokens_for(_STREAM_S + 2 * users * audit.sizing.first_token_s)
+def _streams(audit: AuditContext, users: int, pace: float = 1, **keys: object) -> dict[str, ClientSettings]:
+    """`pace`: the speed of each among so many, at most, as a share of one alone."""
+    tokens = audit.sizing.tokens_for(pace * (_STREAM_S + 2 * users * audit.sizing.first_token_s))
     return {_CLIENT: one_request("fast", tokens, None, users=users, **keys)}
 
 
@@ -47,13 +49,11 @@ def _at_once(audit: AuditContext, requests: list[Request]) -> int:
         raise Unknown("tokens arrive in bursts, so the server's concurrency cannot be seen", _MONITOR)
     ends = [(each, closed_at(each)) for each in served]
     spans = [(end - (each.server_decode_s or 0) if bursts else each.first_token_at or end, end) for each, end in ends]
-    # One stream's last frame and the next one's first may cross on the way, so the last tenth does not count.
-    counts = (sum(start <= at <= end - (end - start) / 10 for start, end in spans) for at, _ in spans)
-    return max((max(1, each) for each in counts), default=0)
+    return canary.at_once(spans)
 
 
-def _try(audit: AuditContext, users: int) -> Concurrency:
-    result = audit.run(Experiment(f"{_CLIENT}-{users}", _streams(audit, users)))
+def _try(audit: AuditContext, users: int, pace: float) -> Concurrency:
+    result = audit.run(Experiment(f"{_CLIENT}-{users}", _streams(audit, users, pace)))
     if any(request.outcome == "truncated" for request in result.requests):
         raise Unknown(
             "the server cut a running stream short when others came, so a canary's wait shows nothing",
@@ -72,9 +72,11 @@ def measure_concurrency(audit: AuditContext) -> Concurrency:
     reported, counts = audit.facts.slots or 0, audit.options.stream_counts
     if reported >= counts[-1]:
         raise Unknown(f"the audit fills at most {counts[-1] - 1} slots, and this server has {reported}", _advice(audit))
+    pace = 1.0
     for users in [*[reported + 1] * bool(reported), *(each for each in counts if each > reported + 1)]:
-        if (found := _try(audit, users)).full:
+        if (found := _try(audit, users, pace)).full:
             break
+        pace = min(1, SPEED_MARGIN * found.tokens_per_s / audit.sizing.fastest_tokens_per_s)
     if found.at_once < reported:
         raise InvalidExperiment(f"of the server's {reported} slots, only {found.at_once} took our requests", WHEN_IDLE)
     return found

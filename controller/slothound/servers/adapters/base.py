@@ -47,6 +47,9 @@ class Remedies(NamedTuple):
     cache_evicted: str | None = None  # sessions evict each other from its prompt cache
     cache_not_kept: str | None = None  # a next turn is read again, with no other request between
     prefill_freeze: str | None = None  # a long prompt freezes the other streams
+    early_retry: str | None = None  # a retry that comes before it has noticed the hang-up is read from its start
+    context_overcommit: str | None = None  # requests that each fit its context fail together
+    prompt_truncation: str | None = None  # it cuts a prompt that is too long, with no error
 
 
 @dataclass(frozen=True)

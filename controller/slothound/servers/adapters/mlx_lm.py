@@ -15,7 +15,11 @@ class MlxLm(GenericServer):
     process_name = "mlx_lm"
     needs_first_request = True
     no_slots = "mlx-lm shows no slots"
-    remedies = Remedies(parallel_setting="--decode-concurrency and --prompt-concurrency")
+    remedies = Remedies(
+        parallel_setting="--decode-concurrency and --prompt-concurrency",
+        prefill_freeze="Start mlx-lm with a smaller --prefill-step-size, such as 128.",
+        cache_not_kept="Start mlx-lm with a --prompt-cache-size of at least one for each conversation.",
+    )
     model_name_hint = f" On mlx-lm, the name {_DEFAULT} stands for the one that it was started with."
 
     def detected(self) -> bool:

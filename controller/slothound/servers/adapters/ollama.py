@@ -14,7 +14,13 @@ class Ollama(GenericServer):
     name = "Ollama"
     needs_first_request = True
     no_slots = "Ollama shows no slots"
-    remedies = Remedies(context_setting="OLLAMA_CONTEXT_LENGTH", parallel_setting="OLLAMA_NUM_PARALLEL")
+    remedies = Remedies(
+        context_setting="OLLAMA_CONTEXT_LENGTH",
+        parallel_setting="OLLAMA_NUM_PARALLEL",
+        prefill_freeze="Put a smaller PARAMETER num_batch, such as 128, in the model's Modelfile, and create it again.",
+        prompt_truncation="Set OLLAMA_CONTEXT_LENGTH to hold your longest prompt. To get an error for a longer one, "
+        'use /api/chat and send "truncate": false.',
+    )
 
     def detected(self) -> bool:
         return self.optional_page("/api/ps").field("models", list) is not None

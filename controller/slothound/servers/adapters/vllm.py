@@ -20,7 +20,12 @@ class Vllm(VllmGauges):
     name = "vLLM"
     process_name = "vllm"
     no_slots = "vLLM shows no slots"
-    remedies = Remedies(context_setting="--max-model-len", parallel_setting="--max-num-seqs")
+    remedies = Remedies(
+        context_setting="--max-model-len",
+        parallel_setting="--max-num-seqs",
+        prefill_freeze="Start vLLM with a smaller --max-num-batched-tokens, such as 128.",
+        cache_not_kept="Start vLLM with --enable-prefix-caching.",
+    )
 
     def detected(self) -> bool:
         return any(field(entry, "owned_by", str) == "vllm" for entry in self.models.values())

@@ -11,7 +11,7 @@ from itertools import product
 
 from slothound.errors import BadInput, CannotMeasure, SlothoundError
 from slothound.protocol import sampling_ids
-from slothound.protocol.dialects.base import Dialect, Tool, WireMessage
+from slothound.protocol.dialects.base import Tool, WireMessage
 from slothound.protocol.dialects.openai_decoder import OpenAiAnswer
 from slothound.protocol.request import ApiSupport, RequestBuilder
 from slothound.scenario.distributions import largest
@@ -30,12 +30,16 @@ CONSEQUENCES = {
     "seed": "requests carry no id, and no slot can be matched to a client",
     **dict.fromkeys(sampling_ids.FIELDS, "it carries no part of the request id"),
 }
+_WAYS_OUT = {
+    endpoint: f"Use a server and a model (workload.model) that do; llama-server needs {flag}."
+    for endpoint, flag in (("embeddings", "--embeddings"), ("rerank", "--reranking"))
+}
 _LIMIT_S = 30
 _PROMPT = [{"role": "user", "content": "Write a very long story in ten chapters."}]
 _REFUSED = (400, 403, 422)
 _NOT_SERVED = (404, 405, 501)
 _UNSUPPORTED = re.compile(r"unsupported|not (?:support|implement)|unexpected endpoint", re.IGNORECASE)
-_ANOTHER_SHAPE = re.compile(rb'\s*<|[^\n]{0,400}"choices":')
+_CHAT_OR_HTML = re.compile(rb'\s*<|[^\n]{0,400}"choices":')
 _ERROR_FRAME = re.compile(rb'^(?:error:|(?:data: ?)?\{\s*(?:"type":\s*"error",\s*)?"error":\s*["{]).*', re.MULTILINE)
 
 
@@ -86,15 +90,6 @@ def _failure(reply: Reply) -> str:
     return found[0].decode("utf-8", "replace") if found else ""
 
 
-def _not_served(reply: Reply, dialect: Dialect) -> bool:
-    """A gateway may say so with a 500, and LM Studio with a 200. Older llama-servers answer /api/chat as chat."""
-    if reply.status == 200 and dialect.decoder is not OpenAiAnswer and _ANOTHER_SHAPE.match(reply.body):
-        return True
-    failure = _failure(reply)
-    names_a_field = set(re.findall(r"\w+", failure)) & CONSEQUENCES.keys()
-    return reply.status in _NOT_SERVED or bool(_UNSUPPORTED.search(failure) and not names_a_field)
-
-
 @dataclass
 class FieldPreflight:
     """For one client's kind of request. Once `run` has returned, `refused` holds the fields to leave out."""
@@ -115,7 +110,7 @@ class FieldPreflight:
         """Raises where the server would refuse every request of this client."""
         if not (first := self._refusal([])):
             return
-        if _not_served(first, self.workload.dialect):
+        if self._not_served(first):
             raise self._unusable_error(first)
         body, names = self.workload.body, self.workload.dialect.limit_fields
         ours = self._optional_fields()
@@ -171,40 +166,39 @@ class FieldPreflight:
         except NoAnswer as error:
             self.inconclusive, self._silent = str(error), True
             return None
-        names_a_field = set(re.findall(r"\w+", _failure(reply))) & {*CONSEQUENCES, *self.workload.body}
-        if control.authorised(reply).status in _REFUSED or _not_served(reply, self.workload.dialect) or names_a_field:
+        if control.authorised(reply).status in _REFUSED or self._not_served(reply) or self._names_a_field(reply):
             return reply
         if reply.status != 200:
             self.inconclusive = reply.complaint
         return None
 
-    def _serves_chat(self) -> bool:
-        workload = Workload(headers=self.workload.headers, ignore_eos=False)
-        try:
-            return small_request(self.front.control, workload, self.model, id_fields(workload)).status == 200
-        except NoAnswer:
-            return False
+    def _names_a_field(self, reply: Reply) -> bool:
+        return bool(set(re.findall(r"\w+", _failure(reply))) & {*CONSEQUENCES, *self.workload.body})
+
+    def _other_shape(self, reply: Reply) -> bool:
+        """Older llama-servers answer /api/chat as chat."""
+        is_new = self.workload.dialect.decoder is not OpenAiAnswer
+        return is_new and reply.status == 200 and bool(_CHAT_OR_HTML.match(reply.body))
+
+    def _not_served(self, reply: Reply) -> bool:
+        """A gateway may say so with a 500, and LM Studio with a 200."""
+        said = _UNSUPPORTED.search(_failure(reply)) and not self._names_a_field(reply)
+        return reply.status in _NOT_SERVED or bool(said) or self._other_shape(reply)
 
     def _unusable_error(self, reply: Reply) -> SlothoundError:
         front, complaint, endpoint = self.front, reply.complaint, self.workload.endpoint
-        if reply.status == 200 and not _failure(reply):
+        url, unsupported = front.control.url + self.workload.dialect.path, _UNSUPPORTED.search(complaint)
+        names_listed_model = endpoint == "chat" and str(self.model) in complaint
+        if self._other_shape(reply):
             complaint = f"it answers in another shape: {one_line(complaint.partition(': ')[2], 60)}"
-        url, generates = front.control.url + self.workload.dialect.path, self.workload.dialect.generates
-        names_model = "model" in complaint.lower() and (not front.listed_as(self.model) or str(self.model) in complaint)
-        if names_model and not (_UNSUPPORTED.search(complaint) or "another shape" in complaint):
+        elif "model" in complaint.lower() and (names_listed_model or not (unsupported or front.listed_as(self.model))):
             return front.cannot_serve(self.model, complaint)
-        if not generates and (_not_served(reply, self.workload.dialect) or _UNSUPPORTED.search(complaint)):
-            flag = "--reranking" if endpoint == "rerank" else "--embeddings"
+        if endpoint != "chat" and (unsupported or self._not_served(reply)):
+            way_out = _WAYS_OUT.get(endpoint, "Use --set workload.endpoint=chat, or a server or a version that has it.")
             return CannotMeasure(
-                f"clients.{self.client}: {url} does not serve the {endpoint} API ({complaint}). Use a server and a "
-                f"model (workload.model) that do; llama-server needs {flag}."
+                f"clients.{self.client}: {url} does not serve the {endpoint} API ({complaint}). {way_out}"
             )
-        if generates and endpoint != "chat" and self._serves_chat():
-            return CannotMeasure(
-                f"clients.{self.client}: {url} does not serve the {endpoint} API ({complaint}). The server does answer "
-                "the chat API: use --set workload.endpoint=chat, or a server or a newer version that has this one."
-            )
-        if _not_served(reply, self.workload.dialect):
+        if self._not_served(reply):
             return CannotMeasure(
                 f"clients.{self.client}: nothing generates text at {url} ({complaint}). Check the path in --url, and "
                 "workload.endpoint."

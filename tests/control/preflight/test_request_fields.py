@@ -91,6 +91,7 @@ def test_a_load_that_cannot_work_never_starts(tmp_path, workload, refuse, error,
             r"the messages API \(HTTP 404: no such page\).*endpoint=chat",
         ),
         ("/v1/responses", (200, {"error": "Unexpected endpoint"}), r"the responses API \(.*Unexpected endpoint"),
+        ("/v1/responses", (404, {"error": "model group only failed"}), "the responses API .*endpoint=chat"),
         ("/api/chat", (200, {"choices": []}), "the ollama API .it answers in another shape"),
         ("/v1/messages", (200, "<html>A web page</html>"), "the messages API .it answers in another shape"),
         ("/v1/rerank", (500, {"error": "Unsupported provider"}), "the rerank API .*Unsupported provider.*--reranking"),
@@ -98,7 +99,6 @@ def test_a_load_that_cannot_work_never_starts(tmp_path, workload, refuse, error,
     ],
 )
 def test_an_api_that_is_not_served_is_named_with_the_way_out(tmp_path, monkeypatch, path, answer, words):
-    monkeypatch.setattr("servers.fake_server.GENERATION", ("/v1/chat/completions",))
     monkeypatch.setattr("servers.fake_server.MISSING", answer)
     clients = {"c": {"kind": "buffered", "workload": {"endpoint": path}}}
     with fake_server(dict.fromkeys(("/props", "/slots", "/metrics"), (404, {}))) as server:

@@ -42,6 +42,13 @@ def test_every_kind_gets_the_servers_own_counts(tmp_path, endpoint):
     assert result.requests(client="fast")[0]["traced"]
 
 
+def test_sseclient_holds_no_more_of_a_long_stream_of_named_events_than_of_a_short_one(tmp_path):
+    client = {"kind": "fast", "parser": "sseclient", "max_requests": 1}
+    scenario = {"workload": {"endpoint": "messages", "output_tokens": 2000}, "clients": {"c": client}}
+    (row,) = run(tmp_path, scenario | {"simulator": {"tokens_per_s": 5000}}, "--sim").requests()
+    assert row["frames"] == 2000 and row["held_peak_bytes"] < 1000
+
+
 def test_the_simulator_refuses_what_it_does_not_speak(tmp_path):
     done = slothound("run", "leak-hunt", "--sim", "--set", "workload.endpoint=ollama", "--out", tmp_path / "run")
     assert done.returncode == 3

@@ -159,8 +159,11 @@ class SocketStream(Stream):
             self.response.release()
 
     def _on_tail(self) -> None:
+        """A gateway may add `[DONE]` after an API's own last event, so the tail can take several reads."""
+        http, size = self.response.http, 0
         try:
-            self.response.http.feed(_BUFFER[: self._receive_plainly(_BUFFER, _READ_BYTES)])
+            http.feed(_BUFFER[: (size := self._receive_plainly(_BUFFER, _READ_BYTES))])
         except (OSError, ProtocolError):
-            self.response.http.keep_alive = False
-        self._stop_reading()
+            http.keep_alive = False
+        if http.complete or not (size and http.keep_alive):
+            self._stop_reading()

@@ -19,8 +19,6 @@ from slothound.protocol.errors import ProtocolError
 from slothound.protocol.response import ResponseState
 from slothound.protocol.sse import MAX_FRAME_BYTES, Event
 
-_FRAMING = len("data: \n\n")
-
 
 class SseclientStream(Stream):
     def __init__(self, response: ResponseState, options: ClientOptions, session: requests.Session) -> None:
@@ -75,7 +73,8 @@ class SseclientStream(Stream):
         for event in sseclient.SSEClient(self._chunks(reply)).events():
             if self._exhausted:  # sseclient-py hands on an event that the stream never finished
                 break
-            size = min(len(event.data.encode()) + _FRAMING, self._held_bytes)
+            name = "" if event.event == "message" else f"event: {event.event}\n"
+            size = min(len(f"{name}data: {event.data}\n\n".encode()), self._held_bytes)
             self._held_bytes -= size
             response.receive_events([Event(event.data, size, event.event)], self._read_at)
             self.parse_wait_s = max(self.parse_wait_s, monotonic() - self._read_at)

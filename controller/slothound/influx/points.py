@@ -34,7 +34,7 @@ SLOT = c("slot").cast(pl.String).str.zfill(2)  # tags sort as text
 MODE = pl.when("stream").then(pl.lit("streamed")).otherwise(pl.lit("buffered")).alias("mode")
 _REQUEST_FIELDS = """
     seed phase paced ttft_s first_shown_s total_s tpot_s gap_max_s stalls start_lag_s prompt_tokens output_tokens
-    held_peak_bytes unread_peak_bytes status reason error
+    held_peak_bytes unread_peak_bytes status reason error turn purpose reusable_tokens cached_tokens lost_prefill_s
 """
 _REQUEST_TIME = time_ns(pl.coalesce("sent_at", "closed_at", "due_at"), c("seed"))
 _REQUEST_TAGS = ["client", "worker", "outcome"]

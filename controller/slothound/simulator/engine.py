@@ -96,7 +96,7 @@ class Engine:
     def __init__(self, settings: SimulatorSettings, truth_file: BinaryIO) -> None:
         self.settings = settings
         self._truth_file = truth_file
-        self.slots = Slots(settings.parallel)
+        self.slots = Slots(settings.parallel, settings.host_cache_tokens)
         self.pacer = Pacer()
         self.batches = Batches(settings, lambda: self.token_gap_s)
         self.task_ids = itertools.count()

@@ -1,7 +1,8 @@
 """Blames each standstill of a stream on the prefills that overlapped it, and splits each wait for a first token.
 
 A prefill is a cause if it took longer than a stall, in one piece or in many batches, and the streams did not flow on
-beside it. Shorter ones are the ordinary price of batching, unless they came back to back for longer than a stall.
+beside it. Shorter ones, and those of tiny prompts however slow the server, are the ordinary price of batching, unless
+several came back to back for longer than a stall.
 """
 
 import math
@@ -14,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from slothound.ledger.freezes.prefills import Prefills, find_prefills
-from slothound.ledger.freezes.standstills import READ_AT_ONCE, Standstills, find_standstills
+from slothound.ledger.freezes.standstills import READ_AT_ONCE, Standstills, find_standstills, stretches_of
 from slothound.ledger.freezes.stretches import Flags, Stretches, Times
 from slothound.records.long_gaps import SHORTEST_S
 from slothound.records.types import HANG_UPS, Attempt
@@ -22,6 +23,7 @@ from slothound.records.types import HANG_UPS, Attempt
 STALL_S = 1  # where there is no scenario to set it
 _BACK_TO_BACK_S = 0.05
 _SHORT_PROMPTS_SHARE = 1 / 3  # of a run of prefills: with less, they only came along with a long one
+_TINY_PROMPT = 128  # tokens; a smaller batch would not cure it
 _SLOW_POLL_S = 0.5
 
 c = pl.col
@@ -41,7 +43,7 @@ class Freeze(NamedTuple):
 
 
 class LongPrefill(NamedTuple):
-    """A cause of freezes. Streams stood still during it, or none was under way to show otherwise."""
+    """One that was seen to hold the server up."""
 
     client: str
     seed: int
@@ -106,9 +108,11 @@ def find_freezes(attempt: Attempt, requests: pl.DataFrame, polls: pl.DataFrame |
             causes = _causes(prefills, standstills, stall_s)
             gaps = _counted(standstills.gaps, *window).filter(c("client").is_in(list(found.stream_s)))
             found.freezes += _freezes(gaps.sort("start_at"), prefills, causes)
-            found.prefills += _long_prefills(prefills, causes)
             found.waits |= _waits(prefills)
             blocked, unwatched = _blocked(prefills.starts[causes], prefills.ends[causes], standstills, polls)
+            found.prefills += _long_prefills(
+                prefills, causes & (blocked.seconds_in(prefills.starts, prefills.ends) > 0)
+            )
             found.blocked |= dict.fromkeys(clients, blocked)
             found.unwatched_s += sum(end_at - start_at for start_at, end_at in unwatched.between(*window))
     return found
@@ -131,9 +135,11 @@ def _stream_s(requests: pl.DataFrame, watched: pl.DataFrame) -> dict[str, float]
 def _causes(prefills: Prefills, standstills: Standstills, stall_s: float) -> Flags:
     starts, ends, own_s = prefills.starts, prefills.ends, prefills.own_s
     run = Stretches.of(starts, ends, _BACK_TO_BACK_S).index_at(starts) + 1
-    long = own_s > stall_s
-    all_s, short_s = (np.bincount(run, seconds)[run] for seconds in (own_s, own_s * ~long))
-    many = (short_s > stall_s) & (short_s > _SHORT_PROMPTS_SHARE * all_s) & (ends > starts)
+    tokens = prefills.requests["prompt_tokens"].to_numpy()
+    long = (own_s > stall_s) & (tokens > _TINY_PROMPT)
+    short = ~long & (ends > starts)
+    all_s, short_s, short_tokens = (np.bincount(run, each)[run] for each in (own_s, own_s * short, tokens * short))
+    many = short & (short_s > np.maximum(stall_s, _SHORT_PROMPTS_SHARE * all_s)) & (short_tokens > 2 * _TINY_PROMPT)
     flowing_s, watched_s = (each.seconds_in(starts, ends) for each in (standstills.flowing, standstills.watched))
     causes: Flags = (long | many) & (flowing_s <= watched_s / 2)
     return causes
@@ -177,7 +183,7 @@ def _blocked(
     starts: Times, ends: Times, standstills: Standstills, polls: pl.DataFrame | None
 ) -> tuple[Stretches, Stretches]:
     """When those prefills held the model up, and when nothing tells. A poll that waits shows it as a stream does."""
-    all_of_them, seen = Stretches.of(starts, ends), standstills.watched - standstills.flowing
+    all_of_them, seen = Stretches.of(starts, ends), stretches_of(standstills.gaps)
     if polls is not None:
         slow = polls.filter(c("answered_at") - c("sent_at") > _SLOW_POLL_S)
         waits = Stretches.of(slow["sent_at"].to_numpy(), slow["answered_at"].to_numpy())

@@ -2,8 +2,7 @@
 
 A first token ends a prefill, and so does a buffered answer less the server's time for decoding it. The server's
 timings give the start. Without them, it began once the streams had stopped flowing and the long prompts ahead of it
-had been read. A request with neither end nor timings gets the standstill that began when its turn came, if no other
-prefill explains that.
+had been read.
 
 A short prompt that shares a batch with a long one waits just as long, and the server times it so. Therefore prefills
 that overlap share their time by their uncached tokens, and none gets far more than its tokens can take.
@@ -14,8 +13,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from slothound.ledger.freezes.standstills import HELD, WATCHED, Standstills
+from slothound.ledger.freezes.standstills import APART_S, HELD, WATCHED, Standstills
 from slothound.ledger.freezes.stretches import Flags, Stretches, Times
+from slothound.ledger.freezes.unplaced import Unplaced, place
 from slothound.ledger.pinned_slots import SLOWEST_PREFILL
 
 BRIEF_S = 0.25  # whose time this was is not worth a doubt
@@ -25,7 +25,6 @@ _OVERHEAD_TOKENS = 8
 _SLOWER = 4  # than is usual, and still the prompt's own time
 _CONTEXT_TOKENS = 500  # each so many of them may add the usual time of a token again
 _ROUNDS = 6
-_APART_S = 0.02
 
 c = pl.col
 _TAKEN_UP = c("sent_at").is_not_null() & ~c("outcome").is_in(["rejected", "connect_error"])
@@ -35,20 +34,20 @@ _PROMPT = _PROMPT.fill_null(_PROMPT.mean().over("client")).fill_null(_UNKNOWN_PR
 _UNCACHED = (_PROMPT - c("cached_tokens").fill_null(0)).clip(0)
 _READ_LATE = HELD.fill_null(False) | c("paused_frames").eq_missing(0) | c("first_token_at").is_null()
 _BY_TIMINGS = pl.when((c("outcome") == "completed") & ~c("paced")).then(c("closed_at") - c("server_decode_s"))
-_COLUMNS = {
+_NUMBERS = {
     "sent_at": c("sent_at"),
     "end_at": pl.when(_READ_LATE).then(_BY_TIMINGS).otherwise("first_token_at").clip(c("sent_at")),
     "until_at": pl.coalesce("first_token_at", "closed_at").fill_null(np.inf),
     "closed_at": c("closed_at").fill_null(np.inf),
     "timed_s": c("server_prefill_s"),
     "prompt_tokens": _PROMPT,
-    "most_tokens": _UNCACHED + _OVERHEAD_TOKENS,
-    "tokens": (_PROMPT - pl.coalesce("cached_tokens", "reusable_tokens", 0)).clip(0) + _OVERHEAD_TOKENS,
-}
-_FACTS = {
-    "watched": WATCHED,
     "uncached_tokens": _UNCACHED,
-    "counted": c("cached_tokens").is_not_null() | (_PROMPT <= _SMALL_PROMPT),
+    "most_tokens": _UNCACHED + _OVERHEAD_TOKENS,
+    "likely_tokens": (_PROMPT - pl.coalesce("cached_tokens", "reusable_tokens", 0)).clip(0) + _OVERHEAD_TOKENS,
+}
+_FLAGS = {
+    "watched": WATCHED,
+    "sized": c("cached_tokens").is_not_null() | (_PROMPT <= _SMALL_PROMPT),
 }
 
 
@@ -84,99 +83,101 @@ class Prefills:
 
 def find_prefills(requests: pl.DataFrame, standstills: Standstills, stall_s: float) -> Prefills | None:
     """None if no request reached the model."""
-    columns = {name: column.cast(pl.Float64) for name, column in _COLUMNS.items()}
-    taken_up = requests.lazy().filter(_TAKEN_UP).select("client", "seed", "phase", "outcome", **columns, **_FACTS)
+    numbers = {name: column.cast(pl.Float64) for name, column in _NUMBERS.items()}
+    taken_up = requests.lazy().filter(_TAKEN_UP).select("client", "seed", "phase", "outcome", **numbers, **_FLAGS)
     if (rows := taken_up.sort("sent_at").collect()).is_empty():
         return None
-    sent, ends, until, closed, timed_s, prompt_tokens, most_tokens, tokens = (rows[name].to_numpy() for name in columns)
-    dated = ~np.isnan(ends)
-    timed, ends, slack_s = dated & ~np.isnan(timed_s), np.where(dated, ends, sent), standstills.slack_s
-    starts = np.where(timed, ends - timed_s, standstills.flowing.last_end(ends - slack_s)).clip(sent, ends)
-
-    took_s = np.where(timed, ends - starts, np.maximum(ends - starts, np.minimum(ends - sent, BRIEF_S)))
-    token_s = _usual_token_s(took_s / most_tokens, dated, rows["counted"].to_numpy())
-    usual_s, most_s = token_s * tokens, _SLOWER * token_s * most_tokens * (1 + prompt_tokens / _CONTEXT_TOKENS)
-    long = usual_s > stall_s / 2
-    ahead_until = np.append(-np.inf, np.maximum.accumulate(np.where(long & dated, ends, -np.inf))[:-1])
-    starts = np.where(~timed & (ahead_until < ends - slack_s), np.maximum(starts, ahead_until), starts)
-    # No standstill showed it: the server reads prompts beside its streams, or it held the first tokens back.
-    unseen = dated & ~timed & (ends - starts < usual_s / _SLOWER) & (starts - sent > BRIEF_S) & (usual_s > BRIEF_S)
-    starts = np.where(timed, starts, np.minimum(starts, np.maximum(sent, ends - np.minimum(usual_s, BRIEF_S))))
-
-    gaps = standstills.gaps
-    gaps_apart = Stretches.of(gaps["start_at"].to_numpy() + _APART_S, gaps["end_at"].to_numpy())
-    explained = Stretches.of(starts[long], ends[long])
-    handovers = np.sort(np.concatenate([closed, explained.ends, [np.inf]]))
-    unplaced = (~dated | unseen) & (most_s > stall_s)
-    candidates = [_Unplaced(i, sent[i], until[i], usual_s[i], most_s[i]) for i in np.flatnonzero(unplaced).tolist()]
-    for each in _place(candidates, gaps_apart - explained, handovers, slack_s):
-        starts[each.row], ends[each.row] = each.start_at, each.end_at
-
-    group, length_s = _overlapping(starts, ends)
-    too_long = length_s > _group_sums(group, most_s * (ends > starts)) + BRIEF_S
-    starts = np.where(too_long, np.maximum(starts, ends - usual_s), starts)
-    missed_cache = length_s > 2 * _group_sums(group, usual_s * (ends > starts))
-
-    # With no stream under way, nothing shows what the server did for a request that shows nothing itself.
-    hidden = ~dated & (most_s > stall_s)
-    prefill_hidden, any_hidden = (
-        (Stretches.of(sent[who], closed[who].clip(max=ends.max())) - standstills.watched).seconds_in(sent, ends)
-        for who in (hidden, ~rows["watched"].to_numpy())
-    )
-    hidden_s = np.where(timed, np.minimum(prefill_hidden, starts - sent), any_hidden)
-    known = dated & ~unseen & ~too_long & (hidden_s <= BRIEF_S)
-    return Prefills(rows, starts, ends, *_shares(starts, ends, np.where(missed_cache, most_tokens, tokens)), known)
+    windows = _Windows(rows, standstills, stall_s)
+    windows.start_after_those_ahead()
+    unseen = windows.widen_the_brief()
+    windows.place_the_rest(unseen)
+    too_long, tokens = windows.cut_to_their_tokens()
+    known = windows.dated & ~unseen & ~too_long & (windows.hidden_s() <= BRIEF_S)
+    return Prefills(rows, windows.starts, windows.ends, *_shares(windows.starts, windows.ends, tokens), known)
 
 
-def _usual_token_s(token_s: Times, dated: Flags, counted: Flags) -> float:
-    """A low quantile, since waiting only ever adds to a prefill's time."""
-    sample = token_s[dated & counted if (dated & counted).any() else dated]
-    return float(np.quantile(sample, 0.25, method="lower")) if sample.size else 1 / SLOWEST_PREFILL
+class _Windows:
+    """The start and the end of each prefill, in the order sent. Each step makes them more exact."""
 
+    def __init__(self, rows: pl.DataFrame, standstills: Standstills, stall_s: float) -> None:
+        self._rows, self._standstills, self._stall_s = rows, standstills, stall_s
+        self._sent, self._closed = self._column("sent_at"), self._column("closed_at")
+        self.dated = rows["end_at"].is_not_null().to_numpy()
+        self._timed = self.dated & rows["timed_s"].is_not_null().to_numpy()
+        self.ends = ends = np.where(self.dated, self._column("end_at"), self._sent)
+        flowed_until = standstills.flowing.last_end(ends - standstills.slack_s)
+        self.starts = np.where(self._timed, ends - self._column("timed_s"), flowed_until).clip(self._sent, ends)
 
-@dataclass
-class _Unplaced:
-    row: int
-    sent_at: float
-    until_at: float  # its first token, or its close. After a hang-up, a prefill that has begun may go on.
-    usual_s: float
-    most_s: float
-    start_at: float = 0
-    end_at: float = 0
+        # A low quantile, since waiting only ever adds to a prefill's time.
+        took_s = np.maximum(ends - self.starts, np.minimum(ends - self._sent, BRIEF_S) * ~self._timed)
+        most_tokens, sized = self._column("most_tokens"), self.dated & rows["sized"].to_numpy()
+        sample = (took_s / most_tokens)[sized if sized.any() else self.dated]
+        token_s = np.quantile(sample, 0.25, method="lower") if sample.size else 1 / SLOWEST_PREFILL
+        self._usual_s = token_s * self._column("likely_tokens")
+        self._most_s = _SLOWER * token_s * most_tokens * (1 + self._column("prompt_tokens") / _CONTEXT_TOKENS)
+        self._long = self._usual_s > stall_s / 2
 
+    def _column(self, name: str) -> Times:
+        return self._rows[name].to_numpy()
 
-def _place(candidates: list[_Unplaced], gaps: Stretches, handovers: Times, slack_s: float) -> list[_Unplaced]:
-    """Gives each gap to the request that had the one before, or was just sent, or has waited longest for a slot."""
-    coming, waiting = candidates[::-1], list[_Unplaced]()
-    last, began_at, ended_at, batch_s = None, -np.inf, -np.inf, 0.0  # of the run of gaps that is under way
-    for start_at, end_at in gaps.between(-np.inf, np.inf) if candidates else ():
-        if end_at - start_at < _APART_S * 2:
-            continue
-        if start_at > ended_at + slack_s:
-            last, began_at = None, start_at
-        ended_at = end_at
-        while coming and coming[-1].sent_at <= start_at + slack_s:
-            waiting.append(coming.pop())
-        waiting = [each for each in waiting if each.until_at > began_at and each.end_at - each.start_at < slack_s]
-        able = [each for each in waiting if each is not last and each.most_s >= end_at - start_at]
-        alike, batch_s = end_at - start_at > batch_s / 3, end_at - start_at  # as the batches of one prompt are
-        if last and alike and end_at - last.start_at <= (2 * last.usual_s if able else last.most_s):
-            last.end_at = end_at
-            continue
-        just_sent = [each for each in able if each.sent_at >= began_at - 2 * slack_s]
-        slot_freed = handovers[np.searchsorted(handovers, start_at - slack_s)] <= start_at + slack_s
-        if last := next(iter(just_sent or able * bool(last or slot_freed)), None):
-            last.start_at, last.end_at = max(start_at, last.sent_at), max(end_at, last.sent_at)
-    return [each for each in candidates if each.end_at]
+    def start_after_those_ahead(self) -> None:
+        """Unless it is clear that it had a slot and had much to read: then it may have shared their batches."""
+        slack_s, closes = self._standstills.slack_s, np.sort(self._closed)
+        ends_ahead = np.maximum.accumulate(np.where(self._long & self.dated, self.ends, -np.inf))
+        ahead_until = np.append(-np.inf, ends_ahead[:-1])
+        had_slot = np.searchsorted(closes, self._sent) == np.searchsorted(closes, ahead_until + slack_s)
+        had_slot &= self._standstills.watched.last_end(ahead_until) > ahead_until
+        shared = had_slot & (self._rows["sized"].to_numpy() | (self.ends - ahead_until > self._stall_s))
+        behind = ~self._timed & ~shared & (ahead_until < self.ends - slack_s)
+        self.starts = np.where(behind, np.maximum(self.starts, ahead_until), self.starts)
+
+    def widen_the_brief(self) -> Flags:
+        """A brief prefill makes no standstill. Returns the longer ones that made none either.
+
+        For those, the server reads prompts beside its streams, or it held the first tokens back.
+        """
+        untimed, usual_s = self.dated & ~self._timed, self._usual_s
+        unseen: Flags = untimed & (usual_s > BRIEF_S) & (self.ends - self.starts < usual_s / _SLOWER)
+        unseen &= self.starts - self._sent > BRIEF_S
+        brief_from = np.maximum(self._sent, self.ends - np.minimum(usual_s, BRIEF_S))
+        self.starts = np.where(untimed, np.minimum(self.starts, brief_from), self.starts)
+        return unseen
+
+    def place_the_rest(self, unseen: Flags) -> None:
+        rows = np.flatnonzero((~self.dated | unseen) & (self._most_s > self._stall_s))
+        columns = (self._sent, self._column("until_at"), self._usual_s, self._most_s)
+        candidates = list(map(Unplaced, rows.tolist(), *(column[rows].tolist() for column in columns)))
+        explained = Stretches.of(self.starts[self._long], self.ends[self._long])
+        handovers = np.sort(np.append(self._closed, explained.ends))
+        for each in place(candidates, self._standstills.batches - explained, handovers, self._standstills.slack_s):
+            self.starts[each.row], self.ends[each.row] = each.start_at, each.end_at
+
+    def cut_to_their_tokens(self) -> tuple[Flags, Times]:
+        """Returns the prefills that took far too long to be their own doing, and the tokens that each had to read."""
+        (group, length_s), placed = _overlapping(self.starts, self.ends), self.ends > self.starts
+        too_long = length_s > _group_sums(group, self._most_s * placed) + BRIEF_S
+        missed_cache = length_s > 2 * _group_sums(group, self._usual_s * placed)
+        self.starts = np.where(too_long, np.maximum(self.starts, self.ends - self._usual_s), self.starts)
+        return too_long, np.where(missed_cache, self._column("most_tokens"), self._column("likely_tokens"))
+
+    def hidden_s(self) -> Times:
+        """Of each wait: the time in which the server may have worked on another request, with no stream to show it."""
+
+        def beside(others: Flags, until: Times) -> Times:
+            under_way = Stretches.of(self._sent[others], self._closed[others].clip(max=self.ends.max()))
+            return (under_way - self._standstills.watched).seconds_in(self._sent, until)
+
+        in_prefill = beside(~self.dated & (self._most_s > self._stall_s), self.starts)
+        return np.where(self._timed, in_prefill, beside(~self._rows["watched"].to_numpy(), self.ends))
 
 
 def _overlapping(starts: Times, ends: Times) -> tuple[np.ndarray, Times]:
     """Numbers the groups of prefills that overlap, and gives the length of each one's group."""
-    groups = Stretches.of(starts, ends - _APART_S)
+    groups = Stretches.of(starts, ends - APART_S)
     # One that is too short to overlap anything is a group of its own.
-    alone = ends - starts <= _APART_S
+    alone = ends - starts <= APART_S
     group = np.where(alone, groups.starts.size + np.arange(starts.size), groups.index_at(starts))
-    return group, np.append(groups.ends - groups.starts + _APART_S, ends - starts)[group]
+    return group, np.append(groups.ends - groups.starts + APART_S, ends - starts)[group]
 
 
 def _group_sums(group: np.ndarray, values: Times) -> Times:

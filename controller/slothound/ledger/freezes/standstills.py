@@ -13,6 +13,7 @@ from slothound.records.long_gaps import ALWAYS_S, LONG_FACTOR, SHORTEST_S, with_
 
 MIN_FRAMES = 8  # a shorter stream shows no pattern
 CLUMP_FRAMES = 4
+APART_S = 0.02
 _FEW_READS = 3
 _SLACK_S = 0.15
 _FAR = 6
@@ -30,6 +31,7 @@ WATCHED = READ_AT_ONCE & ~HELD.fill_null(False)
 class Standstills:
     streams: pl.DataFrame  # the watched ones: client, phase, start_at, end_at
     gaps: pl.DataFrame  # the same columns, for each time that one of them stood still
+    batches: Stretches  # the gaps of all the streams together, with one that follows another kept apart
     watched: Stretches  # some stream was under way
     flowing: Stretches  # and none stood still
     slack_s: float  # two clients' times that are this close may be one moment of the server's
@@ -51,12 +53,13 @@ def find_standstills(requests: pl.DataFrame, stall_s: float) -> Standstills:
     least_s = (LONG_FACTOR * pl.min_horizontal(own_s, pl.lit(usual_s))).clip(SHORTEST_S, max(SHORTEST_S, stall_s))
     slack_s = _SLACK_S + LONG_FACTOR * usual_s + requests.select(c("clock_error_s").max().fill_null(0)).item()
     gaps = gaps.filter(_length_s > least_s).drop("usual_gap_s")
-    # Decoding slows down as streams are added, so short gaps right beside far longer ones are no part of them.
+    # Decoding slows down as streams are added, so short gaps right beside far longer ones may be no part of them.
     run = pl.Series("run", stretches_of(gaps, slack_s).index_at(gaps["start_at"].to_numpy()))
-    gaps = gaps.with_columns(run).filter(_length_s > (_length_s.max().over("run") / _FAR).clip(0, ALWAYS_S)).drop("run")
+    clear = gaps.with_columns(run).filter(_length_s > (_length_s.max().over("run") / _FAR).clip(0, ALWAYS_S))
+    batches = stretches_of(clear.with_columns(c("start_at") + APART_S))
 
     end_at = pl.coalesce("closed_at", "last_token_at")
     streams = streams.select("client", "phase", start_at="first_token_at", end_at=end_at)
-    still = stretches_of(gaps, slack_s)
+    still = stretches_of(clear, slack_s)
     watched = stretches_of(streams) | still
-    return Standstills(streams, gaps, watched, watched - still, slack_s)
+    return Standstills(streams, gaps, batches, watched, watched - still, slack_s)

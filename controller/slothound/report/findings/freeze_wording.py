@@ -1,5 +1,6 @@
 """Who froze whom: the victim, the cause, the cost, and the cell that cured it or the setting to try."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from slothound.servers.adapters import remedies_for
 
 _MOST_NAMED = 3
 _MOSTLY = 0.8
+_BATCH_S = 0.8
+_LEAST_BATCH = 32
 _CURED = 0.5  # of the longest freeze, at most
 _COSTLY = 1.5  # times as long a prefill
 _ANY_SERVER = (
@@ -46,7 +49,7 @@ def freezes(summary: FindingSource) -> Iterator[Finding]:
         if len(summary.cells) > 1:
             among = f", the worst of {len(numbers)} in which that happened" * (len(numbers) > 1)
             parts.append(f"That was {cell_name(cell.cell, cell.settings)}{among}.")
-        parts.append(_cure(worst, summary.cells) or _advice(cell, summary, frozen=frozen))
+        parts.append(_cure(worst, summary.cells) or _advice(worst, summary, frozen=frozen))
         label = "FREEZE" if frozen else "SLOWED"
         yield Finding(kind="freeze", label=label, tone="warning", sentence=" ".join(parts), cells=numbers)
 
@@ -86,9 +89,9 @@ def _roughly(tokens: float) -> str:
 
 
 def _other_victims(others: list[_Case]) -> list[str]:
-    names = [f"{case.victim}'s ({seconds(case.freeze.total_s)})" for case in others[:_MOST_NAMED]]
-    names += [f"those of {plural(more, 'more client')}"] if (more := len(others[_MOST_NAMED:])) else []
-    return [f"So did {listing(names)}."] if names else []
+    names = [f"{case.victim} ({seconds(case.freeze.total_s)})" for case in others[:_MOST_NAMED]]
+    names += [plural(more, "more client")] if (more := len(others[_MOST_NAMED:])) else []
+    return [f"The same held up {listing(names)}."] if names else []
 
 
 def _cure(case: _Case, cells: list[CellSummary]) -> str | None:
@@ -111,9 +114,18 @@ def _cure(case: _Case, cells: list[CellSummary]) -> str | None:
     return f"{text}."
 
 
-def _advice(cell: CellSummary, summary: FindingSource, *, frozen: bool) -> str:
+def _advice(case: _Case, summary: FindingSource, *, frozen: bool) -> str:
     if not frozen:
         return "Smaller batches would only make more steps. Shorter or cached prompts would give that time back."
-    several_servers = cell.settings.keys() & {"server", "server.url", "server.command"}
+    several_servers = case.cell.settings.keys() & {"server", "server.url", "server.command"}
     remedy = None if several_servers else remedies_for(summary.server_facts).prefill_freeze
-    return f"{remedy} {_MEASURE}" if remedy else _ANY_SERVER
+    return " ".join([remedy or _ANY_SERVER, *_first_value(case), _MEASURE])
+
+
+def _first_value(case: _Case) -> list[str]:
+    """A batch that would take well under the longest freeze, and under a second. So it is smaller than today's."""
+    prefills = case.cell.clients[case.causes[0]].long_prefills
+    if prefills is None or prefills.hung_up:  # nothing says how much of those was read
+        return []
+    tokens = prefills.uncached_tokens / prefills.mean_s * min(_BATCH_S, case.freeze.longest_s / 2)
+    return [f"At this speed, start with {2 ** int(math.log2(tokens))} tokens."] if tokens >= _LEAST_BATCH else []

@@ -28,7 +28,7 @@ QUEUE_PX, GUTTER_PX = 70, 18
 LEAD = (
     "Each row is one of the server's generation slots, and each bar a request in its client's colour. "
     "A tall hatched bar is leaked time: the slot stayed busy, beyond the grace period, for a client that had hung up "
-    "or stopped reading. A pale, outlined bar is blocked: it made no tokens during a neighbour's prefill. "
+    "or stopped reading. A striped, outlined bar is blocked: it made no tokens during a neighbour's prefill. "
     "Polls come every 1.5 to 2 s, so an edge between two of them is an estimate, and a thin bar "
     "stands for requests too short for any poll to see. Drag to zoom."
 )

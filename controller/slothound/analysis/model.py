@@ -112,7 +112,7 @@ class FirstTokenWait(Struct, frozen=True, kw_only=True):
 
 
 class LongPrefills(Struct, frozen=True, kw_only=True):
-    """A client's prefills that were long enough to freeze others, in any phase. Sizes and times are means."""
+    """A client's prefills that were seen to hold others up, in any phase. Sizes and times are means."""
 
     n: int
     prompt_tokens: float

@@ -98,9 +98,7 @@ class Request(Row, frozen=True):
     compressed: bool = False
     traced: bool = False
     clock_error_s: float = 0  # how far its `_at` times may be off the controller's clock
-    usual_gap_s: float | None = (
-        None  # the lower quartile of its time per token; 0 without two reads that brought tokens
-    )
+    usual_gap_s: float | None = None  # the lower quartile of its time per token; 0 without two reads
     long_gaps: str | None = None  # see long_gaps.py
     branch: int = 0  # above 0 for what runs beside a conversation's own turns; each branch counts its turns from 1
     purpose: Purpose = "turn"

@@ -56,7 +56,8 @@ def check_figure(gate: Gate, clients: Collection[str]) -> None:
     valid = figure_paths(named, causes=clients)
     figure = ".".join(gate.path)
     if figure not in valid:
-        meant = next((each for each in (f"{figure}.p95", f"clients.{figure}") if each in valid), nearest(figure, valid))
+        guesses = (f"{figure}.p95", f"clients.{figure}", *(f"{figure}.{name}" for name in clients if name not in named))
+        meant = next((each for each in guesses if each in valid), nearest(figure, valid))
         advice = f"Did you mean {meant}?" if meant else "Gates take figures such as leaked_share or ttft.p95."
         raise _refusal(gate.text, f"names no figure of the summary. {advice}")
     spec, limit_unit = figure_spec(figure), re.sub(r".*[\d. ]", "", gate.text.rstrip("'\" ")).lower()

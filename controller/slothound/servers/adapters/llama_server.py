@@ -139,7 +139,7 @@ class LlamaServer(LlamaEndpoints):
         "requests.",
         context_setting="--ctx-size",
         parallel_setting="--parallel",
-        prefill_freeze="Try a smaller --batch-size, such as 128 (--ubatch-size does not help).",
+        prefill_freeze="Try a smaller --batch-size (--ubatch-size does not help).",
         thread_exhaustion="Use a newer llama-server: build 8224 runs out of HTTP threads, and 9222 does not.",
         early_retry="Give each conversation a slot of its own, with id_slot in its requests, or start llama-server "
         "with --parallel 1. A retry then waits for the slot that has its prompt.",

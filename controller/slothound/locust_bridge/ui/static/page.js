@@ -36,7 +36,7 @@ function verdict() {
   if (!run || !live.slots_view || live.phase === "starting") return [live.note, alert(live.refusal)];
   const { silent: unanswered, headline, freeze } = live.slots_view;
   return [
-    freeze && [badge(freeze.label, "warning"), h("span", { class: "sh-freeze" }, freeze.sentence)],
+    freeze && h("div", { class: "sh-freeze" }, badge(freeze.label, "warning"), freeze.sentence),
     badge(run.status ?? live.slots_view.verdict),
     run.simulated && badge("simulated", "warning"),
     h("span", { class: "sh-reason" }, live.note && !unanswered ? `${live.note}…` : headline),

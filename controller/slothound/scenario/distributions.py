@@ -102,7 +102,7 @@ def _output_form(value: Any) -> str:
 
 
 def _sized_form(value: Any) -> str:
-    return LASTING_TAG if isinstance(value, dict | Lasting) else NUMBER_TAG
+    return LASTING_TAG if _output_form(value) == LASTING_TAG else NUMBER_TAG
 
 
 # Tagged, so that a mistake is reported against the form that was written and not against both.

@@ -50,7 +50,7 @@ def _ever_kept(summary: Summary, cell: CellSummary, name: str) -> bool:
     """The control for an eviction: this server kept some turn of this client's, with the same settings of its own."""
 
     def own_settings(each: CellSummary) -> dict[str, object]:
-        return {key: value for key, value in each.settings.items() if not key.endswith(("users", "cache-ram"))}
+        return {key: value for key, value in each.settings.items() if not key.endswith("users")}
 
     alike = (each for each in summary.cells if own_settings(each) == own_settings(cell))
     return any(cache.kept_turns for each in alike if (cache := _cache(each, name)))

@@ -36,12 +36,17 @@ def _conversations(cell: CellSummary) -> dict[str, list[TurnCache]]:
 
 
 def _bars(turns: list[TurnCache], colour: str) -> list[Trace]:
-    parts: dict[str, list[float]] = {"from the cache": [], "read again": [], "reusable, cache unknown": [], "new": []}
+    parts: dict[str, list[float | None]] = {
+        "from the cache": [],
+        "read again": [],
+        "reusable, cache unknown": [],
+        "new": [],
+    }
     for turn in turns:
         reusable, cached = turn.reusable_tokens or 0, turn.cached_tokens
         split = (0, 0, reusable) if cached is None else (cached, reusable - cached, 0)
         for heights, tokens in zip(parts.values(), (*split, (turn.prompt_tokens or reusable) - reusable), strict=True):
-            heights.append(max(tokens, 0))
+            heights.append(tokens if tokens > 0 else None)  # an empty bar would still get its outline
     markers = [
         {"color": colour},
         BAR_STYLES["leaked"].marker(tint(colour, 0.5)),

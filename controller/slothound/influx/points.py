@@ -193,13 +193,18 @@ def summary_batches(tags: Tags, attempt: Attempt, cell: CellSummary, *, latest: 
 
     common = {"valid": cell.valid, "partial": cell.partial, "latest": latest}
     at = time_ns(pl.lit(attempt.started_at))
-    own = {"verdict": cell.verdict, "reason": explain(cell.reason), "window_s": float(cell.window_s)}
+    own = {
+        "verdict": cell.verdict,
+        "reason": explain(cell.reason),
+        "evidence": cell.evidence,
+        "window_s": float(cell.window_s),
+    }
     yield from batches("cell_summary", tags, pl.DataFrame([figures[""] | common | own]).with_columns(at))
     points = [
         figures[name]
         | common
         | {"client": name, "kind": each.kind, "stream": each.stream, "paced": each.paced}
-        | {"verdict": each.verdict, "reason": explain(each.reason)}
+        | {"verdict": each.verdict, "reason": explain(each.reason), "evidence": each.evidence}
         for name, each in cell.clients.items()
     ]
     frame = pl.DataFrame(points, infer_schema_length=None).with_columns(at, MODE).drop("stream")

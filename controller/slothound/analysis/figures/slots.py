@@ -13,6 +13,7 @@ import numpy as np
 
 from slothound.analysis.attempt import AttemptAnalysis, FigureInputs
 from slothound.analysis.figures.freezes import why_blocked_is_unknown
+from slothound.analysis.figures.outside import evidence_of, outside_figures
 from slothound.analysis.model import Percentiles
 from slothound.analysis.reasons import MissingFigure
 from slothound.analysis.statistics.intervals import FigureNotes, SortedTimes, percentiles, rank
@@ -37,16 +38,20 @@ def slot_figures(of: FigureInputs) -> dict[str, Any]:
     accounts = [each.snapshot.account for each in attempts]
     judged: Sequence[SlotAccount | ClientAccount] = accounts if client is None else client_accounts(attempts, client)
     decisive = min(judged, key=_precedence, default=None)
-    verdict = {
+    verdict: dict[str, Any] = {
         "verdict": decisive.verdict if decisive else "unknown",
         "reason": decisive.reason if decisive else VerdictReason("no_request"),
     }
     attempts = [each for each in attempts if each.snapshot.account.measurable]
     slot_s = sum(each.snapshot.account.slot_s for each in attempts)
+    if verdict["verdict"] != "unknown":
+        verdict["evidence"] = "slots" if slot_s else evidence_of(verdict["reason"])
     if not slot_s:
+        outside = outside_figures(of)
         for name in _LEDGER_FIGURES.split():
-            notes.explain(name, accounts[0].reason)
-        return verdict
+            if name not in outside:
+                notes.explain(name, MissingFigure("no_slots") if "evidence" in verdict else accounts[0].reason)
+        return verdict | outside
 
     parts = client_accounts(attempts, client)
     wholes = [each.snapshot.account for each in attempts] if client is None else parts

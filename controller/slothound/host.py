@@ -43,6 +43,11 @@ def keep_awake() -> None:
             subprocess.Popen(["caffeinate", "-i", "-w", str(os.getpid())])
 
 
+def _title(process: psutil.Process) -> str:
+    """A server that Python runs has its name only in its command line."""
+    return " ".join([process.info["name"] or "", *(process.info["cmdline"] or [])[:3]]).lower()
+
+
 class ProcessUsage:
     """A server's memory and CPU, with its children's: a router runs each model in one."""
 
@@ -53,6 +58,7 @@ class ProcessUsage:
                 process = psutil.Process(pid)
                 self._processes = [process, *(process.children(True) if with_children else ())]
         self._first = True
+        self._listeners: list[psutil.Process] = []
         self._is_server = True  # the sockets of a tunnel or a proxy are worth reading, but not its memory
         self._swap_used_bytes, self._swap_growth_bytes = psutil.swap_memory().used, 0
 
@@ -61,7 +67,7 @@ class ProcessUsage:
         """None for another machine. Without root, only the user's own processes can be found."""
         if not is_loopback(address.host):
             return None
-        named = ((name in (each.info["name"] or "").lower(), each) for each in psutil.process_iter(["name"]))
+        named = ((name in _title(each), each) for each in psutil.process_iter(["name", "cmdline"]))
         for is_server, process in sorted(named, key=lambda pair: not pair[0]):
             with suppress(psutil.Error):
                 sockets = process.net_connections("tcp")
@@ -73,11 +79,14 @@ class ProcessUsage:
 
     def connections(self, port: int) -> list[tuple[str, str]] | None:
         """The TCP state and the peer of each socket that it accepted on `port`. None unless it listens there."""
-        sockets = []
-        for process in self._processes:
+        sockets, listeners = [], []
+        for process in self._listeners or self._processes:  # each one costs a reading of the machine's whole table
             with suppress(psutil.Error):
-                sockets += [each for each in process.net_connections("tcp") if each.laddr[1:] == (port,)]
-        if not any(each.status == psutil.CONN_LISTEN for each in sockets):
+                own = [each for each in process.net_connections("tcp") if each.laddr[1:] == (port,)]
+                sockets += own
+                listeners += [process] * any(each.status == psutil.CONN_LISTEN for each in own)
+        self._listeners = listeners
+        if not listeners:
             return None
         return sorted({(each.status, f"{each.raddr[0]}:{each.raddr[1]}") for each in sockets if each.raddr})
 

@@ -23,6 +23,8 @@ _BLIND_WAIT_S = 2.5  # where nothing shows the slots: time for a quiet server to
 _FOREIGN_WAIT_S = 3  # for requests that cannot be ours
 _STUCK_S = 6  # of quick polls that show the same count, beyond what the slowest prefill would take
 _AT_REST_CORES = 0.02
+_WORKING_PATIENCE = 5  # times the idle timeout, for a server that is seen to be working
+_QUIET_WAIT_S = 15  # a shorter wait is not worth a message
 _UNREPORTED_IDS = 100_000  # what a lost worker may have sent after its last batch
 
 
@@ -70,7 +72,9 @@ class IdleWaiter:
         if shown != self._still[0] or at - result.poll.sent_at > 1:  # a slow answer is evidence of a long batch
             self._still = shown, at
         workloads = [client.workload for client in scenario.clients.values()]
-        longest = max(math.inf if each.prompts else largest(each.prompt_tokens) * each.turns for each in workloads)
+        longest = max(
+            math.inf if each.prompts or each.agent else largest(each.prompt_tokens) * each.turns for each in workloads
+        )
         return bool(shown) and at - self._still[1] > _STUCK_S + longest / SLOWEST_PREFILL
 
     def settle(self, sampler: Sampler, scenario: Scenario, outcomes: Counter[str]) -> None:
@@ -85,16 +89,18 @@ class IdleWaiter:
     def _wait_for_sockets(self, sampler: Sampler, limit_s: float) -> None:
         """A server that keeps closed connections, and is not at rest, may still be working for them.
 
-        The wait goes on for as long as one of them goes in every `limit_s`.
+        The wait goes on for as long as one of them goes in every `limit_s`. Requests that share a batch all end late.
         """
         if not (sampler.last and sampler.last.poll.sockets) or self._keeps_sockets:
             return
-        kept, said = _kept_sockets(sampler.poll()), False
-        while kept and sampler.wait_until(partial(_keeps_fewer, kept), limit_s):
-            if (kept := _kept_sockets(sampler.last)) and not said:
-                self._say(f"Waiting for the server, which still keeps {plural(kept, 'connection')} that we closed")
-                said = True
-        self._keeps_sockets = bool(kept)
+        last = sampler.poll()
+        limit_s *= 1 if last.poll.server_cpu is None else _WORKING_PATIENCE
+        if (kept := _kept_sockets(last)) and not sampler.wait_until(partial(_keeps_fewer, 1), _QUIET_WAIT_S):
+            self._say(f"Waiting for the server, which still keeps {plural(kept, 'connection')} that we closed")
+        while (kept := _kept_sockets(sampler.last)) and not self._keeps_sockets:
+            self._keeps_sockets = not sampler.wait_until(partial(_keeps_fewer, kept), limit_s)
+        if kept:
+            self._say(f"The server kept them for over {limit_s:g} s. If it works on for them, that slows what follows")
 
     def idle_server(self, scenario: Scenario) -> ReadyServer:
         """Before a cell. A server of our own that is silent or stays busy is started again, once."""

@@ -39,3 +39,4 @@ class VerdictReason(Struct, frozen=True, tag=True):
     clients: tuple[tuple[str, "VerdictReason | str"], ...] = ()  # `by_client`: those that decide a cell's verdict
     evidence: EvidenceKind | None = None  # only from outside
     after_s: float = 0  # from a probe's hang-up: until when the server worked on, or by when it had stopped
+    step: str | None = None  # how to make this server show its slots, as the run recorded it

@@ -5,9 +5,10 @@ They come after the cell's last record, and its figures never read that folder. 
 
 import hashlib
 import json
-import math
-from collections.abc import Callable
-from contextlib import closing
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from itertools import count
 from typing import Any
 
 from msgspec.structs import replace
@@ -29,77 +30,101 @@ from slothound.scenario.model import Scenario
 from slothound.security.header_values import hidden
 
 BUDGET_S = 120  # after this, a probe begins no other experiment
-_MOST_INVALID = 3
+_MOST_INVALID = 6
 _KIND = "kind"  # the setting by which a resumed run finds a probe again
 _OF_CELL = {"name", "server", "simulator", "proxy", "grace"}
 _OF_WORKLOAD = {"endpoint", "model", "headers", "body"}
+RunExperiment = Callable[[AttemptSpec, Recorder], None]
 
 
-def probe_hang_ups(recorder: Recorder, scenario: Scenario, run: Callable[[AttemptSpec, Recorder], None]) -> None:
-    """For the attempt that has just ended. `run` executes one experiment."""
-    attempt = recorder.folder.attempts()[-1]
+def probe_hang_ups(recorder: Recorder, scenario: Scenario, run: RunExperiment) -> None:
+    """For the attempt that has just ended. Its record names its probes before they begin."""
+    attempts = recorder.folder.attempts()
+    attempt = attempts[-1]
     if not (attempt.valid and attempt.server.slots_off and recorder.folder.info.command == "run"):
         return
     outside = recorder.analysis(attempt).snapshot.outside
-    wanted = [(name, stream) for name, account in outside.items() for stream in account.unprobed]
-    if not (wanted := [each for each in wanted if scenario.clients[each[0]].workload.dialect.generates]):
+    wanted = {probe_key(name, stream) for name, account in outside.items() for stream in account.unprobed}
+    if not (probes := [each for each in _possible(scenario) if each.name_in_attempt in wanted]):
         return
+    with _recording(recorder, attempt) as own:
+        numbers = {each.settings[_KIND]: each.cell for each in own.folder.attempts()}
+        unused = count(1 + max((number for each in attempts for number in each.probes.values()), default=0))
+        numbers = defaultdict(lambda: next(unused), numbers)
+        attempt = replace(attempt, probes={each.name_in_attempt: numbers[each.key] for each in probes})
+        recorder.writer.add_attempt(attempt)
+        for probe in probes:
+            probe.finish(own, attempt, run, recorder.note)
+
+
+def finish_probes(recorder: Recorder, scenario: Scenario, run: RunExperiment) -> None:
+    """Those that the last attempt names, which a run that is resumed may have begun."""
+    attempt = recorder.folder.attempts()[-1]
+    if probes := [each for each in _possible(scenario) if each.name_in_attempt in attempt.probes]:
+        with _recording(recorder, attempt) as own:
+            for probe in probes:
+                probe.finish(own, attempt, run, recorder.note)
+
+
+def _possible(scenario: Scenario) -> "list[_ProbeRun]":
+    """Streams come first, since they are less likely to leave work behind."""
+    names = [name for name, client in scenario.clients.items() if client.workload.dialect.generates]
+    return [_ProbeRun(scenario, name, stream) for stream in (True, False) for name in names]
+
+
+@contextmanager
+def _recording(of_run: Recorder, attempt: Attempt) -> Iterator[Recorder]:
+    path, info = of_run.writer.path / PROBES, of_run.folder.info
     try:
-        (path := recorder.writer.path / PROBES).mkdir(exist_ok=True)
+        path.mkdir(exist_ok=True)
     except OSError as error:
-        raise CannotMeasure(f"Cannot write to {recorder.writer.path}: {error.strerror}.") from None
+        raise CannotMeasure(f"Cannot write to {path}: {error.strerror}.") from None
     with closing(RunWriter(path)) as writer:
-        own = Recorder(writer)
+        recorder = Recorder(writer)
         if (path / RUN).exists():
-            own.resume()
+            recorder.resume()
         else:
-            own.begin(scenario.name, "probe", attempt.server, {}, {"sim": recorder.folder.info.simulated})
-        for name, stream in sorted(wanted, key=lambda each: not each[1]):  # what is likelier to leak comes last
-            probe = _ProbeRun(own, scenario, name, stream)
-            attempt = replace(attempt, probes=attempt.probes | {probe_key(name, stream): probe.number})
-            recorder.writer.add_attempt(attempt)
-            probe.finish(attempt, run, recorder.note)
+            recorder.begin(f"{info.name} probes", "probe", attempt.server, {}, {"sim": info.simulated})
+        yield recorder
 
 
 class _ProbeRun:
-    def __init__(self, recorder: Recorder, scenario: Scenario, name: str, stream: bool) -> None:
-        self._recorder, self._name = recorder, name
+    def __init__(self, scenario: Scenario, name: str, stream: bool) -> None:
+        self._name, self.name_in_attempt = name, probe_key(name, stream)
         client, others = scenario.clients[name], [each for other, each in scenario.clients.items() if other != name]
         beside_own = stream and scenario.user_counts().get(name) != 1
         self._kind = HangUpKind(stream, client.close, beside_own or any(each.streams for each in others))
         workload = client.workload.model_dump(mode="json", include=_OF_WORKLOAD) | {"prompt_tokens": PROMPT_TOKENS}
         self._base: dict[str, Any] = scenario.model_dump(mode="json", include=_OF_CELL) | {"workload": workload}
-        self._key = hashlib.sha256(json.dumps([hidden(self._base), self._kind]).encode()).hexdigest()[:12]
-        numbers = {each.settings[_KIND]: each.cell for each in recorder.folder.attempts()}
-        self.number = numbers.get(self._key, len(numbers) + 1)
+        self.key = hashlib.sha256(json.dumps([hidden(self._base), self._kind]).encode()).hexdigest()[:12]
 
-    def finish(self, cell: Attempt, run: Callable[[AttemptSpec, Recorder], None], say: Callable[[str], None]) -> None:
-        folder, said = self._recorder.folder, False
-        while True:
-            attempts = [each for each in folder.attempts() if each.cell == self.number]
+    def finish(self, recorder: Recorder, cell: Attempt, run: RunExperiment, say: Callable[[str], None]) -> None:
+        folder, number, began_at = recorder.folder, cell.probes[self.name_in_attempt], clock.now()
+        for steps in count():
+            attempts = [each for each in folder.attempts() if each.cell == number]
             planner = ProbePlanner(HangUpProbe(folder.records(attempts)), self._kind, cell.server, self._base["grace"])
-            spent_s = sum((each.stopped_at or each.started_at) - each.started_at for each in attempts)
-            invalid = sum(not each.valid for each in attempts)
-            if spent_s > BUDGET_S or invalid >= _MOST_INVALID or not (step := planner.next_step()):
+            under_load_s = sum((each.stopped_at or each.started_at) - each.started_at for each in attempts)
+            spent = max(under_load_s, clock.now() - began_at) > BUDGET_S
+            if spent or sum(not each.valid for each in attempts) >= _MOST_INVALID or not (step := planner.next_step()):
                 return
-            if not said:
+            if not steps:
                 form = "streamed" if self._kind.stream else "buffered"
                 say(f"The server shows no slots, so a probe now tries {self._name}'s {form} hang-ups on their own")
-                said = True
             try:
-                run(self._spec(step, len(attempts) + 1), self._recorder)
+                run(self._spec(step, number, len(attempts) + 1), recorder)
             except SlothoundError as error:
                 say(f"The probe ended early: {error}")
                 return
 
-    def _spec(self, step: ProbeStep, number: int) -> AttemptSpec:
+    def _spec(self, step: ProbeStep, number: int, attempt: int) -> AttemptSpec:
         # A kept connection would hold one of the server's HTTP threads into the next experiment.
         clients = {name: client | {"keep_alive": False} for name, client in step.clients.items()}
         server = self._base["server"] | {"hang_timeout": self._base["server"]["hang_timeout"] + LIMIT_S}
         keys = {"server": server, "clients": clients, "duration": step.duration_s, "probe_hang_ups": False, "traces": 0}
-        cell = Cell(self.number, {_KIND: self._key, EXPERIMENT: step.name}, Scenario.model_validate(self._base | keys))
+        cell = Cell(number, {_KIND: self.key, EXPERIMENT: step.name}, Scenario.model_validate(self._base | keys))
 
         def enough(live: LiveAttempt) -> bool:
-            return clock.now() >= (live.attempt.window_end_at or math.inf) or bool(step.enough and step.enough(live))
+            end_at = live.attempt.window_end_at or live.attempt.started_at + LIMIT_S
+            return clock.now() >= end_at or bool(step.enough and step.enough(live))
 
-        return AttemptSpec(cell, enough=enough, attempt=number)
+        return AttemptSpec(cell, enough=enough, attempt=attempt)

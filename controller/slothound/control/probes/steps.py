@@ -23,6 +23,7 @@ from slothound.records.types import ServerFacts
 MOST_ROUNDS = 5
 PROMPT_TOKENS = 64
 _MOST_FILLED = 16  # slots
+_CROWDS = (3, 10)  # sent at once, until some have to wait
 _GAUGE_HANG_UPS = 3
 _ASSUMED_CONTEXT, _ASSUMED_TOKEN_S = 4096, 0.01
 _POLL_S = 2.3  # any stretch this long holds a poll
@@ -74,9 +75,10 @@ class ProbePlanner(NamedTuple):
         slots = probe.slots if (probe.slots or 0) <= _MOST_FILLED else None
         if slots and not probe.named("pace") and len(probe.named("canary")) - len(list(probe.readings("canary"))) < 2:
             return self._canary_round(slots) if crowd >= slots else ProbeStep(*self._crowd(slots))
-        if crowd == pace.HANG_UPS + 1:
-            return self._pace_round()
-        return ProbeStep(*self._crowd(pace.HANG_UPS + 1 if crowd else _GAUGE_HANG_UPS))
+        largest = max((len(each.requests) for each in probe.named(CROWD)), default=0)
+        if not probe.slots and (larger := [users for users in _CROWDS if users > largest]):
+            return ProbeStep(*self._crowd(larger[0]))
+        return self._pace_round() if crowd == pace.HANG_UPS + 1 else ProbeStep(*self._crowd(pace.HANG_UPS + 1))
 
     def _reference(self, alone_s: float) -> tuple[str, dict[str, dict[str, Any]]]:
         return REFERENCE, pace_clients.reference(alone_s)

@@ -12,6 +12,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING, NamedTuple
 
+from msgspec import structs
+
 from slothound.ledger import verdicts
 from slothound.ledger.evidence import canary, pace
 from slothound.ledger.evidence.gauge import Gauge
@@ -66,7 +68,9 @@ class _Cell:
         self.sockets, gauge = Sockets(polls), Gauge(polls, self.requests, self.grace_s)
         self.gauge = gauge if gauge.is_ours else None
         self.probes = {key: HangUpProbe(attempts) for key, attempts in self.records.probes.items()}
-        self.slots = attempt.server.slots or next((each.slots for each in self.probes.values() if each.slots), None)
+        filled = (each.slots for each in self.probes.values() if any(each.readings("canary")))
+        self.slots = attempt.server.slots or next(filled, None)
+        self.ports_show = self.sockets.shows_any(self.requests)
 
     @cached_property
     def token_times_s(self) -> list[float]:
@@ -138,8 +142,7 @@ class _Cell:
         kept = sum(self.kept_s(each).low > 0 for each in hung_up)
         reason = VerdictReason("ran_on", len(hung_up), evidence=found.evidence, after_s=found.after_s)
         if found.held:
-            ported = any(each.local_port for each in hung_up)
-            if self._released_in_time(hung_up) or (probe.keeps_sockets and ported and self.sockets.polls and not kept):
+            if self._released_in_time(hung_up) or (probe.keeps_sockets and self.ports_show and not kept):
                 return _unknown("not_held_in_cell")
             long = kept or any(self._outlasts_grace(each, own) for each in hung_up[-_MOST_COMPARED:])
             return ("leak", reason) if long else _unknown("ends_in_grace")
@@ -161,10 +164,9 @@ class _Cell:
         """When the server was first seen to hold nothing for it."""
         from_at = reader.first_token_at or math.inf
         full = self._full_at[bisect_right(self._full_at, from_at) :][:1]
-        seen_at, gone_at = self.sockets.span(reader, OPEN, reader.sent_at + _POLL_S / 20)
         times: list[tuple[float, EvidenceKind]] = [
             (self.gauge.released_by(from_at) if self.gauge else math.inf, "gauge"),
-            (gone_at if seen_at or gone_at > from_at else math.inf, "sockets"),
+            (self.sockets.span(reader, OPEN, from_at).gone_at if self.ports_show else math.inf, "sockets"),
             (min(full, default=math.inf), "canary"),
         ]
         return min(times)
@@ -252,8 +254,11 @@ def from_outside(account: SlotAccount, records: "AttemptRecords") -> tuple[SlotA
     if not judged:
         return account, {}
     clients, outside = dict(account.clients), {}
+    facts = records.attempt.server
+    step = facts.slots_off if facts.slots or facts.gateway else None  # there are slots, but they are off or hidden
     for name, (verdict, reason) in judged.items():
-        clients[name] = replace(clients[name], verdict=verdict, reason=reason, in_doubt=reason.code in _DOUBTS)
+        cited = structs.replace(reason, step=step) if verdict == "unknown" else reason
+        clients[name] = replace(clients[name], verdict=verdict, reason=cited, in_doubt=reason.code in _DOUBTS)
         outside[name] = cell.figures(own[name], judged[name], suspects == [name])._replace(unprobed=found[name][1])
     verdict, cause = verdicts.judge_cell(clients)
     if verdict == "clean":

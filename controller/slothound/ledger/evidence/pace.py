@@ -21,8 +21,8 @@ MOST_ROUNDS = 4
 SPEED_MARGIN = 2
 _LEAST_DIP = 1.25
 _RECOVERED, _STILL_SLOW = 0.35, 0.55  # shares of the way from the time alone to the time in the crowd
-# What the rounds' ratios must multiply to.
-_TO_CLEAR, _TO_BLAME, _TO_BLAME_WITH_SOCKETS = 2.5, 3.0, 2.0
+# What the rounds' ratios must multiply to, each less the noise between the controls. tests/ledger/evidence/ tries them.
+_TO_CLEAR, _TO_BLAME, _NOISE_WEIGHT = 3.5, 3.0, 0.75
 
 
 def _token_times_s(requests: Sequence[Request]) -> list[float]:
@@ -57,9 +57,15 @@ class PaceRound(NamedTuple):
     crowd_s: float
     after_s: float
     slowest_alone_s: float
+    slowest_crowd_s: float
     after_hang_up_s: float  # when the reference had been timed
     at: float
     sockets_until: float | None  # the server kept the sockets of all that hung up
+
+    @property
+    def noise(self) -> float:
+        """By what factor the two controls differ, on average."""
+        return math.sqrt(self.slowest_alone_s / self.alone_s * self.slowest_crowd_s / self.crowd_s)
 
     @property
     def _share(self) -> float:
@@ -91,8 +97,9 @@ def read_round(
     if (after_s := token_s(timed)) is None:
         return None
     at = sorted(closed_at(each) for each in timed if each.tpot_s and each.tpot_s <= after_s)[1]
-    slowest_s, sockets_until = max(each.alone_s for each in known), Sockets(polls).held_until(hung_up, from_at)
-    return PaceRound(alone_s, crowd_s, after_s, slowest_s, at - max(map(closed_at, hung_up)), at, sockets_until)
+    slowest_alone_s, slowest_crowd_s = map(max, zip(*known, strict=True))
+    after_hang_up_s, kept_at = at - max(map(closed_at, hung_up)), Sockets(polls).held_until(hung_up, from_at)
+    return PaceRound(alone_s, crowd_s, after_s, slowest_alone_s, slowest_crowd_s, after_hang_up_s, at, kept_at)
 
 
 def may_run_on(first_reading: PaceRound | None, polls: Sequence[Poll]) -> bool:
@@ -105,16 +112,17 @@ def may_run_on(first_reading: PaceRound | None, polls: Sequence[Poll]) -> bool:
 def read(rounds: Sequence[PaceRound]) -> tuple[Reading, PaceRound] | None:
     """With the round that it cites. None while the rounds settle nothing."""
     recovered, slow = [each for each in rounds if each.recovered], [each for each in rounds if each.still_slow]
-    kept = [each for each in slow if each.sockets_until]
+    noise = statistics.geometric_mean([each.noise for each in rounds] or [1]) ** _NOISE_WEIGHT
     if recovered:
         # Kept sockets or a slow round speak against it, so it then has to show twice.
         doubts = len(slow) + any(each.sockets_until for each in recovered)
-        if len(recovered) > doubts and math.prod(each.crowd_s / each.after_s for each in recovered) >= _TO_CLEAR:
+        speed_up = math.prod(each.crowd_s / max(each.after_s, each.alone_s) / noise for each in rounds)
+        if len(recovered) > doubts and speed_up >= _TO_CLEAR:
             last = recovered[-1]
             return Reading("pace", False, last.at, math.ceil(HANG_UPS * (1 - _RECOVERED))), last
         return None
-    slowdown = math.prod(min(each.after_s, each.crowd_s) / each.slowest_alone_s for each in slow)
-    if kept and slowdown >= _TO_BLAME_WITH_SOCKETS:
+    slowdown = math.prod(min(each.after_s, each.crowd_s) / each.slowest_alone_s / noise for each in rounds)
+    if (kept := [each for each in slow if each.sockets_until]) and slowdown >= _TO_BLAME:
         return Reading("sockets", True, kept[-1].sockets_until or 0, HANG_UPS), kept[-1]
     if len(slow) > 1 and slowdown >= _TO_BLAME:
         return Reading("pace", True, slow[-1].at, HANG_UPS), slow[-1]

@@ -108,9 +108,10 @@ class HangUpProbe:
 
     @cached_property
     def slots(self) -> int | None:
-        """The server's own number, or how many of the last crowd ran at once, if another had to wait."""
-        at_once = canary.at_once(canary.token_spans(self.crowd))
-        return self._reported_slots or (at_once if 0 < at_once < len(self.crowd) and not self.named("pace") else None)
+        """The server's own number, or how many of the largest crowd ran at once. One that waited may be chance."""
+        crowd = max((each.requests for each in self.named(CROWD)), key=len, default=[])
+        at_once = canary.at_once(canary.token_spans(crowd))
+        return self._reported_slots or (at_once if 0 < at_once < len(crowd) - 1 else None)
 
     @cached_property
     def gauge_follows(self) -> bool:

@@ -64,5 +64,10 @@ class Sockets:
         times = (self.span(request, HALF_CLOSED, closed_at(request) + _READ_S).seen_at or 0 for request in requests)
         return at if (at := min(times, default=0)) > after_at else None
 
+    def shows_any(self, requests: Sequence[AnyRequest]) -> bool:
+        """If not, something on the way changes the ports, and a socket that is not there says nothing."""
+        shown = {port for by_poll in self._ports.values() for ports in by_poll for port in ports}
+        return any(request.local_port in shown for request in requests)
+
     def most_at_once(self) -> int:
         return max((len(one) + len(other) for one, other in zip(*self._ports.values(), strict=True)), default=0)

@@ -25,28 +25,34 @@ OUTSIDE_VERDICTS: dict[VerdictCode, str] = {
     "read_to_end": "it never hung up, and read {requests} to the end without falling behind",
     "probe_off": "the server shows no slots, so only a probe can tell whose hang-ups run on; "
     "remove `probe_hang_ups: false`",
-    "no_probe": "the server shows no slots, and no probe tried its hang-ups; "
-    "`slothound run` makes one after a valid cell, for an API that generates text",
-    "probe_unfinished": f"{_PROBE} could not be finished; run the scenario again while nobody else uses the server",
-    "probe_unsettled": f"{_PROBE} showed neither a stop nor a leak clearly; "
-    "run the scenario again while the server and its machine are quiet",
-    "probe_answers_end": f"in {_PROBE}, answers ended by themselves too soon to tell that from a cancel; "
-    "use a model that writes on for longer",
+    "no_probe": "no probe tried its hang-ups; {step}",
+    "probe_unfinished": f"{_PROBE} could not be finished; {{step}}",
+    "probe_unsettled": f"{_PROBE} showed neither a stop nor a leak clearly; {{step}}",
+    "probe_answers_end": f"in {_PROBE}, answers ended by themselves too soon to tell that from a cancel; {{step}}",
     "probe_context": f"in {_PROBE}, the longest answer that fits was too short to tell its end from a cancel; "
     "give each request more context on the server",
     "held_in_cell": "the server stops for such a hang-up on its own, but under this load it seemed to work on for "
-    f"someone who had left; {_AUDIT.format('queued-disconnect')}",
+    "someone who had left; {step}",
     "not_held_in_cell": "in a probe the server worked on after such a hang-up, but under this load it was not seen to; "
     "use longer outputs",
     "ends_in_grace": "in a probe the server worked on after such a hang-up, but this client's answers may end within "
     "the grace period; use longer outputs",
-    "in_prefill": "it may have hung up during a long prefill, which the probe does not try; "
-    f"{_AUDIT.format('prefill-disconnect')}",
-    "ended_by_server": "a proxy or the server cut some of its answers, and nothing shows whether the work stopped "
-    "too; name the backend's /slots with --monitor-url",
-    "unseen_reader": "nothing showed whether the server holds a slot for a reader that is behind; "
-    f"{_AUDIT.format('lazy-reader,stalled-reader')}",
+    "in_prefill": "it may have hung up during a long prefill, which the probe does not try; {step}",
+    "ended_by_server": "a proxy or the server cut some of its answers, and nothing shows whether the work stopped too; "
+    "{step}",
+    "unseen_reader": "nothing showed whether the server holds a slot for a reader that is behind; {step}",
     "none_completed": "none of its requests was read to the end; {run_longer}",
+}
+# What settles it on a server that has no slots to turn on.
+STEPS: dict[VerdictCode, str] = {
+    "no_probe": "`slothound run` makes one after a valid cell, through an API that generates text",
+    "probe_unfinished": "run the scenario again while nobody else uses the server",
+    "probe_unsettled": "run the scenario again while the server and its machine are quiet",
+    "probe_answers_end": "use a model that writes on for longer",
+    "held_in_cell": _AUDIT.format("queued-disconnect"),
+    "in_prefill": _AUDIT.format("prefill-disconnect"),
+    "ended_by_server": "name the backend behind the proxy with --monitor-url",
+    "unseen_reader": _AUDIT.format("lazy-reader,stalled-reader"),
 }
 
 

@@ -23,7 +23,7 @@ from slothound.report.findings.evidence_wording import SHOWN_BY
 from slothound.report.findings.reason_wording import explain, leaked_requests
 from slothound.report.findings.run_wording import FindingSource
 from slothound.report.findings.sweep_wording import describe
-from slothound.servers.adapters import buffered_leak_hints, gateway_remedies_for, remedies_for
+from slothound.servers.remedies import for_lost_hang_up
 
 WORTH_SAYING_SHARE = 0.01
 
@@ -92,15 +92,10 @@ def _remedy(client: ClientSummary, facts: ServerFacts, *, cured: bool) -> list[s
     cause = main_cause(client.leaked_s_by_cause or {})
     if cause == "stuck":
         return ["Such a slot does not come back: restart the server."]
-    if cause == "generation" and not client.stream:
-        hints = buffered_leak_hints() if facts.name is None else [remedies_for(facts).buffered_leak_hint or ""]
-        hints = [hint for hint in (gateway_remedies_for(facts).lost_hang_up, *hints) if hint]
-        streaming = "If you cannot, have the client stream." if hints else "Have the client stream."
-        return [*hints, *[streaming] * (not cured)]
+    if cause == "generation":
+        return for_lost_hang_up(facts, stream=client.stream, cured=cured)
     if cured:
         return []
-    if cause == "generation":
-        return ["Check that every proxy on the way passes a hang-up on: `slothound audit` tests each address."]
     if cause == "reader":
         return ["Put a proxy in front that buffers the answer, or one that caps a request's time."]
     longer = ", or let the client wait for as long as a prefill takes" * (cause == "prefill")

@@ -84,6 +84,7 @@ def measure(
             with session(processes, writer, TargetOptions(sim, llama_server), scenarios, observers) as controller:
                 if resumed:
                     controller.resume()
+                    controller.finish_probes(sweep)
                 else:
                     saved = {"workers": worker_options.workers, "remote_workers": worker_options.remote}
                     controller.begin(sweep, "run", saved | {"source": source})

@@ -14,7 +14,7 @@ from slothound.control.idle_wait import IdleWaiter, SlotsBusy
 from slothound.control.preflight.output_sizes import OutputSizes
 from slothound.control.preflight.prompts import DoesNotFit, PromptPreflight
 from slothound.control.preflight.unchanged import KnownServers, check_unchanged, fingerprints
-from slothound.control.probes.prober import probe_hang_ups
+from slothound.control.probes.prober import finish_probes, probe_hang_ups
 from slothound.control.workers.pool import WorkerPool
 from slothound.errors import SlothoundError
 from slothound.host import keep_awake
@@ -117,6 +117,11 @@ class Controller:
             probe_hang_ups(self.recorder, spec.cell.scenario, self._run_probe)
         self._last = spec.cell.number, spec.repeat
         return self.recorder.analyse_last()
+
+    def finish_probes(self, sweep: Sweep) -> None:
+        """Of the cell after which a resumed run was interrupted."""
+        for attempt in self.folder.attempts()[-1:] if not sweep.base.search else ():
+            finish_probes(self.recorder, sweep.cells[attempt.cell - 1].scenario, self._run_probe)
 
     def _run_probe(self, spec: AttemptSpec, recorder: Recorder) -> None:
         self._load(*self._prepare(spec), recorder)

@@ -4,7 +4,7 @@ from slothound.analysis.reasons import MissingCode, MissingFigure, Reason
 from slothound.formatting import plural, seconds
 from slothound.ledger.reasons import VerdictCode
 from slothound.ledger.verdicts import MIN_CANCELLED
-from slothound.report.findings.evidence_wording import OUTSIDE_VERDICTS, SHOWN_BY
+from slothound.report.findings.evidence_wording import OUTSIDE_VERDICTS, SHOWN_BY, STEPS
 
 _STALLS = "/slots stalls during a long batch (--batch-size), and when all HTTP threads are taken (--threads-http)"
 _WATCH_IT = "send the load straight to one server, or name the one that serves it with --monitor-url"
@@ -90,6 +90,7 @@ def explain(reason: Reason, until_stop: bool = False) -> str:
     return VERDICTS[reason.code].format(
         after=seconds(reason.after_s),
         shown_by=SHOWN_BY[reason.evidence],
+        step=reason.step or STEPS.get(reason.code),
         requests=leaked_requests(reason.requests, reason.unproven),
         hang_ups=plural(reason.requests, "hang-up"),
         clients="; ".join(f"{name}: {explain(own, until_stop)}" for name, own in reason.clients),

@@ -14,7 +14,7 @@ from itertools import accumulate, groupby, starmap
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
-from slothound.ledger import verdicts
+from slothound.ledger import verdicts, without_id
 from slothound.ledger.between_polls import MISSED_AFTER_S
 from slothound.ledger.evidence.accounts import OutsideAccount, from_outside
 from slothound.ledger.inputs import RequestTimes, SlotPoll, request_times_in
@@ -50,7 +50,7 @@ class Ledger:
         self._model_of = {
             name: by_name.get(asks_for.get(name, ""), default) for name in attempt.scenario.get("clients", ())
         }
-        self._fixed_seed: set[str] = set()
+        self._fixed_seed: dict[str, set[str]] = {}  # clients with no request ids, and their outcomes
         self._loose_length: set[str] = set()
         self._requests: dict[int, RequestTimes] = {}  # added, and not yet folded
         self._samples: dict[tuple[float, float], list[SlotSample]] = {}  # on a router, a poll's models answer apart
@@ -97,7 +97,7 @@ class Ledger:
         for request in sorted(due, key=attrgetter("sent_at")):
             del self._requests[request.seed]
             if not request.attributable:
-                self._fixed_seed.add(request.client)
+                self._fixed_seed.setdefault(request.client, set()).add(request.outcome)
                 continue
             if not request.fixed_length:
                 self._loose_length.add(request.client)
@@ -144,9 +144,7 @@ class Ledger:
         for name, account in clients.items():
             model = self._model_of[name]
             if name in self._fixed_seed and not self._attempt.server.slots_off:
-                account.reason = VerdictReason(
-                    "seed_refused" if "seed" in self._attempt.server.left_out else "fixed_seed"
-                )
+                account.verdict, account.reason = without_id.judge(self._attempt, name, self._fixed_seed[name])
             elif blind:
                 account.reason = blind
             else:

@@ -6,9 +6,9 @@ from msgspec import Struct
 
 LeakCause = Literal["generation", "prefill", "neighbour", "reader", "stuck"]
 # For `leak`, the main cause. For `clean`, what the polls showed.
-_Settled = LeakCause | Literal["cancelled", "released", "all_released", "by_client"]
+_Settled = LeakCause | Literal["cancelled", "released", "answered", "all_released", "by_client"]
 # For `unknown`. These carry no number, so that one sentence is true of every cell that shares the reason.
-_NoSlots = Literal["no_request", "no_poll", "no_echo", "fixed_seed", "seed_refused"]
+_NoSlots = Literal["no_request", "no_poll", "no_echo", "fixed_seed", "seed_refused", "no_id_field", "no_spare_field"]
 _Doubtful = Literal[
     "too_brief", "outside_window", "elsewhere", "partly_elsewhere", "unobserved", "unwatched", "anonymous", "turnover"
 ]

@@ -163,11 +163,11 @@ class _Cell:
     def _done_with(self, reader: RequestTimes) -> tuple[float, EvidenceKind]:
         """When the server was first seen to hold nothing for it."""
         from_at = reader.first_token_at or math.inf
-        full = self._full_at[bisect_right(self._full_at, from_at) :][:1]
+        index = bisect_right(self._full_at, from_at)
         times: list[tuple[float, EvidenceKind]] = [
             (self.gauge.released_by(from_at) if self.gauge else math.inf, "gauge"),
             (self.sockets.span(reader, OPEN, from_at).gone_at if self.ports_show else math.inf, "sockets"),
-            (min(full, default=math.inf), "canary"),
+            (min(self._full_at[index : index + 1], default=math.inf), "canary"),
         ]
         return min(times)
 

@@ -175,7 +175,8 @@ def _evidence(clean: list[CellSummary]) -> Iterator[str]:
         yield f"Each time, the slot was seen free within {seconds(max(lag.max or 0 for lag in lags))}."
     if slow := {name: None for each in clean for name, client in each.clients.items() if client.backpressure_share}:
         yield f"{listing(slow)} fell behind on reading, and kept no slot beyond the grace period."
-    if (most := max(each.bounds["leaked_share"][1] or 0 for each in clean if _by_slots(each))) >= WORTH_SAYING_SHARE:
+    highs = (each.bounds.get("leaked_share", (0, 0))[1] or 0 for each in clean if _by_slots(each))
+    if (most := max(highs)) >= WORTH_SAYING_SHARE:
         yield f"A leak too brief for any poll to see could be at most {percent(most)} of slot time."
 
 

@@ -19,6 +19,7 @@ VERDICTS: dict[VerdictCode, str] = {
     "stuck": "{requests} left a slot stuck after it hung up",
     "cancelled": "after {hang_ups} the slot was seen free before generation was due to end",
     "released": "{requests} seen to give the slot back on time",
+    "answered": "each of its requests was answered in full, so none was left running",
     "all_released": "every client gave its slots back on time",
     "by_client": "{clients}",
     "no_request": "it sent no request",
@@ -29,6 +30,10 @@ VERDICTS: dict[VerdictCode, str] = {
     "remove `seed` from its body",
     "seed_refused": "the server refuses `seed`, so no slot can be tied to a request; "
     "send the load to llama-server itself",
+    "no_id_field": "a slot does not show whose embeddings or reranking it works on, and not every request was "
+    "answered; let this client wait for its answers, or look for `cancel task` in the server's log",
+    "no_spare_field": "this API has no `seed`, so the request id goes in `top_p` and `temperature`, and they were not "
+    "free for it; leave both out of its body",
     "too_brief": "its requests seem to have kept their slots beyond the grace period, but too briefly for a poll to "
     "prove; use longer outputs or prompts, and a longer `duration`",
     "outside_window": "a slot was held for it beyond the grace period, but not in the measured window; {run_longer}",
@@ -41,7 +46,7 @@ VERDICTS: dict[VerdictCode, str] = {
     "leaked between two polls; use fewer users, so that hang-ups do not queue",
     "few_hang_ups": f"fewer than {MIN_CANCELLED} of its requests ended early, too few to judge; {{run_longer}}",
     "short_outputs": f"{_FEW_CANCELLED}; use longer outputs",
-    "unknown_length": f"{_FEW_CANCELLED}; use a server that takes `ignore_eos`, with no `stop`",
+    "unknown_length": f"{_FEW_CANCELLED}; use a server and an API that take `ignore_eos`, with no `stop`",
     "never_in_slot": "no poll ever showed one of its requests in a slot; "
     "let it wait 2 s or more, with a slot free for it",
     "never_released": "none of its requests was seen to give its slot back on time; {run_longer}",

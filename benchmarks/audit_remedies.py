@@ -133,11 +133,8 @@ def mlx_lm() -> Rows:
             ("`max_tokens` 200", False, 200),
         ):
             request = raw_socket.send(server.url, "default_model", tokens, stream=stream)
-            yield [
-                "mlx-lm, buffered",
-                name,
-                f"{seconds(raw_socket.cpu_after_close_s(server.pid, request))} of CPU for nobody",
-            ]
+            cpu_s = raw_socket.cpu_after_close_s(server.pid, request)
+            yield ["mlx-lm, buffered", name, f"{seconds(cpu_s)} of CPU after the close"]
 
 
 if __name__ == "__main__":

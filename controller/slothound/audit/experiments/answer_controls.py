@@ -36,7 +36,7 @@ def run_controls(audit: AuditContext, hang_up: HangUpResult, tokens: int, ran_s:
         client = one_request("abandoning", length, after=SPEED_MARGIN * ran_s, workload=workload)
         result = audit.run(Experiment(name, {_CLIENT: client}), again=True)
         timed = sum(each.outcome == "abandoned" and each.frames < tokens for each in result.requests if each.frames)
-    elif (lacking := _CONTROLS * tries - len(_answers(audit, tokens)[text])) > 0:
+    elif (lacking := _lacking(audit, text, tokens, tries)) > 0:
         client = one_request("fast", length, users=lacking, workload=workload)
         audit.run(Experiment(name, {_CLIENT: client}), again=True)
     by_text = _answers(audit, tokens)
@@ -50,6 +50,12 @@ def run_controls(audit: AuditContext, hang_up: HangUpResult, tokens: int, ran_s:
         return AnswerControls(ran_on, 0)
     chance = chance_of_end(tokens, (each for answers in by_text.values() for each in answers))
     return AnswerControls(ran_on, 1 - (1 - chance) ** len(hang_up.requests))
+
+
+def _lacking(audit: AuditContext, text: int | None, tokens: int, tries: int) -> int:
+    """Where equal answers have gone half the way, one that goes all of it will do for a first try."""
+    whole, half = (len(_answers(audit, each)[text]) for each in (tokens, tokens // 2))
+    return _CONTROLS * tries - whole if tries > 1 else max(_CONTROLS - half, 1 - whole)
 
 
 def require_full_length(audit: AuditContext, result: ExperimentResult, client: str, tokens: int) -> None:

@@ -23,10 +23,10 @@ from slothound.recording.observer import LiveAttempt
 # To a reader with a 4 KiB buffer, Linux blocks a write after about 105 kB. macOS may grow the buffer to 512 KiB.
 _FILL_BYTES = 160_000 if sys.platform == "linux" else 700_000
 _SENDER_BYTES = 150_000  # allowed for the server's own send buffer, on top of what the reader's was measured to take
-_QUICK_S = 15  # without --thorough, the longest that an answer may take
-_MANY_QUICK_S = 35  # the same, for the answers of many readers
+QUICK_S = 15  # without --thorough, the longest that an answer may take
+MANY_QUICK_S = 35  # the same, for the answers of many readers
 _READERS_PER_S = 20
-_SHORT_TOKENS = 120
+SHORT_TOKENS = 120
 _SLOWDOWN = 3  # an answer that takes this many times its measured time was held up
 _TELL_CONTEXT = "Audit a server that tells its context, or give such a one behind it with --monitor-url"
 _SMALL_BUFFERS = "Run the audit from another machine, over the network, where socket buffers hide less"
@@ -42,12 +42,12 @@ def stalled_reader(audit: AuditContext) -> Conclusion:
     return _check(audit, "stalled")
 
 
-def _fill_tokens(audit: AuditContext) -> int:
+def fill_tokens(audit: AuditContext) -> int:
     return math.ceil(max(_FILL_BYTES, audit.options.hidden_bytes + _SENDER_BYTES) / audit.sizing.bytes_per_token)
 
 
 def _require_room_to_fill(audit: AuditContext) -> None:
-    tokens, context = _fill_tokens(audit), audit.sizing.slot_context
+    tokens, context = fill_tokens(audit), audit.sizing.slot_context
     if tokens > (most := max_output(context)):
         raise Unknown(
             f"filling a socket's buffers takes {tokens:,} tokens, and the audit can ask for only {most:,}",
@@ -59,12 +59,12 @@ def _check(audit: AuditContext, kind: str) -> Conclusion:
     sizing, rate = audit.sizing, audit.sizing.tokens_per_s
     if not audit.evidence.polled:  # the reader then shares the server with the evidence's own requests
         rate = min(rate, measure_concurrency(audit).tokens_per_s)
-    fill = _fill_tokens(audit)
-    quick = audit.options.thorough or fill / rate <= _QUICK_S
+    fill = fill_tokens(audit)
+    quick = audit.options.thorough or fill / rate <= QUICK_S
     slow = f"filling a socket's buffers takes {seconds(fill / rate)} at this speed. Use --thorough"
-    if not quick and _SHORT_TOKENS / rate > _QUICK_S:
+    if not quick and SHORT_TOKENS / rate > QUICK_S:
         raise Skipped(slow)
-    tokens = min(fill if quick else _SHORT_TOKENS, max_output(sizing.slot_context))
+    tokens = min(fill if quick else SHORT_TOKENS, max_output(sizing.slot_context))
     due_s = sizing.startup_s() + _SLOWDOWN * tokens / rate + GRACE_S
     pace = min(2, sizing.tokens_per_s / 20)
     result = _run(audit, kind, tokens, due_s, pace)
@@ -113,16 +113,16 @@ def thread_exhaustion(audit: AuditContext) -> Conclusion:
     if not (audit.facts.command or audit.options.disruptive):
         raise Skipped("it can hang a server that others rely on. Use --disruptive")
     _require_room_to_fill(audit)
-    tokens = _fill_tokens(audit)
+    tokens = fill_tokens(audit)
     slow = "filling the buffers of enough readers takes {} or more at this speed. Use --thorough"
-    if not audit.options.thorough and (least_s := 2 * tokens / audit.sizing.fastest_tokens_per_s) > _MANY_QUICK_S:
+    if not audit.options.thorough and (least_s := 2 * tokens / audit.sizing.fastest_tokens_per_s) > MANY_QUICK_S:
         raise Skipped(slow.format(seconds(least_s)))
     concurrency = measure_concurrency(audit)
     readers = max(concurrency.at_once + 2, (os.cpu_count() or 1) - 1) + 2
     making_s = math.ceil(readers / concurrency.at_once) * tokens / concurrency.tokens_per_s + readers / _READERS_PER_S
     # One slow moment must not leave the check out, so the best speed so far counts too.
     at_best_s = readers * tokens / audit.sizing.fastest_tokens_per_s
-    if not audit.options.thorough and min(making_s, at_best_s) > _MANY_QUICK_S:
+    if not audit.options.thorough and min(making_s, at_best_s) > MANY_QUICK_S:
         raise Skipped(slow.format(seconds(making_s)))
     result = _run_many(audit, readers, tokens, making_s)
     conclusion = _read_many(audit, result, readers, making_s)

@@ -8,7 +8,8 @@ from slothound.audit.experiments.evidence_interface import SlotOutcome
 from slothound.audit.experiments.faults import repeat_with_neighbour
 from slothound.audit.experiments.hang_up import run_hang_up, slot_outcome
 from slothound.audit.experiments.hops import find_hop
-from slothound.audit.experiments.plan import Experiment, HangUpPlan, one_request
+from slothound.audit.experiments.plan import HangUpPlan, one_request
+from slothound.audit.experiments.prefill import FIRST_TOKENS, time_prefill
 from slothound.audit.experiments.result import elapsed_s
 from slothound.audit.experiments.sizing import ASSUMED_CONTEXT, LONG_S, SPEED_MARGIN
 from slothound.audit.model import Conclusion, InvalidExperiment, Unknown
@@ -17,7 +18,6 @@ from slothound.formatting import seconds
 
 _DECODING = "a stream that was closed while it decoded"
 _IN_PREFILL = "a stream that was closed during its prefill"
-_FIRST_TOKENS = 256
 _PREFILL_S = 1.0
 _SHORTEST_S = 0.09  # a close cannot be aimed at less
 
@@ -68,11 +68,11 @@ def prefill_disconnect(audit: AuditContext) -> Conclusion:
     sizing, together = audit.sizing, audit.evidence.requests_needed()
     # Half of a slot is left for the answer. Some servers share one context between their slots.
     most = max(PROMPT_TOKENS, (sizing.slot_context or ASSUMED_CONTEXT) // max(2, together + 1))
-    prompt = min(_FIRST_TOKENS, most)
-    prefill_s = _prefill_s(audit, prompt)
+    prompt = min(FIRST_TOKENS, most)
+    prefill_s = time_prefill(audit, prompt).took_s
     while prefill_s < _PREFILL_S / 2 and prompt < most:
         prompt = min(round(prompt * min(_PREFILL_S / prefill_s, 4)), most)
-        prefill_s = _prefill_s(audit, prompt)
+        prefill_s = time_prefill(audit, prompt).took_s
     if prefill_s < _SHORTEST_S:
         raise Unknown(
             f"a prompt of {prompt:,} tokens is read in {seconds(prefill_s)}, too soon to close during it",
@@ -93,9 +93,3 @@ def prefill_disconnect(audit: AuditContext) -> Conclusion:
         return _failure(audit, slot, evidence, hang_up.plan)
     beside = repeat_with_neighbour(audit, replace(plan, prefill_s=SPEED_MARGIN * prefill_s - close_s))
     return audit.conclude(slot, evidence + beside)
-
-
-def _prefill_s(audit: AuditContext, tokens: int) -> float:
-    result = audit.run(Experiment(f"prefill-{tokens}", {"probe": one_request("fast", 1, tokens)}))
-    request = result.expect("probe", "completed")[0]
-    return request.server_prefill_s or elapsed_s(request)

@@ -39,7 +39,7 @@ class Gauges(NamedTuple):
 
 class Remedies(NamedTuple):
     buffered_leak: str | None = None  # a closed buffered request runs on
-    buffered_leak_hint: str | None = None  # the same, for a reader whose server may be another
+    buffered_leak_hint: str | None = None  # the same, in a run's finding
     lost_hang_up: str | None = None  # of a gateway: it does not pass a hang-up on
     context_setting: str | None = None  # what sets the context of a request
     parallel_setting: str | None = None  # what sets how many requests run at once

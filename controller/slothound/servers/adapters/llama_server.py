@@ -135,8 +135,7 @@ class LlamaServer(LlamaEndpoints):
     remedies = Remedies(
         buffered_leak="Upgrade llama.cpp: its server cancels a closed buffered request in builds from October 2026 on. "
         "Then audit it again. If the check still fails, look at any proxy or gateway in front of it.",
-        buffered_leak_hint="If this is llama-server, first upgrade it: builds from October 2026 on cancel such "
-        "requests.",
+        buffered_leak_hint="llama-server cancels such requests in builds from October 2026 on, so first upgrade it.",
         context_setting="--ctx-size",
         parallel_setting="--parallel",
         prefill_freeze="Try a smaller --batch-size (--ubatch-size does not help).",

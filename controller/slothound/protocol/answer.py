@@ -61,7 +61,6 @@ class Answer:
 
     hides_limit = False  # its servers may give an answer that the limit cut the same ending as a whole one
     asked_results = 0  # embeddings or scores
-    counts_cache = True  # so a count of 0 cached tokens is not just a required field, filled in
 
     def __init__(self, *, keep_text: bool = False) -> None:
         self.chars = 0
@@ -126,8 +125,6 @@ class Answer:
         if self.chars and not self.output_tokens:  # gateways fill in zeros
             self.output_tokens = None
         self.prompt_tokens = self.prompt_tokens or None
-        if not (self.counts_cache or self.cached_tokens):
-            self.cached_tokens = None
         if self.hides_limit and self.finish_reason == "stop" and (self.output_tokens or frames) >= asked_tokens > 0:
             self.finish_reason = "length"
         if not self.blank:

@@ -39,7 +39,6 @@ class ApiSupport(msgspec.Struct, frozen=True):
 
     defaults: dict[str, float] = {}  # its own top_p, temperature, top_k and ignore_eos, where it tells them
     heeds_extensions: bool = True  # see Dialect.extended
-    counts_cache: bool = True  # see Answer.counts_cache
     added_tokens: int = 0  # what it counts in each prompt, and its tokenizer does not show
 
 
@@ -64,7 +63,7 @@ class RequestBuilder:
         extra = dialect.flat(extra)
         dropped = {name for name, value in extra.items() if value is None}
         self._limit_field = next((name for name in dialect.limit_fields if name not in dropped), None)
-        self._support = support = support or ApiSupport()
+        support = support or ApiSupport()
         heeded = support.heeds_extensions or not dialect.extended
         self._id_field = dialect.id_field if heeded and dialect.id_field not in extra else None
         by_sampling = dialect.takes_sampling_ids and not (heeded and dialect.id_field)
@@ -101,7 +100,6 @@ class RequestBuilder:
     def answer(self, messages: Sequence[WireMessage], *, keep_text: bool) -> Answer:
         """A decoder for the answer to these messages."""
         answer = self.dialect.decoder(keep_text=keep_text)
-        answer.counts_cache = self._support.counts_cache
         if not self.dialect.generates:
             best = self._fields.get("top_n")
             answer.asked_results = min(len(messages), best) if isinstance(best, int) else len(messages)

@@ -7,7 +7,7 @@ import pytest
 from slothound.protocol.dialects import DIALECTS
 from slothound.protocol.errors import ProtocolError
 from slothound.protocol.ndjson import NdjsonFramer
-from slothound.protocol.request import Address, ApiSupport, RequestBuilder
+from slothound.protocol.request import Address, RequestBuilder
 from slothound.protocol.response import ResponseState, TimeLimits
 
 
@@ -235,12 +235,6 @@ def test_what_is_no_answer_is_an_error(endpoint, body):
 )
 def test_a_messages_last_counts_stand_and_placeholders_do_not(opening, closing, expected):
     assert counts(received("messages", start(**opening) + TEXT["messages"] + stop("end_turn", **closing))) == expected
-
-
-@pytest.mark.parametrize(("counts_cache", "said", "kept"), [(True, 0, 0), (False, 0, None), (False, 5, 5)])
-def test_zero_cached_tokens_count_only_from_a_server_that_counts_them(counts_cache, said, kept):
-    body = TEXT["responses"] + ended(usage=RESPONSE_USAGE | {"input_tokens_details": {"cached_tokens": said}})
-    assert received("responses", body, support=ApiSupport(counts_cache=counts_cache)).answer.cached_tokens == kept
 
 
 def test_server_timings_are_in_seconds():

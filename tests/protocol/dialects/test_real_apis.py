@@ -104,9 +104,7 @@ def test_ollama_through_its_own_api_and_the_others(tmp_path):
     with servers.ollama(tmp_path) as server:
         result = run(tmp_path, scenario, "--url", server.url)
         unknown = run(tmp_path, scenario, "--url", server.url, "--set", "workload.model=nope", code=2, out="unknown")
-    names = ("outcome", "prompt_tokens", "cached_tokens", "output_tokens", "finish_reason", "fixed_length")
-    assert [[row[name] for name in names] for row in result.requests()] == [
-        ["completed", 60, None, 8, "length", False]
-    ] * 6
+    names = ("outcome", "prompt_tokens", "output_tokens", "finish_reason", "fixed_length")
+    assert [[row[name] for name in names] for row in result.requests()] == [["completed", 60, 8, "length", False]] * 6
     assert all(row["server_decode_s"] for row in result.requests() if row["client"].endswith("ollama"))
     assert "model 'nope' not found" in unknown.stderr and "It offers smollm2" in unknown.stderr

@@ -3,7 +3,6 @@
 from contextlib import suppress
 
 from slothound.errors import BadInput
-from slothound.protocol.answer import Answer
 from slothound.protocol.errors import ProtocolError
 from slothound.protocol.filler_words import LEAD
 from slothound.protocol.request import ApiSupport
@@ -14,7 +13,6 @@ from slothound.servers.field_preflight import id_fields, small_request
 from slothound.servers.manager import ReadyServer
 
 _SHORT_WORDS, _LONGER_WORDS = 8, 24
-_CACHED_WORDS = 160  # more than one block of a server that caches whole blocks
 _TOO_LARGE = (400, 413, 422, 500)
 
 
@@ -32,16 +30,10 @@ def _ask(ready: ReadyServer, workload: Workload, without: list[str], *texts: str
     return Reply(0, b"")
 
 
-def _answer(workload: Workload, reply: Reply) -> Answer:
+def _prompt_tokens(workload: Workload, reply: Reply) -> int | None:
     with suppress(ProtocolError):
-        return workload.dialect.read(reply.body)[0]
-    return Answer()
-
-
-def counts_cache(ready: ReadyServer, workload: Workload, without: list[str]) -> bool:
-    """The Responses API requires a count of cached tokens, so a server that keeps none, like Ollama 0.24, writes 0."""
-    _, again = (_ask(ready, workload, without, _text(_CACHED_WORDS)) for _ in range(2))
-    return bool(_answer(workload, again).cached_tokens)
+        return workload.dialect.read(reply.body)[0].prompt_tokens
+    return None
 
 
 def added_tokens(ready: ReadyServer, workload: Workload, without: list[str]) -> int:
@@ -53,9 +45,9 @@ def added_tokens(ready: ReadyServer, workload: Workload, without: list[str]) -> 
         shown = ready.adapter.count_tokens(_text(_SHORT_WORDS), ready.facts_of(workload).model)
     if shown and workload.dialect.generates:
         return 0
-    if not (counted := _answer(workload, _ask(ready, workload, without, _text(_SHORT_WORDS))).prompt_tokens):
+    if not (counted := _prompt_tokens(workload, _ask(ready, workload, without, _text(_SHORT_WORDS)))):
         return 0
-    longer = _answer(workload, _ask(ready, workload, without, _text(_LONGER_WORDS))).prompt_tokens
+    longer = _prompt_tokens(workload, _ask(ready, workload, without, _text(_LONGER_WORDS)))
     return max(0, counted - (shown or _SHORT_WORDS)) if longer == counted + _LONGER_WORDS - _SHORT_WORDS else 0
 
 
@@ -63,7 +55,7 @@ def check_input_sizes(ready: ReadyServer, name: str, workload: Workload) -> None
     """For embeddings and rerank. Raises where the server takes a short input, but not this client's."""
     if (short := _ask(ready, workload, [], _text(0))).status != 200:
         return
-    least = _answer(workload, short).prompt_tokens or 1
+    least = _prompt_tokens(workload, short) or 1
     longest = least if workload.prompts else round(largest(workload.prompt_tokens))
     reply = _ask(ready, workload, [], _text(longest - least), *[_text(0)] * (workload.inputs - 1))
     if reply.status in _TOO_LARGE:

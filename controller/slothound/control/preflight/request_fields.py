@@ -60,8 +60,6 @@ class RequestFields:
             api_support.check_input_sizes(ready, name, workload)
         if not (self._inconclusive or (dialect.generates and known.heeds_extensions)):
             known = replace(known, added_tokens=api_support.added_tokens(ready, workload, refused))
-            if dialect.extended:
-                known = replace(known, counts_cache=api_support.counts_cache(ready, workload, refused))
         forced = known.defaults.get("ignore_eos") or ready.facts.simulated
         if workload.ignore_eos and dialect.generates and not (dialect.force_length_field or forced):
             way_out = ". Start the server with --ignore-eos to prevent that" * ("ignore_eos" in known.defaults)

@@ -1,53 +1,38 @@
-"""`slothound check`: validates a scenario and its prompt files, and says what a run would do. It sends nothing."""
+"""`slothound check`: validates a scenario and its prompt files, and says what a run would do. It sends no load."""
 
 import json
 import shlex
 from collections.abc import Iterator
-from pathlib import Path
 
-from slothound.formatting import plural
+from slothound.cli.check_files import file_notes
+from slothound.formatting import long_seconds, plural
 from slothound.scenario.distributions import Lasting
 from slothound.scenario.gates import parse_gate
 from slothound.scenario.loading.loader import load
 from slothound.scenario.loading.sweep import Cell, Sweep, cell_length_s
 from slothound.scenario.model import Scenario
-from slothound.scenario.prompts.prompt_file import PromptFile, take_prompts
+from slothound.scenario.prompts.prompt_file import PromptFile
+from slothound.scenario.prompts.reading import read_files
 from slothound.scenario.sample_counts import shortfall
 from slothound.scenario.target import LAUNCH_KEYS
 from slothound.security.header_values import hidden
 from slothound.text import one_line
 
 
-def check(scenario: str, overrides: list[str]) -> None:
-    sweep = load(scenario, overrides)
-    files = _prompt_files(sweep)
+def check(scenario: str, overrides: list[str], url: str | None = None) -> None:
+    sweep = load(scenario, overrides, {"server.url": url} if url else {})
+    scenarios = [cell.scenario for cell in sweep.cells]
+    files = read_files(scenarios)
     base = sweep.base
     repeated = f", run {base.repeats} times" if base.repeats > 1 else ""
     print(f"{one_line(base.name)} is valid: {plural(len(sweep.cells), 'cell')}{repeated}.")
     if base.description:
         print(one_line(base.description, 1000))
     print(f"\n{_table(sweep)}\n")
-    traces = {name: prompts for (name, trace), prompts in files.items() if trace}
-    notes = [_duration(sweep), *_needs(sweep), *(_prompts_note(name, each) for (name, _), each in files.items())]
-    warnings = [*_sample_warnings(sweep, traces), *_axes_without_effect(sweep), *_ttft_gates_on_buffered(sweep)]
-    for line in dict.fromkeys([*notes, *(f"Warning: {text}" for text in warnings)]):
-        print(one_line(line, 1000))
-
-
-def _prompt_files(sweep: Sweep) -> dict[tuple[str, bool], PromptFile]:
-    uses = {
-        (client.workload.prompts, bool(client.arrivals and client.arrivals.pattern == "trace")): None
-        for cell in sweep.cells
-        for client in cell.scenario.clients.values()
-        if client.workload.prompts
-    }
-    return {(name, trace): take_prompts(Path(name), trace=trace) for name, trace in uses}
-
-
-def _time(time_s: float) -> str:
-    if time_s < 120:
-        return f"{time_s:.3g} s"
-    return f"{round(time_s / 60, 1):g} min" if time_s < 7200 else f"{time_s / 3600:,.1f} h"
+    notes = [_duration(sweep, files), *dict.fromkeys(_needs(sweep)), *file_notes(scenarios, files)]
+    warnings = [*_sample_warnings(sweep, files), *_axes_without_effect(sweep), *_ttft_gates_on_buffered(sweep)]
+    for line in [*notes, *dict.fromkeys(f"Warning: {text}" for text in warnings)]:
+        print("  " * line.startswith(" ") + one_line(line, 1000))
 
 
 def _setting(value: object) -> str:
@@ -71,7 +56,7 @@ def _load(scenario: Scenario) -> str:
 
 def _length(scenario: Scenario) -> str:
     if (length_s := cell_length_s(scenario)) is not None:
-        return _time(length_s)
+        return long_seconds(length_s)
     return plural(scenario.requests, "request") if scenario.requests else "until done"
 
 
@@ -84,15 +69,27 @@ def _table(sweep: Sweep) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def _duration(sweep: Sweep) -> str:
+def _replay_s(scenario: Scenario, files: dict[str, PromptFile]) -> float | None:
+    """Until the last arrival, where all clients replay a whole trace."""
+    ends_s = []
+    for client in scenario.clients.values():
+        if not (client.arrivals and client.replays) or client.max_requests or scenario.requests:
+            return None
+        ends_s.append(
+            client.start_after + (files[client.workload.prompts_key or ""].span_s or 0) / client.arrivals.speed
+        )
+    return max(ends_s)
+
+
+def _duration(sweep: Sweep, files: dict[str, PromptFile]) -> str:
     if search := sweep.base.search:
         span = f"{search.key} from {search.min:g} to {search.max:g}, in steps of {search.step:g}"
         return f"Duration: depends on the search, which runs each cell at several values of {span}."
-    lengths_s = [cell_length_s(cell.scenario) for cell in sweep.cells]
+    lengths_s = [cell_length_s(cell.scenario) or _replay_s(cell.scenario, files) for cell in sweep.cells]
     if None in lengths_s:
         return "Duration: depends on the server's speed, since a cell ends with its last request."
     expected_s = sweep.base.repeats * sum(filter(None, lengths_s))
-    return f"Duration: {_time(expected_s)} of load, plus server starts and the drain after each cell."
+    return f"Duration: {long_seconds(expected_s)} of load, plus server starts and the drain after each cell."
 
 
 def _needs(sweep: Sweep) -> Iterator[str]:
@@ -116,11 +113,6 @@ def _needs(sweep: Sweep) -> Iterator[str]:
             yield f"Needs: {cell.scenario.proxy.command[0]}, as a proxy."
 
 
-def _prompts_note(name: str, prompts: PromptFile) -> str:
-    count = plural(len(prompts.entries), "prompt")
-    return f"Prompts: {count} in {name}." if prompts.whole else f"Prompts: only the first {count} of {name} are used."
-
-
 def _where(cells: list[Cell], sweep: Sweep) -> str:
     if len(cells) == len(sweep.cells):
         return "each cell" if len(cells) > 1 else "the cell"
@@ -140,7 +132,7 @@ def _sample_warnings(sweep: Sweep, traces: dict[str, PromptFile]) -> Iterator[st
             yield f"{opening}, and {where}{scope} gives at most {most}. Send more requests, or gate a lower percentile."
         if limits := [(cell, short.request_s) for cell, short in found if short.request_s is not None]:
             where, limit_s = _where([cell for cell, _ in limits], sweep), min(limit for _, limit in limits)
-            yield f"{opening}. For {where}{scope} to give them, requests must average under {_time(limit_s)}."
+            yield f"{opening}. For {where}{scope} to give them, requests must average under {long_seconds(limit_s)}."
 
 
 def _ttft_gates_on_buffered(sweep: Sweep) -> Iterator[str]:

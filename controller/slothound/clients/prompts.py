@@ -8,11 +8,14 @@ from collections.abc import Hashable, Sequence
 from random import Random
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from slothound.protocol.dialects.base import WireMessage
 from slothound.protocol.filler_words import LEAD, OWN_WORDS, Words
 from slothound.records.worker_messages import PromptCalibration
 from slothound.scenario.distributions import draw_length
-from slothound.scenario.prompts.prompt_file import PromptEntry
+from slothound.scenario.prompts.prompt_file import PromptEntry, TokenSpan, requests_of
+from slothound.scenario.prompts.shared_text import SharedText, clipped
 from slothound.scenario.workload import Workload
 
 
@@ -31,29 +34,68 @@ class Prompts:
     ) -> None:
         self._workload, self._calibration, self._entries = workload, calibration, entries
         self.words = Words(calibration.words)
+        self.recorded = any(entry.steps or entry.prompt_tokens for entry in entries)  # the file sets the turns
         self._text_seed = attempt_seed if workload.text_seed is None else workload.text_seed
+        self._unique = workload.unique and workload.text_seed is None
         self._prefix = self.words.text(workload.shared_prefix_tokens, Random(f"prefix {self._text_seed}"))
+        self._fixed_tokens = calibration.overhead_tokens + workload.shared_prefix_tokens
+        self._shared = SharedText(self._spans(entry) for entry in requests_of(entries) if entry.spans)
 
     def next(self, history: list[WireMessage], index: int, rng: Random, request_id: int) -> Prompt:
         """The turn that follows `history`. `index` picks the file's entry."""
-        workload = self._workload
-        words = Random(request_id if workload.unique and workload.text_seed is None else self._text_seed)
-        output_tokens = draw_length(workload.output_length, rng)
         if self._entries:
-            entry = self._entries[index % len(self._entries)]
-            messages = entry.messages[-1:] if history else self._opening(entry.messages, words)
-            return Prompt(history + messages, None, entry.output_tokens or output_tokens)
+            entry = next(requests_of([self._entries[index % len(self._entries)]]))
+            if history:
+                entry = replace(entry, messages=[each for each in entry.messages if each["role"] == "user"][-1:])
+            return self.of_entry(entry, history, index, rng, request_id)
+        workload = self._workload
+        words = Random(request_id if self._unique else self._text_seed)
+        output_tokens = draw_length(workload.output_length, rng)
         length = draw_length((history and workload.next_turn_tokens) or workload.prompt_tokens, rng)
         if history:
             text = LEAD + self.words.question(length, words, long_answer=workload.ignore_eos)
             return Prompt([*history, {"role": "user", "content": text}], None, output_tokens)
-        fixed = self._calibration.overhead_tokens + workload.shared_prefix_tokens
-        own = max(length - fixed, OWN_WORDS)
-        text = LEAD + self._prefix + self.words.question(own, words, long_answer=workload.ignore_eos)
-        prefixes = [(("prefix", fixed), workload.shared_prefix_tokens)] if self._prefix else []
-        if not workload.unique:
-            prefixes.append((("same", fixed + own), fixed + own))
-        return Prompt([{"role": "user", "content": text}], fixed + own, output_tokens, prefixes=prefixes)
+        return self._generated(length, output_tokens, words, (), 0)
+
+    def of_entry(
+        self, entry: PromptEntry, history: list[WireMessage], index: int, rng: Random, request_id: int, client: str = ""
+    ) -> Prompt:
+        """`index` counts on past the file's end. Each pass through it, by each client, has texts of its own."""
+        output_tokens = draw_length(self._workload.output_length, rng)
+        output_tokens = entry.output_tokens or output_tokens
+        passes, place = divmod(index, len(self._entries))
+        if entry.prompt_tokens:
+            seed = f"{self._text_seed} {(client, passes) if self._unique else ''}"
+            words = Random(request_id if self._unique else f"{seed} {place} {entry.at_s}")
+            return self._generated(
+                entry.prompt_tokens, output_tokens, words, self._shared.pieces(self._spans(entry)), seed
+            )
+        words = Random(request_id if self._unique else self._text_seed)
+        messages = history + entry.messages if history else self._opening(entry.messages, words)
+        return Prompt(messages, None, output_tokens, entry.tools)
+
+    def _spans(self, entry: PromptEntry) -> list[TokenSpan]:
+        """The template stands for a recorded prompt's first tokens."""
+        return clipped(entry.spans, self._fixed_tokens, entry.prompt_tokens or 0)
+
+    def _generated(
+        self, length: int, output_tokens: int, words: Random, pieces: Sequence[TokenSpan], seed: object
+    ) -> Prompt:
+        """Each of `pieces` is the same text wherever it comes with the same `seed`."""
+        texts, tokens = [LEAD, self._prefix], self._workload.shared_prefix_tokens
+        prefixes: list[tuple[Hashable, int]] = [(("prefix", tokens), tokens)] if tokens else []
+        key = hash(seed)
+        for low, high in pieces:
+            texts.append(self.words.text(high - low, Random(f"{seed} {low}")))
+            key, tokens = hash((key, low)), tokens + high - low
+            prefixes.append((key, tokens))
+        tokens += self._calibration.overhead_tokens
+        own = max(length - tokens, self._fixed_tokens + OWN_WORDS - tokens, 0)
+        texts.append(self.words.question(own, words, long_answer=self._workload.ignore_eos))
+        text = "".join(texts)
+        if not self._unique:
+            prefixes.append((hash(text), tokens + own))
+        return Prompt([{"role": "user", "content": text}], tokens + own, output_tokens, prefixes=prefixes)
 
     def _opening(self, messages: list[WireMessage], words: Random) -> list[WireMessage]:
         lead = (self._prefix + (self.words.text(OWN_WORDS, words) if self._workload.unique else "")).lstrip()

@@ -2,26 +2,12 @@ import json
 
 import pytest
 
+from scenario.prompts.reading_support import read, user
 from slothound.errors import BadInput
-from slothound.scenario.prompts import prompt_file
-from slothound.scenario.prompts.prompt_file import read_entries, take_prompts
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(name, content):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return tmp_path / name
-
-    return save
-
-
-def read_prompts(path):
-    return [entry for _, entry, _ in read_entries(path, times=True)]
-
-
-def user(text):
-    return {"role": "user", "content": text}
+def read_prompts(path, trace=False):
+    return read(path, trace=trace).entries
 
 
 @pytest.mark.parametrize(
@@ -62,7 +48,9 @@ def test_conversations_end_with_a_user_turn(saved):
     ],
 )
 def test_lengths_and_times(saved, name, content):
-    entries = [(each.messages, each.output_tokens, each.at_s) for each in read_prompts(saved(name, content))]
+    entries = [
+        (each.messages, each.output_tokens, each.at_s) for each in read_prompts(saved(name, content), trace=True)
+    ]
     assert entries == [([user("a\nb")], 2000, 0), ([user("c")], None, 1.5)]
 
 
@@ -83,12 +71,21 @@ def test_lengths_and_times(saved, name, content):
         ("p.csv", "prompt,max_tokens\na,1\nTotal,1", "p.csv:3: .* totals"),
         ("p.csv", "prompt,time\na,45670.395833", "date in days"),
         ("p.jsonl", '{"prompt": "a", "max_tokens": NaN}', "max_tokens must be a number"),
-        ("p.csv", "question\na", "no header row"),
+        ("p.txt", "TIMESTAMP,ContextTokens,GeneratedTokens\n1,2,3", "Name the file .csv"),
+        ("p.csv", "version https://git-lfs.github.com/spec/v1\noid sha256:0", "git lfs pull"),
+        ("p.csv.gz", "prompt\na", "not compressed as its name says"),
+        ("p.zip", "PK", "Unpack it"),
+        ("p.parquet", "prompt\na", "not a Parquet file"),
+        ("p.jsonl", '{"prompt": [1, 2]}', "Token ids"),
+        ("p.jsonl", '{"prompt": "a", "tools": "search"}', "tools is text that should hold JSON"),
+        ("p.jsonl", '{"messages": [{"role": "user", "content": [{"type": "text"}]}]}', "a text part with no text"),
+        ("p.csv", "Request tokens,Response tokens\n5,0", "no request is left to send. Left out, as they failed"),
+        ("p.csv", "ContextTokens,GeneratedTokens\n5,1\n-5,1", "p.csv:3: context_tokens must be a whole number"),
+        ("p.csv", "title\na", "no header row"),
         ("p.csv", "prompt,id\na,1\nb, c,2", "p.csv:3: this row has 3 fields"),
         ("p.csv", 'prompt,id\na,1\n"b,2\nc,3', "p.csv:3: a quote is left open"),
         ("p.csv", "prompt,max_tokens\na,0", "p.csv:2: max_tokens must be a whole number"),
         ("p.csv", "prompt;max_tokens\na;2.000", "thousands"),
-        ("p.csv", "prompt,at\na,2\nb,1", "p.csv:3: .* Sort the file"),
         ("p.csv", "prompt,at\na,01/02/2024 10:00", "ISO timestamp"),
         ("p.csv", "prompt,at\na,1\nb,2025-01-31T09:30", "one form"),
         ("p.txt", "a\n" + "x" * 4_000_001, "p.txt:2: .* 4,000,000 characters"),
@@ -99,13 +96,14 @@ def test_lengths_and_times(saved, name, content):
 )
 def test_errors_name_the_line_and_the_cause(saved, name, content, says):
     with pytest.raises(BadInput, match=says):
-        read_prompts(saved(name, content))
+        read_prompts(saved(name, content), trace=any(each in says for each in ("days", "ISO", "one form")))
 
 
-def test_a_missing_file_or_a_folder(tmp_path):
-    for path in (tmp_path, tmp_path / "none.txt"):
-        with pytest.raises(BadInput, match="cannot be read"):
-            read_prompts(path)
+def test_a_missing_file_or_an_empty_folder(tmp_path):
+    with pytest.raises(BadInput, match="cannot be read: No such file"):
+        read_prompts(tmp_path / "none.txt")
+    with pytest.raises(BadInput, match="no prompts in this file or folder"):
+        read_prompts(tmp_path)
 
 
 def test_an_array_larger_than_the_window_is_read_whole(saved):
@@ -113,16 +111,9 @@ def test_an_array_larger_than_the_window_is_read_whole(saved):
     assert [entry.messages[0]["content"] for entry in read_prompts(saved("p.json", json.dumps(texts)))] == texts
 
 
-def test_a_run_never_reads_past_its_limit_and_a_trace_must_fit(saved, monkeypatch):
-    monkeypatch.setattr(prompt_file, "MAX_ENTRIES", 2)
-    path = saved("p.csv", 'prompt,at\na,1\nb,2\nc,3\n"broken')
-    prompts = take_prompts(path, trace=False)
-    assert (len(prompts.entries), prompts.whole) == (2, False)
-    with pytest.raises(BadInput, match=r"p\.csv:4: a trace can hold"):
-        take_prompts(path, trace=True)
-
-
-def test_only_a_trace_needs_times(saved):
-    assert len(take_prompts(saved("p.csv", "prompt,time\na,noon\n"), trace=False).entries) == 1
-    with pytest.raises(BadInput, match=r"p\.csv:3: a trace needs an arrival time"):
-        take_prompts(saved("p.csv", "prompt,at\na,1\nb,\n"), trace=True)
+def test_only_a_trace_or_a_slice_needs_times(saved):
+    assert len(read_prompts(saved("p.csv", "prompt,time\na,noon\n"))) == 1
+    with pytest.raises(BadInput, match="a trace needs arrival times"):
+        read_prompts(saved("p.csv", "prompt,at\na,1\nb,\n"), trace=True)
+    with pytest.raises(BadInput, match="a slice needs arrival times"):
+        read(saved("p.txt", "a"), slice={"duration": 5})

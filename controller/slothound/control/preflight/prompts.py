@@ -1,24 +1,30 @@
 """What the workers must know of a cell's prompts, measured with the server's own tokenizer before any load."""
 
 from collections.abc import Callable
-from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from slothound.control.preflight.file_requests import check_taken
 from slothound.control.preflight.request_fields import RequestFields
 from slothound.errors import BadInput
 from slothound.protocol.dialects.base import Dialect, WireMessage, plain_text
 from slothound.protocol.filler_words import LEAD, OWN_WORDS, Words, assumed_tokens, counted_tokens, vocabulary
-from slothound.records.types import ServerFacts
+from slothound.records.types import ServerFacts, UnfitRequests
 from slothound.records.worker_messages import PromptCalibration
+from slothound.report.prompt_files import described, unfit_advice, unfit_claim, unfit_requests
 from slothound.scenario.distributions import largest, typical
 from slothound.scenario.model import Scenario
-from slothound.scenario.prompts.prompt_file import PromptEntry, take_prompts
+from slothound.scenario.prompts.context_fit import FileFit, file_fit, fitted
+from slothound.scenario.prompts.prompt_file import PromptEntry, PromptFile, requests_of
+from slothound.scenario.prompts.reading import read_files
 from slothound.scenario.workload import Workload
 from slothound.servers.adapters.base import ServerAdapter
 from slothound.servers.launch.llama_server import expected_facts, shares_context
 from slothound.servers.manager import ReadyServer, ServerManager, named_models
 
+_UNSURE_SHARE = 0.9  # of a context, that a file's requests may fill where their lengths are approximate
 _SPARE_TOKENS = 32  # for the template around each turn
 
 
@@ -56,6 +62,8 @@ class Tokenizer(NamedTuple):
 
 
 def _as_sent(entry: PromptEntry, workload: Workload, tokenizer: Tokenizer) -> int:
+    if entry.prompt_tokens:
+        return entry.prompt_tokens
     return (tokenizer.prompt_tokens(entry.messages) or 0) + workload.shared_prefix_tokens + OWN_WORDS * workload.unique
 
 
@@ -69,38 +77,24 @@ def _over_turns(first_tokens: int, workload: Workload, turns: int) -> int:
     return first_tokens + (turns - 1) * (round(largest(later)) if later else first_tokens)
 
 
-def _check_fit(
-    name: str, workload: Workload, facts: ServerFacts, tokenizer: Tokenizer | None, entries: list[PromptEntry]
-) -> None:
-    """Refuses a request that a slot cannot hold: the server would fail it, or cut its output short."""
-    if not facts.slot_context or getattr(workload, "agent", None):
+def _check_fit(name: str, workload: Workload, facts: ServerFacts) -> None:
+    """Refuses a generated request that a slot cannot hold: the server would fail it, or cut its output short."""
+    if not facts.slot_context or workload.agent or workload.prompts:
         return
     prompt, output = round(largest(workload.prompt_tokens)), round(largest(workload.output_length))
-    what = f"prompt_tokens is up to {prompt:,}"
-    if workload.prompts and not (entries and tokenizer):
-        return
-    if entries and tokenizer:
-        longest = max(entries, key=lambda entry: len(plain_text(entry.messages)) + 3 * (entry.output_tokens or output))
-        prompt = _as_sent(longest, workload, tokenizer)
-        what, output = f"a prompt in {workload.prompts} has {prompt:,} tokens", longest.output_tokens or output
-    turns = 1 if entries else workload.turns
-    needed = _over_turns(prompt, workload, turns) + output * workload.ignore_eos * turns + 1
+    needed = _over_turns(prompt, workload, workload.turns) + output * workload.ignore_eos * workload.turns + 1
     if needed > facts.slot_context:
         over = f", over {workload.turns} turns" if workload.turns > 1 else ""
         slots = facts.slots or 1
         raise DoesNotFit(
-            f"clients.{name}: {what} and output_tokens up to {output:,}{over}, but a slot's context holds "
-            f"{facts.slot_context:,} tokens. Shorten them, or give the server more context for each slot "
-            f"(ctx_size {needed * slots:,} for {slots} slot{'s' * (slots != 1)})."
+            f"clients.{name}: prompt_tokens is up to {prompt:,} and output_tokens up to {output:,}{over}, but a "
+            f"slot's context holds {facts.slot_context:,} tokens. Shorten them, or give the server more context for "
+            f"each slot (ctx_size {needed * slots:,} for {slots} slot{'s' * (slots != 1)})."
         )
 
 
-def read_prompt_files(scenarios: list[Scenario]) -> dict[str, list[PromptEntry]]:
-    traced: dict[str, bool] = {}
-    for client in (client for scenario in scenarios for client in scenario.clients.values()):
-        if name := client.workload.prompts:
-            traced[name] = traced.get(name, False) or bool(client.arrivals and client.arrivals.pattern == "trace")
-    return {name: take_prompts(Path(name), trace=trace).entries for name, trace in traced.items()}
+def unfit_by_client(calibrations: dict[str, PromptCalibration]) -> dict[str, UnfitRequests]:
+    return {name: unfit for name, each in calibrations.items() if each.fit and (unfit := unfit_requests(each.fit))}
 
 
 def _same_server(one: Scenario, other: Scenario) -> bool:
@@ -110,21 +104,25 @@ def _same_server(one: Scenario, other: Scenario) -> bool:
 
 
 class PromptPreflight:
-    def __init__(self, prompt_files: dict[str, list[PromptEntry]], note: Callable[[str], None]) -> None:
-        self.prompt_files = prompt_files
+    def __init__(self, files: dict[str, PromptFile], note: Callable[[str], None]) -> None:
+        self._files = files
         self.fields = RequestFields(note)
         self.checks_fit = True  # the audit sends a prompt that is too long on purpose
         self._note = note
         self._calibrations: dict[tuple[str, str | None, str], PromptCalibration] = {}
-        self._fitting: set[tuple[str, int | None]] = set()
+        self._fits: dict[tuple[str, str | None, int], FileFit] = {}
+
+    @property
+    def prompt_files(self) -> dict[str, list[PromptEntry]]:
+        return {key: file.entries for key, file in self._files.items()}
 
     def preview(self, scenarios: list[Scenario], manager: ServerManager, *, simulated: bool) -> ReadyServer:
         """Checks every cell as far as can be done with one launch. Returns the first cell's server."""
-        first = scenarios[0]
+        first, previewed = scenarios[0], set[object]()
         for scenario in scenarios:
             if not _same_server(scenario, first) and (facts := expected_facts(scenario.server, simulated=simulated)):
                 for name, client in scenario.clients.items():
-                    _check_fit(name, client.workload, facts, None, [])
+                    _check_fit(name, client.workload, facts)
         others = {each.server.url: each for each in scenarios if each.server.url not in (None, first.server.url)}
         for leader in (*others.values(), first):
             ready = manager.prepare(leader)
@@ -132,14 +130,25 @@ class PromptPreflight:
                 if scenario.server.url == leader.server.url and not ready.gateway:
                     ready.front_adapter.check_offered(named_models(scenario))
                 if _same_server(scenario, leader):
-                    self.calibrations(scenario, ready)
-                    self.fields.omissions(scenario, ready)
+                    self._preview_files(scenario, ready, previewed)
         return ready
+
+    def _preview_files(self, scenario: Scenario, ready: ReadyServer, previewed: set[object]) -> None:
+        omissions, calibrations = self.fields.omissions(scenario, ready), self.calibrations(scenario, ready)
+        for name, client in scenario.clients.items():
+            workload = client.workload
+            use = (workload.prompts_key, ready.front.url, ready.model_of(workload), workload.endpoint)
+            if workload.prompts_key and use not in previewed:
+                previewed.add(use)
+                file = self._files[workload.prompts_key]
+                self._note("\n".join(described(workload, file)))
+                entries = fitted(file.entries, workload, calibrations[name].fit)
+                check_taken(name, workload, entries, ready, omissions.by_client[name])
 
     def calibrations(self, scenario: Scenario, ready: ReadyServer) -> dict[str, PromptCalibration]:
         """Also refuses a prompt that does not fit a slot."""
-        if any(client.workload.prompts not in (None, *self.prompt_files) for client in scenario.clients.values()):
-            self.prompt_files |= read_prompt_files([scenario])
+        if any(client.workload.prompts_key not in (None, *self._files) for client in scenario.clients.values()):
+            self._files = read_files([scenario]) | self._files
         if len(ready.facts.model_slots) > 1 and ready.facts.slots_off:
             self._note(f"There will be no leak verdict: {ready.facts.slots_off}")
         found = {}
@@ -148,27 +157,43 @@ class PromptPreflight:
             facts = ready.facts_of(workload)
             tokenizer = Tokenizer(ready.adapter, facts.model, workload.dialect)
             key = (ready.control.url, facts.model, workload.endpoint)
-            fit = (workload.model_dump_json(), facts.slot_context)
             with ready.control.must_answer():
                 if key not in self._calibrations:
                     self._calibrations[key] = tokenizer.calibration()
-                if self.checks_fit and fit not in self._fitting:
-                    _check_fit(name, workload, facts, tokenizer, self.prompt_files.get(workload.prompts or "", []))
-                    self._fitting.add(fit)
-            found[name] = calibration = self._calibrations[key]
-            if workload.prompts:
+                found[name] = calibration = self._calibrations[key]
+                if workload.prompts and facts.slot_context:
+                    context = round(facts.slot_context * (1 if calibration.exact else _UNSURE_SHARE))
+                    found[name] = replace(calibration, fit=self._file_fit(name, workload, context, tokenizer))
+            if self.checks_fit:
+                _check_fit(name, workload, facts)
+            file = self._files.get(workload.prompts_key or "")
+            lengths = [each.prompt_tokens for each in requests_of(file.entries) if each.prompt_tokens] if file else []
+            if file and not lengths:
                 continue
             if not calibration.exact:
                 self._note(
                     "The server does not count prompts for us, so their lengths are approximate: a word for a token"
                 )
-            elif not getattr(workload, "agent", None) and typical(workload.prompt_tokens) < (
+            elif not workload.agent and min(lengths, default=typical(workload.prompt_tokens)) < (
                 least := _shortest_prompt(workload, calibration)
             ):
                 self._note(
                     f"With this model's template, the shortest prompt has {least} tokens; shorter ones are sent at that"
                 )
         return found
+
+    def _file_fit(self, name: str, workload: Workload, context: int, tokenizer: Tokenizer) -> FileFit:
+        if (key := (workload.model_dump_json(), tokenizer.model, context)) not in self._fits:
+            entries = self._files[workload.prompts_key or ""].entries
+            self._fits[key] = file_fit(entries, workload, context, tokenizer.prompt_tokens)
+        if unfit := unfit_requests(self._fits[key]):
+            if unfit.left_out == unfit.requests:
+                raise DoesNotFit(
+                    f"clients.{name}: no prompt in {workload.prompts} fits a slot's context of {context:,} tokens "
+                    f"beside its output. {unfit_advice(unfit)}."
+                )
+            self._note(f"{unfit_claim(name, unfit)}. {unfit_advice(unfit)}")
+        return self._fits[key]
 
     def context(self, scenario: Scenario, name: str, ready: ReadyServer) -> int | None:
         """A slot's share of the context. None if that is unknown."""
@@ -182,9 +207,11 @@ class PromptPreflight:
         if not (context := self.context(scenario, name, ready)):
             return None
         tokenizer = Tokenizer(ready.adapter, ready.facts_of(workload).model, workload.dialect)
-        if entries := self.prompt_files.get(workload.prompts or ""):
+        if file := self._files.get(workload.prompts_key or ""):
+            entries = requests_of(fitted(file.entries, workload, calibration.fit))
+            longest = max(entries, key=lambda entry: entry.prompt_tokens or len(plain_text(entry.messages)))
             with ready.control.must_answer():
-                prompt = _as_sent(max(entries, key=lambda entry: len(plain_text(entry.messages))), workload, tokenizer)
+                prompt = _as_sent(longest, workload, tokenizer)
         else:
             prompt = max(round(largest(workload.prompt_tokens)), _shortest_prompt(workload, calibration))
         return (context - _over_turns(prompt, workload, workload.turns)) // workload.turns - _SPARE_TOKENS

@@ -1,121 +1,207 @@
-"""What one record of a prompt file says: its messages, its output length and its arrival time."""
+"""What the records of one file mean: their unit of time, their blocks, and the entry that each makes."""
 
-import re
-from collections.abc import Iterable
-from datetime import UTC, datetime
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from typing import Any
 
-from slothound.scenario.base import Invalid, nearest
-from slothound.scenario.prompts.file_formats import field_name
-from slothound.scenario.units import MAX_TOKENS, number, seconds
-from slothound.text import one_line
+from slothound.scenario.base import Invalid
+from slothound.scenario.file_options import SECONDS_PER_UNIT
+from slothound.scenario.prompts.fields import (
+    OUTPUT_LENGTH,
+    OUTPUT_LIMIT,
+    PROMPT_LENGTH,
+    TEXT,
+    TIME,
+    TURNS,
+    Fields,
+    fields_of,
+    first,
+    is_date,
+    seconds_of,
+    tokens_of,
+)
+from slothound.scenario.prompts.messages import MEDIA, messages_of, tools_of
+from slothound.scenario.prompts.prompt_file import PromptEntry, requests_of
+from slothound.scenario.prompts.shared_text import LARGEST_BLOCK, BlockSpans
 
-TEXT_FIELDS = ("prompt", "prompts", "text")
-_PROMPT_FIELDS = ("messages", "conversations", *TEXT_FIELDS)
-_LENGTH_FIELDS = ("output_tokens", "max_tokens", "max_completion_tokens", "n_predict")
-_TIME_FIELDS = ("at", "at_s", "arrival", "arrival_s", "arrival_time", "timestamp", "time", "time_s")
-_KNOWN_FIELDS = {*_PROMPT_FIELDS, *_LENGTH_FIELDS, *_TIME_FIELDS, "system"}
-_ROLES = {
-    **{role: role for role in ("system", "developer", "user", "assistant", "tool")},
-    **dict.fromkeys(("gpt", "chatgpt", "bard", "bing", "model"), "assistant"),
-    "human": "user",
+FAILED = "Left out, as they failed or gave no output"
+
+# A file has the first shape whose fields its first record has.
+_SHAPES = {
+    "agent sessions": {"requests"},
+    "a Qwen-Bailian trace": {"chat_id", "input_length"},
+    "a Mooncake trace": {"input_length"},
+    "an Azure trace": {"context_tokens", "generated_tokens"},
+    "a BurstGPT trace": {"request_tokens", "response_tokens"},
+    "a LiteLLM spend log": {"start_time", "prompt_tokens"},
+    "a batch file": {"body"},
+    "MT-Bench questions": {"turns"},
+    "instructions": {"instruction"},
+    "ShareGPT conversations": {"conversations"},
 }
-_LATEST_EPOCH_S = 1e11
+_BLOCK_TOKENS = {"agent sessions": 64, "a Qwen-Bailian trace": 16}
+_USUAL_BLOCK_TOKENS = 512
+_DAYS = (43_831, 51_502)  # the years 2020 to 2040, as a spreadsheet numbers their days
+_UNIX_S = (1e9, 3e9)
+_LEAST_MEAN_GAP_MS = 20  # of times with fractions, which in seconds would be an ordinary trace
 
 
-def fields_of(record: Any) -> dict[str, Any]:
-    """The known fields of a string, a JSON object, or a table row's pairs."""
-    if isinstance(record, str):
-        return {"prompt": record}
-    if not isinstance(record, dict | tuple):
-        raise Invalid('an entry must be a string or an object, such as {"prompt": "..."}.')
-    pairs = [(field_name(key), value) for key, value in (record.items() if isinstance(record, dict) else record)]
-    fields: dict[str, Any] = {}
-    for name, value in pairs:
-        if name in _KNOWN_FIELDS and value not in (None, ""):
-            if name in fields:
-                raise Invalid(f"{name} is given twice. Keep one.")
-            fields[name] = value
-    if _first(fields, _PROMPT_FIELDS) is None:
-        guesses = ((name, nearest(name, _PROMPT_FIELDS, 0.75)) for name, _ in pairs[:20] if name not in _KNOWN_FIELDS)
-        advice = next((f" Did you mean {meant} for {name}?" for name, meant in guesses if meant), "")
-        raise Invalid(f"this entry has no prompt, text, messages or conversations, or it is empty.{advice}")
-    return fields
+def _block_tokens(records: Sequence[Fields], usual: int) -> int:
+    """The format's own size, unless the prompts are too short for so many blocks of it."""
+    counts = [
+        (tokens_of(fields, name), len(fields["hash_ids"]))
+        for fields in records
+        if isinstance(fields.get("hash_ids"), list) and (name := first(fields, PROMPT_LENGTH))
+    ]
+    if all(blocks <= -(-tokens // usual) for tokens, blocks in counts if tokens):
+        return usual
+    powers = (1 << power for power in range(LARGEST_BLOCK.bit_length()))
+    sizes = [
+        size for size in powers if all(tokens // size <= blocks <= -(-tokens // size) for tokens, blocks in counts)
+    ]
+    if len(sizes) != 1:
+        raise Invalid(
+            f"there are too many hash_ids for blocks of {usual} tokens, and the lengths do not show one other size. "
+            "Give the entries a field named block_size."
+        )
+    return sizes[0]
 
 
-def _first(fields: dict[str, Any], names: Iterable[str]) -> str | None:
-    return next((name for name in names if name in fields), None)
+class RecordShape:
+    def __init__(
+        self, records: Sequence[Fields], time_unit: str | None, blocks: BlockSpans, remarks: Counter[str]
+    ) -> None:
+        """`records` are the file's first."""
+        self._first_records, self._time_unit, self._blocks, self._remarks = records, time_unit, blocks, remarks
+        sample = records[0]
+        usual = "prompts" if first(sample, TURNS + TEXT) else "lengths"
+        self.name = next((name for name, needed in _SHAPES.items() if needed <= sample.keys()), usual)
+        self._block_tokens = _BLOCK_TOKENS.get(self.name, _USUAL_BLOCK_TOKENS)
+        if "block_size" not in sample:
+            self._block_tokens = _block_tokens(records, self._block_tokens)
+        self._clock: tuple[bool, float] | None = None  # whether times are dates, and the seconds in a number's unit
 
+    def time_s(self, fields: Fields) -> float | None:
+        if not (name := first(fields, TIME)):
+            return None
+        dated, unit_s = self._clock = self._clock or (is_date(fields[name]), self._unit_s(name))
+        at_s = seconds_of(fields, name, unit_s)
+        if dated != is_date(fields[name]):
+            raise Invalid("arrival times are numbers in some entries and timestamps in others. Use one form.")
+        return at_s
 
-def _message(turn: Any, place: str) -> dict[str, Any]:
-    if not isinstance(turn, dict):
-        raise Invalid(f'{place} must be an object, such as {{"role": "user", "content": "..."}}.')
-    given = turn.get("role", turn.get("from"))
-    if not (role := _ROLES.get(str(given).strip().lower())):
-        found = "no role" if given is None else f"the role '{one_line(str(given), 40)}'"
-        raise Invalid(f"{place} has {found}. Use system, user, assistant or tool (human or gpt in ShareGPT).")
-    content = turn.get("content", turn.get("value"))
-    if not isinstance(content, str | list) and not (content is None and turn.get("tool_calls")):
-        raise Invalid(f"{place} has no content: text, or a list of parts.")
-    extras = {key: turn[key] for key in ("name", "tool_calls", "tool_call_id") if key in turn}
-    return {"role": role, "content": content, **extras}
+    def _unit_s(self, name: str) -> float:
+        if self._time_unit or name.endswith("_ms"):
+            return SECONDS_PER_UNIT[self._time_unit or "ms"]
+        given = [fields for fields in self._first_records if name in fields and not is_date(fields[name])]
+        if not (times := [seconds_of(fields, name) for fields in given]) or str(given[0][name])[-1].isalpha():
+            return 1
+        if isinstance(given[0][name], str) and _DAYS[0] < times[0] < _DAYS[1] and times[0] % 1:
+            raise Invalid(
+                f"the first arrival time, {times[0]}, may be seconds or a spreadsheet's date in days. "
+                "Save dates as ISO timestamps, or set workload.time_unit to s."
+            )
+        if name != "timestamp" or self.name != "a Mooncake trace" or float(str(given[0][name]).split(",")[0]) > 1e11:
+            return 1
+        crowded = max(times) - min(times) < _LEAST_MEAN_GAP_MS * (len(times) - 1)
+        if (crowded and any(time % 1 for time in times)) or _UNIX_S[0] < times[0] < _UNIX_S[1]:
+            raise Invalid(
+                "these are the fields of a Mooncake trace, which counts milliseconds, but the timestamps look like "
+                "seconds. Set workload.time_unit to s or ms."
+            )
+        return SECONDS_PER_UNIT["ms"]
 
-
-def messages_of(fields: dict[str, Any]) -> list[dict[str, Any]]:
-    """Up to the last user turn. Empty for a ShareGPT conversation without one, of which its dumps hold many."""
-    name = _first(fields, _PROMPT_FIELDS) or ""
-    given = fields[name]
-    if name in TEXT_FIELDS and isinstance(given, str):
-        if not given.strip():
-            raise Invalid("the prompt is empty.")
-        messages = [{"role": "user", "content": given}]
-    elif isinstance(given, list):
-        messages = [_message(turn, f"item {index} of {name}") for index, turn in enumerate(given, 1)]
-    else:
-        raise Invalid(f"{name} must be {'text' if name in TEXT_FIELDS else 'a list of turns'}.")
-    asked = [index for index, message in enumerate(messages) if message["role"] == "user"]
-    if not asked:
-        if name == "conversations":
-            return []
-        raise Invalid(f"{name} has no user turn, so there is nothing to answer.")
-    messages = messages[: asked[-1] + 1]
-    if name == "conversations":
-        # A conversation that was split may open with an answer, which strict chat templates refuse.
-        messages = [each for each in messages[: asked[0]] if each["role"] == "system"] + messages[asked[0] :]
-    if isinstance(system := fields.get("system"), str) and messages[0]["role"] != "system":
-        messages.insert(0, {"role": "system", "content": system})
-    return messages
-
-
-def output_tokens_of(fields: dict[str, Any]) -> int | None:
-    if not (name := _first(fields, _LENGTH_FIELDS)):
+    def session(self, fields: Fields) -> tuple[Hashable, Hashable] | None:
+        """The request that this one follows, and its own name. A log's requests each keep their recorded time."""
+        if "chat_id" in fields:
+            return str(fields.get("parent_chat_id")), str(fields["chat_id"])
+        if "session_id" in fields and self.name in ("a Mooncake trace", "prompts"):
+            return (str(fields["session_id"]),) * 2
         return None
-    given = fields[name]
-    if isinstance(given, str) and re.fullmatch(r"\d{1,3}\.\d{3}", given):
-        raise Invalid(f"{name} is {given}, where the dot may mark thousands or a fraction. Write it without one.")
-    try:
-        tokens = number(given)
-    except Invalid as error:
-        raise Invalid(f"{name} {error}") from None
-    if not tokens.is_integer() or not 1 <= tokens <= MAX_TOKENS:
-        raise Invalid(f"{name} must be a whole number from 1 to {MAX_TOKENS:,}, not {tokens:g}.")
-    return int(tokens)
 
+    def entry(self, fields: Fields) -> PromptEntry | None:
+        """None for one that is left out. Only its steps have their times yet."""
+        if "requests" in fields:
+            size = tokens_of(fields, "block_size", 1) if "block_size" in fields else self._block_tokens
+            scope = 0 if fields.get("hash_id_scope") == "global" else self._blocks.new_scope()
+            return self._session(fields["requests"], 0, size, scope)
+        if "turns" in fields and not first(fields, TURNS + TEXT + PROMPT_LENGTH):
+            return self._questions(fields)
+        return self._request(fields, self._block_tokens, 0)
 
-def time_of(fields: dict[str, Any]) -> float | datetime | None:
-    """Seconds from any origin, or a timestamp. One without a zone is taken as UTC."""
-    if not (name := _first(fields, _TIME_FIELDS)):
+    def _request(self, fields: Fields, block_tokens: int, scope: int) -> PromptEntry | None:
+        text, length = first(fields, TURNS + TEXT), first(fields, PROMPT_LENGTH)
+        output = first(fields, OUTPUT_LIMIT + OUTPUT_LENGTH)
+        entry = PromptEntry([], None, None, buffered=fields.get("type") == "n")
+        if "think_time" in fields or "delay" in fields:
+            pause = ("think_time", 1) if "think_time" in fields else ("delay", SECONDS_PER_UNIT["ms"])
+            entry.pause_s = max(0, seconds_of(fields, *pause))
+        # A spend log's text is missing, or cut short.
+        if length and (not text or self.name == "a LiteLLM spend log" or fields[text] in ("{}", {}, [])):
+            entry.prompt_tokens = tokens_of(fields, length)
+        elif not text:
+            return self._left_out("Left out, as they have no text")
+        elif messages := messages_of(fields, self._remarks):
+            entry.messages, entry.tools = messages, tools_of(fields)
+            entry.continues = text in TEXT
+        else:
+            return self._left_out("Left out, as they have no user turn")
+        if output:
+            entry.output_tokens = tokens_of(fields, output, least=int(output in OUTPUT_LIMIT and not length))
+        if 0 in (entry.prompt_tokens, entry.output_tokens) or fields.get("status") == "failure":
+            return self._left_out(FAILED)
+        if str(fields.get("cache_hit")).lower() == "true":
+            return self._left_out("Left out, as the gateway answered them from its cache")
+        if entry.prompt_tokens and "hash_ids" in fields:
+            size = tokens_of(fields, "block_size", 1) if "block_size" in fields else block_tokens
+            entry.spans = self._blocks.spans(fields["hash_ids"], size, scope, entry.prompt_tokens)
+        self._remark_on(fields)
+        return entry
+
+    def _remark_on(self, fields: Fields) -> None:
+        if "num_images" in fields:
+            self._remarks[MEDIA] += tokens_of(fields, "num_images")
+        elif isinstance(fields.get("images"), list):
+            self._remarks[MEDIA] += len(fields["images"])
+        if "body" in fields and (api := str(fields.get("url")).rpartition("/")[2]) in ("embeddings", "rerank", "score"):
+            self._remarks[f"Meant for {api}, and sent to workload.endpoint"] += 1
+
+    def _left_out(self, why: str) -> PromptEntry | None:
+        self._remarks[why] += 1
         return None
-    text = str(fields[name]).strip()
-    try:
-        if re.match(r"\d{4}[-/]\d\d[-/]\d\d[Tt ]\d", text):
-            moment = datetime.fromisoformat(text.upper().replace("/", "-").replace(" UTC", "Z"))
-            return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-        # A comma that cannot mark thousands is a decimal comma.
-        at_s = seconds(text if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) else text.replace(",", "."))
-    except ValueError:
-        expected = "seconds, such as 1.5, or an ISO timestamp, such as 2025-01-31T09:30:00"
-        raise Invalid(f"{name} must be {expected}, not '{one_line(text, 40)}'.") from None
-    if abs(at_s) > _LATEST_EPOCH_S:
-        raise Invalid(f"{name} is too large to be seconds. If it is milliseconds, divide it by 1000.")
-    return at_s
+
+    def _questions(self, fields: Fields) -> PromptEntry | None:
+        if not isinstance(fields["turns"], list) or not fields["turns"]:
+            raise Invalid("turns must be a list of questions.")
+        texts = (turn.get("content", turn.get("text")) if isinstance(turn, dict) else turn for turn in fields["turns"])
+        asked = [fields | {"prompt": text} | ({"system": None} if index else {}) for index, text in enumerate(texts)]
+        steps = [step for each in asked if (step := self._request(each, 1, 0))]
+        return PromptEntry([], None, None, steps=steps) if len(steps) > 1 else next(iter(steps), None)
+
+    def _session(self, records: Any, zero_s: float, block_tokens: int, scope: int) -> PromptEntry | None:
+        """A sub-agent's requests count from its own start."""
+        if not isinstance(records, list):
+            raise Invalid("requests must be a list.")
+        steps: list[PromptEntry] = []
+        timed = [(fields, self.time_s(fields)) for fields in map(fields_of, records)]
+        for index, (fields, at_s) in enumerate(timed):
+            if "requests" in fields:
+                start_s = zero_s + _sub_agent_start_s(timed, index)
+                step = self._session(fields["requests"], start_s, block_tokens, scope)
+            elif step := self._request(fields, block_tokens, scope):
+                step.at_s = None if at_s is None else zero_s + at_s
+            steps += [step] if step else []
+        if all(step.at_s is not None for step in steps):
+            steps.sort(key=lambda step: step.at_s or 0)
+        return PromptEntry([], None, next(requests_of(steps)).at_s, steps=steps) if steps else None
+
+
+def _sub_agent_start_s(timed: list[tuple[Fields, float | None]], index: int) -> float:
+    """Published sessions date a sub-agent by its end. That shows where it would otherwise outlast the turn after it."""
+    fields, at_s = timed[index][0], timed[index][1] or 0
+    if "duration_ms" not in fields:
+        return at_s
+    lasted_s = seconds_of(fields, "duration_ms", SECONDS_PER_UNIT["ms"])
+    next_s = next((time for later, time in timed[index:] if "requests" not in later and time is not None), at_s)
+    asked_s = max((time or 0 for earlier, time in timed[:index] if "requests" not in earlier), default=0)
+    return at_s - lasted_s if at_s + lasted_s > next_s and at_s - lasted_s >= asked_s else at_s

@@ -1,0 +1,1 @@
+"""What a conversation says, and when: functions of a `Conversation`."""

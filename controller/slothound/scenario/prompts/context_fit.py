@@ -1,0 +1,108 @@
+"""Which of a file's requests a slot cannot hold, and what is sent in their place.
+
+A request that has only lengths is shortened, so that its arrival stays. One that has text is left out.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import count
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from slothound.protocol.filler_words import OWN_WORDS
+from slothound.scenario.distributions import largest
+from slothound.scenario.prompts.prompt_file import PromptEntry, requests_of
+from slothound.scenario.workload import Workload
+
+CountTokens = Callable[[list[dict[str, Any]]], int | None]
+BYTES_PER_TOKEN = 4  # of prose, where no tokenizer says
+_MOST_COUNTED = 200
+_TEMPLATE_TOKENS = 256  # more than a template adds, without tools
+
+
+class FileFit(msgspec.Struct, frozen=True):
+    context_tokens: int
+    requests: int
+    shortened: int = 0
+    left_out: list[int] = []  # places among the file's requests
+    needed_tokens: int = 0  # by the largest request that does not fit
+
+
+class _Text(NamedTuple):
+    place: int
+    messages: list[dict[str, Any]]
+    size: int  # in bytes
+    other_tokens: int  # that it needs beside its text
+
+
+def _output_tokens(entry: PromptEntry, workload: Workload) -> int:
+    return entry.output_tokens or round(largest(workload.output_length))
+
+
+def needed_tokens(entry: PromptEntry, workload: Workload) -> int:
+    """Of a slot's context, beside any text."""
+    return (entry.prompt_tokens or 0) + _output_tokens(entry, workload) * workload.ignore_eos + 1
+
+
+def _texts(entries: list[PromptEntry], workload: Workload) -> Iterator[_Text]:
+    lead_tokens = workload.shared_prefix_tokens + OWN_WORDS * workload.unique + 2
+    messages: list[dict[str, Any]] = []
+    answer_tokens = 0
+    for place, entry in enumerate(requests_of(entries)):
+        if entry.continues:
+            messages = [*messages, {"role": "assistant", "content": "."}, *entry.messages]
+        else:
+            messages, answer_tokens = entry.messages, 0
+        if entry.messages:
+            # Tools count as their JSON, as templates write them.
+            tools = msgspec.json.format(msgspec.json.encode(entry.tools), indent=0).decode() if entry.tools else ""
+            tokens = lead_tokens + answer_tokens + needed_tokens(entry, workload) + _TEMPLATE_TOKENS * bool(tools)
+            counted = [{"role": "user", "content": tools + str(messages)}] if tools else messages
+            yield _Text(place, counted, len(msgspec.json.encode(counted)), tokens)
+        answer_tokens += _output_tokens(entry, workload)
+
+
+def file_fit(entries: list[PromptEntry], workload: Workload, context_tokens: int, tokens_of: CountTokens) -> FileFit:
+    """No token is less than a byte, so only long texts are counted. Of very many, a sample is, and gives the rate."""
+    doubtful = [
+        text for text in _texts(entries, workload) if text.size + text.other_tokens + _TEMPLATE_TOKENS > context_tokens
+    ]
+    sample = doubtful[:: math.ceil(len(doubtful) / _MOST_COUNTED) or 1]
+    counted = {text.place: (tokens, text.size) for text in sample if (tokens := tokens_of(text.messages))}
+    most_per_byte = max((tokens / size for tokens, size in counted.values()), default=1 / BYTES_PER_TOKEN)
+    needs = {
+        text.place: text.other_tokens + counted.get(text.place, (round(text.size * most_per_byte),))[0]
+        for text in doubtful
+    }
+    left_out = [place for place, tokens in needs.items() if tokens > context_tokens]
+    requests = list(requests_of(entries))
+    lengths = [needed_tokens(entry, workload) for entry in requests if entry.prompt_tokens]
+    shortened = sum(tokens > context_tokens for tokens in lengths)
+    return FileFit(context_tokens, len(requests), shortened, left_out, max([*needs.values(), *lengths], default=0))
+
+
+def fitted(entries: list[PromptEntry], workload: Workload, fit: FileFit | None) -> list[PromptEntry]:
+    if not (fit and (fit.shortened or fit.left_out)):
+        return entries
+    left_out, places, room = set(fit.left_out), count(), fit.context_tokens - 1
+
+    def fit_all(steps: list[PromptEntry]) -> Iterator[PromptEntry]:
+        for entry in steps:
+            if entry.steps:
+                if kept := list(fit_all(entry.steps)):
+                    yield replace(entry, steps=kept)
+            elif next(places) not in left_out:
+                too_long = entry.prompt_tokens and needed_tokens(entry, workload) > fit.context_tokens
+                yield _shortened(entry, _output_tokens(entry, workload), room) if too_long else entry
+
+    return list(fit_all(entries))
+
+
+def _shortened(entry: PromptEntry, output_tokens: int, room: int) -> PromptEntry:
+    """A cut prompt shares nothing: cut to their common start, a session's prompts would all come from the cache."""
+    prompt_tokens = min(entry.prompt_tokens or 0, room - min(output_tokens, room // 2))
+    spans = entry.spans if prompt_tokens == entry.prompt_tokens else []
+    output_tokens = min(output_tokens, room - max(prompt_tokens, min(_TEMPLATE_TOKENS, room // 2)))
+    return replace(entry, prompt_tokens=prompt_tokens, output_tokens=output_tokens, spans=spans)

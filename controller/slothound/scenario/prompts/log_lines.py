@@ -1,0 +1,111 @@
+"""llama-server's log, a line at a time, as events on one clock. It holds no lines, so it can follow a growing log.
+
+Builds differ in which lines they write. A line that says nothing of a request gives no event.
+"""
+
+import re
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+EventKind = Literal[
+    "started",  # a server process
+    "idle",
+    "arrived",  # a request for a completion, before it has a task number
+    "restored",  # a saved prompt, for the next task; `value` is the share of it that this task keeps
+    "launched",
+    "prompt",  # here and below, `value` is a count of tokens
+    "cached",
+    "prefilled",  # those of the prompt that were not cached
+    "generated",
+    "released",  # what the slot then holds
+    "cancelled",
+    "failed",
+]
+
+
+class LogEvent(NamedTuple):
+    kind: EventKind
+    at_s: float | None  # Unix time where the lines have dates, or else from the log's start; None without timestamps
+    process: str  # the port of a router's child, and otherwise empty
+    slot: int | None = None
+    task: int | None = None
+    value: float = 0
+
+
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_PREFIX = re.compile(
+    # The first two are what docker and journalctl put before each line.
+    r"(?:(?P<date>\d{4}-\d\d-\d\d[T ]\d\d:\d\d:[\d.]+(?:Z|[-+][\d:]+)?|[A-Z][a-z]{2} [ \d]\d \d\d:\d\d:[\d.]+) )?"
+    r"(?:\S+ [\w.-]+\[\d+\]: )?(?:\[ *(?P<process>\d+)\] )?"
+    r"(?:(?P<minutes>\d{1,9})\.(?P<seconds>\d\d)\.(?P<ms>\d{3})\.(?P<us>\d{3}) )?(?:[DIWE] )?"
+)
+_SLOT = r"slot +\w+: id +(?P<slot>\d{1,9}) \| task (?P<task>\d{1,18}) \| "
+_COUNT = r"(?P<value>\d{1,9})"
+_LINES: dict[EventKind | None, str] = {
+    "started": r"system_info: n_threads",
+    "idle": r"srv +update_slots: all slots are idle",
+    "arrived": r"srv +params_from_: Chat format",
+    "restored": r"srv +load: +- found better prompt with f_keep = (?P<value>\d\.\d+)",
+    "launched": _SLOT + "processing task",
+    "prompt": _SLOT + rf"new prompt, .*(?:task\.n_tokens|n_prompt_tokens) = {_COUNT}",
+    "cached": _SLOT + rf"(?:cached )?n_tokens = {_COUNT}, memory_seq_rm",  # again for each later batch
+    "prefilled": rf"(?:{_SLOT})?prompt eval time = +[\d.]+ ms / +{_COUNT} tokens",
+    "generated": rf"(?:{_SLOT})? *eval time = +[\d.]+ ms / +{_COUNT} (?:tokens|runs)",
+    "released": _SLOT + rf"stop processing: (?:n_tokens|n_past) = {_COUNT}",
+    "cancelled": r"srv +\w+: cancel task, id_task = (?P<task>\d{1,18})",
+    "failed": r"srv +send_error: task id = (?P<task>\d{1,18})",
+    None: _SLOT + r"\s*$",  # names the task of the timings that follow
+}
+_PATTERNS = [(kind, re.compile(pattern)) for kind, pattern in _LINES.items()]
+_ANY = re.compile("|".join(re.sub(r"\(\?P<\w+>", "(?:", pattern) for pattern in _LINES.values()))
+_LONGEST_LINE = 400  # a verbose log also has whole requests
+
+
+def _unix_s(date: str) -> float | None:
+    try:
+        if date[0].isdigit():
+            moment = datetime.fromisoformat(date)
+        else:  # with no year, so a leap year stands in
+            moment = datetime.strptime(f"2000 {date}" + ".0" * ("." not in date), "%Y %b %d %H:%M:%S.%f")
+    except ValueError:
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+class LogParser:
+    def __init__(self) -> None:
+        self._at_s: float | None = None
+        self._clocks: dict[str, tuple[float, float]] = {}  # by process: when it started, and its last timestamp
+        self._timed: dict[str, tuple[int | None, int | None]] = {}  # by process: whose timings come next
+
+    def feed(self, line: str) -> LogEvent | None:
+        line = _COLOUR.sub("", line[:_LONGEST_LINE])
+        prefix = _PREFIX.match(line)
+        assert prefix
+        process = prefix["process"] or ""
+        self._read_clock(prefix, process)
+        if not _ANY.match(line, prefix.end()):
+            return None
+        kind, found = next((kind, found) for kind, each in _PATTERNS if (found := each.match(line, prefix.end())))
+        named = found.groupdict()
+        slot, task = (None if named.get(name) is None else int(named[name]) for name in ("slot", "task"))
+        if kind is None:
+            self._timed[process] = slot, task
+            return None
+        if kind in ("prefilled", "generated") and task is None:
+            slot, task = self._timed.get(process, (None, None))
+        return LogEvent(kind, self._at_s, process, slot, task, float(named.get("value", 0)))
+
+    def _read_clock(self, prefix: re.Match[str], process: str) -> None:
+        """The server counts from its own start. Without dates, it is taken to have started again at once."""
+        date = prefix["date"]
+        if prefix["minutes"] is None:
+            if date and process not in self._clocks:
+                self._at_s = _unix_s(date) or self._at_s
+            return
+        own_s = 60 * int(prefix["minutes"]) + float(f"{prefix['seconds']}.{prefix['ms']}{prefix['us']}")
+        zero_s, last_s = self._clocks.get(process, (None, 0))
+        if zero_s is None or own_s < last_s:
+            zero_s = dated_s - own_s if (dated_s := date and _unix_s(date)) else self._at_s or 0
+        self._clocks[process] = zero_s, own_s
+        self._at_s = zero_s + own_s

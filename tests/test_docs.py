@@ -35,7 +35,7 @@ def test_a_command_parses_and_its_scenario_loads(arguments):
     name, *rest = with_optional_profile(arguments)
     given = typer.main.get_command(app).commands[name].make_context(name, rest).params
     scenario = given.get("scenario")
-    if name != "audit" and scenario and not scenario.endswith((".yaml", ".yml")) and not scenario.isupper():
+    if name != "audit" and scenario and not Path(scenario).suffix and not scenario.isupper():
         assert load(scenario, given.get("overrides") or []).cells
     else:
         assert given

@@ -34,6 +34,12 @@ def seconds(value: float | None) -> str:
     return f"{value * 1000:.0f} ms" if abs(value) >= 0.01 else f"{value * 1000:.2g} ms"
 
 
+def long_seconds(time_s: float) -> str:
+    if time_s < 120:
+        return f"{time_s:.3g} s"
+    return f"{round(time_s / 60, 1):g} min" if time_s < 7200 else f"{time_s / 3600:,.1f} h"
+
+
 def percent(share: float | None) -> str:
     """Something is never rounded to nothing, nor nearly all to all."""
     if share is None:

@@ -9,7 +9,8 @@ from servers.fake_server import cell, fake_server, listing, prepared
 from slothound.control.preflight.unchanged import KnownServers, check_unchanged, fingerprints
 from slothound.errors import BadInput
 from slothound.records.types import ServerFacts
-from slothound.scenario.prompts.prompt_file import take_prompts
+from slothound.scenario.prompts.reading import Need, take_prompts
+from slothound.scenario.workload import Workload
 from support.runs import Run, run, slothound
 
 URL = "http://127.0.0.1:1"
@@ -61,7 +62,7 @@ def test_a_trace_with_other_times_is_another_load(tmp_path):
     def trace(second_at):
         path = tmp_path / "trace.jsonl"
         path.write_text(f'{{"prompt": "a", "at": 0}}\n{{"prompt": "b", "at": {second_at}}}\n')
-        return {str(path): take_prompts(path, trace=True).entries}
+        return {str(path): take_prompts(Workload(prompts=str(path)), Need(trace=True)).entries}
 
     with pytest.raises(BadInput, match=r"trace\.jsonl has changed"):
         check_unchanged(fingerprints([], trace(1), simulated=False), trace(2))

@@ -14,7 +14,9 @@ from slothound.cli.check import check
 from slothound.errors import BadInput
 from slothound.scenario.loading.sweep import Sweep
 from slothound.scenario.model import Scenario
-from slothound.scenario.prompts.prompt_file import read_entries
+from slothound.scenario.prompts.prompt_file import requests_of
+from slothound.scenario.prompts.reading import Need, take_prompts
+from slothound.scenario.workload import Workload
 
 MANUAL = (Path(__file__).parents[2] / "docs/scenarios.md").read_text(encoding="utf-8")
 SCENARIOS = re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)
@@ -22,6 +24,11 @@ PROMPTS = {
     "p.csv": 'prompt;max_tokens;at\n"a\nb";5;1\nc;6;2025-01-31T09:30:00\n',
     "p.json": '[{"conversations": [{"from": "human", "value": "a"}], "at": 1}, {"messages": [{"role": "user", '
     '"content": "b"}], "system": "s", "max_tokens": 5}, "c"]',
+    "p.jsonl": '{"timestamp": 0, "input_length": 600, "output_length": 4, "hash_ids": [0, 1], "session_id": 1}\n'
+    '{"body": {"input": [{"type": "function_call", "name": "f"}, {"role": "user", "content": [{"value": "a"}]}], '
+    '"tools": [{"name": "f"}]}}\n{"turns": ["a", "b"]}',
+    "s.json": '{"block_size": 4, "requests": [{"t": 0, "in": 9, "out": 1, "hash_ids": [1, 2], "think_time": 1}, '
+    '{"t": 1, "duration_ms": 5, "requests": [{"t": 0, "in": 4, "out": 2}]}]}',
 }
 ODD = [
     *("null", "true", "0", "-1", "1e999", "1e-320", "9" * 30, "2k", "30 s", "''", "[]", "{}", "[[1]]", "{a: 1}", "{}"),
@@ -67,8 +74,10 @@ def test_prompt_files(tmp_path, name):
     for _ in range(500):
         (tmp_path / name).write_bytes(mutated(PROMPTS[name], rng))
         try:
+            file = take_prompts(Workload(prompts=str(tmp_path / name)), Need(trace=rng.random() < 0.5))
             assert all(
-                entry.messages[-1]["role"] == "user" for _, entry, _ in read_entries(tmp_path / name, times=True)
+                each.prompt_tokens or each.messages[-1]["role"] in ("user", "tool")
+                for each in requests_of(file.entries)
             )
         except BadInput as error:
             assert str(error).isprintable()

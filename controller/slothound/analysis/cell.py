@@ -62,6 +62,7 @@ def summarize_cell(attempts: list[AttemptAnalysis]) -> CellSummary:
         slots=first.snapshot.account.slots or first.attempt.server.slots,
         generator=resources.generator_health(of.records),
         left_out=first.attempt.server.left_out,
+        unfit=first.attempt.server.unfit,
         bounds=notes.bounds,
         unknown=notes.unknown,
         **figures,

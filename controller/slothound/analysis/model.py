@@ -13,7 +13,7 @@ from slothound.figure_table import FIGURES, figure_spec
 from slothound.ledger.freezes import NOTICEABLE_TOTAL_S
 from slothound.ledger.reasons import EvidenceKind
 from slothound.ledger.slot_time import Verdict
-from slothound.records.types import FAILURES, Problem
+from slothound.records.types import FAILURES, Problem, UnfitRequests
 
 Interval = tuple[float, float | None]  # None: open above
 
@@ -345,6 +345,7 @@ class CellSummary(CommonFigures, frozen=True, kw_only=True):
     recovery: Recovery | None = None
     lockout: Lockout | None = None  # in the worst repeat
     left_out: dict[str, str] = {}  # request fields that the server refuses, each with what follows from that
+    unfit: dict[str, UnfitRequests] = {}  # by client
     server: ServerLoad | None = None
     generator: GeneratorHealth | None = None
     clients: dict[str, ClientSummary]

@@ -43,13 +43,14 @@ app.command()(run.run)
 
 @app.command()
 def check(
-    scenario: Annotated[str, Argument(metavar="SCENARIO", help="A YAML file, or a shipped scenario's name.")],
+    scenario: options.ScenarioName,
     overrides: options.Overrides = None,
+    url: Annotated[str | None, Option(metavar="URL", help="Hold prompt files against this server's context.")] = None,
 ) -> None:
-    """Validate a scenario and list its cells. Sends nothing."""
+    """Validate a scenario, list its cells, and describe its prompt files. Sends no load."""
     from slothound.cli.check import check
 
-    check(scenario, overrides or [])
+    check(scenario, overrides or [], url)
 
 
 app.command()(run.resume)

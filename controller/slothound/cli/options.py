@@ -8,7 +8,7 @@ from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
-from typer import Option
+from typer import Argument, Option
 
 from slothound.control.workers.options import WorkerOptions
 from slothound.errors import BadInput
@@ -16,6 +16,9 @@ from slothound.simulator import PROFILES
 
 _target = partial(Option, rich_help_panel="Target (choose one)")
 
+ScenarioName = Annotated[
+    str, Argument(metavar="SCENARIO", help="A YAML file, a shipped scenario's name, or a trace or a log to replay.")
+]
 ServerUrl = Annotated[str | None, _target("--url", metavar="URL", help="A running server.")]
 Model = Annotated[
     str | None, _target("--model", metavar="FILE.gguf|tiny", help="Launch llama-server. `tiny` needs no download.")

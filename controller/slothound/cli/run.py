@@ -13,7 +13,7 @@ from slothound.errors import BadInput
 
 @options.with_worker_options
 def run(
-    scenario: Annotated[str, Argument(metavar="SCENARIO", help="A YAML file, or a shipped scenario's name.")],
+    scenario: options.ScenarioName,
     url: options.ServerUrl = None,
     model: options.Model = None,
     hf: options.Hf = None,

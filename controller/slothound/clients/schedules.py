@@ -15,6 +15,7 @@ from slothound.clients.agent import agent_session
 from slothound.clients.conversation import Conversation, Script, plain_turns
 from slothound.clients.request import ConcurrencyLimit, Reader, sleep_until
 from slothound.clients.runtime import ClientRuntime
+from slothound.clients.scripts.replay import replay_entry
 from slothound.records.types import Request
 from slothound.scenario.clients import Arrivals, Batch
 from slothound.scenario.distributions import draw
@@ -129,7 +130,7 @@ def run_conversation(
 def script_of(runtime: ClientRuntime) -> Script:
     if runtime.client.workload.agent:
         return agent_session
-    return plain_turns
+    return replay_entry if runtime.prompts.recorded else plain_turns
 
 
 def cooldown_s(ending: ConversationEnd, failures_in_a_row: int, rng: Random) -> float:

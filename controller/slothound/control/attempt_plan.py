@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from slothound import clock
-from slothound.control.preflight.prompts import PromptPreflight
+from slothound.control.preflight.prompts import PromptPreflight, unfit_by_client
 from slothound.control.workers.pool import Worker, WorkerPool
 from slothound.errors import BadInput, CannotMeasure
 from slothound.listening import is_loopback
@@ -88,7 +88,7 @@ def plan(
     drift_s = DRIFT * (cell_length_s(scenario) or _OPEN_ENDED_S)
     seed_base = 1 + secrets.randbelow(2**31 - ID_RANGE - 1)
     ready.adapter.sampling_ids.expect(seed_base)
-    files = {name for client in scenario.clients.values() if (name := client.workload.prompts)}
+    files = {name for client in scenario.clients.values() if (name := client.workload.prompts_key)}
     plans = {
         worker: AttemptPlan(
             cell=spec.cell.number,
@@ -132,6 +132,7 @@ def plan(
     models = {name: ready.facts_of(client.workload).model for name, client in scenario.clients.items()}
     watched = {name: model for name, model in models.items() if model and model in ready.facts.model_slots}
     facts = replace(ready.facts, exact_prompts=exact, left_out=omissions.refused, client_models=watched)
+    facts = replace(facts, unfit=unfit_by_client(calibrations))
     if scenario.slots == "ignore":
         facts = replace(facts, slots_off="the scenario says `slots: ignore`")
     return spec.record(facts, seed_base)

@@ -26,7 +26,7 @@ from slothound.recording.server_health.hangs import HangDetector
 from slothound.records.reader import RunFolder
 from slothound.records.types import Attempt, Problem, ProblemKind, RunCommand
 from slothound.scenario.loading.sweep import Sweep
-from slothound.scenario.prompts.prompt_file import PromptEntry
+from slothound.scenario.prompts.prompt_file import PromptFile
 from slothound.servers.launch.server_process import LaunchFailed
 from slothound.servers.manager import ReadyServer, ServerManager
 
@@ -46,7 +46,7 @@ class Controller:
     """Call `begin` or `resume`, then `run_cell` any number of times."""
 
     def __init__(
-        self, pool: WorkerPool, recorder: Recorder, manager: ServerManager, prompt_files: dict[str, list[PromptEntry]]
+        self, pool: WorkerPool, recorder: Recorder, manager: ServerManager, prompt_files: dict[str, PromptFile]
     ) -> None:
         self.recorder, self.manager, self.say = recorder, manager, recorder.note
         self._pool, self._target = pool, manager.target

@@ -15,7 +15,6 @@ from locust.runners import STATE_MISSING, MasterRunner, Runner
 
 from slothound.control.controller import Controller
 from slothound.control.interrupts import interruptible
-from slothound.control.preflight.prompts import read_prompt_files
 from slothound.control.workers.options import host_and_port
 from slothound.control.workers.pool import WorkerPool
 from slothound.control.workers.processes import WorkerProcesses
@@ -26,6 +25,7 @@ from slothound.recording.recorder import Recorder
 from slothound.records.worker_messages import TO_CONTROLLER, TO_WORKER
 from slothound.records.writer import RunWriter
 from slothound.scenario.model import Scenario
+from slothound.scenario.prompts.reading import read_files
 from slothound.servers.launch.commands import free_port
 from slothound.servers.manager import ServerManager, TargetOptions, check_target
 from slothound.text import one_line
@@ -100,7 +100,7 @@ def session(
     """A controller for one command. Ctrl-C and SIGTERM raise KeyboardInterrupt in the caller, once, where it waits."""
     for scenario in scenarios:
         check_target(scenario, target)
-    prompt_files = read_prompt_files(scenarios)
+    prompt_files = read_files(scenarios)
     with ExitStack() as stack:
         stack.callback(writer.finish)
         stack.callback(processes.close)

@@ -164,6 +164,16 @@ class Problem(Struct, frozen=True):
 INTERRUPTED = Problem("interrupted", "the run ended before this cell did")
 
 
+class UnfitRequests(Struct, frozen=True):
+    """What a slot cannot hold of a client's prompt file."""
+
+    requests: int  # all that the file has
+    shortened: int
+    left_out: int
+    context_tokens: int
+    needed_tokens: int  # by the largest
+
+
 class ServerFacts(Struct, frozen=True):
     """What the server said of itself before the load."""
 
@@ -187,6 +197,7 @@ class ServerFacts(Struct, frozen=True):
     name: str | None = None  # its adapter's, such as Ollama; None in older folders
     gateway: str | None = None  # the name of what stands in front of it and does not just pass it on, such as LiteLLM
     gateway_build: str | None = None
+    unfit: dict[str, UnfitRequests] = {}  # by client
 
     @property
     def models(self) -> str | None:

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from slothound.protocol.request import ApiSupport
 from slothound.records.types import GapCount, Health, Request
+from slothound.scenario.prompts.context_fit import FileFit
 from slothound.scenario.prompts.prompt_file import PromptEntry
 
 TO_WORKER = "slothound_order"
@@ -19,6 +20,7 @@ class PromptCalibration(Struct, frozen=True):
     words: dict[str, int]  # the tokens of each word of generated text
     overhead_tokens: int = 0  # the template's, around any prompt
     exact: bool = False
+    fit: FileFit | None = None  # of the client's prompt file
 
 
 class AgentSizes(Struct, frozen=True):

@@ -123,6 +123,11 @@ class BaseClient(Block):
         return self.arrivals is None and self.batch is None
 
     @property
+    def replays(self) -> bool:
+        """Whether it asks at the times in its prompt file."""
+        return self.arrivals is not None and self.arrivals.pattern == "trace"
+
+    @property
     def finite(self) -> bool:
         """Whether it runs out of requests by itself."""
         if self.arrivals and (self.arrivals.stages or self.arrivals.pattern == "trace"):

@@ -12,7 +12,7 @@ from slothound.scenario.distributions import typical
 from slothound.scenario.endpoint_checks import check_endpoints
 from slothound.scenario.target import Needs, Proxy, Server, Simulator
 from slothound.scenario.units import Amount, Count, Flag, Number, Period, Seconds, Size, Text, Users, number
-from slothound.scenario.workload import Workload
+from slothound.scenario.workload import FILE_OPTIONS, Workload
 
 ClientName = Annotated[str, Field(pattern=r"^\w[\w-]{0,39}$")]
 DEFAULT_DURATION_S = 30.0
@@ -117,11 +117,14 @@ class Scenario(Block):
 
     def _check_workload(self, name: str, client: Client) -> None:
         workload = client.workload
-        if client.arrivals and client.arrivals.pattern == "trace" and not workload.prompts:
+        if client.replays and not workload.prompts:
             text = "is trace, which needs a file with arrival times in workload.prompts."
             raise Invalid(text, "clients", name, "arrivals", "pattern")
         if workload.agent and (conflict := agent_conflict(workload.model_dump(), workload.dialect.generates)):
             raise Invalid(conflict, "clients", name, "workload", "agent")
+        options = workload.model_dump(include=set(FILE_OPTIONS), exclude_defaults=True)
+        if options and not any(each.workload.prompts for each in self.clients.values()):
+            raise Invalid("applies to a file in workload.prompts, and there is none.", "workload", next(iter(options)))
         prefix = workload.shared_prefix_tokens
         if prefix and not workload.prompts and prefix >= (prompt := typical(workload.prompt_tokens)):
             owner = () if prefix == self.workload.shared_prefix_tokens else ("clients", name)

@@ -13,7 +13,7 @@ from slothound.scenario.clients import Arrivals, Client, LazyClient, StalledClie
 from slothound.scenario.distributions import typical
 from slothound.scenario.gates import Gate
 from slothound.scenario.model import Scenario
-from slothound.scenario.prompts.prompt_file import PromptFile
+from slothound.scenario.prompts.prompt_file import PromptFile, requests_of
 
 # A closed-loop client that must turn requests around faster than this deserves a warning.
 _SAFE_REQUEST_S = 60.0
@@ -30,7 +30,7 @@ class SampleShortfall(NamedTuple):
 def _arrivals(arrivals: Arrivals, start_s: float, end_s: float, trace: PromptFile | None) -> float:
     """How many fall due between two times on the client's own clock."""
     if arrivals.pattern == "trace":
-        entries = trace.entries if trace else []
+        entries = requests_of(trace.entries if trace else [])
         return sum(start_s <= (entry.at_s or 0) / arrivals.speed < end_s for entry in entries)
     due, at_s = 0.0, 0.0
     for rate, length_s in [(each.rate, each.duration) for each in arrivals.stages] or [(arrivals.rate or 0, math.inf)]:
@@ -74,7 +74,7 @@ def shortfall(gate: Gate, scenario: Scenario, traces: Mapping[str, PromptFile]) 
             scheduled += client.batch.items * attempts
         elif client.arrivals:
             times_s = (scenario.warmup - client.start_after, end_s - client.start_after)
-            due = _arrivals(client.arrivals, *times_s, traces.get(client.workload.prompts or ""))
+            due = _arrivals(client.arrivals, *times_s, traces.get(client.workload.prompts_key or ""))
             scheduled += min(due, client.max_requests or math.inf) * attempts
         elif open_s:
             waits_s = typical(client.think_time) + typical(client.retrieval)

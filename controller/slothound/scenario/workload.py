@@ -10,6 +10,7 @@ from slothound.protocol.dialects.base import Dialect
 from slothound.scenario.agent import AGENT_DEFAULTS, Agent, agent_block
 from slothound.scenario.base import Block, Invalid
 from slothound.scenario.distributions import Lasting, Length, OutputLength
+from slothound.scenario.file_options import LengthScale, Slice, TimeUnit
 from slothound.scenario.units import Flag, Text, TokenCount, number
 from slothound.security.header_values import ONLY_VARIABLES, VARIABLE
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 else:
     Endpoint = Literal[*DIALECTS]
 ENDPOINT_PATHS = {dialect.path: name for name, dialect in DIALECTS.items()}
+FILE_OPTIONS = ("slice", "scale", "output_scale", "time_unit")
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~]*")
@@ -61,7 +63,15 @@ class Workload(Block):
     output_tokens: OutputLength = 256
     """A number, a distribution, or {lasting: 8s} for as many as take that long on this server."""
     prompts: Text | None = None
-    """A file of your own prompts (text, JSON Lines or CSV), used in place of generated ones."""
+    """A file of prompts, a trace, llama-server's log, or a folder of sessions."""
+    slice: Slice | None = None
+    """Use only this stretch of the file's time."""
+    scale: LengthScale = 1
+    """Multiplies the lengths that the file gives."""
+    output_scale: LengthScale | None = None
+    """In place of `scale`, for the outputs."""
+    time_unit: TimeUnit | None = None
+    """Of the file's times, where its format leaves that in doubt."""
     inputs: Annotated[int, Field(ge=1, le=2048), BeforeValidator(number)] = 1
     """For embeddings, the inputs in each request; for rerank, the documents. Each has `prompt_tokens`."""
     unique: Flag = True
@@ -110,6 +120,12 @@ class Workload(Block):
     @property
     def dialect(self) -> Dialect:
         return DIALECTS[self.endpoint]
+
+    @property
+    def prompts_key(self) -> str | None:
+        """Equal for workloads that take the same entries from the same file."""
+        options = self.model_dump(include=set(FILE_OPTIONS), exclude_defaults=True)
+        return self.prompts and self.prompts + f" {options}" * bool(options)
 
     @property
     def output_length(self) -> Length:

@@ -7,6 +7,7 @@ from slothound.figure_table import figure_label
 from slothound.formatting import count, listing, percent, plural, seconds
 from slothound.report.findings.grouping import Remark
 from slothound.report.findings.reason_wording import explain
+from slothound.report.prompt_files import unfit_advice, unfit_claim
 
 LATE_SHARE = 0.05
 CACHED_SHARE = 0.2
@@ -34,6 +35,8 @@ def _of_the_server(cell: CellSummary) -> Iterator[Remark]:
         yield Remark("foreign", claim, f"they took {percent(foreign)} of slot time", foreign, advice=advice)
     for field, effect in cell.left_out.items():
         yield Remark("left_out", f"The server refuses `{field}`, so {effect}")
+    for name, unfit in cell.unfit.items():
+        yield Remark("unfit", unfit_claim(name, unfit), advice=unfit_advice(unfit))
 
 
 def _of_the_requests(cell: CellSummary) -> Iterator[Remark]:

@@ -12,6 +12,7 @@ from slothound.scenario.loading.keys import KeyLocations, resolve_files
 from slothound.scenario.loading.overrides import ScenarioDraft, parse_override
 from slothound.scenario.loading.sweep import Sweep
 from slothound.scenario.loading.yaml_text import parse
+from slothound.scenario.prompts.implied_scenario import implied_scenario, is_workload_file
 from slothound.scenario.target import LAUNCH_KEYS
 from slothound.shipped_files import shipped
 from slothound.text import one_line
@@ -67,6 +68,8 @@ def _find(name_or_path: str) -> tuple[Path, str]:
     if found := names.get(name_or_path.removesuffix(".yaml")):
         return found, found.name
     if path.is_dir():
+        if is_workload_file(path):
+            return path, label
         raise BadInput(f"'{label}' is a folder. Name a scenario file, or a shipped scenario: {', '.join(names)}.")
     nearby = [str(each) for each in sorted(path.parent.glob("*.y*ml"))[:50]]
     advice = suggestion(name_or_path, nearby if nearby and path.parent != Path() else [*names, *nearby])
@@ -76,6 +79,8 @@ def _find(name_or_path: str) -> tuple[Path, str]:
 def _read(name_or_path: str) -> ScenarioDraft:
     try:
         path, label = _find(name_or_path)
+        if is_workload_file(path):
+            return ScenarioDraft(implied_scenario(path), KeyLocations(label))
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:

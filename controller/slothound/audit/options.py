@@ -38,6 +38,7 @@ class AuditOptions(Struct, frozen=True):
     hidden_bytes: int = 0  # what a slow reader's socket took in unread, on the machine that ran the audit
     tests_harm: bool = field(default=False, name="looks_for_harm")  # old folders lack the harm and recovery experiments
     revision: int = 0  # of the experiments: an old folder lacks the later ones
+    context: int | None = None  # of a request, as the user gave it in place of the server's word
     newer_than_baseline: list[str] = []  # checks that it predates, and whose failures so set no exit code
 
     @property

@@ -5,8 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from msgspec import UNSET
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
+from slothound.audit import duration
 from slothound.audit.checks import CHECKS, DISCONNECT_CHECKS
 from slothound.audit.evidence import EVIDENCE_KINDS
 from slothound.audit.experiments.calibration import calibrate
@@ -91,17 +92,24 @@ def _measure(audit: AuditContext) -> tuple[float, int | None]:
 
 def run_checks(audit: AuditContext, folder: RunFolder, say: Callable[[str], None] = lambda _: None) -> AuditResult:
     options, tokens_per_s, slots = audit.options, None, audit.facts.slots
+    audit.facts = replace(audit.facts, slot_context=options.context or audit.facts.slot_context)
     done: dict[str, CheckResult] = {}
     stopped, early_exit = None, 0
     try:
         tokens_per_s, slots = _measure(audit)
-        say(f"It makes {number(tokens_per_s)} tokens/s, and the experiments are sized from that")
+        plan, began_at = duration.planned_s(audit, slots), audit.history[-1].stopped_at
+        say(
+            f"It makes {number(tokens_per_s)} tokens/s, and the experiments are sized from that. "
+            f"They will take about {duration.roughly(sum(plan.values()))}"
+        )
         for position, name in enumerate(options.checks, 1):
             try:
                 _run_check(audit, name, done)
             finally:
                 if name in done:
-                    say(f"[{position}/{len(options.checks)}] {name}: {done[name].verdict}")
+                    left_s = duration.left_s(plan, position, audit.history[-1].stopped_at - began_at)
+                    left = f"; about {duration.roughly(left_s)} left" if left_s else ""
+                    say(f"[{position}/{len(options.checks)}] {name}: {done[name].verdict}{left}")
     except KeyboardInterrupt:
         stopped, early_exit = "The audit was interrupted.", EXIT_INTERRUPTED
     except SlothoundError as error:

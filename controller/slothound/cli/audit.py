@@ -26,6 +26,12 @@ Endpoint = Annotated[
         metavar="API", help="The API to go through: chat (the default), messages, responses, ollama or completions."
     ),
 ]
+Context = Annotated[
+    int | None,
+    Option(
+        metavar="TOKENS", min=256, max=10**7, help="The context of one request, for a server that does not tell it."
+    ),
+]
 AuditOverrides = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="A server.*, simulator.* or workload.* key. May be repeated."),
@@ -39,6 +45,7 @@ def audit(
     sim: options.Sim = None,
     out: options.Out = None,
     endpoint: Endpoint = None,
+    context: Context = None,
     only: Only = None,
     thorough: Thorough = False,
     disruptive: Disruptive = False,
@@ -84,6 +91,7 @@ def audit(
             named=bool(only),
             tests_harm=True,
             revision=REVISION,
+            context=context,
             newer_than_baseline=list(LOAD_CHECKS) if earlier and earlier.predates(LOAD_CHECKS) and not only else [],
         )
         observers = [Notes(), *influx_observers(influx)]

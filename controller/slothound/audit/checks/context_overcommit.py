@@ -9,7 +9,7 @@ import math
 from slothound.audit.checks.concurrency import requests_at_once
 from slothound.audit.experiments.context import AuditContext, asks
 from slothound.audit.experiments.plan import Experiment, one_request
-from slothound.audit.experiments.prefill import expected_s, prefill_speed
+from slothound.audit.experiments.prefill import TELL_CONTEXT, expected_s, prefill_speed
 from slothound.audit.experiments.result import ExperimentResult, natural_tokens, tokens_made
 from slothound.audit.model import UNBUFFER, Conclusion, InvalidExperiment, NotApplicable, Remedy, Skipped, Unknown
 from slothound.audit.options import PROMPT_TOKENS
@@ -18,7 +18,8 @@ from slothound.ledger.evidence.canary import at_once, token_spans
 from slothound.recording.observer import LiveAttempt
 from slothound.servers.adapters import remedies_for
 
-QUICK_S, LIMIT_S = 10, 40  # of prefill in all: to fill every slot unasked, and to run at all without --thorough
+FILL_ALL_S = 10  # of prefill in all: within this, every slot is filled
+OVERCOMMIT_LIMIT_S = 40  # beyond this, the check needs --thorough
 _MOST_TOKENS = 80_000  # in all, without --thorough: some servers take memory as they need it
 _WAIT_S, _THOROUGH_WAIT_S = 100, 3600
 _FULL, _OVER = 0.85, 1.1  # shares of the context: of each prompt that fills a slot, and of all that just exceed one
@@ -33,10 +34,7 @@ def context_overcommit(audit: AuditContext) -> Conclusion:
     if not (audit.facts.command or audit.options.disruptive):
         raise Skipped("it can make other people's requests fail. Use --disruptive")
     if not (context := audit.sizing.slot_context):
-        raise Unknown(
-            "the server does not tell its context, so nothing says what fits",
-            "If this is a gateway, name the server behind it with --monitor-url",
-        )
+        raise Unknown("the server does not tell its context, so nothing says what fits", TELL_CONTEXT)
     if (users := requests_at_once(audit)) == 1:
         raise NotApplicable("the server works on one request at a time")
     tokens, fills = _prompt_tokens(audit, context, users)
@@ -74,11 +72,11 @@ def _prompt_tokens(audit: AuditContext, context: int, users: int) -> tuple[int, 
     full, least = int(_FULL * context / uncounted), math.ceil(_OVER * context / users)
     if max(least, PROMPT_TOKENS) > full:
         raise Unknown(f"a context of {context:,} tokens is too small for the experiment", "Give each slot more context")
-    if audit.options.thorough or (users * full <= _MOST_TOKENS and users * speed.seconds_for(full) <= QUICK_S):
+    if audit.options.thorough or (users * full <= _MOST_TOKENS and users * speed.seconds_for(full) <= FILL_ALL_S):
         return full, True
     if users * least > _MOST_TOKENS:
         raise Skipped(f"exceeding a context of {context:,} tokens may take much time and memory. Use --thorough")
-    if (total_s := users * expected_s(audit, least, LIMIT_S / users)) > LIMIT_S:
+    if (total_s := users * expected_s(audit, least, OVERCOMMIT_LIMIT_S / users)) > OVERCOMMIT_LIMIT_S:
         raise Skipped(f"exceeding a context of {context:,} tokens takes {seconds(total_s)} of prefill. Use --thorough")
     return max(least, PROMPT_TOKENS), False
 

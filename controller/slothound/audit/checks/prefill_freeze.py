@@ -6,7 +6,7 @@ from slothound.audit.experiments.calibration import long_stream
 from slothound.audit.experiments.concurrency import has_one_slot
 from slothound.audit.experiments.context import AuditContext, asks
 from slothound.audit.experiments.plan import REQUEST_LIMIT_S, Experiment, one_request
-from slothound.audit.experiments.prefill import Prefill, prefill_speed
+from slothound.audit.experiments.prefill import Prefill, prefill_speed, too_quick
 from slothound.audit.experiments.result import closed_at, sent_at, tokens_made
 from slothound.audit.experiments.sizing import LONG_S, SPEED_MARGIN
 from slothound.audit.model import UNBUFFER, Conclusion, InvalidExperiment, NotApplicable, Remedy, Unknown
@@ -45,10 +45,10 @@ def prefill_blocks_streams(audit: AuditContext) -> Conclusion:
     if found.prefill.took_s <= STALL_S:
         if found.prefill.tokens < speed.most_tokens:
             raise InvalidExperiment(f"{read} was read far sooner than shorter ones had suggested")
-        raise Unknown(
+        raise too_quick(
+            audit,
             f"{read}, the longest that the audit can send, is read in {seconds(found.prefill.took_s)}: "
             f"too soon to cause a stall of {STALL_S:g} s",
-            "Give each slot more context, which allows a longer prompt, or audit it with a larger model",
         )
     evidence = (
         f"While the server read {read}, for {seconds(found.prefill.took_s)}, a running stream never waited more than "

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from slothound.audit.checks.prompt_cache import cached_tokens, counts_cached_tokens, first_token_wait_s
 from slothound.audit.experiments.context import AuditContext, asks
 from slothound.audit.experiments.plan import Experiment, one_request
-from slothound.audit.experiments.prefill import Prefill, PrefillSpeed, prefill_speed, time_prefill
+from slothound.audit.experiments.prefill import Prefill, PrefillSpeed, prefill_speed, time_prefill, too_quick
 from slothound.audit.experiments.result import closed_at, sent_at
 from slothound.audit.experiments.sizing import GRACE_S
 from slothound.audit.model import Conclusion, InvalidExperiment, Remedy, Unknown
@@ -48,9 +48,9 @@ class _Retry(NamedTuple):
 def retry_during_prefill(audit: AuditContext) -> Conclusion:
     speed = prefill_speed(audit)
     if (longest_s := speed.seconds_for(speed.most_tokens)) < _SHORTEST_S:
-        raise Unknown(
+        raise too_quick(
+            audit,
             f"a prompt of {speed.most_tokens:,} tokens is read in {seconds(longest_s)}, too soon to time out during it",
-            "Give each slot more context, which allows a longer prompt, or audit it with a larger model",
         )
     return _by_count(audit, speed) if counts_cached_tokens(audit) else _by_time(audit, speed)
 

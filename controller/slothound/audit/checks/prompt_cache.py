@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from slothound.audit.experiments.context import AuditContext, asks
 from slothound.audit.experiments.plan import Experiment, one_request
-from slothound.audit.experiments.prefill import prefill_speed
+from slothound.audit.experiments.prefill import prefill_speed, too_quick
 from slothound.audit.experiments.result import ExperimentResult, elapsed_s, sent_at
-from slothound.audit.model import Conclusion, InvalidExperiment, Remedy, Unknown
+from slothound.audit.model import Conclusion, InvalidExperiment, Remedy
 from slothound.formatting import seconds
 from slothound.protocol.prompt_cache import MISS_TOKENS
 from slothound.records.types import Request
@@ -25,7 +25,6 @@ _ONE_SERVER = Remedy(
     "If a proxy spreads requests over several servers, send all the turns of a conversation to one of them, as nginx "
     "does with hash or ip_hash in its upstream."
 )
-_LONGER = "Give each slot more context, which allows a longer prompt, or audit it with a larger model"
 
 
 class _Turns(NamedTuple):
@@ -83,7 +82,7 @@ def prompt_cache(audit: AuditContext) -> Conclusion:
         return Conclusion("pass", evidence, figures | {"cached_tokens": None})
     audit.require_no_other_traffic(result)
     if worst.first.asked_prompt_tokens and worst.first.asked_prompt_tokens < LEAST_TOKENS:
-        raise Unknown(f"a prompt of {worst.tokens:,} tokens is too short to show whether a cache keeps it", _LONGER)
+        raise too_quick(audit, f"a prompt of {worst.tokens:,} tokens is too short to show whether a cache keeps it")
     if lost < len(conversations):
         evidence = f"{turn} was read from its start in {lost} of {len(conversations)} conversations"
         return Conclusion("fail", f"{evidence}, with {cached or 0:,} tokens cached", figures, (_ONE_SERVER,))
@@ -97,10 +96,10 @@ def _require_no_quicker(audit: AuditContext, first_s: float, second_s: float) ->
     """What even a short prompt takes is no part of the reading."""
     short_s = audit.sizing.first_token_s
     if first_s < 2 * short_s:
-        raise Unknown(
+        raise too_quick(
+            audit,
             f"the server counts no cached tokens, and a long prompt took {seconds(first_s)} where a short one took "
             f"{seconds(short_s)}, so the times do not show what is read",
-            _LONGER,
         )
     if second_s - short_s < _NO_QUICKER * (first_s - short_s):
         raise InvalidExperiment(

@@ -1,20 +1,28 @@
 """A prompt that is longer than the context is sent. The control is one that fits, and is counted in full."""
 
 from slothound.audit.experiments.context import AuditContext, asks
-from slothound.audit.experiments.prefill import MOST_TOKENS, expected_s, prefill_speed, send_prompt, was_cut
+from slothound.audit.experiments.plan import Experiment, one_request
+from slothound.audit.experiments.prefill import (
+    MOST_TOKENS,
+    TELL_CONTEXT,
+    expected_s,
+    prefill_speed,
+    send_prompt,
+    was_cut,
+)
 from slothound.audit.experiments.result import ExperimentResult
 from slothound.audit.model import Conclusion, InvalidExperiment, Remedy, Skipped, Unknown
 from slothound.audit.options import PROMPT_TOKENS
 from slothound.formatting import seconds
 from slothound.servers.adapters import remedies_for
 
-LIMIT_S = 60  # without --thorough, the longest prefill that is risked on a server that may read the prompt
+TRUNCATION_LIMIT_S = 60  # without --thorough, the longest prefill that is risked on a server that may read the prompt
+_UNLIKELY_LIMIT_S = 10  # the same, for the largest context that is only a guess
 _WAIT_S, _THOROUGH_WAIT_S = 100, 3600
 _REFUSAL_S = 5  # a refusal takes no prefill
 _MOST_READ, _MOST_SENT = 40_000, 300_000  # contexts, without --thorough: some servers take memory as they need it
 _USUAL_CONTEXTS = (1024, 4096, MOST_TOKENS)  # tried in turn where the server does not tell its own
 _REMEDY = "Make the server refuse a prompt that is too long, or give it a context that holds your longest one."
-_NAME_BACKEND = "If this is a gateway, name the server behind it with --monitor-url"
 
 
 @asks("Is a prompt that is longer than the context refused, and not silently cut?")
@@ -39,7 +47,7 @@ def prompt_truncation(audit: AuditContext) -> Conclusion:
     raise Unknown(
         f"the server does not tell its context, and it read a prompt of {read:,} tokens in full, the longest that the "
         "audit sent",
-        _NAME_BACKEND,
+        TELL_CONTEXT,
     )
 
 
@@ -49,9 +57,10 @@ def _wait_s(audit: AuditContext, context: int) -> float | None:
     if audit.options.thorough:
         return _THOROUGH_WAIT_S
     if facts.slot_context and context <= _MOST_SENT and (facts.has_metrics or not facts.slots_off):
-        quick = context <= _MOST_READ and prefill_speed(audit).seconds_for(context) <= LIMIT_S
+        quick = context <= _MOST_READ and prefill_speed(audit).seconds_for(context) <= TRUNCATION_LIMIT_S
         return _WAIT_S if quick else _REFUSAL_S
-    return _WAIT_S if context <= _MOST_READ and expected_s(audit, context, LIMIT_S) <= LIMIT_S else None
+    limit_s = TRUNCATION_LIMIT_S if facts.slot_context or context < MOST_TOKENS else _UNLIKELY_LIMIT_S
+    return _WAIT_S if context <= _MOST_READ and expected_s(audit, context, limit_s) <= limit_s else None
 
 
 def _read(audit: AuditContext, result: ExperimentResult, tokens: int) -> Conclusion | None:
@@ -77,10 +86,22 @@ def _read(audit: AuditContext, result: ExperimentResult, tokens: int) -> Conclus
             f"a {prompt} was answered, and the server does not say how much of it was read",
             "Audit it through an API that reports usage",
         )
-    if context:
-        raise Unknown(
-            f"a {prompt} was answered, and all {request.prompt_tokens:,} were counted. Either the context is larger "
-            "than the server says, or the count is not of what was read",
-            "Look in the server's log for a truncation, or audit it with no gateway in front",
-        )
-    return None
+    if not context:
+        return None
+    if (held := _tokens_held(audit, tokens)) > context:
+        evidence = f"A {prompt} was read in full: sent again, it found {held:,} tokens cached. Nothing was cut"
+        return Conclusion("pass", evidence, figures | {"cached_tokens": held})
+    raise Unknown(
+        f"a {prompt} was answered, and all {request.prompt_tokens:,} were counted. Either the context is larger than "
+        "that, or the count is not of what was read",
+        "Audit it with no gateway in front, or with a larger --context",
+    )
+
+
+def _tokens_held(audit: AuditContext, tokens: int) -> int:
+    """A count of the prompt may be made before the cut, but a cache holds only what was read."""
+    wait_s = _THOROUGH_WAIT_S if audit.options.thorough else _WAIT_S
+    client = one_request("fast", 1, tokens, max_requests=2, timeouts={"total": wait_s, "first_token": None})
+    client["workload"]["unique"] = False
+    result = audit.run(Experiment("too-long-twice", {"probe": client}, patience_s=wait_s))
+    return result.expect("probe", "completed")[-1].cached_tokens or 0

@@ -7,11 +7,13 @@ from typing import NamedTuple
 from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.plan import REQUEST_LIMIT_S, Experiment, one_request
 from slothound.audit.experiments.result import ExperimentResult, elapsed_s
+from slothound.audit.model import Unknown
 from slothound.audit.options import PROMPT_TOKENS
 
 FIRST_TOKENS = 256
 MOST_TOKENS = 16_384  # on a server that does not tell its context
 TELLING_S = 0.5  # a shorter prefill says too little about longer ones
+TELL_CONTEXT = "Give the context of one request with --context TOKENS"
 _STEP = 4
 _GROWTH = (1.2, 2.0)  # a prefill's time grows with a power of its length, which attention raises towards 2
 
@@ -59,6 +61,12 @@ def time_prefill(audit: AuditContext, tokens: int, name: str = "prefill") -> Pre
 def was_cut(result: ExperimentResult, client: str) -> bool:
     """Whether the server counted clearly fewer tokens in a prompt than were sent."""
     return bool(result.analysis.totals(client).count("cut_prompt"))
+
+
+def too_quick(audit: AuditContext, reason: str) -> Unknown:
+    """For a check that needs a longer prompt than the context allows."""
+    more = f"Give each slot more context{audit.sizing.context_setting}, which allows a longer prompt, or audit"
+    return Unknown(reason, f"{more if audit.sizing.slot_context else 'Audit'} it with a larger model")
 
 
 def prefill_speed(audit: AuditContext) -> PrefillSpeed:

@@ -61,7 +61,6 @@ def test_a_new_server_is_one_class_and_one_registration(tmp_path, monkeypatch):
     assert [(slot.slot, slot.busy, slot.seed) for slot in result.slots] == [(0, False, None), (1, True, 77)]
     assert (result.poll.running, result.poll.queued) == (1, 4)
     assert adapters.remedies_for(ready.facts).buffered_leak == "Pass --cancel."
-    assert adapters.buffered_leak_hints()[-1] == "On Toy, pass --cancel."
 
 
 @pytest.mark.parametrize(

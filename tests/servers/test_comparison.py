@@ -76,6 +76,11 @@ def test_noise_that_bounds_nothing_is_no_good_news():
     assert answer(server(1, [0.3, 3]), server(2, [3, 0.3]))[0][:2] == ("UNKNOWN", "unknown")
 
 
+def test_a_leak_in_one_repeat_alone_is_no_difference_between_builds():
+    new = [*server(2, STEADY[:1], leaks=True), *list(server(2, STEADY[:3]))[1:]]
+    assert answer(server(1, STEADY[:3]), new)[0][2:] == ("unknown", 0)
+
+
 def test_one_repeat_settles_no_speed():
     found, summary = answer(server(1, [1]), server(2, [1.5]))
     assert found == ("UNKNOWN", "unknown", "neither leaks", 0)

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from slothound.errors import BadInput, SlothoundError
 from slothound.host import ProcessUsage
 from slothound.listening import is_loopback, require_key_beyond_loopback
-from slothound.records.server_title import UNKNOWN_GATEWAY, UNKNOWN_SERVER
+from slothound.records.server_title import UNKNOWN_SERVER
 from slothound.records.types import ServerFacts
 from slothound.scenario.model import Scenario
 from slothound.scenario.target import TEMPLATE_KEYS
@@ -25,6 +25,7 @@ from slothound.security.tls import read_certificates
 from slothound.servers.adapters import detect, launch_command
 from slothound.servers.adapters.base import FactsByModel, ServerAdapter
 from slothound.servers.control_client import LOADING_S, ControlClient, NoAnswer, Reply, field
+from slothound.servers.discovery import choose_model, identified
 from slothound.servers.field_preflight import FieldPreflight, id_fields, small_request
 from slothound.servers.launch import commands
 from slothound.servers.launch.server_process import ServerProcess
@@ -84,48 +85,6 @@ def loading_options(scenario: Mapping[str, Any]) -> set[str]:
     """A request to Ollama may set the context with which its model is loaded."""
     bodies = (client["workload"]["body"] for client in scenario["clients"].values())
     return {str(context) for body in bodies if (context := field(body.get("options"), "num_ctx", int))}
-
-
-def _choose_model(front: ServerAdapter, monitored: ServerAdapter, earlier: str | None) -> str | None:
-    """For a client that names none. `earlier` was chosen for `front` before, and stays while it is on offer.
-
-    Naming a model makes many servers load it, perhaps in place of the running one. So a model is chosen only where the
-    server leaves no doubt.
-    """
-    names = list(front.models)
-    if not names:  # a proxy may hide the list of a server that insists on a name
-        return _choose_model(monitored, monitored, earlier) if monitored.needs_model_name and monitored.models else None
-    if default := front.default_model(earlier):
-        return default
-    if earlier in names:
-        return earlier
-    if len(names) == 1:
-        return names[0]
-    loaded = set(names).intersection(front.loaded_models())
-    if not loaded and monitored.lists_own_models:
-        loaded = set(names).intersection(monitored.loaded_models())
-    if len(loaded) == 1:
-        return loaded.pop()
-    state = f"{len(loaded)} of them are loaded" if loaded else "names none of them as loaded"
-    raise BadInput(
-        f"{front.control.url} offers {len(names)} models ({front.describe_models()}), and {state}. "
-        f"Name the one to test with --set workload.model=NAME.{front.model_name_hint}"
-    )
-
-
-def _identified(facts: ServerFacts, server: ServerAdapter, front: ServerAdapter | None, answer: Reply) -> ServerFacts:
-    """`front` is what stands before `server`, if that does not just pass it on."""
-
-    def version(adapter: ServerAdapter) -> str | None:
-        return one_line(adapter.version(answer) or "", 60) or None
-
-    if server.is_gateway:
-        facts, front = replace(facts, name=UNKNOWN_SERVER), server
-    else:
-        facts = replace(facts, name=server.name, build=version(server) or facts.build)
-    if front and front.is_gateway:
-        return replace(facts, gateway=front.name, gateway_build=version(front))
-    return replace(facts, gateway=front and UNKNOWN_GATEWAY)
 
 
 def check_target(scenario: Scenario, target: TargetOptions) -> None:
@@ -220,7 +179,7 @@ class ServerManager:
         default = scenario.server.model_name or named[0] or None
         if None in named:
             url = scenario.server.url or control.url
-            default = self.chosen_models[url] = _choose_model(front, monitored, self.chosen_models.get(url))
+            default = self.chosen_models[url] = choose_model(front, monitored, self.chosen_models.get(url))
         client_of = {_model_of(client.workload, default): name for name, client in scenario.clients.items()}
 
         def send(model: str | None) -> int:
@@ -239,7 +198,7 @@ class ServerManager:
             if side_effect := monitored.side_effect():
                 self._say(one_line(side_effect, 400))
         facts, models = monitored.discover(list(client_of), default, send if gateway else None)
-        facts = _identified(facts, monitored, front if gateway else None, answer)
+        facts = identified(facts, monitored, front if gateway else None, answer)
         command = self.server.command if self.server else None
         facts = replace(facts, url=load.url, model=front.display_name(default), command=command)
         address, process_name = control.address, monitored.process_name

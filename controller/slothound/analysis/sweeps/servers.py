@@ -40,18 +40,19 @@ def _compare(
 ) -> ServerComparison:
     broken = base.valid and base.served and bool(not new.served if new.valid else server_faults(new))
     changes: list[Change] = []
+    repeats_of = {cell.cell: _repeats(attempts[cell.cell]) for cell in (base, new)}
     if base.valid and new.valid and not broken:
         waiting = [name for name in base.clients if _waits(name, base) and _waits(name, new)]
         paths = [f"clients.{name}.{figure}" for name in waiting for figure in _SPEED_FIGURES]
         paths = [path for path in paths if difference(base, new, path)]
         among = len(paths) * pairs
         paths += [f"clients.{name}.error_share" for name in waiting if new.clients[name].errors]
-        base, new = (_across_repeats(cell, attempts[cell.cell], paths) for cell in (base, new))
+        base, new = (_across_repeats(cell, repeats_of[cell.cell], paths) for cell in (base, new))
         found = (difference(base, new, path, among) for path in paths)
         changes = [judge(base, new, each, TOLERANCE) for each in found if each]
     repeats = min(len(base.attempts), len(new.attempts))
     speed = "fails" if broken else _speed(changes) if repeats > 1 else "unknown"
-    leaks = _leaks(base, new)
+    leaks = _leaks(base, new, repeats_of)
     return ServerComparison(
         key=key,
         base_cell=base.cell,
@@ -72,9 +73,12 @@ def _waits(name: str, cell: CellSummary) -> bool:
     return client.outcomes["completed"] > 0 and (client.stream or not client.hang_ups)
 
 
-def _across_repeats(cell: CellSummary, attempts: list[AttemptAnalysis], paths: list[str]) -> CellSummary:
+def _repeats(attempts: list[AttemptAnalysis]) -> list[CellSummary]:
+    return [summarize_cell([each]) for each in final_attempts(attempts) if each.attempt.valid]
+
+
+def _across_repeats(cell: CellSummary, repeats: list[CellSummary], paths: list[str]) -> CellSummary:
     """A cell's own interval for a median leaves the repeats out where each has few requests."""
-    repeats = [summarize_cell([each]) for each in final_attempts(attempts) if each.attempt.valid]
     bounds = dict(cell.bounds)
     for path in paths:
         values = [value for each in repeats if (value := each.figure(path)) is not None]
@@ -102,17 +106,20 @@ def bounds_speed(change: Difference) -> bool:
     return closed and change.path.endswith(("tokens_per_s", "tpot.p50"))
 
 
-def _leaks(base: CellSummary, new: CellSummary) -> LeakAnswer:
-    """Client by client. One that was clean without hanging up shows nothing."""
+def _leaks(base: CellSummary, new: CellSummary, repeats_of: Mapping[int, list[CellSummary]]) -> LeakAnswer:
+    """Client by client. A leak in only one of several repeats may have missed the other server by chance."""
 
     def verdict(cell: CellSummary, name: str) -> str:
-        client = cell.clients.get(name)
-        return client.verdict if cell.valid and client and (client.hang_ups or client.verdict == "leak") else "untried"
+        client, repeats = cell.clients.get(name), repeats_of[cell.cell]
+        if not (cell.valid and client and (client.hang_ups or client.verdict == "leak")):
+            return "untried"
+        seen = [each.clients[name].verdict for each in repeats]
+        return "rare" if seen.count("leak") == 1 and "clean" in seen else client.verdict
 
     pairs = {(verdict(base, name), verdict(new, name)) for name in base.clients} - {("untried", "untried")}
     if ("clean", "leak") in pairs:
         return "new leak"
-    if ("leak", "leak") in pairs:
+    if any(set(pair) <= {"leak", "rare"} for pair in pairs):
         return "both leak"
     if not pairs or pairs - {("clean", "clean"), ("leak", "clean")}:
         return "unknown"

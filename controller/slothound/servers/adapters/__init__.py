@@ -57,7 +57,3 @@ def gateway_remedies_for(facts: ServerFacts) -> Remedies:
 
 def _remedies(name: str | None) -> Remedies:
     return next((adapter.remedies for adapter in ADAPTERS if adapter.name == name), Remedies())
-
-
-def buffered_leak_hints() -> list[str]:
-    return list(dict.fromkeys(hint for adapter in ADAPTERS if (hint := adapter.remedies.buffered_leak_hint)))

@@ -19,6 +19,13 @@ class Mine(FastReader):
 """
 
 
+def locust(folder, text):
+    (folder / "mine.py").write_text(text)
+    with hostile() as server:
+        command = [sys.executable, "-m", "locust", "-f", "mine.py", "--headless", "-t", "60s", "--host", server.url]
+        return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
+
+
 @pytest.mark.parametrize(
     ("settings", "error"),
     [
@@ -29,9 +36,13 @@ class Mine(FastReader):
     ids=["arrivals", "batch", "closed loop"],
 )
 def test_what_it_raises_ends_the_run_under_every_schedule(tmp_path, settings, error):
-    (tmp_path / "mine.py").write_text(LOCUSTFILE.format(settings=settings, error=error))
-    with hostile() as server:
-        command = [sys.executable, "-m", "locust", "-f", "mine.py", "--headless", "-t", "60s", "--host", server.url]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    done = locust(tmp_path, LOCUSTFILE.format(settings=settings, error=error))
     assert done.returncode == 2, done.stderr
     assert f"raised {error.partition('(')[0].removeprefix('gevent.')}" in done.stdout + done.stderr
+
+
+def test_a_worker_that_cannot_prepare_says_why(tmp_path):
+    broken = "from slothound.clients.runtime import ClientRuntime\nClientRuntime.__init__ = lambda *_: 1 / 0\n"
+    done = locust(tmp_path, LOCUSTFILE.format(settings={}, error="KeyError") + broken)
+    assert done.returncode == 3, done.stderr
+    assert "cannot run cell 1: it raised ZeroDivisionError" in done.stdout + done.stderr

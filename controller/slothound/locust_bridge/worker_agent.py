@@ -83,6 +83,9 @@ class WorkerAgent:
         except (OSError, gevent.Timeout) as failure:
             cause = failure if isinstance(failure, OSError) else f"no answer in {REACH_S} s"
             error = f"it cannot reach {command.url if isinstance(command, AttemptPlan) else 'the server'} ({cause})"
+        except Exception as failure:  # with no answer, the controller would wait and then take the worker for lost
+            logging.getLogger(__name__).exception("A command failed")
+            error = outside_text(f"it raised {type(failure).__name__}: {failure}")
         self.send(Acknowledgement(command.number, clock.now(), error))
 
     def send(self, reply: messages.Hello | Acknowledgement | RecordBatch | None) -> None:

@@ -21,6 +21,8 @@ from slothound.servers.manager import ReadyServer
 _ASSUMED_CONTEXT = 4096
 _USABLE_SHARE = 0.95  # of the context: an answer may have more tokens when it is sent back
 _SYSTEM_SHARE, _USUAL_SYSTEM_TOKENS = 0.4, 8000
+# A server does not tell whether its slots share one context. llama-server's four do, unless it is given --parallel.
+_SHARED_SYSTEM_SHARE, _MOST_SHARING_SLOTS = 0.6, 4
 _LEAST_LASTING_TOKENS = 2 * MISS_TOKENS  # or losing all of it would not count as a miss
 _USUAL_TOOLS = 20
 _PROBE_LIMIT_S = 600
@@ -31,10 +33,16 @@ class AgentSizer(NamedTuple):
     workload: Workload
     probe: AgentProbe
     context: int
+    sharing_slots: int  # how many may draw on that one context, for all that we know
 
     @property
     def most_system_tokens(self) -> int:
         return int(_SYSTEM_SHARE * self.context)
+
+    @property
+    def most_lasting_tokens(self) -> int:
+        together = int(_SHARED_SYSTEM_SHARE * self.context / self.sharing_slots)
+        return min(max(together, _LEAST_LASTING_TOKENS), self.most_system_tokens)
 
     def sizes(self, prompt_tokens_per_s: float) -> AgentSizes:
         try:
@@ -51,7 +59,7 @@ class AgentSizer(NamedTuple):
         system = agent.system_tokens or min(self.most_system_tokens, _USUAL_SYSTEM_TOKENS)
         if isinstance(system, Lasting):
             wanted = int(float(f"{prompt_tokens_per_s * system.lasting:.2g}"))
-            system = min(max(wanted, _LEAST_LASTING_TOKENS), self.most_system_tokens)
+            system = min(max(wanted, _LEAST_LASTING_TOKENS), self.most_lasting_tokens)
         tools = agent.tools or min(max(system // 2 // max(probe.tool_tokens(native), 1), 1), _USUAL_TOOLS)
         # Too many to fit are not sent to be counted.
         estimate = probe.opening_tokens(1, native) + (tools - 1) * probe.tool_tokens(native)
@@ -100,7 +108,11 @@ class AgentPreflight:
 
     def sizer(self, scenario: Scenario, name: str, ready: ReadyServer) -> AgentSizer:
         workload = scenario.clients[name].workload
-        return AgentSizer(name, workload, self._probe(scenario, name, ready), self.context(scenario, name, ready))
+        told = ready.facts.command or (workload.agent and workload.agent.context)
+        sharing = 1 if told else min(ready.facts_of(workload).slots or 1, _MOST_SHARING_SLOTS)
+        return AgentSizer(
+            name, workload, self._probe(scenario, name, ready), self.context(scenario, name, ready), sharing
+        )
 
     def context(self, scenario: Scenario, name: str, ready: ReadyServer) -> int:
         workload = scenario.clients[name].workload

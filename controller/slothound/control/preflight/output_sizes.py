@@ -81,7 +81,7 @@ class OutputSizes:
                 speeds.output[model], sent = float(f"{self._measure(scenario, name, ready):.3g}"), True
             if agent and isinstance(agent.system_tokens, Lasting) and model not in speeds.prompt:
                 sizer = self._agents.sizer(scenario, name, ready)
-                speed = sizer.probe.prompt_tokens_per_s(agent.system_tokens.lasting, sizer.most_system_tokens)
+                speed = sizer.probe.prompt_tokens_per_s(agent.system_tokens.lasting, sizer.most_lasting_tokens)
                 speeds.prompt[model], sent = float(f"{speed:.3g}"), True
         return sent
 

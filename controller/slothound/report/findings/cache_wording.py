@@ -11,6 +11,7 @@ from slothound.report.findings.grouping import Remark, per_cell
 from slothound.report.findings.reason_wording import explain
 from slothound.report.findings.run_wording import FindingSource
 from slothound.servers.adapters import remedies_for
+from slothound.servers.adapters.base import Remedies
 
 LOSS_SHARE = 0.05  # of a client's reusable tokens: a smaller loss is no finding
 _BY_SERVER = ("evicted", "not_kept")
@@ -19,13 +20,6 @@ _CLAIMS = {
     "unshared": "was read again where it starts like an earlier conversation's",
     "prefix": "was read again at each turn, because its first line changes",
     "compaction": "was read again after each compaction, which rewrites the history",
-}
-_ADVICE = {
-    "evicted": "Give the server a larger prompt cache, or fewer sessions at once",
-    "not_kept": "Check that the server's prompt cache is on, and that its template leaves earlier turns as they were",
-    "unshared": "A start that was evicted, or that a busy slot holds, is read again for each new conversation",
-    "prefix": "No server setting cures that: move what changes, such as the time, to the end of the prompt",
-    "compaction": "A larger context makes that rarer",
 }
 _NO_COUNT = "`slothound audit --only prompt-cache` settles from its timing whether the cache works"
 
@@ -61,8 +55,6 @@ def losses(source: FindingSource) -> Iterator[Finding]:
 
 
 def _losses(source: FindingSource, cell: CellSummary) -> Iterator[Remark]:
-    known = remedies_for(source.server_facts)
-    remedies = {"evicted": known.cache_evicted, "not_kept": known.cache_not_kept}
     for name, client in cell.clients.items():
         if not (cache := client.cache):
             continue
@@ -70,19 +62,27 @@ def _losses(source: FindingSource, cell: CellSummary) -> Iterator[Remark]:
             why = explain(cell.why_unknown(f"clients.{name}.cache"))
             claim = f"What {name} got from the prompt cache is unknown: {why}"
             yield Remark("cache_loss", claim, advice=_NO_COUNT, label="CACHE")
-        found, kept = _material(cache), _ever_kept(source, cell, name)
+        found = _material(cache)
+        kept = bool(found) and _ever_kept(source, cell, name)
         if not kept and any(loss.cause == "not_kept" for loss in found):  # then what came between explains nothing
             found = _as_not_kept(cache.losses)
         for loss in found:
-            advice = remedies.get(loss.cause) or _ADVICE[loss.cause]
-            claim = _CLAIMS.get(loss.cause) or _evicted(name, loss, kept)
-            if loss.cause == "evicted" and not kept:
-                advice = f"No turn kept its cache, so run it with one user to see whether any does. If so: {advice}"
+            claim = f"{name}'s prompt {_CLAIMS.get(loss.cause) or _evicted(name, loss, kept)}"
+            advice = _advice(loss, remedies_for(source.facts_of(cell)), kept)
             tone: Tone = "warning" if loss.cause in ("compaction", "unshared") else "bad"
-            evidence = _cost(cache, [loss])
-            yield Remark(
-                "cache_loss", f"{name}'s prompt {claim}", evidence, loss.lost_tokens, (), advice, "CACHE", tone
-            )
+            yield Remark("cache_loss", claim, _cost(cache, [loss]), loss.lost_tokens, (), advice, "CACHE", tone)
+
+
+def _advice(loss: CacheLoss, remedies: Remedies, kept: bool) -> str:
+    more_room = remedies.cache_evicted or "Give the server a larger prompt cache, or fewer sessions at once."
+    turn_on = remedies.cache_not_kept or "Check that the server's prompt cache is on."
+    return {
+        "evicted": more_room + " No turn kept its cache: a run with one user shows whether any can." * (not kept),
+        "not_kept": f"{turn_on} A template that rewrites earlier turns, or another user of the server, does this too.",
+        "unshared": f"That start was evicted, or a busy slot held it. {more_room}",
+        "prefix": "Move what changes, such as the time, to the end of the prompt.",
+        "compaction": "A larger context makes that rarer.",
+    }[loss.cause]
 
 
 def _as_not_kept(found: list[CacheLoss]) -> list[CacheLoss]:

@@ -91,7 +91,8 @@ class GenerationProgress:
         for request in ended:
             model, workload = self._model(request.client), self._clients[request.client].workload
             if request.outcome == "completed" or request.frames:
-                cacheable = request.turn > 1 or bool(workload.shared_prefix_tokens) or not workload.unique
+                shares = request.reusable_tokens or workload.shared_prefix_tokens
+                cacheable = request.turn > 1 or bool(shares) or not workload.unique
                 self._speed(request).add(request, in_flight, cacheable=cacheable)
                 self._newest_served[model] = max(self._newest_served.get(model, 0), request.sent_at or 0)
                 served_at = request.last_token_at or request.closed_at or 0

@@ -35,6 +35,12 @@ class FindingSource(Summary, frozen=True, kw_only=True):
     until_stop: bool  # the run lasted until Stop was pressed in the web UI
     server_facts: ServerFacts  # of the first cell
 
+    def facts_of(self, cell: CellSummary) -> ServerFacts:
+        """To choose a remedy by. A cell that may have had another server gets none of the first one's."""
+        keys = ("server", "server.url", "server.command")
+        same = all(cell.settings.get(key) == self.cells[0].settings.get(key) for key in keys)
+        return self.server_facts if same else ServerFacts("")
+
 
 def progress(left: Unfinished) -> str:
     return f"{count(left.begun)} of {count(left.planned)} {_UNITS[left.unit]}"

@@ -142,6 +142,7 @@ class LlamaServer(LlamaEndpoints):
         thread_exhaustion="Use a newer llama-server: build 8224 runs out of HTTP threads, and 9222 does not.",
         early_retry="Give each conversation a slot of its own, with id_slot in its requests, or start llama-server "
         "with --parallel 1. A retry then waits for the slot that has its prompt.",
+        cache_evicted="Try a larger --cache-ram, which keeps evicted prompts in host memory.",
         cache_not_kept="Start llama-server without --no-cache-prompt, and send no cache_prompt: false.",
         context_overcommit="Start llama-server with --parallel N and without --kv-unified, and with a --ctx-size of N "
         "times the context that a request needs. Without --parallel, all slots share one context.",

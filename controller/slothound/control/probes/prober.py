@@ -29,11 +29,16 @@ from slothound.scenario.loading.sweep import Cell
 from slothound.scenario.model import Scenario
 from slothound.security.header_values import hidden
 
-BUDGET_S = 120  # after this, a probe begins no other experiment
-_MOST_INVALID = 6
+BUDGET_S, CELL_BUDGET_S = 120, 300  # after these, one probe, or all those of a cell, begin no other experiment
+_OUR_OWN = (
+    "generator_lag",
+    "worker_lost",
+    "interrupted",
+)  # after any other problem, a second try would go the same way
 _KIND = "kind"  # the setting by which a resumed run finds a probe again
 _OF_CELL = {"name", "server", "simulator", "proxy", "grace"}
 _OF_WORKLOAD = {"endpoint", "model", "headers", "body"}
+Say = Callable[[str], None]
 RunExperiment = Callable[[AttemptSpec, Recorder], None]
 
 
@@ -53,8 +58,7 @@ def probe_hang_ups(recorder: Recorder, scenario: Scenario, run: RunExperiment) -
         numbers = defaultdict(lambda: next(unused), numbers)
         attempt = replace(attempt, probes={each.name_in_attempt: numbers[each.key] for each in probes})
         recorder.writer.add_attempt(attempt)
-        for probe in probes:
-            probe.finish(own, attempt, run, recorder.note)
+        _finish(probes, own, attempt, run, recorder.note)
 
 
 def finish_probes(recorder: Recorder, scenario: Scenario, run: RunExperiment) -> None:
@@ -62,8 +66,13 @@ def finish_probes(recorder: Recorder, scenario: Scenario, run: RunExperiment) ->
     attempt = recorder.folder.attempts()[-1]
     if probes := [each for each in _possible(scenario) if each.name_in_attempt in attempt.probes]:
         with _recording(recorder, attempt) as own:
-            for probe in probes:
-                probe.finish(own, attempt, run, recorder.note)
+            _finish(probes, own, attempt, run, recorder.note)
+
+
+def _finish(probes: "list[_ProbeRun]", recorder: Recorder, cell: Attempt, run: RunExperiment, say: Say) -> None:
+    end_at = clock.now() + CELL_BUDGET_S
+    for probe in probes:
+        probe.finish(recorder, cell, run, say, min(end_at, clock.now() + BUDGET_S))
 
 
 def _possible(scenario: Scenario) -> "list[_ProbeRun]":
@@ -98,14 +107,14 @@ class _ProbeRun:
         self._base: dict[str, Any] = scenario.model_dump(mode="json", include=_OF_CELL) | {"workload": workload}
         self.key = hashlib.sha256(json.dumps([hidden(self._base), self._kind]).encode()).hexdigest()[:12]
 
-    def finish(self, recorder: Recorder, cell: Attempt, run: RunExperiment, say: Callable[[str], None]) -> None:
-        folder, number, began_at = recorder.folder, cell.probes[self.name_in_attempt], clock.now()
+    def finish(self, recorder: Recorder, cell: Attempt, run: RunExperiment, say: Say, end_at: float) -> None:
+        folder, number = recorder.folder, cell.probes[self.name_in_attempt]
         for steps in count():
             attempts = [each for each in folder.attempts() if each.cell == number]
             planner = ProbePlanner(HangUpProbe(folder.records(attempts)), self._kind, cell.server, self._base["grace"])
             under_load_s = sum((each.stopped_at or each.started_at) - each.started_at for each in attempts)
-            spent = max(under_load_s, clock.now() - began_at) > BUDGET_S
-            if spent or sum(not each.valid for each in attempts) >= _MOST_INVALID or not (step := planner.next_step()):
+            failed = any(problem.kind not in _OUR_OWN for each in attempts for problem in each.problems)
+            if failed or under_load_s > BUDGET_S or clock.now() > end_at or not (step := planner.next_step()):
                 return
             if not steps:
                 form = "streamed" if self._kind.stream else "buffered"

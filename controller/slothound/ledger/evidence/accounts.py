@@ -70,6 +70,7 @@ class _Cell:
         self.probes = {key: HangUpProbe(attempts) for key, attempts in self.records.probes.items()}
         filled = (each.slots for each in self.probes.values() if any(each.readings("canary")))
         self.slots = attempt.server.slots or next(filled, None)
+        self.queued = self.sockets.most_at_once() > (self.slots or math.inf)  # then a socket need not have a slot
         self.ports_show = self.sockets.shows_any(self.requests)
 
     @cached_property
@@ -146,7 +147,7 @@ class _Cell:
                 return _unknown("not_held_in_cell")
             long = kept or any(self._outlasts_grace(each, own) for each in hung_up[-_MOST_COMPARED:])
             return ("leak", reason) if long else _unknown("ends_in_grace")
-        if kept and not probe.keeps_sockets:
+        if kept and not (probe.keeps_sockets or self.queued):
             return _unknown("held_in_cell")
         for each in hung_up:
             waited_s = 0 if each.stream else closed_at(each) - each.sent_at
@@ -221,7 +222,7 @@ class _Cell:
             kept = list(map(self.kept_s, hung_up))
             total = reduce(Bounded.plus, kept, ZERO)
             most_s = min(most_s, total.high)
-            if self.sockets.most_at_once() <= (self.slots or math.inf):  # a queued request has a socket and no slot
+            if not self.queued:
                 account = account._replace(leaked_requests=sum(each.low > 0 for each in kept), leaked_s=total)
         return account._replace(most_leaked_s=most_s)
 

@@ -1,7 +1,8 @@
 # Does this build still answer, and give its slots back when a client leaves? Exits 1 if not.
 #
-# Needs: a server with /slots on, and three slots or more. `--model tiny` will do, with no download. No gate is on
-# speed, and the answers that get hung up on are sized from it, so this holds for a server of any speed.
+# Needs: three slots or more. Without /slots, a probe after the cell gives the verdict.
+# `--model tiny` will do, with no download. No gate is on speed, and the answers that get hung up on are sized from it,
+# so this holds for a server of any speed.
 name: ci-smoke
 description: Does the server answer, and free its slots when streaming and buffered clients leave?
 server: {parallel: 4, ctx_size: 32768}

@@ -1,7 +1,7 @@
 # Which clients leak slots on my server, how much capacity does that cost, and does streaming stop it?
 #
-# Needs: a server with /slots on. A leak shows only if an answer outlasts its hang-up, so the answers' lengths are
-# taken from the server's measured speed.
+# Needs: any server. With /slots on, every figure is known; without, a probe after the cell tells the clients apart.
+# A leak shows only if an answer outlasts its hang-up, so the answers' lengths come from the server's measured speed.
 name: leak-hunt
 description: Which clients leak slots, what does that cost, and does streaming stop it?
 server: {parallel: 8, ctx_size: 32768}

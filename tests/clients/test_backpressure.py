@@ -67,7 +67,9 @@ def test_the_size_of_the_receive_buffer_decides_nothing(tmp_path):
     clients["resumes"] = narrow | {"kind": "stalled", "pause": 2}
     clients["lazy"] = narrow | {"kind": "lazy", "tokens_per_s": 5, "timeouts": {"total": 3}}
     with scripted(scripts) as server:
-        result = run(tmp_path, {"clients": clients, "drain": 0.5}, "--url", server.url, code=None)
+        result = run(
+            tmp_path, {"clients": clients, "drain": 0.5, "probe_hang_ups": False}, "--url", server.url, code=None
+        )
     found = {row["client"]: row for row in result.requests()}
     assert all(found[name]["unread_peak_bytes"] > 120_000 for name in scripts)
     assert {name for name, row in found.items() if row["backpressure"]} == {"overflows", "resumes", "lazy"}

@@ -49,6 +49,7 @@ def hostile_run(tmp_path_factory):
             }
     with hostile() as server:
         scenario = {"workload": {"output_tokens": 5}, "clients": clients, "duration": DURATION_S}
+        scenario["probe_hang_ups"] = False
         # Unpacking the bombs may make the generator call itself late, which is no matter here.
         yield run(tmp_path_factory.mktemp("run"), scenario, "--url", server.url, code=None), server
 

@@ -65,7 +65,8 @@ def rows_by_client(tmp_path_factory):
         "clients": {
             name: {"max_requests": 1, **client, "workload": {"body": {"script": script, "client": name}}}
             for name, (script, client) in clients.items()
-        }
+        },
+        "probe_hang_ups": False,
     }
     with scripted(SCRIPTS) as server:
         result = run(tmp_path_factory.mktemp("run"), scenario, "--url", server.url)

@@ -59,7 +59,7 @@ def test_the_sampler_does_not_cause_the_leak(cells):
     assert cells["buffered alone"]["verdict"] == "clean"
 
 
-def test_counts_are_the_servers_own_and_no_slots_is_unknown(tmp_path):
+def test_counts_are_the_servers_own_and_without_slots_no_state_is_known(tmp_path):
     clients = {
         f"{kind}-{endpoint}": {"kind": kind, "max_requests": 2, "workload": {"endpoint": endpoint}}
         for kind in ("fast", "buffered")
@@ -76,5 +76,5 @@ def test_counts_are_the_servers_own_and_no_slots_is_unknown(tmp_path):
         assert (row["outcome"], row["prompt_tokens"], row["output_tokens"]) == ("completed", 333, row["asked_tokens"])
         assert row["frames"] == (row["asked_tokens"] if row["stream"] else 0)
         assert row["cached_tokens"] < 30  # the template's first words
-    assert (result.cells[0]["verdict"], result.cells[0]["leaked_share"]) == ("unknown", None)
-    assert "--slots" in result.stdout
+    assert result.cells[0]["states"] is None
+    assert result.cells[0]["evidence"] == "gauge" or "--slots" in result.stdout  # if no poll fell within the load

@@ -146,7 +146,7 @@ def test_rag_stream_vs_batch(tmp_path):
         ("llama-server", "simulator.tokens_per_s=100", 1),
         ("fixed", "simulator.tokens_per_s=8", 0),
         ("fixed", "simulator.tokens_per_s=1500", 0),
-        ("fixed", "server.args=[--no-slots]", 3),
+        ("fixed", "slots=ignore", 3),
     ],
 )
 def test_ci_smoke_fails_on_the_leak_and_passes_only_on_evidence(tmp_path, profile, setting, code):

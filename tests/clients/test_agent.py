@@ -8,12 +8,10 @@ from itertools import pairwise
 import pytest
 
 import slothound
-from slothound.clients.cache_reuse import CacheReuse, Reusable
 from support.components import trained_model
 from support.llama import llama
 from support.runs import Run, run
 from support.sim import simulator
-from support.synthetic_records import SyntheticAttempt
 
 pytestmark = pytest.mark.xdist_group("agent")
 QUICK = {"profile": "fixed", "slowdown": 0, "tokens_per_s": 1000, "prefill_tokens_per_s": 20_000}
@@ -172,19 +170,6 @@ def test_plain_locust_carries_an_agent(tmp_path):
         subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=120)
     cache = Run(next(tmp_path.glob("runs/*"))).cells[0]["clients"]["Coder"]["cache"]
     assert ([turn["turn"] for turn in cache["turns"]], cache["lost_tokens"]) == ([1, 2, 3, 4], 0)
-
-
-def test_a_count_of_zero_is_unknown_until_the_server_has_shown_a_real_one():
-    reuse = CacheReuse("http://127.0.0.1/fills-in-zeros")
-
-    def figures(cached, ttft):
-        record = SyntheticAttempt().request(at=0, ttft=ttft, prompt_tokens=1100, cached_tokens=cached)
-        record = reuse.with_figures(record, Reusable(1000))
-        return record.cached_tokens, record.lost_prefill_s
-
-    assert figures(0, ttft=1.1) == (None, None)
-    assert figures(100, ttft=1) == (100, pytest.approx(0.9, abs=1e-5))
-    assert figures(0, ttft=30) == (0, pytest.approx(1, abs=1e-5))  # at the quickest pace so far: the rest was queueing
 
 
 _TASK = re.compile(

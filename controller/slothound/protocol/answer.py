@@ -4,6 +4,7 @@ A token frame has content, reasoning or tool-call text; role-only frames, progre
 """
 
 import re
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -138,3 +139,23 @@ class Answer:
         raise ProtocolError(
             f"the answer is empty: it has {what} (finish_reason {one_line(self.finish_reason or '', 80)})"
         )
+
+
+class JsonAnswer(Answer):
+    """For an API whose every event is one JSON value. `schema` makes the frame that `take_frame` is given."""
+
+    schema: ClassVar[msgspec.json.Decoder[Any]]
+
+    def take(self, event: Event) -> bool:
+        if event.type == "error":
+            raise ProtocolError(error_message(event.data))
+        if self.done:
+            return False
+        try:
+            frame = self.schema.decode(event.data)
+        except (msgspec.DecodeError, RecursionError) as error:
+            return self.skip_undecoded(event, error)
+        return self.take_frame(frame, event)
+
+    def take_frame(self, frame: Any, event: Event) -> bool:
+        raise NotImplementedError

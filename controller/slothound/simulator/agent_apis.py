@@ -7,7 +7,7 @@ import msgspec
 from slothound.simulator.answers import MODEL, AnswerTotals, AnswerWriter, Json, answer_words, http_chunk
 from slothound.simulator.tokenizer import ANSWER_WORDS
 
-_KEPT_BY_MESSAGES = ("max_tokens", "temperature", "top_p", "stream")
+_KEPT_BY_MESSAGES = ("max_tokens", "temperature", "top_p", "stream", "tools")
 
 
 class _Block(msgspec.Struct, frozen=True):

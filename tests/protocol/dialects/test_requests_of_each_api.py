@@ -103,6 +103,14 @@ def test_ollama():
     assert not builder("ollama", extra={"options": {"seed": 1}}).sends_id(7)
 
 
+@pytest.mark.parametrize("endpoint", ["completions", "messages", "responses", "ollama", "embeddings"])
+def test_an_odd_message_of_a_prompt_file_is_still_sent(endpoint):
+    content = ["loose text", {"type": "image_url", "image_url": 5}, {"type": "text", "text": None}]
+    odd = [{"role": "assistant", "tool_calls": each} for each in ("x", [None, {"function": "f"}])]
+    odd += [{"role": "tool", "tool_call_id": [], "content": []}, {"role": "user", "content": content}]
+    assert b"loose text" in builder(endpoint).body(odd, 5, 7, [{"type": "web_search"}, {"function": "f"}])
+
+
 def test_embeddings_and_rerank():
     inputs = [{"role": "user", "content": text} for text in "ab"]
     assert builder("embeddings", stream=False).fields(inputs, 0, 7) == {"model": "m", "input": ["a", "b"]}

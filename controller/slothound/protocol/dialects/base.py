@@ -16,9 +16,16 @@ Tool = dict[str, Any]
 NO_PARAMETERS = {"type": "object", "properties": {}}
 
 
+def parts_of(message: WireMessage) -> list[dict[str, Any]]:
+    """Its content as a list. A prompt file may hold anything there, and a part that is no object is taken as text."""
+    content = message.get("content") or []
+    parts = content if isinstance(content, list) else [content]
+    return [part if isinstance(part, dict) else {"type": "text", "text": str(part)} for part in parts]
+
+
 def text_of(message: WireMessage) -> str:
-    content = message.get("content") or ""
-    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+    content = message.get("content")
+    return content if isinstance(content, str) else "".join(str(part.get("text") or "") for part in parts_of(message))
 
 
 def plain_text(messages: Sequence[WireMessage]) -> str:
@@ -29,7 +36,8 @@ def plain_text(messages: Sequence[WireMessage]) -> str:
 def image_url(part: dict[str, Any]) -> str | None:
     """None for a part of a message's content that is no image."""
     image = part.get("image_url")
-    return image.get("url") if isinstance(image, dict) else image
+    url = image.get("url") if isinstance(image, dict) else image
+    return url if isinstance(url, str) else None
 
 
 class ToolCall(NamedTuple):
@@ -46,14 +54,19 @@ class ToolCall(NamedTuple):
             return {"arguments": self.arguments}
 
 
+def function_of(tool_or_call: object) -> dict[str, Any]:
+    """Empty for anything but a function's definition or call."""
+    function = tool_or_call.get("function") if isinstance(tool_or_call, dict) else None
+    return function if isinstance(function, dict) else {}
+
+
 def tool_calls(message: WireMessage) -> list[ToolCall]:
-    calls = []
-    for call in message.get("tool_calls") or ():
-        function = call.get("function") or {}
-        arguments = function.get("arguments") or "{}"
+    found, calls = [], message.get("tool_calls")
+    for call in filter(function_of, calls) if isinstance(calls, list) else ():
+        name, arguments = call["function"].get("name") or "", call["function"].get("arguments") or "{}"
         text = arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
-        calls.append(ToolCall(call.get("id") or "", function.get("name") or "", text))
-    return calls
+        found.append(ToolCall(str(call.get("id") or ""), name, text))
+    return found
 
 
 class Dialect:

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from slothound.protocol.answer import Answer, error_message, first_count
+from slothound.protocol.answer import JsonAnswer, error_message, first_count
 from slothound.protocol.dialects.base import Dialect, WireMessage, text_of
 from slothound.protocol.errors import ProtocolError
 from slothound.protocol.sse import Event
@@ -46,18 +46,12 @@ class _Results(Struct, gc=False):
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Results | list[_Result]).decode
-
-
-class InputsAnswer(Answer):
+class InputsAnswer(JsonAnswer):
+    schema = msgspec.json.Decoder(_Results | list[_Result])
     results = 0
 
-    def take(self, event: Event) -> bool:
-        try:
-            body = _decode(event.data)
-        except (msgspec.DecodeError, RecursionError) as error:
-            return self.skip_undecoded(event, error)
-        body = _Results(body) if isinstance(body, list) else body
+    def take_frame(self, frame: _Results | list[_Result], event: Event) -> bool:
+        body = _Results(frame) if isinstance(frame, list) else frame
         if body.error:
             raise ProtocolError(error_message(event.data))
         self.results = sum(result.filled for result in body.data or body.results or ())

@@ -6,13 +6,15 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec import Raw, Struct
 
-from slothound.protocol.answer import Answer, Timings, error_message, first_count
+from slothound.protocol.answer import JsonAnswer, Timings, error_message, first_count
 from slothound.protocol.dialects.base import (
     NO_PARAMETERS,
     Dialect,
     Tool,
     WireMessage,
+    function_of,
     image_url,
+    parts_of,
     plain_text,
     text_of,
     tool_calls,
@@ -56,22 +58,12 @@ class _Frame(Struct, gc=False):
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Frame).decode
-
-
-class MessagesAnswer(Answer):
+class MessagesAnswer(JsonAnswer):
+    schema = msgspec.json.Decoder(_Frame)
     hides_limit = True
     _uncached_tokens = _written_tokens = 0
 
-    def take(self, event: Event) -> bool:
-        if event.type == "error":
-            raise ProtocolError(error_message(event.data))
-        if self.done:
-            return False
-        try:
-            frame = _decode(event.data)
-        except (msgspec.DecodeError, RecursionError) as error:
-            return self.skip_undecoded(event, error)
+    def take_frame(self, frame: _Frame, event: Event) -> bool:
         if frame.type == "content_block_delta" and frame.delta:
             return self._take_block(frame.delta)
         if frame.error or frame.type == "error":
@@ -127,10 +119,8 @@ def _turn(message: WireMessage) -> WireMessage:
         {"type": "tool_use", "id": call.id, "name": call.name, "input": call.parsed_arguments}
         for call in tool_calls(message)
     ]
-    if isinstance(content, str):
-        blocks = [{"type": "text", "text": content}] * bool(content) + calls if calls else content
-        return {"role": role, "content": blocks}
-    return {"role": role, "content": [*map(_part, content), *calls]}
+    plain = isinstance(content, str) and not calls
+    return {"role": role, "content": content if plain else [*map(_part, parts_of(message)), *calls]}
 
 
 class MessagesDialect(Dialect):
@@ -155,7 +145,7 @@ class MessagesDialect(Dialect):
         return ({"system": plain_text(messages[:start])} if start else {}) | {"messages": turns} | fields
 
     def tool(self, tool: Tool) -> Tool:
-        if not (function := tool.get("function")):
+        if not (function := function_of(tool)):
             return tool
         described = {key: function[key] for key in ("name", "description") if key in function}
         return described | {"input_schema": function.get("parameters") or NO_PARAMETERS}

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from slothound.protocol.answer import Answer, error_message, first_count, seconds
-from slothound.protocol.dialects.base import Dialect, WireMessage, image_url, text_of, tool_calls
+from slothound.protocol.answer import JsonAnswer, error_message, first_count, seconds
+from slothound.protocol.dialects.base import Dialect, WireMessage, image_url, parts_of, text_of, tool_calls
 from slothound.protocol.errors import ProtocolError
 from slothound.protocol.ndjson import NdjsonFramer
 from slothound.protocol.sse import Event
@@ -45,31 +45,23 @@ class _Line(Struct, gc=False):
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Line).decode
+class OllamaAnswer(JsonAnswer):
+    schema = msgspec.json.Decoder(_Line)
 
-
-class OllamaAnswer(Answer):
-    def take(self, event: Event) -> bool:
-        if self.done:
-            return False
-        try:
-            line = _decode(event.data)
-        except (msgspec.DecodeError, RecursionError) as error:
-            return self.skip_undecoded(event, error)
-        if line.error:
+    def take_frame(self, frame: _Line, event: Event) -> bool:
+        if frame.error:
             raise ProtocolError(error_message(event.data))
-        if line.done:
-            self._take_end(line)
-        if (message := line.message) is None:
+        if frame.done:
+            self._take_end(frame)
+        if (message := frame.message) is None:
             return False
-        if message.thinking:
-            self.add_reasoning(message.thinking)
-        if message.tool_calls:
-            self.add_tool_call(sum(map(len, message.tool_calls)))
         if message.content:
             self.add_text(message.content)
-            return True
-        return bool(message.thinking or message.tool_calls)
+        if message.tool_calls:
+            self.add_tool_call(sum(map(len, message.tool_calls)))
+        if message.thinking:  # last, since a line that also has text is the answer's first
+            self.add_reasoning(message.thinking)
+        return bool(message.content or message.tool_calls or message.thinking)
 
     def _take_end(self, line: _Line) -> None:
         self.finish(line.done_reason or "stop")
@@ -91,16 +83,16 @@ class OllamaAnswer(Answer):
 
 
 def _message(message: WireMessage, tool_names: dict[str, str]) -> WireMessage:
-    content, calls = message.get("content"), tool_calls(message)
+    calls = tool_calls(message)
     tool_names |= {call.id: call.name for call in calls}
-    urls = filter(None, map(image_url, content)) if isinstance(content, list) else ()
+    urls = filter(None, map(image_url, parts_of(message)))
     optional = {
         "images": [url.rpartition(";base64,")[2] for url in urls],
         "tool_calls": [
             {"id": call.id, "function": {"name": call.name, "arguments": call.parsed_arguments}} for call in calls
         ],
         "tool_call_id": message.get("tool_call_id"),
-        "tool_name": tool_names.get(message["tool_call_id"]) if "tool_call_id" in message else None,
+        "tool_name": tool_names.get(str(message.get("tool_call_id"))),
     }
     role = "system" if message["role"] == "developer" else message["role"]
     return {"role": role, "content": text_of(message)} | {key: value for key, value in optional.items() if value}

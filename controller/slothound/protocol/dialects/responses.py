@@ -6,8 +6,18 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from slothound.protocol.answer import Answer, Timings, error_message, first_count
-from slothound.protocol.dialects.base import NO_PARAMETERS, Dialect, Tool, WireMessage, image_url, text_of, tool_calls
+from slothound.protocol.answer import JsonAnswer, Timings, error_message, first_count
+from slothound.protocol.dialects.base import (
+    NO_PARAMETERS,
+    Dialect,
+    Tool,
+    WireMessage,
+    function_of,
+    image_url,
+    parts_of,
+    text_of,
+    tool_calls,
+)
 from slothound.protocol.errors import ProtocolError
 from slothound.protocol.sse import Event
 
@@ -53,21 +63,11 @@ class _Frame(Struct, gc=False):
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Frame).decode
-
-
-class ResponsesAnswer(Answer):
+class ResponsesAnswer(JsonAnswer):
+    schema = msgspec.json.Decoder(_Frame)
     hides_limit = True
 
-    def take(self, event: Event) -> bool:
-        if event.type == "error":
-            raise ProtocolError(error_message(event.data))
-        if self.done:
-            return False
-        try:
-            frame = _decode(event.data)
-        except (msgspec.DecodeError, RecursionError) as error:
-            return self.skip_undecoded(event, error)
+    def take_frame(self, frame: _Frame, event: Event) -> bool:
         kind, delta = frame.type, frame.delta
         if delta and isinstance(delta, str):
             if kind in ("response.output_text.delta", "response.refusal.delta"):
@@ -126,7 +126,7 @@ def _items(message: WireMessage) -> Iterator[dict[str, Any]]:
     if role == "tool":
         yield {"type": "function_call_output", "call_id": message.get("tool_call_id", ""), "output": text_of(message)}
     elif content or not calls:
-        parts = list(map(_part, content)) if isinstance(content, list) and role != "assistant" else None
+        parts = list(map(_part, parts_of(message))) if isinstance(content, list) and role != "assistant" else None
         yield {"type": "message", "role": role, "content": parts or text_of(message)}
     for call in calls:
         yield {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
@@ -147,6 +147,6 @@ class ResponsesDialect(Dialect):
 
     def tool(self, tool: Tool) -> Tool:
         """Unlike chat, this API takes a tool to be strict unless it is told otherwise."""
-        if not (function := tool.get("function")):
+        if not (function := function_of(tool)):
             return tool
         return {"type": "function", "parameters": NO_PARAMETERS, "strict": False, **function}

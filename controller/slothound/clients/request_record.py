@@ -94,7 +94,8 @@ def final(
     }
     if times:
         figures["ttft_s"] = _since(times[0], origin)
-        figures["first_answer_s"] = _since(times[answer.reasoning_frames], origin) if answer.answering else None
+        first_answer = min(answer.reasoning_frames, len(times) - 1)  # one frame may hold both
+        figures["first_answer_s"] = _since(times[first_answer], origin) if answer.answering else None
         figures["token_reads"] = 1
     if tokens and len(times) > 1:
         marks = np.array(times)

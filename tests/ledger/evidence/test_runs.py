@@ -58,6 +58,7 @@ def runs(tmp_path_factory):
         "canary": partial(on_simulator, document=scenario(900, **gated), parallel=4, metrics=False),
         "healthy": partial(on_simulator, document=scenario(900, **gated), parallel=1, metrics=False, profile="fixed"),
         "off": partial(on_simulator, document=scenario(900, **gated, probe_hang_ups=False), parallel=8),
+        "blind": partial(on_simulator, document=scenario(20, clients={"chat": CHAT}, duration="3s"), metrics=False),
         "sockets": partial(on_batching, document=scenario(120), runs_on=(False,), socket="kept"),
         "gateway": partial(on_batching, document=scenario(250, **one), runs_on=(False,), gauge="shared"),
         "lingering": partial(on_batching, document=scenario(250, **one), socket="lost", gauge="stale"),
@@ -145,6 +146,16 @@ def test_with_the_probe_off_nothing_is_sent_and_nobody_is_blamed(runs):
     assert max(job.received_at for job in found.jobs) < found.attempts[-1]["stopped_at"] + 1
     assert [found.cells[0]["clients"][name]["verdict"] for name in ("quitter", "backend")] == ["unknown"] * 2
     assert "probe_hang_ups" in found.stdout
+
+
+def test_with_no_hang_up_and_no_gauge_there_is_no_probe_and_no_verdict(runs):
+    found = runs["blind"]
+    assert (found.cells[0]["verdict"], found.cells[0]["leaked_share"], found.summary["probes"]) == (
+        "unknown",
+        None,
+        None,
+    )
+    assert "start llama-server with --slots" in found.cells[0]["reason"]
 
 
 def test_a_probe_runs_once_outside_the_windows_and_says_what_it_added(runs):

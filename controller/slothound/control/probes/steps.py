@@ -58,8 +58,9 @@ class ProbePlanner(NamedTuple):
         if self.facts.has_metrics and not probe.named(LONG_ANSWER):
             return self._long_answer(pace.SPEED_MARGIN * _POLL_S / alone_s)
         last, rounds = probe.experiments[-1], probe.named(*ROUNDS)
+        longest = max((each.asked_tokens for each in last.requests_of(HANG_UP)), default=1)
         if last.name == "pace" and pace.may_run_on(probe.pace_round(last, both_controls=False), last.polls):
-            return self._long_answer(max(each.asked_tokens for each in last.requests))  # it ends after they do
+            return self._long_answer(longest)  # it ends after they do
         since = [each.name for each in probe.experiments[probe.experiments.index(rounds[-1]) :]] if rounds else []
         if since[:1] == ["pace"] and CROWD not in since:
             return ProbeStep(*self._crowd(pace.HANG_UPS + 1) if REFERENCE in since else self._reference(alone_s))
@@ -138,4 +139,6 @@ class ProbePlanner(NamedTuple):
         start_s = close_s + self.grace_s + _SLACK_S
         references = pace_clients.reference(self.probe.alone_s or _ASSUMED_TOKEN_S, start_after=start_s)
         clients = self._hang_ups(pace.HANG_UPS, close_s, self.kind.busy) | references
+        if self.kind.busy:  # the reference takes its place, and so is as alone as in the controls
+            clients[NEIGHBOUR] |= {"kind": "abandoning", "after": start_s - _SLACK_S}
         return ProbeStep("pace", clients, LIMIT_S / 2, lambda live: live.outcomes["completed"] >= pace.REFERENCES)

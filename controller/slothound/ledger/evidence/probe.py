@@ -223,11 +223,11 @@ class HangUpProbe:
     @property
     def lack(self) -> OutsideCode:
         """Why there is no verdict."""
-        if any(answer.ended for answer in self.answers):
-            return "probe_answers_end"
         rounds = self.named(*ROUNDS)
-        ran_out = any(request.outcome == "completed" for each in rounds for request in each.requests_of(HANG_UP))
-        if ran_out or (self._outcome and not self.stops):
+        whole = [one for each in rounds for one in each.requests_of(HANG_UP) if one.outcome == "completed"]
+        if any(each.ended for each in (self.answers if self.stops else map(answer_length, whole))):
+            return "probe_answers_end"
+        if whole or (self._outcome and not self.stops):
             return "probe_context"
         return "probe_unsettled" if len(rounds) > 1 else "probe_unfinished"
 

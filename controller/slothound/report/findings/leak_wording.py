@@ -42,7 +42,7 @@ def leaks(summary: FindingSource) -> Iterator[Finding]:
             parts.append(f"That was {cell_name(worst.cell, worst.settings)}{among}.")
         cure = cure_of(name, worst, cells)
         parts += [*_harm_and_cure(name, worst, cure), *_peak_memory([worst])]
-        parts += _remedy(worst.clients[name], summary.server_facts, cured=cure is not None)
+        parts += _remedy(worst.clients[name], summary.facts_of(worst), cured=cure is not None)
         numbers = [cell.cell for cell in (worst, *others)]
         yield Finding(kind="leak", label="LEAK", tone="bad", sentence=" ".join(parts), cells=numbers)
 

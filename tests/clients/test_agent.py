@@ -1,8 +1,10 @@
 """An agent's sessions and their cache figures, held against the simulator's own log and llama-server's."""
 
+import json
 import re
 import subprocess
 import sys
+import time
 from itertools import pairwise
 
 import pytest
@@ -11,6 +13,7 @@ import slothound
 from support.components import trained_model
 from support.llama import llama
 from support.runs import Run, run
+from support.scripted import frame, scripted, token
 from support.sim import simulator
 
 pytestmark = pytest.mark.xdist_group("agent")
@@ -170,6 +173,52 @@ def test_plain_locust_carries_an_agent(tmp_path):
         subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=120)
     cache = Run(next(tmp_path.glob("runs/*"))).cells[0]["clients"]["Coder"]["cache"]
     assert ([turn["turn"] for turn in cache["turns"]], cache["lost_tokens"]) == ([1, 2, 3, 4], 0)
+
+
+def answering(cached_by_turn, wait_s_by_turn):
+    """Prompts of 1,000, 1,100 ... tokens, with no timings."""
+
+    def answer(handler, seen):
+        turn = len(seen["body"]["messages"]) // 2
+        time.sleep(wait_s_by_turn[turn])
+        usage = {"prompt_tokens": 1000 + 100 * turn, "prompt_tokens_details": {"cached_tokens": cached_by_turn[turn]}}
+        end = frame({"choices": [{"delta": {}, "finish_reason": "length"}], "usage": usage | {"completion_tokens": 1}})
+        body = token("Yes") + end + b"data: [DONE]\n\n"
+        handler.wfile.write(b"%x\r\n%b\r\n" % (len(body), body))
+
+    return [answer]
+
+
+def test_a_count_of_zero_is_unknown_until_the_server_has_shown_a_real_one(tmp_path):
+    scripts = {"zeros": answering([0, 0, 0], [0, 0, 0]), "real": answering([0, 1000, 0], [0.1, 0.1, 3])}
+    workload = {"turns": 3, "output_tokens": 1, "prompt_tokens": 50}
+    scenario = {"workload": workload, "clients": {"chat": {"kind": "fast", "max_requests": 3}}}
+    with scripted(scripts) as server:
+        result = run(tmp_path, scenario | {"sweep": {"workload.body.script": list(scripts)}}, "--url", server.url)
+    zeros, real = (result.requests(cell=cell)[1:] for cell in (1, 2))
+    assert [(row["reusable_tokens"], row["cached_tokens"], row["lost_prefill_s"]) for row in zeros] == [
+        (1000, None, None),
+        (1100, None, None),
+    ]
+    assert (result.cells[0]["cache"]["lost_share"], result.cells[1]["cache"]["lost_tokens"]) == (None, 1100)
+    # At the quickest pace so far. The rest of its own wait may have been queueing.
+    assert 0.11 <= real[1]["lost_prefill_s"] <= 1.1 * result.requests(cell=2)[0]["ttft_s"] + 1e-4
+
+
+def test_a_traces_shared_blocks_are_reusable_once_they_have_been_read(tmp_path):
+    entries = [(0, [1, 2]), (0, [1, 3]), (1000, [1, 2, 4]), (2000, [5]), (3000, [1, 3, 6])]
+    lines = [
+        json.dumps({"timestamp": at, "input_length": 512 * len(ids), "output_length": 5, "hash_ids": ids})
+        for at, ids in entries
+    ]
+    (tmp_path / "trace.jsonl").write_text("\n".join(lines))
+    client = {"kind": "fast", "arrivals": {"pattern": "trace"}, "workload": {"prompts": "trace.jsonl"}}
+    result = run(tmp_path, {"server": {"parallel": 2}, "simulator": QUICK, "clients": {"replay": client}}, "--sim")
+    rows = sorted(result.requests(), key=lambda row: row["due_at"])
+    assert [round(row["reusable_tokens"] / 512) for row in rows] == [0, 0, 2, 0, 2]
+    assert [round(row["cached_tokens"] / 512) for row in rows] == [0, 0, 2, 0, 1]  # the fourth took the second's slot
+    (loss,) = result.cells[0]["clients"]["replay"]["cache"]["losses"]
+    assert (loss["cause"], loss["lost_tokens"]) == ("unshared", pytest.approx(512, abs=8))
 
 
 _TASK = re.compile(

@@ -11,10 +11,10 @@ import gevent
 from gevent.lock import Semaphore
 from gevent.pool import Group
 
-from slothound.clients.agent import agent_session
 from slothound.clients.conversation import Conversation, Script, plain_turns
 from slothound.clients.request import ConcurrencyLimit, Reader, sleep_until
 from slothound.clients.runtime import ClientRuntime
+from slothound.clients.scripts.agent import agent_session
 from slothound.clients.scripts.replay import replay_entry
 from slothound.records.types import Request
 from slothound.scenario.clients import Arrivals, Batch

@@ -126,7 +126,11 @@ class Answer:
         if self.chars and not self.output_tokens:  # gateways fill in zeros
             self.output_tokens = None
         self.prompt_tokens = self.prompt_tokens or None
-        if self.hides_limit and self.finish_reason == "stop" and (self.output_tokens or frames) >= asked_tokens > 0:
+        if (
+            self.hides_limit
+            and self.finish_reason in ("stop", "tool_calls")
+            and (self.output_tokens or frames) >= asked_tokens > 0
+        ):
             self.finish_reason = "length"
         if not self.blank:
             return

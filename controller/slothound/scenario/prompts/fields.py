@@ -28,7 +28,20 @@ TIME = (
     *("timestamp_ms", "time_ms", "at_ms", "arrival_ms", "t"),
 )
 _OTHERS = (
-    *("system", "instructions", "context", "history", "turns", "tools", "functions", "body", "params", "url"),
+    *(
+        "system",
+        "instructions",
+        "context",
+        "documents",
+        "text_2",
+        "history",
+        "turns",
+        "tools",
+        "functions",
+        "body",
+        "params",
+        "url",
+    ),
     *("requests", "type", "think_time", "delay", "duration_ms", "session_id", "chat_id", "parent_chat_id"),
     *("hash_ids", "hash_id_scope", "block_size", "status", "cache_hit", "num_images", "images", "log_type"),
 )

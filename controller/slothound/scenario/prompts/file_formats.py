@@ -20,11 +20,11 @@ MAX_LINES_ABOVE_HEADER = 20
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 TABLE_SUFFIXES = (".csv", ".tsv")
 RECORD_SUFFIXES = (*JSON_SUFFIXES, *TABLE_SUFFIXES, ".parquet")
+ARCHIVES = (".zip", ".zst", ".tar", ".tgz", ".7z")
 
 NumberedRecords = Iterator[tuple[int, Any]]
 
 _OPENERS: dict[str, Callable[[Path, str], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_ARCHIVES = (".zip", ".zst", ".tar", ".tgz", ".7z")
 _TOO_LONG = f"this entry is over {MAX_ENTRY_CHARS:,} characters, which is the limit."
 # Left around a list that was pasted from a chat.
 _FENCE = re.compile(r"```\w*")
@@ -68,8 +68,6 @@ def format_of(path: Path) -> str:
 
 def open_text(path: Path, offset: int = 0) -> TextIO:
     """From the first whole line after byte `offset`."""
-    if format_of(path) in _ARCHIVES:
-        raise BadRecord(1, "this is an archive. Unpack it: only .gz, .bz2 and .xz files are read as they are.")
     file: IO[bytes] = _OPENERS.get(path.suffix.lower(), open)(path, "rb")
     if offset:
         file.seek(offset)
@@ -80,6 +78,11 @@ def open_text(path: Path, offset: int = 0) -> TextIO:
 def read_records(path: Path, offset: int = 0) -> NumberedRecords:
     """With `offset`, for a file that has a record on each line, they and their lines count from that byte."""
     suffix = format_of(path)
+    if suffix in ARCHIVES:
+        raise BadRecord(1, "this is an archive. Unpack it: only .gz, .bz2 and .xz files are read as they are.")
+    with path.open("rb") as raw:
+        if raw.peek().startswith(b"version https://git-lfs"):
+            raise BadRecord(1, "this is only Git's pointer to the file. Fetch the file itself, with `git lfs pull`.")
     if suffix == ".parquet":
         yield from enumerate(_parquet_rows(path), 1)
         return

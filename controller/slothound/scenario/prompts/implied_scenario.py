@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from slothound.scenario.prompts.file_formats import RECORD_SUFFIXES, format_of, is_compressed
-from slothound.scenario.prompts.sources import Source, workload_files
+from slothound.scenario.prompts.sources import Source, is_server_log, workload_files
 from slothound.text import one_line
 
 _USERS = 4
@@ -18,7 +18,9 @@ def is_workload_file(path: Path) -> bool:
     if format_of(path) == ".json" and not is_compressed(path):  # a scenario may be JSON too
         with path.open("rb") as file:
             return b'"clients"' not in file.read(_SCENARIO_BYTES) or bool(file.read(1))
-    return format_of(path) in (*RECORD_SUFFIXES, ".log") or is_compressed(path)
+    if format_of(path) in (".yaml", ".yml") or not path.is_file():  # a pipe can be read only once
+        return False
+    return format_of(path) in RECORD_SUFFIXES or is_compressed(path) or is_server_log(path)
 
 
 def implied_scenario(path: Path) -> dict[str, Any]:

@@ -18,6 +18,12 @@ _ROLES = {
     **dict.fromkeys(("observation", "function", "tool_response", "function_response", "function_call_output"), "tool"),
     "human": "user",
 }
+_FOLLOWED_BY = {
+    "instruction": ("input", "context"),
+    "question": ("context",),
+    "query": ("documents",),
+    "text_1": ("text_2",),
+}
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _THOUGHTS = ("reasoning", "thinking", "redacted_thinking")  # which chat templates drop from earlier turns
 
@@ -130,11 +136,13 @@ class _Transcript:
         self.messages.append(role | {"content": content or ""})
 
 
+def _joined(value: Any) -> Any:
+    return "\n".join(value) if isinstance(value, list) and all(isinstance(each, str) for each in value) else value
+
+
 def _turns_of_text(fields: Fields, name: str) -> list[Any]:
-    """With Alpaca's `input` and `history`, and Dolly's `context`."""
-    given = fields[name]
-    if isinstance(given, list) and given and all(isinstance(each, str) for each in given):
-        given = "\n".join(given)
+    """With Alpaca's `input` and `history`, Dolly's `context`, and what a reranker compares."""
+    given = _joined(fields[name])
     if isinstance(given, list):
         if not all(isinstance(each, dict) for each in given):
             raise Invalid(f"{name} must be text. Token ids fit only the model that they were made for.")
@@ -143,7 +151,7 @@ def _turns_of_text(fields: Fields, name: str) -> list[Any]:
         raise Invalid(f"{name} must be text.")
     if not given.strip():
         raise Invalid("the prompt is empty.")
-    extras = (fields.get(key) for key in ("input", "context") if name in ("instruction", "question"))
+    extras = (_joined(fields.get(key)) for key in _FOLLOWED_BY.get(name, ()))
     history = fields.get("history") if name == "instruction" else None
     pairs = [pair for pair in history if isinstance(pair, list) and len(pair) == 2] if isinstance(history, list) else []
     texts = [*(text for pair in pairs for text in pair), "\n\n".join([given, *(str(each) for each in extras if each)])]

@@ -36,6 +36,12 @@ def requests_of(entries: Iterable[PromptEntry]) -> Iterator[PromptEntry]:
         yield from requests_of(entry.steps) if entry.steps else (entry,)
 
 
+def shift(entry: PromptEntry, by_s: float) -> None:
+    entry.at_s = None if entry.at_s is None else round(entry.at_s + by_s, 6)
+    for step in entry.steps:
+        shift(step, by_s)
+
+
 class PromptFile(msgspec.Struct, frozen=True):
     entries: list[PromptEntry]
     whole: bool

@@ -11,7 +11,7 @@ from slothound.errors import BadInput
 from slothound.formatting import long_seconds, utc_time
 from slothound.scenario.file_options import FIRST_DATE_S
 from slothound.scenario.model import Scenario
-from slothound.scenario.prompts.prompt_file import PromptEntry, PromptFile, requests_of
+from slothound.scenario.prompts.prompt_file import PromptEntry, PromptFile, requests_of, shift
 from slothound.scenario.prompts.shared_text import clipped
 from slothound.scenario.prompts.sources import SERVER_LOG, FileRow, Source
 from slothound.scenario.workload import Workload
@@ -88,8 +88,9 @@ class _Reader:
             raise self._untimed()
         if in_order is not None:
             entries.sort(key=lambda entry: entry.at_s or 0)
-        _count_from(min(times, default=0), entries)
+        zero_s = min(times, default=0)
         for entry in entries:
+            shift(entry, -zero_s)
             (entry.steps or [entry])[0].continues = False
             entry.at_s = entry.at_s if self._need.trace or entry.steps else None
         self._scale(entries)
@@ -117,16 +118,17 @@ class _Reader:
 
     def _in_order(self) -> Iterator[FileRow]:
         """Seeks the slice's start, and stops after its end. A log of ended requests is only nearly in order."""
-        times = [time_s for time_s, _ in islice(self._timed(self._source.rows()), _FIRST_ROWS)] or [0]
+        skips = bool(self._workload.slice and self._workload.slice.start)
+        head = islice(self._timed(self._source.rows()), LEAST_ROWS if skips else _FIRST_ROWS)
+        times = [time_s for time_s, _ in head] or [0]
         self._place_slice(min(times))
         late_s = max(latest_s - time_s for latest_s, time_s in zip(accumulate(times, max), times, strict=True))
         if late_s > (max(times) - min(times)) / 2:
             raise _NotInOrder
-        seeks = len(times) == _FIRST_ROWS and self._start_s - 2 * late_s > max(times)
+        seeks = len(times) == LEAST_ROWS and self._start_s - 2 * late_s > max(times)
         latest_s, used_until_s = -math.inf, math.inf
-        for count, (time_s, row) in enumerate(
-            self._timed(self._source.rows(self._start_s - 2 * late_s if seeks else None))
-        ):
+        rows = self._source.rows(self._start_s - 2 * late_s if seeks else None)
+        for count, (time_s, row) in enumerate(self._timed(rows), LEAST_ROWS * seeks):
             if time_s < self._first_s:
                 raise _NotInOrder
             latest_s = max(latest_s, time_s)
@@ -222,9 +224,3 @@ def _with_sessions(found: Iterable[tuple[PromptEntry, tuple[Hashable, Hashable] 
         if session:
             open_sessions[session[1]] = index
     return entries
-
-
-def _count_from(zero_s: float, entries: list[PromptEntry]) -> None:
-    for entry in entries:
-        entry.at_s = None if entry.at_s is None else round(entry.at_s - zero_s, 6)
-        _count_from(zero_s, entry.steps)

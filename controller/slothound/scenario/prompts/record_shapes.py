@@ -21,7 +21,7 @@ from slothound.scenario.prompts.fields import (
     tokens_of,
 )
 from slothound.scenario.prompts.messages import MEDIA, messages_of, tools_of
-from slothound.scenario.prompts.prompt_file import PromptEntry, requests_of
+from slothound.scenario.prompts.prompt_file import PromptEntry, requests_of, shift
 from slothound.scenario.prompts.shared_text import LARGEST_BLOCK, BlockSpans
 
 FAILED = "Left out, as they failed or gave no output"
@@ -124,7 +124,7 @@ class RecordShape:
         if "requests" in fields:
             size = tokens_of(fields, "block_size", 1) if "block_size" in fields else self._block_tokens
             scope = 0 if fields.get("hash_id_scope") == "global" else self._blocks.new_scope()
-            return self._session(fields["requests"], 0, size, scope)
+            return self._session(fields["requests"], size, scope)
         if "turns" in fields and not first(fields, TURNS + TEXT + PROMPT_LENGTH):
             return self._questions(fields)
         return self._request(fields, self._block_tokens, 0)
@@ -178,18 +178,18 @@ class RecordShape:
         steps = [step for each in asked if (step := self._request(each, 1, 0))]
         return PromptEntry([], None, None, steps=steps) if len(steps) > 1 else next(iter(steps), None)
 
-    def _session(self, records: Any, zero_s: float, block_tokens: int, scope: int) -> PromptEntry | None:
-        """A sub-agent's requests count from its own start."""
+    def _session(self, records: Any, block_tokens: int, scope: int) -> PromptEntry | None:
         if not isinstance(records, list):
             raise Invalid("requests must be a list.")
         steps: list[PromptEntry] = []
         timed = [(fields, self.time_s(fields)) for fields in map(fields_of, records)]
         for index, (fields, at_s) in enumerate(timed):
             if "requests" in fields:
-                start_s = zero_s + _sub_agent_start_s(timed, index)
-                step = self._session(fields["requests"], start_s, block_tokens, scope)
+                step = self._session(fields["requests"], block_tokens, scope)
+                if step and (step.at_s or 0) < (at_s or 0) / 2:  # its requests count from its own start
+                    shift(step, _sub_agent_start_s(timed, index))
             elif step := self._request(fields, block_tokens, scope):
-                step.at_s = None if at_s is None else zero_s + at_s
+                step.at_s = at_s
             steps += [step] if step else []
         if all(step.at_s is not None for step in steps):
             steps.sort(key=lambda step: step.at_s or 0)

@@ -16,6 +16,7 @@ from slothound.errors import BadInput
 from slothound.scenario.base import Invalid
 from slothound.scenario.prompts.fields import Fields, fields_of
 from slothound.scenario.prompts.file_formats import (
+    ARCHIVES,
     MAX_ENTRY_CHARS,
     RECORD_SUFFIXES,
     BadRecord,
@@ -88,7 +89,9 @@ class Source:
                 yield line, fields_of(record)
 
         try:
-            if not offset and _is_server_log(path):
+            if path.exists() and not path.is_file():
+                raise BadInput(f"{one_line(str(path))}: a pipe or a device cannot be read twice. Save it as a file.")
+            if not offset and is_server_log(path):
                 yield from self._log_rows(path)
                 return
             rest = records()
@@ -147,16 +150,12 @@ def _sized(entry: PromptEntry | None) -> tuple[PromptEntry, int] | None:
     return None if entry is None else (entry, len(msgspec.msgpack.encode(entry)))
 
 
-def _is_server_log(path: Path) -> bool:
-    """Whatever its name. It also refuses what Git leaves in place of a large file."""
-    if format_of(path) == ".parquet":
+def is_server_log(path: Path) -> bool:
+    """Whatever its name."""
+    if format_of(path) in (*RECORD_SUFFIXES, *ARCHIVES):
         return False
     with open_text(path) as file:
-        start = file.read(100 if format_of(path) in RECORD_SUFFIXES else _LOG_SAMPLE_CHARS)
-    if start.startswith("version https://git-lfs"):
-        raise BadRecord(1, "this is only Git's pointer to the file. Fetch the file itself, with `git lfs pull`.")
-    events = filter(None, map(LogParser().feed, start.splitlines()))
-    return len(list(islice(events, 2))) == 2 and format_of(path) not in RECORD_SUFFIXES
+        return any(map(LogParser().feed, file.read(_LOG_SAMPLE_CHARS).splitlines()))
 
 
 def _refusal(path: Path, offset: int, line: int, error: Exception) -> BadInput:

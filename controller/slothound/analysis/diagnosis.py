@@ -32,6 +32,7 @@ class DiagnosisContext(NamedTuple):
     longest_gap_s: float | None
     freeze: FreezeTotals | None
     stalled_by: dict[str, float]
+    froze_others: bool
     first_token_wait: FirstTokenWait | None
     commonest_error: str | None
 
@@ -141,8 +142,8 @@ def _at_the_server(totals: RequestTotals, context: DiagnosisContext, slow_s: flo
     def add(cause: Cause, symptom: str, cost_s: float, numbers: Symptoms) -> None:
         found.append((cost_s, _diagnosis(cause, symptom, cost_s, numbers)))
 
-    if sums["timed"]:
-        queue_s, prefill_s = sums["split.queue_s"] / sums["timed"], sums["split.prefill_s"] / sums["timed"]
+    if split := _queue_and_prefill_s(totals, context):
+        queue_s, prefill_s = split
         waited = Symptoms(wait_s=queue_s, prefill_s=prefill_s, queued=queue.max if queue else None)
         # With a queue that the server reports as always empty, the wait was spent somewhere else.
         if queue_s > min(LONG_QUEUE_S, slow_s / 2):
@@ -163,7 +164,7 @@ def _at_the_server(totals: RequestTotals, context: DiagnosisContext, slow_s: flo
     if queued := _backlog(context):
         if (share := _unserved_share(totals)) > UNSERVED_SHARE:
             found.append((0, _diagnosis("queue", "no_token", share, Symptoms(share=share, queued=queued))))
-        elif not sums["timed"] and (wait_s := _median_wait_s(totals)) > LONG_QUEUE_S:
+        elif not split and (wait_s := _median_wait_s(totals)) > LONG_QUEUE_S:
             add("queue", "first_token", wait_s, Symptoms(wait_s=wait_s, queued=queued))
     frozen_s = context.freeze.total_s if context.freeze else 0
     if context.freeze and context.freeze.noticeable:
@@ -175,6 +176,14 @@ def _at_the_server(totals: RequestTotals, context: DiagnosisContext, slow_s: flo
         stalls = Symptoms(share=sums["stalling"] / sums["flowing"], span_s=longest_s)
         found.append((sums["stalling.time_s"] / sums["flowing"], _diagnosis("stalls", "stalling", longest_s, stalls)))
     return max(found, key=lambda each: each[0])[1] if found else None
+
+
+def _queue_and_prefill_s(totals: RequestTotals, context: DiagnosisContext) -> tuple[float, float] | None:
+    """By the server's timings or, without them, by other streams, which stood still for this client's prefills."""
+    if timed := totals.sums["timed"]:
+        return totals.sums["split.queue_s"] / timed, totals.sums["split.prefill_s"] / timed
+    wait = context.first_token_wait
+    return (wait.queue_s + wait.others_prefill_s, wait.own_prefill_s) if wait and context.froze_others else None
 
 
 def _no_symptom(totals: RequestTotals, slow_s: float) -> Diagnosis:

@@ -34,6 +34,7 @@ def test_a_long_prompt_is_blamed_and_its_victim_is_not(attempt):
     cell = attempt.chat((5, 15)).ask("agent", 5, 15, prompt=2000).cell()
     chat = cell.clients["chat"]
     assert (chat.stalled_by, cell.clients["agent"].stalled_by) == (near(agent=10), {})
+    assert cell.clients["agent"].diagnosis.cause == "prefill"
     assert (chat.freeze.longest_s, chat.freeze.share, chat.freeze.stalls) == approx((10, 10 / 39.8, 1), rel=0.01)
 
 
@@ -115,6 +116,16 @@ def test_a_culprit_needs_no_first_token_and_no_gap_need_be_a_stall(attempt, clie
     attempt.chat(*steps(5, 15, batches)).ask(client, 5, prompt=2000, **culprit).ask("third", 1, 1.2)
     chat = attempt.cell().clients["chat"]
     assert (chat.stalled_by, chat.freeze.longest_s) == (near(**{client: 10}), approx(10 / batches, rel=0.05))
+
+
+def test_a_hang_up_does_not_get_the_gaps_of_short_prompts_that_followed_it(attempt):
+    attempt.chat(*steps(5, 8, 10), (8, 8.3), (8.3, 8.6)).ask("agent", 5, None, 7.9, prompt=2000, **GAVE_UP)
+    attempt.ask("third", 7.9, 8.3, began=8, prompt=60).ask("third", 8.3, 8.6, prompt=60)
+    assert blame(attempt) == near(agent=3)
+
+
+def test_a_stream_may_end_in_the_middle_of_a_prefill(attempt):
+    assert blame(attempt.chat(*steps(5, 10, 10), end=10.01).ask("agent", 5, 15, prompt=2000)) == near(agent=5)
 
 
 def test_a_buffered_prompt_that_waited_for_a_slot_is_blamed_from_then(attempt):
@@ -205,7 +216,7 @@ def test_a_prompt_that_rode_in_a_long_batch_waited_for_the_other(attempt):
     assert (third.first_token_wait.others_prefill_s, third.first_token_wait.own_prefill_s) == approx(
         (9.8, 0.2), abs=0.1
     )
-    assert not attempt.timings or third.diagnosis.sign == "others_prefill"
+    assert third.diagnosis.sign == "others_prefill"
 
 
 def test_a_wait_behind_a_request_that_shows_nothing_is_not_split(attempt):

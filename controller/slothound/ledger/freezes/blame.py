@@ -22,7 +22,7 @@ from slothound.records.types import HANG_UPS, Attempt
 
 STALL_S = 1  # where there is no scenario to set it
 _BACK_TO_BACK_S = 0.05
-_SHORT_PROMPTS_SHARE = 1 / 3  # of a run of prefills: with less, they only came along with a long one
+_SHORT_PROMPTS_SHARE = 0.5  # of a run of prefills: with less, they only came along with a long one
 _TINY_PROMPT = 128  # tokens; a smaller batch would not cure it
 _SLOW_POLL_S = 0.5
 
@@ -104,15 +104,15 @@ def find_freezes(attempt: Attempt, requests: pl.DataFrame, polls: pl.DataFrame |
         own = requests.filter(c("client").is_in(clients)) if len(sharing) > 1 else requests
         standstills = find_standstills(own, stall_s)
         found.stream_s |= _stream_s(own, _counted(standstills.streams, *window))
-        if prefills := find_prefills(own, standstills, stall_s):
-            causes = _causes(prefills, standstills, stall_s)
+        if (prefills := find_prefills(own, standstills, stall_s)) is None:
+            continue
+        found.waits |= _waits(prefills)
+        if (causes := _causes(prefills, standstills, stall_s)).any():
             gaps = _counted(standstills.gaps, *window).filter(c("client").is_in(list(found.stream_s)))
             found.freezes += _freezes(gaps.sort("start_at"), prefills, causes)
-            found.waits |= _waits(prefills)
             blocked, unwatched = _blocked(prefills.starts[causes], prefills.ends[causes], standstills, polls)
-            found.prefills += _long_prefills(
-                prefills, causes & (blocked.seconds_in(prefills.starts, prefills.ends) > 0)
-            )
+            seen = blocked.seconds_in(prefills.starts, prefills.ends) > 0
+            found.prefills += _long_prefills(prefills, causes & seen)
             found.blocked |= dict.fromkeys(clients, blocked)
             found.unwatched_s += sum(end_at - start_at for start_at, end_at in unwatched.between(*window))
     return found

@@ -149,7 +149,9 @@ class _Windows:
         candidates = list(map(Unplaced, rows.tolist(), *(column[rows].tolist() for column in columns)))
         explained = Stretches.of(self.starts[self._long], self.ends[self._long])
         handovers = np.sort(np.append(self._closed, explained.ends))
-        for each in place(candidates, self._standstills.batches - explained, handovers, self._standstills.slack_s):
+        short = Stretches.of(np.maximum(self.starts, self.ends - self._usual_s * ~self._long), self.ends)
+        gaps, slack_s = self._standstills.batches - explained, self._standstills.slack_s
+        for each in place(candidates, gaps, short, handovers, slack_s) if candidates else ():
             self.starts[each.row], self.ends[each.row] = each.start_at, each.end_at
 
     def cut_to_their_tokens(self) -> tuple[Flags, Times]:

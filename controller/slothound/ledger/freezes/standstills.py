@@ -30,7 +30,7 @@ WATCHED = READ_AT_ONCE & ~HELD.fill_null(False)
 @dataclass(frozen=True)
 class Standstills:
     streams: pl.DataFrame  # the watched ones: client, phase, start_at, end_at
-    gaps: pl.DataFrame  # the same columns, for each time that one of them stood still
+    gaps: pl.DataFrame  # the same, for each time that one of them stood still
     batches: Stretches  # the gaps of all the streams together, with one that follows another kept apart
     watched: Stretches  # some stream was under way
     flowing: Stretches  # and none stood still
@@ -59,7 +59,11 @@ def find_standstills(requests: pl.DataFrame, stall_s: float) -> Standstills:
     batches = stretches_of(clear.with_columns(c("start_at") + APART_S))
 
     end_at = pl.coalesce("closed_at", "last_token_at")
-    streams = streams.select("client", "phase", start_at="first_token_at", end_at=end_at)
+    streams = streams.select("client", "phase", "usual_gap_s", start_at="first_token_at", end_at=end_at)
     still = stretches_of(clear, slack_s)
-    watched = stretches_of(streams) | still
-    return Standstills(streams, gaps, batches, watched, watched - still, slack_s)
+    # A short stream that only ever moved in small steps has no long gap, and yet it did not flow.
+    watched = stretches_of(streams.filter(c("usual_gap_s") <= least_s)) | still
+    rest = watched - still
+    long_enough = rest.ends - rest.starts > SHORTEST_S  # and not just the moment from a last token to its close
+    flowing = Stretches(rest.starts[long_enough], rest.ends[long_enough])
+    return Standstills(streams, gaps, batches, watched, flowing, slack_s)

@@ -22,23 +22,28 @@ class Unplaced:
     end_at: float = 0
 
 
-def place(candidates: list[Unplaced], gaps: Stretches, handovers: Times, slack_s: float) -> list[Unplaced]:
+def place(
+    candidates: list[Unplaced], gaps: Stretches, short: Stretches, handovers: Times, slack_s: float
+) -> list[Unplaced]:
     """Gives each gap to the request that had the one before, or was just sent, or has waited longest for a slot.
 
     `candidates` are in the order sent, and `handovers` are the times, in order, at which a waiting request could start.
+    `short` is the time that the short prompts with a first token needed. A gap that was mostly theirs is passed over.
     """
     coming, waiting = candidates[::-1], list[Unplaced]()
     last, began_at, ended_at, batch_s = None, -np.inf, -np.inf, 0.0  # of the run of gaps that is under way
-    for start_at, end_at in gaps.between(-np.inf, np.inf) if candidates else ():
-        if end_at - start_at < SHORTEST_S / 2:
-            continue
+    theirs_s = short.seconds_in(gaps.starts, gaps.ends).tolist()
+    for start_at, end_at, short_s in zip(gaps.starts.tolist(), gaps.ends.tolist(), theirs_s, strict=True):
         if start_at > ended_at + slack_s:
             last, began_at = None, start_at
+        ended_at = end_at
+        if end_at - start_at < max(SHORTEST_S / 2, 2 * short_s):
+            continue
         while coming and coming[-1].sent_at <= start_at + slack_s:
             waiting.append(coming.pop())
         waiting = [each for each in waiting if each.until_at > began_at and each.end_at - each.start_at < slack_s]
         alike = end_at - start_at > batch_s / 3  # as the batches of one prompt are
-        ended_at, batch_s = end_at, end_at - start_at
+        batch_s = end_at - start_at
         able = [each for each in waiting if each is not last and each.most_s >= batch_s]
         if last and alike and end_at - last.start_at <= (2 * last.usual_s if able else last.most_s):
             last.end_at = end_at

@@ -118,6 +118,7 @@ def _client(of: FigureInputs, name: str, of_cell: dict[str, Any]) -> ClientSumma
         longest_gap_s=figures["gap"].max,
         freeze=figures["freeze"],
         stalled_by=figures["stalled_by"] or {},
+        froze_others=figures["long_prefills"] is not None,
         first_token_wait=figures["first_token_wait"],
         commonest_error=_commonest_error(of) if totals.sums["failed"] > totals.sums["timed_out"] else None,
     )

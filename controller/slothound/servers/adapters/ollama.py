@@ -17,7 +17,7 @@ class Ollama(GenericServer):
     remedies = Remedies(
         context_setting="OLLAMA_CONTEXT_LENGTH",
         parallel_setting="OLLAMA_NUM_PARALLEL",
-        prefill_freeze="Put a smaller PARAMETER num_batch, such as 128, in the model's Modelfile, and create it again.",
+        prefill_freeze="Put a smaller PARAMETER num_batch in the model's Modelfile, and create it again.",
         prompt_truncation="Set OLLAMA_CONTEXT_LENGTH to hold your longest prompt. To get an error for a longer one, "
         'use /api/chat and send "truncate": false.',
     )

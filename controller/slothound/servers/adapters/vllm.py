@@ -23,7 +23,7 @@ class Vllm(VllmGauges):
     remedies = Remedies(
         context_setting="--max-model-len",
         parallel_setting="--max-num-seqs",
-        prefill_freeze="Start vLLM with a smaller --max-num-batched-tokens, such as 128.",
+        prefill_freeze="Start vLLM with a smaller --max-num-batched-tokens.",
         cache_not_kept="Start vLLM with --enable-prefix-caching.",
     )
 

@@ -78,9 +78,8 @@ class RequestBuilder:
             fields |= dialect.stream_fields
         self._fields = {name: value for name, value in (fields | dict(extra)).items() if name not in dropped}
         self._sends_tools = dialect.takes_messages and "tools" not in extra
-        forced = heeded and self._fields.get(
-            force_field or "", self._limit_field and support.defaults.get("ignore_eos")
-        )
+        by_default = self._limit_field and support.defaults.get("ignore_eos")
+        forced = heeded and self._fields.get(force_field or "", by_default)
         self.fixes_length = bool(forced) and not self._fields.keys() & {"stop", "stop_sequences"}
         defaults = {
             "Host": address.authority,

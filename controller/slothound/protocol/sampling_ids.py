@@ -55,6 +55,7 @@ class SamplingIdReader:
     """Reads ids back from slots. One field holds only an id's low bits, and the attempt's first id gives the rest."""
 
     def __init__(self) -> None:
+        self.default_seeds: set[int | None] = {2**32 - 1}  # what a slot shows for a request with no seed
         self._first_id: int | None = None
         self._completed: dict[tuple[int | None, int], int | None] = {}  # an idle slot shows its task for ever
 

@@ -60,7 +60,7 @@ def test_a_leak_is_tied_to_its_client(tmp_path, endpoint):
         },
     }
     scenario = {"workload": {"endpoint": endpoint}, "clients": clients, "duration": 12, "drain": 0}
-    with llama(tmp_path, "-np", 4, "-c", 32768, *LOGGED) as url:
+    with llama(tmp_path, "-np", 4, "-c", 32768, "--seed", 42, *LOGGED) as url:
         result = run(tmp_path, scenario | {"server": {"idle_timeout": 60}}, "--url", url)
     (cell,) = result.cells
     assert {name: client["verdict"] for name, client in cell["clients"].items()} == {"chat": "clean", "backend": "leak"}

@@ -14,8 +14,6 @@ from slothound.servers.control_client import HEALTH_S, NoAnswer, Reply, Unreadab
 from slothound.servers.launch import llama_server
 from slothound.text import one_line
 
-_RANDOM_SEED = 2**32 - 1
-
 
 class _SlotParams(Struct):
     seed: int | None = None
@@ -38,7 +36,7 @@ class _LlamaSlot(Struct):
         token = self.next_token[0] if self.next_token and isinstance(self.next_token, list) else self.next_token
         decoded = token.n_decoded if isinstance(token, _NextToken) else None
         request_id = self.params.seed if self.params else None
-        if self.params and request_id == _RANDOM_SEED:
+        if self.params and request_id in sampling_ids.default_seeds:
             request_id = sampling_ids.read(self.id_task, self.params.top_p, self.params.temperature) or request_id
         return self.id, self.is_processing, request_id, self.id_task, decoded
 
@@ -101,6 +99,7 @@ class LlamaEndpoints(ServerAdapter):
     def request_defaults(self, model: str | None) -> dict[str, float]:
         props = self.control.request("/props", params=self.poll_query(model))
         params = field(props.field("default_generation_settings", dict), "params", dict) or {}
+        self.sampling_ids.default_seeds.add(field(params, "seed", int))
         names = ("top_p", "temperature", "top_k", "ignore_eos")
         return {name: float(params[name]) for name in names if isinstance(params.get(name), int | float)}
 

@@ -95,6 +95,7 @@ def main() -> int:
     parser.add_argument("servers", nargs="*", type=server, metavar="SERVER", help=f"{', '.join(SERVERS)} or NAME=PATH")
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--only", metavar="CHECK,...", help="run only these checks")
+    parser.add_argument("--thorough", action="store_true", help="so that no check is skipped for the machine's speed")
     parser.add_argument("--endpoint", default="chat", help="the API to audit through")
     parser.add_argument("--out", type=Path, help="keep the audits here; those that it already holds are not run again")
     parser.add_argument("--wrap", default="", help="a command to run each audit under, such as taskset or flock")
@@ -102,6 +103,7 @@ def main() -> int:
     if options.repeats < 1:
         parser.error("--repeats is at least 1")
     arguments = ["--disruptive", "--endpoint", options.endpoint, *["--only", options.only] * bool(options.only)]
+    arguments += ["--thorough"] * options.thorough
     audits: dict[str, list[Audit]] = {}
     with tempfile.TemporaryDirectory() as scratch:
         for name, start in options.servers or SERVERS.items():

@@ -160,7 +160,7 @@ def _freezes(gaps: pl.DataFrame, prefills: Prefills, causes: Flags) -> Iterator[
 
 def _long_prefills(prefills: Prefills, causes: Flags) -> Iterator[LongPrefill]:
     times = pl.Series("start", prefills.starts[causes]), pl.Series("end", prefills.ends[causes])
-    hung_up = c("outcome").is_in(HANG_UPS) & ~c("watched")
+    hung_up = c("outcome").is_in(HANG_UPS) & c("end_at").is_null()
     rows = prefills.requests.filter(causes).select(
         "client", "seed", *times, "prompt_tokens", "uncached_tokens", hung_up
     )

@@ -117,8 +117,7 @@ def _cure(case: _Case, cells: list[CellSummary]) -> str | None:
 def _advice(case: _Case, summary: FindingSource, *, frozen: bool) -> str:
     if not frozen:
         return "Smaller batches would only make more steps. Shorter or cached prompts would give that time back."
-    several_servers = case.cell.settings.keys() & {"server", "server.url", "server.command"}
-    remedy = None if several_servers else remedies_for(summary.server_facts).prefill_freeze
+    remedy = remedies_for(summary.facts_of(case.cell)).prefill_freeze
     return " ".join([remedy or _ANY_SERVER, *_first_value(case), _MEASURE])
 
 

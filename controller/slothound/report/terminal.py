@@ -63,8 +63,8 @@ def cell_line(cell: CellSummary) -> str:
         parts[0] = f"{parts[0]} by {', '.join(leakers)}" if cell.valid else f"{parts[0]}, leak by {', '.join(leakers)}"
         parts += [] if cell.leaked_share is None else [f"{percent(cell.leaked_share)} of slot time"]
     if cell.freeze and cell.freeze.stalls:
-        parts.insert(bool(leakers), f"a freeze of {seconds(cell.freeze.longest_s)}")
-        parts = ["no leak" if part == "clean" else part for part in parts]
+        freeze = f"a freeze of {seconds(cell.freeze.longest_s)}"
+        parts = [freeze, "no leak"] if cell.valid and cell.verdict == "clean" else [*parts, freeze]
     parts.append(plural(cell.requests, "request"))
     if cell.errors:
         parts.append(f"{cell.errors:,} failed")

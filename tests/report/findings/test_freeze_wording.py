@@ -66,6 +66,14 @@ def test_a_sweep_names_the_cure_and_what_it_costs():
     assert "Try" not in sentence
 
 
+def test_a_queue_in_place_of_a_freeze_is_said_and_a_lighter_load_is_no_cure():
+    queued = FrozenAttempt(cell=2, settings={"users": 1}).ask("agent", 5, 15, prompt=2000)
+    queued.ask("chat", 6, 15.4, 20, began=15.2)
+    sentence = said(summary_of([one_freeze(settings={"users": 2}), queued]), "freeze")
+    assert "had no freeze, but there chat's slowest first token took 9.4 s in place of 200 ms." in sentence
+    assert "smaller batches" in sentence
+
+
 def test_compare_sees_the_cure_and_its_loss():
     frozen, cured = summary_of([one_freeze()]), summary_of([one_freeze(batches=16)])
     for base, new, judgement in (

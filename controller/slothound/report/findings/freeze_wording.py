@@ -49,7 +49,11 @@ def freezes(summary: FindingSource) -> Iterator[Finding]:
         if len(summary.cells) > 1:
             among = f", the worst of {len(numbers)} in which that happened" * (len(numbers) > 1)
             parts.append(f"That was {cell_name(cell.cell, cell.settings)}{among}.")
-        parts.append(_cure(worst, summary.cells) or _advice(worst, summary, frozen=frozen))
+        if cure := _cure(worst, summary.cells):
+            parts.append(_what_cured(worst, cure))
+        # A cell with a lighter load shows where the freeze begins, and is no cure.
+        if not (cure and any(key.startswith(("server", "simulator")) for key in changed_settings(cell, cure))):
+            parts.append(_advice(worst, summary, frozen=frozen))
         label = "FREEZE" if frozen else "SLOWED"
         yield Finding(kind="freeze", label=label, tone="warning", sentence=" ".join(parts), cells=numbers)
 
@@ -94,24 +98,32 @@ def _other_victims(others: list[_Case]) -> list[str]:
     return [f"The same held up {listing(names)}."] if names else []
 
 
-def _cure(case: _Case, cells: list[CellSummary]) -> str | None:
+def _cure(case: _Case, cells: list[CellSummary]) -> CellSummary | None:
     """Of the cells most like this one in which the cause still asked, the one with the shortest freeze."""
-    cause, path = case.causes[0], f"clients.{case.victim}.freeze.longest_s"
+    path = f"clients.{case.victim}.freeze.longest_s"
     better = [
         (len(changed_settings(case.cell, cell)), longest_s, cell)
         for cell in cells
-        if cell.valid and cell.figure(f"clients.{cause}.requests")
+        if cell.valid and cell.figure(f"clients.{case.causes[0]}.requests")
         if (longest_s := cell.figure(path)) is not None and longest_s <= _CURED * case.freeze.longest_s
     ]
-    if not better:
-        return None
-    _, longest_s, cure = min(better, key=lambda each: each[:2])
+    return min(better, key=lambda each: each[:2])[2] if better else None
+
+
+def _what_cured(case: _Case, cure: CellSummary) -> str:
+    """With its price. A smaller batch slows the prefill down, and with too few slots the victim waits in the queue."""
+    cause, longest_s = case.causes[0], cure.figure(f"clients.{case.victim}.freeze.longest_s")
     text = capitalized(cell_name(cure.cell, changed_settings(case.cell, cure)))
     text += f" cut the longest freeze to {seconds(longest_s)}" if longest_s else " had no freeze"
-    before_s, after_s = (cell.figure(f"clients.{cause}.long_prefills.mean_s") for cell in (case.cell, cure))
-    if before_s and after_s and after_s > _COSTLY * before_s:
-        text += f", but there {cause}'s prefill took {seconds(after_s)} in place of {seconds(before_s)}"
-    return f"{text}."
+    prices = []
+    for label, path in (
+        (f"{cause}'s prefill", f"clients.{cause}.long_prefills.mean_s"),
+        (f"{case.victim}'s slowest first token", f"clients.{case.victim}.ttft.max"),
+    ):
+        before_s, after_s = case.cell.figure(path), cure.figure(path)
+        if before_s and after_s and after_s > max(_COSTLY * before_s, _CURED * case.freeze.longest_s):
+            prices.append(f"{label} took {seconds(after_s)} in place of {seconds(before_s)}")
+    return f"{text}, but there {listing(prices)}." if prices else f"{text}."
 
 
 def _advice(case: _Case, summary: FindingSource, *, frozen: bool) -> str:

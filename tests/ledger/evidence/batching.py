@@ -26,7 +26,7 @@ class Ways:
     slots: int = 64
     runs_on: tuple[bool, ...] = ()  # the values of `stream` with which a hang-up goes unheeded
     socket: str = "closed"  # at a hang-up: "closed" at once, "kept" while the work goes on, or "lost" for good
-    gauge: str | None = None  # "true", "stale" (it changes every 30 s) or "shared" (others hold two requests)
+    gauge: str | None = None  # "true", "stale" (it changes every 15 s) or "shared" (others hold two requests)
     ends_after: int | None = None  # tokens, whatever was asked for
 
 
@@ -42,7 +42,7 @@ class _Handler(QuietHandler):
     def do_GET(self):
         server = self.server
         if self.path == "/metrics" and server.ways.gauge:
-            if server.ways.gauge != "stale" or time.time() - server.shown_at > 30:
+            if server.ways.gauge != "stale" or time.time() - server.shown_at > 15:
                 server.shown, server.shown_at = len(server.running) + 2 * (server.ways.gauge == "shared"), time.time()
             return self._answer(200, b"vllm:num_requests_running %d\nvllm:num_requests_waiting 0\n" % server.shown)
         return self._answer(200, b'{"data": [{"id": "m"}]}') if self.path == "/v1/models" else self._answer(404, b"")

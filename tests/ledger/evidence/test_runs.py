@@ -9,7 +9,7 @@ from functools import partial
 
 import pytest
 
-from audit.audits import in_parallel
+from audit.audits import audit, in_parallel
 from ledger.evidence.batching import Job, batching
 from slothound.ledger.ledger import snapshot_of
 from slothound.records.reader import RunFolder
@@ -32,7 +32,7 @@ def scenario(tokens, **keys):
 
 def on_simulator(folder, document, **settings):
     folder.mkdir()
-    with simulator(folder, slots=False, tokens_per_s=200, **settings) as sim:
+    with simulator(folder, **{"slots": False, "tokens_per_s": 200} | settings) as sim:
         found = run(folder, document, "--url", sim.url, code=None)
     found.jobs = [
         Job(each["received_at"], each["stream"], each["started_at"], each["released_at"]) for each in sim.truth()
@@ -48,17 +48,40 @@ def on_batching(folder, document, **ways):
     return found
 
 
+def interrupted(folder):
+    """The exit codes, and the cell before and after `resume`."""
+    folder.mkdir()
+    path = scenario_file(folder, scenario(900, clients={"chat": CHAT, "backend": BACKEND}, duration="4s"))
+    with simulator(folder, slots=False, tokens_per_s=200, parallel=8) as sim:
+        command = [*COMMAND, "run", path, "--url", sim.url, "--out", folder / "run"]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+            assert any("a probe now tries" in line for line in process.stderr)
+            process.send_signal(signal.SIGINT)
+            process.communicate()
+        before, resumed = Run(folder / "run").cells[0], slothound("resume", folder / "run")
+    return (process.returncode, resumed.returncode), before, Run(folder / "run").cells[0]
+
+
+def on_audit(folder):
+    with batching(runs_on=(False,), socket="kept") as server:
+        return audit(folder, "--url", server.url, only=["buffered-disconnect-quiet"])
+
+
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     folder, gated = tmp_path_factory.mktemp("runs"), {"gates": ["verdict == clean"]}
     sweep = {"sweep": {"clients.backend.stream": [False, True]}}
     one = {"clients": {"chat": CHAT, "backend": BACKEND}, "duration": "5s"}
+    anonymous = {"workload": {"output_tokens": 900, "body": {"seed": None}}}
     cases = {
         "gauge": partial(on_simulator, document=scenario(900, **gated, **sweep), parallel=8),
         "canary": partial(on_simulator, document=scenario(900, **gated), parallel=4, metrics=False),
         "healthy": partial(on_simulator, document=scenario(900, **gated), parallel=1, metrics=False, profile="fixed"),
         "off": partial(on_simulator, document=scenario(900, **gated, probe_hang_ups=False), parallel=8),
         "blind": partial(on_simulator, document=scenario(20, clients={"chat": CHAT}, duration="3s"), metrics=False),
+        "no_ids": partial(on_simulator, document=scenario(900, **one) | anonymous, slots=True, parallel=8),
+        "audit": on_audit,
+        "interrupted": interrupted,
         "sockets": partial(on_batching, document=scenario(120), runs_on=(False,), socket="kept"),
         "gateway": partial(on_batching, document=scenario(250, **one), runs_on=(False,), gauge="shared"),
         "lingering": partial(on_batching, document=scenario(250, **one), socket="lost", gauge="stale"),
@@ -158,6 +181,20 @@ def test_with_no_hang_up_and_no_gauge_there_is_no_probe_and_no_verdict(runs):
     assert "start llama-server with --slots" in found.cells[0]["reason"]
 
 
+def test_slots_that_show_no_id_leave_it_to_the_gauge(runs):
+    assert verdicts(runs["no_ids"].cells[0])["backend"] == ("leak", "gauge"), runs["no_ids"].stdout
+
+
+def test_an_audit_reads_sockets_and_pace_and_report_reads_them_again(runs, tmp_path):
+    found = runs["audit"]
+    check = found.checks["buffered-disconnect-quiet"]
+    assert (found.code, check["verdict"], check["source"]) == (1, "fail", "sockets"), found.stdout
+    assert any(each["measured_here"] and "had stopped within" in each["text"] for each in check["remedy"])
+    copy = shutil.copytree(found.path, tmp_path / "copy", ignore=shutil.ignore_patterns("audit.json"))
+    assert slothound("report", copy).returncode == 1
+    assert json.loads((copy / "audit.json").read_text()) == found.result
+
+
 def test_a_probe_runs_once_outside_the_windows_and_says_what_it_added(runs):
     found = runs["gauge"]
     sent, load = rows(found.path / "probes/requests.csv"), found.summary["probes"]
@@ -209,16 +246,7 @@ def test_a_damaged_probe_is_refused(runs, tmp_path):
     assert json.loads((copy / "summary.json").read_text()) == runs["canary"].summary
 
 
-def test_an_interrupted_probe_leaves_the_cell_valid_and_is_finished_on_resume(tmp_path):
-    document = scenario(900, clients={"chat": CHAT, "backend": BACKEND}, duration="4s")
-    with simulator(tmp_path, slots=False, tokens_per_s=200, parallel=8) as sim:
-        command = [*COMMAND, "run", scenario_file(tmp_path, document), "--url", sim.url, "--out", tmp_path / "run"]
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
-            assert any("a probe now tries" in line for line in process.stderr)
-            process.send_signal(signal.SIGINT)
-            process.communicate()
-        before = Run(tmp_path / "run").cells[0]
-        assert (process.returncode, before["valid"], before["verdict"]) == (130, True, "unknown")
-        assert slothound("resume", tmp_path / "run").returncode == 0
-    after = Run(tmp_path / "run").cells[0]
+def test_an_interrupted_probe_leaves_the_cell_valid_and_is_finished_on_resume(runs):
+    codes, before, after = runs["interrupted"]
+    assert (codes, before["valid"], before["verdict"]) == ((130, 0), True, "unknown")
     assert (after["verdict"], after["attempts"], after["ttft"]) == ("leak", before["attempts"], before["ttft"])

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 
+from slothound.audit import remedies
 from slothound.audit.experiments.concurrency import measure_concurrency
 from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.evidence_interface import SLACK_S, Evidence, HangUpResult, Observation, SlotOutcome
@@ -20,7 +21,7 @@ from slothound.ledger.evidence.reading import Reading, answer_length, chance_of_
 from slothound.protocol.long_answers import proven
 from slothound.records.types import Request
 
-_SHOW_SLOTS = "Limit the server to 8 requests at once or fewer for the audit, so that a canary can fill it"
+_JOIN_S = 1  # a batching server takes up new requests only now and then
 _MOST_CONTROLS = 5
 _REFERENCES_S = 30  # at most
 
@@ -47,6 +48,11 @@ class PaceEvidence(Evidence):
     def shows_recovery(self) -> bool:
         return False
 
+    @property
+    def _fewer_slots(self) -> str:
+        setting = remedies.parallel_setting(self.audit.facts)
+        return f"So that a canary can fill it, limit the server to 8 requests at once or fewer for the audit{setting}"
+
     def _control(self) -> PaceControl | None:
         """One that has just run serves again."""
         audit = self.audit
@@ -60,14 +66,19 @@ class PaceEvidence(Evidence):
     def sized(self, client: ClientSettings, due_s: float) -> ClientSettings:
         sizing, workload = self.audit.sizing, client["workload"]
         if not (control := self._control()):
-            raise Unknown("short streams did not arrive token by token, so their pace cannot be timed", _SHOW_SLOTS)
+            raise Unknown(
+                "short streams did not arrive token by token, so their pace cannot be timed", self._fewer_slots
+            )
         known = [each.crowd_s for _, each in self._controls[-2:] if each]
-        tokens = pace_clients.lasting_tokens(due_s + GRACE_S + SLACK_S, min(known or control), sizing.first_token_s)
+        tokens = pace_clients.lasting_tokens(_timed_from_s(due_s), min(known or control), sizing.first_token_s)
         most = max_output(sizing.slot_context, workload.get("prompt_tokens", 0))
+        if "prompt_tokens" not in workload:  # otherwise its close is aimed at its prefill
+            client = client | {"timeouts": {"total": client["timeouts"]["total"] + _JOIN_S}}
+            client |= {"after": client["after"] + _JOIN_S} if "after" in client else {}
         return client | {"workload": workload | {"output_tokens": min(tokens, most, workload["output_tokens"])}}
 
     def observe_hang_up(self, due_s: float, earliest_end_s: float, neighbours: int) -> Observation:
-        start_s = max(due_s + GRACE_S + SLACK_S, earliest_end_s)
+        start_s = max(_timed_from_s(due_s), earliest_end_s)
         clients = pace_clients.reference(1 / self.audit.sizing.tokens_per_s, start_after=start_s)
         return Observation(clients, start_s + _REFERENCES_S, lambda live: live.outcomes["completed"] >= pace.REFERENCES)
 
@@ -104,7 +115,7 @@ class PaceEvidence(Evidence):
         raise Unknown(
             f"in {plural(pace.MOST_ROUNDS, 'round')}, a reference stream's pace did not show clearly whether the "
             "closed requests were still in its batch",
-            _SHOW_SLOTS,
+            self._fewer_slots,
         )
 
     def _require_long_answers(self, reading: Reading, hang_up: HangUpResult, cited: PaceRound) -> None:
@@ -122,7 +133,7 @@ class PaceEvidence(Evidence):
         )
 
     def observe_slow_readers(self, due_s: float) -> Observation:
-        raise Unknown("a slot that waits for its reader slows nobody, and the server never fills", _SHOW_SLOTS)
+        raise Unknown("a slot that waits for its reader slows nobody, and the server never fills", self._fewer_slots)
 
     def read_slow_reader(self, result: ExperimentResult, reader: Request, due_s: float) -> SlotOutcome:
         raise NotImplementedError  # `observe_slow_readers` lets no such experiment run
@@ -137,6 +148,10 @@ class SocketsEvidence(PaceEvidence):
         return any(poll.sockets for poll in result.polls) and super().is_available(result, stream)
 
 
+def _timed_from_s(due_s: float) -> float:
+    return due_s + _JOIN_S + GRACE_S + SLACK_S
+
+
 def _outcome(held: bool, source: str, at: float, hang_up: HangUpResult, cited: PaceRound, rounds: int) -> SlotOutcome:
     after_s, times = at - hang_up.event_at, f" ({plural(rounds, 'round')})" * (rounds > 1)
     figures = {"token_alone_s": cited.alone_s, "token_in_crowd_s": cited.crowd_s, "token_after_s": cited.after_s}
@@ -144,9 +159,10 @@ def _outcome(held: bool, source: str, at: float, hang_up: HangUpResult, cited: P
         f"a reference stream took {seconds(cited.after_s)} a token, against {seconds(cited.alone_s)} alone and "
         f"{seconds(cited.crowd_s)} beside {pace.HANG_UPS} connected streams{times}"
     )
+    together = f"{pace.HANG_UPS} were closed together"
     if not held:
-        clause = f"had stopped within {seconds(after_s)} of {hang_up.event}: after {pace.HANG_UPS} such, {paces}"
+        clause = f"had stopped within {seconds(after_s)} of {hang_up.event}: {together}, and then {paces}"
         return SlotOutcome(at, clause, figures | {"free_within_s": after_s}, cancelled=True, source=source)
-    kept = "the server kept their sockets, and " * (source == "sockets")
-    clause = f"was still running {seconds(after_s)} after {hang_up.event}: after {pace.HANG_UPS} such, {kept}{paces}"
+    kept = "the server kept their sockets, " * (source == "sockets")
+    clause = f"was still running {seconds(after_s)} after {hang_up.event}: {together}, {kept}and then {paces}"
     return SlotOutcome(None, clause, figures | {"held_s": after_s}, source=source)

@@ -46,7 +46,7 @@ def probe_hang_ups(recorder: Recorder, scenario: Scenario, run: RunExperiment) -
     """For the attempt that has just ended. Its record names its probes before they begin."""
     attempts = recorder.folder.attempts()
     attempt = attempts[-1]
-    if not (attempt.valid and attempt.server.slots_off and recorder.folder.info.command == "run"):
+    if not (attempt.valid and recorder.folder.info.command == "run"):
         return
     outside = recorder.analysis(attempt).snapshot.outside
     wanted = {probe_key(name, stream) for name, account in outside.items() for stream in account.unprobed}
@@ -118,7 +118,7 @@ class _ProbeRun:
                 return
             if not steps:
                 form = "streamed" if self._kind.stream else "buffered"
-                say(f"The server shows no slots, so a probe now tries {self._name}'s {form} hang-ups on their own")
+                say(f"No slot shows our requests, so a probe now tries {self._name}'s {form} hang-ups on their own")
             try:
                 run(self._spec(step, number, len(attempts) + 1), recorder)
             except SlothoundError as error:

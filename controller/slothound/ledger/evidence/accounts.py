@@ -228,12 +228,12 @@ class _Cell:
 
 
 def from_outside(account: SlotAccount, records: "AttemptRecords") -> tuple[SlotAccount, dict[str, OutsideAccount]]:
-    """The account with the verdicts that can be had without slots. Folders from before probes keep theirs."""
-    scenario = records.attempt.scenario
-    if not (records.attempt.server.slots_off and scenario.get("slots") == "sample" and "probe_hang_ups" in scenario):
+    """The account with the verdicts that can be had where no slot shows our requests. Older folders keep theirs."""
+    scenario, facts = records.attempt.scenario, records.attempt.server
+    if account.measurable or scenario.get("slots") != "sample" or "probe_hang_ups" not in scenario:
         return account, {}
-    hung_up = records.requests["outcome"].cast(str).is_in(HANG_UPS).any()
-    if not hung_up and records.polls["running"].is_null().all():
+    gauged = facts.slots_off and records.polls["running"].is_not_null().any()
+    if not (gauged or records.requests["outcome"].cast(str).is_in(HANG_UPS).any()):
         return account, {}
     cell = _Cell(records)
     own: dict[str, list[RequestTimes]] = {name: [] for name in account.clients}
@@ -241,31 +241,30 @@ def from_outside(account: SlotAccount, records: "AttemptRecords") -> tuple[SlotA
         own[request.client].append(request)
     found = {name: cell.judge(requests) for name, requests in own.items()}
     judged = {name: each for name, (each, _) in found.items() if each}
-    suspects = [name for name, (verdict, _) in judged.items() if verdict != "clean" and _hung_up(own[name])]
+    hanging = [name for name in judged if any(each.outcome in HANG_UPS for each in own[name])]
+    suspects = [name for name in hanging if judged[name][0] != "clean"]
     if cell.runs_for_nobody and not any(judged[name][0] == "leak" for name in suspects):
-        judged |= {name: _unknown("held_in_cell") for name in judged if name not in suspects and _hung_up(own[name])}
+        judged |= {name: _unknown("held_in_cell") for name in hanging if name not in suspects}
     # A client that kept up can hold nothing once its answer has ended, if the evidence works on this server at all.
-    kinds = (judged[name][1].evidence for name in sorted(judged, key=lambda name: not _hung_up(own[name])))
+    kinds = (judged[name][1].evidence for name in (*hanging, *judged))
     evidence: EvidenceKind | None = next(filter(None, kinds), "gauge" if cell.gauge else None)
-    for name in own.keys() - judged.keys():
-        if evidence and (completed := sum(each.outcome == "completed" for each in own[name])):
-            judged[name] = "clean", VerdictReason("read_to_end", completed, evidence=evidence)
-        elif evidence:
-            judged[name] = _unknown("none_completed")
-    if not judged:
-        return account, {}
-    clients, outside = dict(account.clients), {}
-    facts = records.attempt.server
+    for name in (name for name in own if evidence and name not in judged):
+        completed = sum(each.outcome == "completed" for each in own[name])
+        read = VerdictReason("read_to_end", completed, evidence=evidence)
+        judged[name] = ("clean", read) if completed else _unknown("none_completed")
+    outside = {
+        name: cell.figures(own[name], judged[name], suspects == [name])._replace(unprobed=found[name][1])
+        for name in judged
+    }
+    # Slots that are on, and only lack our ids, keep their own reason for `unknown`.
+    if not (judged := {name: each for name, each in judged.items() if facts.slots_off or each[0] != "unknown"}):
+        return account, outside
+    clients = dict(account.clients)
     step = facts.slots_off if facts.slots or facts.gateway else None  # there are slots, but they are off or hidden
     for name, (verdict, reason) in judged.items():
         cited = structs.replace(reason, step=step) if verdict == "unknown" else reason
         clients[name] = replace(clients[name], verdict=verdict, reason=cited, in_doubt=reason.code in _DOUBTS)
-        outside[name] = cell.figures(own[name], judged[name], suspects == [name])._replace(unprobed=found[name][1])
     verdict, cause = verdicts.judge_cell(clients)
     if verdict == "clean":
         cause = VerdictReason("all_released", evidence=evidence)
     return replace(account, clients=clients, verdict=verdict, reason=cause), outside
-
-
-def _hung_up(requests: list[RequestTimes]) -> bool:
-    return any(each.outcome in HANG_UPS for each in requests)

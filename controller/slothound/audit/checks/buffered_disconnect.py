@@ -39,18 +39,22 @@ def when_quiet(audit: AuditContext) -> Conclusion:
 def when_busy(audit: AuditContext) -> Conclusion:
     if has_one_slot(audit):
         raise NotApplicable("the server works on one request at a time, so no other client can stream meanwhile")
-    hang_up = run_hang_up(audit, _plan(audit, _BUSY, neighbours=1))
-    slot = slot_outcome(audit, hang_up)
+    slot = _beside_a_stream(audit, plan := _plan(audit, _BUSY, neighbours=1))
     evidence = f"A buffered request closed while another client streamed {slot.clause}"
-    if slot.held:
-        lost = find_hop(audit, hang_up.plan, quiet_plan(audit))
-        for_hops = lost.remedies(audit.facts, *remedies.upgrade(audit.facts))
-        return audit.conclude(slot, evidence + lost.sentence, *for_hops, *_try_streaming(audit, _BUSY, 1))
+    if not slot.held:
+        return audit.conclude(slot, evidence)
+    lost = find_hop(audit, plan, quiet_plan(audit), _beside_a_stream)
+    for_hops = lost.remedies(audit.facts, *remedies.upgrade(audit.facts))
+    return audit.conclude(slot, evidence + lost.sentence, *for_hops, *_try_streaming(audit, _BUSY, 1))
+
+
+def _beside_a_stream(audit: AuditContext, plan: HangUpPlan) -> SlotOutcome:
+    slot = slot_outcome(audit, hang_up := run_hang_up(audit, plan))
     others = hang_up.result.requests_of(AuditClient.NEIGHBOUR)
     paused = not others[0].frames or any(max(each.gap_max_s or 0, each.ttft_s or 0) > _PAUSE_S for each in others)
-    if paused and not audit.sizing.bursts:
+    if paused and not (slot.held or audit.sizing.bursts):
         raise InvalidExperiment("the other client's stream paused, so the server was not busy throughout")
-    return audit.conclude(slot, evidence)
+    return slot
 
 
 @asks("Is a closed request still cancelled while /slots is polled fast?")

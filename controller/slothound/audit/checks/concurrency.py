@@ -11,6 +11,7 @@ from slothound.ledger.evidence import canary
 from slothound.servers.adapters import remedies_for
 
 _CLIENT = "crowd"
+_LEAST_TOKENS = 48
 _REMEDY = (
     "Raise the limit that a proxy or gateway puts on requests at once (in nginx, limit_conn or max_conns) to the "
     "server's {slots} slots. If the limit is meant, give the server only {at_once}{setting}."
@@ -39,7 +40,7 @@ def concurrency(audit: AuditContext) -> Conclusion:
     rest = f"were refused ({refusal})" if refusal else f"got no token in {seconds(_hold_s(audit, patient=True))}"
     evidence = (
         f"The server says that it has {slots} slots, but of {_users(audit)} streams it worked on only {at_once} at "
-        f"once, twice over. The others {rest}"
+        f"once. The others {rest}"
     )
     setting = remedies_for(audit.facts).parallel_setting
     text = _REMEDY.format(slots=slots, at_once=at_once, setting=f" ({setting})" * bool(setting))
@@ -57,15 +58,27 @@ def requests_at_once(audit: AuditContext) -> int:
         return second
     audit.require_no_other_traffic(result)
     if not any(each.outcome == "rejected" for each in result.requests):
-        for request in result.requests:
-            if request.outcome == "completed":
-                raise Unknown(
-                    f"a stream ended after {tokens_made(request):,} tokens, too soon to show that others waited for it",
-                    "Give each slot more context, or audit it with a model that writes for longer",
-                )
+        _require_others_waited(result, _hold_s(audit, patient=True))
     if not second or second < first:
         raise InvalidExperiment(f"the server worked on {first} requests at once, and then on {second}")
     return second
+
+
+def _require_others_waited(result: ExperimentResult, hold_s: float) -> None:
+    """The control: the streams that ran got tokens throughout, so the server was not just slow to read the others."""
+    for request in result.requests:
+        if request.outcome == "completed":
+            raise Unknown(
+                f"a stream ended after {tokens_made(request):,} tokens, too soon to show that others waited for it",
+                "Give each slot more context, or audit it with a model that writes for longer",
+            )
+    flowed = [
+        (last_at - first_at) - (each.gap_max_s or 0)
+        for each in result.requests
+        for first_at, last_at in canary.token_spans([each])
+    ]
+    if min(flowed, default=0) < hold_s / 2:
+        raise InvalidExperiment("the server was still reading the prompts when the experiment ended")
 
 
 def _users(audit: AuditContext) -> int:
@@ -83,7 +96,7 @@ def _hold(audit: AuditContext, at_most: int | None = None) -> ExperimentResult:
     hold_s = _hold_s(audit, patient=patient)
     tokens = sizing.tokens_for(2 * SPEED_MARGIN * hold_s)
     if sizing.slot_context:  # it may be one context for all
-        tokens = min(tokens, max(16, max_output(sizing.slot_context // (at_most or users))))
+        tokens = min(tokens, max(_LEAST_TOKENS, max_output(sizing.slot_context // (at_most or users))))
     client = one_request("abandoning", tokens, after=hold_s, users=users)
     return audit.run(Experiment("all-slots" + "-longer" * patient, {_CLIENT: client}, may_be_refused=True))
 

@@ -35,7 +35,7 @@ def context_overcommit(audit: AuditContext) -> Conclusion:
         raise Skipped("it can make other people's requests fail. Use --disruptive")
     if not (context := audit.sizing.slot_context):
         raise Unknown("the server does not tell its context, so nothing says what fits", TELL_CONTEXT)
-    if (users := requests_at_once(audit)) == 1:
+    if (users := _users(audit)) == 1:
         raise NotApplicable("the server works on one request at a time")
     tokens, fills = _prompt_tokens(audit, context, users)
     # The first to be read must still be writing when the last has been, also if each small batch brings it a token.
@@ -63,6 +63,16 @@ def context_overcommit(audit: AuditContext) -> Conclusion:
         )
     evidence = f"{users} requests of {tokens:,} tokens were all answered: the server made some wait, and failed none"
     return Conclusion("pass", evidence, figures)
+
+
+def _users(audit: AuditContext) -> int:
+    """No more than a limit in front of the server lets through."""
+    try:
+        return requests_at_once(audit)
+    except Unknown:
+        if not audit.facts.slots:
+            raise
+        return min(audit.facts.slots, audit.options.stream_counts[-1])
 
 
 def _prompt_tokens(audit: AuditContext, context: int, users: int) -> tuple[int, bool]:

@@ -1,12 +1,13 @@
 """A long prompt arrives beside a running stream. The control is a stream with nothing beside it."""
 
+import math
 from typing import NamedTuple
 
 from slothound.audit.experiments.calibration import long_stream
 from slothound.audit.experiments.concurrency import has_one_slot
 from slothound.audit.experiments.context import AuditContext, asks
 from slothound.audit.experiments.plan import REQUEST_LIMIT_S, Experiment, one_request
-from slothound.audit.experiments.prefill import Prefill, prefill_speed, too_quick
+from slothound.audit.experiments.prefill import Prefill, PrefillSpeed, prefill_speed, too_quick
 from slothound.audit.experiments.result import closed_at, sent_at, tokens_made
 from slothound.audit.experiments.sizing import LONG_S, SPEED_MARGIN
 from slothound.audit.model import UNBUFFER, Conclusion, InvalidExperiment, NotApplicable, Remedy, Unknown
@@ -18,6 +19,7 @@ from slothound.servers.adapters import remedies_for
 
 PREFILLS_S, THOROUGH_PREFILLS_S = (4, 8), (4, 30)  # the second is for a first that leaves a doubt
 _CLEAR_PREFILL_S, _CLEAR_FREEZE_S = 2.5 * STALL_S, 0.75 * STALL_S
+_BATCHES_TOKENS, _SHORT_OF_TOKENS = 256, 24
 _REMEDY = "Make the server read a prompt in smaller batches, or give long prompts a server of their own."
 
 
@@ -34,7 +36,7 @@ def prefill_blocks_streams(audit: AuditContext) -> Conclusion:
         raise Unknown("tokens arrive in bursts, so a stream's pauses cannot be seen", UNBUFFER)
     speed, thorough = prefill_speed(audit), audit.options.thorough
     for round_number, prefill_s in enumerate(THOROUGH_PREFILLS_S if thorough else PREFILLS_S, 1):
-        found = _prompt_beside_stream(audit, speed.tokens_for(prefill_s), prefill_s, round_number)
+        found = _prompt_beside_stream(audit, _prompt_tokens(speed, prefill_s), prefill_s, round_number)
         if found.longest_s > STALL_S:
             return _failure(audit, found)
         clear = found.prefill.took_s >= _CLEAR_PREFILL_S and found.longest_s <= _CLEAR_FREEZE_S and not thorough
@@ -55,6 +57,18 @@ def prefill_blocks_streams(audit: AuditContext) -> Conclusion:
         f"{seconds(found.longest_s)} for a token"
     )
     return Conclusion("pass", evidence, _figures(found))
+
+
+def _prompt_tokens(speed: PrefillSpeed, prefill_s: float) -> int:
+    """Just short of a multiple of the usual batch sizes.
+
+    Some CPU code reads a last batch of a few dozen tokens far more slowly than a full one, and the verdict would then
+    change with the prompt's length from one audit to the next.
+    """
+    tokens = speed.tokens_for(prefill_s)
+    if tokens < _BATCHES_TOKENS or tokens == speed.most_tokens:
+        return tokens
+    return min(math.ceil(tokens / _BATCHES_TOKENS) * _BATCHES_TOKENS - _SHORT_OF_TOKENS, speed.most_tokens)
 
 
 def _prompt_beside_stream(audit: AuditContext, prompt_tokens: int, prefill_s: float, round_number: int) -> _Freeze:
@@ -103,7 +117,7 @@ def _ended_early(stream: Request) -> Unknown:
 def _failure(audit: AuditContext, found: _Freeze) -> Conclusion:
     alone_s = long_stream(audit).gap_max_s or 0
     if alone_s > found.longest_s / 2:
-        raise Unknown(
+        raise InvalidExperiment(
             f"a stream stood still for {seconds(found.longest_s)} beside a long prompt, but also for "
             f"{seconds(alone_s)} with nothing beside it"
         )

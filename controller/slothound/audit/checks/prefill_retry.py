@@ -6,7 +6,7 @@ the same gets an answer only if some was kept. The count of cached tokens decide
 
 from typing import NamedTuple
 
-from slothound.audit.checks.prompt_cache import cached_tokens, counts_cached_tokens, first_token_wait_s
+from slothound.audit.checks.prompt_cache import counts_cached_tokens, first_token_wait_s
 from slothound.audit.experiments.context import AuditContext, asks
 from slothound.audit.experiments.plan import Experiment, one_request
 from slothound.audit.experiments.prefill import Prefill, PrefillSpeed, prefill_speed, time_prefill, too_quick
@@ -41,7 +41,8 @@ class _Retry(NamedTuple):
 
     @property
     def kept(self) -> bool:
-        return cached_tokens(self.request) >= _KEPT_SHARE * self.control.counted_tokens
+        shared = self.control.shared_tokens
+        return (self.request.cached_tokens or 0) - shared >= _KEPT_SHARE * (self.control.counted_tokens - shared)
 
 
 @asks("Does a client that times out in its prefill and retries get an answer, without the server starting again?")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from slothound.audit.experiments.context import AuditContext, asks
 from slothound.audit.experiments.plan import Experiment, one_request
-from slothound.audit.experiments.prefill import prefill_speed, too_quick
+from slothound.audit.experiments.prefill import prefill_speed, shared_tokens, too_quick
 from slothound.audit.experiments.result import ExperimentResult, elapsed_s, sent_at
 from slothound.audit.model import Conclusion, InvalidExperiment, Remedy
 from slothound.formatting import seconds
@@ -37,12 +37,7 @@ class _Turns(NamedTuple):
 
     @property
     def kept(self) -> bool:
-        return cached_tokens(self.second) >= self.tokens / 2
-
-
-def cached_tokens(request: Request) -> int:
-    """Beyond the chat template, which any two prompts share."""
-    return max(0, (request.cached_tokens or 0) - request.template_tokens)
+        return (self.second.cached_tokens or 0) >= (self.tokens + shared_tokens(self.first)) / 2
 
 
 def first_token_wait_s(request: Request) -> float:
@@ -67,7 +62,7 @@ def counts_cached_tokens(audit: AuditContext) -> bool:
 @asks("Is a conversation's next turn read from where the last one ended?")
 def prompt_cache(audit: AuditContext) -> Conclusion:
     result, conversations = _converse(audit)
-    worst = min(conversations, key=lambda each: cached_tokens(each.second))
+    worst = min(conversations, key=lambda each: (each.kept, each.second.cached_tokens or 0))
     # A busy machine only ever adds to a time.
     first_s, second_s = (min(map(first_token_wait_s, turns)) for turns in zip(*conversations, strict=True))
     cached = worst.second.cached_tokens

@@ -7,8 +7,10 @@ from typing import NamedTuple
 from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.plan import REQUEST_LIMIT_S, Experiment, one_request
 from slothound.audit.experiments.result import ExperimentResult, elapsed_s
+from slothound.audit.experiments.sizing import SPEED_MARGIN
 from slothound.audit.model import Unknown
 from slothound.audit.options import PROMPT_TOKENS
+from slothound.records.types import Request
 
 FIRST_TOKENS = 256
 MOST_TOKENS = 16_384  # on a server that does not tell its context
@@ -22,6 +24,7 @@ class Prefill(NamedTuple):
     tokens: int  # as asked for
     counted_tokens: int  # by the server, where it tells
     took_s: float
+    shared_tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,14 @@ def send_prompt(audit: AuditContext, tokens: int, name: str = "prefill", limit_s
 
 def time_prefill(audit: AuditContext, tokens: int, name: str = "prefill") -> Prefill:
     request = send_prompt(audit, tokens, name).expect("probe", "completed")[0]
-    return Prefill(tokens, request.prompt_tokens or tokens, request.server_prefill_s or elapsed_s(request))
+    return Prefill(
+        tokens, request.prompt_tokens or tokens, request.server_prefill_s or elapsed_s(request), shared_tokens(request)
+    )
+
+
+def shared_tokens(new: Request) -> int:
+    """What even a new prompt has in common with others: the chat template, or a gateway's system prompt."""
+    return max(new.template_tokens, new.cached_tokens or 0)
 
 
 def was_cut(result: ExperimentResult, client: str) -> bool:
@@ -84,9 +94,9 @@ def prefill_speed(audit: AuditContext) -> PrefillSpeed:
 
 
 def expected_s(audit: AuditContext, tokens: int, limit_s: float) -> float:
-    """What such a prompt would take. Where a far shorter one suggests that it is within the limit, that is tested."""
+    """What such a prompt would take. An estimate from a far shorter one is tested, unless it is far over the limit."""
     speed = prefill_speed(audit)
     nearer = min(tokens // _STEP, speed.most_tokens)
-    if nearer >= 2 * speed.known.tokens and speed.seconds_for(tokens) <= limit_s:
+    if nearer >= 2 * speed.known.tokens and speed.seconds_for(tokens) <= SPEED_MARGIN * limit_s:
         speed = speed.knowing(time_prefill(audit, nearer))
     return speed.seconds_for(tokens)

@@ -11,7 +11,6 @@ from slothound.scenario.model import Scenario
 from slothound.scenario.prompts.context_fit import CountTokens, file_fit
 from slothound.scenario.prompts.prompt_file import PromptFile
 from slothound.scenario.prompts.sources import SERVER_LOG
-from slothound.servers.launch.llama_server import expected_facts
 
 
 def file_notes(scenarios: list[Scenario], files: dict[str, PromptFile]) -> Iterator[str]:
@@ -37,6 +36,8 @@ def _no_tokenizer(messages: object) -> None:
 
 
 def _fit_note(scenario: Scenario, name: str, file: PromptFile) -> str:
+    from slothound.servers.launch.llama_server import expected_facts
+
     if not scenario.server.url:
         if not (facts := expected_facts(scenario.server, simulated=False)):
             return "give --url, or set server.ctx_size, to see which requests do not fit a slot."

@@ -40,8 +40,9 @@ def described(workload: Workload, file: PromptFile) -> Iterator[str]:
         *_spread("texts of", texts, "characters"),
         *_spread("outputs of", outputs),
     ]
+    drawn = f"; {'other ' * bool(outputs)}outputs as workload.output_tokens says" * (len(outputs) < len(requests))
     scaled = " after scaling" * (workload.scale < 1 or workload.output_scale is not None)
-    yield f"  Lengths{scaled}: {'; '.join(spreads)}{'; outputs as workload.output_tokens says' * (not outputs)}."
+    yield f"  Lengths{scaled}: {'; '.join(spreads)}{drawn}."
     if any(entry.spans for entry in requests):
         share = SharedText(entry.spans for entry in requests).repeated_tokens / sum(lengths)
         yield f"  Shared: {percent(share)} of the prompts' tokens are also in an earlier prompt."

@@ -74,6 +74,7 @@ def test_lengths_and_times(saved, name, content):
         ("p.txt", "TIMESTAMP,ContextTokens,GeneratedTokens\n1,2,3", "Name the file .csv"),
         ("p.csv", "version https://git-lfs.github.com/spec/v1\noid sha256:0", "git lfs pull"),
         ("p.csv.gz", "prompt\na", "not compressed as its name says"),
+        ("p.csv.xz", "prompt\na" * 9, "not compressed as its name says"),
         ("p.zip", "PK", "Unpack it"),
         ("p.parquet", "prompt\na", "not a Parquet file"),
         ("p.jsonl", '{"prompt": [1, 2]}', "Token ids"),
@@ -111,9 +112,15 @@ def test_an_array_larger_than_the_window_is_read_whole(saved):
     assert [entry.messages[0]["content"] for entry in read_prompts(saved("p.json", json.dumps(texts)))] == texts
 
 
+def test_fields_of_other_formats_mean_nothing_beside_a_prompt(saved):
+    text = "prompt,session_id,chat_id,delay,requests,input_length,timestamp\na,1,1,long,2,9,0\nb,1,1,,2,9,5\n"
+    entries = read_prompts(saved("p.csv", text), trace=True)
+    assert [(each.messages, each.at_s) for each in entries] == [([user("a")], 0), ([user("b")], 5)]
+
+
 def test_only_a_trace_or_a_slice_needs_times(saved):
     assert len(read_prompts(saved("p.csv", "prompt,time\na,noon\n"))) == 1
-    with pytest.raises(BadInput, match="a trace needs arrival times"):
+    with pytest.raises(BadInput, match=r"p\.csv:3: a trace needs arrival times"):
         read_prompts(saved("p.csv", "prompt,at\na,1\nb,\n"), trace=True)
     with pytest.raises(BadInput, match="a slice needs arrival times"):
         read(saved("p.txt", "a"), slice={"duration": 5})

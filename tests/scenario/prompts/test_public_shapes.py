@@ -115,6 +115,13 @@ def test_blocks_of_no_one_size_are_refused(saved):
     assert repeated(read(saved("t.jsonl", lines(*(each | {"block_size": 10} for each in records)))).entries) == 30
 
 
+def test_a_mooncake_session_may_have_text_and_pauses(saved):
+    turns = [{"text_input": "a", "timestamp": 0}, {"text_input": "b", "delay": 1500}]
+    file = read(saved("t.jsonl", lines(*(each | {"session_id": "s"} for each in turns))), trace=True)
+    assert [(each.continues, each.pause_s) for each in file.entries[0].steps] == [(False, None), (True, 1.5)]
+    assert file.shape == "a Mooncake trace with times in milliseconds"
+
+
 def test_bailian_turns_follow_their_parents(saved):
     rows = [(0, -1, 1.0, [0, 1]), (1, -1, 2.0, [0, 2]), (2, 0, 9.5, [0, 1, 3]), (3, 2, 20.0, [0, 1, 3, 4])]
     records = [mooncake(at, 16 * len(ids), 5, ids, chat_id=own, parent_chat_id=parent) for own, parent, at, ids in rows]

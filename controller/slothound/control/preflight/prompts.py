@@ -130,11 +130,12 @@ class PromptPreflight:
                 if scenario.server.url == leader.server.url and not ready.gateway:
                     ready.front_adapter.check_offered(named_models(scenario))
                 if _same_server(scenario, leader):
-                    self._preview_files(scenario, ready, previewed)
+                    self._preview_cell(scenario, ready, previewed)
         return ready
 
-    def _preview_files(self, scenario: Scenario, ready: ReadyServer, previewed: set[object]) -> None:
-        omissions, calibrations = self.fields.omissions(scenario, ready), self.calibrations(scenario, ready)
+    def _preview_cell(self, scenario: Scenario, ready: ReadyServer, previewed: set[object]) -> None:
+        self._read_files(scenario)
+        omissions = self.fields.omissions(scenario, ready)
         for name, client in scenario.clients.items():
             workload = client.workload
             use = (workload.prompts_key, ready.front.url, ready.model_of(workload), workload.endpoint)
@@ -142,13 +143,13 @@ class PromptPreflight:
                 previewed.add(use)
                 file = self._files[workload.prompts_key]
                 self._note("\n".join(described(workload, file)))
-                entries = fitted(file.entries, workload, calibrations[name].fit)
+                entries = fitted(file.entries, workload, self.calibrations(scenario, ready)[name].fit)
                 check_taken(name, workload, entries, ready, omissions.by_client[name])
+        self.calibrations(scenario, ready)
 
     def calibrations(self, scenario: Scenario, ready: ReadyServer) -> dict[str, PromptCalibration]:
         """Also refuses a prompt that does not fit a slot."""
-        if any(client.workload.prompts_key not in (None, *self._files) for client in scenario.clients.values()):
-            self._files = read_files([scenario]) | self._files
+        self._read_files(scenario)
         if len(ready.facts.model_slots) > 1 and ready.facts.slots_off:
             self._note(f"There will be no leak verdict: {ready.facts.slots_off}")
         found = {}
@@ -181,6 +182,10 @@ class PromptPreflight:
                     f"With this model's template, the shortest prompt has {least} tokens; shorter ones are sent at that"
                 )
         return found
+
+    def _read_files(self, scenario: Scenario) -> None:
+        if any(client.workload.prompts_key not in (None, *self._files) for client in scenario.clients.values()):
+            self._files = read_files([scenario]) | self._files
 
     def _file_fit(self, name: str, workload: Workload, context: int, tokenizer: Tokenizer) -> FileFit:
         if (key := (workload.model_dump_json(), tokenizer.model, context)) not in self._fits:

@@ -12,7 +12,7 @@ from slothound.text import one_line
 Fields = dict[str, Any]
 
 # In each group, the first name that a record has counts.
-TEXT = ("prompt", "prompts", "text", "text_input", "instruction", "question", "query", "text_1", "input")
+TEXT = ("prompt", "prompts", "instruction", "text", "text_input", "question", "query", "text_1", "input")
 TURNS = ("messages", "conversations", "conversation", "chosen_messages")
 PROMPT_LENGTH = (
     *("prompt_tokens", "input_tokens", "context_tokens", "request_tokens", "input_length", "num_prefill_tokens"),
@@ -74,6 +74,8 @@ def fields_of(record: Any) -> Fields:
             if name in fields:
                 raise Invalid(f"{name} is given twice. Keep one.")
             fields[name] = value
+    if "requests" in fields and not HEADER_NAMES.isdisjoint(fields):  # so it is no session
+        del fields["requests"]
     if isinstance(request := fields.get("body", fields.get("params")), dict) and HEADER_NAMES.isdisjoint(fields):
         return fields | fields_of(request)
     if HEADER_NAMES.isdisjoint(fields) and not {"turns", "requests", "url"} & fields.keys():

@@ -1,13 +1,12 @@
 """The records of a workload file, each with its line, read in constant memory. What they mean is not known here."""
 
-import bz2
 import csv
-import gzip
 import io
 import json
-import lzma
 import re
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Iterator
+from importlib import import_module
 from itertools import count, islice, repeat
 from pathlib import Path
 from typing import IO, Any, TextIO
@@ -24,7 +23,7 @@ ARCHIVES = (".zip", ".zst", ".tar", ".tgz", ".7z")
 
 NumberedRecords = Iterator[tuple[int, Any]]
 
-_OPENERS: dict[str, Callable[[Path, str], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_DECOMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}  # imported when needed: some builds of Python lack two
 _TOO_LONG = f"this entry is over {MAX_ENTRY_CHARS:,} characters, which is the limit."
 # Left around a list that was pasted from a chat.
 _FENCE = re.compile(r"```\w*")
@@ -58,7 +57,11 @@ def _lines(file: TextIO) -> Iterator[tuple[int, str]]:
 
 
 def is_compressed(path: Path) -> bool:
-    return path.suffix.lower() in _OPENERS
+    return path.suffix.lower() in _DECOMPRESSORS
+
+
+def decompression_error(path: Path) -> type[Exception]:
+    return import_module("lzma").LZMAError if path.suffix.lower() == ".xz" else zlib.error
 
 
 def format_of(path: Path) -> str:
@@ -68,7 +71,7 @@ def format_of(path: Path) -> str:
 
 def open_text(path: Path, offset: int = 0) -> TextIO:
     """From the first whole line after byte `offset`."""
-    file: IO[bytes] = _OPENERS.get(path.suffix.lower(), open)(path, "rb")
+    file: IO[bytes] = import_module(_DECOMPRESSORS.get(path.suffix.lower(), "io")).open(path, "rb")
     if offset:
         file.seek(offset)
         file.readline(4 * MAX_ENTRY_CHARS)

@@ -189,11 +189,9 @@ class _Reader:
             "this log has no timestamps. Start llama-server with --log-timestamps --log-prefix, or use the lengths "
             "alone, with users or an arrival rate"
             if self._source.shape == SERVER_LOG
-            else "an entry here has none. Give each a field named at or timestamp"
+            else "this entry has none. Give it a field named at or timestamp"
         )
-        return BadInput(
-            f"{self._name}: a {'trace' if self._need.trace else 'slice'} needs arrival times, and {way_out}."
-        )
+        return self._source.refusal(f"a {'trace' if self._need.trace else 'slice'} needs arrival times, and {way_out}.")
 
     def _empty(self) -> BadInput:
         if remarks := +self._source.remarks:

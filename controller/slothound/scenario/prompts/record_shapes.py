@@ -26,20 +26,25 @@ from slothound.scenario.prompts.shared_text import LARGEST_BLOCK, BlockSpans
 
 FAILED = "Left out, as they failed or gave no output"
 
+_SESSIONS, _BAILIAN, _MOONCAKE = "agent sessions", "a Qwen-Bailian trace", "a Mooncake trace"
+_SPEND_LOG = "a LiteLLM spend log"
 # A file has the first shape whose fields its first record has.
-_SHAPES = {
-    "agent sessions": {"requests"},
-    "a Qwen-Bailian trace": {"chat_id", "input_length"},
-    "a Mooncake trace": {"input_length"},
-    "an Azure trace": {"context_tokens", "generated_tokens"},
-    "a BurstGPT trace": {"request_tokens", "response_tokens"},
-    "a LiteLLM spend log": {"start_time", "prompt_tokens"},
-    "a batch file": {"body"},
-    "MT-Bench questions": {"turns"},
-    "instructions": {"instruction"},
-    "ShareGPT conversations": {"conversations"},
-}
-_BLOCK_TOKENS = {"agent sessions": 64, "a Qwen-Bailian trace": 16}
+_SHAPES = [
+    ("a batch file", {"body", "url"}),
+    ("prompts", {"prompt"}),
+    (_SESSIONS, {"requests"}),
+    (_BAILIAN, {"chat_id", "input_length"}),
+    (_MOONCAKE, {"input_length"}),
+    (_MOONCAKE, {"text_input"}),
+    ("an Azure trace", {"context_tokens", "generated_tokens"}),
+    ("a BurstGPT trace", {"request_tokens", "response_tokens"}),
+    (_SPEND_LOG, {"start_time", "prompt_tokens"}),
+    ("MT-Bench questions", {"turns"}),
+    ("instructions", {"instruction"}),
+    ("ShareGPT conversations", {"conversations"}),
+]
+_BLOCK_TOKENS = {_SESSIONS: 64, _BAILIAN: 16}
+_PAUSES = {_SESSIONS: ("think_time", 1), _MOONCAKE: ("delay", SECONDS_PER_UNIT["ms"])}
 _USUAL_BLOCK_TOKENS = 512
 _DAYS = (43_831, 51_502)  # the years 2020 to 2040, as a spreadsheet numbers their days
 _UNIX_S = (1e9, 3e9)
@@ -75,11 +80,15 @@ class RecordShape:
         self._first_records, self._time_unit, self._blocks, self._remarks = records, time_unit, blocks, remarks
         sample = records[0]
         usual = "prompts" if first(sample, TURNS + TEXT) else "lengths"
-        self.name = next((name for name, needed in _SHAPES.items() if needed <= sample.keys()), usual)
+        self.name = next((name for name, needed in _SHAPES if needed <= sample.keys()), usual)
         self._block_tokens = _BLOCK_TOKENS.get(self.name, _USUAL_BLOCK_TOKENS)
         if "block_size" not in sample:
             self._block_tokens = _block_tokens(records, self._block_tokens)
         self._clock: tuple[bool, float] | None = None  # whether times are dates, and the seconds in a number's unit
+
+    @property
+    def description(self) -> str:
+        return self.name + " with times in milliseconds" * (self._clock == (False, SECONDS_PER_UNIT["ms"]))
 
     def time_s(self, fields: Fields) -> float | None:
         if not (name := first(fields, TIME)):
@@ -101,7 +110,7 @@ class RecordShape:
                 f"the first arrival time, {times[0]}, may be seconds or a spreadsheet's date in days. "
                 "Save dates as ISO timestamps, or set workload.time_unit to s."
             )
-        if name != "timestamp" or self.name != "a Mooncake trace" or float(str(given[0][name]).split(",")[0]) > 1e11:
+        if name != "timestamp" or self.name != _MOONCAKE or float(str(given[0][name]).split(",")[0]) > 1e11:
             return 1
         crowded = max(times) - min(times) < _LEAST_MEAN_GAP_MS * (len(times) - 1)
         if (crowded and any(time % 1 for time in times)) or _UNIX_S[0] < times[0] < _UNIX_S[1]:
@@ -113,9 +122,9 @@ class RecordShape:
 
     def session(self, fields: Fields) -> tuple[Hashable, Hashable] | None:
         """The request that this one follows, and its own name. A log's requests each keep their recorded time."""
-        if "chat_id" in fields:
+        if "chat_id" in fields and self.name == _BAILIAN:
             return str(fields.get("parent_chat_id")), str(fields["chat_id"])
-        if "session_id" in fields and self.name in ("a Mooncake trace", "prompts"):
+        if "session_id" in fields and self.name == _MOONCAKE:
             return (str(fields["session_id"]),) * 2
         return None
 
@@ -133,11 +142,10 @@ class RecordShape:
         text, length = first(fields, TURNS + TEXT), first(fields, PROMPT_LENGTH)
         output = first(fields, OUTPUT_LIMIT + OUTPUT_LENGTH)
         entry = PromptEntry([], None, None, buffered=fields.get("type") == "n")
-        if "think_time" in fields or "delay" in fields:
-            pause = ("think_time", 1) if "think_time" in fields else ("delay", SECONDS_PER_UNIT["ms"])
+        if (pause := _PAUSES.get(self.name)) and pause[0] in fields:
             entry.pause_s = max(0, seconds_of(fields, *pause))
         # A spend log's text is missing, or cut short.
-        if length and (not text or self.name == "a LiteLLM spend log" or fields[text] in ("{}", {}, [])):
+        if length and (not text or self.name == _SPEND_LOG or fields[text] in ("{}", {}, [])):
             entry.prompt_tokens = tokens_of(fields, length)
         elif not text:
             return self._left_out("Left out, as they have no text")

@@ -40,8 +40,8 @@ class BlockSpans:
         return self._scopes
 
     def spans(self, ids: Any, block_tokens: int, scope: int, prompt_tokens: int) -> list[TokenSpan]:
-        if not isinstance(ids, list) or not set(map(type, ids)) <= {int, str}:
-            raise Invalid("hash_ids must be a list of whole numbers or of texts.")
+        if not isinstance(ids, list) or not set(map(type, ids)) <= {int, float, str}:
+            raise Invalid("hash_ids must be a list of numbers or of texts.")
         if block_tokens > LARGEST_BLOCK:
             raise Invalid(f"block_size can be at most {LARGEST_BLOCK:,}.")
         places = [

@@ -1,7 +1,5 @@
 """A file or a folder as rows in the file's order. A row has its time at once, and makes its entry only when asked."""
 
-import lzma
-import zlib
 from collections import Counter
 from collections.abc import Callable, Generator, Hashable, Iterator
 from contextlib import closing
@@ -20,6 +18,7 @@ from slothound.scenario.prompts.file_formats import (
     MAX_ENTRY_CHARS,
     RECORD_SUFFIXES,
     BadRecord,
+    decompression_error,
     format_of,
     is_compressed,
     open_text,
@@ -36,7 +35,7 @@ SERVER_LOG = "llama-server's log"
 _SAMPLE = 200  # the records that decide a file's shape
 _LOG_SAMPLE_CHARS = 1_000_000
 _NEAR_BYTES = 16_384
-_FAULTS = (OSError, EOFError, zlib.error, lzma.LZMAError, BadRecord, Invalid, UnicodeEncodeError, RecursionError)
+_FAULTS = (OSError, EOFError, BadRecord, Invalid, UnicodeEncodeError, RecursionError)
 
 
 class FileRow(NamedTuple):
@@ -57,6 +56,11 @@ class Source:
         self.path, self.shape, self.remarks = path, "prompts", Counter[str]()
         self._time_unit, self._times, self._blocks = time_unit, times, BlockSpans()
         self._line_shape: RecordShape | None = None  # set once the file is seen to have a record on each line
+        self._last_place = path, 0, 0
+
+    def refusal(self, text: str) -> BadInput:
+        """Of the row that was given last."""
+        return _refusal(*self._last_place, Invalid(text))
 
     def rows(self, from_s: float | None = None) -> Iterator[FileRow]:
         """With `from_s`, for rows in the order of time, it may leave out those before that."""
@@ -102,16 +106,15 @@ class Source:
             shape = (offset and self._line_shape) or self._shape_of(path, sample)
             for line, fields in chain(sample, rest):
                 entry = partial(self._entry, shape, fields, path, offset, line)
-                if "requests" in fields:
-                    yield FileRow(0, entry, lasts=True)
-                else:
-                    yield FileRow(self._time_s(shape, fields), entry, shape.session(fields))
-        except _FAULTS as error:
+                lasts = "requests" in fields
+                time_s = 0 if lasts else self._time_s(shape, fields)
+                self.shape, self._last_place = shape.description, (path, offset, line)
+                yield FileRow(time_s, entry, shape.session(fields), lasts)
+        except (*_FAULTS, decompression_error(path)) as error:
             raise _refusal(path, offset, line, error) from None
 
     def _shape_of(self, path: Path, sample: list[tuple[int, Fields]]) -> RecordShape:
         shape = RecordShape([fields for _, fields in sample], self._time_unit, self._blocks, self.remarks)
-        self.shape = shape.name
         lined = len(sample) > _SAMPLE and sample[-1][0] - sample[0][0] == _SAMPLE
         if lined and path == self.path and not is_compressed(path) and format_of(path) not in (".json", ".parquet"):
             self._line_shape = shape
@@ -169,4 +172,5 @@ def _refusal(path: Path, offset: int, line: int, error: Exception) -> BadInput:
         with path.open("rb") as file:
             chunks = (file.read(min(2**20, offset - at)) for at in range(0, offset, 2**20))
             offset = 1 + sum(chunk.count(b"\n") for chunk in chunks)
-    return BadInput(f"{name}:{offset + (error.line if isinstance(error, BadRecord) else line)}: {error}")
+    line = offset + (error.line if isinstance(error, BadRecord) else line)
+    return BadInput(f"{name}:{line}: {error}" if line else f"{name}: {error}")

@@ -60,8 +60,8 @@ def probes(summary: Summary) -> Iterator[Finding]:
     if load := summary.probes:
         text = (
             f"No slot showed our requests, so {plural(load.probes, 'kind')} of hang-up got a probe, outside the "
-            f"measured time. That added {plural(load.requests, 'request')} for up to {count(load.asked_tokens)} tokens, "
-            f"{count(load.hang_ups)} of them closed early, in {seconds(load.duration_s)}. "
+            f"measured time. That added {plural(load.requests, 'request')} for up to {count(load.asked_tokens)} "
+            f"tokens, {count(load.hang_ups)} of them closed early, in {seconds(load.duration_s)}. "
             "`probe_hang_ups: false` turns it off."
         )
         yield Finding(kind="probe", label="PROBE", sentence=text)

@@ -16,6 +16,7 @@ from slothound.protocol.filler_words import OWN_WORDS, Words
 from slothound.servers.control_client import NoAnswer, Reply
 
 Send = Callable[[list[WireMessage], list[Tool]], Reply]
+_REFUSALS = (400, 422, 500, 501)  # llama-server answers 500 where its template raises
 _PROBE_TOKENS = 40
 _FIRST_TIMED_TOKENS = 128
 _CHARS_PER_TOKEN = 4
@@ -43,7 +44,7 @@ class AgentProbe:
         try:
             reply = self._send(prompt, tools)
             if reply.status != 200:
-                raise ProbeRefused(reply.complaint)
+                raise (ProbeRefused if reply.status in _REFUSALS else NoAnswer)(reply.complaint)
             return self._dialect.read(reply.body)[0].prompt_tokens
         except ProtocolError as error:
             raise ProbeRefused(error) from None

@@ -47,7 +47,7 @@ def _compare(
         paths = [path for path in paths if difference(base, new, path)]
         among = len(paths) * pairs
         paths += [f"clients.{name}.error_share" for name in waiting if new.clients[name].errors]
-        base, new = (_across_repeats(cell, repeats_of[cell.cell], paths) for cell in (base, new))
+        base, new = (_across_repeats(cell, repeats_of[cell.cell], [*paths, "leaked_share"]) for cell in (base, new))
         found = (difference(base, new, path, among) for path in paths)
         changes = [judge(base, new, each, TOLERANCE) for each in found if each]
     repeats = min(len(base.attempts), len(new.attempts))
@@ -60,6 +60,7 @@ def _compare(
         speed=speed,
         leaks=leaks,
         changes=[each.difference for each in changes],
+        leak_change=difference(base, new, "leaked_share"),
         shown=[each.difference.path for each in changes if repeats > 1 and _is_shown(each)],
         regression=key == "server.binary" and (speed in ("fails", "slower", "mixed") or leaks == "new leak"),
     )

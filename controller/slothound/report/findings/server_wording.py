@@ -33,7 +33,7 @@ def server_comparisons(summary: Summary) -> Iterator[Finding]:
         pair = f"{_name(new)} against {_name(base)}{with_others(without(new.settings, found.key))}"
         parts = [f"{pair}: {_SPEED[found.speed]}, and {_LEAKS[found.leaks]}."]
         if found.speed != "fails":
-            parts += [*_speed(found, base, new), _leaks(base, new)]
+            parts += [*_speed(found, base, new), _leaks(found.leak_change, base, new)]
         label, tone = _heading(found)
         yield Finding(kind="servers", label=label, tone=tone, sentence=" ".join(parts), cells=[base.cell, new.cell])
 
@@ -89,15 +89,18 @@ def _change(change: Difference, *, with_interval: bool) -> str:
     return f"{text} ({signed_percent(change.change)}{f', {interval}' * with_interval})"
 
 
-def _leaks(*pair: CellSummary) -> str:
+def _leaks(change: Difference | None, *pair: CellSummary) -> str:
     if not any(cell.hang_ups or cell.verdict == "leak" for cell in pair):
         return "No client hung up, so leaks were not tested."
-    return f"Leaks: {'; '.join(f'{_leaked(cell)} in cell {cell.cell}' for cell in pair)}."
+    text = f"Leaks: {'; '.join(f'{_leaking(cell)} in cell {cell.cell}' for cell in pair)}."
+    if change and (change.base or change.new):
+        text += f" Leaked slot time went from {percent(change.base)} to {percent(change.new)}"
+        bounded = change.low is not None and change.high is not None
+        text += f" (a change of {between((change.low, change.high), signed_percent)})." if bounded else "."
+    return text
 
 
-def _leaked(cell: CellSummary) -> str:
+def _leaking(cell: CellSummary) -> str:
     if cell.verdict != "leak":
         return "none" if cell.verdict == "clean" and cell.hang_ups else "unknown"
-    names = listing(name for name, client in cell.clients.items() if client.verdict == "leak") or "some"
-    bounds = between(cell.bounds.get("leaked_share"), percent)
-    return f"{names}, {percent(cell.known_leak)} of slot time ({bounds})," if cell.known_leak else names
+    return listing(name for name, client in cell.clients.items() if client.verdict == "leak") or "some"

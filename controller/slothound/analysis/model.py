@@ -457,6 +457,7 @@ class ServerComparison(Struct, frozen=True, kw_only=True):
     speed: SpeedAnswer
     leaks: LeakAnswer
     changes: list[Difference]
+    leak_change: Difference | None  # of `leaked_share`, where both cells measured it
     shown: list[str]  # the paths of those that are beyond the noise and the tolerance
     regression: bool  # another build of llama-server, and worse
 

@@ -82,6 +82,7 @@ def test_a_session_keeps_its_order_and_its_pauses(replayed, client):
     assert child[0]["due_at"] - parent[0]["due_at"] >= 0.499
     assert parent[1]["due_at"] >= child[1]["closed_at"]
     assert parent[3]["due_at"] - parent[2]["closed_at"] >= 1
+    assert not replayed.cells[0]["cut_prompts"]["n"]  # though the last prompt is smaller than the one before
     if client == "timed":
         assert parent[2]["due_at"] >= max(parent[0]["due_at"] + 3.999, parent[1]["closed_at"] + 0.5)
     else:

@@ -75,6 +75,7 @@ def test_lengths_and_times(saved, name, content):
         ("p.csv", "version https://git-lfs.github.com/spec/v1\noid sha256:0", "git lfs pull"),
         ("p.csv.gz", "prompt\na", "not compressed as its name says"),
         ("p.csv.xz", "prompt\na" * 9, "not compressed as its name says"),
+        ("p.csv", "prompt_tokens,input_tokens\n5,9", "prompt_tokens and input_tokens each give"),
         ("p.zip", "PK", "Unpack it"),
         ("p.parquet", "prompt\na", "not a Parquet file"),
         ("p.jsonl", '{"prompt": [1, 2]}', "Token ids"),

@@ -57,6 +57,7 @@ SPEND = [
         ("bailian.jsonl", lines(*(mooncake(*each, chat_id=n, parent_chat_id=-1) for n, each in enumerate(TWO)))),
         ("spend.jsonl", lines(*SPEND)),
         ("spend-page.json", json.dumps({"data": SPEND, "total": 4})),
+        ("usage.csv", "time,prompt_tokens,max_tokens,completion_tokens\n0,300,99,7\n2.5,1200,99,9\n"),
         ("own.csv", "at_ms,input_tokens,output_tokens\n0,300,7\n2500,1200,9\n"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",

@@ -59,6 +59,7 @@ def dated(form):
         (nothing, lambda at: f"\x1b[34m{stamp(at)[:-3]}\x1b[0m \x1b[32mI \x1b[0m"),
         (lambda at: "[ 8081] ", stamp),
         (dated("2025-05-01T{}000Z "), nothing),
+        (dated("llama-1  | 2025-05-01T{}Z "), nothing),
         (dated("May  1 {} studio llama-server[77]: "), nothing),
         (dated("2025-05-01T{}+0200 studio llama-server[77]: "), stamp),
     ],
@@ -73,6 +74,11 @@ def test_without_timestamps_there_are_only_lengths(saved):
     assert lengths(read(path).entries) == [(None, 300, 7), (None, 1200, 9)]
     with pytest.raises(BadInput, match="--log-timestamps --log-prefix"):
         read(path, trace=True)
+
+
+def test_a_restart_without_timestamps_is_no_burst(saved):
+    with pytest.raises(BadInput, match="--log-timestamps"):
+        read(saved("server.log", log(*TWO) + log(*TWO, own=nothing)), trace=True)
 
 
 def test_a_log_of_a_server_that_served_nothing_is_no_list_of_prompts(saved):

@@ -72,6 +72,12 @@ def test_a_file_out_of_order_gives_the_same_slice(saved, order):
         assert lengths(read(path, trace=True, slice={"start": start, "duration": 100}).entries) == expected(start, 100)
 
 
+def test_the_files_of_a_folder_may_cover_the_same_time(saved, tmp_path):
+    saved("even.csv", table(range(0, 4000, 2)))
+    saved("odd.csv", table(range(1, 4000, 2)))
+    assert lengths(read(tmp_path, trace=True, slice={"start": 50, "duration": 6}).entries) == expected(50, 6)
+
+
 def test_a_slice_may_start_at_a_date(saved):
     path = saved("t.csv", "time,input_tokens\n" + "".join(f"2025-03-0{day}T09:00:00,{day}\n" for day in range(1, 6)))
     for start in ("2025-03-02 09:00", "2025-03-02T10:00+01:00", "1d", "2025-03-02"):

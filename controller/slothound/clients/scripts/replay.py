@@ -8,6 +8,7 @@ import gevent
 
 from slothound.clients.conversation import Conversation
 from slothound.protocol.dialects.base import WireMessage
+from slothound.records.types import Rewrite
 from slothound.scenario.distributions import draw
 from slothound.scenario.prompts.prompt_file import PromptEntry, requests_of
 
@@ -43,7 +44,8 @@ def _replay(steps: list[PromptEntry], zero_at: float, speed: float | None, conve
         continued = bool(later and later.continues)
         asked = (step, history if step.continues else [], conversation.entry, conversation.rng)
         prompt_for = partial(runtime.prompts.of_entry, *asked, client=runtime.name)
-        answer = conversation.ask(prompt_for, keep_text=continued)
+        rewrite: Rewrite | None = "other" if conversation.turn and not step.continues else None
+        answer = conversation.ask(prompt_for, keep_text=continued, rewrite=rewrite)
         conversation.runtime = runtime
         if conversation.exhausted or (continued and answer is None):
             return

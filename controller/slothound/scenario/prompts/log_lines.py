@@ -34,7 +34,8 @@ class LogEvent(NamedTuple):
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _PREFIX = re.compile(
-    # The first two are what docker and journalctl put before each line.
+    # The first three are what docker and journalctl put before each line.
+    r"(?:[\w.-]+ +\| )?"
     r"(?:(?P<date>\d{4}-\d\d-\d\d[T ]\d\d:\d\d:[\d.]+(?:Z|[-+][\d:]+)?|[A-Z][a-z]{2} [ \d]\d \d\d:\d\d:[\d.]+) )?"
     r"(?:\S+ [\w.-]+\[\d+\]: )?(?:\[ *(?P<process>\d+)\] )?"
     r"(?:(?P<minutes>\d{1,9})\.(?P<seconds>\d\d)\.(?P<ms>\d{3})\.(?P<us>\d{3}) )?(?:[DIWE] )?"
@@ -87,6 +88,9 @@ class LogParser:
         if not _ANY.match(line, prefix.end()):
             return None
         kind, found = next((kind, found) for kind, each in _PATTERNS if (found := each.match(line, prefix.end())))
+        if kind == "started" and prefix["minutes"] is None:  # an earlier process may have had timestamps
+            self._clocks.pop(process, None)
+            self._at_s = _unix_s(prefix["date"]) if prefix["date"] else None
         named = found.groupdict()
         slot, task = (None if named.get(name) is None else int(named[name]) for name in ("slot", "task"))
         if kind is None:

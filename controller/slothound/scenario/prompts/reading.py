@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections.abc import Hashable, Iterable, Iterator
-from itertools import accumulate, islice
+from itertools import accumulate, islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -61,11 +61,7 @@ def take_prompts(workload: Workload, need: Need) -> PromptFile:
     """The entries of the workload's slice, up to the limits. Only a trace's keep their arrival times."""
     timed = need.trace or workload.slice is not None
     source = Source(Path(workload.prompts or ""), workload.time_unit, times=timed)
-    try:
-        return _Reader(source, workload, need).read(in_order=True) if timed else _Reader(source, workload, need).read()
-    except _NotInOrder:
-        source.remarks.clear()
-        return _Reader(source, workload, need).read(in_order=False)
+    return _Reader(source, workload, need).read(timed=timed)
 
 
 class _Reader:
@@ -76,17 +72,19 @@ class _Reader:
         self._first_s = self._last_s = 0.0  # of the file, as far as it was read
         self._whole = True
 
-    def read(self, *, in_order: bool | None = None) -> PromptFile:
-        """With `in_order`, the rows are chosen by their times."""
-        rows = self._source.rows() if in_order is None else self._in_order() if in_order else self._sorted()
-        entries = _with_sessions(self._entries(rows))
+    def read(self, *, timed: bool) -> PromptFile:
+        try:
+            entries = _with_sessions(self._entries(self._in_order() if timed else self._source.rows()))
+        except _NotInOrder:
+            self._source.remarks.clear()
+            entries = _with_sessions(self._entries(self._sorted()))
         if not entries:
             raise self._empty()
         times = [each.at_s for each in (*entries, *requests_of(entries)) if each.at_s is not None]
-        timed = all(entry.at_s is not None for entry in entries)
-        if self._need.trace and not timed:
+        all_timed = all(entry.at_s is not None for entry in entries)
+        if self._need.trace and not all_timed:
             raise self._untimed()
-        if in_order is not None:
+        if timed:
             entries.sort(key=lambda entry: entry.at_s or 0)
         zero_s = min(times, default=0)
         for entry in entries:
@@ -94,7 +92,7 @@ class _Reader:
             (entry.steps or [entry])[0].continues = False
             entry.at_s = entry.at_s if self._need.trace or entry.steps else None
         self._scale(entries)
-        span_s = max(times) - min(times) if timed else None
+        span_s = max(times) - min(times) if all_timed else None
         return PromptFile(entries, self._whole, self._source.shape, span_s, +self._source.remarks)
 
     def _timed(self, rows: Iterable[FileRow]) -> Iterator[tuple[float, FileRow]]:
@@ -110,8 +108,8 @@ class _Reader:
     def _place_slice(self, first_s: float) -> None:
         self._first_s = first_s
         if part := self._workload.slice:
-            self._start_s = part.start if part.start > FIRST_DATE_S else first_s + part.start
-            self._end_s = self._start_s + (part.duration or math.inf)
+            self._start_s = part.start if part.start > FIRST_DATE_S else round(first_s + part.start, 6)
+            self._end_s = round(self._start_s + (part.duration or math.inf), 6)
 
     def _in_slice(self, time_s: float, row: FileRow) -> bool:
         return row.lasts or self._start_s <= round(time_s, 6) < self._end_s
@@ -120,20 +118,21 @@ class _Reader:
         """Seeks the slice's start, and stops after its end. A log of ended requests is only nearly in order."""
         skips = bool(self._workload.slice and self._workload.slice.start)
         head = islice(self._timed(self._source.rows()), LEAST_ROWS if skips else _FIRST_ROWS)
-        times = [time_s for time_s, _ in head] or [0]
+        times = [time_s for time_s, _ in takewhile(lambda each: not each[1].lasts, head)] or [0]
         self._place_slice(min(times))
         late_s = max(latest_s - time_s for latest_s, time_s in zip(accumulate(times, max), times, strict=True))
         if late_s > (max(times) - min(times)) / 2:
             raise _NotInOrder
         seeks = len(times) == LEAST_ROWS and self._start_s - 2 * late_s > max(times)
         latest_s, used_until_s = -math.inf, math.inf
+        least_rows = math.inf if self._source.path.is_dir() else LEAST_ROWS * (not seeks)  # a next file may be earlier
         rows = self._source.rows(self._start_s - 2 * late_s if seeks else None)
-        for count, (time_s, row) in enumerate(self._timed(rows), LEAST_ROWS * seeks):
+        for count, (time_s, row) in enumerate(self._timed(rows)):
             if time_s < self._first_s:
                 raise _NotInOrder
             latest_s = max(latest_s, time_s)
             late_s = max(late_s, latest_s - time_s)
-            if count >= LEAST_ROWS and time_s - 2 * late_s > min(self._end_s, used_until_s):
+            if count >= least_rows and time_s - 2 * late_s > min(self._end_s, used_until_s):
                 self._whole = time_s >= self._end_s
                 return
             if self._in_slice(time_s, row):

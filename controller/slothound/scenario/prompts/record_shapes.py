@@ -79,6 +79,9 @@ class RecordShape:
         """`records` are the file's first."""
         self._first_records, self._time_unit, self._blocks, self._remarks = records, time_unit, blocks, remarks
         sample = records[0]
+        lengths = {str(sample[name]): name for name in PROMPT_LENGTH if name in sample}
+        if len(lengths) > 1 and not first(sample, TURNS + TEXT):
+            raise Invalid(f"{' and '.join(lengths.values())} each give a prompt's length, and they differ. Keep one.")
         usual = "prompts" if first(sample, TURNS + TEXT) else "lengths"
         self.name = next((name for name, needed in _SHAPES if needed <= sample.keys()), usual)
         self._block_tokens = _BLOCK_TOKENS.get(self.name, _USUAL_BLOCK_TOKENS)
@@ -140,7 +143,7 @@ class RecordShape:
 
     def _request(self, fields: Fields, block_tokens: int, scope: int) -> PromptEntry | None:
         text, length = first(fields, TURNS + TEXT), first(fields, PROMPT_LENGTH)
-        output = first(fields, OUTPUT_LIMIT + OUTPUT_LENGTH)
+        output = first(fields, OUTPUT_LIMIT + OUTPUT_LENGTH if text else OUTPUT_LENGTH + OUTPUT_LIMIT)
         entry = PromptEntry([], None, None, buffered=fields.get("type") == "n")
         if (pause := _PAUSES.get(self.name)) and pause[0] in fields:
             entry.pause_s = max(0, seconds_of(fields, *pause))

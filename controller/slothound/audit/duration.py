@@ -87,4 +87,4 @@ def left_s(plan: dict[str, float], done: int, spent_s: float) -> float:
 
 
 def roughly(seconds: float) -> str:
-    return f"{max(5, 5 * round(seconds / 5))} s" if seconds < 118 else f"{round(seconds / 30) / 2:g} min"
+    return f"{max(5, 5 * round(seconds / 5))} s" if seconds < 112 else f"{round(seconds / 30) / 2:g} min"

@@ -240,7 +240,7 @@ def test_cache_figures_equal_llama_servers_log_through_each_api(tmp_path):
     workload = SESSION | {"agent": AGENT | {"system_tokens": 250, "tool_time": 0}, "turns": 2, "output_tokens": 4}
     sweep = {"workload.endpoint": ["chat", "messages", "responses"], "users": [1, 2]}
     scenario = {"workload": workload, "clients": {"coder": {"kind": "fast", "max_requests": 1}}, "sweep": sweep}
-    with llama(tmp_path, "-np", 1, "-c", 2048, "--cache-ram", 0, source=["-m", trained_model()]) as url:
+    with llama(tmp_path, "-np", 1, "-c", 2048, "--cache-ram", 0, "--ignore-eos", source=["-m", trained_model()]) as url:
         result = run(tmp_path, scenario | {"slots": "ignore"}, "--url", url)
     assert "leaves tool definitions out of the prompt" in result.stderr
     logged = iter(logged_prompts(tmp_path))  # in order, with the requests from before the load among them

@@ -42,7 +42,7 @@ class CacheReuse:
         shared = next((tokens for key, tokens in reversed(prompt.prefixes) if key in self._read_prefixes), 0)
         if earlier is None:
             return Reusable(shared)
-        if prompt is earlier.prompt:
+        if (prompt.messages, prompt.tools) == (earlier.prompt.messages, earlier.prompt.tools):
             return Reusable(WHOLE_PROMPT, rewrite)
         if _extends(prompt, earlier.prompt):
             return Reusable(max(shared, earlier.tokens or 0))

@@ -39,10 +39,12 @@ def test_a_slice_holds_exactly_its_rows(saved, name, start):
     assert (lengths(file.entries), file.whole) == (expected(start, 10), True)
 
 
-def test_rows_far_from_the_slice_are_not_read(saved):
-    path = saved("t.csv", table(broken=(5000, 29_000)))
+@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz"])
+def test_rows_far_from_the_slice_are_not_read(saved, name):
+    text = table(broken=(5000, 29_000)).encode()
+    path = saved(name, gzip.compress(text, 1) if name.endswith(".gz") else text)
     assert lengths(read(path, trace=True, slice={"start": 20_000, "duration": 3}).entries) == expected(20_000, 3)
-    with pytest.raises(BadInput, match=r"t\.csv:29002: this row has 4 fields"):
+    with pytest.raises(BadInput, match=r":29002: this row has 4 fields"):
         read(path, trace=True, slice={"start": 28_990, "duration": 20})
 
 

@@ -8,7 +8,6 @@ import gevent
 
 from slothound.clients.conversation import Conversation
 from slothound.protocol.dialects.base import WireMessage
-from slothound.records.types import Rewrite
 from slothound.scenario.distributions import draw
 from slothound.scenario.prompts.prompt_file import PromptEntry, requests_of
 
@@ -44,8 +43,7 @@ def _replay(steps: list[PromptEntry], zero_at: float, speed: float | None, conve
         continued = bool(later and later.continues)
         asked = (step, history if step.continues else [], conversation.entry, conversation.rng)
         prompt_for = partial(runtime.prompts.of_entry, *asked, client=runtime.name)
-        rewrite: Rewrite | None = "other" if conversation.turn and not step.continues else None
-        answer = conversation.ask(prompt_for, keep_text=continued, rewrite=rewrite)
+        answer = conversation.ask(prompt_for, keep_text=continued)
         conversation.runtime = runtime
         if conversation.exhausted or (continued and answer is None):
             return

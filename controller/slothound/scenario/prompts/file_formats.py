@@ -69,9 +69,14 @@ def format_of(path: Path) -> str:
     return (Path(path.stem) if is_compressed(path) else path).suffix.lower()
 
 
+def open_bytes(path: Path) -> IO[bytes]:
+    file: IO[bytes] = import_module(_DECOMPRESSORS.get(path.suffix.lower(), "io")).open(path, "rb")
+    return file
+
+
 def open_text(path: Path, offset: int = 0) -> TextIO:
     """From the first whole line after byte `offset`."""
-    file: IO[bytes] = import_module(_DECOMPRESSORS.get(path.suffix.lower(), "io")).open(path, "rb")
+    file = open_bytes(path)
     if offset:
         file.seek(offset)
         file.readline(4 * MAX_ENTRY_CHARS)

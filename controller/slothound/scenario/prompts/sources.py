@@ -21,6 +21,7 @@ from slothound.scenario.prompts.file_formats import (
     decompression_error,
     format_of,
     is_compressed,
+    open_bytes,
     open_text,
     read_records,
 )
@@ -74,10 +75,12 @@ class Source:
 
     def _offset_of(self, from_s: float) -> int:
         """By bisection. 0 if a line on the way is no record."""
-        low, high = 0, self.path.stat().st_size
-        while high - low > _NEAR_BYTES:
+        low, high, size = 0, None, self.path.stat().st_size
+        near = size // 16 if is_compressed(self.path) else 0  # there each step unpacks all that lies before it
+        while high is None or high - low > max(near, _NEAR_BYTES):
+            middle = max(2 * low, size) if high is None else (low + high) // 2
             try:
-                with closing(self._file_rows(self.path, middle := (low + high) // 2)) as rows:
+                with closing(self._file_rows(self.path, middle)) as rows:
                     row = next(rows, None)
             except BadInput:
                 return 0
@@ -116,7 +119,8 @@ class Source:
     def _shape_of(self, path: Path, sample: list[tuple[int, Fields]]) -> RecordShape:
         shape = RecordShape([fields for _, fields in sample], self._time_unit, self._blocks, self.remarks)
         lined = len(sample) > _SAMPLE and sample[-1][0] - sample[0][0] == _SAMPLE
-        if lined and path == self.path and not is_compressed(path) and format_of(path) not in (".json", ".parquet"):
+        seekable = format_of(path) not in (".json", ".parquet") and path.suffix.lower() not in (".bz2", ".xz")
+        if lined and seekable and path == self.path:
             self._line_shape = shape
         return shape
 
@@ -169,7 +173,7 @@ def _refusal(path: Path, offset: int, line: int, error: Exception) -> BadInput:
         cause = getattr(error, "strerror", None) or "it is damaged, or not compressed as its name says"
         return BadInput(f"{name}: the prompt file cannot be read: {cause}.")
     if offset:
-        with path.open("rb") as file:
+        with open_bytes(path) as file:
             chunks = (file.read(min(2**20, offset - at)) for at in range(0, offset, 2**20))
             offset = 1 + sum(chunk.count(b"\n") for chunk in chunks)
     line = offset + (error.line if isinstance(error, BadRecord) else line)

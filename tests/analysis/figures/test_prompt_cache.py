@@ -98,14 +98,14 @@ def test_turns_that_timed_out_may_have_been_the_misses(gate):
     assert [gate.status for gate in cell.gates] == ["unknown"]
 
 
-def sessions_sweep(cached_by_users):
+def sessions_sweep(cached_by_users, **fields):
     attempts = []
     for cell, (users, cached) in enumerate(cached_by_users.items(), 1):
         scenario = {"clients": {"coder": {"kind": "fast"}}, "users": users}
         attempts.append(SyntheticAttempt(scenario, cell=cell, settings={"users": users}, slots=2))
         for user in range(users):
-            session(attempts[-1], cached, at=user / 2, user=user)
-    return summary_of(attempts).findings[0].sentence
+            session(attempts[-1], cached, at=user / 2, user=user, **fields)
+    return attempts
 
 
 @pytest.mark.parametrize(
@@ -118,4 +118,11 @@ def sessions_sweep(cached_by_users):
     ],
 )
 def test_a_sweep_of_users_leads_with_how_many_sessions_fit(cached_by_users, answer):
-    assert answer in sessions_sweep(cached_by_users)
+    assert answer in summary_of(sessions_sweep(cached_by_users)).findings[0].sentence
+
+
+def test_sessions_that_failed_or_changed_their_prefix_are_not_counted_as_held():
+    assert said(summary_of(sessions_sweep({1: 10, 4: 10}, rewrite="prefix")), "sessions") == ""
+    attempts = sessions_sweep({1: 1000, 4: 1000})
+    attempts[1].request("coder", at=0, ttft=None, outcome="rejected")
+    assert "Whether it holds 4 is unknown: 1 request failed" in said(summary_of(attempts), "sessions")

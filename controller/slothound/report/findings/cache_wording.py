@@ -115,11 +115,10 @@ def sweeps(summary: Summary) -> Iterator[Finding]:
 
 
 def _sessions(name: str, key: str, family: list[CellSummary]) -> Iterator[Finding]:
-    others = without(family[0].settings, key)
-    changing = [each for each in others if each.endswith("agent.changing_prefix")]
+    others = {each: value for each, value in without(family[0].settings, key).items() if "changing_prefix" not in each}
     tried = [(cell.clients[name].users or 0, cell, cache) for cell in family if (cache := _cache(cell, name))]
     tried = [each for each in sorted(tried, key=lambda each: each[0]) if _shows_eviction(each[2])]
-    if any(map(others.pop, changing)) or len({users for users, _, _ in tried}) < 2:
+    if len({users for users, _, _ in tried}) < 2:
         return
     text, tone = _sessions_text(name, tried)
     cells = [cell.cell for _, cell, _ in tried]
@@ -131,8 +130,9 @@ def _aside(settings: dict[str, object]) -> str:
 
 
 def _shows_eviction(cache: PromptCache) -> bool:
-    """Whether its later turns are long enough for a miss to show."""
-    return any((turn.reusable_tokens or 0) > MISS_TOKENS for turn in cache.turns if turn.turn > 1)
+    """Whether its later turns are long enough for a miss to show, and are not lost anyway."""
+    long_enough = any((turn.reusable_tokens or 0) > MISS_TOKENS for turn in cache.turns if turn.turn > 1)
+    return long_enough and all(loss.cause != "prefix" for loss in cache.losses)
 
 
 def _sessions_text(name: str, tried: list[tuple[int, CellSummary, PromptCache]]) -> tuple[str, Tone]:
@@ -149,8 +149,10 @@ def _sessions_text(name: str, tried: list[tuple[int, CellSummary, PromptCache]])
                 f"{fitting}. With {count(users)} they evict each other, and {_cost(cache, dropped)}.{untried}",
                 "info",
             )
-        if cache.lost_share is None:
+        failed = cell.clients[name].errors + cell.clients[name].outcomes["timed_out"]
+        if cache.lost_share is None or failed:
             why = explain(cell.why_unknown(f"clients.{name}.cache.lost_share"))
+            why = f"{plural(failed, 'request')} failed in cell {cell.cell}" if failed else why
             if fit:
                 return f"{fitting}. Whether it holds {count(users)} is unknown: {why}.", "warning"
             return f"How many of {name}'s sessions the prompt cache holds is unknown: {why}.", "warning"

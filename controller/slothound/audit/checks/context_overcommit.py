@@ -61,6 +61,12 @@ def context_overcommit(audit: AuditContext) -> Conclusion:
             "some answers ended before the last prompt had been read, so they were never in the server together",
             "Audit it with a model that writes on for longer",
         )
+    wrote_s = max((last_at - first_at for first_at, last_at in token_spans(result.requests)), default=0)
+    if wrote_s < users * prefill_speed(audit).seconds_for(tokens):
+        raise Unknown(
+            f"an answer of {seconds(wrote_s)} ended before the other prompts could have been read",
+            "Audit it with a larger model, whose answers last longer",
+        )
     evidence = f"{users} requests of {tokens:,} tokens were all answered: the server made some wait, and failed none"
     return Conclusion("pass", evidence, figures)
 

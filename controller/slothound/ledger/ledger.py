@@ -23,13 +23,13 @@ from slothound.ledger.slot_time import STATES, Bounded, HangUp, SlotAccount, Spa
 from slothound.ledger.slot_totals import SlotTotals
 from slothound.ledger.slot_tracker import SlotTracker
 from slothound.records.types import Attempt, Poll, Request, SlotSample
+from slothound.scenario.model import GRACE_S
 
 if TYPE_CHECKING:
     import polars as pl
 
     from slothound.records.reader import AttemptRecords
 
-GRACE_S = 2  # where there is no scenario to set it
 BEHIND_S = 0.7  # in a live fold, a poll waits this long for the workers' news of the requests in it
 
 

@@ -14,7 +14,7 @@ _Doubtful = Literal[
 ]
 _Untested = Literal["few_hang_ups", "short_outputs", "unknown_length", "never_in_slot", "never_released", "no_release"]
 # Where the server shows no slots: ledger/evidence/ decides these.
-_SettledOutside = Literal["ran_on", "stopped", "stopped_in_cell", "reader_released", "read_to_end"]
+_SettledOutside = Literal["ran_on", "ran_from_queue", "stopped", "stopped_in_cell", "reader_released", "read_to_end"]
 _Unprobed = Literal[
     "probe_off", "no_probe", "probe_unfinished", "probe_unsettled", "probe_answers_end", "probe_context"
 ]
@@ -23,6 +23,7 @@ _UnlikeProbe = Literal[
     "not_held_in_cell",
     "ends_in_grace",
     "in_prefill",
+    "in_queue",
     "ended_by_server",
     "unseen_reader",
     "none_completed",

@@ -25,6 +25,7 @@ class Job:
 class Ways:
     slots: int = 64
     runs_on: tuple[bool, ...] = ()  # the values of `stream` with which a hang-up goes unheeded
+    deaf_in_queue: bool = False  # a hang-up before the request's turn is never noticed
     socket: str = "closed"  # at a hang-up: "closed" at once, "kept" while the work goes on, or "lost" for good
     gauge: str | None = None  # "true", "stale" (it changes every 15 s) or "shared" (others hold two requests)
     ends_after: int | None = None  # tokens, whatever was asked for
@@ -62,6 +63,7 @@ class _Handler(QuietHandler):
             self._answer(200, b"", "text/event-stream")
         with server.places:
             job.started_at = time.time()
+            missed = ways.deaf_in_queue and self._hung_up()
             server.jobs.append(job)
             server.running.append(job)
             while job.made < tokens and not server.stopping.is_set():
@@ -69,7 +71,7 @@ class _Handler(QuietHandler):
                 job.made += 1
                 if not gone and (gone := self._hung_up()) and ways.socket == "closed":
                     self.connection.shutdown(2)
-                if gone and job.stream not in ways.runs_on:
+                if gone and not missed and job.stream not in ways.runs_on:
                     break
                 with suppress(OSError):
                     self.wfile.write(token(" a") * (job.stream and not gone))

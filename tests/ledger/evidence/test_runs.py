@@ -73,6 +73,9 @@ def runs(tmp_path_factory):
     sweep = {"sweep": {"clients.backend.stream": [False, True]}}
     one = {"clients": {"chat": CHAT, "backend": BACKEND}, "duration": "5s"}
     anonymous = {"workload": {"output_tokens": 900, "body": {"seed": None}}}
+    queueing = {
+        "clients": {"chat": CHAT | {"workload": {"output_tokens": 150}}, "backend": BACKEND | {"start_after": 0.2}}
+    }
     cases = {
         "gauge": partial(on_simulator, document=scenario(900, **gated, **sweep), parallel=8),
         "canary": partial(on_simulator, document=scenario(900, **gated), parallel=4, metrics=False),
@@ -80,6 +83,7 @@ def runs(tmp_path_factory):
         "off": partial(on_simulator, document=scenario(900, **gated, probe_hang_ups=False), parallel=8),
         "blind": partial(on_simulator, document=scenario(20, clients={"chat": CHAT}, duration="3s"), metrics=False),
         "no_ids": partial(on_simulator, document=scenario(900, **one) | anonymous, slots=True, parallel=8),
+        "queue": partial(on_batching, document=scenario(500, **one | queueing), slots=1, deaf_in_queue=True),
         "audit": on_audit,
         "interrupted": interrupted,
         "sockets": partial(on_batching, document=scenario(120), runs_on=(False,), socket="kept"),
@@ -193,6 +197,13 @@ def test_an_audit_reads_sockets_and_pace_and_report_reads_them_again(runs, tmp_p
     copy = shutil.copytree(found.path, tmp_path / "copy", ignore=shutil.ignore_patterns("audit.json"))
     assert slothound("report", copy).returncode == 1
     assert json.loads((copy / "audit.json").read_text()) == found.result
+
+
+def test_a_server_that_stops_running_requests_and_runs_closed_queued_ones_is_not_clean(runs):
+    found = runs["queue"]
+    assert true_leaked_s(found, "backend") > 1
+    assert verdicts(found.cells[0])["backend"] == ("leak", "canary"), found.stdout
+    assert "closed in the queue" in found.cells[0]["clients"]["backend"]["reason"]
 
 
 def test_a_probe_runs_once_outside_the_windows_and_says_what_it_added(runs):

@@ -17,7 +17,7 @@ from slothound.formatting import plural, seconds
 from slothound.ledger.evidence import pace
 from slothound.ledger.evidence.pace import PaceControl, PaceRound
 from slothound.ledger.evidence.probe import CROWD, REFERENCE
-from slothound.ledger.evidence.reading import Reading, answer_length, chance_of_ends, sent_at
+from slothound.ledger.evidence.reading import SPEED_MARGIN, Reading, answer_length, chance_of_ends, sent_at
 from slothound.protocol.long_answers import proven
 from slothound.records.types import Request
 
@@ -122,7 +122,7 @@ class PaceEvidence(Evidence):
         """Control answers must run on for longer than the closed ones can have, or these may just have ended."""
         audit = self.audit
         ran_s = cited.after_hang_up_s + hang_up.event_at - min(map(sent_at, hang_up.requests))
-        tokens = min(math.ceil(pace.SPEED_MARGIN * ran_s / cited.crowd_s), hang_up.requests[0].asked_tokens)
+        tokens = min(math.ceil(SPEED_MARGIN * ran_s / cited.crowd_s), hang_up.requests[0].asked_tokens)
         for _ in range(_MOST_CONTROLS):
             answers = [answer_length(each) for result in audit.history for each in result.requests]
             if proven(chance_of_ends(reading.requests, pace.HANG_UPS, tokens, answers)):

@@ -5,7 +5,10 @@ from typing import Any
 
 from slothound.ledger.evidence import pace
 from slothound.ledger.evidence.probe import CROWD, REFERENCE
+from slothound.ledger.evidence.reading import SPEED_MARGIN
 
+PROMPT_TOKENS = 64
+ASSUMED_CONTEXT = 2048  # of a server that does not tell
 LIMIT_S = 120  # of any one request
 _REFERENCE_S, _CROWD_S = 0.1, 0.3  # what their answers would take alone
 _TIMED_S = 3  # allowed for the references after a hang-up
@@ -28,4 +31,4 @@ def crowd(token_s: float, users: int = pace.HANG_UPS + 1) -> dict[str, dict[str,
 
 def lasting_tokens(until_s: float, token_s: float, first_token_s: float) -> int:
     """For an answer that must still be running when the evidence is read, which begins `until_s` after the request."""
-    return math.ceil(pace.SPEED_MARGIN * (until_s + max(_TIMED_S, 8 * first_token_s)) / token_s)
+    return math.ceil(SPEED_MARGIN * (until_s + max(_TIMED_S, 8 * first_token_s)) / token_s)

@@ -15,11 +15,12 @@ from msgspec.structs import replace
 
 from slothound import clock
 from slothound.control.attempt_plan import AttemptSpec
-from slothound.control.probes.pace_clients import LIMIT_S
-from slothound.control.probes.steps import PROMPT_TOKENS, HangUpKind, ProbePlanner, ProbeStep
+from slothound.control.probes.pace_clients import LIMIT_S, PROMPT_TOKENS
+from slothound.control.probes.steps import HangUpKind, ProbePlanner, ProbeStep
 from slothound.errors import CannotMeasure, SlothoundError
-from slothound.ledger.evidence.accounts import probe_key
+from slothound.ledger.evidence.accounts import OutsideAccount, probe_key
 from slothound.ledger.evidence.probe import EXPERIMENT, HangUpProbe
+from slothound.ledger.ledger import snapshot_of
 from slothound.recording.observer import LiveAttempt
 from slothound.recording.recorder import Recorder
 from slothound.records.reader import PROBES, RUN
@@ -50,7 +51,7 @@ def probe_hang_ups(recorder: Recorder, scenario: Scenario, run: RunExperiment) -
         return
     outside = recorder.analysis(attempt).snapshot.outside
     wanted = {probe_key(name, stream) for name, account in outside.items() for stream in account.unprobed}
-    if not (probes := [each for each in _possible(scenario) if each.name_in_attempt in wanted]):
+    if not (probes := [each for each in _possible(scenario, outside) if each.name_in_attempt in wanted]):
         return
     with _recording(recorder, attempt) as own:
         numbers = {each.settings[_KIND]: each.cell for each in own.folder.attempts()}
@@ -64,7 +65,8 @@ def probe_hang_ups(recorder: Recorder, scenario: Scenario, run: RunExperiment) -
 def finish_probes(recorder: Recorder, scenario: Scenario, run: RunExperiment) -> None:
     """Those that the last attempt names, which a run that is resumed may have begun."""
     attempt = recorder.folder.attempts()[-1]
-    if probes := [each for each in _possible(scenario) if each.name_in_attempt in attempt.probes]:
+    outside = snapshot_of(recorder.folder.records([attempt])[0]).outside if attempt.probes else {}
+    if probes := [each for each in _possible(scenario, outside) if each.name_in_attempt in attempt.probes]:
         with _recording(recorder, attempt) as own:
             _finish(probes, own, attempt, run, recorder.note)
 
@@ -75,10 +77,10 @@ def _finish(probes: "list[_ProbeRun]", recorder: Recorder, cell: Attempt, run: R
         probe.finish(recorder, cell, run, say, min(end_at, clock.now() + BUDGET_S))
 
 
-def _possible(scenario: Scenario) -> "list[_ProbeRun]":
+def _possible(scenario: Scenario, outside: dict[str, OutsideAccount]) -> "list[_ProbeRun]":
     """Streams come first, since they are less likely to leave work behind."""
-    names = [name for name, client in scenario.clients.items() if client.workload.dialect.generates]
-    return [_ProbeRun(scenario, name, stream) for stream in (True, False) for name in names]
+    names = [name for name in outside if scenario.clients[name].workload.dialect.generates]
+    return [_ProbeRun(scenario, name, stream, outside[name].queue_beyond) for stream in (True, False) for name in names]
 
 
 @contextmanager
@@ -98,7 +100,8 @@ def _recording(of_run: Recorder, attempt: Attempt) -> Iterator[Recorder]:
 
 
 class _ProbeRun:
-    def __init__(self, scenario: Scenario, name: str, stream: bool) -> None:
+    def __init__(self, scenario: Scenario, name: str, stream: bool, queue_beyond: float) -> None:
+        self._queue_beyond = queue_beyond
         self._name, self.name_in_attempt = name, probe_key(name, stream)
         client, others = scenario.clients[name], [each for other, each in scenario.clients.items() if other != name]
         beside_own = stream and scenario.user_counts().get(name) != 1
@@ -111,7 +114,8 @@ class _ProbeRun:
         folder, number = recorder.folder, cell.probes[self.name_in_attempt]
         for steps in count():
             attempts = [each for each in folder.attempts() if each.cell == number]
-            planner = ProbePlanner(HangUpProbe(folder.records(attempts)), self._kind, cell.server, self._base["grace"])
+            probe = HangUpProbe.of(folder.records(attempts))
+            planner = ProbePlanner(probe, self._kind, cell.server, self._base["grace"], self._queue_beyond)
             under_load_s = sum((each.stopped_at or each.started_at) - each.started_at for each in attempts)
             failed = any(problem.kind not in _OUR_OWN for each in attempts for problem in each.problems)
             if failed or under_load_s > BUDGET_S or clock.now() > end_at or not (step := planner.next_step()):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from slothound.control.probes import pace_clients
-from slothound.control.probes.pace_clients import LIMIT_S, lasting_tokens, streams
+from slothound.control.probes.pace_clients import ASSUMED_CONTEXT, LIMIT_S, PROMPT_TOKENS, lasting_tokens, streams
 from slothound.ledger.evidence import gauge, pace
 from slothound.ledger.evidence.probe import (
     CANARY,
@@ -13,21 +13,20 @@ from slothound.ledger.evidence.probe import (
     HANG_UP,
     LONG_ANSWER,
     NEIGHBOUR,
+    QUEUED,
     REFERENCE,
-    ROUNDS,
     HangUpProbe,
 )
+from slothound.ledger.evidence.reading import POLL_S, SPEED_MARGIN
 from slothound.recording.observer import LiveAttempt
 from slothound.records.types import ServerFacts
 
 MOST_ROUNDS = 5
-PROMPT_TOKENS = 64
 _MOST_FILLED = 16  # slots
 _CROWDS = (3, 10)  # sent at once, until some have to wait
 _GAUGE_HANG_UPS = 3
-_ASSUMED_CONTEXT, _ASSUMED_TOKEN_S = 4096, 0.01
-_POLL_S = 2.3  # any stretch this long holds a poll
-_SLACK_S = 0.3
+_ASSUMED_TOKEN_S = 0.01
+_SLACK_S, _QUEUED_S = 0.3, 0.5
 
 
 class HangUpKind(NamedTuple):
@@ -48,16 +47,17 @@ class ProbePlanner(NamedTuple):
     kind: HangUpKind
     facts: ServerFacts
     grace_s: float
+    queue_beyond: float  # with fewer slots than this, the cell's hang-ups may have been queued
 
     def next_step(self) -> ProbeStep | None:
         probe = self.probe
         if probe.verdict:
-            return None
+            return None if probe.verdict.held or self.queue_beyond <= probe.room else self._queue_step()
         if not (alone_s := probe.alone_s):
             return None if probe.experiments else ProbeStep(REFERENCE, pace_clients.reference(_ASSUMED_TOKEN_S))
         if self.facts.has_metrics and not probe.named(LONG_ANSWER):
-            return self._long_answer(pace.SPEED_MARGIN * _POLL_S / alone_s)
-        last, rounds = probe.experiments[-1], probe.named(*ROUNDS)
+            return self._long_answer(SPEED_MARGIN * POLL_S / alone_s)
+        last, rounds = probe.experiments[-1], probe.rounds
         longest = max((each.asked_tokens for each in last.requests_of(HANG_UP)), default=1)
         if last.name == "pace" and pace.may_run_on(probe.pace_round(last, both_controls=False), last.polls):
             return self._long_answer(longest)  # it ends after they do
@@ -67,6 +67,18 @@ class ProbePlanner(NamedTuple):
         if probe.stops and LONG_ANSWER not in since:
             return self._long_answer(max(reach for *_, reach in probe.stops))
         return self._round_or_crowd() if len(rounds) < MOST_ROUNDS else None
+
+    def _queue_step(self) -> ProbeStep | None:
+        probe, slots = self.probe.in_queue, self.probe.slots
+        if probe.verdict or len(probe.rounds) >= MOST_ROUNDS:
+            return None
+        if not slots:
+            return None if len(probe.crowd) >= _CROWDS[-1] else ProbeStep(*self._crowd(_CROWDS[-1]))
+        if slots > _MOST_FILLED:
+            return None
+        if probe.stops and probe.experiments[-1].name == QUEUED:
+            return self._long_answer(max(reach for *_, reach in probe.stops))
+        return self._canary_round(slots, queued=True) if len(probe.crowd) >= slots else ProbeStep(*self._crowd(slots))
 
     def _round_or_crowd(self) -> ProbeStep | None:
         probe, crowd = self.probe, len(self.probe.crowd)
@@ -88,14 +100,14 @@ class ProbePlanner(NamedTuple):
         return CROWD, pace_clients.crowd(self.probe.alone_s or _ASSUMED_TOKEN_S, users)
 
     def _fitted(self, tokens: float) -> int:
-        return max(1, min(math.ceil(tokens), (self.facts.slot_context or _ASSUMED_CONTEXT) - 2 * PROMPT_TOKENS))
+        return max(1, min(math.ceil(tokens), (self.facts.slot_context or ASSUMED_CONTEXT) - 2 * PROMPT_TOKENS))
 
     def _long_answer(self, tokens: float) -> ProbeStep:
         return ProbeStep(LONG_ANSWER, {LONG_ANSWER: streams(self._fitted(tokens))})
 
     def _startup_s(self, users: int) -> float:
         """By when so many requests, sent together, are all being answered."""
-        return 1 + pace.SPEED_MARGIN * users * self.probe.first_token_s
+        return 1 + SPEED_MARGIN * users * self.probe.first_token_s
 
     def _hang_ups(self, users: int, close_s: float, neighbours: int) -> dict[str, dict[str, Any]]:
         probe, kind = self.probe, self.kind
@@ -111,7 +123,7 @@ class ProbePlanner(NamedTuple):
 
     def _gauge_round(self) -> ProbeStep:
         users, neighbours = self._shares(min(self.probe.slots or _MOST_FILLED, _GAUGE_HANG_UPS + 1))
-        close_s = max(self._startup_s(users), _POLL_S)
+        close_s = max(self._startup_s(users), POLL_S)
 
         def stopped(live: LiveAttempt) -> bool:
             poll = live.last_poll and live.last_poll.poll
@@ -122,17 +134,24 @@ class ProbePlanner(NamedTuple):
                 and gauge.counted(poll) <= neighbours
             )
 
-        return ProbeStep("gauge", self._hang_ups(users, close_s, neighbours), close_s + self.grace_s + _POLL_S, stopped)
+        return ProbeStep("gauge", self._hang_ups(users, close_s, neighbours), close_s + self.grace_s + POLL_S, stopped)
 
-    def _canary_round(self, slots: int) -> ProbeStep:
-        """The canaries come while the server is full, and wait. So they also outlast whatever leaks."""
+    def _canary_round(self, slots: int, *, queued: bool = False) -> ProbeStep:
+        """The canaries come while the server is full, and wait. So they also outlast whatever leaks.
+
+        With `queued`, as many again hang up ahead of them in the queue, and would take the slots that come free.
+        """
         users, neighbours = self._shares(slots)
-        start_s = self._startup_s(slots)
+        full_s = self._startup_s(slots)
+        start_s = full_s + (_QUEUED_S + _SLACK_S) * queued
         close_s = start_s + max(1, 4 * self.probe.first_token_s)
         retries = {"max": LIMIT_S, "backoff": 0.5, "multiplier": 1}  # for a server that refuses when it is full
         canaries = self._crowd(users)[1][CROWD] | {"start_after": start_s, "retries": retries}
         clients = self._hang_ups(users, close_s, neighbours) | {CANARY: canaries}
-        return ProbeStep("canary", clients, LIMIT_S / 2, lambda live: live.outcomes["completed"] >= users)
+        if queued:
+            clients[QUEUED] = clients[HANG_UP] | {"start_after": full_s, "timeouts": {"total": _QUEUED_S}}
+        name = QUEUED if queued else "canary"
+        return ProbeStep(name, clients, LIMIT_S / 2, lambda live: live.outcomes["completed"] >= users)
 
     def _pace_round(self) -> ProbeStep:
         close_s = self._startup_s(pace.HANG_UPS)

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import structs
 
 from slothound.ledger import verdicts
-from slothound.ledger.evidence import canary, pace
+from slothound.ledger.evidence import canary
 from slothound.ledger.evidence.gauge import Gauge
-from slothound.ledger.evidence.probe import HangUpProbe
-from slothound.ledger.evidence.reading import answer_length, closed_at
+from slothound.ledger.evidence.probe import QUEUED, HangUpProbe
+from slothound.ledger.evidence.reading import POLL_S, SPEED_MARGIN, answer_length, closed_at
 from slothound.ledger.evidence.sockets import HALF_CLOSED, OPEN, Sockets
 from slothound.ledger.inputs import GATEWAY_TIMEOUT, RequestTimes, request_times_in
 from slothound.ledger.reasons import EvidenceKind, OutsideCode, VerdictReason
@@ -29,10 +29,9 @@ from slothound.records.types import HANG_UPS, Poll
 if TYPE_CHECKING:
     from slothound.records.reader import AttemptRecords
 
-_POLL_S = 2.3  # any stretch this long holds a poll
 _MOST_COMPARED = 200  # hang-ups, and answers as their controls
 _WORST_FIRST: tuple[Verdict, ...] = ("leak", "unknown", "clean")
-_DOUBTS = ("held_in_cell", "ended_by_server", "in_prefill")
+_DOUBTS = ("held_in_cell", "ended_by_server", "in_prefill", "in_queue")
 Judged = tuple[Verdict, VerdictReason]
 
 
@@ -46,6 +45,7 @@ class OutsideAccount(NamedTuple):
 
     hang_ups: int
     unprobed: list[bool]  # the values of `stream` with which it hung up, and which nothing has judged
+    queue_beyond: float  # with fewer slots than this, it may have hung up in the server's queue
     leaked_requests: int | None = None  # at least
     leaked_s: Bounded | None = None
     most_leaked_s: float = math.inf  # where there is no estimate
@@ -64,10 +64,10 @@ class _Cell:
         self.grace_s: float = attempt.scenario["grace"]
         self.window = attempt.window_start_at, attempt.window_end_at or attempt.window_start_at
         self.requests = list(request_times_in(self.records.requests))
-        polls = [Poll(**row) for row in self.records.polls.iter_rows(named=True) if not row["error"]]
+        polls = self.polls = [Poll(**row) for row in self.records.polls.iter_rows(named=True) if not row["error"]]
         self.sockets, gauge = Sockets(polls), Gauge(polls, self.requests, self.grace_s)
         self.gauge = gauge if gauge.is_ours else None
-        self.probes = {key: HangUpProbe(attempts) for key, attempts in self.records.probes.items()}
+        self.probes = {key: HangUpProbe.of(attempts) for key, attempts in self.records.probes.items()}
         filled = (each.slots for each in self.probes.values() if any(each.readings("canary")))
         self.slots = attempt.server.slots or next(filled, None)
         self.queued = self.sockets.most_at_once() > (self.slots or math.inf)  # then a socket need not have a slot
@@ -95,7 +95,7 @@ class _Cell:
 
     def _released_in_time(self, hung_up: Sequence[RequestTimes]) -> list[tuple[RequestTimes, float]]:
         """Empty unless the gauge showed that of all for which the load went on long enough."""
-        limit_s, last_at = self.grace_s + _POLL_S, (self.attempt.stopped_at or 0) - self.grace_s - _POLL_S
+        limit_s, last_at = self.grace_s + POLL_S, (self.attempt.stopped_at or 0) - self.grace_s - POLL_S
         found = [(each, self.gauge.released_by(closed_at(each))) for each in hung_up if self.gauge]
         found = [(each, at) for each, at in found if closed_at(each) < last_at]
         return found if all(at - closed_at(each) <= limit_s for each, at in found) else []
@@ -109,7 +109,7 @@ class _Cell:
         stops = [
             (self.chance_of_end(reach, completed), at - closed_at(each))
             for each, at in self._released_in_time(hung_up)[:_MOST_COMPARED]
-            if (reach := (at - each.sent_at) * pace.SPEED_MARGIN / fastest_s) <= min(each.asked_tokens, longest)
+            if (reach := (at - each.sent_at) * SPEED_MARGIN / fastest_s) <= min(each.asked_tokens, longest)
         ]
         if len(stops) < verdicts.MIN_CANCELLED or not proven(math.prod(chance for chance, _ in stops)):
             return None
@@ -131,6 +131,17 @@ class _Cell:
         )
         return in_window > 0 and self.chance_of_end(tokens, own) <= 0.5
 
+    @cached_property
+    def _most_at_once(self) -> float:
+        """Infinite if the server showed a queue."""
+        if any(poll.queued for poll in self.polls):
+            return math.inf
+        spans = [(each.sent_at, closed_at(each)) for each in self.requests if each.closed_at]
+        return max(canary.at_once(spans), self.sockets.most_at_once())
+
+    def _queue_beyond(self, hung_up: Sequence[RequestTimes]) -> float:
+        return 0 if all(each.frames for each in hung_up) else self._most_at_once
+
     def judge_hang_ups(self, hung_up: list[RequestTimes], own: list[RequestTimes]) -> Judged:
         """Of one client, all streamed or all buffered."""
         if cleared := self._cleared_by_gauge(hung_up):
@@ -138,10 +149,13 @@ class _Cell:
         probe = self.probes.get(probe_key(hung_up[0].client, hung_up[0].stream))
         if probe is None:
             return _unknown("no_probe" if self.attempt.scenario["probe_hang_ups"] else "probe_off")
+        if probe.verdict and not probe.verdict.held and self._queue_beyond(hung_up) > probe.room:
+            probe = probe.in_queue
         if not (found := probe.verdict):
-            return _unknown(probe.lack)
+            return _unknown("in_queue" if QUEUED in probe.rounds_named else probe.lack)
         kept = sum(self.kept_s(each).low > 0 for each in hung_up)
-        reason = VerdictReason("ran_on", len(hung_up), evidence=found.evidence, after_s=found.after_s)
+        code: OutsideCode = "ran_from_queue" if QUEUED in probe.rounds_named else "ran_on"
+        reason = VerdictReason(code, len(hung_up), evidence=found.evidence, after_s=found.after_s)
         if found.held:
             if self._released_in_time(hung_up) or (probe.keeps_sockets and self.ports_show and not kept):
                 return _unknown("not_held_in_cell")
@@ -178,8 +192,8 @@ class _Cell:
         slowest_s = max([self.token_s, *self.token_times_s[-1:]])
         for each in readers:
             at, evidence = self._done_with(each)
-            making_s = pace.SPEED_MARGIN * each.asked_tokens * slowest_s
-            due_at = (each.first_token_at or math.inf) + making_s + self.grace_s + _POLL_S
+            making_s = SPEED_MARGIN * each.asked_tokens * slowest_s
+            due_at = (each.first_token_at or math.inf) + making_s + self.grace_s + POLL_S
             if at < min(due_at, closed_at(each)) and each.frames_read(at) < each.asked_tokens / 2:
                 kinds.append(evidence)
             elif closed_at(each) > due_at and each.backpressure is not False:
@@ -205,7 +219,10 @@ class _Cell:
 
     def figures(self, own: list[RequestTimes], judged: Judged, only_suspect: bool) -> OutsideAccount:
         hung_up, (verdict, reason) = [each for each in own if each.outcome in HANG_UPS], judged
-        account, closes_at = OutsideAccount(len(hung_up), []), sorted(map(closed_at, hung_up))
+        account, closes_at = (
+            OutsideAccount(len(hung_up), [], self._queue_beyond(hung_up)),
+            sorted(map(closed_at, hung_up)),
+        )
         if verdict == "unknown":
             return account
         if verdict == "clean":  # at worst, each took as long to stop as the slowest that was watched

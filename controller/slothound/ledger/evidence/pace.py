@@ -11,14 +11,13 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from slothound.ledger.evidence.reading import Reading, closed_at, sent_at
+from slothound.ledger.evidence.reading import SPEED_MARGIN, Reading, closed_at, sent_at
 from slothound.ledger.evidence.sockets import HALF_CLOSED, Sockets, peers
 from slothound.records.types import Poll, Request
 
 HANG_UPS = 7  # at once; the crowd of a control has one more, for the reference
 REFERENCES = 4
 MOST_ROUNDS = 4
-SPEED_MARGIN = 2
 _LEAST_DIP = 1.25
 _RECOVERED, _STILL_SLOW = 0.35, 0.55  # shares of the way from the time alone to the time in the crowd
 # What the rounds' ratios must multiply to, each less the noise between the controls. tests/ledger/evidence/ tries them.

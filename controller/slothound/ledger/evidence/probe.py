@@ -5,13 +5,14 @@ Each round closes some requests, and one kind of evidence watches. The other exp
 
 import math
 import statistics
+import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from slothound.ledger.evidence import canary, gauge, pace
-from slothound.ledger.evidence.reading import Reading, answer_length, chance_of_ends, closed_at, sent_at
+from slothound.ledger.evidence.reading import SPEED_MARGIN, Reading, answer_length, chance_of_ends, closed_at, sent_at
 from slothound.ledger.evidence.sockets import Sockets
 from slothound.ledger.reasons import EvidenceKind, OutsideCode
 from slothound.protocol.long_answers import AnswerLength, proven
@@ -24,7 +25,8 @@ if TYPE_CHECKING:
 EXPERIMENT = "experiment"
 REFERENCE, CROWD, LONG_ANSWER = "reference", "crowd", "long-answer"
 HANG_UP, NEIGHBOUR, CANARY = "leaver", "company", "canary"
-ROUNDS: tuple[EvidenceKind, ...] = ("gauge", "canary", "pace")
+QUEUED = "queued"  # a canary's round in which others have hung up in the queue, and the name of those
+ROUNDS = ("gauge", "canary", "pace")
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,11 +66,27 @@ class ProbeVerdict(NamedTuple):
     after_s: float  # from the hang-up: until when the server worked on, or by when it had stopped
 
 
+@dataclass(frozen=True)
 class HangUpProbe:
-    def __init__(self, attempts: "Sequence[AttemptRecords]") -> None:
-        self.experiments = [ProbeExperiment.of(each) for each in attempts if each.attempt.valid]
-        self._grace_s: float = attempts[0].attempt.scenario["grace"] if attempts else 0
-        self._reported_slots = attempts[0].attempt.server.slots if attempts else None
+    experiments: list[ProbeExperiment]
+    _grace_s: float
+    _reported_slots: int | None
+    rounds_named: tuple[str, ...] = ROUNDS
+
+    @classmethod
+    def of(cls, attempts: "Sequence[AttemptRecords]") -> "HangUpProbe":
+        valid = [each for each in attempts if each.attempt.valid]
+        grace_s, slots = (valid[0].attempt.scenario["grace"], valid[0].attempt.server.slots) if valid else (0, None)
+        return cls(list(map(ProbeExperiment.of, valid)), grace_s, slots)
+
+    @cached_property
+    def in_queue(self) -> "HangUpProbe":
+        """Its verdict is on requests that are closed while they wait. It presumes that running ones are stopped."""
+        return replace(self, rounds_named=(QUEUED,))
+
+    @property
+    def rounds(self) -> list[ProbeExperiment]:
+        return self.named(*self.rounds_named)
 
     def named(self, *names: str) -> list[ProbeExperiment]:
         return [each for each in self.experiments if each.name in names]
@@ -90,7 +108,7 @@ class HangUpProbe:
     def alone_s(self) -> float | None:
         """Seconds per token. None until a reference has been answered."""
         requests = self._completed(REFERENCE)
-        whole = ((each.total_s or 0) / (each.output_tokens or 1) / pace.SPEED_MARGIN for each in requests)
+        whole = ((each.total_s or 0) / (each.output_tokens or 1) / SPEED_MARGIN for each in requests)
         return pace.token_s(requests) or min(whole, default=None)  # a proxy may deliver all the tokens at once
 
     @cached_property
@@ -112,6 +130,11 @@ class HangUpProbe:
         crowd = max((each.requests for each in self.named(CROWD)), key=len, default=[])
         at_once = canary.at_once(canary.token_spans(crowd))
         return self._reported_slots or (at_once if 0 < at_once < len(crowd) - 1 else None)
+
+    @property
+    def room(self) -> float:
+        """For how many requests at once. Without a known limit, all but a queue that the server shows fit."""
+        return self.slots or sys.maxsize
 
     @cached_property
     def gauge_follows(self) -> bool:
@@ -144,8 +167,11 @@ class HangUpProbe:
         first_close_at = min(map(closed_at, each.hung_up))
         if not canaries or min(map(sent_at, canaries)) > first_close_at:
             return None
-        prefills_s = (len(each.hung_up) + 1) * self.first_token_s
-        reading = canary.read(canaries, due_at + prefills_s, due_at + max(1, pace.SPEED_MARGIN * prefills_s))
+        if any(one.frames or closed_at(one) > first_close_at for one in each.requests_of(QUEUED)):
+            return None
+        prefills_s = (len(each.hung_up) + len(each.requests_of(QUEUED)) + 1) * self.first_token_s
+        slowdown = max(1, (pace.crowd_token_s(canaries) or 0) / self.crowd_s)  # of a machine that has become busy
+        reading = canary.read(canaries, due_at + prefills_s, due_at + slowdown * max(1, SPEED_MARGIN * prefills_s))
         if not reading or reading.held:
             return reading
         freed = canary.at_once(canary.token_spans(canaries))
@@ -167,12 +193,12 @@ class HangUpProbe:
 
     def _reach(self, reading: Reading, each: ProbeExperiment) -> float:
         """The most tokens that a closed request can have had when it was seen to have stopped."""
-        return pace.SPEED_MARGIN * (reading.at - min(map(sent_at, each.hung_up))) / self.crowd_s
+        return SPEED_MARGIN * (reading.at - min(map(sent_at, each.hung_up))) / self.crowd_s
 
     @cached_property
     def _outcome(self) -> list[tuple[Reading, ProbeExperiment]]:
         """The rounds that settle it, which all say the same."""
-        for evidence in ("gauge", "canary"):
+        for evidence in (name for name in self.rounds_named if name != "pace"):
             rounds = list(self.readings(evidence))
             if len({reading.held for reading, _ in rounds}) != 1:
                 continue
@@ -182,7 +208,7 @@ class HangUpProbe:
             # Someone else's request may have taken a slot, or given one up, at the very time.
             if len(rounds) > 1 or (evidence == "gauge" and not reading.held):
                 return rounds
-        paced = {found: each for each in self.named("pace") if (found := self.pace_round(each))}
+        paced = {found: each for each in self.rounds if each.name == "pace" and (found := self.pace_round(each))}
         if not (settled := pace.read(list(paced))):
             return []
         reading, cited = settled
@@ -193,7 +219,7 @@ class HangUpProbe:
     @property
     def keeps_sockets(self) -> bool:
         """Whether the server kept the sockets of closed requests beyond the grace period."""
-        rounds = (each for each in self.named(*ROUNDS) if each.hung_up)
+        rounds = (each for each in self.rounds if each.hung_up)
         return any(Sockets(each.polls).held_until(each.hung_up, each.closed_at + self._grace_s) for each in rounds)
 
     @cached_property
@@ -223,7 +249,7 @@ class HangUpProbe:
     @property
     def lack(self) -> OutsideCode:
         """Why there is no verdict."""
-        rounds = self.named(*ROUNDS)
+        rounds = self.rounds
         whole = [one for each in rounds for one in each.requests_of(HANG_UP) if one.outcome == "completed"]
         if any(each.ended for each in (self.answers if self.stops else map(answer_length, whole))):
             return "probe_answers_end"

@@ -9,6 +9,8 @@ from slothound.ledger.reasons import EvidenceKind
 from slothound.protocol.long_answers import AnswerLength, chance_of_end
 from slothound.records.types import Request
 
+POLL_S = 2.3  # any stretch this long holds a poll
+SPEED_MARGIN = 2  # by which a server's speed may change
 AnyRequest = Request | RequestTimes
 
 

@@ -18,6 +18,8 @@ _AUDIT = "run `slothound audit --only {}` on this server"
 _PROBE = "a probe of its kind of hang-up"
 OUTSIDE_VERDICTS: dict[VerdictCode, str] = {
     "ran_on": f"in {_PROBE}, the server was still working {{after}} after the close, as shown by {{shown_by}}",
+    "ran_from_queue": f"in {_PROBE}, requests that were closed in the queue ran all the same, for {{after}} or more, "
+    "as shown by {shown_by}",
     "stopped": f"in {_PROBE}, the server had stopped within {{after}} of the close, as shown by {{shown_by}}, and a "
     "control answer ran on for longer",
     "stopped_in_cell": "after {hang_ups}, {shown_by} fell within {after}, and other answers ran on for longer",
@@ -38,6 +40,7 @@ OUTSIDE_VERDICTS: dict[VerdictCode, str] = {
     "ends_in_grace": "in a probe the server worked on after such a hang-up, but this client's answers may end within "
     "the grace period; use longer outputs",
     "in_prefill": "it may have hung up during a long prefill, which the probe does not try; {step}",
+    "in_queue": "it may have hung up in the server's queue, and the probe did not settle what follows that; {step}",
     "ended_by_server": "a proxy or the server cut some of its answers, and nothing shows whether the work stopped too; "
     "{step}",
     "unseen_reader": "nothing showed whether the server holds a slot for a reader that is behind; {step}",
@@ -50,6 +53,7 @@ STEPS: dict[VerdictCode, str] = {
     "probe_unsettled": "run the scenario again while the server and its machine are quiet",
     "probe_answers_end": "use a model that writes on for longer",
     "held_in_cell": _AUDIT.format("queued-disconnect"),
+    "in_queue": _AUDIT.format("queued-disconnect"),
     "in_prefill": _AUDIT.format("prefill-disconnect"),
     "ended_by_server": "name the backend behind the proxy with --monitor-url",
     "unseen_reader": _AUDIT.format("lazy-reader,stalled-reader"),

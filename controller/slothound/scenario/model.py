@@ -16,6 +16,7 @@ from slothound.scenario.workload import FILE_OPTIONS, Workload
 
 ClientName = Annotated[str, Field(pattern=r"^\w[\w-]{0,39}$")]
 DEFAULT_DURATION_S = 30.0
+GRACE_S = 2  # a healthy server checks its sockets once a second
 MAX_CLIENTS = 100
 
 
@@ -74,7 +75,7 @@ class Scenario(Block):
     requests: Size | None = None
     drain: Seconds = 60
     """How long the load stays on after the window, at most, for the requests that overlap it."""
-    grace: Seconds = 2
+    grace: Seconds = GRACE_S
     """How long a slot may stay busy for nobody before that counts as leaked."""
     stall: Period = 1
     """A gap between chunks that is longer than this is a stall."""

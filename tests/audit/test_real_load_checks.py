@@ -31,7 +31,8 @@ def prefills(log):
 
 def test_a_smaller_batch_ends_the_freeze(tmp_path):
     (before, log), (after, _) = before_and_after("llama-server, tiny: --batch-size 128", tmp_path)
-    assert before["figures"]["freeze_s"] == pytest.approx(max(prefills(log))[1], rel=0.2)
+    _, logged_s = min(reversed(prefills(log)), key=lambda each: abs(each[0] - before["figures"]["prompt_tokens"]))
+    assert before["figures"]["freeze_s"] == pytest.approx(logged_s, rel=0.2)
     assert after["figures"]["freeze_s"] < 1 < after["figures"]["prefill_s"]
     assert "--batch-size" in remedies(before)
 

@@ -19,7 +19,7 @@ from slothound.servers.adapters import remedies_for
 
 # A short prefill ends before a server that checks its sockets once a second has noticed the hang-up. A long one is
 # cancelled part of the way, and shows what becomes of that part.
-SHORT_S, LONG_PREFILL_S = 0.5, 2.5
+SHORT_S, LONG_PREFILL_S = 0.4, 2.5
 _SHORTEST_S = 0.09  # a timeout cannot be aimed at less
 _KEPT_SHARE = 0.1
 _TIMED_ROUNDS, _TIMED_LEAD = 5, 2
@@ -61,6 +61,7 @@ def _by_count(audit: AuditContext, speed: PrefillSpeed) -> Conclusion:
         retry, too_soon = _counted_round(audit, name, speed.tokens_for(SHORT_S))
         if too_soon or not retry.answered:  # to drop the one batch of a short prompt is no fault
             break
+        speed = speed.knowing(retry.control)  # the machine may have become slower or faster
     else:
         retry, too_soon = _counted_round(audit, "long", speed.tokens_for(LONG_PREFILL_S))
     if not retry.answered:

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from audit.audits import audit
-from support.runs import run
+from support.runs import Run, slothound
 from support.servers import mlx_lm
 
 pytestmark = [pytest.mark.real, pytest.mark.heavy, pytest.mark.xdist_group("evidence-mlx-lm")]
@@ -39,7 +39,8 @@ def test_a_raw_socket_sees_it_work_on_only_for_a_buffered_request(server):
 
 
 def test_leak_hunt_finds_the_buffered_leak_and_that_streaming_cures_it(server, tmp_path):
-    found = run(tmp_path, "leak-hunt", "--url", server.url, "--set", "duration=5s")
+    done = slothound("run", "leak-hunt", "--url", server.url, "--set", "duration=5s", "--out", tmp_path, timeout=400)
+    found = Run(tmp_path, done.returncode, done.stdout, done.stderr)
     buffered, streamed = (cell["clients"] for cell in found.cells)
     assert (buffered["backend"]["verdict"], buffered["backend"]["evidence"]) == ("leak", "sockets"), found.stdout
     assert (streamed["backend"]["verdict"], streamed["backend"]["evidence"]) == ("clean", "pace"), found.stdout

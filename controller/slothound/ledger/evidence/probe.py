@@ -129,7 +129,8 @@ class HangUpProbe:
         """The server's own number, or how many of the largest crowd ran at once. One that waited may be chance."""
         crowd = max((each.requests for each in self.named(CROWD)), key=len, default=[])
         at_once = canary.at_once(canary.token_spans(crowd))
-        return self._reported_slots or (at_once if 0 < at_once < len(crowd) - 1 else None)
+        full = 0 < at_once < len(crowd) - 1 and not self.named("pace")  # which is tried when no canary had to wait
+        return self._reported_slots or (at_once if full else None)
 
     @property
     def room(self) -> float:

@@ -35,12 +35,14 @@ def replayed(tmp_path_factory):
     (folder / "b.jsonl").write_text(lines(*(dict(zip(names, row, strict=True), output_length=6) for row in BLOCKS)))
     (folder / "s.json").write_text(json.dumps({"block_size": 64, "requests": SESSION}))
     (folder / "t.jsonl").write_text(lines({"prompt": "long " * 5000}, {"turns": ["one two", "three"], "max_tokens": 9}))
+    (folder / "n.json").write_text(json.dumps({"requests": [step(0, [1], "n")]}))
     trace = {"kind": "fast", "arrivals": {"pattern": "trace"}}
     clients = {
         "blocks": trace | {"workload": {"prompts": "b.jsonl"}},
         "halved": trace | {"workload": {"prompts": "b.jsonl", "scale": 0.5, "slice": {"duration": 1.5}}},
         "cycled": {"kind": "fast", "max_requests": 8, "workload": {"prompts": "b.jsonl"}},
         "timed": trace | {"workload": {"prompts": "s.json"}},
+        "unstreamed": trace | {"workload": {"prompts": "n.json"}},
         "paced": {"kind": "fast", "max_requests": 6, "workload": {"prompts": "s.json"}},
         "talker": {"kind": "fast", "max_requests": 2, "workload": {"prompts": "t.jsonl"}},
     }
@@ -87,6 +89,10 @@ def test_a_session_keeps_its_order_and_its_pauses(replayed, client):
         assert parent[2]["due_at"] >= max(parent[0]["due_at"] + 3.999, parent[1]["closed_at"] + 0.5)
     else:
         assert 0.5 <= parent[2]["due_at"] - parent[1]["closed_at"] < 2
+
+
+def test_buffered_answers_are_not_taken_for_streams_without_a_token(replayed):
+    assert replayed.cells[0]["clients"]["unstreamed"]["diagnosis"] is None
 
 
 def test_questions_follow_the_servers_answers(replayed):

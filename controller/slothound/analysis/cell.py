@@ -111,7 +111,7 @@ def _identity(of: FigureInputs, name: str) -> dict[str, Any]:
 def _client(of: FigureInputs, name: str, of_cell: dict[str, Any]) -> ClientSummary:
     client, totals, figures = of.scenario.clients[name], of.totals, common_figures(of)
     around = DiagnosisContext(
-        streams=client.streams,
+        streams=client.streams and not 0 < totals.sums["buffered"] == totals.sums["requests"],  # as a file may say
         ttft_target_s=of.scenario.targets.ttft,
         queue=of_cell["queue"],
         orphaned_prefill_s=of_cell.get("orphaned_prefill_s"),

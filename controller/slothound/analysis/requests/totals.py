@@ -92,6 +92,7 @@ _SUMS = {
     "hung_up": c("outcome").is_in(HANG_UPS),
     "stalls": c("stalls"),
     "stalled_s": c("stalled_s"),
+    "buffered": ~c("stream"),
     "retries": c("retry") > 0,
     "cache_known": c("cached_tokens").is_not_null(),
     "cache_hits": c("cached_tokens") > _TEMPLATE_TOKENS,

@@ -20,6 +20,7 @@ SCENARIO = {
         "agent": {"kind": "fast", "max_requests": 1, "start_after": "3s", "workload": {"prompt_tokens": 1000}},
     },
     "workload": {"output_tokens": 4},
+    "probe_hang_ups": False,
     "duration": "5s",
     "drain": "90s",
     "gates": ["clients.chat.stalled_by.innocent == 0", "clients.chat.stalled_by.agent < 1s"],

@@ -13,7 +13,7 @@ from slothound.servers.adapters import remedies_for
 _MOST_NAMED = 3
 _MOSTLY = 0.8
 _BATCH_S = 0.8
-_LEAST_BATCH = 32
+_LEAST_BATCH = 128  # below that, a prefill has been measured to take many times as long
 _CURED = 0.5  # of the longest freeze, at most
 _COSTLY = 1.5  # times as long a prefill
 _ANY_SERVER = (
@@ -134,9 +134,11 @@ def _advice(case: _Case, summary: FindingSource, *, frozen: bool) -> str:
 
 
 def _first_value(case: _Case) -> list[str]:
-    """A batch that would take well under the longest freeze, and under a second. So it is smaller than today's."""
+    """A batch that would take half the longest freeze at most, so is smaller than today's, and under a second."""
     prefills = case.cell.clients[case.causes[0]].long_prefills
     if prefills is None or prefills.hung_up:  # nothing says how much of those was read
         return []
-    tokens = prefills.uncached_tokens / prefills.mean_s * min(_BATCH_S, case.freeze.longest_s / 2)
-    return [f"At this speed, start with {2 ** int(math.log2(tokens))} tokens."] if tokens >= _LEAST_BATCH else []
+    tokens_per_s = prefills.uncached_tokens / prefills.mean_s
+    tokens = max(_LEAST_BATCH, tokens_per_s * min(_BATCH_S, case.freeze.longest_s / 2))
+    smaller = 2 * tokens <= tokens_per_s * case.freeze.longest_s
+    return [f"At this speed, start with {2 ** int(math.log2(tokens))} tokens."] * smaller

@@ -149,6 +149,17 @@ def test_litellm_is_never_asked_for_the_page_that_calls_its_models(tmp_path):
     assert "/health" not in dict(server.gets)
 
 
+@pytest.mark.parametrize("monitored", [False, True])
+@pytest.mark.parametrize("refusal", [(500, "Internal Server Error"), (400, {"error": {"message": "No connected db."}})])
+def test_litellm_without_a_valid_key_is_refused_before_the_load(tmp_path, refusal, monitored):
+    with (
+        fake_server(LITELLM | {"/v1/models": refusal}) as gateway,
+        fake_server(llama_pages()) as backend,
+        pytest.raises(BadInput, match=f"HTTP {refusal[0]}.*Set SLOTHOUND_API_KEY"),
+    ):
+        prepared(tmp_path, cell(gateway.url, monitor_url=backend.url if monitored else None))
+
+
 def test_what_omlx_and_lm_studio_tell(tmp_path):
     with fake_server({"/api/status": OMLX, "/v1/models": listing("a", "b")}) as server:
         ready = prepared(tmp_path, cell(server.url))

@@ -81,6 +81,14 @@ def test_a_leak_in_one_repeat_alone_is_no_difference_between_builds():
     assert answer(server(1, STEADY[:3]), new)[0][2:] == ("unknown", 0)
 
 
+def test_a_leak_gets_the_remedy_of_its_own_cells_server():
+    (first,), (second,) = server(1, [1], key="server.url"), server(2, [1], key="server.url", leaks=True)
+    facts = replace(second.attempt.server, name="Ollama", gateway="LiteLLM")
+    second.attempt = replace(second.attempt, server=facts)
+    advice = said(summary_of([first, second]), "leak")
+    assert ("cancel_on_disconnect" in advice, "llama-server" in advice) == (True, False)
+
+
 def test_one_repeat_settles_no_speed():
     found, summary = answer(server(1, [1]), server(2, [1.5]))
     assert found == ("UNKNOWN", "unknown", "neither leaks", 0)

@@ -174,6 +174,8 @@ class ServerManager:
         front, gateway = replace_fields(monitored, control=load), monitored.is_gateway
         if scenario.server.monitor_url and load.url != control.url:
             front = detect(load)
+            if front.is_gateway:
+                front.check_api_key()
             same_kind = front.lists_own_models or front.name == monitored.name != UNKNOWN_SERVER
             gateway |= not (same_kind and front.models.keys() == monitored.models.keys())
         default = scenario.server.model_name or named[0] or None

@@ -24,6 +24,7 @@ from slothound.analysis.reasons import MissingFigure
 from slothound.analysis.requests.totals import FAILED
 from slothound.analysis.statistics.intervals import FigureNotes
 from slothound.records.server_title import server_title
+from slothound.records.types import ServerFacts
 from slothound.text import one_line
 
 
@@ -47,12 +48,15 @@ def summarize_cell(attempts: list[AttemptAnalysis]) -> CellSummary:
             for name in of.scenario.clients
         }
         figures = outcomes(of) | {"reason": reason, "clients": clients}
+    facts = first.attempt.server if first.attempt.seed_base else ServerFacts("")  # else it never started
     cell = CellSummary(
         cell=first.attempt.cell,
         settings=first.attempt.settings,
         targets=first.scenario.targets.model_dump(exclude_none=True),
         simulated=first.attempt.server.simulated,
-        server_title=server_title(first.attempt.server) if first.attempt.seed_base else None,  # else it never started
+        server_title=server_title(facts),
+        server_name=facts.name,
+        gateway=facts.gateway,
         valid=bool(valid),
         partial=bool(usable and not valid),
         problems=problems,

@@ -331,6 +331,8 @@ class CellSummary(CommonFigures, frozen=True, kw_only=True):
     targets: dict[str, float] = {}  # the scenario's, in seconds
     simulated: bool
     server_title: str | None = None  # its name and version
+    server_name: str | None = None  # these two choose the remedies
+    gateway: str | None = None
     valid: bool
     partial: bool  # interrupted: the figures are over what there is of the window
     problems: list[Problem]

@@ -36,9 +36,10 @@ class FindingSource(Summary, frozen=True, kw_only=True):
     server_facts: ServerFacts  # of the first cell
 
     def facts_of(self, cell: CellSummary) -> ServerFacts:
-        """To choose a remedy by. A cell that may have had another server gets none of the first one's."""
-        keys = ("server", "server.url", "server.command")
-        same = all(cell.settings.get(key) == self.cells[0].settings.get(key) for key in keys)
+        """To choose a remedy by. An older folder names no server, and has only its first cell's facts."""
+        if cell.server_name:
+            return ServerFacts("", name=cell.server_name, gateway=cell.gateway)
+        same = all(cell.settings.get(key) == self.cells[0].settings.get(key) for key in ("server", "server.url"))
         return self.server_facts if same else ServerFacts("")
 
 

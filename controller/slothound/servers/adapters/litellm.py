@@ -1,5 +1,7 @@
 """LiteLLM's proxy. Its backend is seen only through --monitor-url."""
 
+from slothound.errors import BadInput
+from slothound.security.secrets import API_KEY
 from slothound.servers.adapters.base import Remedies
 from slothound.servers.adapters.generic import GenericServer
 from slothound.servers.control_client import LITELLM_ALIVE, LITELLM_HEALTH, Reply
@@ -15,6 +17,14 @@ class LiteLlm(GenericServer):
 
     def detected(self) -> bool:
         return self.optional_page(LITELLM_HEALTH) == LITELLM_ALIVE
+
+    def check_api_key(self) -> None:
+        """Without a database, it answers a missing key with a 500 and a wrong one with a 400."""
+        if not self.models and (reply := self.page("/v1/models")).status in (400, 500):
+            raise BadInput(
+                f"LiteLLM at {self.control.url} does not list its models ({reply.complaint}), as when a request has "
+                f"no valid key. Set {API_KEY} to its master key, or to a key that it has issued."
+            )
 
     def version(self, first_answer: Reply) -> str | None:
         """Older versions tell it on the public page."""

@@ -75,8 +75,9 @@ class Prompts:
         return Prompt(messages, None, output_tokens, entry.tools)
 
     def _spans(self, entry: PromptEntry) -> list[TokenSpan]:
-        """The template stands for a recorded prompt's first tokens."""
-        return clipped(entry.spans, self._fixed_tokens, entry.prompt_tokens or 0)
+        """The template stands for a recorded prompt's first and last tokens."""
+        closing = self._calibration.closing_tokens
+        return clipped(entry.spans, self._fixed_tokens - closing, (entry.prompt_tokens or 0) - closing)
 
     def _generated(
         self, length: int, output_tokens: int, words: Random, pieces: Sequence[TokenSpan], seed: object

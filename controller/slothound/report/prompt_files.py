@@ -65,7 +65,9 @@ def described(workload: Workload, file: PromptFile) -> Iterator[str]:
 def unfit_requests(fit: FileFit) -> UnfitRequests | None:
     if not (fit.shortened or fit.left_out):
         return None
-    return UnfitRequests(fit.requests, fit.shortened, len(fit.left_out), fit.context_tokens, fit.needed_tokens)
+    return UnfitRequests(
+        fit.requests, fit.shortened, len(fit.left_out), fit.context_tokens, fit.needed_tokens, fit.scale
+    )
 
 
 def unfit_claim(client: str, unfit: UnfitRequests) -> str:
@@ -81,9 +83,6 @@ def unfit_claim(client: str, unfit: UnfitRequests) -> str:
 
 def unfit_advice(unfit: UnfitRequests) -> str:
     larger = f"give each slot {count(unfit.needed_tokens)} tokens"
-    if not unfit.shortened:
-        return f"To send them all, {larger}"
-    # Rounded down to two digits, with room for the rounding of each length.
-    exact = (unfit.context_tokens - 2) / unfit.needed_tokens
-    step = 10.0 ** (int(f"{exact:e}".partition("e")[2]) - 1)
-    return f"To keep the file's proportions, use --set workload.scale={exact // step * step:.2g}, or {larger}"
+    if not unfit.scale:
+        return f"To send them as they are, {larger}"
+    return f"To keep the file's proportions, use --set workload.scale={unfit.scale:g}, or {larger}"

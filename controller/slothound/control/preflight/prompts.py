@@ -25,6 +25,8 @@ from slothound.servers.launch.llama_server import expected_facts, shares_context
 from slothound.servers.manager import ReadyServer, ServerManager, named_models
 
 _UNSURE_SHARE = 0.9  # of a context, that a file's requests may fill where their lengths are approximate
+_SLOTS_BY_DEFAULT = 4  # of llama-server, which then share one context
+_MARK = " Anna"
 _SPARE_TOKENS = 32  # for the template around each turn
 
 
@@ -59,6 +61,13 @@ class Tokenizer(NamedTuple):
                 return PromptCalibration(words)
             overheads.append(count - length)
         return PromptCalibration(words, overheads[0], exact=len(set(overheads)) == 1)
+
+    def closing_tokens(self, overhead_tokens: int) -> int:
+        """Of the template, after a prompt's text. 0 where that is not known."""
+        messages = [{"role": "user", "content": LEAD + _MARK}]
+        text = self.adapter.templated(messages, self.model) if self.dialect.takes_messages else None
+        opening = self.adapter.count_tokens(text.rpartition(_MARK)[0], self.model) if text and _MARK in text else None
+        return max(0, overhead_tokens - (opening or overhead_tokens))
 
 
 def _as_sent(entry: PromptEntry, workload: Workload, tokenizer: Tokenizer) -> int:
@@ -95,6 +104,12 @@ def _check_fit(name: str, workload: Workload, facts: ServerFacts) -> None:
 
 def unfit_by_client(calibrations: dict[str, PromptCalibration]) -> dict[str, UnfitRequests]:
     return {name: unfit for name, each in calibrations.items() if each.fit and (unfit := unfit_requests(each.fit))}
+
+
+def _sharing_slots(scenario: Scenario, facts: ServerFacts) -> int:
+    """How many slots may draw on the one context that each of them reports. A running server does not tell."""
+    may_share = facts.slots == _SLOTS_BY_DEFAULT if scenario.server.url else shares_context(scenario.server)
+    return (facts.slots or 1) if may_share and not facts.simulated else 1
 
 
 def _same_server(one: Scenario, other: Scenario) -> bool:
@@ -160,11 +175,14 @@ class PromptPreflight:
             key = (ready.control.url, facts.model, workload.endpoint)
             with ready.control.must_answer():
                 if key not in self._calibrations:
-                    self._calibrations[key] = tokenizer.calibration()
+                    measured = tokenizer.calibration()
+                    closing_tokens = tokenizer.closing_tokens(measured.overhead_tokens) if measured.exact else 0
+                    self._calibrations[key] = replace(measured, closing_tokens=closing_tokens)
                 found[name] = calibration = self._calibrations[key]
                 if workload.prompts and facts.slot_context:
                     context = round(facts.slot_context * (1 if calibration.exact else _UNSURE_SHARE))
-                    found[name] = replace(calibration, fit=self._file_fit(name, workload, context, tokenizer))
+                    fit = self._file_fit(name, workload, context, tokenizer)
+                    found[name] = replace(calibration, fit=replace(fit, sharing_slots=_sharing_slots(scenario, facts)))
             if self.checks_fit:
                 _check_fit(name, workload, facts)
             file = self._files.get(workload.prompts_key or "")

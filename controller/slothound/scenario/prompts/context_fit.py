@@ -28,6 +28,8 @@ class FileFit(msgspec.Struct, frozen=True):
     shortened: int = 0
     left_out: list[int] = []  # places among the file's requests
     needed_tokens: int = 0  # by the largest request that does not fit
+    scale: float | None = None  # at which none would be shortened
+    sharing_slots: int = 1  # that may draw on this one context; shortened requests leave room for each other
 
 
 class _Text(NamedTuple):
@@ -64,6 +66,19 @@ def _texts(entries: list[PromptEntry], workload: Workload) -> Iterator[_Text]:
         answer_tokens += _output_tokens(entry, workload)
 
 
+def _fitting_scale(too_long: list[PromptEntry], workload: Workload, context_tokens: int) -> float | None:
+    """Rounded down to two digits, with room for the rounding of each length. None where no scale would do."""
+    shares = []
+    for entry in too_long:
+        scales_output = entry.output_tokens and workload.output_scale is None
+        scaled = needed_tokens(entry, workload) if scales_output else entry.prompt_tokens or 0
+        shares.append(1 - (needed_tokens(entry, workload) + 2 - context_tokens) / scaled)
+    if (scale := workload.scale * min(shares, default=0)) <= 0:
+        return None
+    digits = 1 - math.floor(math.log10(scale))
+    return float(f"{math.floor(scale * 10**digits)}e{-digits}")
+
+
 def file_fit(entries: list[PromptEntry], workload: Workload, context_tokens: int, tokens_of: CountTokens) -> FileFit:
     """No token is less than a byte, so only long texts are counted. Of very many, a sample is, and gives the rate."""
     doubtful = [
@@ -78,15 +93,16 @@ def file_fit(entries: list[PromptEntry], workload: Workload, context_tokens: int
     }
     left_out = [place for place, tokens in needs.items() if tokens > context_tokens]
     requests = list(requests_of(entries))
-    lengths = [needed_tokens(entry, workload) for entry in requests if entry.prompt_tokens]
-    shortened = sum(tokens > context_tokens for tokens in lengths)
-    return FileFit(context_tokens, len(requests), shortened, left_out, max([*needs.values(), *lengths], default=0))
+    too_long = [entry for entry in requests if entry.prompt_tokens and needed_tokens(entry, workload) > context_tokens]
+    most = max([*needs.values(), *(needed_tokens(entry, workload) for entry in too_long)], default=0)
+    scale = _fitting_scale(too_long, workload, context_tokens)
+    return FileFit(context_tokens, len(requests), len(too_long), left_out, most, scale)
 
 
 def fitted(entries: list[PromptEntry], workload: Workload, fit: FileFit | None) -> list[PromptEntry]:
     if not (fit and (fit.shortened or fit.left_out)):
         return entries
-    left_out, places, room = set(fit.left_out), count(), fit.context_tokens - 1
+    left_out, places, room = set(fit.left_out), count(), fit.context_tokens // fit.sharing_slots - 1
 
     def fit_all(steps: list[PromptEntry]) -> Iterator[PromptEntry]:
         for entry in steps:

@@ -172,6 +172,7 @@ class UnfitRequests(Struct, frozen=True):
     left_out: int
     context_tokens: int
     needed_tokens: int  # by the largest
+    scale: float | None = None  # the `workload.scale` at which none would be shortened
 
 
 class ServerFacts(Struct, frozen=True):

@@ -20,6 +20,7 @@ class PromptCalibration(Struct, frozen=True):
     words: dict[str, int]  # the tokens of each word of generated text
     overhead_tokens: int = 0  # the template's, around any prompt
     exact: bool = False
+    closing_tokens: int = 0  # those of the overhead that follow the prompt, where that is known
     fit: FileFit | None = None  # of the client's prompt file
 
 

@@ -145,6 +145,10 @@ class ServerAdapter:
         """As the server will count this text or chat. None where it does not say."""
         return None
 
+    def templated(self, messages: list[WireMessage], model: str | None) -> str | None:
+        """The text that its chat template makes. None where it does not say."""
+        return None
+
     def token_pieces(self, text: str, model: str | None) -> list[str]:
         """The text of each of its tokens, in order. Empty where the server does not say."""
         return []

@@ -110,10 +110,13 @@ class LlamaEndpoints(ServerAdapter):
         return self.control.authorised(self._post("/tokenize", model, **body)).field("tokens", list)
 
     def count_tokens(self, prompt: str | list[WireMessage], model: str | None) -> int | None:
-        if not isinstance(prompt, str):
-            prompt = self._post("/apply-template", model, messages=prompt).field("prompt", str)
-        tokens = None if prompt is None else self._tokenize(model, content=prompt, add_special=True)
+        text = prompt if isinstance(prompt, str) else self.templated(prompt, model)
+        tokens = None if text is None else self._tokenize(model, content=text, add_special=True)
         return None if tokens is None else len(tokens)
+
+    def templated(self, messages: list[WireMessage], model: str | None) -> str | None:
+        text: str | None = self._post("/apply-template", model, messages=messages).field("prompt", str)
+        return text
 
     def token_pieces(self, text: str, model: str | None) -> list[str]:
         tokens = self._tokenize(model, content=text, with_pieces=True) or []

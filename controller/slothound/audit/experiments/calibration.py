@@ -9,6 +9,7 @@ from slothound.audit.remedies import context_setting
 from slothound.records.types import Request
 
 FIRST_TOKENS = 16
+_ENOUGH_TOKENS = 1200  # a fast model slows as it writes
 STREAM_S = POLL_S + 0.7
 CAP_S, THOROUGH_CAP_S = 10, 130  # past the usual caps of 30, 60, 100 and 120 s
 
@@ -21,6 +22,8 @@ def calibrate(audit: AuditContext) -> tuple[ExperimentResult, Request]:
     tokens = min(max(2 * FIRST_TOKENS, round(STREAM_S * decode_rate(first))), max_output(context))
     # A server that shows slots is llama-server, which heeds `ignore_eos` if nothing on the way drops it.
     forced = first.fixed_length and not (audit.facts.slots_off or audit.facts.gateway)
+    if forced:  # an idle slot still shows the stream, so no poll need fall within it
+        tokens = min(tokens, max(_ENOUGH_TOKENS, round(decode_rate(first))))
     result, stream = one_stream(audit, tokens, None if forced or not audit.options.revision else 0)
     forced = forced and bool(result.samples_of(stream)) and not natural_tokens(stream)
     sums = result.analysis.totals("probe").sums

@@ -7,12 +7,13 @@ from itertools import pairwise
 from slothound.audit.experiments.result import ExperimentResult, natural_tokens
 from slothound.audit.model import InvalidExperiment, Unknown
 from slothound.audit.options import PROMPT_TOKENS
+from slothound.control.probes.pace_clients import ASSUMED_CONTEXT
+from slothound.ledger.evidence.reading import POLL_S, SPEED_MARGIN
+from slothound.scenario.model import GRACE_S
 
-GRACE_S = 2.0  # the ledger's: a healthy server checks its sockets once a second
-POLL_S = 2.3  # any stretch this long holds a poll
+__all__ = ["ASSUMED_CONTEXT", "GRACE_S", "LONG_S", "POLL_S", "SPEED_MARGIN", "Sizing", "max_output"]
+
 LONG_S = 16  # what a request that is hung up on would take, so that only a cancel explains a free slot
-SPEED_MARGIN = 2
-ASSUMED_CONTEXT = 2048  # of a server that does not tell
 _STEADY_S = 0.5
 _TEXTS = 3  # prompts whose answers may end early before the model is taken for one that does not write on
 

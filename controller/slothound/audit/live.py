@@ -84,6 +84,8 @@ def _announcement(ready: ReadyServer, options: AuditOptions) -> str:
         parts.append("Some prompts take seconds to read, and other streams may stand still meanwhile.")
     if "context-overcommit" in options.checks and (facts.command or options.disruptive):
         parts.append("context-overcommit may make every running request fail.")
+    if ready.control.url != facts.url:
+        parts.append(f"A hang-up that is lost is repeated straight at {ready.control.url}, to find the hop at fault.")
     if not ready.poller.sees_server:
         parts.append("The server shows no slots, so the audit cannot see whether others are using it.")
     return " ".join(parts)

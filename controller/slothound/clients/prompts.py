@@ -34,7 +34,8 @@ class Prompts:
     ) -> None:
         self._workload, self._calibration, self._entries = workload, calibration, entries
         self.words = Words(calibration.words)
-        self.recorded = any(entry.steps or entry.prompt_tokens for entry in entries)  # the file sets the turns
+        # Whether the file sets the turns. For embeddings it gives only the inputs.
+        self.recorded = workload.dialect.generates and any(entry.steps or entry.prompt_tokens for entry in entries)
         self._text_seed = attempt_seed if workload.text_seed is None else workload.text_seed
         self._unique = workload.unique and workload.text_seed is None
         self._prefix = self.words.text(workload.shared_prefix_tokens, Random(f"prefix {self._text_seed}"))

@@ -213,7 +213,8 @@ class PromptPreflight:
             if unfit.left_out == unfit.requests:
                 raise DoesNotFit(
                     f"clients.{name}: no prompt in {workload.prompts} fits a slot's context of {context:,} tokens "
-                    f"beside its output. {unfit_advice(unfit)}."
+                    f"beside its output. {unfit_advice(unfit)}. Or ask for less output, with workload.output_tokens "
+                    "or workload.output_scale."
                 )
             self._note(f"{unfit_claim(name, unfit)}. {unfit_advice(unfit)}")
         return self._fits[key]

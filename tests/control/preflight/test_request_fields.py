@@ -2,7 +2,7 @@
 
 import socket
 import threading
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import pytest
 
@@ -117,6 +117,22 @@ def test_a_template_is_measured_by_usage_where_there_is_no_tokenizer(tmp_path, c
 
     with fake_server(refuse=answer) as server:
         assert omissions(tmp_path, cell(server.url)).support["chat"].added_tokens == added
+
+
+@pytest.mark.parametrize(("prompt_tokens", "refused"), [(500, False), (520, True)])
+def test_an_input_is_tried_at_its_length_as_the_server_counts_it(tmp_path, monkeypatch, prompt_tokens, refused):
+    def answer(body):
+        tokens = [3 * len(text.split()) for text in body["input"]]
+        results = {"data": [{"embedding": [0.5, 0.5]}] * len(tokens), "usage": {"prompt_tokens": sum(tokens)}}
+        return (500, {"error": "too large"}) if max(tokens) > 512 else (200, results)
+
+    monkeypatch.setattr("servers.fake_server.GENERATION", ("/v1/embeddings",))
+    workload = {"endpoint": "embeddings", "inputs": 4, "prompt_tokens": prompt_tokens}
+    expected = pytest.raises(BadInput, match="prompt_tokens 520 .HTTP 500: too large") if refused else nullcontext()
+    with fake_server(refuse=answer) as server, expected:
+        scenario = {"server": {"url": server.url}, "workload": workload, "clients": {"c": {"kind": "buffered"}}}
+        omissions(tmp_path, Scenario.model_validate(scenario))
+    assert max(len(body["input"]) for body in server.preflights) == 4
 
 
 def test_llama_server_is_asked_only_about_the_users_own_fields(tmp_path):

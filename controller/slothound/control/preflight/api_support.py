@@ -17,7 +17,7 @@ _TOO_LARGE = (400, 413, 422, 500)
 
 
 def _text(words: int) -> str:
-    """Each word after the lead is one token in every tokenizer."""
+    """Each word after the lead is one token for any trained model."""
     return LEAD + " the" * words
 
 
@@ -39,7 +39,7 @@ def _prompt_tokens(workload: Workload, reply: Reply) -> int | None:
 def added_tokens(ready: ReadyServer, workload: Workload, without: list[str]) -> int:
     """What the server's `usage` counts in a prompt, and its tokenizer does not show.
 
-    That is a reranker's query or, where there is no tokenizer to ask, the whole template. Two lengths must agree on it.
+    That is a reranker's query or, where there is no tokenizer to ask, the whole template, on which two lengths agree.
     """
     with ready.control.must_answer():
         shown = ready.adapter.count_tokens(_text(_SHORT_WORDS), ready.facts_of(workload).model)
@@ -47,17 +47,20 @@ def added_tokens(ready: ReadyServer, workload: Workload, without: list[str]) -> 
         return 0
     if not (counted := _prompt_tokens(workload, _ask(ready, workload, without, _text(_SHORT_WORDS)))):
         return 0
+    if shown:
+        return max(0, counted - shown)
     longer = _prompt_tokens(workload, _ask(ready, workload, without, _text(_LONGER_WORDS)))
-    return max(0, counted - (shown or _SHORT_WORDS)) if longer == counted + _LONGER_WORDS - _SHORT_WORDS else 0
+    return max(0, counted - _SHORT_WORDS) if longer == counted + _LONGER_WORDS - _SHORT_WORDS else 0
 
 
 def check_input_sizes(ready: ReadyServer, name: str, workload: Workload) -> None:
     """For embeddings and rerank. Raises where the server takes a short input, but not this client's."""
-    if (short := _ask(ready, workload, [], _text(0))).status != 200:
+    least, more = (_prompt_tokens(workload, _ask(ready, workload, [], _text(words))) for words in (0, _SHORT_WORDS))
+    if not (least and more and more > least):  # without its counts, a refusal might be of a longer input than ours
         return
-    least = _prompt_tokens(workload, short) or 1
     longest = least if workload.prompts else round(largest(workload.prompt_tokens))
-    reply = _ask(ready, workload, [], _text(longest - least), *[_text(0)] * (workload.inputs - 1))
+    words = (longest - least) * _SHORT_WORDS // (more - least)
+    reply = _ask(ready, workload, [], _text(words), *[_text(0)] * (workload.inputs - 1))
     if reply.status in _TOO_LARGE:
         raise BadInput(
             f"clients.{name}: {ready.front.url} refuses a request with workload.inputs {workload.inputs:,} and "

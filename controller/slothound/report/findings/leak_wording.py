@@ -60,7 +60,8 @@ def _what_ran_on(name: str, cell: CellSummary) -> str:
         shares = between(cell.bounds[f"clients.{name}.leaked_share"], percent)
         cost = f": {percent(client.leaked_share)} of slot time ({shares})"
     elif client.leaked_s:
-        cost = f": {seconds(client.leaked_s)} of work for nobody ({between(bounds, seconds)})"
+        exact = bounds is not None and bounds[0] == bounds[1]
+        cost = f": {seconds(client.leaked_s)} of work for nobody{f' ({between(bounds, seconds)})' * (not exact)}"
     elif bounds:
         cost = f", for up to {seconds(bounds[1])} in all"
     return f"{name} ({client.kind}) left {requests} running after it hung up{cost}. {_said(client)}"
@@ -108,7 +109,8 @@ def _harm_and_cure(name: str, cell: CellSummary, cure: CellSummary | None) -> li
     if cure is None:
         queued = [other for other in others if (found := cell.clients[other].diagnosis) and found.cause == "queue"]
         return [f"Meanwhile {listing(queued)} waited in the server's queue."] if queued else []
-    clean = "had no leak" if cure.verdict != "leak" else f"had no leak from {name}"
+    all_seen = cure.verdict == "clean" or (cure.verdict != "leak" and cure.states is not None)
+    clean = "had no leak" if all_seen else f"had no leak from {name}"
     text = f"{capitalized(cell_name(cure.cell, changed_settings(cell, cure)))} {clean}"
     if cell.clients[name].hang_ups and not cure.clients[name].hang_ups:
         text += f", since {name} never hung up"

@@ -89,6 +89,10 @@ def test_a_leak_gets_the_remedy_of_its_own_cells_server():
     assert ("cancel_on_disconnect" in advice, "llama-server" in advice) == (True, False)
 
 
+def test_a_large_difference_shows_through_large_noise():
+    assert answer(server(1, [2, 3, 4]), server(2, [0.3, 0.4, 0.5]))[0][1] == "faster"
+
+
 def test_one_repeat_settles_no_speed():
     found, summary = answer(server(1, [1]), server(2, [1.5]))
     assert found == ("UNKNOWN", "unknown", "neither leaks", 0)

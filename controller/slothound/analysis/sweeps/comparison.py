@@ -113,7 +113,7 @@ def compare_runs(base: Summary, new: Summary, tolerance: float) -> ComparedRuns:
     # A search's probes lie at the very edge of its gates, so one that tips over is news only if the capacity fell.
     gates_count = not new.capacity or any(each.status == "failure" for each in searches)
     cells = [
-        _compare(*pair, [judge(*pair, each, tolerance) for each in changes], bool(new.capacity), gates_count)
+        _compare(*pair, [_judge(*pair, each, tolerance) for each in changes], bool(new.capacity), gates_count)
         for pair, changes in zip(pairs, differences(pairs), strict=True)
     ]
     return ComparedRuns(base, new, tolerance, [*searches, *obstacles], cells)
@@ -194,7 +194,7 @@ def _compare(base: CellSummary, new: CellSummary, changes: list[Change], probe: 
     return CellPair(base, new, changes, regressions, open_questions)
 
 
-def judge(base: CellSummary, new: CellSummary, change: Difference, tolerance: float) -> Change:
+def _judge(base: CellSummary, new: CellSummary, change: Difference, tolerance: float) -> Change:
     if not is_worse(change) and has_survivor_bias(base, new, change.path):
         return Change(change, "fewer served")
     if change.beyond_noise:

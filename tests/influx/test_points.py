@@ -20,6 +20,7 @@ from slothound.records import tables
 from slothound.records.reader import ATTEMPTS
 from slothound.records.types import Health, Poll, Problem, Request, SlotSample
 from slothound.records.writer import RunWriter
+from support.frozen_records import one_freeze
 from support.synthetic_records import CHAT, T0, SyntheticAttempt, leak_hunt, write_run
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("influx-points")]
@@ -242,6 +243,12 @@ class Replay:
     def end(self, attempt):
         self.append(ATTEMPTS, msgspec.json.encode(attempt) + b"\n")
         self.send(self.feed.ended())
+
+
+def test_a_blocked_slot_shows_while_its_cell_runs(bucket, tmp_path, monkeypatch):
+    Replay(tmp_path / "run", bucket, monkeypatch).play(one_freeze(end=20), until_s=24)
+    view = {"from": [int(T0 * 1000)], "to": [int(T0 * 1000) + 100_000]}
+    assert sum(row["state"] == "blocked: chat" for row in shown(bucket, "Slots", view, "1s")) == 10
 
 
 @pytest.mark.parametrize("problem", ["generator_lag", "interrupted"])

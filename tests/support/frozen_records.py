@@ -43,7 +43,7 @@ def steps(start, end, count):
     return [(start + index * size, start + (index + 1) * size) for index in range(count)]
 
 
-def one_freeze(batches=1, **options):
-    """From 5 s to 15 s, the agent's 2,000 tokens hold up a chat of 40 s. Polls see both."""
-    attempt = FrozenAttempt(slots=2, **options).chat(*steps(5, 15, batches), slot=0)
+def one_freeze(batches=1, end=40, **options):
+    """From 5 s to 15 s, the agent's 2,000 tokens hold up a chat that lasts until `end`. Polls see both."""
+    attempt = FrozenAttempt(slots=2, **options).chat(*steps(5, 15, batches), end=end, slot=0)
     return attempt.ask("agent", 5, 15, 17, prompt=2000, slot=1).poll().health()

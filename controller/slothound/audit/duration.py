@@ -17,18 +17,18 @@ class _Cost(NamedTuple):
 
 
 _COSTS = {
-    "stream-disconnect": _Cost(7.5, 10, 2),
-    "prefill-disconnect": _Cost(10, 14, 2),
-    "queued-disconnect": _Cost(15, 12, 2),
+    "stream-disconnect": _Cost(7.5, 13, 2),
+    "prefill-disconnect": _Cost(10, 19, 2),
+    "queued-disconnect": _Cost(15, 21, 2),
     "buffered-disconnect-quiet": _Cost(3.5, 3, 1),
-    "buffered-disconnect-busy": _Cost(12, 8, 1),
-    "monitoring-starves-cancel": _Cost(8, 3),
+    "buffered-disconnect-busy": _Cost(12, 14, 1),
+    "monitoring-starves-cancel": _Cost(8, 6),
     "lazy-reader": _Cost(2, 1, 1),
     "stalled-reader": _Cost(0, 0, 1),
     "stream-buffering": _Cost(0),
     "thread-exhaustion": _Cost(0),
     "duration-cap": _Cost(0),
-    "prompt-cache": _Cost(1, 22),
+    "prompt-cache": _Cost(1, 30),
     "retry-during-prefill": _Cost(6, 6, 2),
     "concurrency": _Cost(1, 8),
     "prompt-truncation": _Cost(0.5, 1),
@@ -69,7 +69,7 @@ def _long_parts_s(audit: AuditContext, slots: int) -> dict[str, float]:
     )
     context_s = _LONG_PROMPT_COST * sizing.first_token_s * (sizing.slot_context or 4096) / PROMPT_TOKENS
     parts = {
-        "lazy-reader": reader_s,
+        "lazy-reader": reader_s * (1 + audit.evidence.per_request),  # then the two share the server
         "stalled-reader": reader_s * (not audit.evidence.per_request),
         "duration-cap": THOROUGH_CAP_S if thorough else CAP_S,
         "prompt-truncation": 0 if audit.evidence.polled else within(context_s, TRUNCATION_LIMIT_S),

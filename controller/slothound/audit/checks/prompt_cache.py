@@ -10,7 +10,7 @@ from slothound.audit.experiments.context import AuditContext, asks
 from slothound.audit.experiments.plan import Experiment, one_request
 from slothound.audit.experiments.prefill import prefill_speed, shared_tokens, too_quick
 from slothound.audit.experiments.result import ExperimentResult, elapsed_s, sent_at
-from slothound.audit.model import Conclusion, InvalidExperiment, Remedy
+from slothound.audit.model import Conclusion, InvalidExperiment, Remedy, Unknown
 from slothound.formatting import seconds
 from slothound.protocol.prompt_cache import MISS_TOKENS
 from slothound.records.types import Request
@@ -19,6 +19,7 @@ from slothound.servers.adapters import remedies_for
 CONVERSATIONS = 3
 LEAST_TOKENS = 3 * MISS_TOKENS  # a cache that works in blocks keeps nothing of a shorter prompt
 _PREFILL_S = 0.25
+_NEW_TOKENS = 16  # of a second turn, with its template
 _QUICKER, _NO_QUICKER = 0.4, 0.6  # the second turn's wait as a share of the first's
 _NOT_KEPT = "Turn on the server's prompt cache."
 _ONE_SERVER = Remedy(
@@ -44,12 +45,17 @@ def first_token_wait_s(request: Request) -> float:
     return request.first_token_at - sent_at(request) if request.first_token_at else elapsed_s(request)
 
 
-def _converse(audit: AuditContext) -> tuple[ExperimentResult, list[_Turns]]:
+def _short_s(audit: AuditContext) -> float:
+    """What even a cached turn may take. Some servers read its few new tokens no faster than they would write them."""
+    return max(audit.sizing.first_token_s, _NEW_TOKENS / audit.sizing.tokens_per_s)
+
+
+def _converse(audit: AuditContext, times: int = 1) -> tuple[ExperimentResult, list[_Turns]]:
     speed = prefill_speed(audit)
-    tokens = speed.tokens_for(max(_PREFILL_S, 4 * audit.sizing.first_token_s))
-    client = one_request("fast", 4, min(max(tokens, LEAST_TOKENS), speed.most_tokens), max_requests=2 * CONVERSATIONS)
-    client["workload"] |= {"turns": 2, "next_turn_tokens": 8}
-    result = audit.run(Experiment("conversations", {"chat": client}))
+    tokens = speed.tokens_for(times * max(_PREFILL_S, 4 * _short_s(audit)))
+    client = one_request("fast", 2, min(max(tokens, LEAST_TOKENS), speed.most_tokens), max_requests=2 * CONVERSATIONS)
+    client["workload"] |= {"turns": 2, "next_turn_tokens": 2}
+    result = audit.run(Experiment("conversations" + "-longer" * (times > 1), {"chat": client}))
     requests = result.expect("chat", "completed")
     return result, list(map(_Turns, requests[::2], requests[1::2]))
 
@@ -61,7 +67,16 @@ def counts_cached_tokens(audit: AuditContext) -> bool:
 
 @asks("Is a conversation's next turn read from where the last one ended?")
 def prompt_cache(audit: AuditContext) -> Conclusion:
-    result, conversations = _converse(audit)
+    first = _converse(audit)
+    try:
+        return _read(audit, *first)
+    except Unknown:
+        if audit.options.shared:
+            raise
+        return _read(audit, *_converse(audit, 3))  # a longer prompt makes the times plainer
+
+
+def _read(audit: AuditContext, result: ExperimentResult, conversations: list[_Turns]) -> Conclusion:
     worst = min(conversations, key=lambda each: (each.kept, each.second.cached_tokens or 0))
     # A busy machine only ever adds to a time.
     first_s, second_s = (min(map(first_token_wait_s, turns)) for turns in zip(*conversations, strict=True))
@@ -89,11 +104,11 @@ def prompt_cache(audit: AuditContext) -> Conclusion:
 
 def _require_no_quicker(audit: AuditContext, first_s: float, second_s: float) -> None:
     """What even a short prompt takes is no part of the reading."""
-    short_s = audit.sizing.first_token_s
+    short_s = _short_s(audit)
     if first_s < 2 * short_s:
         raise too_quick(
             audit,
-            f"the server counts no cached tokens, and a long prompt took {seconds(first_s)} where a short one took "
+            f"the server counts no cached tokens, and a long prompt took {seconds(first_s)} where a short one may take "
             f"{seconds(short_s)}, so the times do not show what is read",
         )
     if second_s - short_s < _NO_QUICKER * (first_s - short_s):

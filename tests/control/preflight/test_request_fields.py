@@ -128,7 +128,7 @@ def test_an_input_is_tried_at_its_length_as_the_server_counts_it(tmp_path, monke
 
     monkeypatch.setattr("servers.fake_server.GENERATION", ("/v1/embeddings",))
     workload = {"endpoint": "embeddings", "inputs": 4, "prompt_tokens": prompt_tokens}
-    expected = pytest.raises(BadInput, match="prompt_tokens 520 .HTTP 500: too large") if refused else nullcontext()
+    expected = pytest.raises(BadInput, match=r"prompt_tokens 520 .HTTP 500: too large") if refused else nullcontext()
     with fake_server(refuse=answer) as server, expected:
         scenario = {"server": {"url": server.url}, "workload": workload, "clients": {"c": {"kind": "buffered"}}}
         omissions(tmp_path, Scenario.model_validate(scenario))

@@ -104,7 +104,7 @@ class Dialect:
     def read(self, body: bytes) -> tuple[Answer, int]:
         """The answer in a body that was read to its end, and its token frames if it streamed. Raises ProtocolError."""
         answer = self.decoder()
-        if body.lstrip()[:1] in (b"{", b"["):
+        if body.lstrip()[:1] in (b"{", b"[") and b"}\n{" not in body:  # which would be lines of JSON
             answer.take_whole(body.decode("utf-8", "replace"))
             return answer, 0
         return answer, sum(answer.take(event) for event in self.framer().feed(body))

@@ -21,7 +21,6 @@ from slothound.ledger.evidence.reading import POLL_S, SPEED_MARGIN
 from slothound.recording.observer import LiveAttempt
 from slothound.records.types import ServerFacts
 
-MOST_ROUNDS = 5
 _MOST_FILLED = 16  # slots
 _CROWDS = (3, 10)  # sent at once, until some have to wait
 _GAUGE_HANG_UPS = 3
@@ -66,11 +65,11 @@ class ProbePlanner(NamedTuple):
             return ProbeStep(*self._crowd(pace.HANG_UPS + 1) if REFERENCE in since else self._reference(alone_s))
         if probe.stops and LONG_ANSWER not in since:
             return self._long_answer(max(reach for *_, reach in probe.stops))
-        return self._round_or_crowd() if len(rounds) < MOST_ROUNDS else None
+        return self._round_or_crowd() if len(rounds) < pace.MOST_ROUNDS else None
 
     def _queue_step(self) -> ProbeStep | None:
         probe, slots = self.probe.in_queue, self.probe.slots
-        if probe.verdict or len(probe.rounds) >= MOST_ROUNDS:
+        if probe.verdict or len(probe.rounds) >= pace.MOST_ROUNDS:
             return None
         if not slots:
             return None if len(probe.crowd) >= _CROWDS[-1] else ProbeStep(*self._crowd(_CROWDS[-1]))

@@ -17,7 +17,7 @@ from slothound.records.types import Poll, Request
 
 HANG_UPS = 7  # at once; the crowd of a control has one more, for the reference
 REFERENCES = 4
-MOST_ROUNDS = 4
+MOST_ROUNDS = 6
 _LEAST_DIP = 1.25
 _RECOVERED, _STILL_SLOW = 0.35, 0.55  # shares of the way from the time alone to the time in the crowd
 # What the rounds' ratios must multiply to, each less the noise between the controls. tests/ledger/evidence/ tries them.

@@ -28,7 +28,7 @@ def test_ollama_cancels_streams_and_buffered_requests(tmp_path):
         whole_answer_s = raw_socket.cpu_s(ollama.pid) - began_s
         aborted = ollama.log.read_text().count("| 500 |")  # as it logs a buffered request that its client closed
     assert (found.code, found.verdicts) == (0, {STREAM: "pass", QUIET: "pass", BUSY: "skipped"}), found.stdout
-    assert "control answers ran on" in found.checks[QUIET]["evidence"]
+    assert found.checks[QUIET]["figures"]["controls"] >= 1
     assert worked_on_s < (whole_answer_s - 0.5) / 2
     assert aborted > len(found.hang_ups("buffered-quiet"))
 

@@ -17,9 +17,7 @@ class MlxLm(GenericServer):
     no_slots = "mlx-lm shows no slots"
     remedies = Remedies(
         parallel_setting="--decode-concurrency and --prompt-concurrency",
-        prefill_freeze="Start mlx-lm with a smaller --prefill-step-size.",
         cache_evicted="Try a larger --prompt-cache-size.",
-        cache_not_kept="Start mlx-lm with a --prompt-cache-size of at least one for each conversation.",
     )
     model_name_hint = f" On mlx-lm, the name {_DEFAULT} stands for the one that it was started with."
 

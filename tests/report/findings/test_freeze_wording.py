@@ -27,7 +27,7 @@ def test_it_leads_and_names_the_victim_the_cause_the_cost_and_the_setting():
 
 
 @pytest.mark.parametrize(
-    ("server", "setting"), [("Ollama", "num_batch"), ("mlx-lm", "--prefill-step-size"), (None, "smaller batches")]
+    ("server", "setting"), [("Ollama", "num_batch"), ("vLLM", "--max-num-batched-tokens"), (None, "smaller batches")]
 )
 def test_the_setting_is_that_of_the_server_at_hand(server, setting):
     sentence = said(summary_of([on(server, one_freeze())]), "freeze")

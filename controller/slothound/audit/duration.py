@@ -7,7 +7,7 @@ from slothound.audit.checks.context_overcommit import FILL_ALL_S, OVERCOMMIT_LIM
 from slothound.audit.checks.prompt_truncation import TRUNCATION_LIMIT_S
 from slothound.audit.experiments.calibration import CAP_S, THOROUGH_CAP_S
 from slothound.audit.experiments.context import AuditContext
-from slothound.audit.options import PROMPT_TOKENS
+from slothound.control.probes.pace_clients import PROMPT_TOKENS
 
 
 class _Cost(NamedTuple):

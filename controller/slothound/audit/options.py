@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
+from slothound.control.probes.pace_clients import PROMPT_TOKENS
 from slothound.errors import BadInput
 from slothound.protocol.dialects import DIALECTS
 from slothound.scenario.base import suggestion
@@ -21,7 +22,6 @@ from slothound.text import one_line
 
 MAX_BASELINE_BYTES = 1_000_000
 REVISION = 1
-PROMPT_TOKENS = 64
 STREAMS, THOROUGH_STREAMS = (3, 9, 17), (3, 9, 17, 65)  # sent at once, until one has to wait
 _WORKLOAD_KEYS = ("endpoint", "model", "headers", "body")  # the audit sizes the rest
 _TINY = {"parallel": 4, "ctx_size": 65536}  # it is so fast that an old build's default context lasts two seconds

@@ -17,6 +17,7 @@ from slothound.scenario.workload import FILE_OPTIONS, Workload
 ClientName = Annotated[str, Field(pattern=r"^\w[\w-]{0,39}$")]
 DEFAULT_DURATION_S = 30.0
 GRACE_S = 2  # a healthy server checks its sockets once a second
+STALL_S = 1
 MAX_CLIENTS = 100
 
 
@@ -77,7 +78,7 @@ class Scenario(Block):
     """How long the load stays on after the window, at most, for the requests that overlap it."""
     grace: Seconds = GRACE_S
     """How long a slot may stay busy for nobody before that counts as leaked."""
-    stall: Period = 1
+    stall: Period = STALL_S
     """A gap between chunks that is longer than this is a stall."""
     slots: Literal["sample", "ignore"] = "sample"
     """`ignore` never polls the server."""

@@ -11,8 +11,8 @@ from slothound.audit.experiments.faults import FaultFound
 from slothound.audit.experiments.hang_up import run_hang_up, slot_outcome
 from slothound.audit.experiments.hops import find_hop
 from slothound.audit.experiments.plan import AuditClient, HangUpPlan, one_request
-from slothound.audit.experiments.sizing import POLL_S
 from slothound.audit.model import Conclusion, InvalidExperiment, NotApplicable, Remedy, Unknown
+from slothound.ledger.evidence.reading import POLL_S
 
 _QUIET, _BUSY = "buffered-quiet", "buffered-busy"
 _PAUSE_S = 0.8  # a pause of a second is all that llama-server needs to notice

@@ -4,10 +4,12 @@ from slothound.audit.experiments.concurrency import measure_concurrency
 from slothound.audit.experiments.context import AuditContext, asks
 from slothound.audit.experiments.plan import Experiment, one_request
 from slothound.audit.experiments.result import ExperimentResult, tokens_made
-from slothound.audit.experiments.sizing import GRACE_S, SPEED_MARGIN, max_output
+from slothound.audit.experiments.sizing import max_output
 from slothound.audit.model import Conclusion, InvalidExperiment, Remedy, Unknown
 from slothound.formatting import plural, seconds
 from slothound.ledger.evidence import canary
+from slothound.ledger.evidence.reading import SPEED_MARGIN
+from slothound.scenario.model import GRACE_S
 from slothound.servers.adapters import remedies_for
 
 _CLIENT = "crowd"

@@ -12,7 +12,7 @@ from slothound.audit.experiments.plan import Experiment, one_request
 from slothound.audit.experiments.prefill import TELL_CONTEXT, expected_s, prefill_speed
 from slothound.audit.experiments.result import ExperimentResult, natural_tokens, tokens_made
 from slothound.audit.model import UNBUFFER, Conclusion, InvalidExperiment, NotApplicable, Remedy, Skipped, Unknown
-from slothound.audit.options import PROMPT_TOKENS
+from slothound.control.probes.pace_clients import PROMPT_TOKENS
 from slothound.formatting import number, seconds
 from slothound.ledger.evidence.canary import at_once, token_spans
 from slothound.recording.observer import LiveAttempt

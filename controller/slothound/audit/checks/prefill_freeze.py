@@ -9,12 +9,13 @@ from slothound.audit.experiments.context import AuditContext, asks
 from slothound.audit.experiments.plan import REQUEST_LIMIT_S, Experiment, one_request
 from slothound.audit.experiments.prefill import Prefill, PrefillSpeed, prefill_speed, too_quick
 from slothound.audit.experiments.result import closed_at, sent_at, tokens_made
-from slothound.audit.experiments.sizing import LONG_S, SPEED_MARGIN
+from slothound.audit.experiments.sizing import LONG_S
 from slothound.audit.model import UNBUFFER, Conclusion, InvalidExperiment, NotApplicable, Remedy, Unknown
-from slothound.audit.options import PROMPT_TOKENS
+from slothound.control.probes.pace_clients import PROMPT_TOKENS
 from slothound.formatting import seconds
-from slothound.ledger.freezes.blame import STALL_S
+from slothound.ledger.evidence.reading import SPEED_MARGIN
 from slothound.records.types import Request
+from slothound.scenario.model import STALL_S
 from slothound.servers.adapters import remedies_for
 
 PREFILLS_S, THOROUGH_PREFILLS_S = (4, 8), (4, 30)  # the second is for a first that leaves a doubt

@@ -11,10 +11,10 @@ from slothound.audit.experiments.context import AuditContext, asks
 from slothound.audit.experiments.plan import Experiment, one_request
 from slothound.audit.experiments.prefill import Prefill, PrefillSpeed, prefill_speed, time_prefill, too_quick
 from slothound.audit.experiments.result import closed_at, sent_at
-from slothound.audit.experiments.sizing import GRACE_S
 from slothound.audit.model import Conclusion, InvalidExperiment, Remedy, Unknown
 from slothound.formatting import seconds
 from slothound.records.types import Request
+from slothound.scenario.model import GRACE_S
 from slothound.servers.adapters import remedies_for
 
 # A short prefill ends before a server that checks its sockets once a second has noticed the hang-up. A long one is

@@ -12,7 +12,7 @@ from slothound.audit.experiments.prefill import (
 )
 from slothound.audit.experiments.result import ExperimentResult
 from slothound.audit.model import Conclusion, InvalidExperiment, Remedy, Skipped, Unknown
-from slothound.audit.options import PROMPT_TOKENS
+from slothound.control.probes.pace_clients import PROMPT_TOKENS
 from slothound.formatting import seconds
 from slothound.servers.adapters import remedies_for
 

@@ -12,9 +12,9 @@ from slothound.audit.experiments.evidence_interface import SlotOutcome
 from slothound.audit.experiments.hang_up import run_hang_up, slot_outcome
 from slothound.audit.experiments.hops import find_hop
 from slothound.audit.experiments.plan import AuditClient, HangUpPlan, one_request
-from slothound.audit.experiments.sizing import SPEED_MARGIN
 from slothound.audit.model import Conclusion
 from slothound.formatting import plural
+from slothound.ledger.evidence.reading import SPEED_MARGIN
 
 _CLOSE_S = 0.5
 _FEW_TOKENS, _MOMENT_S = 4, 0.25

@@ -15,10 +15,12 @@ from slothound.audit.experiments.context import AuditContext, asks
 from slothound.audit.experiments.evidence_interface import slots_frozen
 from slothound.audit.experiments.plan import Experiment, one_request
 from slothound.audit.experiments.result import ExperimentResult, closed_at, sent_at
-from slothound.audit.experiments.sizing import GRACE_S, POLL_S, SPEED_MARGIN, max_output
+from slothound.audit.experiments.sizing import max_output
 from slothound.audit.model import Conclusion, InvalidExperiment, Skipped, Unknown
 from slothound.formatting import plural, seconds, size
+from slothound.ledger.evidence.reading import POLL_S, SPEED_MARGIN
 from slothound.recording.observer import LiveAttempt
+from slothound.scenario.model import GRACE_S
 
 # To a reader with a 4 KiB buffer, Linux blocks a write after about 105 kB. macOS may grow the buffer to 512 KiB.
 _FILL_BYTES = 160_000 if sys.platform == "linux" else 700_000

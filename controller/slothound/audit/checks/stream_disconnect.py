@@ -11,10 +11,11 @@ from slothound.audit.experiments.hops import find_hop
 from slothound.audit.experiments.plan import HangUpPlan, one_request
 from slothound.audit.experiments.prefill import FIRST_TOKENS, time_prefill
 from slothound.audit.experiments.result import elapsed_s
-from slothound.audit.experiments.sizing import ASSUMED_CONTEXT, LONG_S, SPEED_MARGIN
+from slothound.audit.experiments.sizing import LONG_S
 from slothound.audit.model import Conclusion, InvalidExperiment, Unknown
-from slothound.audit.options import PROMPT_TOKENS
+from slothound.control.probes.pace_clients import ASSUMED_CONTEXT, PROMPT_TOKENS
 from slothound.formatting import seconds
+from slothound.ledger.evidence.reading import SPEED_MARGIN
 
 _DECODING = "a stream that was closed while it decoded"
 _IN_PREFILL = "a stream that was closed during its prefill"

@@ -9,11 +9,12 @@ from slothound.audit.experiments.evidence_interface import SLACK_S, Evidence, Ha
 from slothound.audit.experiments.faults import lost_capacity
 from slothound.audit.experiments.plan import one_request
 from slothound.audit.experiments.result import ExperimentResult, closed_at, elapsed_s, sent_at
-from slothound.audit.experiments.sizing import GRACE_S, POLL_S
 from slothound.audit.model import InvalidExperiment, ServerUnusable, Unknown
 from slothound.formatting import seconds
 from slothound.ledger.evidence.canary import read
+from slothound.ledger.evidence.reading import POLL_S
 from slothound.records.types import Request
+from slothound.scenario.model import GRACE_S
 
 _CLIENT = "canary"
 _OUTCOMES = ("completed", "timed_out", "rejected")

@@ -6,11 +6,11 @@ from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.evidence_interface import NO_POLL, Evidence, HangUpResult, SlotOutcome
 from slothound.audit.experiments.faults import stuck_slot
 from slothound.audit.experiments.result import ExperimentResult, sent_at
-from slothound.audit.experiments.sizing import GRACE_S
 from slothound.audit.model import InvalidExperiment
 from slothound.formatting import plural, seconds
 from slothound.ledger.evidence import gauge
 from slothound.records.types import Request
+from slothound.scenario.model import GRACE_S
 
 _STUCK_MARGIN = 3  # times what the abandoned answers take
 

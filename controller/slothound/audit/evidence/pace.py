@@ -10,7 +10,7 @@ from slothound.audit.experiments.evidence_interface import SLACK_S, Evidence, Ha
 from slothound.audit.experiments.hang_up import run_hang_up
 from slothound.audit.experiments.plan import ClientSettings, Experiment
 from slothound.audit.experiments.result import ExperimentResult
-from slothound.audit.experiments.sizing import GRACE_S, max_output
+from slothound.audit.experiments.sizing import max_output
 from slothound.audit.model import Unknown
 from slothound.control.probes import pace_clients
 from slothound.formatting import plural, seconds
@@ -20,6 +20,7 @@ from slothound.ledger.evidence.probe import CROWD, REFERENCE
 from slothound.ledger.evidence.reading import SPEED_MARGIN, Reading, answer_length, chance_of_ends, sent_at
 from slothound.protocol.long_answers import proven
 from slothound.records.types import Request
+from slothound.scenario.model import GRACE_S
 
 _JOIN_S = 1  # a batching server takes up new requests only now and then
 _MOST_CONTROLS = 5

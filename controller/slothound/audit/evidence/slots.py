@@ -6,10 +6,10 @@ from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.evidence_interface import NEVER_RAN, NO_POLL, Evidence, HangUpResult, SlotOutcome
 from slothound.audit.experiments.faults import require_no_stuck_slot
 from slothound.audit.experiments.result import ExperimentResult, sent_at
-from slothound.audit.experiments.sizing import GRACE_S
 from slothound.audit.model import InvalidExperiment
 from slothound.formatting import plural, seconds
 from slothound.records.types import Request
+from slothound.scenario.model import GRACE_S
 
 
 @dataclass

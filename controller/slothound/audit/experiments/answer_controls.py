@@ -14,7 +14,7 @@ from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.evidence_interface import HangUpResult
 from slothound.audit.experiments.plan import AuditClient, Experiment, one_request
 from slothound.audit.experiments.result import ExperimentResult, natural_tokens, tokens_made
-from slothound.audit.experiments.sizing import SPEED_MARGIN
+from slothound.ledger.evidence.reading import SPEED_MARGIN
 from slothound.protocol.long_answers import AnswerLength, chance_of_end
 
 _CONTROLS = 3  # for each try of a hang-up

@@ -3,10 +3,12 @@
 from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.plan import Experiment, one_request
 from slothound.audit.experiments.result import ExperimentResult, elapsed_s, natural_tokens, tokens_made
-from slothound.audit.experiments.sizing import GRACE_S, POLL_S, Sizing, max_output
+from slothound.audit.experiments.sizing import Sizing, max_output
 from slothound.audit.model import InvalidExperiment
 from slothound.audit.remedies import context_setting
+from slothound.ledger.evidence.reading import POLL_S
 from slothound.records.types import Request
+from slothound.scenario.model import GRACE_S
 
 FIRST_TOKENS = 16
 _ENOUGH_TOKENS = 1200  # a fast model slows as it writes

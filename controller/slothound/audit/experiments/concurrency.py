@@ -6,13 +6,14 @@ from typing import NamedTuple
 from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.plan import REQUEST_LIMIT_S, ClientSettings, Experiment, one_request
 from slothound.audit.experiments.result import ExperimentResult, closed_at, elapsed_s, tokens_made
-from slothound.audit.experiments.sizing import GRACE_S, SPEED_MARGIN
 from slothound.audit.model import RESTART, WHEN_IDLE, InvalidExperiment, Unknown
 from slothound.audit.options import STREAMS, THOROUGH_STREAMS
 from slothound.audit.remedies import parallel_setting
 from slothound.formatting import plural, seconds
 from slothound.ledger.evidence import canary
+from slothound.ledger.evidence.reading import SPEED_MARGIN
 from slothound.records.types import Request
+from slothound.scenario.model import GRACE_S
 
 _STREAM_S = 1.0
 _LEAST_WAIT_S = 10

@@ -8,10 +8,11 @@ from typing import ClassVar, NamedTuple
 
 from slothound.audit.experiments.plan import ClientSettings, HangUpPlan, StopCondition
 from slothound.audit.experiments.result import ExperimentResult
-from slothound.audit.experiments.sizing import GRACE_S, POLL_S
 from slothound.audit.model import CheckFigures
+from slothound.ledger.evidence.reading import POLL_S
 from slothound.recording.observer import LiveAttempt
 from slothound.records.types import Request
+from slothound.scenario.model import GRACE_S
 
 SLACK_S = 0.5
 NO_POLL = "no poll was answered at the time that mattered"

@@ -15,10 +15,10 @@ from slothound.audit.experiments.concurrency import CapacityLoss, has_one_slot
 from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.plan import AuditClient, ClientSettings, Experiment, HangUpPlan, one_request
 from slothound.audit.experiments.result import ExperimentResult, closed_at, natural_tokens, sent_at, tokens_made
-from slothound.audit.experiments.sizing import GRACE_S
 from slothound.audit.model import CLIENT_SOURCE, CheckFigures, Conclusion, InvalidExperiment, ServerUnusable, Unknown
 from slothound.formatting import plural, seconds
 from slothound.records.types import HANG_UPS, Request
+from slothound.scenario.model import GRACE_S
 
 _SUSPECT_S = 0.75  # a silence that is worth a repeat; it takes the grace period to prove one
 _TOGETHER_S = 0.05

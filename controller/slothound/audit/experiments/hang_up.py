@@ -18,11 +18,12 @@ from slothound.audit.experiments.evidence_interface import NEVER_RAN, SLACK_S, H
 from slothound.audit.experiments.faults import require_no_harm, run_and_recover
 from slothound.audit.experiments.plan import AuditClient, ClientSettings, Experiment, HangUpPlan, one_request
 from slothound.audit.experiments.result import ExperimentResult, closed_at, sent_at, tokens_made
-from slothound.audit.experiments.sizing import GRACE_S, LONG_S
+from slothound.audit.experiments.sizing import LONG_S
 from slothound.audit.model import InvalidExperiment, NotApplicable
 from slothound.formatting import plural
 from slothound.protocol.long_answers import proven
 from slothound.records.types import Request
+from slothound.scenario.model import GRACE_S
 
 QUEUED_S = GRACE_S + 0.5  # a closed request stays in the queue this long, so that a healthy server can drop it
 _TRIES = 4

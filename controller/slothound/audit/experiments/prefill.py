@@ -7,9 +7,9 @@ from typing import NamedTuple
 from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.plan import REQUEST_LIMIT_S, Experiment, one_request
 from slothound.audit.experiments.result import ExperimentResult, elapsed_s
-from slothound.audit.experiments.sizing import SPEED_MARGIN
 from slothound.audit.model import Unknown
-from slothound.audit.options import PROMPT_TOKENS
+from slothound.control.probes.pace_clients import PROMPT_TOKENS
+from slothound.ledger.evidence.reading import SPEED_MARGIN
 from slothound.records.types import Request
 
 FIRST_TOKENS = 256

@@ -6,12 +6,8 @@ from itertools import pairwise
 
 from slothound.audit.experiments.result import ExperimentResult, natural_tokens
 from slothound.audit.model import InvalidExperiment, Unknown
-from slothound.audit.options import PROMPT_TOKENS
-from slothound.control.probes.pace_clients import ASSUMED_CONTEXT
-from slothound.ledger.evidence.reading import POLL_S, SPEED_MARGIN
-from slothound.scenario.model import GRACE_S
-
-__all__ = ["ASSUMED_CONTEXT", "GRACE_S", "LONG_S", "POLL_S", "SPEED_MARGIN", "Sizing", "max_output"]
+from slothound.control.probes.pace_clients import ASSUMED_CONTEXT, PROMPT_TOKENS
+from slothound.ledger.evidence.reading import SPEED_MARGIN
 
 LONG_S = 16  # what a request that is hung up on would take, so that only a cancel explains a free slot
 _STEADY_S = 0.5

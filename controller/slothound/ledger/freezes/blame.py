@@ -19,8 +19,8 @@ from slothound.ledger.freezes.standstills import READ_AT_ONCE, Standstills, find
 from slothound.ledger.freezes.stretches import Flags, Stretches, Times
 from slothound.records.long_gaps import SHORTEST_S
 from slothound.records.types import HANG_UPS, Attempt
+from slothound.scenario.model import STALL_S
 
-STALL_S = 1  # where there is no scenario to set it
 _BACK_TO_BACK_S = 0.05
 _SHORT_PROMPTS_SHARE = 0.5  # of a run of prefills: with less, they only came along with a long one
 _TINY_PROMPT = 128  # tokens; a smaller batch would not cure it

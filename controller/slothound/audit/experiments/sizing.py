@@ -16,6 +16,8 @@ _TEXTS = 3  # prompts whose answers may end early before the model is taken for 
 
 def max_output(slot_context: int | None, prompt_tokens: int = PROMPT_TOKENS) -> int:
     """The longest output that a slot holds, with some left for a template that we could not count."""
+    if not slot_context:  # whoever sends a long prompt has assumed that the context is larger
+        prompt_tokens = min(prompt_tokens, ASSUMED_CONTEXT // 2)
     return max(1, (slot_context or ASSUMED_CONTEXT) - prompt_tokens - PROMPT_TOKENS)
 
 

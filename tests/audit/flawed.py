@@ -8,6 +8,7 @@
 | keeps_places | No hang-up gives its slot back. |
 | freezes | From request number `after` on, nothing is generated. |
 | runs_on | A hang-up goes unnoticed, and the answer is made to its end. |
+| hides_readers | Its buffers take about 190 kB, and then a reader that stalls holds its slot. A token is 2 kB. |
 
 With `refusal`, a request that finds no slot gets that status. With `permits`, a limiter in front of the slots
 admits so many at once, and never gets back the permit of a client that hung up. With `ends`, it ignores
@@ -17,6 +18,7 @@ admits so many at once, and never gets back the permit of a client that hung up.
 import itertools
 import json
 import select
+import socket
 import threading
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -104,6 +106,9 @@ class _Handler(BaseHTTPRequestHandler):
         return bool(select.select(watched, [], [], TOKEN_S)[0])
 
     def _send(self, data):
+        if self.server.flaw == "hides_readers":
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 140_000)
+            data += b":%b\n\n" % (b" " * 2000)
         try:
             self.wfile.write(data)
         except OSError:

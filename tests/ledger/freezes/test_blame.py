@@ -82,6 +82,11 @@ def test_many_short_prompts_at_once_are_a_cause(attempt):
     assert blame(attempt) == near(third=4)
 
 
+def test_a_tiny_prompt_that_follows_a_brief_prefill_is_spared(attempt):
+    attempt.chat((5, 5.9), (5.9, 6.2)).ask("agent", 5, 5.9, prompt=700).ask("third", 5.9, 6.2, prompt=80)
+    assert blame(attempt) == near(agent=0.9)
+
+
 def test_short_prompts_one_at_a_time_are_none(attempt):
     attempt.chat(*((at, at + 0.3) for at in range(2, 38, 2)))
     for at in range(2, 38, 2):

@@ -136,10 +136,16 @@ def _causes(prefills: Prefills, standstills: Standstills, stall_s: float) -> Fla
     starts, ends, own_s = prefills.starts, prefills.ends, prefills.own_s
     run = Stretches.of(starts, ends, _BACK_TO_BACK_S).index_at(starts) + 1
     tokens = prefills.requests["prompt_tokens"].to_numpy()
-    long = (own_s > stall_s) & (tokens > _TINY_PROMPT)
+    tiny, all_s = tokens <= _TINY_PROMPT, np.bincount(run, own_s)[run]
+    long = (own_s > stall_s) & ~tiny
     short = ~long & (ends > starts)
-    all_s, short_s, short_tokens = (np.bincount(run, each)[run] for each in (own_s, own_s * short, tokens * short))
-    many = short & (short_s > np.maximum(stall_s, _SHORT_PROMPTS_SHARE * all_s)) & (short_tokens > 2 * _TINY_PROMPT)
+
+    def add_up(which: Flags) -> Flags:
+        took_s, read = (np.bincount(run, each * which)[run] for each in (own_s, tokens))
+        enough: Flags = (took_s > np.maximum(stall_s, _SHORT_PROMPTS_SHARE * all_s)) & (read > 2 * _TINY_PROMPT)
+        return which & enough
+
+    many = (add_up(short) & ~tiny) | add_up(short & tiny)  # beside larger ones, a tiny prompt only came along
     flowing_s, watched_s = (each.seconds_in(starts, ends) for each in (standstills.flowing, standstills.watched))
     causes: Flags = (long | many) & (flowing_s <= watched_s / 2)
     return causes

@@ -65,7 +65,7 @@ def _long_parts_s(audit: AuditContext, slots: int) -> dict[str, float]:
 
     fill_s = slow_readers.fill_tokens(audit) / sizing.tokens_per_s
     short_s = within(slow_readers.SHORT_TOKENS / sizing.tokens_per_s, slow_readers.QUICK_S)
-    reader_s = within(slow_readers.reader_tokens(audit) / sizing.tokens_per_s, slow_readers.QUICK_S, short_s)
+    reader_s = within(fill_s, slow_readers.QUICK_S, short_s)
     context_s = _LONG_PROMPT_COST * sizing.first_token_s * (sizing.slot_context or 4096) / PROMPT_TOKENS
     parts = {
         "lazy-reader": reader_s * (1 + audit.evidence.per_request),  # then the two share the server

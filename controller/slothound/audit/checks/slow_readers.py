@@ -46,17 +46,14 @@ def stalled_reader(audit: AuditContext) -> Conclusion:
 
 
 def fill_tokens(audit: AuditContext) -> int:
-    return math.ceil(max(_FILL_BYTES, audit.options.hidden_bytes + _SENDER_BYTES) / audit.sizing.bytes_per_token)
+    """A server that shows no slots may have buffers of its own, as Ollama does."""
+    margin = _OUTSIDE_MARGIN if audit.options.revision and not audit.evidence.per_request else 1
+    fill_bytes = margin * max(_FILL_BYTES, audit.options.hidden_bytes + _SENDER_BYTES)
+    return math.ceil(fill_bytes / audit.sizing.bytes_per_token)
 
 
-def reader_tokens(audit: AuditContext) -> int:
-    """For the check of one slow reader. A server that shows no slots may have buffers of its own, as Ollama does."""
-    from_outside = audit.options.revision and not audit.evidence.per_request
-    return fill_tokens(audit) * (_OUTSIDE_MARGIN if from_outside else 1)
-
-
-def _require_room_to_fill(audit: AuditContext, tokens: int) -> None:
-    context = audit.sizing.slot_context
+def _require_room_to_fill(audit: AuditContext) -> None:
+    tokens, context = fill_tokens(audit), audit.sizing.slot_context
     if tokens > (most := max_output(context)):
         raise Unknown(
             f"filling a socket's buffers takes {tokens:,} tokens, and the audit can ask for only {most:,}",
@@ -68,7 +65,7 @@ def _check(audit: AuditContext, kind: str) -> Conclusion:
     sizing, rate = audit.sizing, audit.sizing.tokens_per_s
     if not audit.evidence.polled:  # the reader then shares the server with the evidence's own requests
         rate = min(rate, measure_concurrency(audit).tokens_per_s)
-    fill = reader_tokens(audit)
+    fill = fill_tokens(audit)
     quick = audit.options.thorough or fill / rate <= QUICK_S
     slow = f"filling a socket's buffers takes {seconds(fill / rate)} at this speed. Use --thorough"
     if not quick and SHORT_TOKENS / rate > QUICK_S:
@@ -88,7 +85,7 @@ def _check(audit: AuditContext, kind: str) -> Conclusion:
         return audit.conclude(slot, f"{who} {slot.clause}", *remedies.SLOW_READER)
     answer = size(tokens * sizing.bytes_per_token)
     if tokens < fill:
-        _require_room_to_fill(audit, fill)
+        _require_room_to_fill(audit)
         raise Skipped(f"the slot came free with an answer of {answer}, but buffers can hide that much, and {slow}")
     require_full_length(audit, result, kind, tokens)
     if not reader.backpressure or closed_at(reader) < slot.free_at:
@@ -121,8 +118,8 @@ def thread_exhaustion(audit: AuditContext) -> Conclusion:
     """
     if not (audit.facts.command or audit.options.disruptive):
         raise Skipped("it can hang a server that others rely on. Use --disruptive")
+    _require_room_to_fill(audit)
     tokens = fill_tokens(audit)
-    _require_room_to_fill(audit, tokens)
     slow = "filling the buffers of enough readers takes {} or more at this speed. Use --thorough"
     if not audit.options.thorough and (least_s := 2 * tokens / audit.sizing.fastest_tokens_per_s) > MANY_QUICK_S:
         raise Skipped(slow.format(seconds(least_s)))

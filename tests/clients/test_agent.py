@@ -122,6 +122,12 @@ def test_sessions_that_are_not_unique_share_their_system_prompt(roomy):
     assert [590 <= row["cached_tokens"] == row["reusable_tokens"] <= 610 for row in later] == [True, True]
 
 
+def test_the_first_session_of_a_cell_shares_no_text_with_those_that_are_not_unique(tmp_path):
+    clients = {"own": agent(), "sharing": agent({"unique": False}, {"start_after": 1})}
+    scenario = {"simulator": QUICK, "workload": SESSION | {"turns": 1}, "clients": clients}
+    assert [row["cached_tokens"] < 100 for row in run(tmp_path, scenario, "--sim").requests()] == [True, True]
+
+
 def test_a_turn_that_times_out_is_retried_and_then_ends_the_session(roomy):
     rows = roomy.requests(client="retrying")
     assert [(row["turn"], row["retry"], row["outcome"]) for row in rows] == [(1, 0, "timed_out"), (1, 1, "timed_out")]

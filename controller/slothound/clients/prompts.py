@@ -30,15 +30,16 @@ class Prompt(NamedTuple):
 
 class Prompts:
     def __init__(
-        self, workload: Workload, calibration: PromptCalibration, entries: list[PromptEntry], attempt_seed: int
+        self, workload: Workload, calibration: PromptCalibration, entries: list[PromptEntry], first_id: int
     ) -> None:
         self._workload, self._calibration, self._entries = workload, calibration, entries
         self.words = Words(calibration.words)
         # Whether the file sets the turns. For embeddings it gives only the inputs.
         self.recorded = workload.dialect.generates and any(entry.steps or entry.prompt_tokens for entry in entries)
-        self._text_seed = attempt_seed if workload.text_seed is None else workload.text_seed
+        # Of the text that requests share. It lies below every request id, since those pick the text of one request.
+        self.text_seed = first_id - 1 if workload.text_seed is None else workload.text_seed
         self._unique = workload.unique and workload.text_seed is None
-        self._prefix = self.words.text(workload.shared_prefix_tokens, Random(f"prefix {self._text_seed}"))
+        self._prefix = self.words.text(workload.shared_prefix_tokens, Random(f"prefix {self.text_seed}"))
         self._fixed_tokens = calibration.overhead_tokens + workload.shared_prefix_tokens
         self._shared = SharedText(self._spans(entry) for entry in requests_of(entries) if entry.spans)
 
@@ -50,7 +51,7 @@ class Prompts:
                 entry = replace(entry, messages=[each for each in entry.messages if each["role"] == "user"][-1:])
             return self.of_entry(entry, history, index, rng, request_id)
         workload = self._workload
-        words = Random(request_id if self._unique else self._text_seed)
+        words = Random(request_id if self._unique else self.text_seed)
         output_tokens = draw_length(workload.output_length, rng)
         length = draw_length((history and workload.next_turn_tokens) or workload.prompt_tokens, rng)
         if history:
@@ -66,12 +67,12 @@ class Prompts:
         output_tokens = entry.output_tokens or output_tokens
         passes, place = divmod(index, len(self._entries))
         if entry.prompt_tokens:
-            seed = f"{self._text_seed} {(client, passes) if self._unique else ''}"
+            seed = f"{self.text_seed} {(client, passes) if self._unique else ''}"
             words = Random(request_id if self._unique else f"{seed} {place} {entry.at_s}")
             return self._generated(
                 entry.prompt_tokens, output_tokens, words, self._shared.pieces(self._spans(entry)), seed
             )
-        words = Random(request_id if self._unique else self._text_seed)
+        words = Random(request_id if self._unique else self.text_seed)
         messages = history + entry.messages if history else self._opening(entry.messages, words)
         return Prompt(messages, None, output_tokens, entry.tools)
 

@@ -62,7 +62,7 @@ class AgentSession:
     def _begin(self, request_id: int) -> None:
         sizes, task_tokens = self._sizes, draw_length(self._workload.prompt_tokens, self._conversation.rng)
         self._text_rng = Random(f"session {request_id}")
-        self._system_seed = request_id if self._workload.unique else self._conversation.runtime.attempt.plan.seed_base
+        self._system_seed = request_id if self._workload.unique else self._conversation.runtime.prompts.text_seed
         own_tokens = sizes.system_tokens - sizes.opening_tokens
         self._instructions = self._messages.instructions(own_tokens, Random(f"system {self._system_seed}"))
         self._task = self._messages.task(task_tokens, self._text_rng)

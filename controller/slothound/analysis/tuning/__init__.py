@@ -1,0 +1,1 @@
+"""What `slothound tune` found, derived from its run folder."""

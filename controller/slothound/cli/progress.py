@@ -6,6 +6,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from slothound import clock
+from slothound.control.budget import Budget
 from slothound.formatting import cell_name, percent, plural
 from slothound.recording.observer import LiveAttempt, Observer
 from slothound.records.reader import RunFolder
@@ -152,7 +153,7 @@ class TerminalProgress(PlainProgress):
         self._bar.stop()
 
 
-def progress(lengths_s: dict[tuple[int, int], float | None]) -> PlainProgress:
+def progress(lengths_s: dict[tuple[int, int], float | None], budget: Budget | None = None) -> PlainProgress:
     live = sys.stderr.isatty() and not os.environ.get("CI") and os.environ.get("TERM") != "dumb"
     return (TerminalProgress if live else PlainProgress)(lengths_s)
 

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,13 +42,18 @@ class Server:
         return [line for line in lines if line["event"] == "ended"]
 
 
+def paced_server(**settings: object) -> AbstractContextManager[Server]:
+    return simulator(PACED | settings, pin=True)
+
+
 @contextmanager
-def paced_server(**settings: object) -> Iterator[Server]:
+def simulator(settings: dict[str, object], *, pin: bool) -> Iterator[Server]:
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch, "truth.jsonl")
         command = [sys.executable, "-m", "slothound.simulator", "--truth", str(log)]
-        command += ["--settings", json.dumps(PACED | settings)]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=_on_core(SERVER_CORE)) as process:
+        command += ["--settings", json.dumps(settings)]
+        pinned = _on_core(SERVER_CORE) if pin else None
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=pinned) as process:
             try:
                 assert process.stdout
                 yield Server(process.stdout.readline().split()[-1], log)

@@ -496,6 +496,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     started_at: float | None = None
     exit_code: int
     unfinished: Unfinished | None = None
+    spent_budget_s: float | None = None  # the `--budget` that ended the run
     findings: list[Finding] = []  # the most important first
     gates: list[GateResult] = []
     capacity: list[Capacity] = []

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from slothound.cli.report import report
+from slothound.control.budget import Budget, OutOfTime
 from slothound.control.workers.options import WorkerOptions
 from slothound.control.workers.processes import WorkerProcesses
 from slothound.errors import EXIT_INTERRUPTED, BadInput, CannotMeasure, SlothoundError
@@ -59,6 +60,7 @@ def measure(
     sim: bool,
     llama_server: str | None,
     influx: str | None,
+    budget: Budget,
     source: str | None = None,
 ) -> int:
     """`source` is the file or shipped name of a new run's scenario. With none, the run in `folder` is resumed."""
@@ -78,10 +80,11 @@ def measure(
 
         planned = [] if sweep.base.search else interleaved(sweep)
         lengths_s = {(cell.number, repeat): cell_length_s(cell.scenario) for cell, repeat in planned}
-        observers = [progress(lengths_s), *influx_observers(influx)]
+        observers = [progress(lengths_s, budget), *influx_observers(influx)]
         early_exit, message, recorder = None, "", None
+        target = TargetOptions(sim, llama_server)
         try:
-            with session(processes, writer, TargetOptions(sim, llama_server), scenarios, observers) as controller:
+            with session(processes, writer, target, scenarios, observers, budget) as controller:
                 if resumed:
                     controller.resume()
                     controller.finish_probes(sweep)
@@ -92,6 +95,10 @@ def measure(
                 run_sweep(controller, sweep)
         except KeyboardInterrupt:
             early_exit, message = EXIT_INTERRUPTED, "Interrupted."
+        except OutOfTime:
+            if not writer.has_attempts:
+                early_exit = CannotMeasure.exit_code
+                message = "The time ran out before the first cell began, so nothing was measured. Raise --budget."
         except SlothoundError as error:
             early_exit, message = error.exit_code, str(error)
 

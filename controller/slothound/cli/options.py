@@ -10,6 +10,7 @@ from typing import Annotated, Any, get_args
 
 from typer import Argument, Option
 
+from slothound.control.budget import Budget
 from slothound.control.workers.options import WorkerOptions
 from slothound.errors import BadInput
 from slothound.simulator import PROFILES
@@ -37,6 +38,9 @@ Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a scenario key. May be repeated.")
 ]
 Influx = Annotated[str | None, Option("--influx", metavar="URL", help="Also stream the run to InfluxDB.")]
+BudgetTime = Annotated[
+    str | None, Option("--budget", metavar="TIME", help="End within this time, such as 10min, with what is known.")
+]
 
 
 def with_worker_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -82,6 +86,24 @@ def target_keys(
     keys["simulator.profile"] = sim or None
     cleared: dict[str, object] = {} if sim is None else {"server.url": None}
     return cleared | {key: value for key, value in keys.items() if value is not None}
+
+
+def duration_s(text: str, option: str) -> float:
+    """A time above zero, written as in a scenario."""
+    from slothound.scenario.base import Invalid
+    from slothound.scenario.units import MAX_SECONDS, seconds
+
+    try:
+        value_s = seconds(text)
+    except Invalid as error:
+        raise BadInput(f"{option} {error}") from None
+    if not 0 < value_s <= MAX_SECONDS:
+        raise BadInput(f"{option} must be above 0 and at most {MAX_SECONDS // 3600}h, not '{text.strip()}'.")
+    return value_s
+
+
+def budget(text: str | None) -> Budget:
+    return Budget(None if text is None else duration_s(text, "--budget"))
 
 
 def share(text: str, option: str) -> float:

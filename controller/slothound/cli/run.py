@@ -26,11 +26,13 @@ def run(
         Option(metavar="PATH", help="The program to launch, if it is not on PATH. Repeat it to compare builds."),
     ] = None,
     monitor_url: options.MonitorUrl = None,
+    budget_time: options.BudgetTime = None,
     *,
     worker_options: WorkerOptions,
 ) -> None:
     """Run a scenario's sweep, and say where the slot time went."""
     interrupts.hold()
+    budget = options.budget(budget_time)
     from slothound.cli.measure import measure, refuse_ignored_sweep_keys
     from slothound.scenario.loading.loader import load
 
@@ -38,7 +40,8 @@ def run(
     sweep = load(scenario, overrides or [], target | ({"sweep.server.binary": programs} if programs[1:] else {}))
     refuse_ignored_sweep_keys(sweep, simulated=sim is not None)
     source = str(Path(scenario).absolute()) if Path(scenario).is_file() else scenario
-    raise Exit(measure(sweep, out, worker_options, sim is not None, next(iter(programs), None), influx, source))
+    program = next(iter(programs), None)
+    raise Exit(measure(sweep, out, worker_options, sim is not None, program, influx, budget, source))
 
 
 @options.with_worker_options
@@ -50,11 +53,13 @@ def resume(
     ] = None,
     influx: options.Influx = None,
     llama_server: options.LlamaServerPath = None,
+    budget_time: options.BudgetTime = None,
     *,
     worker_options: WorkerOptions,
 ) -> None:
     """Finish an interrupted run. Cells that are done are not run again."""
     interrupts.hold()
+    budget = options.budget(budget_time)
     from slothound.cli.measure import measure, saved_sweep
     from slothound.records.reader import RunFolder
 
@@ -72,4 +77,5 @@ def resume(
     if worker_options.workers is None and worker_options.remote == bool(saved.get("remote_workers")):
         worker_options = worker_options._replace(workers=saved.get("workers"))
     sweep = saved_sweep(folder, saved, overrides or [])
-    raise Exit(measure(sweep, folder, worker_options, saved["sim"], llama_server or saved["llama_server"], influx))
+    program = llama_server or saved["llama_server"]
+    raise Exit(measure(sweep, folder, worker_options, saved["sim"], program, influx, budget))

@@ -8,13 +8,14 @@ from gevent.event import Event
 
 from slothound import clock
 from slothound.control.attempt_plan import AttemptSpec
+from slothound.control.budget import OutOfTime
 from slothound.control.workers.pool import SILENT_S, Worker, WorkerPool
 from slothound.errors import BadInput, SlothoundError
 from slothound.recording.poll_schedule import Sampler
 from slothound.recording.recorder import TICK_S, AttemptRecorder, Recorder
 from slothound.recording.server_health.hangs import HangDetector
 from slothound.recording.worker_lag import WorkerLag, generator_lag
-from slothound.records.types import INTERRUPTED, Problem, Request, ServerProblem
+from slothound.records.types import INTERRUPTED, OUT_OF_TIME, Problem, Request, ServerProblem
 from slothound.records.worker_messages import RecordBatch, StartLoad, StopLoad
 
 PARKED_S = 4  # beyond the grace period: long enough to see whether readers that stalled for good keep their slots
@@ -96,8 +97,8 @@ class AttemptRunner:
             self._stop(hasty=False)
             if not self.server_failed and (problem := self._server.wait_for_recovery()):
                 self._add_server_problem(problem)
-        except BaseException:
-            self._problems.append(INTERRUPTED)
+        except BaseException as error:
+            self._problems.append(OUT_OF_TIME if isinstance(error, OutOfTime) else INTERRUPTED)
             self._stop(hasty=True)
             if not self._server.in_doubt:  # or the time since the last poll would read as a stall of /slots
                 self.recording.sampler.poll(LAST_POLL_S)

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from slothound import clock
 from slothound.control.attempt_plan import ID_RANGE, AttemptSpec, WorkerLost, check_open_files, plan
 from slothound.control.attempt_runner import AttemptRunner
+from slothound.control.budget import Budget
 from slothound.control.idle_wait import IdleWaiter, SlotsBusy
 from slothound.control.preflight.output_sizes import OutputSizes
 from slothound.control.preflight.prompts import DoesNotFit, PromptPreflight
@@ -46,8 +48,14 @@ class Controller:
     """Call `begin` or `resume`, then `run_cell` any number of times."""
 
     def __init__(
-        self, pool: WorkerPool, recorder: Recorder, manager: ServerManager, prompt_files: dict[str, PromptFile]
+        self,
+        pool: WorkerPool,
+        recorder: Recorder,
+        manager: ServerManager,
+        prompt_files: dict[str, PromptFile],
+        budget: Budget | None = None,
     ) -> None:
+        self.budget = budget or Budget()
         self.recorder, self.manager, self.say = recorder, manager, recorder.note
         self._pool, self._target = pool, manager.target
         say_once = cache(self.say)
@@ -122,6 +130,13 @@ class Controller:
         """Of the cell after which a resumed run was interrupted."""
         for attempt in self.folder.attempts()[-1:] if not sweep.base.search else ():
             finish_probes(self.recorder, sweep.cells[attempt.cell - 1].scenario, self._run_probe)
+
+    def record_budget_end(self) -> None:
+        """On the last attempt, so that the reports can tell a budget that ran out from any other early end."""
+        writer = self.recorder.writer
+        for last in RunFolder(writer.path).attempts()[-1:] if writer.has_attempts else ():
+            if last.started_at > clock.now() - self.budget.spent_s():  # not one from before a resume
+                writer.add_attempt(replace(last, spent_budget_s=self.budget.total_s))
 
     def _run_probe(self, spec: AttemptSpec, recorder: Recorder) -> None:
         self._load(*self._prepare(spec), recorder)

@@ -30,6 +30,10 @@ def _on_signal(*_: object) -> None:
             os._exit(EXIT_INTERRUPTED)
 
 
+def received() -> bool:
+    return bool(_first_at)
+
+
 def hold() -> None:
     """From now on, a signal has effect only inside `interruptible`."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

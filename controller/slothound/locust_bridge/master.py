@@ -13,6 +13,7 @@ from locust.env import Environment
 from locust.exception import RPCError
 from locust.runners import STATE_MISSING, MasterRunner, Runner
 
+from slothound.control.budget import Budget, OutOfTime
 from slothound.control.controller import Controller
 from slothound.control.interrupts import interruptible
 from slothound.control.workers.options import host_and_port
@@ -96,8 +97,9 @@ def session(
     target: TargetOptions,
     scenarios: list[Scenario],
     observers: Sequence[Observer],
+    budget: Budget | None = None,
 ) -> Iterator[Controller]:
-    """A controller for one command. Ctrl-C and SIGTERM raise KeyboardInterrupt in the caller, once, where it waits."""
+    """One command's controller. Where the caller waits, Ctrl-C raises KeyboardInterrupt, and the budget OutOfTime."""
     for scenario in scenarios:
         check_target(scenario, target)
     prompt_files = read_files(scenarios)
@@ -108,4 +110,10 @@ def session(
         recorder = stack.enter_context(closing(Recorder(writer, observers)))
         manager = stack.enter_context(closing(ServerManager(target, writer.path, recorder.note)))
         stack.enter_context(interruptible())
-        yield Controller(pool, recorder, manager, prompt_files)
+        controller = Controller(pool, recorder, manager, prompt_files, budget)
+        try:
+            with controller.budget.enforced():
+                yield controller
+        except OutOfTime:
+            controller.record_budget_end()
+            raise

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from slothound.records.reader import RunFolder
 from slothound.records.types import Attempt, Request
@@ -27,6 +27,15 @@ class LiveAttempt:
     snapshot: "LedgerSnapshot | None" = None  # its spans and hang-ups are those since the last, and the running
 
 
+class SearchProgress(NamedTuple):
+    """What a capacity search knows so far."""
+
+    key: str
+    passes: float | None  # the highest value that is proven to meet the gates
+    fails: float | None  # the lowest that breaks one
+    left_s: float | None  # an estimate for the rest of this search, whatever the budget
+
+
 class Observer:
     wants_ledger = False  # whether `LiveAttempt.snapshot` is worth its cost
 
@@ -35,6 +44,9 @@ class Observer:
 
     def run_started(self, folder: RunFolder) -> None:
         """run.json is written."""
+
+    def search_progressed(self, progress: SearchProgress) -> None:
+        """Before each step of a search."""
 
     def attempt_started(self, attempt: Attempt) -> None:
         """The workers are ready, and the load begins."""

@@ -162,6 +162,7 @@ class Problem(Struct, frozen=True):
 
 
 INTERRUPTED = Problem("interrupted", "the run ended before this cell did")
+OUT_OF_TIME = Problem("interrupted", "the time budget ran out")
 
 
 class UnfitRequests(Struct, frozen=True):
@@ -228,6 +229,7 @@ class Attempt(Struct, frozen=True):
     offsets: dict[str, int] = {}  # where its rows begin in each CSV file, in bytes
     rows: dict[str, int] = {}  # how many it had written to each CSV file by then
     probes: dict[str, int] = {}  # NAME.streamed or NAME.buffered -> the cell of probes/ that tried such hang-ups
+    spent_budget_s: float | None = None  # the `--budget` that ran out during it, or before another began
 
     @property
     def key(self) -> tuple[int, int]:

@@ -14,7 +14,7 @@ from slothound.security.secrets import redacted
 
 FORMAT = 1
 
-RunCommand = Literal["run", "audit", "ui", "probe"]
+RunCommand = Literal["run", "audit", "ui", "probe", "watch"]
 Phase = Literal["warmup", "measure", "drain"]
 Purpose = Literal["turn", "side", "summary"]
 Rewrite = Literal["prefix", "compaction", "other"]

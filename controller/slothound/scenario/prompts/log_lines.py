@@ -11,10 +11,12 @@ EventKind = Literal[
     "started",  # a server process
     "idle",
     "arrived",  # a request for a completion, before it has a task number
+    "similar",  # a slot's prompt, for the next task
     "restored",  # a saved prompt, for the next task; `value` is the share of it that this task keeps
     "launched",
     "prompt",  # here and below, `value` is a count of tokens
     "cached",
+    "progress",  # between two batches of a prefill that has lasted 3 s; the tokens read so far
     "prefilled",  # those of the prompt that were not cached
     "generated",
     "released",  # what the slot then holds
@@ -30,6 +32,8 @@ class LogEvent(NamedTuple):
     slot: int | None = None
     task: int | None = None
     value: float = 0
+    took_s: float = 0  # by the server's timings
+    similarity: float = 0  # the share of the next task's prompt that the server says it has read before
 
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -42,16 +46,20 @@ _PREFIX = re.compile(
 )
 _SLOT = r"slot +\w+: id +(?P<slot>\d{1,9}) \| task (?P<task>\d{1,18}) \| "
 _COUNT = r"(?P<value>\d{1,9})"
+_TIMING = rf"eval time = +(?P<ms>\d{{1,12}}\.\d+) ms / +{_COUNT} (?:tokens|runs)"
+_SIMILARITY = r"(?P<similarity>\d\.\d+)"
 _LINES: dict[EventKind | None, str] = {
     "started": r"system_info: n_threads",
     "idle": r"srv +update_slots: all slots are idle",
     "arrived": r"srv +params_from_: Chat format",
-    "restored": r"srv +load: +- found better prompt with f_keep = (?P<value>\d\.\d+)",
+    "similar": rf"slot +\w+: id +(?P<slot>\d{{1,9}}) \| task -1 \| selected slot by LCP \w+, sim_best = {_SIMILARITY}",
+    "restored": rf"srv +load: +- found better prompt with f_keep = (?P<value>\d\.\d+), sim = {_SIMILARITY}",
     "launched": _SLOT + "processing task",
     "prompt": _SLOT + rf"new prompt, .*(?:task\.n_tokens|n_prompt_tokens) = {_COUNT}",
     "cached": _SLOT + rf"(?:cached )?n_tokens = {_COUNT}, memory_seq_rm",  # again for each later batch
-    "prefilled": rf"(?:{_SLOT})?prompt eval time = +[\d.]+ ms / +{_COUNT} tokens",
-    "generated": rf"(?:{_SLOT})? *eval time = +[\d.]+ ms / +{_COUNT} (?:tokens|runs)",
+    "progress": _SLOT + rf"prompt processing, n_tokens = +{_COUNT}",
+    "prefilled": rf"(?:{_SLOT})?prompt {_TIMING}",
+    "generated": rf"(?:{_SLOT})? *{_TIMING}",
     "released": _SLOT + rf"stop processing: (?:n_tokens|n_past) = {_COUNT}",
     "cancelled": r"srv +\w+: cancel task, id_task = (?P<task>\d{1,18})",
     "failed": r"srv +send_error: task id = (?P<task>\d{1,18})",
@@ -98,7 +106,8 @@ class LogParser:
             return None
         if kind in ("prefilled", "generated") and task is None:
             slot, task = self._timed.get(process, (None, None))
-        return LogEvent(kind, self._at_s, process, slot, task, float(named.get("value", 0)))
+        value, ms, similarity = (float(named.get(name, 0)) for name in ("value", "ms", "similarity"))
+        return LogEvent(kind, self._at_s, process, slot, task, value, ms / 1000, similarity)
 
     def _read_clock(self, prefix: re.Match[str], process: str) -> None:
         """The server counts from its own start. Without dates, it is taken to have started again at once."""

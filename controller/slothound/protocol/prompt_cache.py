@@ -4,12 +4,24 @@ Counts are the server's own wherever it gave them. An answer that is sent back n
 it was made, so it counts as reusable only as far as the server did reuse it. A loss is therefore a lower bound.
 """
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
+
+if TYPE_CHECKING:
+    import polars as pl
 
 WHOLE_PROMPT = 2**31
 # Caches that work in blocks read the last, partial one again, and some templates end a prompt in tokens of their own.
 MISS_TOKENS = 128
 MISS_SHARE = 0.1
+
+
+@overload
+def is_miss(lost_tokens: float, reusable_tokens: float) -> bool: ...
+@overload
+def is_miss(lost_tokens: "pl.Expr", reusable_tokens: "pl.Expr") -> "pl.Expr": ...
+def is_miss(lost_tokens: Any, reusable_tokens: Any) -> Any:
+    """Whether a request lost more than a working cache may."""
+    return (lost_tokens > MISS_TOKENS) & (lost_tokens > MISS_SHARE * reusable_tokens)
 
 
 class CacheUse(NamedTuple):
@@ -37,9 +49,8 @@ class CacheUse(NamedTuple):
 
     @property
     def missed(self) -> bool | None:
-        """Whether it lost more than a working cache may."""
         lost = self.lost_tokens
-        return None if lost is None else lost > max(MISS_TOKENS, MISS_SHARE * self.reusable_tokens)
+        return None if lost is None else is_miss(lost, self.reusable_tokens)
 
     def lost_prefill_s(self, prefill_s: float | None) -> float | None:
         """The lost tokens' share of the request's prefill."""

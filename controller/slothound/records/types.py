@@ -122,6 +122,8 @@ class Poll(Row, frozen=True):
     free_bytes: int | None = None
     swapped_out_bytes: int | None = None  # a counter; on macOS, the growth of the swap in use
     sockets: str | None = None  # the server's own, where it has no slots to show: see ledger/evidence/sockets.py
+    prefilled_total: int | None = None  # counters from /metrics: the uncached tokens of the prefills that have ended,
+    prefill_total_s: float | None = None  # and their time
 
 
 class SlotSample(Row, frozen=True):
@@ -132,6 +134,8 @@ class SlotSample(Row, frozen=True):
     seed: int | None = None
     task: int | None = None
     decoded: int | None = None
+    prefilled: int | None = None  # only in newer builds: the tokens of its prompt that were read so far,
+    cached: int | None = None  # and those that came from the cache
 
 
 class Health(Row, frozen=True):

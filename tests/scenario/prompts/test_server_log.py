@@ -131,7 +131,7 @@ def test_the_parser_answers_each_line_at_once():
     assert [parser.feed(line) for line in log(*served(61, 7, 30, 4, number=2)).splitlines()] == [
         LogEvent("launched", 61, "", 2, 7),
         None,
-        LogEvent("prefilled", 61.5, "", 2, 7, 30),
-        LogEvent("generated", 61.5, "", 2, 7, 4),
+        LogEvent("prefilled", 61.5, "", 2, 7, 30, 0.01),
+        LogEvent("generated", 61.5, "", 2, 7, 4, 0.02),
         LogEvent("released", 61.5, "", 2, 7, 33),
     ]

@@ -11,7 +11,7 @@ from slothound.analysis.attempt import FigureInputs
 from slothound.analysis.model import CacheLoss, PromptCache, TurnCache
 from slothound.analysis.reasons import MissingFigure
 from slothound.analysis.requests.totals import COMPLETED, MAX_TEMPLATE_TOKENS
-from slothound.protocol.prompt_cache import MISS_SHARE, MISS_TOKENS
+from slothound.protocol.prompt_cache import MISS_TOKENS, is_miss
 
 MAX_CACHE_DOUBT = 0.2  # of the tokens
 
@@ -24,7 +24,7 @@ _REUSES = ((c("turn") > 1) & (c("reusable_tokens") > 0)) | (
 )
 _LOST = c("reusable_tokens") - c("cached_tokens")
 _BY_SERVER = _LOST - c("rewritten_tokens")
-_TOLERATED = pl.max_horizontal(MISS_TOKENS, MISS_SHARE * c("reusable_tokens"))
+_MISSED = is_miss(_LOST, c("reusable_tokens"))
 _READ_AT = pl.coalesce("first_token_at", "closed_at")  # by then its prefill was over
 _WAIT_S = pl.when("stream").then("ttft_s").otherwise(pl.when(COMPLETED).then("total_s"))
 
@@ -50,8 +50,8 @@ def prompt_cache(of: FigureInputs) -> PromptCache | None:
         cached_tokens=c("cached_tokens").sum(),
         lost_tokens=_LOST.sum(),
         lost_prefill_s=_lost_s(c("lost_prefill_s")),
-        misses=(_LOST > _TOLERATED).sum(),
-        kept_turns=(_CONTINUES & (c("cached_tokens") > MISS_TOKENS) & (_LOST <= _TOLERATED)).sum(),
+        misses=_MISSED.sum(),
+        kept_turns=(_CONTINUES & (c("cached_tokens") > MISS_TOKENS) & ~_MISSED).sum(),
     ).row(0, named=True)
     if sums["lost_prefill_s"] is None:
         of.notes.explain("cache.lost_prefill_s", MissingFigure("no_timings"))
@@ -116,10 +116,10 @@ def _losses(attempts: list[pl.DataFrame], repeats: list[pl.DataFrame]) -> Iterat
     parts: list[pl.DataFrame] = []
     between: Counter[str] = Counter()
     for requests, measured in zip(attempts, repeats, strict=True):
-        missed = measured.filter(_REUSES, _LOST > _TOLERATED)
+        missed = measured.filter(_REUSES, _MISSED)
         rewritten = missed.filter(c("rewritten_tokens") > 0)
         parts.append(_part(rewritten, c("rewrite").cast(pl.String), c("rewritten_tokens")))
-        dropped = missed.filter((_BY_SERVER > _TOLERATED) | (c("rewritten_tokens") == 0))
+        dropped = missed.filter(is_miss(_BY_SERVER, c("reusable_tokens")) | (c("rewritten_tokens") == 0))
         others = _others_between(requests, dropped)
         between.update({name: int(found.sum()) for name, found in others.items()})
         displaced = pl.lit(pl.Series(np.any(list(others.values()), axis=0)))

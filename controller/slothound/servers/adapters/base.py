@@ -20,7 +20,7 @@ from slothound.text import one_line
 
 FactsByModel = dict[str | None, ServerFacts]
 SendThroughGateway = Callable[[str | None], int]  # one request for a model; it returns the request id
-SlotFields = tuple[int, bool, int | None, int | None, int | None]  # of a SlotSample, from `slot` on
+SlotFields = tuple[int, bool, *tuple[int | None, ...]]  # of a SlotSample, from `slot` on
 _MOST_LISTED = 30
 # What follows a metric's name: labels, whose quoted values may hold anything, the value, and perhaps a timestamp.
 _SAMPLE = re.compile(r'(?:[ \t]*\{(?:[^"}]|"(?:[^"\\]|\\.)*")*\}[ \t]*|[ \t]+)(\S+)(?:[ \t]+-?\d+)?\s*')
@@ -68,6 +68,7 @@ class ServerAdapter:
     slots_unanswered: ClassVar[str] = ""  # the `slots_off` of a server too busy to tell, which is then asked again
     gauges_path: ClassVar[str] = "/metrics"
     gauge_names: ClassVar[tuple[str, str] | None] = None  # of running and of waiting requests
+    prefill_counter_names: ClassVar[tuple[str, str] | None] = None  # of uncached prompt tokens, and of their seconds
     poll_interval_s: ClassVar[tuple[float, float]] = (1.5, 2.0)  # the least and most silence between two polls
     takes_all_fields: ClassVar[bool] = False  # all that slothound adds to a request, so that none need be tried
     lists_own_models: ClassVar[bool] = False  # its list is a backend's, which shows whether a gateway renames them
@@ -137,6 +138,14 @@ class ServerAdapter:
             return None
         return None if running is None else Gauges(running, queued)
 
+    def read_prefill_counters(self, reply: Reply) -> tuple[int, float] | None:
+        """From the page of the gauges. None unless it has both."""
+        page = reply.body.decode("utf-8", "replace")
+        found = [_values(page, name) for name in self.prefill_counter_names or ()]
+        if not found or not all(values and 0 <= sum(values) < 2**63 for values in found):
+            return None
+        return round(sum(found[0])), sum(found[1])
+
     def request_defaults(self, model: str | None) -> dict[str, float]:
         """Its own top_p, temperature, top_k and ignore_eos. Empty where it does not tell."""
         return {}
@@ -184,9 +193,16 @@ class ServerAdapter:
         return BadInput(f"{self.control.url} cannot serve {what} ({why}).{offer} {way_out}")
 
 
-def _total(page: str, name: str) -> int | None:
+def _values(page: str, name: str) -> list[float]:
     samples = re.findall(rf"^[ \t]*{re.escape(name)}(?![\w:])(.*)", page, re.MULTILINE)
-    values = [float(found[1]) if (found := _SAMPLE.fullmatch(sample)) else math.nan for sample in samples]
+    try:
+        return [float(found[1]) if (found := _SAMPLE.fullmatch(sample)) else math.nan for sample in samples]
+    except ValueError:
+        return [math.nan]
+
+
+def _total(page: str, name: str) -> int | None:
+    values = _values(page, name)
     if not all(0 <= value < _MAX_REQUESTS for value in values):
         raise ValueError(name)
     return sum(map(math.ceil, values)) if values else None

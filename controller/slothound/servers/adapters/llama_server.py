@@ -31,6 +31,8 @@ class _LlamaSlot(Struct):
     id_task: int | None = None
     params: _SlotParams | None = None
     next_token: _NextToken | list[_NextToken] | None = None  # a list in newer builds
+    n_prompt_tokens_processed: int | None = None
+    n_prompt_tokens_cache: int | None = None
 
     def sample_fields(self, sampling_ids: SamplingIdReader) -> SlotFields:
         token = self.next_token[0] if self.next_token and isinstance(self.next_token, list) else self.next_token
@@ -38,7 +40,8 @@ class _LlamaSlot(Struct):
         request_id = self.params.seed if self.params else None
         if self.params and request_id in sampling_ids.default_seeds:
             request_id = sampling_ids.read(self.id_task, self.params.top_p, self.params.temperature) or request_id
-        return self.id, self.is_processing, request_id, self.id_task, decoded
+        prompt = self.n_prompt_tokens_processed, self.n_prompt_tokens_cache
+        return self.id, self.is_processing, request_id, self.id_task, decoded, *prompt
 
 
 class LlamaEndpoints(ServerAdapter):
@@ -48,6 +51,7 @@ class LlamaEndpoints(ServerAdapter):
     slots_path = "/slots"
     slots_unanswered = "the server did not answer /slots"
     gauge_names = ("llamacpp:requests_processing", "llamacpp:requests_deferred")
+    prefill_counter_names = ("llamacpp:prompt_tokens_total", "llamacpp:prompt_seconds_total")
     # Each poll restarts the one-second wait at whose end llama-server checks for a closed connection, so polling
     # faster than that causes the very leak that we look for.
     poll_interval_s = (1.5, 2.0)

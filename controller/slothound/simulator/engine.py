@@ -70,6 +70,8 @@ class Batches:
                 first_s = settings.first_token_s * (member.began_at is None)
                 taken[member] = tokens, first_s + tokens / settings.prefill_tokens_per_s
                 member.began_at = member.began_at or began_at
+        cost_s = settings.batch_cost_s / len(taken)
+        taken = {member: (tokens, seconds + cost_s) for member, (tokens, seconds) in taken.items()}
         batch_s = sum(seconds for _, seconds in taken.values()) + self._token_gap_s() * bool(decoding)
         self.ends_at = began_at + batch_s
         asyncio.get_running_loop().call_later(batch_s, self._end, taken)

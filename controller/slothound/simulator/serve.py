@@ -24,6 +24,11 @@ def serve(settings: SimulatorSettings, host: str = "127.0.0.1", port: int = 0, t
     """Port 0 picks a free one. The truth is appended to `truth_path`. LLAMA_API_KEY holds the keys, if any."""
     if not 0 <= port <= 65535:
         raise BadInput(f"The simulator cannot listen on port {port}. Give a port up to 65535, or 0 for any free one.")
+    if settings.ctx_size > (settings.memory_tokens or settings.ctx_size):
+        raise CannotMeasure(
+            f"Out of memory: a ctx_size of {settings.ctx_size:,} is over the simulator's memory_tokens of "
+            f"{settings.memory_tokens:,}."
+        )
     if host and not (is_loopback(host) or secret("LLAMA_API_KEY").strip(",")):
         require_key_beyond_loopback(host, "--host")
         os.environ["LLAMA_API_KEY"] = secret(API_KEY)

@@ -22,6 +22,8 @@ class SimulatorSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True,
     slowdown: _NotNegative = 0.1  # a slot's rate is tokens_per_s / (1 + slowdown × the other slots that decode)
     prefill_tokens_per_s: _Positive = 5000
     batch_size: Annotated[int, Meta(ge=1)] | None = None  # with one, each batch of a prefill blocks the other slots
+    batch_cost_s: _NotNegative = 0  # added to each such batch, so that small ones slow a prefill
+    memory_tokens: Annotated[int, Meta(ge=1)] | None = None  # with a larger ctx_size than this, it fails to start
     first_token_s: _NotNegative = 0  # added to every prefill
     timeout_s: _Positive = 600  # for one blocked write, as llama-server's --timeout
     cap_s: _Positive | None = None  # on a stream's duration, from the moment it gets a slot

@@ -2,7 +2,7 @@
 
 import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -17,33 +17,48 @@ from slothound.text import one_line
 _HELP_S = 30
 # Such as `-b,    --batch-size N      logical maximum batch size`. The description follows two spaces or more.
 _HELP_LINE = re.compile(r"^((?:--?\w[\w.-]*, +)*--?\w[\w.-]*)(?: (\S+))?", re.MULTILINE)
+_DEFAULT = re.compile(r"default:\s+'?([\w.-]+)")
+_VARIABLE = re.compile(r"\(env: (\w+)\)")
 
 
-class _KnownFlag(NamedTuple):
+class KnownFlag(NamedTuple):
     long_name: str  # a short name stands for the long one that follows it
     takes: str  # what --help calls its value; empty for a switch
     line: int  # a flag's names share one, and so does a switch with its opposite
+    default: str | None  # the first word that --help gives for it
+    variable: str  # of the environment, which sets it too; empty if there is none
 
 
 @cache
-def _known_flags(program: str) -> dict[str, _KnownFlag]:
+def known_flags(program: str) -> dict[str, KnownFlag]:
     try:
         asked = subprocess.run([program, "--help"], stdin=subprocess.DEVNULL, capture_output=True, timeout=_HELP_S)
     except (OSError, subprocess.TimeoutExpired):
         return {}
-    known = {}
-    for line, (listed, takes) in enumerate(_HELP_LINE.findall(asked.stdout.decode(errors="replace"))):
+    known, parts = {}, _HELP_LINE.split(asked.stdout.decode(errors="replace"))[1:]
+    for line, (listed, takes, about) in enumerate(zip(parts[::3], parts[1::3], parts[2::3], strict=True)):
         names = listed.replace(",", " ").split()
+        default, variable = (found and found[1] for found in (_DEFAULT.search(about), _VARIABLE.search(about)))
         for index, name in enumerate(names):
             long_name = next((each for each in (*names[index:], *names) if each.startswith("--")), name)
-            known[flag_name(name)] = _KnownFlag(flag_name(long_name), takes, line)
+            known[flag_name(name)] = KnownFlag(flag_name(long_name), takes or "", line, default, variable or "")
     return known
+
+
+def flags_in(program: str, words: Sequence[str]) -> dict[str, str | bool]:
+    """The flags among a command's words, by their long names. A switch is true, and makes its opposite false."""
+    known, found = known_flags(program), dict[str, str | bool]()
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        if word.startswith("-") and (flag := known.get(flag_name(word))):
+            name = flag.long_name
+            found |= {name: following} if flag.takes else {name: True, _opposite(name): False}
+    return found
 
 
 def flag_arguments(program: str, flags: Mapping[str, JsonValue], args: list[str]) -> list[str]:
     """`args` are those that will follow, and must not set the same flags again."""
     given = {name: value for name, value in flags.items() if value is not None}
-    if not (given and (known := _known_flags(program))):
+    if not (given and (known := known_flags(program))):
         return flag_words(given)
     set_by = {flag.line: "server.args" for word in args if word[:1] == "-" and (flag := known.get(flag_name(word)))}
     words = []
@@ -64,7 +79,7 @@ def _opposite(name: str) -> str:
     return name.removeprefix("no-") if name.startswith("no-") else f"no-{name}"
 
 
-def _find(name: str, known: Mapping[str, _KnownFlag], program: str) -> _KnownFlag:
+def _find(name: str, known: Mapping[str, KnownFlag], program: str) -> KnownFlag:
     if name in known:
         return known[name]
     if (opposite := known.get(_opposite(name))) and not opposite.takes:  # older builds have --no-mmap and no --mmap
@@ -74,7 +89,7 @@ def _find(name: str, known: Mapping[str, _KnownFlag], program: str) -> _KnownFla
     raise Invalid(f"is not a flag of {one_line(program)}. {advice}")
 
 
-def _switch(name: str, value: JsonValue, known: Mapping[str, _KnownFlag]) -> list[str]:
+def _switch(name: str, value: JsonValue, known: Mapping[str, KnownFlag]) -> list[str]:
     """Where only one of a switch and its opposite exists, the other is the default."""
     if (on := BOOLEAN_WORDS.get(str(value).lower())) is None:
         raise Invalid("takes no value. Set it to true or false.")
@@ -82,7 +97,7 @@ def _switch(name: str, value: JsonValue, known: Mapping[str, _KnownFlag]) -> lis
     return [f"--{wanted}"] * (wanted in known)
 
 
-def _with_value(flag: _KnownFlag, value: JsonValue) -> list[str]:
+def _with_value(flag: KnownFlag, value: JsonValue) -> list[str]:
     if isinstance(value, bool):
         choices = set(re.findall(r"\w+", flag.takes))
         pair = next((pair for pair in (("off", "on"), ("0", "1")) if choices >= set(pair)), None)

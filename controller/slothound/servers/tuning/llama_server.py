@@ -1,0 +1,169 @@
+"""llama-server's flags, as far as the binary has them, with the defaults that its --help and the baseline show."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from pydantic import JsonValue
+
+from slothound.scenario.flags import flag_name
+from slothound.scenario.units import BOOLEAN_WORDS
+from slothound.servers.adapters import launch_command
+from slothound.servers.control_client import NoAnswer
+from slothound.servers.launch.llama_flags import flags_in, known_flags
+from slothound.servers.launch.llama_server import CONTEXT_STEP, shares_context
+from slothound.servers.tuning.model_size import gguf_size
+from slothound.servers.tuning.proposal import FLAGS, Proposal, whole
+from slothound.servers.tuning.settings import HIGHER, LOWER, CandidateLaunch, TunableSetting, around, doublings
+from slothound.servers.tuning.slots import SlotLayout, batch_setting, slot_tokens, slots_setting, too_small, with_room
+
+_SCENARIO_KEYS = {"parallel": "server.parallel", "ctx-size": "server.ctx_size"}
+_QUANTISED = ("q4_0", "q8_0")
+_MIB = 2**20
+
+
+class LlamaProposal(Proposal):
+    def _learn(self) -> None:
+        server, facts = self._server, self._ready.facts
+        program, *arguments = launch_command(server, self._program)
+        self._known, self._on_line = known_flags(program), flags_in(program, arguments)
+        self._in_args = {self._key(name) for name in flags_in(program, server.args)}
+        slots = facts.slots or 1
+        # Some builds take --parallel 1 for no choice, and start four slots that share the context.
+        shared = slots > 1 and (shares_context(server) or whole(self._value("parallel"), slots) != slots)
+        reported = (facts.slot_context or 0) * (1 if shared else slots)  # a slot reports no more than the model's own
+        self._layout, self._model = SlotLayout(slots, max(reported, whole(self._value("ctx-size"), 1)), shared), None
+        with suppress(NoAnswer):
+            self._model = gguf_size(Path(self._ready.adapter.page("/props").field("model_path", str) or ""))
+
+    def _value(self, name: str) -> JsonValue:
+        """In the baseline: from its command line, or else its environment, or else the binary's default."""
+        if (flag := self._known.get(name)) is None:
+            return None
+        variables = {**os.environ, **self._server.env}
+        return self._on_line.get(name, variables.get(flag.variable) or flag.default)
+
+    def _key(self, name: str) -> str:
+        """The scenario's own spelling of a flag, since a second one would be refused."""
+        flag = self._known.get(flag_name(name))
+        for own, value in self._server.flags.items():
+            if flag and value is not None and (other := self._known.get(flag_name(own))) and other.line == flag.line:
+                return FLAGS + own
+        name = flag.long_name if flag else flag_name(name)
+        return _SCENARIO_KEYS.get(name, FLAGS + name)
+
+    def own_key(self, key: str) -> str:
+        if key.startswith(FLAGS) or key in _SCENARIO_KEYS.values():
+            return self._key(key.removeprefix(FLAGS).removeprefix("server."))
+        return key
+
+    def _offered(self) -> list[TunableSetting]:
+        layout, demand, key = self._layout, self._demand, self._key
+        tokens = slot_tokens(layout, demand)
+        batch, micro_batch = whole(self._value("batch-size"), 2048), whole(self._value("ubatch-size"), 512)
+        micro_steps = (step for step in doublings(128, min(batch, 2 * tokens)) if demand.generates or step >= tokens)
+        cores = psutil.cpu_count(logical=False) or 1
+        threads, thread_steps = whole(self._value("threads"), cores), {max(1, cores // 2), cores}
+        batch_threads = whole(self._value("threads-batch"), threads)
+        context_steps = [_padded(tokens) * layout.slots] * (tokens * layout.slots > layout.context)
+        offered = {
+            "batch-size": batch_setting(key("batch-size"), batch, tokens, demand),
+            "parallel": slots_setting(key("parallel"), layout.slots, demand),
+            "ubatch-size": TunableSetting(
+                key("ubatch-size"), micro_batch, around(micro_batch, micro_steps), {"prefill": HIGHER}
+            ),
+            "threads": TunableSetting(
+                key("threads"), threads, around(threads, thread_steps), {"decode": HIGHER, "prefill": HIGHER}
+            ),
+            "flash-attn": self._flash_attention(),
+            "kv-unified": TunableSetting(
+                key("kv-unified"), layout.shared, [False, True], {"context": LOWER, "decode": LOWER}
+            ),
+            "ctx-size": TunableSetting(
+                key("ctx-size"), layout.context, around(layout.context, context_steps), {"context": HIGHER}
+            ),
+            "threads-batch": TunableSetting(
+                key("threads-batch"),
+                batch_threads,
+                around(batch_threads, [psutil.cpu_count() or cores]),
+                {"prefill": HIGHER},
+                needs_hint=True,
+            ),
+            "cache-ram": self._prompt_cache(),
+            **{name: self._cache_type(name) for name in ("cache-type-k", "cache-type-v")},
+        }
+        fixed = set(self._in_args)
+        if key("threads") in self._given or "threads" in self._on_line:  # then more for prompts are not wanted either
+            fixed.add(key("threads-batch"))
+        return [each for name, each in offered.items() if name in self._known and each.key not in fixed]
+
+    def _flash_attention(self) -> TunableSetting:
+        """`auto` is on wherever the hardware has it, which leaves only `off` to try."""
+        now = self._value("flash-attn")
+        if isinstance(now, str) and now.lower() == "auto":
+            return TunableSetting(self._key("flash-attn"), now, [False, now], {"prefill": LOWER})
+        return TunableSetting(self._key("flash-attn"), _is_on(now), [False, True], {"prefill": HIGHER})
+
+    def _prompt_cache(self) -> TunableSetting:
+        """The cache fills as it is used, so it is offered no more than the machine can spare. -1 is no limit."""
+        now = -1 if self._value("cache-ram") == "-1" else whole(self._value("cache-ram"), 0)
+        steps = doublings(1024, self._spare_bytes / _MIB)[-1:] if now >= 0 else []
+        values = around(now, (step for step in steps if step > now))
+        return TunableSetting(self._key("cache-ram"), now, values, {"cache": HIGHER}, needs_hint=True)
+
+    def _cache_type(self, name: str) -> TunableSetting:
+        now = self._value(name)
+        values: list[JsonValue] = [*(_QUANTISED[: _QUANTISED.index(now)] if now in _QUANTISED else _QUANTISED), now]
+        return TunableSetting(self._key(name), now, values, {"decode": LOWER}, trades_quality=True)
+
+    def _launch(self, changed: dict[str, JsonValue]) -> CandidateLaunch:
+        def value(name: str) -> JsonValue:
+            return changed.get(self._key(name), self._value(name))
+
+        layout = self._lay_out(changed)
+        batch, micro_batch = whole(value("batch-size"), 2048), whole(value("ubatch-size"), 512)
+        if micro_batch >= batch:  # the server lowers it by itself, so it is written only where the line has it
+            micro_batch, key = batch, self._key("ubatch-size")
+            if whole(self._value("ubatch-size"), 512) < batch or "ubatch-size" in self._on_line:
+                changed |= {key: batch} if changed and key not in self._in_args else {}
+            else:
+                changed.pop(key, None)
+        flash = value("flash-attn") == "auto" or _is_on(value("flash-attn"))
+        refusal = too_small(layout, self._layout, self._demand)
+        if batch < layout.slots:
+            refusal = f"a batch of {batch} cannot hold a token for each of {layout.slots} slots"
+        if not flash and str(value("cache-type-v")).startswith(("q", "iq")):
+            refusal = "a quantised V cache needs flash attention"
+        memory_bytes = self._model and (
+            self._model.weights_bytes
+            + self._model.cache_bytes(layout.context, value("cache-type-k"), value("cache-type-v"))
+            + self._model.compute_bytes(micro_batch, 0 if flash else layout.slot_context)
+        )
+        return CandidateLaunch(changed, layout.slot_context, memory_bytes, refusal)
+
+    def _lay_out(self, changed: dict[str, JsonValue]) -> SlotLayout:
+        """Also writes it into `changed`. Naming the slots turns their sharing off, so it is named with them."""
+        base = self._layout
+        slots_key, context_key, shared_key = map(self._key, ("parallel", "ctx-size", "kv-unified"))
+        slots = whole(changed.get(slots_key), base.slots)
+        shared = slots > 1 and _is_on(changed.pop(shared_key, base.shared))
+        layout = SlotLayout(slots, whole(changed.get(context_key), base.context), shared)
+        if context_key not in (*self._given, *self._in_args):
+            layout = with_room(layout, base, self._demand, CONTEXT_STEP)
+        if (slots, shared) != (base.slots, base.shared):
+            one_is_no_choice = slots == 1 and "kv-unified" in self._known and self._known["parallel"].default == "1"
+            wanted = {slots_key: slots, context_key: layout.context, shared_key: shared or one_is_no_choice}
+            if not (wanted[shared_key] or "kv-unified" in self._on_line):
+                del wanted[shared_key]
+            changed.pop(shared_key, None)
+            changed |= {key: value for key, value in wanted.items() if key not in self._in_args}
+        return layout
+
+
+def _is_on(value: JsonValue) -> bool:
+    return bool(BOOLEAN_WORDS.get(str(value).lower(), value == "enabled"))
+
+
+def _padded(tokens: int) -> int:
+    return -(-tokens // CONTEXT_STEP) * CONTEXT_STEP

@@ -1,0 +1,56 @@
+"""Slots that divide one context between them, as llama-server's and the simulator's do."""
+
+import math
+from typing import NamedTuple
+
+from slothound.servers.tuning.demand import WorkloadDemand
+from slothound.servers.tuning.settings import HIGHER, LOWER, TunableSetting, around, doublings
+
+_LEAST_BATCH, _MOST_BATCH = 32, 8192
+
+
+class SlotLayout(NamedTuple):
+    slots: int
+    context: int  # of all slots together
+    shared: bool = False  # a request may use all of it, as far as the others leave it free
+
+    @property
+    def slot_context(self) -> int:
+        return self.context if self.shared else self.context // self.slots
+
+
+def slots_setting(key: str, slots: int, demand: WorkloadDemand) -> TunableSetting:
+    """More slots than requests would stay idle."""
+    values = around(slots, doublings(1, 2 * demand.requests - 1))
+    return TunableSetting(key, slots, values, {"queue": HIGHER, "decode": LOWER})
+
+
+def batch_setting(key: str, batch: int, tokens: int, demand: WorkloadDemand) -> TunableSetting:
+    """A batch that holds the largest request, of `tokens`, reads it as any larger one does."""
+    steps = doublings(_LEAST_BATCH, min(_MOST_BATCH, tokens if tokens < batch else 2 * tokens))
+    values = around(batch, (step for step in steps if demand.generates or step >= tokens))
+    return TunableSetting(key, batch, values, {"freeze": LOWER, "prefill": HIGHER})
+
+
+def slot_tokens(baseline: SlotLayout, demand: WorkloadDemand) -> int:
+    """What each slot must hold. No more than it does in the baseline, which would change the requests that are sent."""
+    return min(demand.tokens, baseline.slot_context) if demand.tokens else baseline.context // baseline.slots
+
+
+def with_room(wanted: SlotLayout, baseline: SlotLayout, demand: WorkloadDemand, step: int = 1) -> SlotLayout:
+    """Gives other slots than the baseline's the context in which each can hold the largest request at once."""
+    if (wanted.slots, wanted.shared) == (baseline.slots, baseline.shared):
+        return wanted
+    needed = wanted.slots * math.ceil(slot_tokens(baseline, demand) / step) * step
+    sized_from_context = not demand.tokens or demand.tokens > baseline.slot_context
+    return wanted._replace(context=needed if sized_from_context else max(needed, wanted.context))
+
+
+def too_small(layout: SlotLayout, baseline: SlotLayout, demand: WorkloadDemand) -> str | None:
+    """For slots that divide a context which the user has fixed. A smaller one that the user asks for is tried."""
+    needed = slot_tokens(baseline, demand)
+    if layout.slot_context >= needed or layout.slots == baseline.slots:
+        return None
+    return (
+        f"each slot would hold {layout.slot_context:,} tokens of the pinned context, and the workload needs {needed:,}"
+    )

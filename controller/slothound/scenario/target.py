@@ -198,6 +198,10 @@ class Simulator(Block):
     prefill_tokens_per_s: Rate | None = None
     batch_size: Size | None = None
     """With one, each batch of a prefill blocks the other slots. `server.flags.batch-size` overrides it."""
+    batch_cost: Seconds | None = None
+    """Added to each such batch, so that small ones slow a prefill."""
+    memory_tokens: Size | None = None
+    """With a larger `server.ctx_size` than this, it fails to start."""
     host_cache_tokens: Count | None = None
     first_token: Seconds | None = None
     cap: Period | None = None

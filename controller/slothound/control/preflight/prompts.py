@@ -16,7 +16,7 @@ from slothound.records.worker_messages import PromptCalibration
 from slothound.report.prompt_files import described, unfit_advice, unfit_claim, unfit_requests
 from slothound.scenario.distributions import largest, typical
 from slothound.scenario.model import Scenario
-from slothound.scenario.prompts.context_fit import FileFit, file_fit, fitted
+from slothound.scenario.prompts.context_fit import FileFit, file_fit, fitted, generated_tokens, over_turns
 from slothound.scenario.prompts.prompt_file import PromptEntry, PromptFile, requests_of
 from slothound.scenario.prompts.reading import read_files
 from slothound.scenario.workload import Workload
@@ -80,19 +80,12 @@ def _shortest_prompt(workload: Workload, calibration: PromptCalibration) -> int:
     return calibration.overhead_tokens + workload.shared_prefix_tokens + OWN_WORDS
 
 
-def _over_turns(first_tokens: int, workload: Workload, turns: int) -> int:
-    """The most tokens that a conversation's user turns have together."""
-    later = None if workload.prompts else workload.next_turn_tokens
-    return first_tokens + (turns - 1) * (round(largest(later)) if later else first_tokens)
-
-
 def _check_fit(name: str, workload: Workload, facts: ServerFacts) -> None:
     """Refuses a generated request that a slot cannot hold: the server would fail it, or cut its output short."""
     if not facts.slot_context or workload.agent or workload.prompts:
         return
     prompt, output = round(largest(workload.prompt_tokens)), round(largest(workload.output_length))
-    needed = _over_turns(prompt, workload, workload.turns) + output * workload.ignore_eos * workload.turns + 1
-    if needed > facts.slot_context:
+    if (needed := generated_tokens(workload)) > facts.slot_context:
         over = f", over {workload.turns} turns" if workload.turns > 1 else ""
         slots = facts.slots or 1
         raise DoesNotFit(
@@ -238,4 +231,4 @@ class PromptPreflight:
                 prompt = _as_sent(longest, workload, tokenizer)
         else:
             prompt = max(round(largest(workload.prompt_tokens)), _shortest_prompt(workload, calibration))
-        return (context - _over_turns(prompt, workload, workload.turns)) // workload.turns - _SPARE_TOKENS
+        return (context - over_turns(prompt, workload)) // workload.turns - _SPARE_TOKENS

@@ -48,6 +48,23 @@ def needed_tokens(entry: PromptEntry, workload: Workload) -> int:
     return (entry.prompt_tokens or 0) + _output_tokens(entry, workload) * workload.ignore_eos + 1
 
 
+def over_turns(first_tokens: int, workload: Workload) -> int:
+    """The most tokens that a conversation's user turns have together."""
+    later = None if workload.prompts else workload.next_turn_tokens
+    return first_tokens + (workload.turns - 1) * (round(largest(later)) if later else first_tokens)
+
+
+def generated_tokens(workload: Workload) -> int:
+    """Of a slot's context, for the last turn of the longest generated conversation."""
+    prompt, output = round(largest(workload.prompt_tokens)), round(largest(workload.output_length))
+    return over_turns(prompt, workload) + output * workload.ignore_eos * workload.turns + 1
+
+
+def largest_request(entries: list[PromptEntry], workload: Workload, tokens_of: CountTokens) -> int:
+    """Of a slot's context, for a file's requests, none of which fits a context of nothing."""
+    return file_fit(entries, workload, 0, tokens_of).needed_tokens * workload.turns
+
+
 def _texts(entries: list[PromptEntry], workload: Workload) -> Iterator[_Text]:
     lead_tokens = workload.shared_prefix_tokens + OWN_WORDS * workload.unique + 2
     messages: list[dict[str, Any]] = []

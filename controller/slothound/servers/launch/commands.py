@@ -25,9 +25,9 @@ from slothound.servers.launch import llama_server
 from slothound.servers.launch.tiny_model import tiny_model
 from slothound.text import one_line
 
-_SECONDS = {"first_token": "first_token_s", "cap": "cap_s", "stall": "stall_s"}
-_SIMULATED_FLAGS = {"b": "batch_size", "batch-size": "batch_size", "np": "parallel", "parallel": "parallel"}
-_SIMULATED_FLAGS |= {"c": "ctx_size", "ctx-size": "ctx_size"}
+_SECONDS = {"first_token": "first_token_s", "cap": "cap_s", "stall": "stall_s", "batch_cost": "batch_cost_s"}
+SIMULATED_FLAGS = {"b": "batch_size", "batch-size": "batch_size", "np": "parallel", "parallel": "parallel"}
+SIMULATED_FLAGS |= {"c": "ctx_size", "ctx-size": "ctx_size"}
 
 
 def free_port(host: str, wanted: int | None = None) -> int:
@@ -66,19 +66,20 @@ def key_launched_server(scenarios: Sequence[Scenario]) -> None:
         os.environ[API_KEY] = secrets.token_hex(24)
 
 
-def simulator(scenario: Scenario, truth: Path) -> list[str]:
+def simulator(scenario: Scenario, truth: Path | None) -> list[str]:
     server = scenario.server
     settings = {_SECONDS.get(key, key): value for key, value in scenario.simulator.model_dump().items()}
     settings |= {"parallel": server.parallel, "ctx_size": server.ctx_size, "timeout_s": server.timeout}
     for name, value in server.flags.items():
-        if (setting := _SIMULATED_FLAGS.get(flag_name(name))) and value is not None:
+        if (setting := SIMULATED_FLAGS.get(flag_name(name))) and value is not None:
             try:
                 settings[setting] = int(number(value))
             except Invalid as error:
                 raise BadInput(f"server.flags.{name} {error}") from None
     given = json.dumps({key: value for key, value in settings.items() if value is not None})
     flags = [] if llama_server.shows_slots(server) else ["--no-slots"]
-    return [sys.executable, "-m", "slothound.simulator", "--settings", given, "--truth", str(truth), *flags]
+    flags += ["--truth", str(truth)] if truth else []
+    return [sys.executable, "-m", "slothound.simulator", "--settings", given, *flags]
 
 
 def template_values(server: Server, port: int, scratch: Path) -> dict[str, object]:
@@ -92,9 +93,14 @@ def _assignments(server: Server) -> list[tuple[str, str]]:
     return [(found[1], found[2]) for found in takewhile(bool, map(ASSIGNMENT.fullmatch, server.command or [])) if found]
 
 
+def own_variables(server: Server) -> dict[str, str | None]:
+    """With their placeholders still in them. None takes an inherited one away."""
+    return {**dict(_assignments(server)), **server.env}
+
+
 def server_environment(server: Server, values: Mapping[str, object]) -> dict[str, str]:
     variables = environment()
-    for name, text in (*_assignments(server), *server.env.items()):
+    for name, text in own_variables(server).items():
         if text is None:
             variables.pop(name, None)
         else:

@@ -23,7 +23,7 @@ _FILE_FLAGS = {
     *("chat-template-file", "grammar-file", "jf", "json-schema-file"),
 }
 FLAG_VARIABLES = "LLAMA_ARG_"  # the prefix of those that it reads as flags
-_CONTEXT_STEP = 256
+CONTEXT_STEP = 256
 
 
 def _find_program(server: Server, default: str | None) -> str:
@@ -103,6 +103,6 @@ def expected_facts(server: Server, *, simulated: bool) -> ServerFacts | None:
     if server.url or server.command or not server.ctx_size:
         return None
     slots = 1 if shares_context(server) else server.parallel or 1
-    step = 1 if simulated else _CONTEXT_STEP
+    step = 1 if simulated else CONTEXT_STEP
     padded = math.ceil(server.ctx_size / step) * step
     return ServerFacts("", slots=slots, slot_context=math.ceil(padded // slots / step) * step)

@@ -24,6 +24,7 @@ class ServerProcess(ChildProcess):
         self, name: str, url: str, command: Sequence[str], log: Path, env: Mapping[str, str], loopback_only: bool
     ) -> None:
         self.name, self.url, self._loopback_only, self._mark = name, url, loopback_only, secrets.token_hex(8)
+        self._killed_for: str | None = None
         last_words = [sys.executable, "-P", descendants.__file__, self._mark]
         super().__init__(command, log, {**env, descendants.MARK: self._mark}, when_orphaned=last_words)
 
@@ -65,6 +66,15 @@ class ServerProcess(ChildProcess):
                 f"{self.url} is answered by a process that {self.name} did not start, such as a container's, so "
                 "slothound can neither see where it listens nor end it. Start it yourself, and give --url."
             )
+
+    @property
+    def exit_text(self) -> str:
+        return f"was stopped because {self._killed_for}" if self._killed_for else super().exit_text
+
+    def kill(self, reason: str) -> None:
+        """At once, and from any thread. Its owner finds it dead, as after a crash, with `reason` in `exit_text`."""
+        self._killed_for = reason
+        descendants.end(self.group, self._mark, patience_s=0)
 
     def stop(self, patience_s: float = 0.5) -> None:
         if not self._stopped:

@@ -19,9 +19,9 @@ from slothound.records.types import RunInfo
 from slothound.report.files import json_text, write_text
 from slothound.report.findings.run_wording import Case
 from slothound.report.html.run import write_audit_html
-from slothound.report.outputs import document, junit_xml
+from slothound.report.layout import document, print_findings, print_heading, print_table
+from slothound.report.outputs import junit_xml
 from slothound.report.table import Column, Table, plain
-from slothound.report.terminal import print_findings, print_heading, print_table
 
 _STATUS: dict[str, Status] = {"pass": "pass", "info": "pass", "fail": "failure"}
 

@@ -7,12 +7,12 @@ from rich.console import Console
 from slothound.analysis.sweeps.comparison import Change
 from slothound.figure_table import figure_label
 from slothound.formatting import between, format_for, percent, signed_percent
-from slothound.report import terminal
 from slothound.report.files import json_text, write_text
 from slothound.report.findings.comparison_wording import Comparison
 from slothound.report.html.comparison import comparison_html
 from slothound.report.html.reported_run import ReportedRun
-from slothound.report.outputs import document, junit_xml
+from slothound.report.layout import document, print_findings, print_heading, print_table
+from slothound.report.outputs import junit_xml
 from slothound.report.table import Column, Table
 
 _ALWAYS_SHOWN = ("tokens_per_s", "goodput_tokens_per_s", "leaked_share")
@@ -52,10 +52,10 @@ def _points(share: float | None) -> str:
 
 
 def print_comparison(comparison: Comparison, console: Console) -> None:
-    terminal.print_heading(comparison.name, comparison.subtitle, comparison.simulated, console)
-    terminal.print_findings(comparison.findings, console)
+    print_heading(comparison.name, comparison.subtitle, comparison.simulated, console)
+    print_findings(comparison.findings, console)
     if (table := changes_table(comparison, every=False)).rows:
-        terminal.print_table(table, console)
+        print_table(table, console)
 
 
 def write_comparison(comparison: Comparison, folder: Path, runs: tuple[ReportedRun, ReportedRun]) -> None:

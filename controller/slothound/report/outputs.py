@@ -4,16 +4,15 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from slothound.analysis.attempt import AttemptAnalysis
-from slothound.analysis.model import Finding, Summary
+from slothound.analysis.model import Summary
 from slothound.records.reader import SUMMARY, RunFolder
 from slothound.report import views
 from slothound.report.files import json_text, write_text
 from slothound.report.findings.run_wording import Case, run_cases
 from slothound.report.html.reported_run import ReportedRun
 from slothound.report.html.run import write_run_html
-from slothound.report.table import Table, markdown_text, plain
-
-MAX_ROWS = 200  # of Markdown: GitHub refuses a job summary of over 1 MiB
+from slothound.report.layout import document
+from slothound.report.table import plain
 
 
 def write_reports(folder: RunFolder, attempts: list[AttemptAnalysis] | None = None) -> Summary:
@@ -26,26 +25,6 @@ def write_reports(folder: RunFolder, attempts: list[AttemptAnalysis] | None = No
     write_text(folder.path / "junit.xml", summary_junit(summary))
     write_run_html(run)
     return summary
-
-
-def document(
-    title: str,
-    subtitle: str,
-    simulated: bool,
-    findings: Sequence[Finding],
-    tables: Sequence[Table],
-    details: Sequence[Table] = (),
-) -> str:
-    """Markdown that is fit for a CI job summary: findings first, details folded away, and a bounded size."""
-    blocks = [f"## slothound: {markdown_text(title)}", markdown_text(subtitle)]
-    if simulated:
-        blocks.append(f"> **SIMULATED.** {views.SIMULATED}")
-    blocks.append("\n".join(f"- **{each.label}** {markdown_text(each.sentence)}" for each in findings[:MAX_ROWS]))
-    blocks += (table.first(MAX_ROWS).markdown() for table in tables)
-    if details:
-        folded = (table.first(MAX_ROWS).markdown() for table in details)
-        blocks += ["<details><summary>More tables</summary>", *folded, "</details>"]
-    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def junit_xml(name: str, cases: Sequence[Case], simulated: bool, server: str | None = None) -> str:

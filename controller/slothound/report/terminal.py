@@ -1,22 +1,18 @@
 """The terminal report: the findings, and then a few tables. The files in the run folder have the rest."""
 
-import re
-import textwrap
-from collections.abc import Sequence
-
 from rich.console import Console
 from rich.text import Text
 
 from slothound.analysis.gates import result_of
-from slothound.analysis.model import CellSummary, Finding, Summary
+from slothound.analysis.model import CellSummary, Summary
 from slothound.formatting import cell_name, number, percent, plural, seconds
 from slothound.report import views
 from slothound.report.findings.gate_wording import VERBS
-from slothound.report.table import STYLES, Table, plain
+from slothound.report.layout import print_findings, print_heading, print_table
+from slothound.report.table import plain
 
 MAX_FINDINGS = 12
 MAX_ROWS = 24
-MAX_WIDTH = 120
 
 
 def print_summary(summary: Summary, console: Console) -> None:
@@ -26,32 +22,6 @@ def print_summary(summary: Summary, console: Console) -> None:
         console.print(Text(f"{plural(len(summary.findings) - MAX_FINDINGS, 'more finding')} in report.md", style="dim"))
     for table in views.main_tables(summary):
         print_table(table.first(MAX_ROWS, "in report.md"), console)
-
-
-def print_heading(title: str, subtitle: str, simulated: bool, console: Console) -> None:
-    console.print()
-    console.print(Text.assemble((plain(title), "bold"), "  ", (plain(subtitle), "dim")))
-    if simulated:
-        console.print(Text.assemble(("SIMULATED", STYLES["warning"]), " ", views.SIMULATED))
-    console.print()
-
-
-def print_findings(findings: Sequence[Finding], console: Console) -> None:
-    indent = max((len(finding.label) for finding in findings), default=0) + 2
-    width = max(20, min(console.width, MAX_WIDTH) - indent)
-    for finding in findings:
-        # A number stays on one line with its unit.
-        text = re.sub(r"(?<=\d) (?=(m?s|[kMG]?B)\b)", "\0", plain(finding.sentence))
-        lines = ("\n" + " " * indent).join(textwrap.wrap(text, width, break_on_hyphens=False)).replace("\0", " ")
-        console.print(Text.assemble((finding.label.ljust(indent), STYLES[finding.tone]), lines), soft_wrap=True)
-
-
-def print_table(table: Table, console: Console) -> None:
-    console.print()
-    console.print(Text(plain(table.title), style="bold"))
-    console.print(table.rich(console.width))
-    if table.note:
-        console.print(Text(plain(table.note), style="dim"))
 
 
 def cell_line(cell: CellSummary) -> str:

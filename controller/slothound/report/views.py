@@ -28,7 +28,6 @@ from slothound.report.findings.gate_wording import gate_reason
 from slothound.report.findings.sweep_wording import besides_users
 from slothound.report.table import Column, Table
 
-SIMULATED = "These figures are the simulator's, not a real server's."
 TOO_FEW = "†"
 Entries = list[tuple[Column, str]]  # one row
 _CELL = Column("cell")

@@ -7,11 +7,12 @@ from slothound.analysis.model import CacheLoss, CellSummary, Finding, PromptCach
 from slothound.analysis.statistics.differences import families, swept_keys, without
 from slothound.formatting import count, listing, percent, plural, seconds, with_others
 from slothound.protocol.prompt_cache import MISS_TOKENS
+from slothound.records.types import ServerFacts
+from slothound.report.advice import STABLE_START, for_eviction
 from slothound.report.findings.grouping import Remark, per_cell
 from slothound.report.findings.reason_wording import explain
 from slothound.report.findings.run_wording import FindingSource
 from slothound.servers.adapters import remedies_for
-from slothound.servers.adapters.base import Remedies
 
 LOSS_SHARE = 0.05  # of a client's reusable tokens: a smaller loss is no finding
 _BY_SERVER = ("evicted", "not_kept")
@@ -68,19 +69,19 @@ def _losses(source: FindingSource, cell: CellSummary) -> Iterator[Remark]:
             found = _as_not_kept(cache.losses)
         for loss in found:
             claim = f"{name}'s prompt {_CLAIMS.get(loss.cause) or _evicted(name, loss, kept)}"
-            advice = _advice(loss, remedies_for(source.facts_of(cell)), kept)
+            advice = _advice(loss, source.facts_of(cell), kept)
             tone: Tone = "warning" if loss.cause in ("compaction", "unshared") else "bad"
             yield Remark("cache_loss", claim, _cost(cache, [loss]), loss.lost_tokens, (), advice, "CACHE", tone)
 
 
-def _advice(loss: CacheLoss, remedies: Remedies, kept: bool) -> str:
-    more_room = remedies.cache_evicted or "Give the server a larger prompt cache, or fewer sessions at once."
-    turn_on = remedies.cache_not_kept or "Check that the server's prompt cache is on."
+def _advice(loss: CacheLoss, facts: ServerFacts, kept: bool) -> str:
+    more_room = for_eviction(facts)
+    turn_on = remedies_for(facts).cache_not_kept or "Check that the server's prompt cache is on."
     return {
         "evicted": more_room + " No turn kept its cache: a run with one user shows whether any can." * (not kept),
         "not_kept": f"{turn_on} A template that rewrites earlier turns, or another user of the server, does this too.",
         "unshared": f"That start was evicted, or a busy slot held it. {more_room}",
-        "prefix": "Move what changes, such as the time, to the end of the prompt.",
+        "prefix": STABLE_START,
         "compaction": "A larger context makes that rarer.",
     }[loss.cause]
 

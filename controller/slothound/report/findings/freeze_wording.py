@@ -1,25 +1,18 @@
 """Who froze whom: the victim, the cause, the cost, and the cell that cured it or the setting to try."""
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from slothound.analysis.model import CellSummary, Finding, FreezeTotals
 from slothound.analysis.sweeps.setting_effects import changed_settings
 from slothound.formatting import capitalized, cell_name, count, listing, percent, plural, seconds
+from slothound.report.advice import for_freeze
 from slothound.report.findings.run_wording import FindingSource
-from slothound.servers.adapters import remedies_for
 
 _MOST_NAMED = 3
 _MOSTLY = 0.8
-_BATCH_S = 0.8
-_LEAST_BATCH = 128  # below that, a prefill has been measured to take many times as long
 _CURED = 0.5  # of the longest freeze, at most
 _COSTLY = 1.5  # times as long a prefill
-_ANY_SERVER = (
-    "If the server can read a prompt in smaller batches, try that, or give long prompts a server of their own."
-)
-_MEASURE = "Smaller is not always better, so measure a few values."
 
 
 class _Case(NamedTuple):
@@ -129,16 +122,7 @@ def _what_cured(case: _Case, cure: CellSummary) -> str:
 def _advice(case: _Case, summary: FindingSource, *, frozen: bool) -> str:
     if not frozen:
         return "Smaller batches would only make more steps. Shorter or cached prompts would give that time back."
-    remedy = remedies_for(summary.facts_of(case.cell)).prefill_freeze
-    return " ".join([remedy or _ANY_SERVER, *_first_value(case), _MEASURE])
-
-
-def _first_value(case: _Case) -> list[str]:
-    """A batch that would take half the longest freeze at most, so is smaller than today's, and under a second."""
     prefills = case.cell.clients[case.causes[0]].long_prefills
-    if prefills is None or prefills.hung_up:  # nothing says how much of those was read
-        return []
-    tokens_per_s = prefills.uncached_tokens / prefills.mean_s
-    tokens = max(_LEAST_BATCH, tokens_per_s * min(_BATCH_S, case.freeze.longest_s / 2))
-    smaller = 2 * tokens <= tokens_per_s * case.freeze.longest_s
-    return [f"At this speed, start with {2 ** int(math.log2(tokens))} tokens."] * smaller
+    # Nothing says how much was read of a prompt whose client hung up.
+    tokens_per_s = prefills.uncached_tokens / prefills.mean_s if prefills and not prefills.hung_up else None
+    return for_freeze(summary.facts_of(case.cell), case.freeze.longest_s, tokens_per_s)

@@ -18,12 +18,11 @@ from slothound.formatting import (
     size,
 )
 from slothound.ledger.verdicts import main_cause
-from slothound.records.types import ServerFacts
+from slothound.report.advice import for_leak
 from slothound.report.findings.evidence_wording import SHOWN_BY
 from slothound.report.findings.reason_wording import explain, leaked_requests
 from slothound.report.findings.run_wording import FindingSource
 from slothound.report.findings.sweep_wording import describe
-from slothound.servers.remedies import for_lost_hang_up
 
 WORTH_SAYING_SHARE = 0.01
 
@@ -42,7 +41,9 @@ def leaks(summary: FindingSource) -> Iterator[Finding]:
             parts.append(f"That was {cell_name(worst.cell, worst.settings)}{among}.")
         cure = cure_of(name, worst, cells)
         parts += [*_harm_and_cure(name, worst, cure), *_peak_memory([worst])]
-        parts += _remedy(worst.clients[name], summary.facts_of(worst), cured=cure is not None)
+        client = worst.clients[name]
+        cause = main_cause(client.leaked_s_by_cause or {})
+        parts += for_leak(cause, summary.facts_of(worst), stream=client.stream, cured=cure is not None)
         numbers = [cell.cell for cell in (worst, *others)]
         yield Finding(kind="leak", label="LEAK", tone="bad", sentence=" ".join(parts), cells=numbers)
 
@@ -86,21 +87,6 @@ def _what_leaked(name: str, cell: CellSummary) -> str:
     wasted = client.tokens_for_nobody if cause == "generation" else None
     tokens = f", {count(wasted)} tokens for nobody" if wasted else ""
     return f"{name} ({client.kind}) {what}: {percent(client.leaked_share)} of slot time ({bounds}){tokens}."
-
-
-def _remedy(client: ClientSummary, facts: ServerFacts, *, cured: bool) -> list[str]:
-    """What to try. Where a cell has measured a cure, only what would be better than that."""
-    cause = main_cause(client.leaked_s_by_cause or {})
-    if cause == "stuck":
-        return ["Such a slot does not come back: restart the server."]
-    if cause == "generation":
-        return for_lost_hang_up(facts, stream=client.stream, cured=cured)
-    if cured:
-        return []
-    if cause == "reader":
-        return ["Put a proxy in front that buffers the answer, or one that caps a request's time."]
-    longer = ", or let the client wait for as long as a prefill takes" * (cause == "prefill")
-    return [f"The server notices a hang-up only between two batches: try a smaller --batch-size{longer}."]
 
 
 def _harm_and_cure(name: str, cell: CellSummary, cure: CellSummary | None) -> list[str]:

@@ -18,8 +18,8 @@ from markupsafe import Markup
 
 from slothound import __version__
 from slothound.analysis.model import Finding
+from slothound.report.layout import SIMULATED
 from slothound.report.table import WORD_TONES, Table, plain
-from slothound.report.views import SIMULATED
 
 MAX_FINDINGS = 100
 MAX_ROWS = 200
@@ -53,6 +53,7 @@ class Section:
     tables: Sequence[Table] = ()
     listing: str = ""  # preformatted text
     note: str = ""  # what was left out
+    drawing: Markup | None = None  # from a template of its own; it comes before the charts
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,18 @@ class Page:
     findings: Sequence[Finding] = ()
     question: str = ""
     simulated: bool = False
+    styles: Sequence[str] = ()  # further style sheets, by their paths from report/
+
+
+def templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader([_HERE, _HERE.parent]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: plain(value) if type(value) is str else value,
+    )
 
 
 def render(page: Page) -> str:
@@ -70,24 +83,20 @@ def render(page: Page) -> str:
     # Importing plotly takes longer than the rest of a small report.
     library = Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js")))
     scripts = [path.read_text(encoding="utf-8") for path in (library, _HERE / "page.js")] if figures else []
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_HERE),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: plain(value) if type(value) is str else value,
-    )
-    return environment.get_template("page.html.jinja").render(
-        page=page,
-        findings=page.findings[:MAX_FINDINGS],
-        sections=sections,
-        json_of=lambda chart: figures[id(chart)],
-        scripts=[Markup(script) for script in scripts],
-        allowed_scripts=" ".join(map(_digest, scripts)) or "'none'",
-        tones=WORD_TONES,
-        simulated=SIMULATED,
-        version=__version__,
+    return (
+        templates()
+        .get_template("page.html.jinja")
+        .render(
+            page=page,
+            findings=page.findings[:MAX_FINDINGS],
+            sections=sections,
+            json_of=lambda chart: figures[id(chart)],
+            scripts=[Markup(script) for script in scripts],
+            allowed_scripts=" ".join(map(_digest, scripts)) or "'none'",
+            tones=WORD_TONES,
+            simulated=SIMULATED,
+            version=__version__,
+        )
     )
 
 
@@ -110,6 +119,6 @@ def _within_budget(sections: Sequence[Section]) -> tuple[list[Section], dict[int
         panels = [panel for panel in wanted if id(panel.charts[0]) in figures]
         tables = [table.first(MAX_ROWS) for table in section.tables if table.rows]
         cut = f" To keep this file small, {len(wanted) - len(panels)} more are left out." * (len(panels) < len(wanted))
-        if wanted or tables or section.listing:
+        if wanted or tables or section.listing or section.drawing:
             kept.append(replace(section, panels=panels, tables=tables, note=section.note + cut))
     return kept, figures

@@ -34,7 +34,9 @@ class SocketSample(Row, frozen=True):
     """One reading of the server's sockets. Its connections' rows have the same `at`, and come before it."""
 
     at: float
-    connections: int
+    connections: int  # with fewer rows than this, there were too many to keep
+    direct: bool = True  # what listens is the server itself, so no request reaches it any other way
+    cpu_s: float | None = None  # a counter: the server's, with its children's
 
 
 class ClientSocket(Row, frozen=True):
@@ -44,8 +46,15 @@ class ClientSocket(Row, frozen=True):
     state: str  # ESTABLISHED or CLOSE_WAIT
     address: str
     port: int
-    pid: int | None = None  # the client's, where that can be seen without root
-    process: str | None = None  # its name, never its arguments
+    process: str | None = None  # the client's, where that can be seen: its name or its script's, never its arguments
+    proxy: bool = False  # that process has clients of its own
+    client_open: bool | None = None  # in CLOSE_WAIT: the client still holds its end; None on another machine
+    received_ago_s: float | None = None  # since the last data from the client; from here on, only on Linux
+    sent_ago_s: float | None = None
+    heard_ago_s: float | None = None  # since its last packet of any kind, such as its FIN
+    received_bytes: int | None = None
+    sent_bytes: int | None = None
+    unread_bytes: int | None = None
 
 
 class LoggedEvent(Row, frozen=True):
@@ -58,6 +67,8 @@ class LoggedEvent(Row, frozen=True):
     task: int | None = None
     value: float = 0
     clock_error_s: float = 0  # how far `at` may be off
+    took_s: float = 0
+    similarity: float = 0
 
 
 class WatchGap(Row, frozen=True):

@@ -8,6 +8,7 @@
 | keeps_places | No hang-up gives its slot back. |
 | freezes | From request number `after` on, nothing is generated. |
 | runs_on | A hang-up goes unnoticed, and the answer is made to its end. |
+| late | Of requests that come together, the third and later ones are taken up after 1.5 s. |
 | hides_readers | Its buffers take about 190 kB, and then a reader that stalls holds its slot. A token is 2 kB. |
 
 With `refusal`, a request that finds no slot gets that status. With `permits`, a limiter in front of the slots
@@ -117,6 +118,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _queue(self, job):
         slots = self.server.slots
+        if (
+            self.server.flaw == "late"
+            and sum(not each.made for each in self.server.open if each.number < job.number) >= 2
+        ):
+            self.server.stopping.wait(1.5)
         while not job.aborted:
             with self.server.lock:
                 for index in (index for index, each in enumerate(slots) if not each.busy):

@@ -50,6 +50,7 @@ def audits(tmp_path_factory):
         "hides_a_leak": ([QUIET], "runs_on", {**BLIND, "ends": one_control_and_one_hang_up_end_early()}),
         "short_answers": ([QUIET], "runs_on", {**BLIND, "ends": lambda asked: 70}),
         "one_short_answer": ([QUIET], None, {**BLIND, "ends": one_control_and_one_hang_up_end_early()}),
+        "late": (["concurrency"], "late", {"shows": None, "slots": 4}),
         "hides_readers": (["stalled-reader"], "hides_readers", BLIND),
         "freezes_in_the_calibration": ([], "freezes", {"shows": None, "after": 2}),
         "freezes_in_a_check": ([], "freezes", {"after": 4}),
@@ -65,6 +66,10 @@ def test_a_sound_server_passes_and_its_other_client_was_watched(audits):
 
 def test_a_server_with_buffers_of_its_own_does_not_pass_for_one_that_frees_a_stalled_reader(audits):
     assert audits["hides_readers"].verdicts == {"stalled-reader": "fail"}, audits["hides_readers"].stdout
+
+
+def test_a_request_that_is_taken_up_late_does_not_pass_for_one_that_found_the_server_full(audits):
+    assert audits["late"].checks["concurrency"]["figures"]["at_once"] == 4
 
 
 def test_a_cut_that_comes_with_the_new_request_is_not_blamed_on_its_hang_up(audits):

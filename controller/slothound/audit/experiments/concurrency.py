@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from slothound.audit.experiments.context import AuditContext
 from slothound.audit.experiments.plan import REQUEST_LIMIT_S, ClientSettings, Experiment, one_request
-from slothound.audit.experiments.result import ExperimentResult, closed_at, elapsed_s, tokens_made
+from slothound.audit.experiments.result import ExperimentResult, closed_at, elapsed_s, sent_at, tokens_made
 from slothound.audit.model import RESTART, WHEN_IDLE, InvalidExperiment, Unknown
 from slothound.audit.options import STREAMS, THOROUGH_STREAMS
 from slothound.audit.remedies import parallel_setting
@@ -15,7 +15,7 @@ from slothound.ledger.evidence.reading import SPEED_MARGIN
 from slothound.records.types import Request
 from slothound.scenario.model import GRACE_S
 
-_STREAM_S = 1.0
+_STREAM_S, _CROWD_S = 1.0, 1.3
 _LEAST_WAIT_S = 10
 _UNTIMED_TRIES = 30  # what an old folder holds, whose wait for capacity was limited in tries and not in time
 _CLIENT, _CAPACITY_EXPERIMENT = "crowd", "roll-call"  # as run folders store them
@@ -38,35 +38,49 @@ class CapacityLoss(NamedTuple):
     clause: str
 
 
-def _streams(audit: AuditContext, users: int, pace: float = 1, **keys: object) -> dict[str, ClientSettings]:
+def _streams(
+    audit: AuditContext, users: int, pace: float = 1, stream_s: float = _STREAM_S, **keys: object
+) -> dict[str, ClientSettings]:
     """`pace`: the speed of each among so many, at most, as a share of one alone."""
-    tokens = audit.sizing.tokens_for(pace * (_STREAM_S + 2 * users * audit.sizing.first_token_s))
+    tokens = audit.sizing.tokens_for(pace * (stream_s + 2 * users * audit.sizing.first_token_s))
     return {_CLIENT: one_request("fast", tokens, None, users=users, **keys)}
 
 
-def _at_once(audit: AuditContext, requests: list[Request]) -> int:
-    served, bursts = [each for each in requests if each.outcome == "completed" and each.frames], audit.sizing.bursts
+def _served(requests: list[Request]) -> list[Request]:
+    return [each for each in requests if each.outcome == "completed" and each.frames]
+
+
+def _spans(audit: AuditContext, served: list[Request]) -> list[tuple[float, float]]:
+    bursts = audit.sizing.bursts
     if bursts and any(each.server_decode_s is None for each in served):
         raise Unknown("tokens arrive in bursts, so the server's concurrency cannot be seen", _MONITOR)
     ends = [(each, closed_at(each)) for each in served]
-    spans = [(end - (each.server_decode_s or 0) if bursts else each.first_token_at or end, end) for each, end in ends]
-    return canary.at_once(spans)
+    return [(end - (each.server_decode_s or 0) if bursts else each.first_token_at or end, end) for each, end in ends]
 
 
-def _try(audit: AuditContext, users: int, pace: float) -> Concurrency:
-    result = audit.run(Experiment(f"{_CLIENT}-{users}", _streams(audit, users, pace)))
+def _try(audit: AuditContext, users: int, pace: float, longer_s: float | None = None) -> Concurrency:
+    """A limit counts only if some request was refused, or waited too long for any other cause."""
+    name = f"{_CLIENT}-{users}" + "-longer" * bool(longer_s)
+    result = audit.run(Experiment(name, _streams(audit, users, pace, longer_s or _CROWD_S)))
     if any(request.outcome == "truncated" for request in result.requests):
         raise Unknown(
             "the server cut a running stream short when others came, so a canary's wait shows nothing",
             "Make the server queue a new request in place of interrupting the running one",
         )
     requests = result.expect(_CLIENT, "completed", "rejected")
-    served = [request for request in requests if request.outcome == "completed" and request.frames]
-    if not served:
+    if not (served := _served(requests)):
         raise InvalidExperiment("the server refused every request of a crowd")
-    at_once, first = _at_once(audit, served), min(served, key=closed_at)
-    rate = max(1, tokens_made(first)) / elapsed_s(first)
-    return Concurrency(at_once, at_once < len(requests), rate)
+    spans, first = _spans(audit, served), min(served, key=closed_at)
+    at_once = canary.at_once(spans)
+    found = Concurrency(at_once, at_once < len(requests), max(1, tokens_made(first)) / elapsed_s(first))
+    if not (found.full and audit.options.revision) or any(each.outcome == "rejected" for each in requests):
+        return found
+    wait = canary.wait_when_fullest(list(map(sent_at, served)), spans)
+    if wait.longest_s > wait.without_limit_s:
+        return found
+    if longer_s:
+        return found._replace(full=False)
+    return _try(audit, users, pace, SPEED_MARGIN * wait.without_limit_s)
 
 
 def measure_concurrency(audit: AuditContext) -> Concurrency:
@@ -118,7 +132,7 @@ def wait_for_capacity(audit: AuditContext, after: ExperimentResult) -> CapacityL
         experiment = Experiment(_CAPACITY_EXPERIMENT, clients, patience_s=wait_s, may_be_refused=True)
         result = audit.run(experiment, again=True)
         requests = result.requests
-        if (at_once := _at_once(audit, requests)) >= slots:
+        if (at_once := canary.at_once(_spans(audit, _served(requests)))) >= slots:
             return None
         if not audit.options.tests_harm:
             if tries == _UNTIMED_TRIES:

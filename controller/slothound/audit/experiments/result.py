@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from slothound.analysis.attempt import AttemptAnalysis
 from slothound.audit.model import RUN_AGAIN, InvalidExperiment
+from slothound.ledger.evidence.reading import answer_length
 from slothound.records.types import HANG_UPS, Poll, Request, SlotSample
 
 
@@ -98,8 +99,7 @@ def tokens_made(request: Request) -> int:
 
 def natural_tokens(request: Request) -> int | None:
     """The length of an answer that ended by itself, short of what was asked."""
-    stopped = request.outcome == "completed" and request.finish_reason not in ("length", "limit")
-    return request.output_tokens if stopped and (request.output_tokens or 0) < request.asked_tokens else None
+    return request.output_tokens if answer_length(request).ended else None
 
 
 def sent_at(request: Request) -> float:

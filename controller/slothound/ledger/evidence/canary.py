@@ -3,8 +3,19 @@
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
-from slothound.ledger.evidence.reading import AnyRequest, Reading, closed_at
+from slothound.ledger.evidence.reading import SPEED_MARGIN, AnyRequest, Reading, closed_at
+
+_LEAST_WAIT_S = 2  # a batching server takes up new requests only now and then, and a dropped SYN costs a second
+
+
+class Wait(NamedTuple):
+    """Of a crowd's requests, while the most were being answered. It shows a limit only if it is the longer."""
+
+    longest_s: float
+    without_limit_s: float
 
 
 def answered_at(canary: AnyRequest) -> float:
@@ -31,6 +42,17 @@ def running_counts(spans: Sequence[tuple[float, float]]) -> list[tuple[float, in
 
 def at_once(spans: Sequence[tuple[float, float]]) -> int:
     return max((count for _, count in running_counts(spans)), default=0)
+
+
+def wait_when_fullest(sent_ats: Sequence[float], spans: Sequence[tuple[float, float]]) -> Wait:
+    """One answer may end before another begins only because that one connected late, or was slow to be taken up."""
+    most, ends = at_once(spans), [end for _, end in spans]
+    begins = sorted({at for at, count in running_counts(spans) if count == most})
+    fullest = [(at, min([later, *(end for end in ends if end > at)])) for at, later in pairwise([*begins, math.inf])]
+    waits = list(zip(sent_ats, (start for start, _ in spans), strict=True))
+    waited = (sum(max(0, min(start, end) - max(sent, at)) for at, end in fullest) for sent, start in waits)
+    taken_up_s = max(start - sent for sent, start in waits if start <= begins[0])
+    return Wait(max(waited), max(_LEAST_WAIT_S, SPEED_MARGIN * taken_up_s))
 
 
 def token_spans(requests: Sequence[AnyRequest]) -> list[tuple[float, float]]:

@@ -36,9 +36,9 @@ def tls_context(certificates: str | None) -> ssl.SSLContext:
 class _Adapter(HTTPAdapter):
     """Makes requests follow that rule."""
 
-    def __init__(self, context: ssl.SSLContext | None) -> None:
+    def __init__(self, context: ssl.SSLContext | None, connections: int) -> None:
         self._context = context
-        super().__init__(pool_maxsize=4096)
+        super().__init__(pool_maxsize=connections)
 
     def init_poolmanager(self, *args: Any, **kwargs: Any) -> None:
         super().init_poolmanager(*args, ssl_context=self._context, **kwargs)
@@ -47,9 +47,9 @@ class _Adapter(HTTPAdapter):
         """Left to the context, which requests would otherwise load its own authorities into."""
 
 
-def session(url: str, context: ssl.SSLContext | None) -> requests.Session:
+def session(url: str, context: ssl.SSLContext | None, connections: int = 4096) -> requests.Session:
     """It ignores the environment's proxies, which would be measured as if they were the server."""
     made = requests.Session()
     made.trust_env = False
-    made.mount(url, _Adapter(context))
+    made.mount(url, _Adapter(context, connections))
     return made

@@ -101,7 +101,7 @@ class ControlClient:
 
         timeout_s = timeout_s or self.timeout_s
         deadline = time.monotonic() + timeout_s
-        client = session(self.url, self._tls)  # its own, since requests may overlap
+        client = session(self.url, self._tls, connections=1)  # its own, since requests may overlap
         try:
             with client.request(
                 "GET" if body is None else "POST",

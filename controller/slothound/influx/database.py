@@ -1,15 +1,16 @@
 """Where the points go, and what a failed write means.
 
-A write is one plain POST. InfluxDB's own client would load numpy, for which a watch has no memory to spare.
+Every write is synchronous: the client's batching interface loses errors, and blocks on closing during an outage.
 """
 
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from http import HTTPStatus
-from urllib.parse import urlencode
 
-from urllib3 import PoolManager
+from influxdb_client.client.influxdb_client import InfluxDBClient
+from influxdb_client.rest import ApiException
+from influxdb_client.service.write_service import WriteService
 from urllib3.exceptions import HTTPError, ProtocolError
 from urllib3.exceptions import TimeoutError as TimedOut
 
@@ -73,7 +74,6 @@ class Database:
         self.url = base_url(url, "--influx")
         self.bucket, self.org = (os.environ.get(name, "").strip() or "slothound" for name in (BUCKET, ORG))
         self._token = secret(TOKEN, after_user=True)
-        self._tls = tls_context(None) if self.url.startswith("https:") else None
         self.body_bytes = BODY_BYTES  # it shrinks to what InfluxDB, and any proxy in front of it, takes
 
     def check(self, timeout_s: float = CHECK_TIMEOUT_S) -> None:
@@ -95,30 +95,31 @@ class Database:
             self.write(lines)
 
     def _post(self, lines: bytes, timeout_s: float) -> None:
-        url = f"{self.url}/api/v2/write?{urlencode({'org': self.org, 'bucket': self.bucket, 'precision': 'ns'})}"
-        headers = {"Content-Type": "text/plain; charset=utf-8"}
-        if self._token:
-            headers["Authorization"] = f"Token {self._token}"
-        try:
-            with PoolManager(ssl_context=self._tls, retries=False, timeout=timeout_s) as pool:
-                answer = pool.request("POST", url, body=lines, headers=headers)
-        except (HTTPError, OSError) as error:
-            if isinstance(error, ProtocolError) and len(lines) > _BUFFERED_BYTES:
-                raise self._failure(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, b"") from None  # some only hang up
-            # urllib3 counts a refused connection among its timeouts, so the root cause comes first.
-            cause = getattr(error.__cause__, "strerror", None) or (
-                f"no answer in {timeout_s:g} s" if isinstance(error, TimedOut) else one_line(str(error), 120)
-            )
-            raise Unreachable(f"InfluxDB at {self.url} cannot be reached ({cause}).") from None
-        if answer.status != HTTPStatus.NO_CONTENT:
-            raise self._failure(answer.status, answer.data if answer.status >= HTTPStatus.BAD_REQUEST else b"")
+        context = tls_context(None) if self.url.startswith("https:") else None
+        with InfluxDBClient(self.url, self._token, timeout=int(timeout_s * 1000), ssl_context=context) as client:
+            try:
+                _, status, _ = WriteService(client.api_client).post_write_with_http_info(  # type: ignore[no-untyped-call]
+                    self.org, self.bucket, lines, precision="ns", content_type="text/plain; charset=utf-8"
+                )
+            except ApiException as error:
+                raise self._failure(error.status, error.body or error.reason or "") from None
+            except (HTTPError, OSError) as error:
+                if isinstance(error, ProtocolError) and len(lines) > _BUFFERED_BYTES:
+                    raise self._failure(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "") from None  # some only hang up
+                # urllib3 counts a refused connection among its timeouts, so the root cause comes first.
+                cause = getattr(error.__cause__, "strerror", None) or (
+                    f"no answer in {timeout_s:g} s" if isinstance(error, TimedOut) else one_line(str(error), 120)
+                )
+                raise Unreachable(f"InfluxDB at {self.url} cannot be reached ({cause}).") from None
+        if status != HTTPStatus.NO_CONTENT:
+            raise self._failure(status, "")
 
-    def _failure(self, status: int, body: bytes) -> Unreachable | Refused:
-        text = one_line(redacted(body.decode("utf-8", "replace")), 200)
+    def _failure(self, status: int, body: str | bytes) -> Unreachable | Refused:
+        text = one_line(redacted(body if isinstance(body, str) else body.decode("utf-8", "replace")), 200)
         said = f"HTTP {status}: {text}" if text else f"HTTP {status}"
         place = f"InfluxDB at {self.url}"
-        if status >= 500 or status in (408, 429):
-            return Unreachable(f"{place} cannot take points now ({said}).")
+        if not status or status >= 500 or status in (408, 429):
+            return Unreachable(f"{place} cannot take points now ({said if status else text}).")
         if status in (401, 403):
             return Refused(
                 f"{place} {'refused the token' if self._token else 'wants a token'} ({said}). Set {TOKEN} to one "

@@ -1,0 +1,72 @@
+"""Ranks episodes, adds them up, and joins the parts of one that outlasted a period."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from slothound.analysis.watched.model import EpisodeTotals
+from slothound.ledger.watched.model import Episode, EpisodeKind
+
+KINDS: tuple[EpisodeKind, ...] = ("wedged", "leak", "freeze", "restart", "lost_cache", "queueing", "saturation")
+OF_LOAD: tuple[EpisodeKind, ...] = ("queueing", "saturation")  # their cost is no slot time that was lost
+TotalsByKind = dict[EpisodeKind, EpisodeTotals]
+
+
+def severity(kind: EpisodeKind, cost_s: float) -> tuple[bool, bool, float]:
+    """Lost slot time comes before waits, and waits before a server that was merely full."""
+    return kind not in OF_LOAD, kind != "saturation", cost_s
+
+
+def worst_episodes(episodes: Iterable[Episode], each_kind: int, since_at: float | None = None) -> list[Episode]:
+    """The worst first. With `since_at`, the parts of those that span several periods are all kept."""
+    kept, taken = [], Counter[str]()
+    for episode in sorted(episodes, key=lambda each: severity(each.kind, each.cost_s.estimate), reverse=True):
+        taken[episode.kind] += 1
+        if taken[episode.kind] <= each_kind or (since_at and (episode.ongoing or episode.start_at < since_at)):
+            kept.append(episode)
+    return kept
+
+
+def identity(episode: Episode) -> tuple[EpisodeKind, float, str | None]:
+    return episode.kind, episode.start_at, episode.client
+
+
+def from_their_start(episodes: Iterable[Episode], before: Iterable[Episode]) -> list[Episode]:
+    """A period's episodes, each with what it had cost in the periods `before`."""
+    earlier = {identity(each): each for each in before if each.ongoing}
+    return [_joined(first, each) if (first := earlier.get(identity(each))) else each for each in episodes]
+
+
+def _joined(first: Episode, rest: Episode) -> Episode:
+    return replace(
+        rest,
+        cost_s=first.cost_s.plus(rest.cost_s),
+        evidence=tuple(dict.fromkeys(first.evidence + rest.evidence)),
+        requests=max(first.requests, rest.requests) if rest.kind in OF_LOAD else first.requests + rest.requests,
+        tokens=None if first.tokens is rest.tokens is None else (first.tokens or 0) + (rest.tokens or 0),
+    )
+
+
+def totals_of(episodes: Iterable[Episode], since_at: float) -> TotalsByKind:
+    totals: TotalsByKind = {}
+    for each in episodes:
+        began = int(each.start_at >= since_at)
+        own = EpisodeTotals(began, each.cost_s.estimate, each.end_at - each.start_at, each.tokens or 0)
+        totals = added_totals(totals, {each.kind: own})
+    return totals
+
+
+def added_totals(first: TotalsByKind, second: Mapping[EpisodeKind, EpisodeTotals]) -> TotalsByKind:
+    totals = dict(first)
+    for kind, more in second.items():
+        own = totals.get(kind, EpisodeTotals())
+        longest_s, at_least = max(own.longest_s, more.longest_s), own.at_least or more.at_least
+        totals[kind] = EpisodeTotals(
+            own.n + more.n, own.cost_s + more.cost_s, longest_s, own.tokens + more.tokens, at_least
+        )
+    return totals
+
+
+def lost_s(totals: TotalsByKind) -> float:
+    return sum(each.cost_s for kind, each in totals.items() if kind not in OF_LOAD)

@@ -13,6 +13,7 @@ from slothound.figure_table import FIGURES, figure_spec
 from slothound.ledger.freezes import NOTICEABLE_TOTAL_S
 from slothound.ledger.reasons import EvidenceKind
 from slothound.ledger.slot_time import Verdict
+from slothound.records.steps import ServerSpeed
 from slothound.records.types import FAILURES, Problem, UnfitRequests
 
 Interval = tuple[float, float | None]  # None: open above
@@ -390,6 +391,49 @@ class Difference(Struct, frozen=True, kw_only=True):
         return (self.low is not None and self.low > 0) or (self.high is not None and self.high < 0)
 
 
+class CapacityStep(Struct, frozen=True, kw_only=True):
+    """One attempt of a search. `result` and `settled` are over all the attempts of its value up to then."""
+
+    value: float
+    cell: int
+    result: Literal["pass", "fail", "not proven", "unknown"]
+    settled: bool  # by the sequential test; otherwise its gates were judged as those of a plain cell
+    requests: int
+    took_s: float
+
+
+LimitCause = Literal["queueing", "prefill", "decode", "context", "errors", "unknown"]
+
+
+class CapacityLimit(Struct, frozen=True, kw_only=True):
+    """The gate that breaks first, and why. The times are means over the `requests` that missed its limit."""
+
+    gate: GateResult
+    cause: LimitCause
+    requests: int = 0
+    queue_s: float | None = None  # waiting for a slot
+    prefill_s: float | None = None  # the request's own prompt
+    others_prefill_s: float | None = None  # held up by the prompts of others
+    decode_s: float | None = None
+    error: str | None = None  # the commonest, for `context` and `errors`
+
+
+class AloneBreach(Struct, frozen=True, kw_only=True):
+    """One request at a time, on the idle server, broke a gate's limit in each of `requests` tries."""
+
+    gate: str
+    cell: int
+    figure: str  # ttft, tpot, total, ...
+    measured_s: float  # the quickest try
+    limit_s: float
+    requests: int
+    prompt_tokens: int
+    output_tokens: int
+    longer_share: float  # of the workload's prompts, those that are at least as long
+    fits_prompt_tokens: int | None = None  # the longest prompt that was measured within the limit
+    fits_s: float | None = None  # what that one took
+
+
 class Capacity(Struct, frozen=True, kw_only=True):
     key: str
     settings: dict[str, Any]  # the other swept keys
@@ -402,6 +446,11 @@ class Capacity(Struct, frozen=True, kw_only=True):
     finished: bool
     confirmed: bool
     probes: list[tuple[float, bool]]  # each value as it was measured, and whether it was proven by then
+    steps: list[CapacityStep] = []  # in the order in which they ran
+    limit: CapacityLimit | None = None  # at `fails_at`
+    alone: AloneBreach | None = None
+    speed: ServerSpeed | None = None
+    needs_s: float | None = None  # an estimate of the further time that would close the range; None once it is closed
 
 
 class Unfinished(Struct, frozen=True, kw_only=True):

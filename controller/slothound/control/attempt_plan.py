@@ -13,6 +13,7 @@ from slothound.control.workers.pool import Worker, WorkerPool
 from slothound.errors import BadInput, CannotMeasure
 from slothound.listening import is_loopback
 from slothound.recording.observer import LiveAttempt
+from slothound.records.steps import StepPlan
 from slothound.records.types import Attempt, ServerFacts
 from slothound.records.worker_messages import AgentSizes, AttemptPlan, ClientShare
 from slothound.scenario.loading.sweep import Cell, cell_length_s
@@ -40,6 +41,7 @@ class AttemptSpec(NamedTuple):
     until: Callable[[], bool] | None = None  # says when to stop; the caller starts the users at `attempt_started`
     enough: Callable[[LiveAttempt], bool] | None = None  # ends the attempt early, and it is valid
     attempt: int = 0  # the controller numbers it
+    step: StepPlan | None = None
 
     def record(self, server: ServerFacts, seed_base: int) -> Attempt:
         """The attempt, if it starts now."""
@@ -56,6 +58,7 @@ class AttemptSpec(NamedTuple):
             started_at,
             window_start_at,
             window_end_at=None if window_s is None else window_start_at + window_s,
+            step=self.step,
         )
 
 

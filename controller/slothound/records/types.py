@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from slothound.records.steps import StepPlan
 from slothound.security.header_values import hidden
 from slothound.security.secrets import redacted
 
@@ -234,6 +235,7 @@ class Attempt(Struct, frozen=True):
     rows: dict[str, int] = {}  # how many it had written to each CSV file by then
     probes: dict[str, int] = {}  # NAME.streamed or NAME.buffered -> the cell of probes/ that tried such hang-ups
     spent_budget_s: float | None = None  # the `--budget` that ran out during it, or before another began
+    step: StepPlan | None = None  # set where a sequential test may have ended it, and judges its gates
 
     @property
     def key(self) -> tuple[int, int]:

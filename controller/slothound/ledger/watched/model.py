@@ -12,7 +12,7 @@ from msgspec import Struct
 from slothound.ledger.slot_time import ZERO, Bounded, State, Verdict
 
 EpisodeKind = Literal["leak", "freeze", "lost_cache", "queueing", "saturation", "restart", "wedged"]
-Source = Literal["slots", "gauge", "sockets", "log", "cpu", "health"]
+Source = Literal["slots", "gauge", "sockets", "log", "cpu", "health", "lengths"]  # `lengths`: of successive prompts
 MAX_CLIENTS = 20  # names in a period; the rest share `OTHER_CLIENTS`
 OTHER_CLIENTS = "others"
 MAX_EPISODES = 50  # ended ones of each kind in a period, the costliest; `episode_counts` has them all
@@ -58,6 +58,7 @@ class Episode(Struct, frozen=True):
     requests: int = 0  # that leaked, stood still or were cut; of queueing and saturation, the longest queue
     tokens: int | None = None  # generated for nobody; of a freeze or a lost cache, those of the prompt that were read
     ongoing: bool = False
+    longest_s: Bounded | None = None  # of a freeze: the longest time for which its streams got no token
 
 
 class WatchedClient(Struct, frozen=True):
@@ -111,3 +112,5 @@ class WatchSnapshot(Struct, frozen=True):
     gap_s: float = 0  # the part of that in which the watch itself did not run
     down_s: float = 0  # and the part in which the server was down or loading
     last: ServerMoment | None = None  # None if the last poll failed
+    sees_freezes: bool = False  # if not, it says nothing that there are none
+    sees_lost_caches: bool = False

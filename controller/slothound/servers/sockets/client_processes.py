@@ -6,7 +6,7 @@ That takes a search of every process's open files. So it has an allowance of CPU
 import os
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -72,16 +72,19 @@ class ClientProcesses:
             ours = (each for each in kernel_sockets(peer_port=self._port) if os.geteuid() in (0, each.uid))
             by_inode = {each.inode: each.local for each in ours if each.inode and each.local in peers}
             peers = set(by_inode.values())
-        for pids in (lambda: list(self._recent), psutil.pids):
-            for pid in reversed(pids()) if peers else ():
-                if self._kernel_table:
-                    held = {by_inode[inode] for inode in inodes_of(pid) & by_inode.keys()}
-                else:
-                    held = {each.local for each in process_sockets(pid) if each.peer[1] == self._port}
-                if held & peers:
-                    self._by_peer |= dict.fromkeys(held & peers, self._process(pid))
-                    if not (peers := peers - held):
-                        return
+        for pid in self._likeliest_first() if peers else ():
+            if self._kernel_table:
+                held = {by_inode[inode] for inode in inodes_of(pid) & by_inode.keys()}
+            else:
+                held = {each.local for each in process_sockets(pid) if each.peer[1] == self._port}
+            if held & peers:
+                self._by_peer |= dict.fromkeys(held & peers, self._process(pid))
+                if not (peers := peers - held):
+                    return
+
+    def _likeliest_first(self) -> Iterator[int]:
+        yield from reversed(list(self._recent))
+        yield from reversed(psutil.pids())
 
     def _process(self, pid: int) -> ClientProcess | None:
         with suppress(psutil.Error):

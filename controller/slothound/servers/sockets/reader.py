@@ -41,18 +41,16 @@ class SocketReader:
 
     def read(self, cell: int, at: float) -> list[ClientSocket | SocketSample]:
         """Empty if the sockets cannot be seen."""
-        sockets = self._sockets()
         while self._new_ports:
             self._own_ports.add(self._new_ports.popleft())
+        sockets = self._sockets()
         # A poll that timed out stays with the server for a while. Once it is gone, its port may be anyone's.
         self._own_ports &= {each.peer[1] for each in sockets if _is_local(each)}
         if self.unavailable:
             return []
         sockets = [each for each in sockets if not (_is_local(each) and each.peer[1] in self._own_ports)]
-        listener = self._listener
-        sample = SocketSample(
-            cell, 1, at, len(sockets), bool(listener and listener.is_server), listener and listener.cpu_s()
-        )
+        direct, cpu_s = (self._listener.is_server, self._listener.cpu_s()) if self._listener else (False, None)
+        sample = SocketSample(cell, 1, at, len(sockets), direct, cpu_s)
         with suppress(OSError):
             return [*self._rows(cell, at, sockets if len(sockets) <= MOST_CONNECTIONS else []), sample]
         return []
@@ -69,8 +67,9 @@ class SocketReader:
         rows = []
         for each in sockets:
             process = processes.get(each.peer)
-            client = process.name if process else None, bool(process and process.proxy), still_open.get(each.peer)
-            rows.append(ClientSocket(cell, 1, at, each.state, *each.peer, *client, *each.activity or ()))
+            name, proxy = (process.name, process.proxy) if process else (None, False)
+            client_open, activity = still_open.get(each.peer), each.activity or (None,) * 6
+            rows.append(ClientSocket(cell, 1, at, each.state, *each.peer, name, proxy, client_open, *activity))
         return rows
 
     def _sockets(self) -> list[TcpSocket]:

@@ -43,7 +43,7 @@ def keep_awake() -> None:
             subprocess.Popen(["caffeinate", "-i", "-w", str(os.getpid())])
 
 
-def _title(process: psutil.Process) -> str:
+def process_title(process: psutil.Process) -> str:
     """A server that Python runs has its name only in its command line."""
     return " ".join([process.info["name"] or "", *(process.info["cmdline"] or [])[:3]]).lower()
 
@@ -67,7 +67,7 @@ class ProcessUsage:
         """None for another machine. Without root, only the user's own processes can be found."""
         if not is_loopback(address.host):
             return None
-        named = ((name in _title(each), each) for each in psutil.process_iter(["name", "cmdline"]))
+        named = ((name in process_title(each), each) for each in psutil.process_iter(["name", "cmdline"]))
         for is_server, process in sorted(named, key=lambda pair: not pair[0]):
             with suppress(psutil.Error):
                 sockets = process.net_connections("tcp")

@@ -137,6 +137,7 @@ class SlotSample(Row, frozen=True):
     decoded: int | None = None
     prefilled: int | None = None  # only in newer builds: the tokens of its prompt that were read so far,
     cached: int | None = None  # and those that came from the cache
+    stream: bool | None = None  # whether its request asked for a stream
 
 
 class Health(Row, frozen=True):

@@ -1,6 +1,7 @@
 """Requests to a server's control endpoints: bounded in time and size, never redirected, each on a new connection."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -80,6 +81,7 @@ class ControlClient:
         self.api_key = secret(API_KEY) if api_key else ""
         self.address = Address.parse(url)
         self.url = self.address.url
+        self.own_ports: deque[int] = deque(maxlen=64)  # of the latest connections, to tell them from other clients
         self._tls = tls_context(certificates) if self.address.tls else None
         self._headers = request_headers(headers or {}, api_key=api_key)
         self._health_path: str | None = None
@@ -101,7 +103,9 @@ class ControlClient:
 
         timeout_s = timeout_s or self.timeout_s
         deadline = time.monotonic() + timeout_s
-        client = session(self.url, self._tls, connections=1)  # its own, since requests may overlap
+        client = session(
+            self.url, self._tls, connections=1, ports=self.own_ports
+        )  # its own, since requests may overlap
         try:
             with client.request(
                 "GET" if body is None else "POST",

@@ -2,7 +2,7 @@
 
 import pytest
 
-from slothound.recording.server_health.restarts import RestartDetector
+from slothound.ledger.restarts import RestartDetector
 from slothound.records.types import Request, ServerFacts, SlotSample
 
 ROUTER = ServerFacts("", router=True, model_slots={"a": 1, "b": 1})

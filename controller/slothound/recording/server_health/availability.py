@@ -8,7 +8,7 @@ from time import monotonic
 import gevent
 
 from slothound import clock
-from slothound.recording.server_health.restarts import RestartDetector
+from slothound.ledger.restarts import RestartDetector
 from slothound.records.types import CLOSED_BY_US, Problem, ProblemKind, Request
 from slothound.scenario.model import Scenario
 from slothound.servers.manager import ReadyServer, ServerManager

@@ -19,6 +19,7 @@ class _SlotParams(Struct):
     seed: int | None = None
     top_p: float | None = None
     temperature: float | None = None
+    stream: bool | None = None
 
 
 class _NextToken(Struct):
@@ -41,7 +42,8 @@ class _LlamaSlot(Struct):
         if self.params and request_id in sampling_ids.default_seeds:
             request_id = sampling_ids.read(self.id_task, self.params.top_p, self.params.temperature) or request_id
         prompt = self.n_prompt_tokens_processed, self.n_prompt_tokens_cache
-        return self.id, self.is_processing, request_id, self.id_task, decoded, *prompt
+        stream = self.params.stream if self.params else None
+        return self.id, self.is_processing, request_id, self.id_task, decoded, *prompt, stream
 
 
 class LlamaEndpoints(ServerAdapter):

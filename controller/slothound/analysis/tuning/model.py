@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from slothound.analysis.model import Capacity, Cause, Difference, GateResult, Interval
+from slothound.analysis.model import Capacity, Difference, GateResult, Interval
 
 STAGE = "stage"  # the setting by which each cell of a tuning says what it was for
 TuningStage = Literal["sizing", "search", "capacity", "confirmation"]
@@ -14,10 +14,11 @@ TuningGoal = Literal["room", "users", "speed"]
 TuningVerdict = Literal[
     "better",  # in the confirmation, beyond the noise
     "as_good",  # no candidate beat the baseline, or the challenger's gain is small and within the noise
-    "unproven",  # the challenger's gain is large, and still within the noise. `best` is the baseline
+    "unproven",  # the challenger's gain is large, and still within the noise
     "unconfirmed",  # the run ended first. `best` is the best so far, and all figures are the search's
-    "unknown",  # not even the baseline was measured
+    "unknown",  # nothing was compared with the baseline
 ]
+Bottleneck = Literal["freeze", "queue", "prefill", "decode", "context", "cache"]
 CandidateOutcome = Literal[
     "measured",
     "dropped",  # stopped early, since it was already far behind
@@ -39,7 +40,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     room: float | None = None  # the share of its limit that the tightest aim leaves; negative for a breach
     capacity: Capacity | None = None
     cell: int | None = None
-    left_out: list[str] = []  # variables that `command` lacks, since they hold a secret or a scratch folder
+    slots: int | None = None
+    slot_context: int | None = None  # as the server reports it
 
 
 class Candidate(Struct, frozen=True, kw_only=True):
@@ -53,7 +55,8 @@ class Candidate(Struct, frozen=True, kw_only=True):
     figures: dict[str, float | None] = {}
     room: float | None = None
     cost: float | None = None  # what the search lowers: about the logarithm of the share of the limits that is used
-    causes: list[Cause] = []  # its clients' diagnoses, the one that matters most first
+    costs: list[float] = []  # of each measurement: a narrow win is measured twice
+    causes: list[Bottleneck] = []  # what holds its tightest aims back, the weightiest first
     led: bool = False  # it was the best so far
 
 
@@ -73,7 +76,7 @@ class Tuning(Struct, frozen=True, kw_only=True):
     verdict: TuningVerdict
     exit_code: int  # 0: `best` meets the gates, or there are none. 1: nothing did. 3: that is not known
     baseline: Launch
-    best: Launch  # the baseline again, unless the verdict is `better` or `unconfirmed`
+    best: Launch  # the challenger if it is `better`, is `unconfirmed`, or alone met the gates; else the baseline
     challenger: Launch | None = None  # the search's winner, where it is not the baseline
     gain: Gain | None = None
     changes: list[Difference] = []  # from the baseline to the challenger, in the confirmation: the aims first
@@ -84,5 +87,19 @@ class Tuning(Struct, frozen=True, kw_only=True):
     load: dict[str, Any] = {}  # the values of the workload's swept or searched keys at which the figures hold
     pinned: list[str] = []  # the keys that the scenario sets, and that would otherwise have been tried
     untried: list[str] = []  # the keys for which the budget left no time
+    on_request: list[str] = []  # the keys that were left out, since they may change the answers
+    trades_quality: list[str] = []  # and those that were tried although they may
     candidates: list[Candidate] = []  # in the order in which they ran
     took_s: float = 0
+
+
+class TuningPlan(Struct, frozen=True, kw_only=True):
+    """What the command line asked for and the adapter proposed. run.json has it as `options.tuning`."""
+
+    budget_s: float
+    trade_quality: bool
+    given: dict[str, list[Any]]  # the user's values for launch keys. One value pins a key
+    load: dict[str, Any]  # the value that is taken of each swept key of the workload
+    keys: list[str] = []  # that are tried whatever the diagnosis
+    on_request: list[str] = []
+    trades_quality: list[str] = []

@@ -21,6 +21,7 @@ class Traits:
     claimed_slots: int = 2
     slots: int = 2  # others wait
     keeps: bool = True  # the prompts that it has read, also of a client that hung up
+    most_kept: int = 10**6  # a longer prompt is not
     cached_count: str = "true"  # or "zero" or "absent"
     too_long: str = "refuses"  # or "cuts", "reads", or "cuts_unseen": it counts the prompt before it cuts it
     refuses_repeats: bool = False  # the very same prompt, for good
@@ -70,7 +71,7 @@ class _Handler(QuietHandler):
         with server.reading:
             cached = max((sum(takewhile(bool, map(eq, words, each))) for each in server.cache), default=0)
             time.sleep((len(words) - cached) * PROMPT_TOKEN_S)
-            if server.traits.keeps:
+            if server.traits.keeps and len(words) <= server.traits.most_kept:
                 server.cache.append(words)
         return cached
 

@@ -19,6 +19,7 @@ SIX = [CACHE, RETRY, CONCURRENCY, TRUNCATION, FREEZE, OVERCOMMIT]
 MISLEADING = {
     "always_zero": ({"cached_count": "zero", "tells": 4096}, [], {CACHE: "pass", RETRY: "pass"}),
     "forgets": ({"cached_count": "absent", "keeps": False, "tells": 4096}, [], {CACHE: "fail", RETRY: "fail"}),
+    "drops_long_prompts": ({"most_kept": 3300, "tells": 8192, "context": 8192}, [], {RETRY: "fail"}),
     "refuses_retries": ({"refuses_repeats": True, "tells": 4096}, [], {RETRY: "fail", OVERCOMMIT: "skipped"}),
     "silent": (
         {"context": 1024, "too_long": "cuts"},

@@ -21,7 +21,8 @@ from slothound.servers.adapters import remedies_for
 # cancelled part of the way, and shows what becomes of that part.
 SHORT_S, LONG_PREFILL_S = 0.4, 2.5
 _SHORTEST_S = 0.09  # a timeout cannot be aimed at less
-_KEPT_SHARE = 0.1
+_LONGER = 2
+_KEPT_SHARE, _WHOLE_SHARE = 0.1, 0.95
 _TIMED_ROUNDS, _TIMED_LEAD = 5, 2
 _QUICKER, _NO_QUICKER = 0.75, 0.9  # the retry's wait as a share of a whole prefill
 
@@ -41,8 +42,15 @@ class _Retry(NamedTuple):
 
     @property
     def kept(self) -> bool:
+        return self._found(_KEPT_SHARE)
+
+    @property
+    def found_whole(self) -> bool:
+        return self._found(_WHOLE_SHARE)
+
+    def _found(self, share: float) -> bool:
         shared = self.control.shared_tokens
-        return (self.request.cached_tokens or 0) - shared >= _KEPT_SHARE * (self.control.counted_tokens - shared)
+        return (self.request.cached_tokens or 0) - shared >= share * (self.control.counted_tokens - shared)
 
 
 @asks("Does a client that times out in its prefill and retries get an answer, without the server starting again?")
@@ -64,6 +72,9 @@ def _by_count(audit: AuditContext, speed: PrefillSpeed) -> Conclusion:
         speed = speed.knowing(retry.control)  # the machine may have become slower or faster
     else:
         retry, too_soon = _counted_round(audit, "long", speed.tokens_for(LONG_PREFILL_S))
+        # A server that reads in large steps may have ended the prefill before it noticed, and drop a longer one.
+        if retry.found_whole and (longer := _LONGER * retry.control.tokens) <= speed.most_tokens:
+            retry, too_soon = _counted_round(audit, "longer", longer)
     if not retry.answered:
         return _unanswered(retry)
     if retry.kept:

@@ -7,6 +7,7 @@ the adapter's interval: at random within it, since a fixed period would alias wi
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import count
 from time import monotonic
 
 import gevent
@@ -18,6 +19,18 @@ from slothound.servers.poller import Poller, PollResult
 _SETTLE_S = 0.03  # a closed stream frees its slot within a few tokens
 _LOADED_TIMEOUT_FACTOR = 4  # under load, the answer that ends a long batch is the evidence of it
 _UNANSWERED = "no answer to /slots before the load stopped"
+
+
+def shared_moment(after_at: float, interval_s: tuple[float, float]) -> float:
+    """The first after `after_at` of the moments at which every watcher polls.
+
+    Two that kept times of their own would fill each other's silence. These follow from the clock alone, so any number
+    of watchers, on any machines whose clocks agree, leave the server as long a silence as one does.
+    """
+    least_s, most_s = interval_s
+    step_s, spread_s = least_s + 0.8 * (most_s - least_s), 0.4 * (most_s - least_s)
+    moments = (step * step_s + spread_s * random.Random(step).random() for step in count(int(after_at // step_s)))
+    return next(at for at in moments if at > after_at)
 
 
 @dataclass

@@ -35,6 +35,25 @@ TICK_S = 0.25
 _reading_state = attrgetter("backpressure", "paused_at", "resumed_at", "first_token_at", "long_gaps")
 
 
+def run_info(
+    name: str, command: RunCommand, server: ServerFacts, scenario: dict[str, Any], options: dict[str, Any]
+) -> RunInfo:
+    return RunInfo(
+        format=FORMAT,
+        id=secrets.token_hex(6),
+        name=name,
+        command=command,
+        started_at=clock.now(),
+        scenario=scenario,
+        seed=scenario.get("seed", 0),
+        simulated=options.get("sim") or server.simulated,
+        versions={"slothound": __version__, "locust": version("locust"), "python": platform.python_version()},
+        host=describe_host(),
+        server=server,
+        options=options,
+    )
+
+
 class Recorder:
     """One run. Call `begin` or `resume`, make an `AttemptRecorder` for each attempt, then `close`."""
 
@@ -52,21 +71,7 @@ class Recorder:
         self, name: str, command: RunCommand, server: ServerFacts, scenario: dict[str, Any], options: dict[str, Any]
     ) -> None:
         """Writes run.json. `scenario` has the run's `seed`, and `options` what `resume` needs. Both may be empty."""
-        info = RunInfo(
-            format=FORMAT,
-            id=secrets.token_hex(6),
-            name=name,
-            command=command,
-            started_at=clock.now(),
-            scenario=scenario,
-            seed=scenario.get("seed", 0),
-            simulated=options.get("sim") or server.simulated,
-            versions={"slothound": __version__, "locust": version("locust"), "python": platform.python_version()},
-            host=describe_host(),
-            server=server,
-            options=options,
-        )
-        self.writer.begin(info)
+        self.writer.begin(run_info(name, command, server, scenario, options))
         self._open()
 
     def resume(self) -> None:

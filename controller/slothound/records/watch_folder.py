@@ -8,19 +8,19 @@ raw/000012/            its period.json and its rows, which retention deletes tog
 import csv
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, cast
 
 import msgspec
 
 from slothound.errors import BadInput
 from slothound.records.reader import RunFolder
-from slothound.records.types import ServerFacts
+from slothound.records.types import Row, ServerFacts
 from slothound.records.watched import WATCHED_FILES, WatchedRow, time_of
 
 PERIODS, RAW, PERIOD = "periods", "raw", "period.json"
 WatchSource = Literal["slots", "gauge", "sockets", "log"]
 _Summary = TypeVar("_Summary")
-_Row = TypeVar("_Row", bound=WatchedRow)
+_Row = TypeVar("_Row", bound=Row)
 
 
 class WatchPeriod(msgspec.Struct, frozen=True):
@@ -85,7 +85,8 @@ class WatchFolder(RunFolder):
 
     def rows(self, cell: int) -> list[WatchedRow]:
         """All of a period's rows by time and, at one time, in the order of `WATCHED_FILES`."""
-        return sorted((row for kind in WATCHED_FILES for row in self.table(cell, kind)), key=time_of)
+        found = (row for kind in WATCHED_FILES for row in self.table(cell, kind))
+        return sorted(cast("Iterator[WatchedRow]", found), key=time_of)
 
 
 def _cells(folder: Path, suffix: str) -> list[int]:

@@ -62,8 +62,8 @@ class RunWriter:
             pass  # some network file systems have no locks
 
     @classmethod
-    def claim(cls, out: Path | None, name: str) -> "RunWriter":
-        """A folder for a new run: `out`, or a new one under runs/."""
+    def claim(cls, out: Path | None, name: str, *, again: bool = False) -> "RunWriter":
+        """A folder for a new run: `out`, or a new one under runs/. With `again`, it may hold a run already."""
         try:
             made_folder = out is None or not out.exists()
             out = out or _new_folder(name)
@@ -75,6 +75,8 @@ class RunWriter:
                 f"Cannot write a run to {out or 'runs/'}: {cause}. Choose another folder with --out."
             ) from None
         if (out / RUN).exists():
+            if again:
+                return writer
             raise BadInput(
                 f"{out} already holds a run. Choose another --out, or finish that one with: "
                 f"slothound resume {shlex.quote(str(out))}"
@@ -129,15 +131,18 @@ class RunWriter:
             self._reserve = None
 
     def begin(self, info: RunInfo) -> None:
-        draft = self.path / _DRAFT
         try:
             self._open()
-            self._try(draft.write_bytes, msgspec.json.format(msgspec.json.encode(info.without_secrets())) + b"\n")
-            self._try(draft.rename, self.path / RUN)
-            self.check()
+            self.write_info(info)
         except CannotMeasure:
             self.discard()
             raise
+
+    def write_info(self, info: RunInfo) -> None:
+        draft = self.path / _DRAFT
+        self._try(draft.write_bytes, msgspec.json.format(msgspec.json.encode(info.without_secrets())) + b"\n")
+        self._try(draft.rename, self.path / RUN)
+        self.check()
 
     def _open(self) -> None:
         self._try(self._open_files)
@@ -161,14 +166,7 @@ class RunWriter:
         self._attempt_lines = (self.path / ATTEMPTS).read_bytes().count(b"\n")
 
     def _append(self, name: str, data: bytes) -> None:
-        file, rest = self._files[name], data
-        end = file.seek(0, os.SEEK_END)
-        try:
-            while rest:
-                rest = rest[file.write(rest) :]
-        except OSError:
-            file.truncate(end)  # or the next write would join a torn line
-            raise
+        append_whole(self._files[name], data)
         self._sums[name] = self._sums[name].extended(data)
 
     def add(self, rows: Sequence[Row], name: str | None = None) -> None:
@@ -239,6 +237,17 @@ class RunWriter:
         if self._made_folder:
             with suppress(OSError):
                 self.path.rmdir()  # only if the run never began, and left no log
+
+
+def append_whole(file: FileIO, data: bytes) -> None:
+    """All of it or, with an OSError, none."""
+    end = file.seek(0, os.SEEK_END)
+    try:
+        while data:
+            data = data[file.write(data) :]
+    except OSError:
+        file.truncate(end)  # or the next write would join a torn line
+        raise
 
 
 def _is_at(descriptor: int, path: Path) -> bool:

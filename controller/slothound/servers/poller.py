@@ -1,5 +1,6 @@
 """One poll of a server's slots and queue. The sampler decides when."""
 
+from collections.abc import Collection
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from threading import Thread
@@ -12,7 +13,7 @@ from slothound.host import ProcessUsage
 from slothound.ledger.evidence import sockets
 from slothound.records.tables import as_text
 from slothound.records.types import Poll, ServerFacts, SlotSample
-from slothound.servers.adapters.base import Gauges, ServerAdapter
+from slothound.servers.adapters.base import Gauges, ServerAdapter, SlotFields
 from slothound.servers.control_client import NoAnswer, Reply, Unreadable
 from slothound.text import one_line
 
@@ -38,6 +39,11 @@ class _TimedReply(NamedTuple):
     at: float
 
 
+class _Counts(NamedTuple):
+    gauges: Gauges
+    prefills: tuple[int, float] | None  # the counters of their tokens and of their seconds
+
+
 class Poller:
     def __init__(self, adapter: ServerAdapter, facts: ServerFacts, usage: ProcessUsage | None) -> None:
         self.interval_s = adapter.poll_interval_s
@@ -45,6 +51,7 @@ class Poller:
         self._models: list[str | None] = [*facts.model_slots] or [None]
         self._gauge_requests: list[Future[_TimedReply]] = []
         self._shows_queue = False
+        self.resting: Collection[str | None] = ()  # a router's models that are known to be idle, and must not be asked
 
     @property
     def sees_server(self) -> bool:
@@ -53,7 +60,8 @@ class Poller:
     def poll(self, cell: int, attempt: int, timeout_s: float, *, ask_server: bool = True) -> PollResult:
         """Sends all its requests at once, so that a server that answers only between batches answers them together."""
         samples: list[SlotSample] = []
-        gauges = error = None
+        gauges: _Counts | None = None
+        error = None
         silent = False
         sent_at = round(clock.now(), 6)
         try:
@@ -64,9 +72,11 @@ class Poller:
         except NoAnswer as failure:
             error, silent = as_text(one_line(str(failure))), not isinstance(failure, Unreadable)
         answered_at = max((sample.answered_at for sample in samples), default=round(clock.now(), 6))
-        running, queued = gauges or (None, None)
+        (running, queued), prefills = gauges or ((None, None), None)
         usage = self._usage.sample() if self._usage else ()
         poll = Poll(cell, attempt, sent_at, answered_at, error, queued, running, *usage)
+        if prefills:
+            poll = replace(poll, prefilled_total=prefills[0], prefill_total_s=prefills[1])
         return PollResult(self._with_sockets(poll) if ask_server else poll, samples, silent)
 
     def _with_sockets(self, poll: Poll) -> Poll:
@@ -78,7 +88,7 @@ class Poller:
 
     def _slots_and_gauges(
         self, cell: int, attempt: int, sent_at: float, timeout_s: float
-    ) -> tuple[list[SlotSample], Gauges | None]:
+    ) -> tuple[list[SlotSample], _Counts | None]:
         """Every model's slots, numbered on from one to the next. If one model's cannot be read, none count."""
         asked = self._ask(self._adapter.slots_path, timeout_s)
         # Requests that the server has not answered must not pile up on its HTTP threads.
@@ -87,13 +97,18 @@ class Poller:
             self._gauge_requests = self._ask(self._adapter.gauges_path, timeout_s)
         replies = _results(asked)
         samples: list[SlotSample] = []
-        for timed in replies:
-            first = len(samples)
-            for fields in self._adapter.read_slots(timed.reply):
-                samples.append(SlotSample(cell, attempt, sent_at, timed.at, first + fields[0], *fields[1:]))
+        answers = iter(replies)
+        for model in self._models:
+            first, rows = len(samples), list[SlotFields]()
+            if model and model in self.resting:
+                at, rows = replies[0].at, [(slot, False) for slot in range(self._facts.model_slots[model])]
+            else:
+                reply, at = next(answers)
+                rows = self._adapter.read_slots(reply)
+            samples += (SlotSample(cell, attempt, sent_at, at, first + fields[0], *fields[1:]) for fields in rows)
         return samples, self._gauges_beside(replies) if with_gauges else None
 
-    def _gauges_beside(self, slots: list[_TimedReply]) -> Gauges | None:
+    def _gauges_beside(self, slots: list[_TimedReply]) -> _Counts | None:
         """None unless they show the same moment as the slots."""
         if wait(self._gauge_requests, TOGETHER_S).not_done:
             return None
@@ -103,7 +118,7 @@ class Poller:
                 return self._gauges(replies)
         return None
 
-    def _gauges(self, replies: list[_TimedReply]) -> Gauges:
+    def _gauges(self, replies: list[_TimedReply]) -> _Counts:
         running = queued = 0
         for timed in replies:
             found = self._adapter.read_gauges(timed.reply)
@@ -111,14 +126,17 @@ class Poller:
                 raise Unreadable(f"{self._adapter.gauges_path} did not give its counts of running and waiting requests")
             self._shows_queue = found.queued is not None
             running, queued = running + found.running, queued + (found.queued or 0)
-        return Gauges(running, queued if self._shows_queue else None)
+        counters = [each for timed in replies if (each := self._adapter.read_prefill_counters(timed.reply))]
+        prefills = sum(tokens for tokens, _ in counters), sum(time_s for _, time_s in counters)
+        gauges = Gauges(running, queued if self._shows_queue else None)
+        return _Counts(gauges, prefills if len(counters) == len(self._models) else None)
 
     def _ask(self, path: str, timeout_s: float) -> list[Future[_TimedReply]]:
         """One request for each model. An executor would keep the process from exiting while one hangs."""
-        futures: list[Future[_TimedReply]] = [Future() for _ in self._models]
-        for model, future in zip(self._models, futures, strict=True):
+        futures = {model: Future[_TimedReply]() for model in self._models if model not in self.resting}
+        for model, future in futures.items():
             Thread(target=self._get, args=(path, model, timeout_s, future), daemon=True).start()
-        return futures
+        return list(futures.values())
 
     def _get(self, path: str, model: str | None, timeout_s: float, future: Future[_TimedReply]) -> None:
         try:

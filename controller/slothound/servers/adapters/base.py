@@ -37,6 +37,11 @@ class Gauges(NamedTuple):
     queued: int | None  # None where the server has no such gauge
 
 
+class SleepState(NamedTuple):
+    asleep: bool | None = None  # None where it cannot sleep, or does not tell
+    command: list[str] | None = None  # of the model's own process, where a router tells it
+
+
 class Remedies(NamedTuple):
     buffered_leak: str | None = None  # a closed buffered request runs on
     buffered_leak_hint: str | None = None  # the same, in a run's finding
@@ -117,6 +122,23 @@ class ServerAdapter:
     def facts(self, model: str | None) -> ServerFacts:
         """With `slots_off` where its slots cannot be read, and `has_metrics` where its gauges can."""
         raise NotImplementedError
+
+    def passive_facts(self) -> ServerFacts:
+        """Of what is loaded now. It generates nothing, loads no model and wakes none."""
+        return self.facts(self.sole_model())
+
+    def sole_model(self) -> str | None:
+        names = self.loaded_models() or list(self.models)
+        return names[0] if len(names) == 1 else None
+
+    def sleep_states(self) -> dict[str | None, SleepState]:
+        """Of each loaded model, by its name in polls. It asks afresh, and neither wakes one nor keeps it awake."""
+        return {None: SleepState()}
+
+    @staticmethod
+    def sleeps_after_s(command: Sequence[str]) -> float | None:
+        """How long a server that was so started must be left alone to sleep: infinite if never, None if unknown."""
+        return None
 
     def poll_query(self, model: str | None) -> dict[str, str] | None:
         return None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from slothound.records.types import ServerFacts
-from slothound.servers.adapters.base import FactsByModel, SendThroughGateway, list_models
+from slothound.servers.adapters.base import FactsByModel, SendThroughGateway, SleepState, list_models
 from slothound.servers.adapters.llama_server import LlamaEndpoints, LlamaServer
 from slothound.servers.control_client import LOADING_S, field
 
@@ -45,6 +45,21 @@ class LlamaRouter(LlamaServer):
             found |= {name: self._load(name) for name in names if name not in found}
             each[model] = found[names[0]] if len(names) == 1 else unknown
         return _combined(found, self.page("/props").field("max_instances", int)) if found else unknown, each
+
+    def passive_facts(self) -> ServerFacts:
+        names = self.models_in_state("loaded", "sleeping")
+        pages = {name: self.control.request("/props", params=self.poll_query(name)).json() for name in names}
+        found = {name: replace(self._passive_facts(name, page), router=True) for name, page in pages.items() if page}
+        none = ServerFacts(self.control.url, slots_off="the router has no model loaded", router=True)
+        return _combined(found, None) if found else none
+
+    def sleep_states(self) -> dict[str | None, SleepState]:
+        statuses = {name: entry.get("status") for name, entry in list_models(self.control).items()}
+        return {
+            name: SleepState(state == "sleeping", list(map(str, field(status, "args", list) or ())))
+            for name, status in statuses.items()
+            if (state := field(status, "value", str)) in ("loaded", "sleeping")
+        }
 
     def _load(self, model: str) -> ServerFacts:
         """The facts leave out its size, which the list gives only for the models that happen to be loaded."""

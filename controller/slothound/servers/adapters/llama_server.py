@@ -1,5 +1,8 @@
 """llama.cpp's server. Its flags are in launch/llama_server.py."""
 
+import math
+from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import PurePath
 from typing import Any
 
@@ -9,7 +12,7 @@ from msgspec import Struct
 from slothound.protocol.dialects.base import WireMessage
 from slothound.protocol.sampling_ids import SamplingIdReader
 from slothound.records.types import ServerFacts
-from slothound.servers.adapters.base import Remedies, ServerAdapter, SlotFields
+from slothound.servers.adapters.base import Remedies, ServerAdapter, SleepState, SlotFields
 from slothound.servers.control_client import HEALTH_S, NoAnswer, Reply, Unreadable, field
 from slothound.servers.launch import llama_server
 from slothound.text import one_line
@@ -65,13 +68,42 @@ class LlamaEndpoints(ServerAdapter):
         size = next((field(entry.get("meta"), "size", int) for entry in self.models.values()), None)
         return self._facts(model, self.page("/props").json(), weights_bytes=size)
 
+    def passive_facts(self) -> ServerFacts:
+        return self._passive_facts(self.sole_model(), self.page("/props").json())
+
+    def _passive_facts(self, model: str | None, props: Any) -> ServerFacts:
+        """/props stands in for the endpoints of a server that is asleep, or too busy to answer them."""
+        facts = self._facts(model, props, self.poll_query(model), ask=not field(props, "is_sleeping", bool))
+        if facts.slots_off != self.slots_unanswered:
+            return facts
+        slots_off = _why_no_slots(Reply(501, b"")) if field(props, "endpoint_slots", bool) is False else None
+        has_metrics = bool(field(props, "endpoint_metrics", bool))
+        return msgspec.structs.replace(facts, slots_off=slots_off, has_metrics=has_metrics)
+
+    def sleep_states(self) -> dict[str | None, SleepState]:
+        """/slots and /metrics wake it and restart its idle timer. /props, /health and /v1/models do neither."""
+        return {None: SleepState(self.control.request("/props").field("is_sleeping", bool))}
+
+    @staticmethod
+    def sleeps_after_s(command: Sequence[str]) -> float | None:
+        given = [value for flag, value in pairwise(command) if flag.replace("_", "-") == "--sleep-idle-seconds"]
+        if not given:
+            return math.inf if command and "llama" in PurePath(command[0]).name else None
+        return float(given[-1]) if given[-1].isdecimal() else math.inf
+
     def _facts(
-        self, model: str | None, props: Any, query: dict[str, str] | None = None, weights_bytes: int | None = None
+        self,
+        model: str | None,
+        props: Any,
+        query: dict[str, str] | None = None,
+        weights_bytes: int | None = None,
+        ask: bool = True,
     ) -> ServerFacts:
         control, slots, metrics = self.control, None, None
         try:
-            slots = control.authorised(control.request(self.slots_path, params=query))
-            metrics = control.request(self.gauges_path, params=query)
+            if ask:
+                slots = control.authorised(control.request(self.slots_path, params=query))
+                metrics = control.request(self.gauges_path, params=query)
         except NoAnswer:
             if not control.healthy(HEALTH_S):
                 raise

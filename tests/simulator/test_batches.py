@@ -24,6 +24,15 @@ def test_a_stream_gets_one_token_for_each_batch_of_a_prefill(tmp_path):
     assert cause["first_token_at"] - cause["started_at"] >= own_s + 3 * 0.5 - 0.01  # each batch also decodes a token
 
 
+@pytest.mark.parametrize(("batch_size", "batches"), [(100, 10), (500, 2)])
+def test_each_batch_has_a_cost_so_small_ones_slow_a_prefill(batch_size, batches, tmp_path):
+    with simulator(tmp_path, batch_size=batch_size, batch_cost_s=0.03, prefill_tokens_per_s=10_000) as sim:
+        post(sim.url, chat(words(950), max_tokens=1))
+        (row,) = sim.truth(1)
+    assert row["prefill_s"] == approx(row["prompt_tokens"] / 10_000 + batches * 0.03)
+    assert row["first_token_at"] - row["started_at"] >= row["prefill_s"] - 0.01
+
+
 @pytest.mark.parametrize("batch_size", [None, 500])
 def test_a_cancelled_prefill_leaves_what_it_read_in_the_cache(batch_size, tmp_path):
     body = {"text": words(3000), "max_tokens": 1, "stream": True}

@@ -16,7 +16,7 @@ from slothound.text import one_line
 
 _HELP_S = 30
 # Such as `-b,    --batch-size N      logical maximum batch size`. The description follows two spaces or more.
-_HELP_LINE = re.compile(r"^((?:--?\w[\w.-]*, +)*--?\w[\w.-]*)(?: (\S+))?", re.MULTILINE)
+_HELP_LINE = re.compile(r"^ {0,2}((?:--?\w[\w.-]*, +)*--?\w[\w.-]*)(?: (\S+))?", re.MULTILINE)
 _DEFAULT = re.compile(r"default:\s+'?([\w.-]+)")
 _VARIABLE = re.compile(r"\(env: (\w+)\)")
 
@@ -29,13 +29,19 @@ class KnownFlag(NamedTuple):
     variable: str  # of the environment, which sets it too; empty if there is none
 
 
-@cache
-def known_flags(program: str) -> dict[str, KnownFlag]:
+def help_text(*command: str) -> str:
+    """Empty if it cannot be had."""
     try:
-        asked = subprocess.run([program, "--help"], stdin=subprocess.DEVNULL, capture_output=True, timeout=_HELP_S)
+        asked = subprocess.run([*command, "--help"], stdin=subprocess.DEVNULL, capture_output=True, timeout=_HELP_S)
     except (OSError, subprocess.TimeoutExpired):
-        return {}
-    known, parts = {}, _HELP_LINE.split(asked.stdout.decode(errors="replace"))[1:]
+        return ""
+    return asked.stdout.decode(errors="replace")
+
+
+@cache
+def known_flags(*command: str) -> dict[str, KnownFlag]:
+    """Also of a program whose --help is argparse's."""
+    known, parts = {}, _HELP_LINE.split(help_text(*command))[1:]
     for line, (listed, takes, about) in enumerate(zip(parts[::3], parts[1::3], parts[2::3], strict=True)):
         names = listed.replace(",", " ").split()
         default, variable = (found and found[1] for found in (_DEFAULT.search(about), _VARIABLE.search(about)))

@@ -5,15 +5,19 @@ from types import MappingProxyType
 
 from slothound.scenario.model import Scenario
 from slothound.scenario.prompts.prompt_file import PromptFile
+from slothound.servers.adapters.mlx_lm import MlxLm
+from slothound.servers.adapters.ollama import Ollama
 from slothound.servers.manager import ServerManager
 from slothound.servers.tuning.demand import workload_demand
 from slothound.servers.tuning.llama_server import LlamaProposal
+from slothound.servers.tuning.mlx_lm import MlxProposal
+from slothound.servers.tuning.ollama import OllamaProposal
 from slothound.servers.tuning.proposal import Proposal
 from slothound.servers.tuning.settings import GivenValues
 from slothound.servers.tuning.simulator import SimulatorProposal
 
 # For a `server.command`, by the name of the adapter that detects it.
-PROPOSALS: dict[str | None, type[Proposal]] = {}
+PROPOSALS: dict[str | None, type[Proposal]] = {MlxLm.name: MlxProposal, Ollama.name: OllamaProposal}
 
 
 def propose(

@@ -31,7 +31,7 @@ def launch_line(scenario: Scenario, target: TargetOptions) -> list[str]:
             words.append(word)
         elif re.fullmatch(_ADDRESS, word) and words[-1].startswith("-"):
             words.pop()
-        elif kept := _ADDRESS_OPTION.sub("", word):
+        elif kept := _ADDRESS_OPTION.sub("", word).strip():
             words.append(filled(kept))
     variables = commands.own_variables(server)
     unset = [word for name, text in variables.items() if text is None for word in ("-u", name)]

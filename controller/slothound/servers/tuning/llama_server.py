@@ -8,13 +8,12 @@ import psutil
 from pydantic import JsonValue
 
 from slothound.scenario.flags import flag_name
-from slothound.scenario.units import BOOLEAN_WORDS
 from slothound.servers.adapters import launch_command
 from slothound.servers.control_client import NoAnswer
 from slothound.servers.launch.llama_flags import flags_in, known_flags
 from slothound.servers.launch.llama_server import CONTEXT_STEP, shares_context
 from slothound.servers.tuning.model_size import gguf_size
-from slothound.servers.tuning.proposal import FLAGS, Proposal, whole
+from slothound.servers.tuning.proposal import FLAGS, Proposal, is_on, whole
 from slothound.servers.tuning.settings import HIGHER, LOWER, CandidateLaunch, TunableSetting, around, doublings
 from slothound.servers.tuning.slots import SlotLayout, batch_setting, slot_tokens, slots_setting, too_small, with_room
 
@@ -100,10 +99,11 @@ class LlamaProposal(Proposal):
 
     def _flash_attention(self) -> TunableSetting:
         """`auto` is on wherever the hardware has it, which leaves only `off` to try."""
-        now = self._value("flash-attn")
-        if isinstance(now, str) and now.lower() == "auto":
-            return TunableSetting(self._key("flash-attn"), now, [False, now], {"prefill": LOWER})
-        return TunableSetting(self._key("flash-attn"), _is_on(now), [False, True], {"prefill": HIGHER})
+        key, now, flag = self._key("flash-attn"), self._value("flash-attn"), self._known.get("flash-attn")
+        if now == "auto":
+            return TunableSetting(key, now, ["off", now], {"prefill": LOWER})
+        values: list[JsonValue] = ["off", "on"] if flag and flag.takes else [False, True]
+        return TunableSetting(key, values[is_on(now)], values, {"prefill": HIGHER})
 
     def _prompt_cache(self) -> TunableSetting:
         """The cache fills as it is used, so it is offered no more than the machine can spare. -1 is no limit."""
@@ -129,7 +129,7 @@ class LlamaProposal(Proposal):
                 changed |= {key: batch} if changed and key not in self._in_args else {}
             else:
                 changed.pop(key, None)
-        flash = value("flash-attn") == "auto" or _is_on(value("flash-attn"))
+        flash = value("flash-attn") == "auto" or is_on(value("flash-attn"))
         refusal = too_small(layout, self._layout, self._demand)
         if batch < layout.slots:
             refusal = f"a batch of {batch} cannot hold a token for each of {layout.slots} slots"
@@ -147,7 +147,7 @@ class LlamaProposal(Proposal):
         base = self._layout
         slots_key, context_key, shared_key = map(self._key, ("parallel", "ctx-size", "kv-unified"))
         slots = whole(changed.get(slots_key), base.slots)
-        shared = slots > 1 and _is_on(changed.pop(shared_key, base.shared))
+        shared = slots > 1 and is_on(changed.pop(shared_key, base.shared))
         layout = SlotLayout(slots, whole(changed.get(context_key), base.context), shared)
         if context_key not in (*self._given, *self._in_args):
             layout = with_room(layout, base, self._demand, CONTEXT_STEP)
@@ -159,10 +159,6 @@ class LlamaProposal(Proposal):
             changed.pop(shared_key, None)
             changed |= {key: value for key, value in wanted.items() if key not in self._in_args}
         return layout
-
-
-def _is_on(value: JsonValue) -> bool:
-    return bool(BOOLEAN_WORDS.get(str(value).lower(), value == "enabled"))
 
 
 def _padded(tokens: int) -> int:

@@ -1,5 +1,6 @@
 """A model's dimensions, and from them the memory that llama.cpp takes for it."""
 
+import json
 import mmap
 import struct
 from collections.abc import Mapping
@@ -10,6 +11,14 @@ _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: 
 _STRING, _ARRAY = 8, 9
 _CACHE_BITS = {"f32": 32, "q8_0": 8.5, "q5_1": 6, "q5_0": 5.5, "q4_1": 5, "q4_0": 4.5, "iq4_nl": 4.5}
 _FLOAT_BYTES = 4
+_CONFIG_KEYS = {  # GGUF's, and those of a config.json
+    "block_count": "num_hidden_layers",
+    "embedding_length": "hidden_size",
+    "attention.head_count": "num_attention_heads",
+    "attention.head_count_kv": "num_key_value_heads",
+    "attention.key_length": "head_dim",
+    "attention.value_length": "head_dim",
+}
 
 
 class ModelSize(NamedTuple):
@@ -57,6 +66,17 @@ def gguf_size(path: Path) -> ModelSize | None:
             metadata = {_value(data, _STRING): _value(data, _unpack(data, "I")) for _ in pairs}
             return ModelSize.from_metadata(metadata, len(data))
     except (OSError, ValueError, KeyError, OverflowError, RecursionError, struct.error):
+        return None
+
+
+def folder_size(folder: Path) -> ModelSize | None:
+    """Of safetensors with their config.json. None for a download's name, or a folder that cannot be read."""
+    try:
+        config = json.loads((folder / "config.json").read_bytes())
+        config = config.get("text_config") or config
+        metadata = {ours: config[theirs] for ours, theirs in _CONFIG_KEYS.items() if config.get(theirs)}
+        return ModelSize.from_metadata(metadata, sum(each.stat().st_size for each in folder.glob("*.safetensors")))
+    except (OSError, ValueError, AttributeError):
         return None
 
 

@@ -10,7 +10,7 @@ from slothound.formatting import size
 from slothound.scenario.base import Invalid
 from slothound.scenario.flags import flag_name
 from slothound.scenario.model import Scenario
-from slothound.scenario.units import number
+from slothound.scenario.units import BOOLEAN_WORDS, number
 from slothound.servers.manager import ReadyServer, ServerManager
 from slothound.servers.tuning.demand import WorkloadDemand
 from slothound.servers.tuning.memory import spare_bytes
@@ -80,6 +80,9 @@ class Proposal:
     def _launch(self, changed: dict[str, JsonValue]) -> CandidateLaunch:
         return CandidateLaunch(changed)
 
+    def _is_pinned(self, key: str) -> bool:
+        return len(self._given.get(key, ())) == 1
+
     def _in_scenario(self, key: str) -> JsonValue:
         node: JsonValue = self._scenario.model_dump(mode="json")
         for name in key.split("."):
@@ -94,6 +97,10 @@ def _has_other_values(setting: TunableSetting) -> bool:
 def _in_order(values: list[JsonValue]) -> list[JsonValue]:
     numbers = [value for value in values if isinstance(value, int | float)]
     return [*sorted(set(numbers))] if len(numbers) == len(values) else values
+
+
+def is_on(value: JsonValue) -> bool:
+    return BOOLEAN_WORDS.get(str(value).lower(), value == "enabled")
 
 
 def whole(value: JsonValue, otherwise: int) -> int:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from slothound.servers.tuning.demand import WorkloadDemand
 from slothound.servers.tuning.settings import HIGHER, LOWER, TunableSetting, around, doublings
 
-_LEAST_BATCH, _MOST_BATCH = 32, 8192
+_LEAST_BATCH, _MOST_BATCH = 64, 8192  # some builds of llama-server raise a smaller one to 64
 
 
 class SlotLayout(NamedTuple):

@@ -10,7 +10,15 @@ from slothound.servers.launch.commands import other_server
 from slothound.servers.launch.llama_flags import known_flags
 from slothound.servers.tuning.model_size import folder_size
 from slothound.servers.tuning.proposal import FLAGS, Proposal, whole
-from slothound.servers.tuning.settings import HIGHER, LOWER, CandidateLaunch, TunableSetting, TuningHint, around, doublings
+from slothound.servers.tuning.settings import (
+    HIGHER,
+    LOWER,
+    CandidateLaunch,
+    TunableSetting,
+    TuningHint,
+    around,
+    doublings,
+)
 from slothound.servers.tuning.slots import batch_setting
 
 # Its --help names most of these without their defaults.

@@ -1,0 +1,42 @@
+"""A tuning in the terminal. Its last line is the one to paste, whole and alone."""
+
+from pathlib import Path
+
+from rich.console import Console
+
+from slothound.analysis.model import Summary
+from slothound.analysis.tuning.model import Tuning
+from slothound.formatting import long_seconds, plural
+from slothound.report.layout import print_findings, print_heading, print_table
+from slothound.report.table import plain
+from slothound.report.tuning.flags import paste_line
+from slothound.report.tuning.tables import candidates_table, comparison_table
+from slothound.report.tuning.wording import tuning_findings
+
+_MOST_ROWS = 50
+
+
+def subtitle(tuning: Tuning, summary: Summary) -> str:
+    tried = f"{plural(len(tuning.candidates), 'candidate')} in {long_seconds(round(tuning.took_s))}"
+    return ", ".join(filter(None, [summary.server_title, summary.model, tried]))
+
+
+def line_title(tuning: Tuning) -> str:
+    if tuning.verdict == "unconfirmed" and tuning.best.settings:
+        return "The best launch line so far, not confirmed"
+    return "The launch line" if tuning.best.settings else "The baseline's launch line"
+
+
+def print_tuning(tuning: Tuning, summary: Summary, console: Console, path: Path) -> None:
+    """The answer comes after the tables, where it is still on the screen."""
+    print_heading(f"tune {tuning.name}", subtitle(tuning, summary), tuning.simulated, console)
+    for table in (candidates_table(tuning), comparison_table(tuning)):
+        if table.rows:
+            print_table(table.first(_MOST_ROWS, "in report.md"), console)
+    console.print()
+    print_findings(tuning_findings(tuning), console)
+    console.print()
+    console.out(plain(f"The reports are in {path}; open report.html for the charts."), highlight=False)
+    if tuning.best.command:
+        console.out(f"{line_title(tuning)}:", highlight=False)
+        console.out(paste_line(tuning.best.command), highlight=False)

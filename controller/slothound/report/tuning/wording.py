@@ -1,0 +1,184 @@
+"""A tuning's findings: the answer, whether the gates hold, what got worse, and what was not tried."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from slothound.analysis.gates import result_of, worst_first
+from slothound.analysis.model import Difference, Finding, Tone
+from slothound.analysis.statistics.differences import is_worse
+from slothound.analysis.tuning.model import Gain, Launch, Tuning
+from slothound.figure_table import figure_label, figure_spec
+from slothound.formatting import between, capitalized, count, figure_text, format_for, listing, plural, signed_percent
+from slothound.report.findings.gate_wording import gate_outcome
+from slothound.report.findings.sweep_wording import value_text
+from slothound.report.tuning.flags import flags_text, key_text
+
+_MOST_NAMED = 3
+_LOST = {"failed": "failed", "skipped": "could not be run", "degraded": "cut prompts or answers short"}
+_SETTLE = "A larger --budget, or a quieter machine, would settle it."
+
+
+def tuning_findings(tuning: Tuning) -> list[Finding]:
+    return [_answer(tuning), *_losses(tuning), *_gates(tuning), *_not_tried(tuning)]
+
+
+def aim_paths(tuning: Tuning) -> list[str]:
+    return [path for path in tuning.baseline.figures if any(_is_about(aim, path) for aim in tuning.aims)]
+
+
+def _is_about(aim: str, path: str) -> bool:
+    return aim.startswith(path) and not aim.removeprefix(path)[:1].isalnum()
+
+
+def label_of(path: str) -> str:
+    """Without abbreviations, since the reader may have been mailed the page."""
+    return figure_label(path).replace("TTFT", "time to first token")
+
+
+def change_text(change: Difference) -> str:
+    """Such as `-83% (-88% to -75%)`. A share changes by points, and what was zero by its own unit."""
+    if figure_spec(change.path).is_share:
+        step, bounds = signed_percent(change.new - change.base), between((change.low, change.high), signed_percent)
+        return f"{step} ({bounds})".replace("%", " points", 1).replace("%", "")
+    if change.change is None:
+        show = format_for(change.path)
+        return f"+{show(change.new)} ({between((change.low, change.high), show)})"
+    return f"{signed_percent(change.change)} ({between((change.change_low, change.change_high), signed_percent)})"
+
+
+def _finding(kind: str, label: str, tone: Tone, *sentences: str) -> Finding:
+    return Finding(kind=kind, label=label, tone=tone, sentence=" ".join(filter(None, sentences)))
+
+
+def _changes(changes: Iterable[Difference]) -> str:
+    """Starts no sentence, since a client's name keeps its case."""
+    texts = [
+        f"{label_of(each.path)} {'rose' if each.new > each.base else 'fell'} from {format_for(each.path)(each.base)} "
+        f"to {figure_text(each.path, each.new)}, by {change_text(each)}"
+        for each in changes
+    ]
+    more = len(texts) - _MOST_NAMED
+    return "; ".join(texts[:_MOST_NAMED]) + f"; and {more} more in the table" * (more > 0)
+
+
+def _gain(gain: Gain | None) -> str:
+    if gain is None:
+        return "could not be compared with the baseline"
+    bounds = between((gain.low - 1, gain.high - 1), signed_percent)
+    return f"scored {signed_percent(gain.factor - 1)} ({bounds}) on the aims, which is within the noise"
+
+
+def _answer(tuning: Tuning) -> Finding:
+    challenger, rounds = tuning.challenger, f"{plural(tuning.rounds, 'fresh round')} against the baseline"
+    flags, others = flags_text(challenger.settings) if challenger else "", len(tuning.candidates) - 1
+    resume = "`slothound resume` goes on from here."
+    if tuning.verdict == "unknown":
+        problem = next((each.problem for each in tuning.candidates[:1] if each.outcome != "measured"), None)
+        why = f": {problem.rstrip('.')}." if problem else "."
+        text = f"No other launch was compared with the baseline{why}"
+        return _finding("tuning", "UNKNOWN", "warning", text, resume)
+    if tuning.verdict == "unconfirmed":
+        best = f"The best so far is {flags}." if flags else "Nothing has beaten the baseline so far."
+        doubt = "The run ended before it could confirm that, so all figures here are exploratory."
+        return _finding("tuning", "SO FAR", "warning", best, doubt, resume)
+    if tuning.verdict == "better":
+        gained = [each for each in tuning.changes if each.beyond_noise and not is_worse(each)]
+        aimed = [each for each in gained if each.path in aim_paths(tuning)] or gained[:1]
+        shown = _changes(aimed) or "it did better on the aims together"
+        evidence = f"In {rounds}{at_load(tuning)}, {shown}. Ranges are 95% intervals."
+        return _finding("tuning", "TUNED", "good", f"Launch with {flags}.", _capacities(tuning), evidence)
+    tried = f"In {rounds}, the best candidate, {flags}, {_gain(tuning.gain)}."
+    if tuning.best.settings:
+        alone = f"Launch with {flags}: it was shown to meet the gates, and the baseline was not."
+        return _finding("tuning", "UNPROVEN", "warning", alone, _capacities(tuning), tried, _SETTLE)
+    if tuning.verdict == "unproven":
+        keep = "As far as could be shown, the defaults are as good: keep the baseline."
+        return _finding("tuning", "UNPROVEN", "warning", keep, _capacities(tuning), tried, _SETTLE)
+    if not challenger:
+        tried = f"The search tried {plural(others, 'candidate')}, and none beat it." if others > 0 else ""
+    elif tuning.gain and tuning.gain.low > 1:
+        tried = f"In {rounds}, the best candidate, {flags}, gained too little, or lost elsewhere: see the table."
+    elif tuning.gain and tuning.gain.high < 1:
+        tried = f"In {rounds}, the best candidate, {flags}, did worse."
+    keep = "The defaults are as good: keep the baseline."
+    return _finding("tuning", "NO GAIN", "info", keep, _capacities(tuning), tried)
+
+
+def at_load(tuning: Tuning) -> str:
+    """A phrase, for a workload whose load was searched or swept."""
+    loads = [
+        value_text(key, value) if isinstance(value, int | float) else flags_text({key: value})
+        for key, value in tuning.load.items()
+    ]
+    return f" at {listing(loads)}" if loads else ""
+
+
+def capacity_text(launch: Launch) -> str | None:
+    if not (found := launch.capacity):
+        return None
+    if found.value is None:
+        return "no load that was tried"
+    return ("" if found.finished and found.fails_at is not None else "at least ") + value_text(found.key, found.value)
+
+
+def _capacities(tuning: Tuning) -> str:
+    if not (best := capacity_text(tuning.best)):
+        return ""
+    base = capacity_text(tuning.baseline) if tuning.best.settings else None
+    return f"It meets the gates with {best}{f', and the baseline with {base}' if base else ''}."
+
+
+def _losses(tuning: Tuning) -> Iterator[Finding]:
+    if not tuning.best.settings:
+        return
+    worse, doubtful = ([c for c in tuning.changes if c.path in paths] for paths in (tuning.worse, tuning.maybe_worse))
+    sentences = [f"The price: {_changes(worse)}."] * bool(worse)
+    before, after = tuning.baseline.slot_context, tuning.best.slot_context
+    if before and after and after < before:
+        sentences.append(
+            f"A request may now have {count(after)} tokens of context, down from {count(before)}. "
+            "Check that yours need no more than this workload's."
+        )
+    if quantised := [key for key in tuning.best.settings if key in tuning.trades_quality]:
+        sentences.append(f"{listing(map(key_text, quantised))} may change the answers, whose quality was not measured.")
+    maybe = f"Within the noise, {_changes(doubtful)}." * bool(doubtful)
+    if sentences:
+        yield _finding("worse", "WORSE", "warning", *sentences, maybe)
+    elif tuning.changes:
+        yield _finding("worse", "NO LOSS", "info", "No figure was shown to get worse.", maybe)
+
+
+def _gates(tuning: Tuning) -> Iterator[Finding]:
+    best, tuned = tuning.best, bool(tuning.best.settings)
+    if not best.gates or tuning.verdict in ("unknown", "unconfirmed"):
+        return
+    whose = "with these flags" if tuned else "with the baseline"
+    if unmet := [gate for gate in worst_first(best.gates) if not gate.passed]:
+        outcomes = "; ".join(f"{gate.gate} {gate_outcome(gate)}" for gate in unmet[:_MOST_NAMED])
+        if result_of(*unmet) == "fail":
+            advice = "Lighten the workload, loosen the gate, or use faster hardware."
+            none = f"Nothing that was tried meets the gates. {capitalized(whose)}, {outcomes}."
+            yield _finding("gate", "FAIL", "bad", none, advice)
+        else:
+            yield _finding("gate", "UNKNOWN", "warning", f"{capitalized(whose)}, {outcomes}.", _SETTLE)
+        return
+    held = f"The gate {best.gates[0].gate} holds" if len(best.gates) == 1 else f"All {len(best.gates)} gates hold"
+    broken = [gate.gate for gate in tuning.baseline.gates if tuned and gate.status == "fail"]
+    before = f"The baseline fails {listing(broken)}." if broken else ""
+    yield _finding("gate", "PASS", "good", f"{held} {whose}.", before)
+
+
+def _not_tried(tuning: Tuning) -> Iterator[Finding]:
+    def named(keys: list[str], text: str) -> str:
+        return text.format(listing(map(key_text, keys))) if keys else ""
+
+    outcomes = Counter[str](each.outcome for each in tuning.candidates)
+    lost = [f"{outcomes[name]} {text}" for name, text in _LOST.items() if outcomes[name]]
+    sentences = [
+        f"Of {plural(len(tuning.candidates), 'candidate')}, {listing(lost)}." if lost else "",
+        named(tuning.untried, "The time ran out before {} could be tried."),
+        named(tuning.pinned, "Pinned, and so not tuned: {}."),
+        named(tuning.on_request, "Tried only on request, since the answers may change: {}."),
+    ]
+    if any(sentences):
+        yield _finding("search", "SEARCH", "info", *sentences)

@@ -16,6 +16,7 @@ STYLES = {"bad": "bold red", "warning": "bold yellow", "good": "bold green", "in
 _WORDS = {"bad": ("leak", "fail", "invalid", "regression"), "good": ("clean", "pass", "improvement")}
 WORD_TONES = {word: tone for tone, words in _WORDS.items() for word in words}
 WORD_TONES |= dict.fromkeys(("unknown", "partial", "not proven"), "warning")
+WORD_TONES |= {"better": "good", "worse": "bad", "maybe worse": "warning", "failed": "bad", "degraded": "bad"}
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 

@@ -65,6 +65,7 @@ class Page:
     question: str = ""
     simulated: bool = False
     styles: Sequence[str] = ()  # further style sheets, by their paths from report/
+    command: tuple[str, str] | None = None  # a caption and a line to paste, which follow the first finding
 
 
 def templates() -> jinja2.Environment:

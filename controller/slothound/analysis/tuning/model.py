@@ -2,9 +2,10 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, convert
 
 from slothound.analysis.model import Capacity, Difference, GateResult, Interval
+from slothound.records.types import RunInfo
 
 STAGE = "stage"  # the setting by which each cell of a tuning says what it was for
 TuningStage = Literal["sizing", "search", "capacity", "confirmation"]
@@ -96,10 +97,14 @@ class Tuning(Struct, frozen=True, kw_only=True):
 class TuningPlan(Struct, frozen=True, kw_only=True):
     """What the command line asked for and the adapter proposed. run.json has it as `options.tuning`."""
 
-    budget_s: float
+    budget_s: float | None
     trade_quality: bool
     given: dict[str, list[Any]]  # the user's values for launch keys. One value pins a key
     load: dict[str, Any]  # the value that is taken of each swept key of the workload
     keys: list[str] = []  # that are tried whatever the diagnosis
     on_request: list[str] = []
     trades_quality: list[str] = []
+
+
+def plan_of(info: RunInfo) -> TuningPlan:
+    return convert(info.options["tuning"], TuningPlan)

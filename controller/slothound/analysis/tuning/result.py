@@ -1,0 +1,197 @@
+"""A tuning's result, from its run folder. Once there is a confirmation, no figure of the search goes into it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from slothound.analysis.attempt import AttemptAnalysis
+from slothound.analysis.cell import summarize_cell
+from slothound.analysis.checks import Status, exit_code, search_status
+from slothound.analysis.gates import result_of
+from slothound.analysis.model import CellSummary, Difference, Summary
+from slothound.analysis.statistics.differences import LARGE_CHANGE, headline_paths, is_worse, magnitude
+from slothound.analysis.summary import summarize
+from slothound.analysis.sweeps.comparison import is_noticeable, server_faults
+from slothound.analysis.sweeps.servers import TOLERANCE
+from slothound.analysis.tuning.aims import Aims
+from slothound.analysis.tuning.candidates import (
+    candidates_of,
+    cells_of,
+    figures_of,
+    is_degraded,
+    launch_settings,
+    leader_of,
+)
+from slothound.analysis.tuning.confirmation import Round, change_of, gain_of, rounds_of
+from slothound.analysis.tuning.model import STAGE, Gain, Launch, Tuning, TuningVerdict, plan_of
+from slothound.records.types import RunInfo
+from slothound.scenario.model import Scenario
+
+
+class _Side(NamedTuple):
+    """The baseline or the challenger."""
+
+    attempts: list[AttemptAnalysis]
+    cell: CellSummary
+    launch: Launch
+
+
+def tuning_of(info: RunInfo, attempts: list[AttemptAnalysis]) -> Tuning:
+    scenario = Scenario.model_validate({key: value for key, value in info.scenario.items() if key != "sweep"})
+    plan, aims, search = plan_of(info), Aims.of(scenario), scenario.search
+    candidates = candidates_of(attempts, aims, search)
+    tried = {key for each in candidates if each.outcome != "invalid" for key in each.settings}
+    nothing = Launch(command=[], settings={}, figures={})
+    tuning = Tuning(
+        name=info.name,
+        simulated=info.simulated,
+        goal=aims.goal,
+        aims=[gate.text for gate in aims.gates],
+        verdict="unknown",
+        exit_code=exit_code(["error"]),
+        baseline=nothing,
+        best=nothing,
+        load=plan.load,
+        pinned=[key for key, values in plan.given.items() if len(values) == 1],
+        untried=[key for key in plan.keys if key not in tried],
+        on_request=plan.on_request,
+        trades_quality=plan.trades_quality,
+        candidates=candidates,
+        took_s=sum(_working_s(attempts)),
+    )
+    if not candidates:
+        sized = [_side(own, scenario, attempts).launch for own in cells_of(attempts, "sizing")] or [nothing]
+        unmeasured = replace(nothing, command=sized[0].command)
+        return replace(tuning, baseline=unmeasured, best=unmeasured)
+    leader = leader_of(candidates)
+    sides = [_side(own, scenario, attempts) for own in cells_of(attempts, "confirmation")]
+    rounds = rounds_of(sides[0].attempts, sides[-1].attempts) if len(sides) == 1 + bool(leader.settings) else []
+    if len(rounds) > 1:
+        return _confirmed(tuning, scenario, sides[0], sides[-1], rounds)
+    searched = {own[0].attempt.cell: own for own in cells_of(attempts, "search")}
+    before = next(each for each in reversed(candidates) if not each.settings)
+    baseline, best = (_side(searched[each.cell], scenario, attempts).launch for each in (before, leader))
+    return replace(
+        tuning,
+        verdict="unconfirmed" if any(each.settings and each.outcome != "invalid" for each in candidates) else "unknown",
+        baseline=baseline,
+        best=best,
+        challenger=best if best.settings else None,
+        load=plan.load | ({search.key: leader.load} if search else {}),
+    )
+
+
+def _working_s(attempts: list[AttemptAnalysis]) -> Iterator[float]:
+    """Each attempt with the launch before it, but without a pause before a `resume`."""
+    ended_at = None
+    for attempt in (each.attempt for each in attempts):
+        waited_s = attempt.started_at - (ended_at or attempt.started_at)
+        ended_at = attempt.stopped_at or attempt.started_at
+        yield ended_at - attempt.started_at + waited_s
+        if any(problem.kind == "interrupted" for problem in attempt.problems):
+            ended_at = None
+
+
+def steps_of(attempts: list[AttemptAnalysis], scenario: Scenario, settings: dict[str, object]) -> list[AttemptAnalysis]:
+    """Of one launch's capacity search, in the order in which they ran."""
+    steps = (each for each in attempts if each.attempt.settings.get(STAGE) == "capacity")
+    return [each for each in steps if launch_settings(each.attempt.settings, scenario.search) == settings]
+
+
+def _side(own: list[AttemptAnalysis], scenario: Scenario, attempts: list[AttemptAnalysis]) -> _Side:
+    cell, aims, first = summarize_cell(own), Aims.of(scenario), own[0].attempt
+    settings = launch_settings(cell.settings, scenario.search)
+    figures = figures_of(cell, aims) if cell.valid else {}
+    launch = Launch(
+        command=first.launch_line,
+        settings=settings,
+        figures=figures,
+        bounds={path: cell.bounds[path] for path in figures if path in cell.bounds},
+        gates=cell.gates,
+        room=aims.shown_by(cell).room(cell) if cell.valid else None,
+        cell=cell.cell,
+        slots=first.server.slots,
+        slot_context=first.server.slot_context,
+    )
+    return _Side(own, cell, launch)
+
+
+def _confirmed(tuning: Tuning, scenario: Scenario, base: _Side, new: _Side, rounds: list[Round]) -> Tuning:
+    """With no challenger, `new` is the baseline again."""
+    load = {scenario.search.key: base.cell.settings[scenario.search.key]} if scenario.search else {}
+    tuning = replace(tuning, rounds=len(rounds), window_s=new.attempts[0].window_s, load=tuning.load | load)
+    statuses = [_status(side, scenario) for side in (base, new)]
+    if new is base:
+        compared = any(each.settings and each.outcome != "invalid" for each in tuning.candidates)
+        verdict: TuningVerdict = "as_good" if compared else "unknown"
+        code = exit_code(["error" if not compared and statuses[0] == "failure" else statuses[0]])
+        return replace(tuning, verdict=verdict, exit_code=code, baseline=base.launch, best=base.launch)
+    aims = Aims.of(scenario)
+    gain = gain_of(rounds, aims.shown_by(base.cell) if base.cell.valid else aims)
+    sound = not (server_faults(new.cell) or is_degraded(new.cell, base.cell) or _users(new) < _users(base))
+    sound &= statuses != ["pass", "failure"]
+    verdict = _verdict(gain) if sound else "as_good"
+    takes_over = verdict == "better" or (sound and statuses[1] == "pass" != statuses[0])
+    status = statuses[takes_over]
+    pooled, paths = Round(base.cell, new.cell), [*new.launch.figures]
+    if base.cell.valid and new.cell.valid:
+        paths += [path for path in headline_paths(*pooled) if path not in paths]
+    changes = [change for path in paths if (change := change_of(pooled, rounds, path))]
+    losses = [each for each in changes if is_worse(each) and magnitude(each) > TOLERANCE and is_noticeable(each)]
+    return replace(
+        tuning,
+        verdict="unproven" if takes_over and verdict == "as_good" else verdict,
+        exit_code=exit_code(["error" if status == "failure" and sound and "error" in statuses[1:] else status]),
+        baseline=replace(base.launch, figures={path: base.cell.figure(path) for path in paths}),
+        best=(new if takes_over else base).launch,
+        challenger=new.launch,
+        gain=gain,
+        changes=changes,
+        worse=[each.path for each in losses if each.beyond_noise],
+        maybe_worse=[each.path for each in losses if _is_suspect(each)],
+    )
+
+
+def _is_suspect(change: Difference) -> bool:
+    return not change.beyond_noise and magnitude(change) >= LARGE_CHANGE
+
+
+def _verdict(gain: Gain | None) -> TuningVerdict:
+    if gain and gain.low > 1 and gain.factor > 1 + TOLERANCE:
+        return "better"
+    return "unproven" if gain and gain.factor > 1 + LARGE_CHANGE else "as_good"
+
+
+def _users(side: _Side) -> float:
+    return (side.launch.capacity and side.launch.capacity.value) or 0
+
+
+def _status(side: _Side, scenario: Scenario) -> Status:
+    """Whether it meets the user's gates."""
+    if scenario.search:
+        capacity = side.launch.capacity
+        return "error" if capacity is None else "pass" if capacity.value is not None else search_status(capacity)
+    if server_faults(side.cell):
+        return "failure"
+    result = result_of(*side.cell.gates) if side.cell.gates else "pass"
+    return "failure" if result == "fail" else "pass" if result == "pass" and side.cell.served else "error"
+
+
+def tuning_summary(info: RunInfo, attempts: list[AttemptAnalysis], tuning: Tuning) -> Summary:
+    """Every cell. Candidates are meant to fail, so only the gates of `best` are binding."""
+    summary, binding = summarize(info, attempts), tuning.best.cell if tuning.goal != "users" else None
+    cells = [
+        replace(cell, gates=[replace(gate, binding=cell.cell == binding) for gate in cell.gates])
+        for cell in summary.cells
+    ]
+    return replace(
+        summary,
+        exit_code=tuning.exit_code,
+        cells=cells,
+        gates=[gate for cell in cells for gate in cell.gates],
+        capacity=[tuning.best.capacity] if tuning.best.capacity else [],
+        streaming=[],
+        timeouts=[],
+        server_comparisons=[],
+    )

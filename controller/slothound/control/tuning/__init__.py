@@ -1,0 +1,1 @@
+"""`slothound tune`: a search over launch flags, in which each candidate is an ordinary cell."""

@@ -17,6 +17,7 @@ from slothound.records.reader import AttemptRecords, RunFolder
 from slothound.records.tables import schema_of
 from slothound.records.types import Request, Row, SlotSample
 from slothound.report.findings.registry import worded
+from slothound.report.tuning.rebuild import worded_tuning
 
 _ATTEMPT = ["cell", "attempt"]
 
@@ -30,8 +31,9 @@ class LoadedRun:
     @cached_property
     def summary(self) -> dict[str, Any]:
         """What `slothound report` would write to summary.json."""
-        decided = summarize(self._info, analyse_all(self._records))
-        summary: dict[str, Any] = json.loads(msgspec.json.encode(worded(decided, self._info)))
+        info, attempts = self._info, analyse_all(self._records)
+        found = worded_tuning(info, attempts)[1] if info.command == "tune" else worded(summarize(info, attempts), info)
+        summary: dict[str, Any] = json.loads(msgspec.json.encode(found))
         return summary
 
     @cached_property

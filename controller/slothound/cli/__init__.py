@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Exit, Option
 
 from slothound import __version__
-from slothound.cli import audit, console, options, report, run, ui
+from slothound.cli import audit, console, options, report, run, tune, ui
 from slothound.errors import EXIT_INTERRUPTED, SlothoundError
 from slothound.security.secrets import API_KEY, redacted
 from slothound.simulator import PROFILES
@@ -39,6 +39,7 @@ def _slothound(
 
 app.command()(audit.audit)
 app.command()(run.run)
+app.command()(tune.tune)
 
 
 @app.command()

@@ -1,10 +1,10 @@
-"""What `run` and `resume` share: from a sweep to its reports and exit code."""
+"""What `run`, `tune` and `resume` share: from a sweep to its reports and exit code."""
 
 import shlex
 import sys
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from slothound.cli.report import report
 from slothound.control.budget import Budget, OutOfTime
@@ -20,6 +20,9 @@ from slothound.scenario.target import LAUNCH_KEYS
 from slothound.security.header_values import restored
 from slothound.text import one_line
 
+if TYPE_CHECKING:
+    from slothound.analysis.tuning.model import TuningPlan
+
 
 def refuse_ignored_sweep_keys(sweep: Sweep, *, simulated: bool) -> None:
     """A swept key that the target does not heed would make every cell the same."""
@@ -32,6 +35,10 @@ def refuse_ignored_sweep_keys(sweep: Sweep, *, simulated: bool) -> None:
             text = "is a launch setting, so against a running server every cell would be the same. Use --model or --hf."
             unused = "is not used by server.command, so every cell would be the same."
             raise sweep.source.error(("sweep", key), text if servers[0].url else unused)
+
+
+def scenario_source(scenario: str) -> str:
+    return str(Path(scenario).absolute()) if Path(scenario).is_file() else scenario
 
 
 def saved_sweep(folder: Path, options: dict[str, Any], overrides: list[str]) -> Sweep:
@@ -62,6 +69,7 @@ def measure(
     influx: str | None,
     budget: Budget,
     source: str | None = None,
+    tuning: "TuningPlan | None" = None,
 ) -> int:
     """`source` is the file or shipped name of a new run's scenario. With none, the run in `folder` is resumed."""
     scenarios, resumed = [cell.scenario for cell in sweep.cells], folder if source is None else None
@@ -78,21 +86,27 @@ def measure(
         from slothound.control.run_order import interleaved, run_sweep
         from slothound.servers.manager import TargetOptions
 
-        planned = [] if sweep.base.search else interleaved(sweep)
+        planned = [] if sweep.base.search or tuning else interleaved(sweep)
         lengths_s = {(cell.number, repeat): cell_length_s(cell.scenario) for cell, repeat in planned}
         observers = [progress(lengths_s, budget), *influx_observers(influx)]
         early_exit, message, recorder = None, "", None
         target = TargetOptions(sim, llama_server)
         try:
             with session(processes, writer, target, scenarios, observers, budget) as controller:
+                saved = {"workers": worker_options.workers, "remote_workers": worker_options.remote, "source": source}
+                recorder = controller.recorder
                 if resumed:
                     controller.resume()
-                    controller.finish_probes(sweep)
+                if tuning:
+                    from slothound.control.tuning.tuner import tune
+
+                    tune(controller, sweep, tuning, None if resumed else saved)
                 else:
-                    saved = {"workers": worker_options.workers, "remote_workers": worker_options.remote}
-                    controller.begin(sweep, "run", saved | {"source": source})
-                recorder = controller.recorder
-                run_sweep(controller, sweep)
+                    if resumed:
+                        controller.finish_probes(sweep)
+                    else:
+                        controller.begin(sweep, "run", saved)
+                    run_sweep(controller, sweep)
         except KeyboardInterrupt:
             early_exit, message = EXIT_INTERRUPTED, "Interrupted."
         except OutOfTime:
@@ -110,7 +124,8 @@ def measure(
             with suppress(BadInput):  # records that are damaged cannot be resumed either
                 with suppress(CannotMeasure):  # a disk that is too full for the records is too full for this
                     report(writer.path, recorder)
-                message += f"\nTo finish the sweep: slothound resume {shlex.quote(str(writer.path))}"
+                message += f"\nTo finish the {'tuning' if tuning else 'sweep'}: "
+                message += f"slothound resume {shlex.quote(str(writer.path))}"
             print(flush=True)
         elif not resumed:
             writer.discard()

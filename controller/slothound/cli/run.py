@@ -33,13 +33,13 @@ def run(
     """Run a scenario's sweep, and say where the slot time went."""
     interrupts.hold()
     budget = options.budget(budget_time)
-    from slothound.cli.measure import measure, refuse_ignored_sweep_keys
+    from slothound.cli.measure import measure, refuse_ignored_sweep_keys, scenario_source
     from slothound.scenario.loading.loader import load
 
     target, programs = options.target_keys(url, model, hf, sim, monitor_url), llama_server or []
     sweep = load(scenario, overrides or [], target | ({"sweep.server.binary": programs} if programs[1:] else {}))
     refuse_ignored_sweep_keys(sweep, simulated=sim is not None)
-    source = str(Path(scenario).absolute()) if Path(scenario).is_file() else scenario
+    source = scenario_source(scenario)
     program = next(iter(programs), None)
     raise Exit(measure(sweep, out, worker_options, sim is not None, program, influx, budget, source))
 
@@ -57,14 +57,15 @@ def resume(
     *,
     worker_options: WorkerOptions,
 ) -> None:
-    """Finish an interrupted run. Cells that are done are not run again."""
+    """Finish an interrupted run or tuning. Cells that are done are not run again."""
     interrupts.hold()
     budget = options.budget(budget_time)
+    from slothound.analysis.tuning.model import plan_of
     from slothound.cli.measure import measure, saved_sweep
     from slothound.records.reader import RunFolder
 
     info = RunFolder(folder).info
-    if info.command != "run" or not {"document", "sim", "llama_server"} <= info.options.keys():
+    if info.command not in ("run", "tune") or not {"document", "sim", "llama_server"} <= info.options.keys():
         raise BadInput(
             f"{folder} was made by `slothound {info.command}`, which has no sweep to finish. Start it again."
         )
@@ -78,4 +79,7 @@ def resume(
         worker_options = worker_options._replace(workers=saved.get("workers"))
     sweep = saved_sweep(folder, saved, overrides or [])
     program = llama_server or saved["llama_server"]
-    raise Exit(measure(sweep, folder, worker_options, saved["sim"], program, influx, budget))
+    plan = plan_of(info) if info.command == "tune" else None
+    if plan and budget.total_s is None:
+        budget.total_s = plan.budget_s
+    raise Exit(measure(sweep, folder, worker_options, saved["sim"], program, influx, budget, tuning=plan))

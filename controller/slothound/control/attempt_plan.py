@@ -42,6 +42,7 @@ class AttemptSpec(NamedTuple):
     enough: Callable[[LiveAttempt], bool] | None = None  # ends the attempt early, and it is valid
     attempt: int = 0  # the controller numbers it
     step: StepPlan | None = None
+    launch_line: tuple[str, ...] = ()
 
     def record(self, server: ServerFacts, seed_base: int) -> Attempt:
         """The attempt, if it starts now."""
@@ -59,6 +60,7 @@ class AttemptSpec(NamedTuple):
             window_start_at,
             window_end_at=None if window_s is None else window_start_at + window_s,
             step=self.step,
+            launch_line=list(self.launch_line),
         )
 
 

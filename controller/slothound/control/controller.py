@@ -35,6 +35,7 @@ from slothound.servers.manager import ReadyServer, ServerManager
 if TYPE_CHECKING:
     from slothound.analysis.attempt import AttemptAnalysis
 
+_SWEEPS = ("run", "tune")  # their cells are compared, and go on after one that cannot start
 _RETRIED = ("worker_lost", "generator_lag", "server_down", "server_hung")
 # What keeps one cell from starting and says nothing of the next.
 _START_FAILURES: dict[type[SlothoundError], ProblemKind] = {
@@ -57,7 +58,7 @@ class Controller:
     ) -> None:
         self.budget = budget or Budget()
         self.recorder, self.manager, self.say = recorder, manager, recorder.note
-        self._pool, self._target = pool, manager.target
+        self._pool, self._target, self.prompt_files = pool, manager.target, prompt_files
         say_once = cache(self.say)
         self._prompt_preflight = PromptPreflight(prompt_files, say_once)
         self._sizes = OutputSizes(self._prompt_preflight, say_once)
@@ -126,6 +127,11 @@ class Controller:
         self._last = spec.cell.number, spec.repeat
         return self.recorder.analyse_last()
 
+    def skip(self, spec: AttemptSpec, reason: str) -> None:
+        """Records a cell whose server must not be launched."""
+        self._attempts[spec.cell.number] += 1
+        self._record_start_failure(spec._replace(attempt=self._attempts[spec.cell.number]), DoesNotFit(reason))
+
     def finish_probes(self, sweep: Sweep) -> None:
         """Of the cell after which a resumed run was interrupted."""
         for attempt in self.folder.attempts()[-1:] if not sweep.base.search else ():
@@ -146,7 +152,7 @@ class Controller:
         scenario, info = spec.cell.scenario, self.folder.info
         self._pool.gather(self.say)  # first, so that the poll of the idle slots is fresh when the load begins
         ready = self._idle_waiter.idle_server(scenario)
-        if info.command == "run":
+        if info.command in _SWEEPS:
             self._servers.check(scenario.model_dump(mode="json"), ready.facts)
         if self._sizes.measure(scenario, ready):
             ready = self._idle_waiter.idle_server(scenario)
@@ -158,7 +164,7 @@ class Controller:
 
     def _record_start_failure(self, spec: AttemptSpec, error: SlothoundError) -> None:
         """A cell of a sweep that cannot start is an invalid one. Raises `error` unless the sweep can go on."""
-        in_sweep, kind, last = self.folder.info.command == "run", _START_FAILURES.get(type(error)), self._last
+        in_sweep, kind, last = self.folder.info.command in _SWEEPS, _START_FAILURES.get(type(error)), self._last
         goes_on = kind is not None and (in_sweep or (kind == "worker_lost" and not spec.until))
         # The fault that made this cell invalid a moment ago is the better account of it.
         retrying = last == (spec.cell.number, spec.repeat)

@@ -15,7 +15,7 @@ from slothound.security.secrets import redacted
 
 FORMAT = 1
 
-RunCommand = Literal["run", "audit", "ui", "probe", "watch"]
+RunCommand = Literal["run", "audit", "ui", "probe", "watch", "tune"]
 Phase = Literal["warmup", "measure", "drain"]
 Purpose = Literal["turn", "side", "summary"]
 Rewrite = Literal["prefix", "compaction", "other"]
@@ -237,6 +237,8 @@ class Attempt(Struct, frozen=True):
     probes: dict[str, int] = {}  # NAME.streamed or NAME.buffered -> the cell of probes/ that tried such hang-ups
     spent_budget_s: float | None = None  # the `--budget` that ran out during it, or before another began
     step: StepPlan | None = None  # set where a sequential test may have ended it, and judges its gates
+    launch_line: list[str] = []  # of a tuning's cell: its server's command, without host and port
+    stopped_early: bool = False  # by a tuning, which had seen enough
 
     @property
     def key(self) -> tuple[int, int]:

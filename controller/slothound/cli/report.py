@@ -1,15 +1,22 @@
-"""`slothound report`: rebuilds a run's or an audit's reports from its raw records, or charts one trace."""
+"""`slothound report`: rebuilds the reports of a run, an audit or a watch, or charts one trace."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from slothound.recording.recorder import Recorder
+    from slothound.records.watch_folder import WatchFolder
 
 
 def report(path: Path, recorder: "Recorder | None" = None) -> int:
     """The `recorder` that has just written the folder has analysed its attempts already."""
     from rich.console import Console
+
+    from slothound.records.watch_folder import WatchFolder
+
+    is_trace = path.suffix.lower() == ".csv" and not path.is_dir()
+    if not is_trace and (watched := WatchFolder(path)).info.command == "watch":
+        return report_watch(watched)
 
     from slothound.records.integrity.damage import intact_folder
     from slothound.report.html.traces import write_trace_html
@@ -18,7 +25,7 @@ def report(path: Path, recorder: "Recorder | None" = None) -> int:
     from slothound.report.terminal import print_summary
 
     console = Console()
-    if path.suffix.lower() == ".csv" and not path.is_dir():
+    if is_trace:
         console.out(plain(f"The chart is in {write_trace_html(path)}"), highlight=False)
         return 0
     folder = intact_folder(path)
@@ -30,3 +37,16 @@ def report(path: Path, recorder: "Recorder | None" = None) -> int:
     print_summary(summary, console)
     console.out(plain(f"The reports are in {path}; open report.html for the charts."), highlight=False)
     return summary.exit_code
+
+
+def report_watch(folder: "WatchFolder") -> int:
+    """It loads no polars, so the watching process can end with it."""
+    from rich.console import Console
+
+    from slothound.report.table import plain
+    from slothound.report.watched.outputs import review
+
+    console = Console()
+    review(folder, console)
+    console.out(plain(f"The reports are in {folder.path}; open report.html for the review."), highlight=False)
+    return 0

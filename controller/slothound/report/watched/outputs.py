@@ -1,0 +1,80 @@
+"""A watch's summary.json, its reports and its terminal review. They read the periods' summaries, and no raw sample."""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+from msgspec.structs import replace
+from rich.console import Console
+from rich.text import Text
+
+from slothound.analysis.watched.folder import FolderPeriods
+from slothound.analysis.watched.model import PeriodSummary, WatchSummary
+from slothound.analysis.watched.whole import summarise_watch
+from slothound.records.reader import SUMMARY
+from slothound.records.watch_folder import WatchFolder
+from slothound.report.files import json_text, write_text
+from slothound.report.layout import document, print_findings, print_heading, print_table
+from slothound.report.table import plain
+from slothound.report.watched import tables
+from slothound.report.watched.watch_wording import explain_verdict, facts_of, headline, watch_findings
+
+TERMINAL_ROWS = 8
+
+
+def worded_summary(folder: WatchFolder, periods: Iterable[PeriodSummary]) -> WatchSummary:
+    """With its findings, and without its cells."""
+    summary = summarise_watch(folder.info, periods)
+    findings = watch_findings(summary, facts_of(summary, folder.info.server))
+    return replace(summary, reason=explain_verdict(summary.reason), findings=findings)
+
+
+def summary_json(summary: WatchSummary, periods: Iterable[PeriodSummary]) -> Iterator[str]:
+    """In pieces, with a line for each cell."""
+    before, _, after = json_text(summary).rpartition("[]")
+    yield f"{before}["
+    for index, period in enumerate(periods):
+        cell = replace(period, reason=explain_verdict(period.reason), episodes=[])
+        yield f"{',' * bool(index)}\n    {msgspec.json.encode(cell).decode()}"
+    yield f"\n  ]{after}"
+
+
+def write_summary(folder: WatchFolder, periods: FolderPeriods | None = None) -> WatchSummary:
+    """By default, of the periods that have ended."""
+    periods = periods or FolderPeriods(folder, with_open=False)
+    summary = worded_summary(folder, periods)
+    write_text(folder.path / SUMMARY, summary_json(summary, periods))
+    return summary
+
+
+def review(folder: WatchFolder, console: Console) -> None:
+    """Writes every report, and prints the short one."""
+    from slothound.report.watched.page import review_html  # the watching process needs it only at its end
+
+    periods = FolderPeriods(folder)
+    summary = write_summary(folder, periods)
+    by_time = tables.period_tables(folder.info, periods)
+    subtitle, episodes, clients = (
+        tables.subtitle(summary),
+        tables.episodes_table(summary),
+        tables.clients_table(summary),
+    )
+    main = [
+        table for table in (episodes.first(tables.MOST_ROWS, "in summary.json"), clients, *by_time[:1]) if table.rows
+    ]
+    details = [
+        table for table in (*by_time[1:], tables.states_table(summary), tables.gaps_table(summary)) if table.rows
+    ]
+    lead = f"{subtitle}. {headline(summary)}"
+    write_text(
+        folder.path / "report.md", document(summary.name, lead, summary.simulated, summary.findings, main, details)
+    )
+    write_text(folder.path / "report.html", review_html(folder, summary, periods, by_time))
+
+    print_heading(summary.name, subtitle, summary.simulated, console)
+    console.print(Text(plain(headline(summary)), style="bold"), end="\n\n")
+    print_findings(summary.findings, console)
+    for table in (episodes, clients):
+        if table.rows:
+            print_table(table.first(TERMINAL_ROWS, "in report.html"), console)
+    for table in by_time[:1]:
+        print_table(table.first(TERMINAL_ROWS, "in report.html"), console)

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
+from slothound.influx.line_text import IN_STRINGS, IN_TAGS
+
 BATCH_ROWS = 5000
 TIME = "time_ns"
 _PRIME = 999_983  # under a million, and shares no factor with any number of workers
-# The protocol has no way to write a backslash before a separator, so a look-alike stands for it.
-_IN_TAGS = {"\\": "\N{REVERSE SOLIDUS OPERATOR}", ",": r"\,", "=": r"\=", " ": r"\ ", "\n": r"\ "}
 
 
 def time_ns(at: pl.Expr, seed: pl.Expr | None = None) -> pl.Expr:
@@ -21,7 +21,7 @@ def time_ns(at: pl.Expr, seed: pl.Expr | None = None) -> pl.Expr:
 
 
 def _tag(name: str, value: pl.Expr) -> pl.Expr:
-    escaped = value.cast(pl.String).str.replace_many(_IN_TAGS)
+    escaped = value.cast(pl.String).str.replace_many(IN_TAGS)
     return pl.lit(f",{name}=") + escaped.fill_null("").str.replace("^$", "none")
 
 
@@ -33,7 +33,7 @@ def _field(name: str, kind: pl.DataType) -> pl.Expr:
     elif kind.is_float():
         text = pl.when(column.is_finite()).then(text)
     elif kind not in (pl.Boolean, pl.Null):
-        text = '"' + text.str.replace_many(["\\", '"', "\n"], [r"\\", r"\"", " "]) + '"'
+        text = '"' + text.str.replace_many(IN_STRINGS) + '"'
     return pl.lit(f"{name}=") + text
 
 

@@ -14,7 +14,7 @@ from slothound.records.reader import RunFolder
 from slothound.records.types import Attempt, RunInfo
 
 GRAFANA = "SLOTHOUND_GRAFANA_URL"
-DASHBOARD_UID = "slothound-leaks"
+DASHBOARD_UID, WATCH_DASHBOARD_UID = "slothound-leaks", "slothound-watch"
 MARGIN_S = 5
 END = "end"
 
@@ -68,3 +68,11 @@ def dashboard_link(grafana: str, folder: RunFolder, *, live: bool = False) -> st
     else:
         query["to"] = span_ms(attempts[-1])[1]
     return f"{grafana}/d/{DASHBOARD_UID}?{urlencode(query)}"
+
+
+def watch_link(grafana: str, info: RunInfo, span: tuple[float, float] | None = None) -> str:
+    """Without a span, it follows the last week."""
+    query: dict[str, object] = {"var-watch": run_name(info), "from": "now-7d", "to": "now"}
+    if span:
+        query |= {"from": int((span[0] - MARGIN_S) * 1000), "to": int((span[1] + MARGIN_S) * 1000)}
+    return f"{grafana}/d/{WATCH_DASHBOARD_UID}?{urlencode(query)}"

@@ -11,13 +11,25 @@ from pathlib import Path
 
 import msgspec
 
+from slothound.analysis.watched.folder import FolderPeriods
+from slothound.analysis.watched.whole import summarise_watch
 from slothound.errors import BadInput, SlothoundError
 from slothound.formatting import plural
 from slothound.influx.database import Database, Unreachable, joined
 from slothound.influx.feed import Feed
-from slothound.influx.names import END, FollowerStatus, dashboard_link, grafana_url, publish_command, run_name
+from slothound.influx.names import (
+    END,
+    FollowerStatus,
+    dashboard_link,
+    grafana_url,
+    publish_command,
+    run_name,
+    watch_link,
+)
+from slothound.influx.watch_points import WatchPoints
 from slothound.records.integrity.damage import intact_folder
 from slothound.records.reader import RunFolder
+from slothound.records.watch_folder import WatchFolder
 from slothound.records.writer import RunWriter
 
 RETRIES_AFTER_S = (1, 4)
@@ -27,26 +39,36 @@ PERIOD_S = 1
 def publish(path: Path, url: str) -> str:
     """Returns what to tell the user."""
     folder, database = RunFolder(path), Database(url)
-    grafana = grafana_url(database.url)
-    try:
-        RunWriter(path).close()
-    except BadInput:  # its requests in flight would be sent as lost
-        raise BadInput(f"A run is still writing to {path}. Publish it when it has ended.") from None
-    attempts = intact_folder(path).attempts()
-    for attempt, following in zip_longest(attempts, attempts[1:]):  # a value that cannot be read stops it here too
-        folder.records([attempt], until=following)
+    batches, link = (_of_watch if folder.info.command == "watch" else _of_run)(folder, grafana_url(database.url))
     points = 0
     try:
         database.check(timeout_s=10)
-        for lines in joined(Feed(folder).ended()):
+        for lines in joined(batches):
             _write(database, lines)
             points += lines.count(b"\n") + 1
     except Unreachable as error:
         raise Unreachable(f"{error} When it is up, repeat: {publish_command(path, database.url)}") from None
-    return (
-        f"Sent {plural(points, 'point')} to {database.url} as run {run_name(folder.info)}\n"
-        f"Dashboard: {dashboard_link(grafana, folder)}"
-    )
+    what = f"{'watch' if folder.info.command == 'watch' else 'run'} {run_name(folder.info)}"
+    return f"Sent {plural(points, 'point')} to {database.url} as {what}\nDashboard: {link}"
+
+
+def _of_run(folder: RunFolder, grafana: str) -> tuple[Iterable[bytes], str]:
+    try:
+        RunWriter(folder.path).close()
+    except BadInput:  # its requests in flight would be sent as lost
+        raise BadInput(f"A run is still writing to {folder.path}. Publish it when it has ended.") from None
+    attempts = intact_folder(folder.path).attempts()
+    for attempt, following in zip_longest(attempts, attempts[1:]):  # a value that cannot be read stops it here too
+        folder.records([attempt], until=following)
+    return Feed(folder).ended(), dashboard_link(grafana, folder)
+
+
+def _of_watch(folder: RunFolder, grafana: str) -> tuple[Iterable[bytes], str]:
+    """It may still be running: the points of its open period are replaced later."""
+    periods = FolderPeriods(WatchFolder(folder.path))
+    whole = summarise_watch(folder.info, periods)  # a file that cannot be read stops it here
+    link = watch_link(grafana, folder.info, (whole.start_at, whole.end_at))
+    return map(WatchPoints(folder.info).take, periods), link
 
 
 def _write(database: Database, lines: bytes) -> None:

@@ -28,12 +28,12 @@ WAIT = "SLOTHOUND_INFLUX_WAIT_S"
 WAIT_S = 3
 
 
-def _say(text: str) -> None:
+def say(text: str) -> None:
     with suppress(OSError):  # a closed terminal must not end the run
         print(text, file=sys.stderr, flush=True)
 
 
-def _wait_s() -> float:
+def wait_s() -> float:
     with suppress(ValueError):
         if 0 <= (seconds := float(os.environ.get(WAIT, "").strip().removesuffix("s") or WAIT_S)) < math.inf:
             return seconds
@@ -43,7 +43,7 @@ def _wait_s() -> float:
 class InfluxStream(Observer):
     def __init__(self, url: str) -> None:
         """Raises BadInput for a wrong token or bucket. An InfluxDB that is down may come back, so the run goes on."""
-        self._database, self._wait_s = Database(url), _wait_s()
+        self._database, self._wait_s = Database(url), wait_s()
         self._grafana = grafana_url(self._database.url)
         self.link: str | None = None  # opens the run in Grafana
         self._folder: RunFolder | None = None
@@ -92,7 +92,7 @@ class InfluxStream(Observer):
             cause = status.error or f"They were not sent within {self._wait_s:g} s of the run's end."
             if not (status.error or self._follower.alive):
                 cause = f"The process that sends them {self._follower.exit_text}.{self._follower.log_tail(1)}"
-            _say(
+            say(
                 f"InfluxDB lacks points of {cells_text(cells)}. {cause}\nThe run folder has them all. "
                 f"Send them with: {publish_command(folder.path, self._database.url)}"
             )
@@ -100,7 +100,7 @@ class InfluxStream(Observer):
 
     def _show_link(self, folder: RunFolder, *, live: bool) -> None:
         self.link = dashboard_link(self._grafana, folder, live=live)
-        _say(f"Dashboard: {self.link}")
+        say(f"Dashboard: {self.link}")
 
     def _status(self) -> FollowerStatus:
         with suppress(OSError):  # it has not written one yet
@@ -109,7 +109,7 @@ class InfluxStream(Observer):
 
     def _report(self, error: str | None) -> None:
         if error and not self._error:
-            _say(f"{error} The run goes on, and its folder keeps everything.")
+            say(f"{error} The run goes on, and its folder keeps everything.")
         elif self._error and not error:
-            _say("InfluxDB is taking points again.")
+            say("InfluxDB is taking points again.")
         self._error = error

@@ -39,6 +39,11 @@ class _StoredSummary(msgspec.Struct):
 def intact_folder(path: Path, *, to_append: bool = False) -> RunFolder:
     """Raises BadInput, with the file and what is wrong with it."""
     folder = RunFolder(path)
+    if folder.info.command == "watch":
+        raise BadInput(
+            f"{path} is a watch's folder, and this command takes only a run's: a watch sends no load that could be "
+            "repeated or compared. `slothound report` gives its review, and `slothound watch --out` goes on with it."
+        )
     try:
         for name, fault in _damage(folder, to_append=to_append):
             raise BadInput(

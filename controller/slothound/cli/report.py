@@ -33,6 +33,10 @@ def report(path: Path, recorder: "Recorder | None" = None) -> int:
         from slothound.cli.audit import report_audit
 
         return report_audit(path)
+    if folder.info.command == "tune":
+        from slothound.report.tuning.rebuild import report_tuning
+
+        return report_tuning(folder, recorder.analyses(folder.attempts()) if recorder else None)
     summary = write_reports(folder, recorder.analyses(folder.attempts()) if recorder else None)
     print_summary(summary, console)
     console.out(plain(f"The reports are in {path}; open report.html for the charts."), highlight=False)

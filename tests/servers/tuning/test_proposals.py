@@ -40,6 +40,11 @@ def test_a_workload_that_is_sized_from_the_context_keeps_that_context(tmp_path):
         assert [found.proposal.candidate({"server.parallel": n}).slot_context for n in (1, 4)] == [2000, 2000]
 
 
+def test_slots_that_the_scenario_needs_are_not_tuned(tmp_path):
+    with tuned(tmp_path, server=SERVER, needs={"slots": 2}) as found:
+        assert "server.parallel" not in found.settings
+
+
 def test_a_files_longest_prompt_sets_the_context(tmp_path):
     prompts = tmp_path / "prompts.jsonl"
     prompts.write_text("".join(json.dumps({"prompt": "word " * n}) + "\n" for n in (10, 1500, 200)))

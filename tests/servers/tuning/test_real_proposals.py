@@ -80,6 +80,23 @@ def test_flags_keep_the_scenarios_spelling_and_stay_consistent(tmp_path):
         assert "flash attention" in candidate({"server.flags.cache-type-v": "q8_0"}).refusal
 
 
+def test_a_pinned_flag_is_never_changed_to_match_another(tmp_path):
+    flags = {"ubatch-size": 512, "kv-unified": False, "ctx-size": 8000}
+    given = {f"server.flags.{name}": [value] for name, value in flags.items()}
+    with llama(tmp_path, 9222, {"flags": flags}, given=given) as found:
+        choice = {"server.flags.batch-size": 128, "server.parallel": 2}
+        assert found.proposal.candidate(choice).overrides == choice
+        assert "pinned context" in found.proposal.candidate({"server.parallel": 8}).refusal
+
+
+def test_llama_server_is_tuned_as_a_command_too_but_not_the_flags_that_it_spells_out(tmp_path):
+    command = f"{components.llama_server()} -m ${{model}} -t 1 -b 512 -np ${{parallel}} --port ${{port}}"
+    with tuned(tmp_path, TargetOptions(), server={"command": command, "model": "tiny", "parallel": 2}) as found:
+        assert not {"server.flags.batch-size", "server.flags.threads"} & set(found.settings)
+        facts, _ = found.launch({"server.parallel": 32})
+        assert (facts.slots, facts.slot_context) == (32, 1280)
+
+
 @BUILDS
 @pytest.mark.parametrize("flags", [{}, {"flash-attn": "off", "cache-type-k": "q8_0", "ubatch-size": 256}])
 def test_the_memory_estimate_is_the_servers_own(build, flags, tmp_path):

@@ -1,5 +1,6 @@
 """A tuning's tables, for any format to render."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from slothound.report.tuning.wording import aim_paths, at_load, change_text, lab
 
 EXPLORATORY = "These runs are short, and the best of many is partly luck, so their figures only chose what to confirm."
 _MOST_AIMS = 4
+_LOG_TAIL, _COMPLAINT = " The end of its log:", re.compile("error|fail|memory|invalid", re.IGNORECASE)
 _WHY = {
     "dropped": "stopped early, far behind the best so far",
     "degraded": "it cut prompts or answers short, where the baseline did not",
@@ -90,4 +92,8 @@ def outcome_of(candidate: Candidate) -> str:
 
 
 def why_lost(candidate: Candidate) -> str:
-    return "" if candidate.outcome == "measured" else _WHY.get(candidate.outcome) or candidate.problem or ""
+    """Of the end of a server's log, only the line that most likely says why."""
+    cause, _, log = (candidate.problem or "").partition(_LOG_TAIL)
+    if lines := [line.strip() for line in log.splitlines() if line.strip()]:
+        cause += f" Its log: {next(filter(_COMPLAINT.search, lines), lines[-1])}"
+    return "" if candidate.outcome == "measured" else _WHY.get(candidate.outcome, cause)

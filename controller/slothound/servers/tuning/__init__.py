@@ -1,10 +1,12 @@
 """What is worth tuning on each kind of server. A new one is a subclass of Proposal, and one line in PROPOSALS."""
 
 from collections.abc import Mapping
+from pathlib import PurePath
 from types import MappingProxyType
 
 from slothound.scenario.model import Scenario
 from slothound.scenario.prompts.prompt_file import PromptFile
+from slothound.servers.adapters.llama_server import LlamaServer
 from slothound.servers.adapters.mlx_lm import MlxLm
 from slothound.servers.adapters.ollama import Ollama
 from slothound.servers.manager import ServerManager
@@ -32,7 +34,9 @@ def propose(
     ready = manager.prepare(scenario)
     if manager.target.sim:
         kind: type[Proposal] = SimulatorProposal
+    elif not scenario.server.command or PurePath((ready.facts.command or [""])[0]).name == LlamaServer.name:
+        kind = LlamaProposal  # not for a script that starts it, which might do so again when asked for its --help
     else:
-        kind = PROPOSALS.get(ready.facts.name, Proposal) if scenario.server.command else LlamaProposal
+        kind = PROPOSALS.get(ready.facts.name, Proposal)
     with ready.control.must_answer(manager.log_tail):
         return kind(scenario, manager, ready, workload_demand(scenario, ready, files), given, trade_quality)

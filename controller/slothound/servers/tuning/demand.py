@@ -19,6 +19,7 @@ _UNCOUNTED = 1.5  # tokens for a word, where the server does not count prompts f
 class WorkloadDemand(NamedTuple):
     tokens: int | None  # of the largest request. None where the workload is sized from the slot's context.
     requests: int  # that may be in flight at once
+    slots: int | None  # that the scenario needs exactly
     generates: bool  # false if some client asks for embeddings or ranks, whose prompts cannot be read in parts
 
 
@@ -28,6 +29,7 @@ def workload_demand(scenario: Scenario, ready: ReadyServer, files: Mapping[str, 
     return WorkloadDemand(
         None if None in sizes else max(size or 0 for size in sizes),
         MOST_SLOTS if scenario.search else min(sum(_in_flight(scenario)), MOST_SLOTS),
+        scenario.needs.slots,
         all(workload.dialect.generates for workload in workloads),
     )
 

@@ -8,16 +8,17 @@ import psutil
 from pydantic import JsonValue
 
 from slothound.scenario.flags import flag_name
-from slothound.servers.adapters import launch_command
 from slothound.servers.control_client import NoAnswer
+from slothound.servers.launch.commands import own_variables
 from slothound.servers.launch.llama_flags import flags_in, known_flags
-from slothound.servers.launch.llama_server import CONTEXT_STEP, shares_context
+from slothound.servers.launch.llama_server import CONTEXT_STEP
 from slothound.servers.tuning.model_size import gguf_size
 from slothound.servers.tuning.proposal import FLAGS, Proposal, is_on, whole
 from slothound.servers.tuning.settings import HIGHER, LOWER, CandidateLaunch, TunableSetting, around, doublings
 from slothound.servers.tuning.slots import SlotLayout, batch_setting, slot_tokens, slots_setting, too_small, with_room
 
 _SCENARIO_KEYS = {"parallel": "server.parallel", "ctx-size": "server.ctx_size"}
+_LAYOUT_FLAGS = ("parallel", "ctx-size", "kv-unified")
 _QUANTISED = ("q4_0", "q8_0")
 _MIB = 2**20
 
@@ -25,23 +26,29 @@ _MIB = 2**20
 class LlamaProposal(Proposal):
     def _learn(self) -> None:
         server, facts = self._server, self._ready.facts
-        program, *arguments = launch_command(server, self._program)
+        program, *arguments = facts.command or [""]
         self._known, self._on_line = known_flags(program), flags_in(program, arguments)
-        self._in_args = {self._key(name) for name in flags_in(program, server.args)}
+        written = flags_in(program, [*(server.command or []), *server.args])
+        self._written = {self._key(name) for name, value in written.items() if "${" not in str(value)}
         slots = facts.slots or 1
-        # Some builds take --parallel 1 for no choice, and start four slots that share the context.
-        shared = slots > 1 and (shares_context(server) or whole(self._value("parallel"), slots) != slots)
+        # Without --parallel, or on some builds with --parallel 1, it starts four slots that share the context.
+        shared = slots > 1 and (whole(self._value("parallel"), 0) != slots or is_on(self._chosen("kv-unified")))
         reported = (facts.slot_context or 0) * (1 if shared else slots)  # a slot reports no more than the model's own
         self._layout, self._model = SlotLayout(slots, max(reported, whole(self._value("ctx-size"), 1)), shared), None
         with suppress(NoAnswer):
             self._model = gguf_size(Path(self._ready.adapter.page("/props").field("model_path", str) or ""))
 
+    def _chosen(self, name: str) -> JsonValue:
+        """For the baseline, on its command line or in its environment."""
+        flag, variables = self._known.get(name), {**os.environ, **own_variables(self._server)}
+        return self._on_line.get(name, flag and variables.get(flag.variable))
+
     def _value(self, name: str) -> JsonValue:
-        """In the baseline: from its command line, or else its environment, or else the binary's default."""
-        if (flag := self._known.get(name)) is None:
-            return None
-        variables = {**os.environ, **self._server.env}
-        return self._on_line.get(name, variables.get(flag.variable) or flag.default)
+        chosen, flag = self._chosen(name), self._known.get(name)
+        return flag.default if flag and chosen is None else chosen
+
+    def _is_fixed(self, key: str) -> bool:
+        return key in self._written or self._is_pinned(key)
 
     def _key(self, name: str) -> str:
         """The scenario's own spelling of a flag, since a second one would be refused."""
@@ -50,7 +57,8 @@ class LlamaProposal(Proposal):
             if flag and value is not None and (other := self._known.get(flag_name(own))) and other.line == flag.line:
                 return FLAGS + own
         name = flag.long_name if flag else flag_name(name)
-        return _SCENARIO_KEYS.get(name, FLAGS + name)
+        own_key = _SCENARIO_KEYS.get(name)
+        return own_key if own_key and self._server.heeds(own_key.removeprefix("server.")) else FLAGS + name
 
     def own_key(self, key: str) -> str:
         if key.startswith(FLAGS) or key in _SCENARIO_KEYS.values():
@@ -92,8 +100,8 @@ class LlamaProposal(Proposal):
             "cache-ram": self._prompt_cache(),
             **{name: self._cache_type(name) for name in ("cache-type-k", "cache-type-v")},
         }
-        fixed = set(self._in_args)
-        if key("threads") in self._given or "threads" in self._on_line:  # then more for prompts are not wanted either
+        fixed = set(self._written)
+        if key("threads") in self._given or self._chosen("threads"):  # then more for prompts are not wanted either
             fixed.add(key("threads-batch"))
         return [each for name, each in offered.items() if name in self._known and each.key not in fixed]
 
@@ -123,12 +131,11 @@ class LlamaProposal(Proposal):
 
         layout = self._lay_out(changed)
         batch, micro_batch = whole(value("batch-size"), 2048), whole(value("ubatch-size"), 512)
-        if micro_batch >= batch:  # the server lowers it by itself, so it is written only where the line has it
-            micro_batch, key = batch, self._key("ubatch-size")
-            if whole(self._value("ubatch-size"), 512) < batch or "ubatch-size" in self._on_line:
-                changed |= {key: batch} if changed and key not in self._in_args else {}
-            else:
-                changed.pop(key, None)
+        if micro_batch >= batch and changed:  # the server lowers it by itself, so it is written only where it must be
+            micro_batch, key, before = batch, self._key("ubatch-size"), whole(self._value("ubatch-size"), 512)
+            changed.pop(key, None)
+            if (before < batch or (before > batch and "ubatch-size" in self._on_line)) and not self._is_fixed(key):
+                changed[key] = batch
         flash = value("flash-attn") == "auto" or is_on(value("flash-attn"))
         refusal = too_small(layout, self._layout, self._demand)
         if batch < layout.slots:
@@ -144,20 +151,26 @@ class LlamaProposal(Proposal):
 
     def _lay_out(self, changed: dict[str, JsonValue]) -> SlotLayout:
         """Also writes it into `changed`. Naming the slots turns their sharing off, so it is named with them."""
-        base = self._layout
-        slots_key, context_key, shared_key = map(self._key, ("parallel", "ctx-size", "kv-unified"))
-        slots = whole(changed.get(slots_key), base.slots)
-        shared = slots > 1 and is_on(changed.pop(shared_key, base.shared))
+        base, keys = self._layout, [self._key(name) for name in _LAYOUT_FLAGS]
+        slots_key, context_key, shared_key = keys
+        slots, stays_shared = whole(changed.get(slots_key), base.slots), base.shared
+        if slots != base.slots and self._is_fixed(shared_key):
+            stays_shared = is_on(self._chosen("kv-unified"))
+        shared = is_on(changed.pop(shared_key, stays_shared)) and slots > 1
         layout = SlotLayout(slots, whole(changed.get(context_key), base.context), shared)
-        if context_key not in (*self._given, *self._in_args):
+        if context_key not in (*self._given, *self._written):
             layout = with_room(layout, base, self._demand, CONTEXT_STEP)
         if (slots, shared) != (base.slots, base.shared):
             one_is_no_choice = slots == 1 and "kv-unified" in self._known and self._known["parallel"].default == "1"
-            wanted = {slots_key: slots, context_key: layout.context, shared_key: shared or one_is_no_choice}
-            if not (wanted[shared_key] or "kv-unified" in self._on_line):
-                del wanted[shared_key]
-            changed.pop(shared_key, None)
-            changed |= {key: value for key, value in wanted.items() if key not in self._in_args}
+            wanted = (slots, layout.context, shared or one_is_no_choice)
+            chosen = (
+                whole(self._chosen("parallel"), 0),
+                whole(self._chosen("ctx-size"), 0),
+                is_on(self._chosen("kv-unified")),
+            )
+            for key, value, before in zip(keys, wanted, chosen, strict=True):
+                if value != before and not self._is_fixed(key):
+                    changed[key] = value
         return layout
 
 

@@ -32,7 +32,6 @@ class Proposal:
         trade_quality: bool,
     ) -> None:
         self._server, self._scenario, self._ready, self._demand = scenario.server, scenario, ready, demand
-        self._program = manager.target.llama_server
         self._spare_bytes = spare_bytes(manager.server.pid if manager.server else None)
         self._learn()
         self._given = {self.own_key(key): list(values) for key, values in given.items()}

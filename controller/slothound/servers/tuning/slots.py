@@ -21,7 +21,7 @@ class SlotLayout(NamedTuple):
 
 def slots_setting(key: str, slots: int, demand: WorkloadDemand) -> TunableSetting:
     """More slots than requests would stay idle."""
-    values = around(slots, doublings(1, 2 * demand.requests - 1))
+    values = around(slots, [] if demand.slots else doublings(1, 2 * demand.requests - 1))
     return TunableSetting(key, slots, values, {"queue": HIGHER, "decode": LOWER})
 
 

@@ -1,5 +1,6 @@
-"""Shows how a run is going: a live line with an ETA on a terminal, plain lines anywhere else, and InfluxDB."""
+"""Shows how a run is going: a live line with the time left on a terminal, plain lines anywhere else, and InfluxDB."""
 
+import math
 import os
 import sys
 from time import monotonic
@@ -7,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from slothound import clock
 from slothound.control.budget import Budget
-from slothound.formatting import cell_name, percent, plural
-from slothound.recording.observer import LiveAttempt, Observer
+from slothound.formatting import cell_name, load_range, percent, plural, rough_time
+from slothound.recording.observer import LiveAttempt, Observer, SearchProgress
 from slothound.records.reader import RunFolder
 from slothound.records.server_title import server_title
 from slothound.records.types import Attempt
@@ -25,8 +26,12 @@ def _clock_time(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
 
 
+def _joined(*parts: str) -> str:
+    return "; ".join(filter(None, parts))
+
+
 class PlainProgress(Observer):
-    def __init__(self, lengths_s: dict[tuple[int, int], float | None]) -> None:
+    def __init__(self, lengths_s: dict[tuple[int, int], float | None], budget: Budget) -> None:
         """`lengths_s`: the planned length of each (cell, repeat), where it is known."""
         self._left = dict(lengths_s)
         self._planned = len(lengths_s)
@@ -34,6 +39,10 @@ class PlainProgress(Observer):
         self._began_at = self._shown_at = monotonic()
         self._simulated = ""
         self._current = (0, 0)
+        self._budget = budget
+        self._range = ""  # of the search that is under way
+        self._search_ends_at: float | None = None
+        self._one_of_many = False  # more searches follow or came before, and the estimate is of this one alone
 
     def note(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)
@@ -51,10 +60,18 @@ class PlainProgress(Observer):
         for attempt in earlier:
             if attempt.valid:
                 self._left.pop((attempt.cell, attempt.repeat), None)
+        self._one_of_many = bool(folder.info.scenario.get("sweep")) or folder.info.command != "run"
+        if not self._budget.allows(planned_s := sum(filter(None, self._left.values()))):
+            self.note(f"The cells need at least {rough_time(planned_s)}, so the budget will run out before they end")
+
+    def search_progressed(self, progress: SearchProgress) -> None:
+        known = load_range(progress.key, progress.passes, progress.fails)
+        self._range = known and f"so far {known}"
+        self._search_ends_at = None if progress.left_s is None else monotonic() + progress.left_s
 
     def attempt_started(self, attempt: Attempt) -> None:
         self._begin(attempt)
-        self.note(f"{self._title(attempt)}{self._eta(attempt)}")
+        self.note(_joined(self._title(attempt), self._range, self._time_left()))
 
     def _begin(self, attempt: Attempt) -> None:
         """A cell is behind us only once another begins, since it may be tried again."""
@@ -66,7 +83,7 @@ class PlainProgress(Observer):
     def tick(self, live: LiveAttempt) -> None:
         if monotonic() - self._shown_at >= PLAIN_EVERY_S:
             self._shown_at = monotonic()
-            self.note(f"  {self._state(live)}{self._eta(live.attempt)}")
+            self.note("  " + _joined(self._state(live), self._range, self._time_left()))
 
     def attempt_ended(self, analysis: "AttemptAnalysis") -> None:
         from slothound.analysis.cell import summarize_cell
@@ -93,38 +110,42 @@ class PlainProgress(Observer):
             parts.append(f"{percent(account.leaked_s.estimate / account.slot_s)} leaked")
         return ", ".join(parts)
 
-    def _left_s(self, attempt: Attempt) -> float | None:
-        """The plan, plus what drains and waits have added to each cell so far."""
+    def _needed_s(self) -> float | None:
+        """A search's own estimate while that lasts. Of a sweep, the plan plus what drains and waits have added."""
+        if self._search_ends_at is not None:
+            return left_s if (left_s := self._search_ends_at - monotonic()) > 0 else None
         if not self._left or (None in self._left.values() and not self._overruns):
             return None
         extra_s = sum(took_s - planned_s for took_s, planned_s in self._overruns) / max(len(self._overruns), 1)
         lengths_s = {key: (length_s or 0) + extra_s for key, length_s in self._left.items()}
-        this_s = lengths_s.pop((attempt.cell, attempt.repeat), 0)
+        this_s = lengths_s.pop(self._current, 0)
         return sum(lengths_s.values()) + max(0, this_s - (monotonic() - self._began_at))
 
-    def _eta(self, attempt: Attempt) -> str:
-        left_s = self._left_s(attempt)
-        return "" if left_s is None else f"; about {_clock_time(left_s)} left"
+    def _time_left(self) -> str:
+        needed_s, allowed_s = self._needed_s(), self._budget.left_s()
+        if needed_s is not None and needed_s <= allowed_s:
+            whose = " in this search" * (self._one_of_many and self._search_ends_at is not None)
+            return f"about {_clock_time(needed_s)} left{whose}"
+        return f"{_clock_time(allowed_s)} of the budget left" if allowed_s < math.inf else ""
 
 
 class TerminalProgress(PlainProgress):
     wants_ledger = True
 
-    def __init__(self, lengths_s: dict[tuple[int, int], float | None]) -> None:
+    def __init__(self, lengths_s: dict[tuple[int, int], float | None], budget: Budget) -> None:
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TextColumn
         from rich.table import Column
 
-        super().__init__(lengths_s)
+        super().__init__(lengths_s, budget)
         self._bar = Progress(
             BarColumn(14),
-            TextColumn("{task.fields[eta]}", markup=False),
             TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, overflow="ellipsis")),
             console=Console(stderr=True),
             auto_refresh=False,
             transient=True,
         )
-        self._task = self._bar.add_task("", total=None, eta="")
+        self._task = self._bar.add_task("", total=None)
         self._run_began_at = monotonic()
 
     def note(self, text: str) -> None:
@@ -132,22 +153,22 @@ class TerminalProgress(PlainProgress):
 
     def attempt_started(self, attempt: Attempt) -> None:
         self._begin(attempt)
-        self.note(self._title(attempt))
+        self.note(_joined(self._title(attempt), self._range))
         self._bar.start()
 
     def tick(self, live: LiveAttempt) -> None:
-        left_s, spent_s = self._left_s(live.attempt), monotonic() - self._run_began_at
+        needed_s, spent_s = self._needed_s(), monotonic() - self._run_began_at
+        left_s = min(math.inf if needed_s is None else needed_s, self._budget.left_s())
         self._bar.update(
             self._task,
-            description=self._state(live),
-            total=None if left_s is None else spent_s + left_s + 1,
+            description=_joined(self._time_left() or _clock_time(spent_s), self._range, self._state(live)),
+            total=spent_s + left_s + 1 if left_s < math.inf else None,
             completed=spent_s,
-            eta=_clock_time(spent_s) if left_s is None else f"ETA {_clock_time(left_s)}",
             refresh=True,
         )
 
     def load_stopping(self) -> None:
-        self._bar.update(self._task, description="waiting for idle slots", refresh=True)
+        self._bar.update(self._task, description=_joined(self._time_left(), "waiting for idle slots"), refresh=True)
 
     def close(self) -> None:
         self._bar.stop()
@@ -155,7 +176,7 @@ class TerminalProgress(PlainProgress):
 
 def progress(lengths_s: dict[tuple[int, int], float | None], budget: Budget | None = None) -> PlainProgress:
     live = sys.stderr.isatty() and not os.environ.get("CI") and os.environ.get("TERM") != "dumb"
-    return (TerminalProgress if live else PlainProgress)(lengths_s)
+    return (TerminalProgress if live else PlainProgress)(lengths_s, budget or Budget())
 
 
 def influx_observers(url: str | None) -> list[Observer]:

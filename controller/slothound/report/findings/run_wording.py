@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from slothound.analysis.checks import Status, run_checks
 from slothound.analysis.model import Capacity, CellSummary, Finding, GateResult, ServerComparison, Summary, Unfinished
-from slothound.formatting import cell_name, cells_text, count, listing, seconds, sentence, settings_text
-from slothound.records.types import Problem, ServerFacts
+from slothound.formatting import cell_name, cells_text, count, listing, long_seconds, seconds, sentence, settings_text
+from slothound.records.types import OUT_OF_TIME, Problem, ServerFacts
 from slothound.report.findings.gate_wording import gate_reason
 from slothound.report.findings.reason_wording import run_longer
 
@@ -54,7 +54,9 @@ def no_cells(summary: Summary) -> Iterator[Finding]:
 
 def unfinished(summary: Summary) -> Iterator[Finding]:
     if left := summary.unfinished:
-        text = f"The run stopped after {progress(left)}, and says nothing of the rest. `slothound resume` runs them."
+        budget_s = summary.spent_budget_s
+        stopped = f"used up its budget of {long_seconds(budget_s)}" if budget_s else "stopped"
+        text = f"The run {stopped} after {progress(left)}, and says nothing of the rest. `slothound resume` runs them."
         yield Finding(kind="partial", label="PARTIAL", tone="warning", sentence=text)
 
 
@@ -76,6 +78,8 @@ def problems(summary: Summary) -> Iterator[Finding]:
     groups: dict[tuple[Problem, str], list[CellSummary]] = {}
     for cell in summary.cells:
         for problem in cell.problems:
+            if problem == OUT_OF_TIME and summary.capacity:  # the search's answer says so
+                continue
             if cell.valid:
                 effect = "A repeat of {} was left out"
             elif cell.partial:
@@ -108,11 +112,12 @@ def run_cases(summary: Summary) -> Iterator[Case]:
             case CellSummary(cell=number, problems=problems, window_s=window_s):
                 yield Case(names[number], "was measured", status, "; ".join(p.message for p in problems), window_s)
             case GateResult():
-                probe = "a probe of the capacity search: " * (status == "skipped")
+                probe = "a step of the capacity search: " * (status == "skipped")
                 yield Case(names[checked.cell], checked.gate, status, probe + gate_reason(checked))
             case Capacity():
                 name = f"some value of {checked.key} meets the gates"
-                yield Case(f"search {settings_text(checked.settings)}", name, status, next(capacities))
+                answer = " ".join([next(capacities), *sentences("limit"), *sentences("next")])
+                yield Case(f"search {settings_text(checked.settings)}", name, status, answer)
             case ServerComparison():
                 yield Case(names[checked.new_cell], f"against cell {checked.base_cell}", status, next(comparisons))
             case _:

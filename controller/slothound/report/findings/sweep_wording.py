@@ -1,19 +1,15 @@
-"""What a sweep shows, in sentences: capacity, streaming's cost, timeouts, and the effect of any other setting."""
+"""What a sweep shows, in sentences: streaming's cost, timeouts, and the effect of any other setting."""
 
 from collections.abc import Iterator
 
-from slothound.analysis.checks import search_status
 from slothound.analysis.model import (
-    Capacity,
     CellSummary,
     Difference,
     Finding,
-    GateResult,
     StreamingCost,
     Summary,
     TimeoutAdvice,
     TimeoutSetting,
-    Tone,
 )
 from slothound.analysis.statistics.differences import without
 from slothound.analysis.sweeps.setting_effects import Ranking, SettingEffect, setting_effects, unproven_change
@@ -28,26 +24,14 @@ from slothound.formatting import (
     percent,
     plural,
     seconds,
-    sentence,
     setting_name,
     setting_value,
     signed_percent,
     with_others,
 )
-from slothound.report.findings.gate_wording import gate_outcome
 
-GATES_NAMED = 2
 CHANGES_NAMED = 3
 VALUES_NAMED = 6
-
-
-def value_text(key: str, value: float) -> str:
-    """A value of a searched key."""
-    if key.endswith("users"):
-        return plural(value, "user")
-    if key.endswith("arrivals.rate"):
-        return f"{value:g} requests/s"
-    return f"{setting_name(key)}: {setting_value(key, value)}"
 
 
 def describe(change: Difference) -> str:
@@ -60,46 +44,6 @@ def describe(change: Difference) -> str:
 
 def besides_users(pair: StreamingCost) -> dict[str, object]:
     return {key: value for key, value in pair.settings.items() if not key.endswith("users")}
-
-
-def capacities(summary: Summary) -> Iterator[Finding]:
-    return (_capacity(found, summary) for found in summary.capacity)
-
-
-def _capacity(found: Capacity, summary: Summary) -> Finding:
-    def at(value: float, gates: list[GateResult]) -> str:
-        why = "; ".join(f"{gate.gate} {gate_outcome(gate)}" for gate in gates[:GATES_NAMED])
-        return sentence(f"With {value_text(found.key, value)}, {why or 'there was no breach, and no proof either'}")
-
-    status, name, others = search_status(found), setting_name(found.key), with_others(found.settings)
-    if found.value is not None and found.cell is not None:
-        tokens_per_s = next(cell.tokens_per_s for cell in summary.cells if cell.cell == found.cell)
-        rate = "" if tokens_per_s is None else f", at {number(tokens_per_s)} tokens/s"
-        parts = [f"The server meets the gates with {value_text(found.key, found.value)}{others}{rate}."]
-    elif status == "failure":
-        parts = [f"No value of {name} that was tried met the gates{others}."]
-    else:
-        parts = [f"The capacity is unknown{others}: no value of {name} was proven to meet the gates."]
-    if not found.finished:
-        parts.insert(0, "The search did not finish; `slothound resume` goes on with it.")
-    if found.unproven_at is not None:
-        parts.append(at(found.unproven_at, found.unproven_gates))
-    if found.fails_at is not None:
-        parts.append(at(found.fails_at, found.failed_gates))
-    if found.finished and found.unproven_at is not None:
-        if all(gate.doubt in ("bound", "samples") for gate in found.unproven_gates):
-            open_values = "it" if found.value is None else "the values between"
-            parts.append(f"More requests in each cell would settle {open_values}.")
-    elif found.finished and found.fails_at is None:
-        parts.append("That is the top of the search: raise `search.max` to find the limit.")
-    elif status == "pass":
-        confirmed = "A repeat of each confirmed it."
-        parts.append(confirmed if found.confirmed else "Repeats disagreed near that boundary, so it is approximate.")
-    limit_found = status == "pass" and found.confirmed and found.fails_at is not None
-    quoted = [gate.cell for gate in (*found.unproven_gates, *found.failed_gates)]
-    cells = list(dict.fromkeys(filter(None, [found.cell, *quoted])))
-    tone: Tone = "bad" if status == "failure" else "good" if limit_found else "warning"
-    return Finding(kind="capacity", label="CAPACITY", tone=tone, sentence=" ".join(parts), cells=cells)
 
 
 def streaming_costs(summary: Summary) -> Iterator[Finding]:

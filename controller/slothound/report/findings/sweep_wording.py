@@ -20,6 +20,7 @@ from slothound.formatting import (
     figure_text,
     format_for,
     listing,
+    load_text,
     number,
     percent,
     plural,
@@ -32,6 +33,7 @@ from slothound.formatting import (
 
 CHANGES_NAMED = 3
 VALUES_NAMED = 6
+value_text = load_text
 
 
 def describe(change: Difference) -> str:

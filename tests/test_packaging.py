@@ -42,10 +42,10 @@ def test_an_installed_copy_finds_a_leak(tmp_path, source):
         "text": True,
     }
 
-    where = "from slothound.shipped_files import shipped; print(shipped('dashboards').parent)"
-    shipped = Path(subprocess.run([python, "-c", where], **options).stdout.strip())
+    shipped = Path(subprocess.run([python.with_name("slothound"), "files"], **options).stdout.strip())
     assert shipped.is_relative_to(tmp_path)
-    assert {path.name for path in shipped.iterdir()} == {"scenarios", "dashboards", "locustfiles"}
+    assert {path.name for path in shipped.iterdir()} == {"scenarios", "dashboards", "deploy", "locustfiles"}
+    assert {path.suffix for path in (shipped / "deploy").iterdir()} == {".yml", ".service", ".plist"}
 
     settings = ["--set", "duration=6", "--set", "drain=0", "--set", "sweep=null"]
     subprocess.run([python.with_name("slothound"), "run", "leak-hunt", "--sim", "--out", "run", *settings], **options)

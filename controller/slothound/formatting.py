@@ -40,6 +40,11 @@ def long_seconds(time_s: float) -> str:
     return f"{round(time_s / 60, 1):g} min" if time_s < 7200 else f"{time_s / 3600:,.1f} h"
 
 
+def rough_time(time_s: float) -> str:
+    """An estimate, rounded up."""
+    return f"{10 * math.ceil(time_s / 10)} s" if time_s <= 50 else f"{math.ceil(time_s / 60):,} min"
+
+
 def percent(share: float | None) -> str:
     """Something is never rounded to nothing, nor nearly all to all."""
     if share is None:
@@ -128,6 +133,23 @@ def setting_value(key: str, value: object) -> str:
     if key == "server.command" and isinstance(value, list | None):
         return one_line(" ".join(word.rpartition("/")[2] for word in value or ["llama-server"] if "=" not in word), 32)
     return one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), 60)
+
+
+def load_text(key: str, value: float) -> str:
+    """A value of a searched key."""
+    if key.endswith("users"):
+        return plural(value, "user")
+    if key.endswith("arrivals.rate"):
+        return f"{value:g} requests/s"
+    return f"{setting_name(key)}: {setting_value(key, value)}"
+
+
+def load_range(key: str, passes: float | None, fails: float | None) -> str:
+    """Where a capacity lies, given a value that meets the gates and one that breaks them. Empty with neither."""
+    if passes is not None and fails is not None and key.endswith("users"):
+        return f"{count(passes)} to " * (fails - passes > 1) + load_text(key, fails - 1)
+    sides = (("at least", passes), ("under", fails))
+    return " and ".join(f"{side} {load_text(key, value)}" for side, value in sides if value is not None)
 
 
 def settings_text(settings: Mapping[str, object]) -> str:

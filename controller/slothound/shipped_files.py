@@ -1,4 +1,4 @@
-"""Finds the scenarios, dashboards and locustfiles: inside the package in a wheel, at the top of a checkout."""
+"""Finds the files that ship beside the code: inside the package in a wheel, at the top of a checkout."""
 
 from pathlib import Path
 

@@ -96,6 +96,14 @@ def publish(
 
 
 @app.command()
+def files() -> None:
+    """Print the folder of the shipped scenarios, dashboards, alert rules and service files."""
+    from slothound.shipped_files import shipped
+
+    print(shipped("deploy").parent)
+
+
+@app.command()
 def worker(controller: Annotated[str, Option(metavar="HOST:PORT", help="The controller's --bind address.")]) -> None:
     """Be a worker for a controller on another machine. Both need the same SLOTHOUND_WORKER_SECRET."""
     from slothound.locust_bridge.worker import work

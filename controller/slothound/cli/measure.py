@@ -110,6 +110,7 @@ def measure(
         except KeyboardInterrupt:
             early_exit, message = EXIT_INTERRUPTED, "Interrupted."
         except OutOfTime:
+            message = f"The budget ran out. To go on: slothound resume {shlex.quote(str(writer.path))}"
             if not writer.has_attempts:
                 early_exit = CannotMeasure.exit_code
                 message = "The time ran out before the first cell began, so nothing was measured. Raise --budget."
@@ -119,7 +120,10 @@ def measure(
         # Reports what there is. Why the run ended early comes last, where it is seen.
         writer.check_place()
         if early_exit is None:
-            return report(writer.path, recorder)
+            code = report(writer.path, recorder)
+            if message:
+                print(message, file=sys.stderr)
+            return code
         if writer.has_attempts:
             with suppress(BadInput):  # records that are damaged cannot be resumed either
                 with suppress(CannotMeasure):  # a disk that is too full for the records is too full for this

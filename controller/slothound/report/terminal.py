@@ -3,11 +3,11 @@
 from rich.console import Console
 from rich.text import Text
 
-from slothound.analysis.gates import result_of
+from slothound.analysis.gates import result_of, worst_first
 from slothound.analysis.model import CellSummary, Summary
 from slothound.formatting import cell_name, number, percent, plural, seconds
 from slothound.report import views
-from slothound.report.findings.gate_wording import VERBS
+from slothound.report.findings.gate_wording import VERBS, gate_reason
 from slothound.report.layout import print_findings, print_heading, print_table
 from slothound.report.table import plain
 
@@ -46,7 +46,10 @@ def cell_line(cell: CellSummary) -> str:
         parts.append(f"{number(inputs_per_s)} inputs/s")
     if cell.ttft.n:
         parts.append(f"median TTFT {seconds(cell.ttft.p50)}")
-    if cell.gates:
+    if (step := views.headline(cell)) != views.status(cell):  # a search asks about the gates, and not about leaks
+        broken = "".join(f" ({gate.gate}: {gate_reason(gate)})" for gate in worst_first(cell.gates)[: step != "pass"])
+        parts = [step + broken, *(part for part in parts if part not in ("clean", "unknown", "no leak"))]
+    elif cell.gates:
         parts.append("gates pass" if (result := result_of(*cell.gates)) == "pass" else f"a gate {VERBS[result]}")
     simulated = " [simulated]" if cell.simulated else ""
     return plain(f"{cell_name(cell.cell, cell.settings)}: {', '.join(parts)}{simulated}")

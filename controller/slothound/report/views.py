@@ -23,6 +23,7 @@ from slothound.formatting import (
 )
 from slothound.ledger.slot_time import STATES
 from slothound.report.cache_tables import cache_table, cache_turns_table
+from slothound.report.capacity_table import steps_tables
 from slothound.report.findings.diagnosis_wording import evidence_of, title
 from slothound.report.findings.gate_wording import gate_reason
 from slothound.report.findings.sweep_wording import besides_users
@@ -44,6 +45,12 @@ def status(cell: CellSummary) -> str:
     return cell.verdict if cell.valid else "partial" if cell.partial else "invalid"
 
 
+def headline(cell: CellSummary) -> str:
+    """A step of a search answers whether it met the gates, and any other cell whether it leaked."""
+    is_step = cell.valid and not all(gate.binding for gate in cell.gates)
+    return result_of(*cell.gates) if is_step else status(cell)
+
+
 def percentile_text(block: Percentiles, name: str) -> str:
     return seconds(getattr(block, name)) + (TOO_FEW if block.n and name in block.too_few else "")
 
@@ -60,7 +67,7 @@ def _table(name: str, rows: Iterable[Entries], note: str = "") -> Table:
     return Table(name, [column for row in entries[:1] for column, _ in row], texts, note).without_empty_columns()
 
 
-def _in_order(summary: Summary) -> list[CellSummary]:
+def in_order(summary: Summary) -> list[CellSummary]:
     """A search's cells are numbered as they were probed, and read better by their value."""
     if not summary.capacity:
         return summary.cells
@@ -70,7 +77,7 @@ def _in_order(summary: Summary) -> list[CellSummary]:
 
 def _clients(summary: Summary) -> Iterator[tuple[CellSummary, str, ClientSummary, Entries]]:
     """Each with the start of its row: the cell's number, if there are several, and the client's name."""
-    for cell in _in_order(summary):
+    for cell in in_order(summary):
         for name, client in cell.clients.items():
             yield cell, name, client, [(_CELL, str(cell.cell) * (len(summary.cells) > 1)), (_text("client"), name)]
 
@@ -84,7 +91,7 @@ def cells_table(summary: Summary) -> Table:
         [
             (_CELL, str(cell.cell)),
             *((swept[key], setting_value(key, cell.settings[key]) if key in cell.settings else "") for key in swept),
-            (_text("verdict"), status(cell)),
+            (_text("leak verdict" if summary.capacity else "verdict"), status(cell)),
             (Column("leaked"), percent(cell.known_leak)),
             (Column("leak bounds", spare=1), leak_bounds(cell)),
             (Column("tokens/s"), number(cell.tokens_per_s)),
@@ -96,7 +103,7 @@ def cells_table(summary: Summary) -> Table:
             (Column("server memory", spare=3), size(cell.figure("server.rss_peak_bytes"))),
             (_text("gates"), result_of(*cell.gates) if cell.gates else ""),
         ]
-        for cell in _in_order(summary)
+        for cell in in_order(summary)
     )
     note = "Good tokens leave out answers that failed, were given up or missed a target." * wasteful
     return _table("Cells", rows, note)
@@ -195,8 +202,12 @@ def timeouts_table(summary: Summary) -> Table:
 
 
 def gates_table(summary: Summary) -> Table:
-    rows = [[str(gate.cell), gate.gate, result_of(gate), gate_reason(gate)] for gate in worst_first(summary.gates)]
-    return Table("Gates", [_CELL, *map(_text, ("gate", "result", "measured"))], rows)
+    keys, settings = [found.key for found in summary.capacity[:1]], {cell.cell: cell.settings for cell in summary.cells}
+    gates = [gate for cell in in_order(summary) for gate in cell.gates] if keys else worst_first(summary.gates)
+    rows = [[str(gate.cell), gate.gate, result_of(gate), gate_reason(gate)] for gate in gates]
+    loads = [[setting_value(key, settings[gate.cell][key]) for key in keys] for gate in gates]
+    columns = [*(Column(setting_name(key)) for key in keys), _CELL, *map(_text, ("gate", "result", "measured"))]
+    return Table("Gates", columns, [load + row for load, row in zip(loads, rows, strict=True)])
 
 
 def states_table(summary: Summary) -> Table:
@@ -284,11 +295,14 @@ def main_tables(summary: Summary) -> list[Table]:
     priced = [streaming_table] if is_priced(summary.streaming) else []
     views = [*priced, timeouts_table, cells_table, clients_table, leaks_table, freezes_table, cache_table]
     views += [cache_turns_table] * (len(summary.cells) == 1)
-    return [table for view in views if (table := view(summary)).rows]
+    if steps := steps_tables(summary):  # a search's answer needs only its steps
+        views = [view for view in views if view not in (cells_table, clients_table)]
+    return steps + [table for view in views if (table := view(summary)).rows]
 
 
 def detail_tables(summary: Summary) -> list[Table]:
     unpriced = [] if is_priced(summary.streaming) else [streaming_table]
     views = [gates_table, states_table, time_split_table, first_token_wait_table, cost_table, *unpriced]
     views += [cache_turns_table] * (len(summary.cells) > 1)
+    views[:0] = [cells_table, clients_table] * any(found.steps for found in summary.capacity)
     return [table for view in views if (table := view(summary)).rows]

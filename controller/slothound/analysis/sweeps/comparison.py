@@ -170,7 +170,8 @@ def _capacity_change(was: Capacity, now: Capacity | None, tolerance: float) -> C
         return CapacityChange("no_base", "pass" if settled else "error", was, now)
     held = CapacityChange("held", "pass", was, now)
     if held.change >= -tolerance:
-        return held if was.finished or held.change > 0 else CapacityChange("base_unfinished", "error", was, now)
+        above_range = was.fails_at is not None and (now.value or 0) >= was.fails_at
+        return held if was.finished or above_range else CapacityChange("base_unfinished", "error", was, now)
     if now.fails_at is not None and now.fails_at <= was.value:
         exact = now.finished and (now.value is not None or now.unproven_at is None)
         return CapacityChange("fell" if exact else "fell_below", "failure", was, now)

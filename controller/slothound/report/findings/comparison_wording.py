@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from slothound.analysis.checks import Status
-from slothound.analysis.model import Finding, Summary, Tone
+from slothound.analysis.model import Capacity, Finding, Summary, Tone
 from slothound.analysis.statistics.differences import MAX_REPEATS, is_worse, magnitude
 from slothound.analysis.sweeps import comparison as decided
 from slothound.analysis.sweeps.comparison import CellPair, Change
@@ -14,6 +14,8 @@ from slothound.formatting import (
     cell_name,
     count,
     listing,
+    load_range,
+    load_text,
     percent,
     plural,
     seconds,
@@ -28,7 +30,7 @@ from slothound.ledger.slot_time import Verdict
 from slothound.report.findings.gate_wording import gate_outcome, gate_reason
 from slothound.report.findings.reason_wording import explain
 from slothound.report.findings.run_wording import Case, progress
-from slothound.report.findings.sweep_wording import describe, value_text
+from slothound.report.findings.sweep_wording import describe
 from slothound.security.header_values import hidden
 
 CHANGES_NAMED = 4
@@ -167,25 +169,36 @@ def _obstacle(obstacle: decided.CellObstacle, cell: str) -> str:
             return f"A repeat of the new run's {cell} is missing: {new.problems[0].message}"
 
 
+def _answer(found: Capacity) -> str:
+    if found.value is None:
+        return "none proven"
+    known = load_range(found.key, found.value, found.fails_at).replace(" to ", "–")
+    return load_text(found.key, found.value) if found.finished else known
+
+
 def _capacity(found: decided.CapacityChange) -> str:
     was, now, change = found.base, found.new, found.change
     capacity = f"Capacity{with_others(was.settings)}"
-    before, after = ("none proven" if each.value is None else value_text(each.key, each.value) for each in (was, now))
-    step = f"from {before} to {after}" + ("" if now.value is None else f" ({signed_percent(change)})")
+    before, after = map(_answer, (was, now))
+    step = f"from {before} to {after}" + f" ({signed_percent(change)})" * bool(
+        now.value and was.finished and now.finished
+    )
     match found.code:
         case "no_search":
             return f"The new run has no search for {was.key}{with_others(was.settings)}."
         case "no_base":
             return f"{capacity}: none proven in the base run, and {after} in the new."
         case "base_unfinished":
-            return f"{capacity} is at least {after}, and the base run's search did not finish."
+            return f"{capacity} is {after}, and the base run's search did not finish: it found {before}."
+        case "held" if change <= 0 and not now.finished:
+            return f"{capacity} was {before}, and is now {after}."
         case "held" if not change:
             return f"{capacity} is {after} in both runs."
         case "held":
             return f"{capacity} {f'rose {step}' if change > 0 else f'fell {step}, which is within the tolerance'}."
         case "fell" | "fell_below":
             gate, fall = now.failed_gates[0], step if found.code == "fell" else f"below the base run's {before}"
-            breach = f"With {value_text(now.key, now.fails_at or 0)}, {gate.gate} now {gate_outcome(gate)}"
+            breach = f"With {load_text(now.key, now.fails_at or 0)}, {gate.gate} now {gate_outcome(gate)}"
             return f"{capacity} fell {fall}. {breach}."
         case "unproven":
             why = "no breach shows that it fell" if now.finished else "its search did not finish"

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from slothound.analysis.model import Capacity, CommonFigures, Diagnosis, Finding, GateResult, Summary
+from slothound.analysis.model import Capacity, CapacityLimit, CommonFigures, Diagnosis, Finding, GateResult, Summary
 from slothound.analysis.reasons import MissingFigure
 from slothound.ledger.reasons import VerdictReason
 from slothound.records.types import RunInfo
@@ -18,6 +18,7 @@ from slothound.report.findings import (
     sweep_wording,
     workload_wording,
 )
+from slothound.report.findings.capacity.answer import capacities
 from slothound.report.findings.caution_wording import cautions
 from slothound.report.findings.evidence_wording import probes
 from slothound.report.findings.freeze_wording import freezes
@@ -38,7 +39,7 @@ FINDINGS: list[Callable[[FindingSource], Iterable[Finding]]] = [
     unmet_gates,
     run_wording.unfinished,
     # A search overloads the server on purpose, so its answer comes before the failures that it caused.
-    sweep_wording.capacities,
+    capacities,
     cache_wording.sweeps,
     workload_wording.neighbours,
     freezes,
@@ -78,7 +79,7 @@ def with_clauses(part: Any, until_stop: bool = False) -> Any:
             return replace(part, reason=gate_reason(part, until_stop))
         case Diagnosis():
             return replace(part, evidence=diagnosis_wording.evidence_of(part))
-        case Summary() | CommonFigures() | Capacity():
+        case Summary() | CommonFigures() | Capacity() | CapacityLimit():
             return replace(part, **with_clauses(asdict(part), until_stop))
         case dict():
             return {key: with_clauses(each, until_stop) for key, each in part.items()}

@@ -56,12 +56,13 @@ class ReportedRun:
         flag_all: bool = False,
     ) -> list[Panel]:
         """`cells` are those with data, the most telling first. The folded ones follow in their own order."""
-        shown = [*cells[:unfolded], *sorted(cells[unfolded:MAX_CELLS], key=lambda cell: cell.cell)]
+        places = {cell.cell: place for place, cell in enumerate(views.in_order(self.summary))}
+        shown = [*cells[:unfolded], *sorted(cells[unfolded:MAX_CELLS], key=lambda cell: places[cell.cell])]
         panels = []
         for index, cell in enumerate(shown):
             alone = len(self.summary.cells) == 1 and cell.valid
             title = "" if alone else capitalized(cell_name(cell.cell, cell.settings))
-            flag = views.status(cell) if flag_all or not cell.valid else ""
+            flag = views.headline(cell) if flag_all or not cell.valid else ""
             panels.append(Panel(title, list(charts_of(cell)), index >= unfolded, flag))
         return panels
 

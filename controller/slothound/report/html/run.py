@@ -13,6 +13,7 @@ from slothound.report import views
 from slothound.report.files import write_text
 from slothound.report.findings.diagnosis_wording import title
 from slothound.report.html import freezes, latency, run_facts, slot_time, sweeps, timeline, traces
+from slothound.report.html.capacity import capacity
 from slothound.report.html.page import Chart, Page, Panel, Section, render
 from slothound.report.html.plot import client_pens
 from slothound.report.html.prompt_cache import prompt_cache
@@ -30,6 +31,7 @@ def write_run_html(run: ReportedRun) -> None:
     tables = [views.timeouts_table, views.cells_table, views.clients_table, views.leaks_table]
     tables += [views.gates_table, views.cost_table]
     sections = [
+        capacity(summary),
         slot_time.timelines(run),
         freezes.freezes(run),
         slot_time.shares(run),

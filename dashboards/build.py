@@ -4,8 +4,22 @@ import json
 import sys
 from pathlib import Path
 
-from panels import VERDICT_WORDS, Json, Query, bars, dashboard, graph, row, table, timeline, word
+from panels import (
+    VERDICT_WORDS,
+    Json,
+    Query,
+    bars,
+    dashboard,
+    graph,
+    number,
+    row,
+    table,
+    timeline,
+    watch_dashboard,
+    word,
+)
 
+from slothound.analysis.watched.episodes import KINDS, OF_LOAD
 from slothound.figure_table import FIGURES
 from slothound.ledger.slot_time import STATES
 
@@ -385,10 +399,123 @@ SWEEPS = [
     *GENERATOR,
 ]
 
+
+def watched(measurement: str, columns: dict[str, str], by: str = "", where: str = "") -> Query:
+    return Query(f"watch_{measurement}", columns, by, where, in_range=True)
+
+
+def sums(columns: dict[str, str]) -> dict[str, str]:
+    return {name: f'sum("{field}")' for name, field in columns.items()}
+
+
+def episodes(title: str, description: str, kinds: list[str], limit: int, height: int) -> Json:
+    columns = {"cost": f'top("cost_s", {limit})'}
+    columns |= fields({"episode": "kind", "lasted": "lasted_s", "client": "caused_by", "what happened": "sentence"})
+    query = watched("episode", columns, where=f'"kind" =~ /^({"|".join(kinds)})$/')
+    return table(title, description, query, {"cost": SECONDS, "lasted": SECONDS}, height, worst="cost")
+
+
+def culprits(title: str, description: str, field: str, colour: str) -> Json:
+    query = watched("client", sums({"cost": field}), "client", f'"{field}" > 0')
+    return bars(title, description, query, SECONDS, colour=colour)
+
+
+VERDICT_TIME = sums({verdict: f"verdict_s.{verdict}" for verdict in ("leak", "clean", "unknown")})
+EPISODE_COUNTS = sums({kind.replace("_", " "): f"episodes.{kind}" for kind in KINDS})
+WATCH = [
+    row("The week at a glance"),
+    word(
+        "Watched server",
+        "The simulator's figures say nothing about a real server.",
+        watched("period", {"source": 'max("is_simulated")'}),
+        {"1": ("SIMULATED", "orange"), "0": ("Real", "blue")},
+        width=4,
+    ),
+    number(
+        "Time by verdict on leaks",
+        "The length of the periods with each verdict. Leak: a slot was proven busy for a client that had hung up. "
+        "Clean: a leak would have shown. Unknown: too little evidence.",
+        watched("period", VERDICT_TIME),
+        SECONDS,
+        width=8,
+    ),
+    number(
+        "Slot time leaked",
+        "Of all slot time, what ran on for clients that had hung up. It is empty where nothing could tell.",
+        watched("period", {"leaked": share("leaked_s")}),
+        SHARE,
+        width=4,
+    ),
+    number(
+        "Time without evidence",
+        "Not watched: the watch was not running, or its machine slept. Neither is counted as idle time.",
+        watched("period", sums({"not watched": "gap_s", "server down": "down_s"})),
+        SECONDS,
+        width=8,
+    ),
+    number("Episodes", "Each is one stretch of trouble.", watched("period", EPISODE_COUNTS), COUNT, width=24),
+    graph(
+        "Each period's slot time",
+        "Serving: for a client that is there. Blocked: standing still while another prompt is read. Orphaned: after "
+        "its client hung up. Foreign: busy, and nothing tells whether its client is there. No bar: no watch ran.",
+        watched("period", {state: share(f"{state}_s") for state in STATES}),
+        SHARE,
+        width=24,
+        style="stack",
+    ),
+    graph(
+        "Each period's verdict",
+        "On leaks. A bar is as high as its period is long.",
+        watched("period", VERDICT_TIME),
+        SECONDS,
+        style="stack",
+    ),
+    graph(
+        "Each period's episodes",
+        "An episode counts in the period in which it began.",
+        watched("period", EPISODE_COUNTS),
+        COUNT,
+        style="stack",
+    ),
+    graph(
+        "Each period's longest queue",
+        "It is empty if the server has no gauge of its queue.",
+        watched("period", {"requests": 'max("most_queued")'}),
+        COUNT,
+        style="stack",
+    ),
+    row("The worst episodes"),
+    episodes(
+        "Most slot time lost",
+        "Leaks, freezes, lost prompt caches, restarts and a wedged server. The cost is time summed over slots.",
+        [kind for kind in KINDS if kind not in OF_LOAD],
+        limit=20,
+        height=12,
+    ),
+    episodes("Longest waits", "The cost is the time that all queued requests waited.", ["queueing"], limit=5, height=7),
+    row("Who caused them"),
+    culprits("Who leaked", "Slot time for which its requests ran on after it hung up.", "leaked_s", "red"),
+    culprits("Who froze others", "Slot time that stood still while its prompts were read.", "cost_s.freeze", "orange"),
+    culprits("Whose cache was lost", "Slot time spent on reading its prompts again.", "cost_s.lost_cache", "yellow"),
+    table(
+        "Episodes by client",
+        "A client is an address, with its process where that could be seen. One that caused nothing is left out.",
+        watched(
+            "client",
+            sums({"leaked": "leaked_s", "leaked requests": "leaked_requests", "leaks": "episodes.leak"})
+            | sums({"freezes": "episodes.freeze", "lost caches": "episodes.lost_cache", "queues": "episodes.queueing"}),
+            "client",
+        ),
+        {"leaked": SECONDS},
+        worst="leaked",
+    ),
+]
+
 DASHBOARDS = {
     "slot-leaks.json": dashboard("slothound-leaks", "Slot leaks", "Who held each slot, and was anyone there?", LEAKS),
     "streaming.json": dashboard("slothound-streaming", "Streaming experience", "What the clients saw.", STREAMING),
     "sweeps.json": dashboard("slothound-sweeps", "Sweeps", "Cells and runs side by side.", SWEEPS, several_runs=True),
+    "watch.json": watch_dashboard("slothound-watch", "Ops review", "What the real clients did to the server.", WATCH),
 }
 
 if __name__ == "__main__":

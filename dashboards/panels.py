@@ -22,6 +22,7 @@ STATE_COLOURS = {
     "idle": "#80808033",
     "unobserved": "#808080",
 }
+_COLOURS = STATE_COLOURS | {name: colour for name, (_, colour) in VERDICTS.items()}
 _NAMES = {"cell": "cell $tag_cell", "settings": "($tag_settings)", "slot": "slot $tag_slot"}
 _NAMES["cause"] = "by $tag_cause"
 # An attempt's own points lie at its start, so zooming in must not lose them. InfluxDB 3 Core still needs a bound.
@@ -37,7 +38,8 @@ class Query(NamedTuple):
     in_range: bool = False  # though it is no graph
 
     def target(self, kind: str, *, over_time: bool = False) -> Json:
-        variables = ["run", "cell", *["client"] * (self.measurement in _BY_CLIENT)]
+        of_watch = self.measurement.startswith("watch_")
+        variables = ["watch"] if of_watch else ["run", "cell", *["client"] * (self.measurement in _BY_CLIENT)]
         conditions = [f'"{name}" =~ /^${{{name}:regex}}$/' for name in variables]
         conditions += [self.where] * bool(self.where) + [
             "$timeFilter" if over_time or self.in_range else _AROUND_THE_RANGE
@@ -45,7 +47,7 @@ class Query(NamedTuple):
         groups = ["time($__interval)"] * over_time + [f'"{tag}"' for tag in self.by.split()]
         columns = ", ".join(f'{expression} AS "{name}"' for name, expression in self.columns.items())
         text = f'SELECT {columns} FROM "{self.measurement}" WHERE {" AND ".join(conditions)}'
-        text += f" GROUP BY {', '.join(groups)}" * bool(groups)
+        text += f" GROUP BY {', '.join(groups)}" * bool(groups) + " fill(none)" * (over_time and of_watch)
         names = [_NAMES.get(tag, f"$tag_{tag}") for tag in self.by.split()]
         alias = " ".join(names + ["$col"] * (len(self.columns) > 1 or not names))
         target = {"refId": "A", "datasource": DATASOURCE, "rawQuery": True, "query": text, "resultFormat": kind}
@@ -75,6 +77,10 @@ def _fixed(colour: str) -> Json:
     return {"mode": "fixed", "fixedColor": colour}
 
 
+def _colours(query: Query) -> list[Json]:
+    return [_override(name, {"color": _fixed(_COLOURS[name])}) for name in query.columns if name in _COLOURS]
+
+
 def _mappings(words: dict[str, tuple[str, str]]) -> list[Json]:
     return [{"type": "value", "options": {key: {"text": text, "color": hue} for key, (text, hue) in words.items()}}]
 
@@ -95,6 +101,15 @@ def word(title: str, description: str, query: Query, words: dict[str, tuple[str,
     return panel | {"options": options | {"reduceOptions": {"calcs": ["lastNotNull"]}}}
 
 
+def number(title: str, description: str, query: Query, unit: str, width: int) -> Json:
+    """A large number for each column."""
+    defaults = {"unit": unit, "color": _fixed("text")}
+    panel = _panel("stat", title, description, query.target("time_series"), (width, 4), defaults)
+    panel["fieldConfig"]["overrides"] = _colours(query)
+    options = {"colorMode": "value", "graphMode": "none", "textMode": "auto"}
+    return panel | {"options": options | {"reduceOptions": {"calcs": ["lastNotNull"]}}}
+
+
 def bars(title: str, description: str, query: Query, unit: str, width: int = 8, colour: str = "blue") -> Json:
     defaults = {"unit": unit, "min": 0, "color": _fixed(colour)}
     panel = _panel("bargauge", title, description, query.target("time_series"), (width, 9), defaults)
@@ -112,8 +127,7 @@ def graph(title: str, description: str, query: Query, unit: str, width: int = 8,
     defaults = {"unit": unit, "min": 0, "custom": custom, "color": {"mode": "palette-classic-by-name"}}
     panel = _panel("timeseries", title, description, query.target("time_series", over_time=True), (width, 8), defaults)
     if not query.by:
-        states = [name for name in query.columns if name in STATE_COLOURS]
-        panel["fieldConfig"]["overrides"] = [_override(name, {"color": _fixed(STATE_COLOURS[name])}) for name in states]
+        panel["fieldConfig"]["overrides"] = _colours(query)
     legend = {"showLegend": True, "displayMode": "list", "placement": "bottom", "calcs": []}
     return panel | {"interval": "1s", "options": {"legend": legend, "tooltip": {"mode": "multi", "sort": "desc"}}}
 
@@ -131,8 +145,8 @@ def timeline(title: str, description: str, query: Query) -> Json:
     return panel | {"interval": "1s", "options": options}
 
 
-def table(title: str, description: str, query: Query, units: dict[str, str], height: int = 8) -> Json:
-    """`units` maps a column to its unit. Rows come in the order of their cells."""
+def table(title: str, description: str, query: Query, units: dict[str, str], height: int = 8, worst: str = "") -> Json:
+    """`units` maps a column to its unit. Rows come in the order of their cells, or from the `worst` of that column."""
     panel = _panel("table", title, description, query.target("table"), (COLUMNS, height), {"color": _fixed("text")})
     overrides = [_override(name, {"unit": unit}) for name, unit in units.items()]
     if "verdict" in query.columns:
@@ -151,11 +165,20 @@ def table(title: str, description: str, query: Query, units: dict[str, str], hei
         {"id": "sortBy", "options": {"sort": [{"field": "cell"}]}},
         {"id": "organize", "options": {"indexByName": order, "excludeByName": {"Time": True}}},
     ]
+    if worst:
+        timed = not query.by  # its rows are episodes
+        columns = {"indexByName": {"Time": -1} | order, "excludeByName": {"Time": not timed}}
+        transformations = [
+            {"id": "sortBy", "options": {"sort": [{"field": worst, "desc": True}]}},
+            {"id": "organize", "options": columns | {"renameByName": {"Time": "began"}}},
+        ]
+        narrow = [name for name in query.columns if name != "what happened"] * timed
+        panel["fieldConfig"]["overrides"] += [_override(name, {"custom.width": 150}) for name in narrow]
     return panel | {"transformations": transformations, "options": {"showHeader": True, "cellHeight": "sm"}}
 
 
 def _variable(name: str, measurement: str, *, several: bool) -> Json:
-    where = ("" if name == "run" else '"run" =~ /^${run:regex}$/ AND ') + _AROUND_THE_RANGE
+    where = ("" if name in ("run", "watch") else '"run" =~ /^${run:regex}$/ AND ') + _AROUND_THE_RANGE
     variable = {
         "type": "query",
         "name": name,
@@ -163,26 +186,49 @@ def _variable(name: str, measurement: str, *, several: bool) -> Json:
         "datasource": DATASOURCE,
         "query": {"refId": name, "query": f'SHOW TAG VALUES FROM {measurement} WITH KEY = "{name}" WHERE {where}'},
         "refresh": 2,  # with the time range, so that a running sweep's new cells appear
-        "sort": 2 if name == "run" else 7,  # the newest run first; the rest in natural order
+        "sort": 2 if name in ("run", "watch") else 7,  # the newest run first; the rest in natural order
         "multi": several,
     }
     every = {"includeAll": True, "allValue": ".*", "current": {"text": "All", "value": "$__all"}}
     return variable | ({} if name == "run" else every)
 
 
-def dashboard(uid: str, title: str, description: str, panels: list[Json], *, several_runs: bool = False) -> Json:
-    """Lays the panels out from left to right, in lines."""
+def _placed(panels: list[Json]) -> list[Json]:
+    """From left to right, in lines."""
     placed, x, y, line_height = [], 0, 0, 0
     for number, panel in enumerate(panels, 1):
         if x + panel["gridPos"]["w"] > COLUMNS:
             x, y, line_height = 0, y + line_height, 0
         placed.append({"id": number} | panel | {"gridPos": panel["gridPos"] | {"x": x, "y": y}})
         x, line_height = x + panel["gridPos"]["w"], max(line_height, panel["gridPos"]["h"])
-    cells = Query("attempt", {"title": '"status"', "text": '"annotation"', "end": '"end_ms"'}, where="", in_range=True)
+    return placed
+
+
+def _annotation(name: str, measurement: str, title: str, text: str, where: str = "") -> Json:
+    query = Query(
+        measurement, {"title": f'"{title}"', "text": f'"{text}"', "end": '"end_ms"'}, "", where, in_range=True
+    )
     # Grafana names an annotation query's columns MEASUREMENT.COLUMN.
-    columns = {"titleColumn": "attempt.title", "textColumn": "attempt.text", "timeEndColumn": "attempt.end"}
-    target = {"refId": "Anno", "query": cells.target("table")["query"], "fromAnnotations": True} | columns
-    annotation = {"name": "Cells", "datasource": DATASOURCE, "enable": True, "iconColor": "blue", "target": target}
+    columns = {"titleColumn": "title", "textColumn": "text", "timeEndColumn": "end"}
+    target = {"refId": "Anno", "query": query.target("table")["query"], "fromAnnotations": True}
+    target |= {key: f"{measurement}.{column}" for key, column in columns.items()}
+    return {"name": name, "datasource": DATASOURCE, "enable": True, "iconColor": "blue", "target": target}
+
+
+def watch_dashboard(uid: str, title: str, description: str, panels: list[Json]) -> Json:
+    """Its annotations' sentences name no client, since Grafana reads them as HTML."""
+    of_server = "(\"kind\" = 'restart' OR \"kind\" = 'wedged')"
+    return dashboard(uid, title, description, panels) | {
+        "tags": ["slothound watch"],
+        "links": [],
+        "time": {"from": "now-7d", "to": "now"},
+        "refresh": "1m",
+        "templating": {"list": [_variable("watch", '"watch_period"', several=True)]},
+        "annotations": {"list": [_annotation("Restarts and wedges", "watch_episode", "kind", "sentence", of_server)]},
+    }
+
+
+def dashboard(uid: str, title: str, description: str, panels: list[Json], *, several_runs: bool = False) -> Json:
     link = {"type": "dashboards", "tags": ["slothound"], "includeVars": True, "keepTime": True, "asDropdown": False}
     return {
         "uid": uid,
@@ -201,6 +247,6 @@ def dashboard(uid: str, title: str, description: str, panels: list[Json], *, sev
                 _variable("client", '"client_ledger", "request"', several=True),
             ]
         },
-        "annotations": {"list": [annotation]},
-        "panels": placed,
+        "annotations": {"list": [_annotation("Cells", "attempt", "status", "annotation")]},
+        "panels": _placed(panels),
     }

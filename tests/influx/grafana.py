@@ -9,7 +9,14 @@ import yaml
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "dashboards"
 DASHBOARDS = {path.name: json.loads(path.read_text()) for path in sorted(FOLDER.glob("*.json"))}
-PANELS = {panel["title"]: panel for each in DASHBOARDS.values() for panel in each["panels"] if panel["type"] != "row"}
+RUN_DASHBOARDS = [each for name, each in DASHBOARDS.items() if name != "watch.json"]
+
+
+def panels_of(*dashboards):
+    return {panel["title"]: panel for each in dashboards for panel in each["panels"] if panel["type"] != "row"}
+
+
+PANELS = panels_of(*DASHBOARDS.values())
 WHOLE_RANGE = "10000w"  # an interval that makes a graph one point
 
 

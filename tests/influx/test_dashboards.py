@@ -9,7 +9,7 @@ from collections import defaultdict
 import pytest
 from pytest import approx
 
-from influx.grafana import DASHBOARDS, PANELS, alerting, filled, shown
+from influx.grafana import RUN_DASHBOARDS, alerting, filled, panels_of, shown
 from influx.influxd import PASSWORD, publish, view_of
 from support.components import llama_server
 from support.runs import rows, run
@@ -37,6 +37,7 @@ SCENARIO = {
     "grace": "1s",
     "sweep": {"clients.backend.stream": [False, True]},
 }
+PANELS = panels_of(*RUN_DASHBOARDS)
 RANKS = {"unknown": 0, "clean": 1, "leak": 2}
 # panel -> column -> its path in summary.json
 OF_CELLS = {
@@ -216,7 +217,7 @@ def test_the_leak_shows_in_the_verdict_the_timeline_and_the_alert(bucket, done, 
 
 
 def test_variables_list_the_run_and_narrow_a_panel(bucket, view):
-    for dashboard in DASHBOARDS.values():
+    for dashboard in RUN_DASHBOARDS:
         choices = {
             variable["name"]: {row["value"] for row in bucket.rows(filled(variable["query"]["query"], view))}
             for variable in dashboard["templating"]["list"]
@@ -229,7 +230,7 @@ def test_variables_list_the_run_and_narrow_a_panel(bucket, view):
 
 def test_annotations_and_the_attempts_table_mark_each_attempt(bucket, done, view):
     spans = [(int(each["started_at"] * 1000), int(each["stopped_at"] * 1000)) for each in done.attempts]
-    for dashboard in DASHBOARDS.values():
+    for dashboard in RUN_DASHBOARDS:
         (target,) = (annotation["target"] for annotation in dashboard["annotations"]["list"])
         found = bucket.rows(filled(target["query"], view), epoch="ms")
         title, text, end = (target[f"{name}Column"].removeprefix("attempt.") for name in ("title", "text", "timeEnd"))

@@ -15,7 +15,7 @@ from slothound.analysis.watched.folder import FolderPeriods
 from slothound.analysis.watched.whole import summarise_watch
 from slothound.errors import BadInput, SlothoundError
 from slothound.formatting import plural
-from slothound.influx.database import Database, Unreachable, joined
+from slothound.influx.database import BadPoints, Database, Unreachable, joined
 from slothound.influx.feed import Feed
 from slothound.influx.names import (
     END,
@@ -40,14 +40,19 @@ def publish(path: Path, url: str) -> str:
     """Returns what to tell the user."""
     folder, database = RunFolder(path), Database(url)
     batches, link = (_of_watch if folder.info.command == "watch" else _of_run)(folder, grafana_url(database.url))
-    points = 0
+    points, refused = 0, None
     try:
         database.check(timeout_s=10)
         for lines in joined(batches):
-            _write(database, lines)
+            try:
+                _write(database, lines)
+            except BadPoints as error:  # those older than the bucket keeps must not hold up the later ones
+                refused = refused or error
             points += lines.count(b"\n") + 1
     except Unreachable as error:
         raise Unreachable(f"{error} When it is up, repeat: {publish_command(path, database.url)}") from None
+    if refused:
+        raise refused
     what = f"{'watch' if folder.info.command == 'watch' else 'run'} {run_name(folder.info)}"
     return f"Sent {plural(points, 'point')} to {database.url} as {what}\nDashboard: {link}"
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from slothound.analysis.watched.model import PeriodSummary
 from slothound.ledger.watched.model import Episode, WatchSnapshot
 from slothound.records.watch_folder import WatchFolder, WatchPeriod
-from slothound.records.watched import ServerStatus
+from slothound.records.watched import ServerStatus, WatchGap
 from slothound.servers.poller import PollResult
 
 
@@ -33,6 +33,9 @@ class WatchObserver:
 
     def episode_ended(self, episode: Episode) -> None:
         """With its figures since the period's start."""
+
+    def gap_ended(self, gap: WatchGap) -> None:
+        """Whole, though it may span periods."""
 
     def period_ended(self, summary: PeriodSummary) -> None:
         """Its file is written, unless the disk is full."""

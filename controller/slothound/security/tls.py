@@ -14,7 +14,7 @@ from requests.adapters import HTTPAdapter
 from slothound.errors import BadInput
 
 
-def read_certificates(ca_file: str | None) -> str | None:
+def read_certificates(ca_file: str | None, option: str = "server.ca_file") -> str | None:
     if ca_file is None:
         return None
     try:
@@ -22,7 +22,7 @@ def read_certificates(ca_file: str | None) -> str | None:
         ssl.create_default_context(cadata=text or "empty")
     except OSError as error:
         raise BadInput(
-            f"server.ca_file: {ca_file} cannot be read as PEM certificates ({error.strerror or error})."
+            f"{option}: {ca_file} cannot be read as PEM certificates ({error.strerror or error})."
         ) from None
     # A bundle may hold a private key too, and this text travels to the workers.
     return "\n".join(re.findall(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", text, re.DOTALL))

@@ -74,7 +74,7 @@ class LlamaEndpoints(ServerAdapter):
     def _passive_facts(self, model: str | None, props: Any) -> ServerFacts:
         """/props stands in for the endpoints of a server that is asleep, or too busy to answer them."""
         facts = self._facts(model, props, self.poll_query(model), ask=not field(props, "is_sleeping", bool))
-        if facts.slots_off != self.slots_unanswered:
+        if facts.slots_off != self.slots_unanswered or not facts.slots:
             return facts
         slots_off = _why_no_slots(Reply(501, b"")) if field(props, "endpoint_slots", bool) is False else None
         has_metrics = bool(field(props, "endpoint_metrics", bool))

@@ -51,5 +51,8 @@ class MlxLm(GenericServer):
         reply = self.control.request("/v1/completions", {"model": _DEFAULT, "prompt": "Hello", "max_tokens": 1})
         return _DEFAULT if reply.status == 200 else None
 
+    def sole_model(self) -> str | None:
+        return self._started_with
+
     def display_name(self, model: str | None) -> str | None:
         return (self._started_with or model) if model == _DEFAULT else model

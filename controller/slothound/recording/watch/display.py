@@ -7,6 +7,7 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
+from slothound import clock
 from slothound.analysis.watched.episodes import OF_LOAD, from_their_start, identity
 from slothound.analysis.watched.model import PeriodSummary
 from slothound.formatting import count, percent, plural
@@ -105,8 +106,8 @@ def live_lines(live: LiveWatch) -> list[Text]:
     lines = [Text(), Text.assemble(("Now  ", "bold"), _now(live), (" The disk is full." * live.disk_full, "bold red"))]
     if not live.status or live.status.state == "up":
         shown = sorted(sorted(enumerate(slots), key=lambda pair: pair[1].state == "idle")[:_MOST_SLOTS])
-        lines += (_slot_line(number, slot, snapshot.end_at) for number, slot in shown)
-    title = f"Period {live.period.cell}, {duration(round(snapshot.end_at - snapshot.start_at))} so far  "
+        lines += (_slot_line(number, slot, clock.now()) for number, slot in shown)
+    title = f"Period {live.period.cell}, {duration(round(clock.now() - snapshot.start_at))} so far  "
     verdict = (snapshot.verdict, STYLES[WORD_TONES[snapshot.verdict]])
     lines += [Text.assemble((title, "bold"), verdict, _so_far(snapshot)), Text(f"  slot time: {_shares(snapshot)}")]
     for each in [each for each in snapshot.episodes if each.ongoing][:3]:
@@ -123,7 +124,7 @@ def _now(live: LiveWatch) -> str:
     parts += [f"{count(last.orphans)} for nobody"] if last.orphans else []
     parts += [] if last.queued is None else [f"{count(last.queued)} queued"]
     parts += [] if last.connections is None else [plural(last.connections, "connection")]
-    age_s = live.snapshot.end_at - last.at
+    age_s = clock.now() - last.at
     return ", ".join(parts) + (f", as of {duration(round(age_s))} ago." if age_s > 3 else ".")
 
 

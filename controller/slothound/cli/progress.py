@@ -42,7 +42,8 @@ class PlainProgress(Observer):
         self._budget = budget
         self._range = ""  # of the search that is under way
         self._search_ends_at: float | None = None
-        self._one_of_many = False  # more searches follow or came before, and the estimate is of this one alone
+        self._whose = ""  # says so where the estimate is of one search among several
+        self._several_searches = self._tuning = False
 
     def note(self, text: str) -> None:
         print(text, file=sys.stderr, flush=True)
@@ -60,13 +61,15 @@ class PlainProgress(Observer):
         for attempt in earlier:
             if attempt.valid:
                 self._left.pop((attempt.cell, attempt.repeat), None)
-        self._one_of_many = bool(folder.info.scenario.get("sweep")) or folder.info.command != "run"
+        self._tuning = folder.info.command == "tune"
+        self._several_searches = self._tuning or bool(folder.info.scenario.get("sweep"))
         if not self._budget.allows(planned_s := sum(filter(None, self._left.values()))):
             self.note(f"The cells need at least {rough_time(planned_s)}, so the budget will run out before they end")
 
     def search_progressed(self, progress: SearchProgress) -> None:
         known = load_range(progress.key, progress.passes, progress.fails)
         self._range = known and f"so far {known}"
+        self._whose = " in this search" if progress.key and self._several_searches else ""
         self._search_ends_at = None if progress.left_s is None else monotonic() + progress.left_s
 
     def attempt_started(self, attempt: Attempt) -> None:
@@ -91,12 +94,14 @@ class PlainProgress(Observer):
 
         if analysis.attempt.valid:
             self._overruns.append((monotonic() - self._began_at, self._left.get(self._current) or 0))
-        self.note(f"  {cell_line(summarize_cell([analysis]))}")
+        tune_has_a_line = self._tuning and analysis.attempt.settings.get("stage") != "capacity"
+        if not (tune_has_a_line and analysis.attempt.valid):
+            self.note(f"  {cell_line(summarize_cell([analysis]))}")
 
     def _title(self, attempt: Attempt) -> str:
         number = min(self._planned - len(self._left) + 1, self._planned)
         position = f"[{number}/{self._planned}] " if self._planned else ""
-        repeat = f", repeat {attempt.repeat}" if attempt.repeat > 1 else ""
+        repeat = f", repeat {attempt.repeat}" if attempt.repeat > 1 and not self._tuning else ""
         return f"{self._simulated}{position}{cell_name(attempt.cell, attempt.settings)}{repeat}"
 
     def _state(self, live: LiveAttempt) -> str:
@@ -124,8 +129,7 @@ class PlainProgress(Observer):
     def _time_left(self) -> str:
         needed_s, allowed_s = self._needed_s(), self._budget.left_s()
         if needed_s is not None and needed_s <= allowed_s:
-            whose = " in this search" * (self._one_of_many and self._search_ends_at is not None)
-            return f"about {_clock_time(needed_s)} left{whose}"
+            return f"about {_clock_time(needed_s)} left{self._whose}"
         return f"{_clock_time(allowed_s)} of the budget left" if allowed_s < math.inf else ""
 
 

@@ -1,13 +1,15 @@
 """Why the first target breaks, and what to change about that."""
 
 from slothound.analysis.model import Capacity, CapacityLimit, CellSummary
-from slothound.figure_table import figure_label
+from slothound.figure_table import figure_label, split_path
 from slothound.formatting import listing, load_text, plural, seconds, sentence
 from slothound.records.types import ServerFacts
 from slothound.scenario.gates import parse_gate
 from slothound.servers.adapters import remedies_for
 
-TIME_NAMES = {"ttft": "time to first token", "tpot": "time per token", "total": "total time", "gap": "longest gap"}
+TIME_NAMES = {"ttft": "time to first token", "tpot": "time per token", "total": "total time", "gap": "gap in a stream"}
+_STATISTICS = {"p50": "median", "max": "longest"}
+_OTHER_NAMES = {"error_share": "failed requests"}
 _FASTER = "use a smaller model or a faster machine"
 _TUNE = "`slothound tune` with this scenario measures which launch flags help."
 
@@ -18,8 +20,12 @@ def gate_path(gate: str) -> str:
 
 def target_name(gate: str) -> str:
     """What a gate is about, such as `p95 time to first token`."""
-    label = figure_label(gate_path(gate)).replace("TTFT", TIME_NAMES["ttft"])
-    return label.replace("share failed or timed out", "share of requests that failed or timed out")
+    client, name = split_path(path := gate_path(gate))
+    time, _, statistic = name.partition(".")
+    if time not in TIME_NAMES:
+        return _OTHER_NAMES.get(path) or figure_label(path)
+    owner = "" if client is None else f"{client}'s "
+    return f"{owner}{_STATISTICS.get(statistic, statistic)} {TIME_NAMES[time]}"
 
 
 def cause(found: Capacity, cell: CellSummary | None) -> str:
@@ -66,9 +72,8 @@ def _waits(limit: CapacityLimit) -> str:
 def remedy(found: Capacity, facts: ServerFacts) -> str | None:
     if alone := found.alone:
         fits = alone.fits_prompt_tokens
-        shorten = "" if fits is None else f"Keep prompts to about {plural(fits, 'token')}, or "
-        text = f"{shorten}loosen that target, give the server more threads or a GPU, or use a smaller model."
-        return text[0].upper() + text[1:]
+        first = "Loosen" if fits is None else f"Keep prompts to about {plural(fits, 'token')}. Or loosen"
+        return f"{first} that target, give the server more threads or a GPU, or use a smaller model."
     if (limit := found.limit) is None:
         return None
     remedies = remedies_for(facts)

@@ -7,7 +7,7 @@ from slothound.analysis.gates import result_of, worst_first
 from slothound.analysis.model import CellSummary, Summary
 from slothound.formatting import cell_name, number, percent, plural, seconds
 from slothound.report import views
-from slothound.report.findings.gate_wording import VERBS, gate_reason
+from slothound.report.findings.gate_wording import VERBS, gate_outcome
 from slothound.report.layout import print_findings, print_heading, print_table
 from slothound.report.table import plain
 
@@ -35,6 +35,10 @@ def cell_line(cell: CellSummary) -> str:
     if cell.freeze and cell.freeze.stalls:
         freeze = f"a freeze of {seconds(cell.freeze.longest_s)}"
         parts = [freeze, "no leak"] if cell.valid and cell.verdict == "clean" else [*parts, freeze]
+    if views.is_step(cell):  # a search asks about the gates, so only bad news of the rest is said
+        worst = worst_first(cell.gates)[0]
+        notable = cell.verdict == "leak" or (cell.freeze and cell.freeze.stalls)
+        parts = ["pass" if worst.passed else f"{worst.gate} {gate_outcome(worst)}", *(parts if notable else ())]
     parts.append(plural(cell.requests, "request"))
     if cell.errors:
         parts.append(f"{cell.errors:,} failed")
@@ -46,10 +50,7 @@ def cell_line(cell: CellSummary) -> str:
         parts.append(f"{number(inputs_per_s)} inputs/s")
     if cell.ttft.n:
         parts.append(f"median TTFT {seconds(cell.ttft.p50)}")
-    if (step := views.headline(cell)) != views.status(cell):  # a search asks about the gates, and not about leaks
-        broken = "".join(f" ({gate.gate}: {gate_reason(gate)})" for gate in worst_first(cell.gates)[: step != "pass"])
-        parts = [step + broken, *(part for part in parts if part not in ("clean", "unknown", "no leak"))]
-    elif cell.gates:
+    if cell.gates and not views.is_step(cell):
         parts.append("gates pass" if (result := result_of(*cell.gates)) == "pass" else f"a gate {VERBS[result]}")
     simulated = " [simulated]" if cell.simulated else ""
     return plain(f"{cell_name(cell.cell, cell.settings)}: {', '.join(parts)}{simulated}")

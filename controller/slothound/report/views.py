@@ -45,10 +45,13 @@ def status(cell: CellSummary) -> str:
     return cell.verdict if cell.valid else "partial" if cell.partial else "invalid"
 
 
+def is_step(cell: CellSummary) -> bool:
+    return cell.valid and not all(gate.binding for gate in cell.gates)
+
+
 def headline(cell: CellSummary) -> str:
     """A step of a search answers whether it met the gates, and any other cell whether it leaked."""
-    is_step = cell.valid and not all(gate.binding for gate in cell.gates)
-    return result_of(*cell.gates) if is_step else status(cell)
+    return result_of(*cell.gates) if is_step(cell) else status(cell)
 
 
 def percentile_text(block: Percentiles, name: str) -> str:

@@ -14,7 +14,6 @@ from slothound.formatting import (
     cell_name,
     count,
     listing,
-    load_range,
     load_text,
     percent,
     plural,
@@ -172,8 +171,7 @@ def _obstacle(obstacle: decided.CellObstacle, cell: str) -> str:
 def _answer(found: Capacity) -> str:
     if found.value is None:
         return "none proven"
-    known = load_range(found.key, found.value, found.fails_at).replace(" to ", "–")
-    return load_text(found.key, found.value) if found.finished else known
+    return "at least " * (not found.finished) + load_text(found.key, found.value)
 
 
 def _capacity(found: decided.CapacityChange) -> str:

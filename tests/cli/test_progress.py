@@ -22,8 +22,8 @@ def at(monkeypatch):
     [
         (SearchProgress("users", 8, 16, 100), None, "so far 8 to 15 users; about 1:40 left"),
         (SearchProgress("users", 8, None, 100), 600, "so far at least 8 users; about 1:40 left"),
-        (SearchProgress("users", None, 16, 900), 600, "so far under 16 users; 9:50 of the budget left"),
-        (SearchProgress("users", None, None, None), 600, "9:50 of the budget left"),
+        (SearchProgress("users", None, 16, 900), 600, "so far under 16 users; 9:48 of the budget left"),
+        (SearchProgress("users", None, None, None), 600, "9:48 of the budget left"),
         (SearchProgress("clients.a.arrivals.rate", 1.5, 2, None), None, "so far at least 1.5 requests/s and under 2 "),
     ],
 )

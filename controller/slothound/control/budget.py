@@ -8,7 +8,7 @@ from time import monotonic
 from slothound.control import interrupts
 
 # Set aside for stopping the load and the server and for writing the reports, which take longer after a long run.
-_WRAP_UP_S, _WRAP_UP_SHARE, _WRAP_UP_MOST = 4, 0.01, 1 / 3
+_WRAP_UP_S, _WRAP_UP_SHARE, _WRAP_UP_MOST = 6, 0.01, 1 / 3
 
 
 class OutOfTime(BaseException):

@@ -31,12 +31,12 @@ def target_name(gate: str) -> str:
 def cause(found: Capacity, cell: CellSummary | None) -> str:
     """`cell` is the one that broke the first target."""
     limit = found.limit
-    if limit is None or cell is None or found.fails_at is None or found.alone:
+    if limit is None or cell is None or found.fails_at is None or (found.alone and limit.cause == "unknown"):
         return ""
     load = f"With {load_text(found.key, found.fails_at)}"
     waits = _waits(limit)
     missed = f" {load}, the {plural(limit.requests, 'request')} that missed the target spent on average {waits}."
-    evidence = missed if waits and limit.requests else ""
+    evidence = missed if waits and limit.requests and not found.alone else ""
     match limit.cause:
         case "queueing":
             slots = f"one of the {cell.slots} slots" if (cell.slots or 0) > 1 else "a slot"
@@ -44,7 +44,7 @@ def cause(found: Capacity, cell: CellSummary | None) -> str:
         case "prefill":
             return f"The cause is prefill: the server takes too long to read the prompts.{evidence}"
         case "decode":
-            return f"The cause is decode: each answer slows down as more of them are generated at once.{evidence}"
+            return f"The cause is decode: the server generates each answer's tokens too slowly.{evidence}"
         case "context":
             return sentence(f"The cause is context: requests did not fit in it{_quoted(limit)}")
         case "errors":

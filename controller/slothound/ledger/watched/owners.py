@@ -1,0 +1,145 @@
+"""Ties the requests in the slots to the connections that sent them.
+
+No id joins the two, so `pair` only finds the likeliest, for names and estimates. A proof does not rest on that. It
+counts the requests that are left over when every connection that could have sent one is given one.
+"""
+
+import math
+from collections.abc import Sequence
+
+from slothound.ledger.watched.connections import ConnectionTable, SocketRequest
+from slothound.ledger.watched.model import WatchCode
+from slothound.ledger.watched.stays import Observation, Stay
+
+_TO_SLOT_S = 1.0  # from a request until it has a free slot
+_SAME_MOMENT_S = 0.05
+
+
+def may_own(request: SocketRequest, stay: Stay) -> bool:
+    if request.progress == "none" or request.asked.low > stay.start.high:
+        return False
+    if request.progress in ("untimed", "waiting"):
+        return True
+    if stay.stream is False and request.answered_by < stay.seen_at:  # such an answer is sent only at its end
+        return False
+    return stay.queued or request.sent_at >= stay.asked_after_at - _TO_SLOT_S
+
+
+def _may_share_request(one: Stay, other: Stay) -> bool:
+    """One request takes several slots if it has several prompts, or asks for several answers."""
+    return one.stream == other.stream and (one.polled_at == other.polled_at or one.queued or other.queued)
+
+
+def pair(stays: Sequence[Stay], table: ConnectionTable, before: Observation | None, now: Observation) -> None:
+    """Gives each running request its likeliest connection. The queue is taken in order."""
+    since_at = before.sent_at if before else now.sent_at - _TO_SLOT_S
+    for stay in stays:
+        if stay.owner and stay.owner.left is None and not may_own(stay.owner, stay):
+            stay.owner, stay.connected = None, False
+    taken = {stay.owner for stay in stays}
+    free = [each for each in table.listed if each not in taken and (each.held or each.active(since_at))]
+    free.sort(key=lambda each: each.asked.estimate)
+    # Streams go first, since a connection that is being answered can only be theirs.
+    for stay in sorted(stays, key=lambda stay: (not stay.stream, stay.start.estimate, stay.task or 0)):
+        if stay.owner and stay.owner.left is None:
+            continue
+        fitting = [each for each in free if may_own(each, stay) and _fits(each, stay, now)]
+        if best := min(fitting, key=lambda each: _misfit(each, stay), default=None):
+            free.remove(best)
+            stay.owner, stay.connected = best, False
+    queue_is_shown = not now.may_queue or len(free) >= (now.queued or 0)
+    for stay in stays:
+        if owner := stay.owner:
+            waited = owner.progress != "answered" and owner.asked.high < stay.asked_after_at
+            stay.connected |= not waited or (queue_is_shown if owner.progress != "untimed" else False)
+
+
+def _fits(request: SocketRequest, stay: Stay, now: Observation) -> bool:
+    on_time = stay.queued or request.asked.high >= stay.asked_after_at - _TO_SLOT_S
+    if stay.stream is False and request.progress == "answered":
+        return False
+    if request.held:
+        return on_time and not (stay.owner and stay.owner.listed)
+    # One whose connection has gone takes over another only if that cannot be waiting in the queue.
+    if stay.owner or stay.left_at:
+        return request.progress == "answered" or (not now.may_queue and (on_time or request.progress == "waiting"))
+    return True
+
+
+def _misfit(request: SocketRequest, stay: Stay) -> tuple[bool, ...]:
+    early = not stay.queued and request.asked.high < stay.asked_after_at - _TO_SLOT_S
+    return early, request.progress != ("answered" if stay.stream else "waiting"), request.progress == "unclear"
+
+
+def settle(stays: Sequence[Stay], now: Observation) -> None:
+    """Says of each running request whether it has a client, and if that is not known, why."""
+    for stay in stays:
+        owner = stay.owner
+        stay.read_at = min(stay.read_at, now.read_at) if now.read_at else math.inf
+        stay.connected &= bool(now.read_at and owner and owner.left is None and not owner.half_closed)
+        stay.client = owner.client if owner else stay.client
+        stay.doubt = None if stay.connected else _doubt(stay, stays, now)
+        stay.doubted_at = min(stay.doubted_at, now.at) if stay.doubt else math.inf
+        if stay.doubt not in ("too_brief", "maybe_queued"):
+            stay.left_at = None
+        elif stay.left_at is None:
+            stay.left_at = owner.left.estimate if owner and owner.left else (stay.start.estimate + now.at) / 2
+
+
+def _doubt(stay: Stay, stays: Sequence[Stay], now: Observation) -> WatchCode:
+    """`too_brief` and `maybe_queued` are for one whose client has most likely gone."""
+    owner = stay.owner
+    if now.read_at is None:
+        return "no_sockets"
+    if owner and owner.held:
+        return "too_brief" if owner.running_since else "maybe_queued"
+    if owner and owner.left is None:
+        return "half_closed" if owner.half_closed else "hidden"
+    if not now.direct:
+        return "forwarded"
+    shared = owner is None and any(
+        each.owner and each.owner.left is None and _may_share_request(each, stay) and may_own(each.owner, stay)
+        for each in stays
+    )
+    return "unmatched" if stay.slot is None or (shared and not stay.leaked) else "too_brief"
+
+
+def without_connection(stays: Sequence[Stay], table: ConnectionTable, at: float) -> list[Stay]:
+    """As many of the running requests as are proven to have had no client at that time."""
+    requests = [each for each in (*table.listed, *table.ended) if each.left is None or each.left.high > at]
+    known = sorted((stay for stay in stays if stay.read_at <= at), key=lambda stay: -(stay.left_at or math.inf))
+    options = {stay: [each for each in requests if may_own(each, stay)] for stay in known}
+    given: dict[SocketRequest, Stay] = {}
+
+    def give(stay: Stay, tried: set[SocketRequest]) -> bool:
+        for request in sorted(options[stay], key=given.__contains__):
+            if request not in tried:
+                tried.add(request)
+                if request not in given or give(given[request], tried):
+                    given[request] = stay
+                    return True
+        return False
+
+    left_over = [stay for stay in known if not give(stay, set())]
+    return [
+        stay
+        for stay in left_over
+        if not any(_may_share_request(given[request], stay) for request in options[stay] if request in given)
+    ]
+
+
+def queue_places(table: ConnectionTable, since_at: float) -> dict[SocketRequest, int]:
+    """For each hang-up that the server holds, how many requests may be ahead of it."""
+    present = [each for each in table.listed if each.held or each.active(since_at)]
+    present.sort(key=lambda each: each.asked.estimate + each.held * _SAME_MOMENT_S)
+    return {each: place for place, each in enumerate(present) if each.held}
+
+
+def with_closed_socket(stays: Sequence[Stay], at: float) -> list[Stay]:
+    """Those whose client had closed its socket by that time, and which were out of the queue."""
+    return [
+        stay
+        for stay in stays
+        if (owner := stay.owner) and owner.held and owner.left and owner.running_since
+        if max(owner.left.high, owner.running_since, stay.start.high) <= at
+    ]

@@ -1,0 +1,225 @@
+"""Folds observations into a period's slot time, and into episodes of leaks."""
+
+import math
+from collections import OrderedDict
+
+from slothound.ledger.slot_time import Bounded
+from slothound.ledger.watched import owners
+from slothound.ledger.watched.connections import ConnectionTable, SocketRequest
+from slothound.ledger.watched.episodes import EpisodeList
+from slothound.ledger.watched.intervals import Interval, StayTime
+from slothound.ledger.watched.model import MAX_CLIENTS, OTHER_CLIENTS, Episode, Source
+from slothound.ledger.watched.stays import Observation, Stay, StayTracker
+from slothound.ledger.watched.totals import PeriodTotals
+from slothound.ledger.watched.without_slots import WORKING_CORES, Concurrency, running_requests
+
+SAME_LEAK_S = 30  # a client's leaks that lie closer together are one episode
+_LONGEST_BUSY_S = 120  # where only the CPU tells that no request is left: a leak could hide in a longer stretch of work
+_RECENT_TASKS = 256
+
+
+class SlotUse:
+    def __init__(self, slots: int | None, grace_s: float, episodes: EpisodeList) -> None:
+        self.table, self.tracker = ConnectionTable(), StayTracker()
+        self._slots, self._grace_s, self._episodes = slots, grace_s, episodes
+        self._concurrency = Concurrency()
+        self._doubted_since: list[float] = []
+        self._unproven_s: dict[Stay, tuple[int, float]] = {}  # leaked if that many ahead of it left it room
+        self._clients: OrderedDict[int, str] = OrderedDict()  # by task
+        self._places: dict[SocketRequest, int] = {}
+        self._keeps_sockets = False  # it held a closed one while it had no work
+        self._idle_at: float | None = None
+
+    def client_of(self, slot: int | None, task: int | None) -> str | None:
+        return None if task is None else self._clients.get(task)
+
+    def add(self, before: Observation | None, now: Observation, totals: PeriodTotals, *, missed: bool) -> None:
+        stays = self._follow(before, now)
+        if before and not missed:
+            self._account(Interval(before, now, totals.until_at, self._grace_s, stays), totals)
+        self._count_requests(stays, now, totals)
+        self._doubted_since = [self._earliest_hang_up(each, now) for each in stays if each.doubt and not each.end]
+        self.table.forget(now.sent_at - self._grace_s)
+        self.close_leaks(now.at - SAME_LEAK_S)
+
+    def waiting(self, now: Observation) -> int | None:
+        """Without a gauge of the queue: on a full server, the connections that wait and have no slot."""
+        if now.queued is not None or now.running is None or now.full is None:
+            return now.queued
+        if not now.full or not now.slots or now.read_at is None:
+            return None if now.full else 0
+        taken = {stay.owner for stay in self.tracker.running.values()}
+        spare = [each.progress for each in self.table.listed if each not in taken and not each.over]
+        return None if "untimed" in spare else spare.count("waiting")
+
+    def close_leaks(self, before_at: float) -> None:
+        for (kind, client), episode in list(self._episodes.open.items()):
+            if kind == "leak" and episode.end_at < before_at:
+                self._episodes.close(kind, client)
+
+    def _follow(self, before: Observation | None, now: Observation) -> list[Stay]:
+        since_at = before.sent_at if before else now.sent_at - 1
+        self._note_finished(now, since_at)
+        logged = [] if now.slots else self.tracker.logged_slots(now)
+        if now.slots or (logged and now.running in (None, len(logged))):
+            stays = self.tracker.follow_slots(before, now, now.slots or logged)
+            running = list(self.tracker.running.values())
+            owners.pair(running, self.table, before, now)
+        else:
+            stays = self.tracker.follow_count(before, now, running_requests(self.table, now, since_at))
+            running = list(self.tracker.running.values())
+        self._note_running(now, since_at, now.at - before.at if before else 0)
+        owners.settle(running, now)
+        return stays
+
+    def _note_finished(self, now: Observation, since_at: float) -> None:
+        """A closed socket that outlasts all work stands for none."""
+        idle = now.running == 0 and not now.queued if now.running is not None else _rested(now)
+        for request in self.table.listed if idle else ():
+            if request.held and request.left and request.left.high < since_at:
+                request.over = self._keeps_sockets = True
+
+    def _note_running(self, now: Observation, since_at: float, seconds: float) -> None:
+        """Which of the closed sockets stand for a request that is out of the queue."""
+        if now.running is None and now.read_at:
+            self._concurrency.add(self.table, now, seconds)
+        places = owners.queue_places(self.table, since_at)
+        room: float
+        if now.running is None:
+            room = self._concurrency.at_least if now.cores and not _rested(now) else 0
+        else:
+            room = now.running if now.may_queue else math.inf
+            # There must be work that the waiting clients do not explain.
+            waiting = sum(each.active(since_at) and each.progress != "untimed" for each in self.table.listed)
+            if places and now.running + (now.queued or 0) <= waiting and not (now.queued is None and now.full):
+                room = 0
+        for request, place in places.items():
+            runs = place < room and not self._keeps_sockets
+            request.running_since = (request.running_since or now.at) if runs else None
+        self._places = places
+
+    def _earliest_hang_up(self, stay: Stay, now: Observation) -> float:
+        owner = stay.owner
+        return owner.left.low if owner and owner.held and owner.left and not now.may_queue else -math.inf
+
+    def _account(self, interval: Interval, totals: PeriodTotals) -> None:
+        now, seconds = interval.now, max(0, interval.now.at - interval.from_at)
+        leaking = any(kind == "leak" and each.ongoing for (kind, _), each in self._episodes.open.items())
+        times = interval.stay_times(self.table, leaking=leaking)
+        busy_s, room_s = sum(each.busy_s for each in times), seconds * totals.slots
+        share = 1.0
+        if busy_s > room_s > 0 or (busy_s and self._slots is None):
+            longest_s = max(each.busy_s for each in times)
+            share = min(room_s, busy_s if self._slots else longest_s) / busy_s
+        most_s = share * interval.most_leaked_s(self._doubted_since, self._unsure_slots(interval))
+        if now.running is None:  # nothing would show one more request
+            self._prove_late(times, share)
+            most_s = self._hidden_s(now, totals, most_s, room_s if times else 0)
+        elif self._slots is None and most_s:
+            most_s = room_s
+        for time in times:
+            time.scale(share if room_s else 0)
+            self._add_stay(time, interval, totals)
+        totals.state_s["idle"] += max(0, room_s - busy_s * share)
+        totals.add_most_leaked(most_s := min(most_s, room_s))
+        for kind, client in list(self._episodes.open) if most_s else ():
+            if kind == "leak":
+                self._episodes.extend(Episode("leak", 0, 0, Bounded(0, 0, most_s), client))
+        totals.until_at = max(totals.until_at, now.at)
+
+    def _unsure_slots(self, interval: Interval) -> int:
+        """Those that had any request, and have none with a known client now."""
+        connected = sum(stay.connected and not stay.end for stay in interval.stays)
+        if not (interval.before.slots and interval.now.slots):
+            return len(interval.stays) - connected
+        pairs = zip(interval.before.slots, interval.now.slots, strict=False)
+        return sum(was.busy or slot.busy or was.task != slot.task for was, slot in pairs) - connected
+
+    def _hidden_s(self, now: Observation, totals: PeriodTotals, most_s: float, busy_s: float) -> float:
+        """Only a CPU that rests shows that no request with a reset connection is left."""
+        if self._idle_at is None or _rested(now):
+            self._idle_at = now.at
+        if now.cores is None and busy_s:
+            totals.doubts_s["no_occupancy"] += busy_s
+        elif now.at - self._idle_at > _LONGEST_BUSY_S:
+            totals.doubts_s["hidden"] += busy_s
+        totals.hidden_s += max(0, busy_s - most_s)
+        return busy_s
+
+    def _prove_late(self, times: list[StayTime], share: float) -> None:
+        """The time of a closed socket counts once the server is seen to have had room for its request."""
+        unproven_s, self._unproven_s = self._unproven_s, {}
+        for time in times:
+            stay, (place, seconds) = time.stay, unproven_s.get(time.stay, (0, 0.0))
+            if stay.owner in self._places and stay.owner and stay.doubt == "maybe_queued" and not self._keeps_sockets:
+                sure = stay.owner.left and stay.owner.left.high + 2 * self._grace_s < stay.seen_at
+                self._unproven_s[stay] = (
+                    max(place, self._places[stay.owner]),
+                    seconds + bool(sure) * time.leaked_s * share,
+                )
+            elif seconds and place < self._concurrency.at_least and not self._keeps_sockets:
+                time.proven_s, time.proof = time.proven_s + seconds / share, "closed_socket"
+
+    def _add_stay(self, time: StayTime, interval: Interval, totals: PeriodTotals) -> None:
+        stay, now = time.stay, interval.now
+        leaks = bool(time.leaked_s or time.proven_s)
+        client = self._leaking_client(stay) if leaks else stay.client
+        totals.add_stay(time, client)
+        if stay.doubt and stay.seen_at - stay.doubted_at > self._grace_s:
+            totals.doubts_s[stay.doubt] += time.busy_s
+        tokens = (stay.tokens_per_s or 0) * time.state_s.get("orphaned", 0)
+        if now.slots:
+            totals.tokens_for_nobody = (totals.tokens_for_nobody or 0) + tokens
+        if not leaks:
+            return
+        first = bool(time.proven_s) and not stay.leaked
+        stay.leaked |= first
+        totals.leaked_requests += first
+        totals.client(client).leaked_requests += first
+        evidence: list[Source] = ["slots" if now.slots else "cpu" if now.running is None else "gauge"]
+        evidence += ["log"] if stay.cancelled or (stay.slot is not None and not now.slots) else []
+        evidence += ["sockets"] if now.read_at else []
+        end_at, cost_s = stay.end.estimate if stay.end else now.at, Bounded(time.proven_s, time.leaked_s, 0)
+        start_at, made = end_at - max(time.leaked_s, time.proven_s), round(tokens) if now.slots else None
+        self._episodes.extend(Episode("leak", start_at, end_at, cost_s, client, (*evidence,), first, made, stay.leaked))
+
+    def _leaking_client(self, stay: Stay) -> str | None:
+        """A connection that closes between two readings shows no process, and after a reset no address.
+
+        Such a request goes to the one client that fits, of those that are leaking.
+        """
+        name, leaking = stay.client, [client for kind, client in self._episodes.open if kind == "leak"]
+        if name in leaking and name is not None:
+            return name
+        fuller = [other for other in leaking if _says_more(other, name)]
+        if len(fuller) == 1:
+            return fuller[0]
+        if name is None:
+            return None
+        if vaguer := [other for other in leaking if _says_more(name, other)]:
+            self._episodes.rename("leak", vaguer[0], name)
+        return name if len(leaking) < MAX_CLIENTS or vaguer else OTHER_CLIENTS
+
+    def _count_requests(self, stays: list[Stay], now: Observation, totals: PeriodTotals) -> None:
+        for stay in stays:
+            if stay.polled_at == now.sent_at:
+                totals.requests += 1
+                totals.connected_requests += stay.connected
+                totals.client(stay.client).requests += 1
+            if stay.owner and stay.owner.row.proxy:
+                totals.proxy = stay.client
+            if now.read_at and not now.direct:
+                totals.doubts_s["forwarded"] += now.at - now.sent_at
+            if stay.task is not None and stay.client:
+                self._clients[stay.task] = stay.client
+                self._clients.move_to_end(stay.task)
+        while len(self._clients) > _RECENT_TASKS:
+            self._clients.popitem(last=False)
+
+
+def _rested(now: Observation) -> bool:
+    return now.cores is not None and now.cores < WORKING_CORES
+
+
+def _says_more(name: str | None, other: str | None) -> bool:
+    return name is not None and name != other and (other is None or name.startswith(f"{other} ("))

@@ -1,0 +1,81 @@
+"""Which requests are running, on a server that gives only a count of them, or nothing but its use of the CPU."""
+
+from collections import deque
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from slothound.ledger.watched.connections import ConnectionTable, SocketRequest
+from slothound.ledger.watched.stays import Observation
+
+WORKING_CORES = 0.05  # answering our polls takes less
+_FLOWING_S, _FLOWING_BYTES = 0.5, 1000
+_SLOWED = 0.6  # of its earlier pace
+_MOST_UNMATCHED = 256
+
+
+def running_requests(table: ConnectionTable, now: Observation, since_at: float) -> dict[Hashable, SocketRequest | None]:
+    """One that no connection explains is keyed by a number."""
+    working = now.cores is None or now.cores >= WORKING_CORES
+    present = [each for each in table.listed if each.held or each.active(since_at)] if now.read_at else []
+    if now.running is None:
+        present = [each for each in present if working or (each.progress in ("waiting", "answered") and not each.held)]
+        count = len(present) or int(working and now.cores is not None)
+    else:
+        count = now.running
+        # Those that are too many are idle connections, or were answered in full a moment ago.
+        present.sort(key=lambda each: (not each.held and each.progress != "waiting", -each.sent_at, -each.asked.high))
+        del present[count + (now.queued or 0) :]
+    present.sort(key=lambda each: (each.progress != "answered", each.asked.estimate))
+    running: dict[Hashable, SocketRequest | None] = {each: each for each in present[:count]}
+    return running | dict.fromkeys(range(min(count - len(running), _MOST_UNMATCHED)))
+
+
+class _Pace(NamedTuple):
+    bytes_per_core_s: float  # so that other work on the machine does not count
+    behind: int  # requests that came after the stream
+
+
+class Concurrency:
+    """How many requests the server was seen to work on at once. No socket tells a running request from a queued one."""
+
+    def __init__(self) -> None:
+        self.at_least = 1
+        self._held: list[SocketRequest] = []
+        self._stream: SocketRequest | None = None
+        self._sent_bytes = 0
+        self._paces: deque[_Pace] = deque(maxlen=10)
+
+    def add(self, table: ConnectionTable, now: Observation, seconds: float) -> None:
+        waiting = [each for each in table.listed if each.held or (each.left is None and each.progress == "waiting")]
+        flowing = [each for each in table.listed if _flowing(each, now)]
+        going_on = [
+            *waiting,
+            *flowing,
+            *(each for each in table.listed if each.progress == "untimed" and not each.left),
+        ]
+        # The queue is taken in order, so whatever came before a request that was served had its turn too.
+        for served in (*flowing, *(each for each in self._held if not each.listed)):
+            self.at_least = max(self.at_least, 1 + sum(each.asked.high < served.asked.low for each in going_on))
+        self._held = [each for each in waiting if each.held]
+        stream = min(flowing, key=lambda each: each.asked.estimate, default=None)
+        if self._was_slowed(stream, len(waiting), (now.cores or 0) * seconds):
+            self.at_least = max(self.at_least, len(flowing) + 1)
+
+    def _was_slowed(self, stream: SocketRequest | None, behind: int, core_s: float) -> bool:
+        """A request in the queue costs a stream nothing, and one in its batch does."""
+        sent_bytes = (stream.row.sent_bytes or 0) if stream else 0
+        if stream is None or stream is not self._stream or not core_s:
+            self._paces.clear()
+        else:
+            self._paces.append(_Pace((sent_bytes - self._sent_bytes) / core_s, behind))
+        self._stream, self._sent_bytes = stream, sent_bytes
+        earlier, latest = list(self._paces)[:-2], list(self._paces)[-2:]
+        return any(
+            all(pace.behind > old.behind and pace.bytes_per_core_s < _SLOWED * old.bytes_per_core_s for pace in latest)
+            for old in earlier
+        )
+
+
+def _flowing(request: SocketRequest, now: Observation) -> bool:
+    enough = (request.row.sent_bytes or 0) >= _FLOWING_BYTES
+    return request.progress == "answered" and enough and request.active(now.at - _FLOWING_S)

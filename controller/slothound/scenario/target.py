@@ -15,6 +15,7 @@ from slothound.scenario.units import Count, Flag, Number, Period, Rate, Seconds,
 from slothound.security.header_values import ONLY_VARIABLES
 from slothound.simulator import SimulatorProfile
 
+HANG_TIMEOUT_S = 30
 TARGET_KEYS = ("url", "model", "hf")
 PLACEHOLDERS = ("host", "port", "upstream", "upstream_host", "upstream_port", "dir", "config")
 TEMPLATE_KEYS = ("model", "hf", "parallel", "ctx_size", "timeout")  # a server.command heeds them only as placeholders
@@ -98,7 +99,7 @@ class Server(Block):
     start_timeout: Period = 600
     idle_timeout: Period = 60
     """How long the slots may take to go idle between cells."""
-    hang_timeout: Period = 30
+    hang_timeout: Period = HANG_TIMEOUT_S
     """How long the server may generate nothing, beyond what waiting requests should take, before it is hung."""
 
     @model_validator(mode="after")

@@ -58,10 +58,9 @@ def _noting_ports(base: Any) -> type:
             super().__init__(*args, **kwargs)
             self._ports = ports
 
-        def _new_conn(self) -> Any:
-            made = super()._new_conn()
-            self._ports.append(made.getsockname()[1])
-            return made
+        def connect(self) -> None:
+            super().connect()
+            self._ports.append(self.sock.getsockname()[1])
 
     return PortNoting
 

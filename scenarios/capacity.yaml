@@ -1,6 +1,7 @@
 # How many chat users does this machine hold within my latency targets?
 #
-# Needs: any server. Put your own lengths, think time and targets here. A p95 gate needs 72 requests in each cell.
+# Needs: any server. Put your own lengths, think time and targets here. Each step of the search runs until its gates are
+# settled, and a p95 gate needs at least 72 requests to pass. `--budget 10min` bounds the time.
 name: capacity
 description: How many users does this machine hold within the latency targets?
 server: {parallel: 8, ctx_size: 32768}
@@ -10,8 +11,7 @@ workload:
 clients:
   chat: {kind: fast, think_time: {dist: exponential, mean: 3s}}
 targets: {ttft: 2s, tpot: 100ms}
-warmup: 10s
-requests: 150
+warmup: 5s
 search: {key: users, min: 1, max: 64}
 gates:
   - ttft.p95 < 2s

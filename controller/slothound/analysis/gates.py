@@ -1,7 +1,7 @@
 """Judges a cell's gates.
 
 A gate passes if it holds over the figure's whole interval, and fails if the figure itself breaks it. Anything else is
-`unknown`, which is neither a pass nor a breach.
+`unknown`, which is neither a pass nor a breach. In a step of a search, the sequential test takes the interval's place.
 """
 
 import math
@@ -11,9 +11,13 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.model import CellSummary, GateDoubt, GateResult
 from slothound.analysis.reasons import GateReason
+from slothound.analysis.requests.limits import ERROR_SHARES, RequestLimit
+from slothound.analysis.requests.misses import Tested, tested
 from slothound.analysis.statistics.intervals import FigureNotes
+from slothound.analysis.statistics.sequential import ShareTest
 from slothound.figure_table import PERCENTILES, figure_spec, samples_needed, split_path
 from slothound.scenario.gates import Gate, parse_gate
 from slothound.scenario.model import Scenario
@@ -51,12 +55,53 @@ def furthest_off(results: Sequence[GateResult]) -> GateResult:
     return max(results, key=excess)
 
 
-def judge_all(scenario: Scenario, cell: CellSummary, notes: FigureNotes) -> list[GateResult]:
+def step_tests(attempts: Sequence[AttemptAnalysis]) -> Tested | None:
+    """None unless they are the attempts of a step that the sequential test could end."""
+    if not any(each.attempt.step for each in attempts):
+        return None
+    requests = [each.records.requests for each in attempts]
+    return tested(attempts[0].scenario, requests, sum(each.window_s for each in attempts))
+
+
+def judge_all(
+    scenario: Scenario, cell: CellSummary, notes: FigureNotes, attempts: Sequence[AttemptAnalysis]
+) -> list[GateResult]:
     """A gate on a client that this cell leaves out does not apply to it."""
     gates = [
         gate for gate in map(parse_gate, scenario.gates) if gate.path[0] != "clients" or gate.path[1] in cell.clients
     ]
-    return [replace(_judge(gate, cell, notes), binding=scenario.search is None) for gate in gates]
+    results = [replace(_judge(gate, cell, notes), binding=scenario.search is None) for gate in gates]
+    if not (cell.valid and (found := step_tests(attempts))):
+        return results
+    plan, tests = attempts[-1].attempt.step, {limit.gate: (limit, test) for limit, test in found.tests.items()}
+    if plan and plan.alone:
+        times_s = attempts[-1].totals().sample(plan.alone.figure)
+        misses = int((times_s > plan.alone.limit_s).sum())
+        return [_judge_alone(each, GateReason(samples=cell.requests, misses=misses)) for each in results]
+    return [_judge_step(each, *tests[each.gate]) if each.gate in tests else each for each in results]
+
+
+def _judge_alone(plain: GateResult, tries: GateReason) -> GateResult:
+    """These requests are not the workload, so they can break a gate, and never meet it."""
+    if tries.misses == tries.samples > 1:
+        return replace(plain, status="fail", doubt=None, judged_on=None, reason=tries)
+    return replace(plain, status="unknown", doubt="bound", judged_on=None, reason=tries)
+
+
+def _judge_step(plain: GateResult, limit: RequestLimit, test: ShareTest) -> GateResult:
+    """The figure's interval holds neither for requests that share their luck, nor for a cell that ends on a look."""
+    counted = replace(plain, judged_on=None, reason=GateReason(samples=test.requests, misses=test.misses))
+    if not (limit.allowed and test.requests) or limit.figure in ERROR_SHARES:
+        return plain
+    if test.side == "fail" and test.shown:
+        return plain if plain.status == "fail" else replace(counted, status="fail", doubt=None)
+    if plain.status == "fail" and test.requests >= samples_needed(100 * limit.allowed):
+        return plain
+    if plain.doubt in ("samples", "no_figure"):
+        return plain
+    if plain.status != "fail" and test.side == "pass" and test.shown:
+        return plain if plain.passed else replace(counted, status="pass", doubt=None)
+    return plain if plain.doubt == "bound" else replace(counted, status="unknown", doubt="bound")
 
 
 def _judge(gate: Gate, cell: CellSummary, notes: FigureNotes) -> GateResult:

@@ -1,11 +1,11 @@
 """The order in which a sweep's cells run: repeats interleaved, or a capacity search. Finished work is never redone."""
 
+import dataclasses
 import json
 from typing import Any
 
 from slothound.control.attempt_plan import AttemptSpec
 from slothound.control.controller import Controller
-from slothound.records.types import Attempt
 from slothound.scenario.loading.sweep import Cell, Sweep
 from slothound.scenario.model import Search
 from slothound.security.header_values import hidden
@@ -24,15 +24,11 @@ def interleaved(sweep: Sweep) -> list[tuple[Cell, int]]:
 
 
 def run_sweep(controller: Controller, sweep: Sweep) -> None:
-    earlier = controller.folder.attempts()
     if search := sweep.base.search:
-        numbers = {_key(attempt.settings): attempt.cell for attempt in earlier}
         for cell in sweep.cells:
-            unset = {search.key: None}
-            own = [each for each in earlier if _key(each.settings | unset) == _key(cell.settings | unset)]
-            _search(controller, sweep, cell, search, numbers, own)
+            _search(controller, sweep, cell, search)
         return
-    done = {(attempt.cell, attempt.repeat) for attempt in earlier if attempt.valid}
+    done = {(attempt.cell, attempt.repeat) for attempt in controller.folder.attempts() if attempt.valid}
     for cell, repeat in interleaved(sweep):
         if (cell.number, repeat) not in done:
             controller.run_cell(AttemptSpec(cell, repeat))
@@ -42,21 +38,19 @@ def _key(settings: dict[str, Any]) -> str:
     return json.dumps(hidden(settings), sort_keys=True)
 
 
-def _search(
-    controller: Controller, sweep: Sweep, base: Cell, search: Search, numbers: dict[str, int], earlier: list[Attempt]
-) -> None:
-    """`earlier` are this search's attempts from before it was resumed."""
-    # Only a search needs the analysis before its first cell, which these imports hold up.
-    from slothound.analysis.summary import probe_history, probe_result
-    from slothound.analysis.sweeps.capacity import next_probe
+def _search(controller: Controller, sweep: Sweep, base: Cell, search: Search) -> None:
+    # Only a search needs the analysis before its first cell, which this import holds up.
+    from slothound.control.search.capacity import search_steps
 
-    probes = [controller.recorder.analysis(attempt) for attempt in earlier if attempt.valid]
-    history = probe_history(search, probes)
-    while (value := next_probe(search, history)) is not None:
-        settings = sweep.variant(base, search.key, value, 0).settings
-        cell = sweep.variant(base, search.key, value, numbers.setdefault(_key(settings), len(numbers) + 1))
-        repeats = [each for each in probes if each.attempt.cell == cell.number]
-        probes.append(controller.run_cell(AttemptSpec(cell, 1 + len(repeats))))
-        if not probes[-1].attempt.valid:  # our own trouble is no evidence of the server's limit
-            return
-        history.append(probe_result(search, [*repeats, probes[-1]]))
+    def cell_at(value: float) -> Cell:
+        """Cells are numbered as they first run."""
+        numbers = {_key(attempt.settings): attempt.cell for attempt in controller.folder.attempts()}
+        cell = sweep.variant(base, search.key, value, 0)
+        return dataclasses.replace(cell, number=numbers.get(_key(cell.settings), len(numbers) + 1))
+
+    unset = {search.key: None}
+    own = [each for each in controller.folder.attempts() if _key(each.settings | unset) == _key(base.settings | unset)]
+    for _ in search_steps(
+        controller, search, cell_at, [controller.recorder.analysis(each) for each in own if each.valid]
+    ):
+        pass

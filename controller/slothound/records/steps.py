@@ -9,8 +9,17 @@ class ServerSpeed(Struct, frozen=True):
     slots: int | None  # as the server reports them, or else as many requests as it was seen to serve at once
     prefill: list[tuple[int, float]]  # a prompt's tokens, and the seconds to its first token; the shortest first
     decode: list[tuple[int, float]]  # requests at once, and the seconds per token of each; the fewest first
+    prefills_block: bool | None = None  # two prompts at once take about as long as one after the other
+
+
+class AloneTrial(Struct, frozen=True):
+    """In place of the workload, the step sends one of its longer requests a few times, one at a time."""
+
+    figure: str  # ttft, tpot or total
+    limit_s: float
+    longer_share: float  # of the workload's prompts, those that are at least as long
 
 
 class StepPlan(Struct, frozen=True):
     speed: ServerSpeed | None = None  # None where the searched key is not the load, or the measurement failed
-    alone: str | None = None  # the gate that this step tries with one request at a time, in place of the workload
+    alone: AloneTrial | None = None

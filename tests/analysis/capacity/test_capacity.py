@@ -3,15 +3,19 @@ from collections import Counter
 
 import pytest
 
-from slothound.analysis.sweeps.capacity import boundary, max_probes, next_probe
+from slothound.analysis.capacity.boundary import SearchState, Step, max_steps
 from slothound.report.views import cells_table, clients_table
 from slothound.scenario.model import Search
 from support.synthetic_records import search_run, summary_of
 
 
+def boundary(search, history):
+    return SearchState(search, [Step(*each) for each in history]).boundary()
+
+
 def searched(search, passes):
     history = []
-    while (value := next_probe(search, history)) is not None:
+    while (value := SearchState(search, [Step(*each) for each in history]).next_value()) is not None:
         result = passes(value, sum(value == probed for probed, _ in history))
         history.append((value, {True: "pass", False: "fail"}.get(result, result)))
     return history
@@ -58,7 +62,7 @@ def test_a_gate_that_cannot_be_judged_never_sends_the_search_down():
 def test_pure_noise_is_bounded_and_the_answer_never_failed(seed):
     rng, search = random.Random(seed), Search(min=1, max=1000)
     history = searched(search, lambda *_: rng.choice(["pass", "fail", "unknown", "not proven"][: 2 + seed % 3]))
-    assert len(history) <= max_probes(search)
+    assert len(history) <= max_steps(search)
     assert max(Counter(value for value, _ in history).values()) <= 2
     assert (boundary(search, history).passes, "fail") not in history
 

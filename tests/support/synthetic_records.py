@@ -14,9 +14,10 @@ import msgspec
 import polars as pl
 
 from slothound.analysis.attempt import analyse
+from slothound.analysis.capacity.boundary import SearchState
+from slothound.analysis.capacity.result import judged_steps
 from slothound.analysis.cell import summarize_cell
-from slothound.analysis.summary import probe_history, summarize
-from slothound.analysis.sweeps.capacity import next_probe
+from slothound.analysis.summary import summarize
 from slothound.records import tables
 from slothound.records.reader import ATTEMPTS, RUN, AttemptRecords, RunFolder
 from slothound.records.types import (
@@ -194,7 +195,9 @@ def search_run(load, others=({},), gate="ttft.p50 < 1s"):
     scenario = {**CHAT, "search": {"max": 16}, "gates": [gate]}
     for index, other in enumerate(others):
         probes = []
-        while (value := next_probe(search, probe_history(search, probes))) is not None:
+        while (
+            value := SearchState(search, [each.step for each in judged_steps(search, probes)]).next_value()
+        ) is not None:
             cell = cells.setdefault((index, value), len(cells) + 1)
             repeat = 1 + sum(each.attempt.cell == cell for each in probes)
             settings = {**other, "users": int(value)}

@@ -71,7 +71,7 @@ def summarize_cell(attempts: list[AttemptAnalysis]) -> CellSummary:
         unknown=notes.unknown,
         **figures,
     )
-    return replace(cell, served=_served(of.totals.sums, cell), gates=judge_all(of.scenario, cell, notes))
+    return replace(cell, served=_served(of.totals.sums, cell), gates=judge_all(of.scenario, cell, notes, used))
 
 
 def _cell_figures(of: FigureInputs) -> dict[str, Any]:

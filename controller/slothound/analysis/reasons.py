@@ -38,6 +38,7 @@ class GateReason(Struct, frozen=True):
     at_least: float | None = None  # the lower bound that proves a breach on too few samples
     samples: int = 0
     samples_needed: int = 0
+    misses: int | None = None  # where the sequential test decided: how many of its `samples` missed the limit
 
 
 class Symptoms(Struct, frozen=True):

@@ -63,6 +63,7 @@ class ActiveRequest:
     late_s: float = 0
     slack_s: float = 0  # the system woke the worker this late on purpose, which is no part of any latency
     reported: bool = False
+    reported_token: bool = False
     reported_silence_s: int = 0
 
     @property
@@ -153,6 +154,7 @@ class ActiveRequest:
     def in_flight(self) -> Request:
         assert self.stream
         self.reported, response = True, self.stream.response
+        self.reported_token = bool(response.token_times)
         figures = request_record.progress(response, self.runtime.attempt.zero_at)
         if response.token_times and not self.runtime.options.paced:
             figures |= latest_gap_fields(response.token_times, monotonic() if self.reported_silence_s else None)

@@ -24,6 +24,7 @@ class RequestInFlight(Protocol):
     request_id: int
     stream: Stream | None
     reported: bool
+    reported_token: bool
     reported_silence_s: int  # whole seconds
 
     @property

@@ -12,7 +12,7 @@ from slothound.control.preflight.prompts import PromptPreflight, unfit_by_client
 from slothound.control.workers.pool import Worker, WorkerPool
 from slothound.errors import BadInput, CannotMeasure
 from slothound.listening import is_loopback
-from slothound.recording.observer import LiveAttempt
+from slothound.recording.observer import LiveAttempt, Observer
 from slothound.records.steps import StepPlan
 from slothound.records.types import Attempt, ServerFacts
 from slothound.records.worker_messages import AgentSizes, AttemptPlan, ClientShare
@@ -43,6 +43,7 @@ class AttemptSpec(NamedTuple):
     attempt: int = 0  # the controller numbers it
     step: StepPlan | None = None
     launch_line: tuple[str, ...] = ()
+    observers: tuple[Observer, ...] = ()  # they follow this attempt alone
 
     def record(self, server: ServerFacts, seed_base: int) -> Attempt:
         """The attempt, if it starts now."""
@@ -94,6 +95,8 @@ def plan(
     seed_base = 1 + secrets.randbelow(2**31 - ID_RANGE - 1)
     ready.adapter.sampling_ids.expect(seed_base)
     files = {name for client in scenario.clients.values() if (name := client.workload.prompts_key)}
+    # Cells share their draws, so that they can be compared. The steps of a search must not share their luck.
+    step = f" {spec.cell.settings.get(scenario.search.key)}" if scenario.search and spec.step else ""
     plans = {
         worker: AttemptPlan(
             cell=spec.cell.number,
@@ -103,7 +106,7 @@ def plan(
             model=ready.default_model,
             send_api_key=send_api_key,
             certificates=ready.certificates,
-            random_seed=f"{run_seed} {spec.repeat}",
+            random_seed=f"{run_seed} {spec.repeat}{step}",
             seed_base=seed_base,
             worker=worker.name,
             index=index,

@@ -56,7 +56,7 @@ class AttemptRunner:
         scenario, attempt = self._scenario, self._attempt = spec.cell.scenario, hangs.progress.attempt
         poller, timeout_s = self._server.ready.poller, scenario.server.hang_timeout
         sampler = Sampler(poller, timeout_s, ask_server=scenario.slots == "sample", silence_s=spec.silence_s)
-        self.recording = AttemptRecorder(recorder, attempt, sampler, hangs)
+        self.recording = AttemptRecorder(recorder, attempt, sampler, hangs, *spec.observers)
         self._failure: SlothoundError | None = None  # raised by the loop, not where a batch arrives
         self._workers = {worker: _WorkerState(WorkerLag(attempt.window_start_at)) for worker in pool.workers}
         self._batch_arrived = Event()

@@ -28,6 +28,7 @@ from slothound.recording.server_health.hangs import HangDetector
 from slothound.records.reader import RunFolder
 from slothound.records.types import Attempt, Problem, ProblemKind, RunCommand
 from slothound.scenario.loading.sweep import Sweep
+from slothound.scenario.model import Scenario
 from slothound.scenario.prompts.prompt_file import PromptFile
 from slothound.servers.launch.server_process import LaunchFailed
 from slothound.servers.manager import ReadyServer, ServerManager
@@ -60,8 +61,8 @@ class Controller:
         self.recorder, self.manager, self.say = recorder, manager, recorder.note
         self._pool, self._target, self.prompt_files = pool, manager.target, prompt_files
         say_once = cache(self.say)
-        self._prompt_preflight = PromptPreflight(prompt_files, say_once)
-        self._sizes = OutputSizes(self._prompt_preflight, say_once)
+        self.prompt_preflight = PromptPreflight(prompt_files, say_once)
+        self._sizes = OutputSizes(self.prompt_preflight, say_once)
         self._idle_waiter = IdleWaiter(self.manager, self.say)
         self._servers = KnownServers()
         self._speeds: dict[str, dict[str | None, ExpectedSpeeds]] = {}  # by server, then by model
@@ -76,24 +77,24 @@ class Controller:
     def begin(self, sweep: Sweep, command: RunCommand, options: dict[str, Any] | None = None) -> None:
         """Makes every check that can be made before the load, and then writes run.json."""
         scenarios = [cell.scenario for cell in sweep.cells]
-        ready = self._prompt_preflight.preview(scenarios, self.manager, simulated=self._target.sim)
+        ready = self.prompt_preflight.preview(scenarios, self.manager, simulated=self._target.sim)
         self._sizes.check_agents(scenarios, ready)
         workers = self._pool.gather(self.say)
         for scenario in scenarios:
             check_open_files(workers, scenario)
-        facts = replace(ready.facts, left_out=self._prompt_preflight.fields.omissions(scenarios[0], ready).refused)
-        taken = fingerprints(scenarios, self._prompt_preflight.prompt_files, simulated=self._target.sim)
+        facts = replace(ready.facts, left_out=self.prompt_preflight.fields.omissions(scenarios[0], ready).refused)
+        taken = fingerprints(scenarios, self.prompt_preflight.prompt_files, simulated=self._target.sim)
         base, target = sweep.base, self._target
         seed = secrets.randbelow(10**9) if base.seed is None else base.seed
         document = base.model_dump(mode="json") | {"seed": seed, "sweep": sweep.document.get("sweep") or {}}
         saved = {"document": sweep.document, "sim": target.sim, "llama_server": target.llama_server, **(options or {})}
         self.recorder.begin(base.name, command, facts, document, saved | {"fingerprints": taken})
         self._servers.learn(self.folder.info.scenario, self.folder.info.server)
-        self._prompt_preflight.checks_fit = command != "audit"  # an audit sends a prompt that is too long on purpose
+        self.prompt_preflight.checks_fit = command != "audit"  # an audit sends a prompt that is too long on purpose
 
     def resume(self) -> None:
         if taken := RunFolder(self.recorder.writer.path).info.options.get("fingerprints"):
-            check_unchanged(taken, self._prompt_preflight.prompt_files)
+            check_unchanged(taken, self.prompt_preflight.prompt_files)
         self.recorder.resume()
         self._servers.learn(self.folder.info.scenario, self.folder.info.server)
         attempts = self.folder.attempts()
@@ -132,6 +133,10 @@ class Controller:
         self._attempts[spec.cell.number] += 1
         self._record_start_failure(spec._replace(attempt=self._attempts[spec.cell.number]), DoesNotFit(reason))
 
+    def idle_server(self, scenario: Scenario) -> ReadyServer:
+        """For requests of the caller's own, between two cells."""
+        return self._idle_waiter.idle_server(scenario)
+
     def finish_probes(self, sweep: Sweep) -> None:
         """Of the cell after which a resumed run was interrupted."""
         for attempt in self.folder.attempts()[-1:] if not sweep.base.search else ():
@@ -159,7 +164,7 @@ class Controller:
         sized, agents = self._sizes.sized(scenario, ready)
         spec = spec._replace(cell=dataclasses.replace(spec.cell, scenario=sized))
         self._pool.gather(self.say)  # again: a model may have taken minutes to load
-        attempt = plan(spec, ready, self._pool, self._prompt_preflight, agents, info.seed, self._target.send_api_key)
+        attempt = plan(spec, ready, self._pool, self.prompt_preflight, agents, info.seed, self._target.send_api_key)
         return spec, ready, replace(attempt, server=self._sizes.with_speeds(attempt.server, scenario))
 
     def _record_start_failure(self, spec: AttemptSpec, error: SlothoundError) -> None:

@@ -138,7 +138,7 @@ class WorkerAgent:
     def _flush(self, attempt: WorkerAttempt, *, last: bool) -> None:
         assert self._health_sampler
         batch = RecordBatch(attempt.plan.cell, attempt.plan.attempt, next(self._sequence), [], error=self._error)
-        now = monotonic()
+        now, tested = monotonic(), bool(attempt.scenario.gates)  # a sequential test needs each first token at once
         for request in attempt.in_flight.values():
             if (stream := request.stream) and stream.response.sent_at:
                 batch.parked += stream.parked
@@ -148,7 +148,8 @@ class WorkerAgent:
                     batch.waiting[request.request_id] = waited_s
                 # Live views hear of a stream in each second of its silence, and when that ends.
                 was_s, request.reported_silence_s = request.reported_silence_s, int(waited_s or 0)
-                if not request.reported or stream.options.paced or (stream.tokens and was_s != int(waited_s or 0)):
+                news = was_s != int(waited_s or 0) or (tested and not request.reported_token)
+                if not request.reported or stream.options.paced or (stream.tokens and news):
                     (batch.reading if request.reported else batch.started).append(request.in_flight())
         asking = (self._spawning or self._runner.user_count > batch.parked) and not attempt.exhausted
         batch.finished = not asking and len(attempt.in_flight) == batch.parked

@@ -11,7 +11,7 @@ from slothound.scenario.clients import Client
 from slothound.scenario.distributions import typical
 from slothound.scenario.endpoint_checks import check_endpoints
 from slothound.scenario.target import Needs, Proxy, Server, Simulator
-from slothound.scenario.units import Amount, Count, Flag, Number, Period, Seconds, Size, Text, Users, number
+from slothound.scenario.units import Amount, Count, Flag, Number, Period, Seconds, Size, Text, Users, number, share
 from slothound.scenario.workload import FILE_OPTIONS, Workload
 
 ClientName = Annotated[str, Field(pattern=r"^\w[\w-]{0,39}$")]
@@ -48,6 +48,8 @@ class Search(Block):
     max: Amount = 64
     step: Amount = 1
     """The resolution of the answer."""
+    tolerance: Annotated[float, Field(ge=0.01, le=0.2), BeforeValidator(share)] = 0.1
+    """How close is close enough, where a gate breaks little by little. Half of it takes four times the requests."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

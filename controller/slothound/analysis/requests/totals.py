@@ -30,8 +30,8 @@ COMPLETED = c("outcome") == "completed"
 FAILED = c("outcome").is_in(FAILURES)
 UNFINISHED = c("outcome").is_in(["cut", "lost"])
 _ABANDONED = c("outcome") == "abandoned"
-_OUT_OF_PATIENCE = _ABANDONED & c("reason").eq_missing("patience")
-_LASTED_S = pl.coalesce("total_s", c("closed_at") - c("due_at"))
+OUT_OF_PATIENCE = _ABANDONED & c("reason").eq_missing("patience")
+LASTED_S = pl.coalesce("total_s", c("closed_at") - c("due_at"))
 _FIRST_TEXT_S = pl.when("stream").then("ttft_s").otherwise("first_shown_s")
 _SERVED = COMPLETED | (c("frames") > 0) | _FIRST_TEXT_S.is_not_null()
 _ABANDONED_UNSERVED = _ABANDONED & ~_SERVED
@@ -61,8 +61,8 @@ LATENCIES = {
     "ttft": (c("ttft_s"), c("stream"), _ABANDONED_UNSERVED),
     "first_answer": (c("first_answer_s"), c("stream"), _ABANDONED_UNSERVED),
     "first_shown": (c("first_shown_s"), _EVERY, _ABANDONED_UNSERVED),
-    "total": (pl.when(COMPLETED).then("total_s"), _EVERY, _OUT_OF_PATIENCE),
-    "tpot": (c("tpot_s"), c("stream"), _OUT_OF_PATIENCE),
+    "total": (pl.when(COMPLETED).then("total_s"), _EVERY, OUT_OF_PATIENCE),
+    "tpot": (c("tpot_s"), c("stream"), OUT_OF_PATIENCE),
 }
 
 
@@ -70,16 +70,21 @@ def of_clients(names: list[str]) -> pl.Expr:
     return c("client").is_in(pl.lit(names, pl.List(pl.String)))
 
 
-def missed_target(targets: Targets) -> pl.Expr:
-    """Whether a request has broken a target. A paced reader sets its own speed, so only its first token is judged."""
+def target_times(targets: Targets) -> list[tuple[float, pl.Expr]]:
+    """Each limit, with its time. A paced reader sets its own speed, so only its first token is judged."""
     own_pace = pl.when(~c("paced"))
     times = [
-        (targets.ttft, pl.coalesce(_FIRST_TEXT_S, pl.when(~_SERVED).then(_LASTED_S))),
+        (targets.ttft, pl.coalesce(_FIRST_TEXT_S, pl.when(~_SERVED).then(LASTED_S))),
         (targets.tpot, own_pace.then("tpot_s")),
         (targets.gap, own_pace.then("gap_max_s")),
-        (targets.total, own_pace.then(_LASTED_S)),
+        (targets.total, own_pace.then(LASTED_S)),
     ]
-    return pl.any_horizontal(pl.lit(False), *((time > limit).fill_null(False) for limit, time in times if limit))
+    return [(limit, time) for limit, time in times if limit]
+
+
+def missed_target(targets: Targets) -> pl.Expr:
+    missed = ((time > limit).fill_null(False) for limit, time in target_times(targets))
+    return pl.any_horizontal(pl.lit(False), *missed)
 
 
 _REACHED_MODEL = c("sent_at").is_not_null() & ~c("outcome").is_in(["rejected", "connect_error"])
@@ -108,7 +113,7 @@ _SUMS = {
     **{f"{name}.failed": due & FAILED for name, (_, due, _) in LATENCIES.items()},
     **{f"{name}.hung_up": due & hung_up & time.is_null() for name, (time, due, hung_up) in LATENCIES.items()},
     "good": COMPLETED & ~c("too_slow") & ~FILTERED,
-    "judged": COMPLETED | FAILED | _OUT_OF_PATIENCE | c("too_slow"),
+    "judged": COMPLETED | FAILED | OUT_OF_PATIENCE | c("too_slow"),
     # A job's items wait their turn by design.
     "late": (c("start_lag_s") > LATE_S) & (c("outcome") != "dropped") & ~c("of_job"),
     "filtered": FILTERED,
@@ -131,14 +136,14 @@ _SAMPLES = {
     **{f"{name}.of_failed": pl.when(FAILED).then(time) for name, (time, _, _) in LATENCIES.items()},
     **{
         # A wait says nothing of the time per token that would have followed.
-        f"{name}.waiting": pl.when(due & UNFINISHED & time.is_null() & (name != "tpot")).then(_LASTED_S)
+        f"{name}.waiting": pl.when(due & UNFINISHED & time.is_null() & (name != "tpot")).then(LASTED_S)
         for name, (time, due, _) in LATENCIES.items()
     },
     "longest_stall": pl.when((c("stalls") > 0) & ~c("paced")).then("gap_max_s"),
     "start_lag": pl.when(c("outcome") != "dropped").then("start_lag_s"),
-    "time_to_rejection": pl.when(c("outcome") == "rejected").then(_LASTED_S),
-    "hung_up_after": pl.when(_ABANDONED_UNSERVED & c("reason").ne_missing("after_tokens")).then(_LASTED_S),
-    "waited_for": pl.when(~_ABANDONED_UNSERVED).then(pl.coalesce(_FIRST_TEXT_S, _LASTED_S)),
+    "time_to_rejection": pl.when(c("outcome") == "rejected").then(LASTED_S),
+    "hung_up_after": pl.when(_ABANDONED_UNSERVED & c("reason").ne_missing("after_tokens")).then(LASTED_S),
+    "waited_for": pl.when(~_ABANDONED_UNSERVED).then(pl.coalesce(_FIRST_TEXT_S, LASTED_S)),
 }
 
 

@@ -38,6 +38,9 @@ def gate_reason(gate: GateResult, until_stop: bool = False) -> str:
         return f"{value}, from too few samples: {needs}"
     if reason.unserved:
         return f"{value}, but {endless}"
+    if reason.misses is not None:
+        doubt = ", too few to rule out bad spells" * (gate.doubt == "bound")
+        return f"{value}; {count(reason.misses)} of {plural(reason.samples, 'request')} missed the limit{doubt}"
     if gate.doubt == "bound":
         if gate.judged_on is None:
             return f"{value}, but it has no upper bound"

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 
-class ServerSpeed(Struct, frozen=True):
+class IdleSpeed(Struct, frozen=True):
     """Measured on the idle server, before the search."""
 
     slots: int | None  # as the server reports them, or else as many requests as it was seen to serve at once
@@ -21,5 +21,5 @@ class AloneTrial(Struct, frozen=True):
 
 
 class StepPlan(Struct, frozen=True):
-    speed: ServerSpeed | None = None  # None where the searched key is not the load, or the measurement failed
+    speed: IdleSpeed | None = None  # None where the searched key is not the load, or the measurement failed
     alone: AloneTrial | None = None

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from slothound.analysis.capacity.prediction import Lengths, prefill_s, token_s
 from slothound.analysis.requests.limits import FIRST_TOKEN, RequestLimit, request_limits
-from slothound.records.steps import AloneTrial, ServerSpeed
+from slothound.records.steps import AloneTrial, IdleSpeed
 from slothound.scenario.clients import Client, SlowClient
 from slothound.scenario.distributions import Lasting
 from slothound.scenario.model import Scenario
@@ -25,7 +25,7 @@ class Suspect(NamedTuple):
     predicted_s: float
 
 
-def suspect(scenario: Scenario, speed: ServerSpeed, lengths: Lengths) -> Suspect | None:
+def suspect(scenario: Scenario, speed: IdleSpeed, lengths: Lengths) -> Suspect | None:
     """The gate that is predicted to be furthest off. Where it covers several clients, each of them must miss it."""
     found = []
     for limit in filter(None, request_limits(scenario).values()):
@@ -39,7 +39,7 @@ def suspect(scenario: Scenario, speed: ServerSpeed, lengths: Lengths) -> Suspect
 
 
 def _of_client(
-    scenario: Scenario, name: str, limit: RequestLimit, time: str, speed: ServerSpeed, lengths: list[tuple[int, int]]
+    scenario: Scenario, name: str, limit: RequestLimit, time: str, speed: IdleSpeed, lengths: list[tuple[int, int]]
 ) -> Suspect | None:
     client, limit_s, gap_s = scenario.clients[name], limit.times[time], token_s(speed, 1)
     figure = "ttft" if time in FIRST_TOKEN and client.streams else "total" if time == "first_shown" else time

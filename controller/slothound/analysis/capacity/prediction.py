@@ -19,7 +19,7 @@ import numpy as np
 
 from slothound.analysis.capacity.boundary import Aim, points, value_at
 from slothound.analysis.requests.limits import FIRST_TOKEN, request_limits
-from slothound.records.steps import ServerSpeed
+from slothound.records.steps import IdleSpeed
 from slothound.scenario.distributions import Lasting, draw
 from slothound.scenario.model import Scenario, Search
 from slothound.scenario.start_times import arrival_times
@@ -47,20 +47,20 @@ def is_load(key: str) -> bool:
     return key == "users" or (key.startswith("clients.") and key.split(".")[2:] in (["users"], ["arrivals", "rate"]))
 
 
-def prefill_s(speed: ServerSpeed, tokens: float) -> float:
+def prefill_s(speed: IdleSpeed, tokens: float) -> float:
     """Beyond the longest prompt that was measured, in proportion."""
     lengths, times_s = zip(*speed.prefill, strict=True)
     return float(np.interp(tokens, lengths, times_s) * max(1, tokens / lengths[-1]))
 
 
-def token_s(speed: ServerSpeed, together: int) -> float:
+def token_s(speed: IdleSpeed, together: int) -> float:
     """Beyond the most that were measured together, the server makes no more tokens a second."""
     sizes, times_s = zip(*speed.decode, strict=True)
     return float(np.interp(together, sizes, times_s) * max(1, together / sizes[-1]))
 
 
 class QueueModel:
-    def __init__(self, search: Search, scenario: Scenario, speed: ServerSpeed, lengths: Lengths) -> None:
+    def __init__(self, search: Search, scenario: Scenario, speed: IdleSpeed, lengths: Lengths) -> None:
         self._search, self._scenario, self._speed = search, scenario, speed
         self._work = {
             name: [(prefill_s(speed, prompt), self._output(name, output)) for prompt, output in pairs]

@@ -24,7 +24,7 @@ from slothound.control.search.step import STOP_S, run_until_settled
 from slothound.errors import SlothoundError
 from slothound.formatting import number, plural
 from slothound.recording.observer import SearchProgress
-from slothound.records.steps import ServerSpeed, StepPlan
+from slothound.records.steps import IdleSpeed, StepPlan
 from slothound.scenario.loading.sweep import Cell
 from slothound.scenario.model import Scenario, Search
 from slothound.servers.control_client import NoAnswer
@@ -90,7 +90,7 @@ class _Predictor:
 
     def __init__(self, controller: Controller, search: Search, scenario: Scenario) -> None:
         self._controller, self._search, self._scenario = controller, search, scenario
-        self.speed: ServerSpeed | None = None
+        self.speed: IdleSpeed | None = None
         self._model: QueueModel | None = None
         self._meter: SpeedMeter | None = None
 
@@ -156,7 +156,7 @@ class _Predictor:
         return dataclasses.replace(cell, scenario=cell.scenario.model_copy(update=update))
 
 
-def _described(speed: ServerSpeed) -> str:
+def _described(speed: IdleSpeed) -> str:
     (tokens, _), (most, _) = speed.prefill[-1], speed.decode[-1]
     together = f" and {number(1 / token_s(speed, most))} each for {most} at once" * (most > 1)
     slots = f", on {plural(speed.slots, 'slot')}" if speed.slots else ""

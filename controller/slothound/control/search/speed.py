@@ -14,7 +14,7 @@ from slothound.clients.prompts import Prompts
 from slothound.control.preflight.output_sizes import measure_tokens_per_s
 from slothound.control.preflight.prompts import PromptPreflight, Tokenizer
 from slothound.protocol.dialects.base import plain_text
-from slothound.records.steps import ServerSpeed
+from slothound.records.steps import IdleSpeed
 from slothound.scenario.distributions import Distribution, Length
 from slothound.scenario.model import Scenario
 from slothound.scenario.prompts.context_fit import fitted
@@ -53,8 +53,8 @@ class SpeedMeter:
         self._blocks: bool | None = None
 
     @property
-    def speed(self) -> ServerSpeed:
-        return ServerSpeed(self._slots, sorted(self._prefill.items()), sorted(self._decode.items()), self._blocks)
+    def speed(self) -> IdleSpeed:
+        return IdleSpeed(self._slots, sorted(self._prefill.items()), sorted(self._decode.items()), self._blocks)
 
     def alone(self, longest_prompt: int) -> None:
         """Prompts grow until one is as long as that, or slow."""

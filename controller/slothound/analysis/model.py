@@ -13,7 +13,7 @@ from slothound.figure_table import FIGURES, figure_spec
 from slothound.ledger.freezes import NOTICEABLE_TOTAL_S
 from slothound.ledger.reasons import EvidenceKind
 from slothound.ledger.slot_time import Verdict
-from slothound.records.steps import ServerSpeed
+from slothound.records.steps import IdleSpeed
 from slothound.records.types import FAILURES, Problem, UnfitRequests
 
 Interval = tuple[float, float | None]  # None: open above
@@ -449,7 +449,7 @@ class Capacity(Struct, frozen=True, kw_only=True):
     steps: list[CapacityStep] = []  # in the order in which they ran
     limit: CapacityLimit | None = None  # at `fails_at`
     alone: AloneBreach | None = None
-    speed: ServerSpeed | None = None
+    speed: IdleSpeed | None = None
     needs_s: float | None = None  # an estimate of the further time that would close the range; None once it is closed
 
 

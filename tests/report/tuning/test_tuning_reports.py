@@ -70,8 +70,11 @@ def printed(tuning, width=60):
 def test_the_answer_has_the_confirmed_figures_and_their_price():
     found = said(TUNED)
     assert list(found)[:3] == ["TUNED", "WORSE", "PASS"]
-    assert "--batch-size 128" in found["TUNED"] and "from 4 s to 800 ms, by -80% (-85% to -75%)" in found["TUNED"]
-    assert "from 4 s to 5 s, by +25% (+10% to +40%)" in found["WORSE"]
+    assert (
+        "--batch-size 128" in found["TUNED"]
+        and "from 4 s to 800 ms (-80%, 95% interval -85% to -75%)" in found["TUNED"]
+    )
+    assert "from 4 s to 5 s (+25%, 95% interval +10% to +40%)" in found["WORSE"]
     assert "333" not in str(found)
 
 

@@ -20,7 +20,7 @@ def test_more_slots_get_more_context_and_a_context_too_large_fails_to_start(tmp_
         assert (slots.default, slots.values, slots.hints["queue"]) == (2, [1, 2, 4, 8], 1)
         assert found.proposal.candidate({batch.key: 2048, slots.key: 2}).overrides == {}
         facts, _ = found.launch({slots.key: 4})
-        assert facts.slots == 4 and 1200 < facts.slot_context < 1300
+        assert facts.slots == 4 and facts.slot_context == 1280
         with pytest.raises(LaunchFailed, match="Out of memory"):
             found.launch({slots.key: 8})
 
@@ -50,7 +50,7 @@ def test_a_files_longest_prompt_sets_the_context(tmp_path):
     prompts.write_text("".join(json.dumps({"prompt": "word " * n}) + "\n" for n in (10, 1500, 200)))
     clients = {"chat": {"kind": "fast", "users": 8, "workload": {"prompts": str(prompts), "output_tokens": 100}}}
     with tuned(tmp_path, server=SERVER, clients=clients) as found:
-        assert 1600 < found.proposal.candidate({"server.parallel": 8}).slot_context < 1700
+        assert found.proposal.candidate({"server.parallel": 8}).slot_context == 1792  # 1,600, rounded up
 
 
 @pytest.mark.parametrize(

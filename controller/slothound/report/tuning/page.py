@@ -75,26 +75,27 @@ def _bars(tuning: Tuning, path: str) -> Chart:
         names.append(f"{place}. {plot.label(name, 36)}: <b>{', '.join(shown)}</b>")
     rows, colours = list(range(len(steps))), [_LEADER if each.led else _OTHER for each, _ in steps]
     bars = {"type": "bar", "orientation": "h", "x": plot.rounded(values), "y": rows, "width": 0.3}
-    labels = {"mode": "text", "x": [0] * len(rows), "y": [row - 0.42 for row in rows], "text": names}
+    labels = {"mode": "text", "x": [0] * len(rows), "y": [row - 0.45 for row in rows], "text": names}
     data = [bars | {"marker": {"color": colours}}, labels | {"textposition": "middle right", "cliponaxis": False}]
     gates = [] if tuning.goal == "speed" else [parse_gate(aim) for aim in tuning.aims]
     limits = [float(gate.value) for gate in gates if ".".join(gate.path) == path]
-    line = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
-    shapes = [line | {"x0": at, "x1": at, "line": {"color": plot.LEAK, "dash": "dot", "width": 1.5}} for at in limits]
+    mark = {"symbol": "line-ns", "size": 11, "line": {"color": plot.LEAK, "width": 2}}
+    data += [{"mode": "markers", "x": [at] * len(rows), "y": rows, "marker": mark} for at in limits]
     most = max(value for value in (*values, *limits) if value is not None)
     x_axis = plot.axis(range=[0, 1.04 * most], fixedrange=True, showticklabels=False, showgrid=False)
     y_axis = plot.axis(range=[len(rows) - 0.6, -0.8], visible=False, fixedrange=True)
-    caption = "Blue took the lead."
-    caption += "".join(f" The dotted line is the limit, {figure_text(path, at)}." for at in limits)
-    layout = {"xaxis": x_axis, "yaxis": y_axis, "shapes": shapes, "hovermode": False, "dragmode": False}
+    caption = "Blue took the lead, on all aims together."
+    caption += "".join(f" The red mark is the limit, {figure_text(path, at)}." for at in limits)
+    layout = {"xaxis": x_axis, "yaxis": y_axis, "hovermode": False, "dragmode": False}
     layout["margin"] = {"l": 2, "r": 8, "t": 6, "b": 6}
     title = label_of(path) if path.startswith("clients.") else capitalized(label_of(path))
     return plot.chart(title, data, 34 * len(rows) - 30, caption, True, **layout)
 
 
 def _timelines(tuning: Tuning, run: ReportedRun) -> Iterator[Chart]:
+    """Of the first round, in which both had the same requests."""
     cells = {cell.cell: cell for cell in run.summary.cells}
     for launch in (tuning.baseline, tuning.challenger):
         if launch and launch.cell in cells:
             title = f"With {flags_text(launch.settings)}" if launch.settings else "The baseline"
-            yield from timeline.leakiest(run.attempts_of(cells[launch.cell]), run.pens, title)
+            yield from timeline.leakiest(run.attempts_of(cells[launch.cell])[:1], run.pens, title)

@@ -5,34 +5,38 @@ from collections.abc import Iterator
 from typing import Any
 
 from slothound.analysis.model import Difference
-from slothound.analysis.statistics.differences import is_worse
+from slothound.analysis.statistics.differences import is_worse, magnitude
+from slothound.analysis.sweeps.servers import TOLERANCE
 from slothound.analysis.tuning.model import Candidate, Launch, Tuning
+from slothound.figure_table import figure_spec
 from slothound.formatting import MISSING, between, figure_text, format_for, number, plural, seconds
 from slothound.report.table import Column, Table
 from slothound.report.tuning.flags import flags_text
-from slothound.report.tuning.wording import aim_paths, at_load, change_text, label_of
+from slothound.report.tuning.wording import aim_paths, at_load, change_texts, label_of
 
 EXPLORATORY = "These runs are short, and the best of many is partly luck, so their figures only chose what to confirm."
 _MOST_AIMS = 4
 _LOG_TAIL, _COMPLAINT = " The end of its log:", re.compile("error|fail|memory|invalid", re.IGNORECASE)
 _WHY = {
-    "dropped": "stopped early, far behind the best so far",
+    "dropped": "stopped early, since it could no longer win",
     "degraded": "it cut prompts or answers short, where the baseline did not",
 }
 
 
 def comparison_table(tuning: Tuning) -> Table:
-    """Of the confirmation. Without one, it has the search's figures, and says so."""
+    """Of the confirmation: the aims, then what got worse, then the rest. Without one, it has the search's figures."""
     base, rival, changes = tuning.baseline, tuning.challenger, {each.path: each for each in tuning.changes}
     name = "best" if tuning.best.settings else "candidate"
     columns = [Column("figure", numeric=False), Column("baseline"), Column("95% interval", spare=1)]
-    columns += [Column(name), Column("95% interval", spare=1), Column("change (95% interval)"), Column("", False)]
+    columns += [Column(name), Column("95% interval", spare=1), Column("change"), Column("95% interval")]
+    columns.append(Column("", numeric=False))
+    others = [path for path in base.figures if base.figures[path] or (rival and rival.figures.get(path))]
     rows = []
-    for path in base.figures:
-        if any(each.figures.get(path) for each in (base, rival) if each) or path in aim_paths(tuning):
-            change = changes.get(path)
-            judged = [change_text(change), _judgement(change, tuning)] if change else ["", ""]
-            rows.append([label_of(path), *_measured(base, path), *_measured(rival, path), *judged])
+    for path in dict.fromkeys([*aim_paths(tuning), *tuning.worse, *tuning.maybe_worse, *others]):
+        change, unit = changes.get(path), figure_spec(path).unit
+        judged = [*change_texts(change), _judgement(change, tuning)] if change else ["", "", ""]
+        label = label_of(path) + f" ({unit})" * unit.endswith("/s")
+        rows.append([label, *_measured(base, path), *_measured(rival, path), *judged])
     title = f"Baseline against {name}" if rival else "The baseline"
     if tuning.verdict in ("unconfirmed", "unknown") or not tuning.rounds:
         title, note = f"{title} (exploratory)", "These figures are from the search's short runs, and are not confirmed."
@@ -46,7 +50,7 @@ def comparison_table(tuning: Tuning) -> Table:
 def _measured(launch: Launch | None, path: str) -> list[str]:
     if launch is None:
         return ["", ""]
-    return [figure_text(path, launch.figures.get(path)), between(launch.bounds.get(path), format_for(path))]
+    return [format_for(path)(launch.figures.get(path)), between(launch.bounds.get(path), format_for(path))]
 
 
 def _judgement(change: Difference, tuning: Tuning) -> str:
@@ -54,7 +58,9 @@ def _judgement(change: Difference, tuning: Tuning) -> str:
         return "maybe worse"
     if not change.beyond_noise:
         return "within noise"
-    return "better" if not is_worse(change) else "worse" if change.path in tuning.worse else "slightly worse"
+    if is_worse(change):
+        return "worse" if change.path in tuning.worse else "slightly worse"
+    return "better" if magnitude(change) > TOLERANCE else "slightly better"
 
 
 def candidate_steps(tuning: Tuning) -> Iterator[tuple[Candidate, dict[str, Any]]]:
@@ -66,7 +72,7 @@ def candidate_steps(tuning: Tuning) -> Iterator[tuple[Candidate, dict[str, Any]]
         leading = each.settings if each.led else leading
 
 
-def candidates_table(tuning: Tuning) -> Table:
+def candidates_table(tuning: Tuning, *, with_why: bool = True) -> Table:
     paths = aim_paths(tuning)[:_MOST_AIMS]
     columns = [Column("#"), Column("change from the baseline", numeric=False), Column("load")]
     columns += [Column(label_of(path), spare=index) for index, path in enumerate(paths)]
@@ -78,7 +84,7 @@ def candidates_table(tuning: Tuning) -> Table:
             number(each.load),
             *(figure_text(path, each.figures.get(path)) if each.figures else MISSING for path in paths),
             outcome_of(each),
-            why_lost(each),
+            why_lost(each) * with_why,
         ]
         for place, each in enumerate(tuning.candidates, 1)
     ]

@@ -1,19 +1,20 @@
 """A tuning in the terminal. Its last line is the one to paste, whole and alone."""
 
+from collections import defaultdict
 from pathlib import Path
 
 from rich.console import Console
 
-from slothound.analysis.model import Summary
+from slothound.analysis.model import Finding, Summary
 from slothound.analysis.tuning.model import Tuning
-from slothound.formatting import long_seconds, plural
+from slothound.formatting import long_seconds, plural, sentence
 from slothound.report.layout import print_findings, print_heading, print_table
 from slothound.report.table import plain
 from slothound.report.tuning.flags import paste_line
-from slothound.report.tuning.tables import candidates_table, comparison_table
-from slothound.report.tuning.wording import tuning_findings
+from slothound.report.tuning.tables import candidates_table, comparison_table, why_lost
+from slothound.report.tuning.wording import aim_paths, tuning_findings
 
-_MOST_ROWS = 50
+_OTHER_ROWS = 3
 
 
 def subtitle(tuning: Tuning, summary: Summary) -> str:
@@ -27,12 +28,27 @@ def line_title(tuning: Tuning) -> str:
     return "The launch line" if tuning.best.settings else "The baseline's launch line"
 
 
+def _losers(tuning: Tuning) -> list[Finding]:
+    """Why candidates were lost, by their numbers: a terminal has no room for it in their table."""
+    places = defaultdict(list)
+    for place, each in enumerate(tuning.candidates, 1):
+        places[why_lost(each)].append(place)
+    return [
+        Finding(kind="candidate", label="", sentence=sentence(f"#{', #'.join(map(str, numbers))}: {why}"))
+        for why, numbers in places.items()
+        if why
+    ]
+
+
 def print_tuning(tuning: Tuning, summary: Summary, console: Console, path: Path) -> None:
     """The answer comes after the tables, where it is still on the screen."""
     print_heading(f"tune {tuning.name}", subtitle(tuning, summary), tuning.simulated, console)
-    for table in (candidates_table(tuning), comparison_table(tuning)):
-        if table.rows:
-            print_table(table.first(_MOST_ROWS, "in report.md"), console)
+    if tuning.candidates:
+        print_table(candidates_table(tuning, with_why=False), console)
+        print_findings(_losers(tuning), console)
+    if (compared := comparison_table(tuning)).rows:
+        telling = len({*aim_paths(tuning), *tuning.worse, *tuning.maybe_worse})
+        print_table(compared.first(telling + _OTHER_ROWS, "in report.md"), console)
     console.print()
     print_findings(tuning_findings(tuning), console)
     console.print()

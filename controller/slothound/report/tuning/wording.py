@@ -14,6 +14,7 @@ from slothound.report.findings.sweep_wording import value_text
 from slothound.report.tuning.flags import flags_text, key_text
 
 _MOST_NAMED = 3
+_LABELS = {"server.rss_peak_bytes": "the server's peak memory"}
 _LOST = {"failed": "failed", "skipped": "could not be run", "degraded": "cut prompts or answers short"}
 _SETTLE = "A larger --budget, or a quieter machine, would settle it."
 
@@ -32,18 +33,18 @@ def _is_about(aim: str, path: str) -> bool:
 
 def label_of(path: str) -> str:
     """Without abbreviations, since the reader may have been mailed the page."""
-    return figure_label(path).replace("TTFT", "time to first token")
+    return _LABELS.get(path) or figure_label(path).replace("TTFT", "time to first token")
 
 
-def change_text(change: Difference) -> str:
-    """Such as `-83% (-88% to -75%)`. A share changes by points, and what was zero by its own unit."""
+def change_texts(change: Difference) -> tuple[str, str]:
+    """The change and its interval. A share changes by points, and what was zero by its own unit."""
     if figure_spec(change.path).is_share:
         step, bounds = signed_percent(change.new - change.base), between((change.low, change.high), signed_percent)
-        return f"{step} ({bounds})".replace("%", " points", 1).replace("%", "")
+        return step.replace("%", " points"), bounds.replace("%", "")
     if change.change is None:
         show = format_for(change.path)
-        return f"+{show(change.new)} ({between((change.low, change.high), show)})"
-    return f"{signed_percent(change.change)} ({between((change.change_low, change.change_high), signed_percent)})"
+        return f"+{show(change.new)}", between((change.low, change.high), show)
+    return signed_percent(change.change), between((change.change_low, change.change_high), signed_percent)
 
 
 def _finding(kind: str, label: str, tone: Tone, *sentences: str) -> Finding:
@@ -54,7 +55,7 @@ def _changes(changes: Iterable[Difference]) -> str:
     """Starts no sentence, since a client's name keeps its case."""
     texts = [
         f"{label_of(each.path)} {'rose' if each.new > each.base else 'fell'} from {format_for(each.path)(each.base)} "
-        f"to {figure_text(each.path, each.new)}, by {change_text(each)}"
+        f"to {figure_text(each.path, each.new)} ({', 95% interval '.join(change_texts(each))})"
         for each in changes
     ]
     more = len(texts) - _MOST_NAMED
@@ -65,7 +66,7 @@ def _gain(gain: Gain | None) -> str:
     if gain is None:
         return "could not be compared with the baseline"
     bounds = between((gain.low - 1, gain.high - 1), signed_percent)
-    return f"scored {signed_percent(gain.factor - 1)} ({bounds}) on the aims, which is within the noise"
+    return f"scored {signed_percent(gain.factor - 1)} (95% interval {bounds}) on the aims, which is within the noise"
 
 
 def _answer(tuning: Tuning) -> Finding:
@@ -85,7 +86,7 @@ def _answer(tuning: Tuning) -> Finding:
         gained = [each for each in tuning.changes if each.beyond_noise and not is_worse(each)]
         aimed = [each for each in gained if each.path in aim_paths(tuning)] or gained[:1]
         shown = _changes(aimed) or "it did better on the aims together"
-        evidence = f"In {rounds}{at_load(tuning)}, {shown}. Ranges are 95% intervals."
+        evidence = f"In {rounds}{at_load(tuning)}, {shown}."
         return _finding("tuning", "TUNED", "good", f"Launch with {flags}.", _capacities(tuning), evidence)
     tried = f"In {rounds}, the best candidate, {flags}, {_gain(tuning.gain)}."
     if tuning.best.settings:
@@ -162,9 +163,10 @@ def _gates(tuning: Tuning) -> Iterator[Finding]:
         else:
             yield _finding("gate", "UNKNOWN", "warning", f"{capitalized(whose)}, {outcomes}.", _SETTLE)
         return
-    held = f"The gate {best.gates[0].gate} holds" if len(best.gates) == 1 else f"All {len(best.gates)} gates hold"
+    n = len(best.gates)
+    held = {1: f"The gate {best.gates[0].gate} holds", 2: "Both gates hold"}.get(n, f"All {n} gates hold")
     broken = [gate.gate for gate in tuning.baseline.gates if tuned and gate.status == "fail"]
-    before = f"The baseline fails {listing(broken)}." if broken else ""
+    before = f"The baseline fails {listing(broken) if n > 1 else 'it'}." if broken else ""
     yield _finding("gate", "PASS", "good", f"{held} {whose}.", before)
 
 

@@ -11,11 +11,18 @@ from slothound.scenario.flags import flag_name
 from slothound.servers.control_client import NoAnswer
 from slothound.servers.launch.commands import own_variables
 from slothound.servers.launch.llama_flags import flags_in, known_flags
-from slothound.servers.launch.llama_server import CONTEXT_STEP
 from slothound.servers.tuning.model_size import gguf_size
 from slothound.servers.tuning.proposal import FLAGS, Proposal, is_on, whole
 from slothound.servers.tuning.settings import HIGHER, LOWER, CandidateLaunch, TunableSetting, around, doublings
-from slothound.servers.tuning.slots import SlotLayout, batch_setting, slot_tokens, slots_setting, too_small, with_room
+from slothound.servers.tuning.slots import (
+    SlotLayout,
+    batch_setting,
+    padded,
+    slot_tokens,
+    slots_setting,
+    too_small,
+    with_room,
+)
 
 _SCENARIO_KEYS = {"parallel": "server.parallel", "ctx-size": "server.ctx_size"}
 _LAYOUT_FLAGS = ("parallel", "ctx-size", "kv-unified")
@@ -73,7 +80,7 @@ class LlamaProposal(Proposal):
         cores = psutil.cpu_count(logical=False) or 1
         threads, thread_steps = whole(self._value("threads"), cores), {max(1, cores // 2), cores}
         batch_threads = whole(self._value("threads-batch"), threads)
-        context_steps = [_padded(tokens) * layout.slots] * (tokens * layout.slots > layout.context)
+        context_steps = [padded(tokens) * layout.slots] * (tokens * layout.slots > layout.context)
         offered = {
             "batch-size": batch_setting(key("batch-size"), batch, tokens, demand),
             "parallel": slots_setting(key("parallel"), layout.slots, demand),
@@ -159,7 +166,7 @@ class LlamaProposal(Proposal):
         shared = is_on(changed.pop(shared_key, stays_shared)) and slots > 1
         layout = SlotLayout(slots, whole(changed.get(context_key), base.context), shared)
         if context_key not in (*self._given, *self._written):
-            layout = with_room(layout, base, self._demand, CONTEXT_STEP)
+            layout = with_room(layout, base, self._demand)
         if (slots, shared) != (base.slots, base.shared):
             one_is_no_choice = slots == 1 and "kv-unified" in self._known and self._known["parallel"].default == "1"
             wanted = (slots, layout.context, shared or one_is_no_choice)
@@ -172,7 +179,3 @@ class LlamaProposal(Proposal):
                 if value != before and not self._is_fixed(key):
                     changed[key] = value
         return layout
-
-
-def _padded(tokens: int) -> int:
-    return -(-tokens // CONTEXT_STEP) * CONTEXT_STEP

@@ -36,6 +36,8 @@ class Proposal:
         self._learn()
         self._given = {self.own_key(key): list(values) for key, values in given.items()}
         offered = {each.key: each for each in self._offered()}
+        self.pinned = [key for key in offered if self._is_pinned(key)]
+        """The keys that would be tried, had the user not fixed them."""
         for key, values in self._given.items():
             known = offered.get(key) or TunableSetting(key, self._in_scenario(key), [])
             values = [known.default if value == self._in_scenario(key) else value for value in values]

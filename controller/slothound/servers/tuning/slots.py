@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from slothound.servers.launch.llama_server import CONTEXT_STEP
 from slothound.servers.tuning.demand import WorkloadDemand
 from slothound.servers.tuning.settings import HIGHER, LOWER, TunableSetting, around, doublings
 
@@ -37,13 +38,18 @@ def slot_tokens(baseline: SlotLayout, demand: WorkloadDemand) -> int:
     return min(demand.tokens, baseline.slot_context) if demand.tokens else baseline.context // baseline.slots
 
 
-def with_room(wanted: SlotLayout, baseline: SlotLayout, demand: WorkloadDemand, step: int = 1) -> SlotLayout:
+def with_room(wanted: SlotLayout, baseline: SlotLayout, demand: WorkloadDemand) -> SlotLayout:
     """Gives other slots than the baseline's the context in which each can hold the largest request at once."""
     if (wanted.slots, wanted.shared) == (baseline.slots, baseline.shared):
         return wanted
-    needed = wanted.slots * math.ceil(slot_tokens(baseline, demand) / step) * step
-    sized_from_context = not demand.tokens or demand.tokens > baseline.slot_context
-    return wanted._replace(context=needed if sized_from_context else max(needed, wanted.context))
+    tokens = slot_tokens(baseline, demand)
+    if not demand.tokens or demand.tokens > tokens:  # the requests are sized from the context, so it must not grow
+        return wanted._replace(context=wanted.slots * tokens)
+    return wanted._replace(context=max(wanted.slots * padded(tokens), wanted.context))
+
+
+def padded(tokens: int) -> int:
+    return math.ceil(tokens / CONTEXT_STEP) * CONTEXT_STEP
 
 
 def too_small(layout: SlotLayout, baseline: SlotLayout, demand: WorkloadDemand) -> str | None:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from slothound.ledger.freezes import TINY_PROMPT
 from slothound.ledger.freezes.prefills import Prefills, find_prefills
 from slothound.ledger.freezes.standstills import READ_AT_ONCE, Standstills, find_standstills, stretches_of
 from slothound.ledger.freezes.stretches import Flags, Stretches, Times
@@ -23,7 +24,6 @@ from slothound.scenario.model import STALL_S
 
 _BACK_TO_BACK_S = 0.05
 _SHORT_PROMPTS_SHARE = 0.5  # of a run of prefills: with less, they only came along with a long one
-_TINY_PROMPT = 128  # tokens; a smaller batch would not cure it
 _SLOW_POLL_S = 0.5
 
 c = pl.col
@@ -136,13 +136,13 @@ def _causes(prefills: Prefills, standstills: Standstills, stall_s: float) -> Fla
     starts, ends, own_s = prefills.starts, prefills.ends, prefills.own_s
     run = Stretches.of(starts, ends, _BACK_TO_BACK_S).index_at(starts) + 1
     tokens = prefills.requests["prompt_tokens"].to_numpy()
-    tiny, all_s = tokens <= _TINY_PROMPT, np.bincount(run, own_s)[run]
+    tiny, all_s = tokens <= TINY_PROMPT, np.bincount(run, own_s)[run]
     long = (own_s > stall_s) & ~tiny
     short = ~long & (ends > starts)
 
     def add_up(which: Flags) -> Flags:
         took_s, read = (np.bincount(run, each * which)[run] for each in (own_s, tokens))
-        enough: Flags = (took_s > np.maximum(stall_s, _SHORT_PROMPTS_SHARE * all_s)) & (read > 2 * _TINY_PROMPT)
+        enough: Flags = (took_s > np.maximum(stall_s, _SHORT_PROMPTS_SHARE * all_s)) & (read > 2 * TINY_PROMPT)
         return which & enough
 
     many = (add_up(short) & ~tiny) | add_up(short & tiny)  # beside larger ones, a tiny prompt only came along

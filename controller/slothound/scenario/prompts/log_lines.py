@@ -41,7 +41,7 @@ _PREFIX = re.compile(
     # The first three are what docker and journalctl put before each line.
     r"(?:[\w.-]+ +\| )?"
     r"(?:(?P<date>\d{4}-\d\d-\d\d[T ]\d\d:\d\d:[\d.]+(?:Z|[-+][\d:]+)?|[A-Z][a-z]{2} [ \d]\d \d\d:\d\d:[\d.]+) )?"
-    r"(?:\S+ [\w.-]+\[\d+\]: )?(?:\[ *(?P<process>\d+)\] )?"
+    r"(?:\S+ [\w.-]+\[\d+\]: )?(?:\[ *(?P<process>\d{1,5})\] )?"
     r"(?:(?P<minutes>\d{1,9})\.(?P<seconds>\d\d)\.(?P<ms>\d{3})\.(?P<us>\d{3}) )?(?:[DIWE] )?"
 )
 _SLOT = r"slot +\w+: id +(?P<slot>\d{1,9}) \| task (?P<task>\d{1,18}) \| "
@@ -52,7 +52,8 @@ _LINES: dict[EventKind | None, str] = {
     "started": r"system_info: n_threads",
     "idle": r"srv +update_slots: all slots are idle",
     "arrived": r"srv +params_from_: Chat format",
-    "similar": rf"slot +\w+: id +(?P<slot>\d{{1,9}}) \| task -1 \| selected slot by LCP \w+, sim_best = {_SIMILARITY}",
+    "similar": r"(?:slot +\w+: id +\d+ \| task -1 \| selected slot by LCP similarity, sim_best"
+    rf"|srv +load: +- looking for better prompt, base f_keep = [-\d.]+, sim) = {_SIMILARITY}",
     "restored": rf"srv +load: +- found better prompt with f_keep = (?P<value>\d\.\d+), sim = {_SIMILARITY}",
     "launched": _SLOT + "processing task",
     "prompt": _SLOT + rf"new prompt, .*(?:task\.n_tokens|n_prompt_tokens) = {_COUNT}",
@@ -67,7 +68,7 @@ _LINES: dict[EventKind | None, str] = {
 }
 _PATTERNS = [(kind, re.compile(pattern)) for kind, pattern in _LINES.items()]
 _ANY = re.compile("|".join(re.sub(r"\(\?P<\w+>", "(?:", pattern) for pattern in _LINES.values()))
-_LONGEST_LINE = 400  # a verbose log also has whole requests
+LONGEST_LINE = 400  # a verbose log also has whole requests
 
 
 def _unix_s(date: str) -> float | None:
@@ -83,12 +84,12 @@ def _unix_s(date: str) -> float | None:
 
 class LogParser:
     def __init__(self) -> None:
-        self._at_s: float | None = None
+        self.at_s: float | None = None  # of the last line
         self._clocks: dict[str, tuple[float, float]] = {}  # by process: when it started, and its last timestamp
         self._timed: dict[str, tuple[int | None, int | None]] = {}  # by process: whose timings come next
 
     def feed(self, line: str) -> LogEvent | None:
-        line = _COLOUR.sub("", line[:_LONGEST_LINE])
+        line = _COLOUR.sub("", line[:LONGEST_LINE])
         prefix = _PREFIX.match(line)
         assert prefix
         process = prefix["process"] or ""
@@ -98,7 +99,7 @@ class LogParser:
         kind, found = next((kind, found) for kind, each in _PATTERNS if (found := each.match(line, prefix.end())))
         if kind == "started" and prefix["minutes"] is None:  # an earlier process may have had timestamps
             self._clocks.pop(process, None)
-            self._at_s = _unix_s(prefix["date"]) if prefix["date"] else None
+            self.at_s = _unix_s(prefix["date"]) if prefix["date"] else None
         named = found.groupdict()
         slot, task = (None if named.get(name) is None else int(named[name]) for name in ("slot", "task"))
         if kind is None:
@@ -107,18 +108,18 @@ class LogParser:
         if kind in ("prefilled", "generated") and task is None:
             slot, task = self._timed.get(process, (None, None))
         value, ms, similarity = (float(named.get(name, 0)) for name in ("value", "ms", "similarity"))
-        return LogEvent(kind, self._at_s, process, slot, task, value, ms / 1000, similarity)
+        return LogEvent(kind, self.at_s, process, slot, task, value, ms / 1000, similarity)
 
     def _read_clock(self, prefix: re.Match[str], process: str) -> None:
         """The server counts from its own start. Without dates, it is taken to have started again at once."""
         date = prefix["date"]
         if prefix["minutes"] is None:
             if date and process not in self._clocks:
-                self._at_s = _unix_s(date) or self._at_s
+                self.at_s = _unix_s(date) or self.at_s
             return
         own_s = 60 * int(prefix["minutes"]) + float(f"{prefix['seconds']}.{prefix['ms']}{prefix['us']}")
         zero_s, last_s = self._clocks.get(process, (None, 0))
         if zero_s is None or own_s < last_s:
-            zero_s = dated_s - own_s if (dated_s := date and _unix_s(date)) else self._at_s or 0
+            zero_s = dated_s - own_s if (dated_s := date and _unix_s(date)) else self.at_s or 0
         self._clocks[process] = zero_s, own_s
-        self._at_s = zero_s + own_s
+        self.at_s = zero_s + own_s

@@ -1,0 +1,102 @@
+"""Prompts that the server read again, though it had read them before.
+
+Nothing here has a prompt's text, and one prompt that is read in full may just be a new conversation. Two things show
+a loss. The log says that a prompt is like one that the server holds, and yet it was read again. Or prompts that are
+each read in full grow as a conversation's turns do, as when they evict each other or their first lines change.
+"""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from slothound.ledger.slot_time import Bounded
+from slothound.ledger.watched.model import Episode, Source
+from slothound.ledger.watched.prefills.requests import PromptSize, WatchedRequest
+from slothound.protocol.prompt_cache import MISS_TOKENS, CacheUse
+
+TURNS = 5  # of the prompts of one client that come in a random order, fewer would too often grow
+_LEAST_TOKENS = 3 * MISS_TOKENS
+_MOST_NEW_TOKENS, _MOST_NEW_SHARE = 512, 0.25  # that a turn adds, beside the last answer
+_LEAST_ANSWER = 32  # tokens; a client may leave out the reasoning
+_SESSIONS = 4  # that one client has at a time
+_REMEMBERED = 64
+_PAUSE_S = 600  # the longest between two turns
+_APART_S, _LONGEST_S = 60, 600  # of episodes
+
+
+@dataclass(eq=False)
+class _Turn:
+    request: WatchedRequest
+    size: PromptSize
+    before: "list[_Turn]" = field(default_factory=list)  # its conversation so far, which all its turns share
+    use: CacheUse | None = None  # if it follows another, until that is counted
+
+    def follows(self, turn: "_Turn") -> bool:
+        added, answer = self.size.tokens - turn.size.tokens, turn.request.output_tokens or 1
+        pause_s = self.request.arrived_at - (turn.request.end_at or math.inf)
+        most = answer + max(_MOST_NEW_TOKENS, _MOST_NEW_SHARE * turn.size.tokens)
+        return min(answer, _LEAST_ANSWER) <= added <= most and -self.request.start_error_s - 0.1 < pause_s < _PAUSE_S
+
+
+class LostCaches:
+    def __init__(self) -> None:
+        self.ongoing: dict[str | None, Episode] = {}  # by client
+        self._ended: list[Episode] = []
+        self._turns: deque[_Turn] = deque(maxlen=_REMEMBERED)  # long prompts that were mostly read
+
+    def add(self, request: WatchedRequest) -> None:
+        """One that has ended."""
+        if not (size := request.size) or not request.first_token_at:
+            return
+        similar = round(size.tokens * (request.logged.similarity if request.logged else 0))
+        if (use := CacheUse.of(size.tokens, similar, size.cached)).missed:
+            self._count(request, use, "log")
+        elif size.read >= _LEAST_TOKENS and size.read > size.tokens / 2:
+            self._add_turn(_Turn(request, size))
+
+    def _add_turn(self, turn: _Turn) -> None:
+        client = turn.request.client
+        own = [each for each in self._turns if client is None or each.request.client in (client, None)]
+        latest = [each for each in own[-_SESSIONS:] if each.before[-1] is each and turn.follows(each)]
+        if last := max(latest, key=lambda each: each.size.tokens, default=None):
+            turn.before, turn.use = last.before, CacheUse.of(turn.size.tokens, last.size.tokens, turn.size.cached or 0)
+        turn.before.append(turn)
+        del turn.before[:-TURNS]
+        self._turns.append(turn)
+        # Unrelated prompts of such lengths would not all find a place in a growing row.
+        low, high = 0.9 * turn.before[0].size.tokens, 1.1 * turn.size.tokens
+        alike = [each for each in [*own, turn] if low <= each.size.tokens <= high]
+        unrelated = sum(len(each.before) < TURNS - 1 for each in alike)
+        if len(turn.before) == TURNS and unrelated <= len(alike) / 10:
+            for each in turn.before:
+                if each.use and each.use.missed:
+                    self._count(each.request, each.use, "lengths")
+                each.use = None
+
+    def _count(self, request: WatchedRequest, use: CacheUse, evidence: Source) -> None:
+        lost_s, end_at = use.lost_prefill_s(request.prefill_s) or 0, request.prefill_end_at or request.start_at
+        error_s = 0 if request.timed else request.start_error_s
+        cost_s = Bounded(max(0, lost_s - error_s), lost_s, lost_s + error_s)
+        sources = tuple(dict.fromkeys((*request.evidence, evidence)))
+        new = Episode("lost_cache", request.start_at, end_at, cost_s, request.client, sources, 1, use.lost_tokens, True)
+        if old := self.ongoing.get(request.client):
+            new = replace(
+                old,
+                end_at=max(old.end_at, end_at),
+                cost_s=old.cost_s.plus(cost_s),
+                evidence=tuple(dict.fromkeys(old.evidence + sources)),
+                requests=old.requests + 1,
+                tokens=(old.tokens or 0) + (use.lost_tokens or 0),
+            )
+        self.ongoing[request.client] = new
+
+    def take(self, at: float) -> list[Episode]:
+        """Those that have ended by then."""
+        over = [
+            client
+            for client, each in self.ongoing.items()
+            if at > each.end_at + _APART_S or each.end_at > each.start_at + _LONGEST_S
+        ]
+        return [replace(self.ongoing.pop(client), ongoing=False) for client in over]

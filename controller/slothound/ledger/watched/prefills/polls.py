@@ -1,0 +1,179 @@
+"""Dates the requests of one model from /slots.
+
+llama-server answers a poll between two batches, and each batch gives every decoding slot a token. So the counts of the
+slots that decoded all along say how much of the time between two polls went to prefills.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from statistics import median_low
+from typing import NamedTuple
+
+from slothound.ledger.long_batches import FIRST_TOKENS, SHORTEST_BATCH_S, SLACK_S
+from slothound.ledger.watched.prefills.requests import PolledRequest, PromptSize, WatchedRequest
+from slothound.records.types import SlotSample
+
+_KEPT_POLLS = 500
+_SPEEDS = 15
+
+
+class AnsweredPoll(NamedTuple):
+    at: float
+    waited_s: float  # at least, for one batch
+    decoded: dict[WatchedRequest, int]  # of those that were decoding, or had just ended
+
+
+class PolledSlots:
+    def __init__(self, request_in: Callable[[SlotSample], WatchedRequest]) -> None:
+        self.polls: deque[AnsweredPoll] = deque(maxlen=_KEPT_POLLS)
+        self.idle_at = -math.inf  # the server was idle then, by other evidence than a poll
+        self._request_in = request_in
+        self._samples: dict[int, SlotSample] = {}  # of the last poll
+        self._running: dict[int, WatchedRequest] = {}  # by slot
+        self._token_times_s: deque[float] = deque(maxlen=_SPEEDS)
+        self._quickest_s = math.inf
+        self._uncounted: list[WatchedRequest] = []  # their prefills have ended since the counters were read
+        self._counters: tuple[int, float] | None = None
+
+    @property
+    def token_s(self) -> float | None:
+        """How long a batch with no prefill has lately taken."""
+        return median_low(self._token_times_s) if self._token_times_s else None
+
+    @property
+    def least_token_s(self) -> float | None:
+        return min(self._token_times_s, default=None)
+
+    def interrupt(self) -> None:
+        """Nothing is known of the time until the next poll."""
+        self._samples, self._counters, self._uncounted = {}, None, []
+
+    def end_all(self) -> None:
+        self.interrupt()
+        for request in self._running.values():
+            assert request.polled
+            request.polled.end_at = request.polled.seen_at
+        self._running = {}
+
+    def add(self, samples: list[SlotSample], counters: tuple[int, float] | None, *, disturbed: bool) -> None:
+        """`disturbed`: the watch itself stood still while it waited for this answer."""
+        at, took_s = samples[0].answered_at, samples[0].answered_at - samples[0].sent_at
+        self._quickest_s = min(self._quickest_s, took_s, SHORTEST_BATCH_S)
+        slow = took_s > self._quickest_s + SHORTEST_BATCH_S and not disturbed
+        waited_s = took_s - self._quickest_s - SLACK_S if slow else 0
+        since_at = max(self.polls[-1].at, self.idle_at) if self._samples and self.polls else at
+        since_at = min(since_at, samples[0].sent_at) if self._samples else at
+        new = [each for each in samples if self._is_new(each)]
+        still_s = self._still_s(samples, bool(new), at - since_at, waited_s)
+        waited_s = min(waited_s, 2 * still_s)  # or it was the watch that was slow
+        # Beside a slot that the long batch is known to have read for, one with no token came in during that batch.
+        explained = any(self._was_in_prefill(each) for each in samples) or any(
+            self._count(each) in range(1, FIRST_TOKENS + 1) for each in new
+        )
+        decoded: dict[WatchedRequest, int] = {}
+        for sample in samples:
+            if sample in new:
+                self._begin(sample, since_at, still_s, waited=waited_s > 0, explained=explained)
+            if request := self._running.get(sample.slot):
+                self._follow(request, sample, since_at, still_s * (waited_s > 0))
+                if request.polled and request.polled.first_token_at:
+                    decoded[request] = request.polled.decoded
+        self._samples = {sample.slot: sample for sample in samples}
+        self.polls.append(AnsweredPoll(at, waited_s, decoded))
+        self._share_out(counters)
+
+    def _is_new(self, sample: SlotSample) -> bool:
+        running, was = self._running.get(sample.slot), self._samples.get(sample.slot)
+        if sample.task is None or (running and running.task == sample.task):
+            return False
+        return sample.busy or (was is not None and was.task != sample.task)
+
+    def _was_in_prefill(self, sample: SlotSample) -> bool:
+        request = self._running.get(sample.slot)
+        return bool(request and request.polled and request.polled.first_token_at is None)
+
+    def _count(self, sample: SlotSample) -> int:
+        """Until its first token, a slot shows the count of its last task."""
+        was = self._samples.get(sample.slot)
+        stale = was and sample.busy and was.decoded == sample.decoded
+        stale = stale and (self._was_in_prefill(sample) or self._is_new(sample)) and (sample.decoded or 0) > 1
+        return 0 if sample.prefilling or stale else sample.decoded or 0
+
+    def _still_s(self, samples: list[SlotSample], any_new: bool, between_s: float, waited_s: float) -> float:
+        """For how long no batch ended. Where no slot decoded all along, only the poll's wait tells."""
+        before = self.polls[-1].decoded if self._samples and self.polls else {}
+        gains = [
+            (each.decoded or 0) - before[request]
+            for each in samples
+            if each.busy and (request := self._running.get(each.slot)) in before and request.task == each.task
+        ]
+        gain = max(gains, default=0)
+        if gain > FIRST_TOKENS and not (any_new or any(map(self._was_in_prefill, samples))):
+            self._token_times_s.append(between_s / gain)
+        if gain <= 0 or (token_s := self.token_s) is None:
+            return (waited_s + between_s) / 2 if waited_s else 0
+        if waited_s > 2 * (between_s - gain * (self.least_token_s or 0)):
+            return 0
+        return max(between_s - (gain - 1) * token_s, waited_s)
+
+    def _begin(self, sample: SlotSample, since_at: float, still_s: float, *, waited: bool, explained: bool) -> None:
+        at, count = sample.answered_at, self._count(sample)
+        decoding_s = max(0, count - 1) * (self.token_s or 0)
+        if not self._samples:
+            start_at = at
+        elif not sample.busy or (count and not self.token_s and not waited):
+            start_at = max(since_at, (since_at + at - decoding_s - still_s) / 2)
+        elif waited and explained and not count:
+            start_at, since_at = at, at - still_s
+        else:
+            start_at = max(since_at, at - still_s - decoding_s)
+        if (last := self._running.get(sample.slot)) and last.polled:
+            last.polled.end_at = max(last.polled.seen_at, (last.polled.seen_at + start_at) / 2)
+            if last.polled.first_token_at and self._samples:
+                last.polled.decoded += round((last.polled.end_at - last.polled.seen_at) / (self.token_s or math.inf))
+        request = self._running[sample.slot] = self._request_in(sample)
+        request.polled = PolledRequest(start_at, min(at - since_at, max(start_at - since_at, 2.0)), at)
+        if not self._samples and count and not request.logged:
+            request.polled.decoded_before = count
+
+    def _follow(self, request: WatchedRequest, sample: SlotSample, since_at: float, batch_s: float) -> None:
+        """`batch_s` is the length of the batch that this poll waited for."""
+        polled, at, count = request.polled, sample.answered_at, self._count(sample)
+        assert polled
+        if sample.task != request.task:  # the server has restarted
+            polled.end_at = polled.seen_at
+            del self._running[sample.slot]
+            return
+        if sample.busy and count < polled.decoded:  # so the last count was stale
+            polled.first_token_at, polled.decoded = None, 0
+        since_at, decoding_s = max(since_at, polled.start_at), max(0, count - 1) * (self.token_s or 0)
+        if count and polled.first_token_at is None:
+            before_batch = count > FIRST_TOKENS or not (batch_s or sample.busy)
+            ended_at = at - batch_s * before_batch if sample.busy or batch_s else (since_at + at + decoding_s) / 2
+            polled.first_token_at = max(since_at, min(at, ended_at) - decoding_s)
+            self._uncounted.append(request)
+        if sample.busy and sample.prefilled and sample.cached is not None and polled.decoded_before is None:
+            polled.size = PromptSize(sample.prefilled, sample.cached, "slots")
+        if not sample.busy:
+            rest_s = (count - polled.decoded) * (self.token_s or math.inf) if count > polled.decoded else math.inf
+            polled.end_at = min(at, max(since_at, polled.first_token_at or at) + rest_s)
+            del self._running[sample.slot]
+        polled.seen_at, polled.decoded = at, max(polled.decoded, count)
+
+    def _share_out(self, counters: tuple[int, float] | None) -> None:
+        """The counters grow at a request's first token. They include requests that no poll showed."""
+        if counters is None:
+            del self._uncounted[: -len(self._samples)]
+            return
+        before, self._counters = self._counters, counters
+        requests, self._uncounted = self._uncounted, []
+        if before is None or counters[0] <= before[0]:
+            return
+        weights = [request.prefill_s + SLACK_S for request in requests]
+        for request, weight in zip(requests, weights, strict=True):
+            polled, share = request.polled, weight / sum(weights)
+            assert polled
+            polled.size = polled.size or PromptSize(max(1, round(share * (counters[0] - before[0]))), None, "metrics")
+            if len(requests) == 1 and polled.first_token_at and polled.decoded_before is None:
+                polled.start_at = polled.first_token_at - (counters[1] - before[1])

@@ -1,0 +1,112 @@
+"""One request of a watched server, as far as the polls and the log show it. Where both tell, the log counts."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from slothound.ledger.watched.model import Source
+from slothound.records.trace_file import LengthsFrom
+from slothound.scenario.prompts.logged_tasks import LoggedTask
+
+
+class PromptSize(NamedTuple):
+    read: int  # the tokens that did not come from the cache
+    cached: int | None
+    source: LengthsFrom
+
+    @property
+    def tokens(self) -> int:
+        return self.read + (self.cached or 0)
+
+
+@dataclass
+class PolledRequest:
+    """Its times are estimates."""
+
+    start_at: float
+    start_error_s: float
+    seen_at: float  # by the last poll that showed it
+    first_token_at: float | None = None
+    end_at: float | None = None
+    decoded: int = 0
+    decoded_before: int | None = None  # if it was under way at the first poll
+    size: PromptSize | None = None
+
+
+@dataclass(eq=False)
+class WatchedRequest:
+    slot: int
+    task: int
+    polled: PolledRequest | None = None
+    logged: LoggedTask | None = None
+    log_error_s: float = 0
+    client: str | None = None
+    cut_at: float = 0  # when the server restarted or the watch ended, if it was running
+    judged: bool = False  # whether it caused a freeze
+    retired: bool = False  # it is in the trace
+
+    @property
+    def evidence(self) -> tuple[Source, ...]:
+        sources: dict[Source, object] = {"slots": self.polled, "log": self.logged}
+        return tuple(name for name, told in sources.items() if told)
+
+    @property
+    def start_at(self) -> float:
+        """Of its prefill."""
+        if self.logged and (timed := self.logged.said.get("prefilled")) and self.first_token_at:
+            return self.first_token_at - timed.took_s
+        if self.logged:
+            return self.logged.said["launched"].at_s or 0
+        assert self.polled
+        return self.polled.start_at
+
+    @property
+    def start_error_s(self) -> float:
+        return self.polled.start_error_s if self.polled and not self.logged else self.log_error_s
+
+    @property
+    def arrived_at(self) -> float:
+        return (self.logged and self.logged.at_s) or self.start_at
+
+    @property
+    def timed(self) -> bool:
+        """The server's timings date its prefill. It logs them when a request has ended well."""
+        return self.logged is not None and "generated" in self.logged.said
+
+    @property
+    def first_token_at(self) -> float | None:
+        if self.logged and (timed := self.logged.said.get("generated")):
+            return (timed.at_s or 0) - timed.took_s
+        return self.polled.first_token_at if self.polled else None
+
+    @property
+    def end_at(self) -> float | None:
+        if self.logged and (released := self.logged.said.get("released")):
+            return released.at_s
+        if self.polled or not (self.logged and self.logged.over):
+            return self.polled.end_at if self.polled else None
+        return max(self.cut_at, *(event.at_s or 0 for event in self.logged.said.values()))
+
+    @property
+    def prefill_end_at(self) -> float | None:
+        """None while it lasts. Without polls, nothing tells where a cancelled request's prefill ended."""
+        if self.polled or self.timed or self.end_at is None:
+            return self.first_token_at or self.end_at
+        return self.start_at
+
+    @property
+    def prefill_s(self) -> float:
+        return max(0, (self.prefill_end_at or 0) - self.start_at)
+
+    @property
+    def output_tokens(self) -> int | None:
+        if self.logged and (lengths := self.logged.lengths()):
+            return lengths.output
+        return self.polled.decoded - (self.polled.decoded_before or 0) if self.polled else None
+
+    @property
+    def size(self) -> PromptSize | None:
+        if logged := self.logged:
+            prompt, cached = (logged.lengths() or (logged.count("prompt"), logged.count("cached")))[:2]
+            if prompt and cached is not None:
+                return PromptSize(prompt - cached, cached, "log")
+        return self.polled.size if self.polled else None

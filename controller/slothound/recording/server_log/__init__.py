@@ -1,0 +1,1 @@
+"""Follows the log of a watched server. `follower.LogFollower` is the way in."""

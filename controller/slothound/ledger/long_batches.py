@@ -12,9 +12,9 @@ from typing import NamedTuple
 from slothound.ledger.inputs import RequestTimes, SlotPoll
 from slothound.records.types import SlotSample
 
-_SLACK_S = 0.1  # beyond the quickest poll: for its way to the server's queue, and its answer's way back
-_SHORTEST_S = 0.25
-_FIRST_TOKENS = 2  # the count of a request that is cancelled as its prefill ends
+SLACK_S = 0.1  # beyond the quickest poll: for its way to the server's queue, and its answer's way back
+SHORTEST_BATCH_S = 0.25
+FIRST_TOKENS = 2  # the count of a request that is cancelled as its prefill ends
 
 
 class LongBatch(NamedTuple):
@@ -36,15 +36,15 @@ def find_long_batch(
     request_in: Callable[[SlotSample], RequestTimes | None],
 ) -> LongBatch | None:
     """`requests` are all the requests that may have been in these slots since the poll before."""
-    from_at, until_at = now.sent_at + quickest_s + _SLACK_S, now.at - quickest_s - _SLACK_S
-    if until_at - from_at < _SHORTEST_S:
+    from_at, until_at = now.sent_at + quickest_s + SLACK_S, now.at - quickest_s - SLACK_S
+    if until_at - from_at < SHORTEST_BATCH_S:
         return None
     arrivals = [at for request in requests for at in _arrivals(request)]
-    until_at = min([until_at, *(at - _SLACK_S for at in arrivals if at > from_at)])
+    until_at = min([until_at, *(at - SLACK_S for at in arrivals if at > from_at)])
     gaps_s = [
         request.gap_max_s for request in requests if _streamed_through(request, from_at, until_at) and request.gap_max_s
     ]
-    if until_at - from_at < _SHORTEST_S or any(gap_s < until_at - from_at for gap_s in gaps_s):
+    if until_at - from_at < SHORTEST_BATCH_S or any(gap_s < until_at - from_at for gap_s in gaps_s):
         return None
     # Readers that block the server's writes can take all its HTTP threads, which holds a poll up too.
     if not gaps_s and any(request.backpressure and request.open_at(from_at) for request in requests):
@@ -73,10 +73,10 @@ def may_prefill(
         request = request_in(sample)
         if _free_by(at, sample, was, request) or (request and request.began_by(at)):
             return False
-        if request and (request.stream or (request.server_prefill_s or 0) > _SHORTEST_S):
+        if request and (request.stream or (request.server_prefill_s or 0) > SHORTEST_BATCH_S):
             return True
         stale = sample.decoded in left_over or (was is not None and sample.decoded == was.decoded)
-        return stale or (sample.decoded or 0) <= _FIRST_TOKENS
+        return stale or (sample.decoded or 0) <= FIRST_TOKENS
 
     return [sample for sample in now.slots if may(sample, earlier.get(sample.slot))]
 

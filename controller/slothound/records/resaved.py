@@ -13,7 +13,17 @@ from typing import BinaryIO
 
 from slothound.errors import BadInput
 
-_FLAGS = {"busy", "stream", "paced", "attributable", "fixed_length", "backpressure", "compressed", "traced"}
+_FLAGS = {
+    "busy",
+    "stream",
+    "paced",
+    "attributable",
+    "fixed_length",
+    "backpressure",
+    "compressed",
+    "traced",
+    "prefilling",
+}
 
 
 def open_as_written(path: Path) -> BinaryIO:

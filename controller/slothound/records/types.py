@@ -138,6 +138,7 @@ class SlotSample(Row, frozen=True):
     prefilled: int | None = None  # only in newer builds: the tokens of its prompt that were read so far,
     cached: int | None = None  # and those that came from the cache
     stream: bool | None = None  # whether its request asked for a stream
+    prefilling: bool | None = None  # true where the slot shows that `decoded` is still its last task's
 
 
 class Health(Row, frozen=True):

@@ -44,6 +44,7 @@ _OTHERS = (
     ),
     *("requests", "type", "think_time", "delay", "duration_ms", "session_id", "chat_id", "parent_chat_id"),
     *("hash_ids", "hash_id_scope", "block_size", "status", "cache_hit", "num_images", "images", "log_type"),
+    *("shared_parts", "lengths_from"),
 )
 _NOT_A_LETTER = re.compile(r"[\W_]+")
 _NAMES = {

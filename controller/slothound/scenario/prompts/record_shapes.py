@@ -20,9 +20,10 @@ from slothound.scenario.prompts.fields import (
     seconds_of,
     tokens_of,
 )
+from slothound.scenario.prompts.held_prompts import read_parts, spans_of
 from slothound.scenario.prompts.messages import MEDIA, messages_of, tools_of
 from slothound.scenario.prompts.prompt_file import PromptEntry, requests_of, shift
-from slothound.scenario.prompts.shared_text import LARGEST_BLOCK, BlockSpans
+from slothound.scenario.prompts.shared_text import LARGEST_BLOCK, BlockSpans, clipped
 
 FAILED = "Left out, as they failed or gave no output"
 
@@ -32,6 +33,7 @@ _SPEND_LOG = "a LiteLLM spend log"
 _SHAPES = [
     ("a batch file", {"body", "url"}),
     ("prompts", {"prompt"}),
+    ("the trace of a watch", {"prompt_tokens", "lengths_from"}),
     (_SESSIONS, {"requests"}),
     (_BAILIAN, {"chat_id", "input_length"}),
     (_MOONCAKE, {"input_length"}),
@@ -166,10 +168,14 @@ class RecordShape:
         if entry.prompt_tokens and "hash_ids" in fields:
             size = tokens_of(fields, "block_size", 1) if "block_size" in fields else block_tokens
             entry.spans = self._blocks.spans(fields["hash_ids"], size, scope, entry.prompt_tokens)
+        elif entry.prompt_tokens and "shared_parts" in fields:
+            entry.spans = clipped(spans_of(read_parts(str(fields["shared_parts"]))), 0, entry.prompt_tokens)
         self._remark_on(fields)
         return entry
 
     def _remark_on(self, fields: Fields) -> None:
+        if fields.get("lengths_from") == "estimate":
+            self._remarks["With a prompt's length that the watch could only estimate"] += 1
         if "num_images" in fields:
             self._remarks[MEDIA] += tokens_of(fields, "num_images")
         elif isinstance(fields.get("images"), list):

@@ -27,6 +27,7 @@ class _SlotParams(Struct):
 
 class _NextToken(Struct):
     n_decoded: int | None = None
+    has_next_token: bool = True
 
 
 class _LlamaSlot(Struct):
@@ -41,12 +42,13 @@ class _LlamaSlot(Struct):
     def sample_fields(self, sampling_ids: SamplingIdReader) -> SlotFields:
         token = self.next_token[0] if self.next_token and isinstance(self.next_token, list) else self.next_token
         decoded = token.n_decoded if isinstance(token, _NextToken) else None
+        prefilling = self.is_processing and not token.has_next_token if isinstance(token, _NextToken) else None
         request_id = self.params.seed if self.params else None
         if self.params and request_id in sampling_ids.default_seeds:
             request_id = sampling_ids.read(self.id_task, self.params.top_p, self.params.temperature) or request_id
         prompt = self.n_prompt_tokens_processed, self.n_prompt_tokens_cache
         stream = self.params.stream if self.params else None
-        return self.id, self.is_processing, request_id, self.id_task, decoded, *prompt, stream
+        return self.id, self.is_processing, request_id, self.id_task, decoded, *prompt, stream, prefilling
 
 
 class LlamaEndpoints(ServerAdapter):

@@ -91,10 +91,10 @@ def _judge_alone(plain: GateResult, tries: GateReason) -> GateResult:
 def _judge_step(plain: GateResult, limit: RequestLimit, test: ShareTest) -> GateResult:
     """The figure's interval holds neither for requests that share their luck, nor for a cell that ends on a look."""
     counted = replace(plain, judged_on=None, reason=GateReason(samples=test.requests, misses=test.misses))
+    if test.side == "fail" and test.shown:  # the figure may lack the requests that were still waiting
+        return plain if plain.status == "fail" else replace(counted, status="fail", doubt=None)
     if not (limit.allowed and test.requests) or limit.figure in ERROR_SHARES:
         return plain
-    if test.side == "fail" and test.shown:
-        return plain if plain.status == "fail" else replace(counted, status="fail", doubt=None)
     if plain.status == "fail" and test.requests >= samples_needed(100 * limit.allowed):
         return plain
     if plain.doubt in ("samples", "no_figure"):

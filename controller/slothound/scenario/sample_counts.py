@@ -15,6 +15,8 @@ from slothound.scenario.gates import Gate
 from slothound.scenario.model import Scenario
 from slothound.scenario.prompts.prompt_file import PromptFile, requests_of
 
+FIRST_TOKEN = ("ttft", "first_answer", "first_shown")
+REQUEST_TIMES = (*FIRST_TOKEN, "tpot", "total")
 # A closed-loop client that must turn requests around faster than this deserves a warning.
 _SAFE_REQUEST_S = 60.0
 
@@ -60,6 +62,9 @@ def shortfall(gate: Gate, scenario: Scenario, traces: Mapping[str, PromptFile]) 
     """None where the gate is not on a percentile over requests, or will have its samples."""
     percentile = re.fullmatch(r"p(\d\d)", gate.path[-1])
     if not percentile or gate.path[-2] == "gap":  # each chunk gives a gap
+        return None
+    open_ended = scenario.search and scenario.steady() and not (scenario.duration or scenario.requests)
+    if open_ended and gate.path[-2] in REQUEST_TIMES:  # each step runs until it has them
         return None
     names = gate.path[1:2] if gate.path[0] == "clients" else tuple(scenario.clients)
     clients = {name: scenario.clients[name] for name in names if name in scenario.clients}

@@ -8,11 +8,12 @@ import math
 from typing import NamedTuple
 
 from slothound.analysis.capacity.prediction import Lengths, prefill_s, token_s
-from slothound.analysis.requests.limits import FIRST_TOKEN, RequestLimit, request_limits
+from slothound.analysis.requests.limits import RequestLimit, request_limits
 from slothound.records.steps import AloneTrial, IdleSpeed
 from slothound.scenario.clients import Client, SlowClient
 from slothound.scenario.distributions import Lasting
 from slothound.scenario.model import Scenario
+from slothound.scenario.sample_counts import FIRST_TOKEN
 
 _LONGEST_TRY_S = 8  # or twice the limit; a shorter request that misses proves the same
 _CHEAP_TRY_S = 5  # then there are three tries, and otherwise two

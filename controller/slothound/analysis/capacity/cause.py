@@ -9,7 +9,7 @@ import polars as pl
 
 from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.model import CapacityLimit, GateResult, LimitCause
-from slothound.analysis.requests.limits import FIRST_TOKEN, RequestLimit, request_limits
+from slothound.analysis.requests.limits import RequestLimit, request_limits
 from slothound.analysis.requests.misses import concerned, over_limit
 from slothound.analysis.requests.totals import FAILED
 from slothound.figure_table import split_path
@@ -17,6 +17,7 @@ from slothound.ledger.freezes.prefills import find_prefills
 from slothound.ledger.freezes.standstills import find_standstills
 from slothound.ledger.freezes.stretches import Stretches
 from slothound.scenario.gates import parse_gate
+from slothound.scenario.sample_counts import FIRST_TOKEN
 from slothound.text import one_line
 
 _CONTEXT = re.compile(r"context (?:size|length|window)|kv cache|exceed_context", re.IGNORECASE)
@@ -27,6 +28,7 @@ _OF_FIGURE: dict[tuple[str, ...], LimitCause] = {
     ("time_split.decode",): "decode",
 }
 _PARTS = ("queue_s", "prefill_s", "others_prefill_s", "decode_s")
+_OF_STREAMS = ("tpot", "gap")
 
 c = pl.col
 
@@ -36,13 +38,13 @@ def first_limit(failed: Sequence[GateResult], attempts: Sequence[AttemptAnalysis
     if not failed:
         return None
     gate = max(failed, key=_excess)
-    _, figure = split_path(".".join(parse_gate(gate.gate).path))
+    parsed = parse_gate(gate.gate)
+    client, figure = split_path(".".join(parsed.path))
     if (limit := request_limits(attempts[0].scenario).get(gate.gate)) is None:
         cause = next((cause for names, cause in _OF_FIGURE.items() if figure.startswith(names)), None)
-        if figure.startswith("gap.p") and isinstance(limit_s := parse_gate(gate.gate).value, float | int):
-            limit = RequestLimit(gate.gate, split_path(gate.gate.split()[0])[0], "gap", 0, {"gap": limit_s})
-        else:
+        if not figure.startswith("gap.p"):
             return CapacityLimit(gate=gate, cause=cause or "unknown")
+        limit = RequestLimit(gate.gate, client, "gap", 0, {"gap": float(parsed.value)})
     missed = pl.concat(_missed(limit, each) for each in attempts)
     errors = missed.filter(FAILED, ~c("outcome").is_in(["timed_out", "dropped"]))
     if 2 * errors.height > missed.height:
@@ -52,8 +54,10 @@ def first_limit(failed: Sequence[GateResult], attempts: Sequence[AttemptAnalysis
     if 2 * (split := missed.drop_nulls("queue_s")).height <= missed.height:
         return CapacityLimit(gate=gate, cause="unknown", requests=missed.height)
     means = split.select(*_PARTS, "slower_s", "excess_s").mean().row(0, named=True)
-    parts = {name: means[name] for name in _PARTS}
-    return CapacityLimit(gate=gate, cause=_cause(_time(limit, split), means), requests=split.height, **parts)
+    time = _time(limit, split)
+    names = _PARTS[:3] if time in FIRST_TOKEN else _PARTS[2:] if time in _OF_STREAMS else _PARTS
+    parts = {name: means[name] for name in names}
+    return CapacityLimit(gate=gate, cause=_cause(time, means), requests=split.height, **parts)
 
 
 def _excess(result: GateResult) -> float:
@@ -80,7 +84,7 @@ def _column(time: str) -> str:
 def _cause(time: str, means: dict[str, float]) -> LimitCause:
     if time in FIRST_TOKEN:
         return "queueing" if means["queue_s"] > means["prefill_s"] + means["others_prefill_s"] else "prefill"
-    if time in ("tpot", "gap"):  # prefill, if the streams would have met the limit without the prompts of others
+    if time in _OF_STREAMS:  # prefill, if the streams would have met the limit without the prompts of others
         return "prefill" if means["others_prefill_s"] >= means["excess_s"] > 0 else "decode"
     added: dict[LimitCause, float] = {"decode": means["slower_s"], "queueing": means["queue_s"]}
     added["prefill"] = means["others_prefill_s"]
@@ -104,7 +108,7 @@ def _missed(limit: RequestLimit, analysis: AttemptAnalysis) -> pl.DataFrame:
     excesses = [(c(_column(name)) - limit_s).clip(0) for name, limit_s in limit.times.items() if name != "tpot"]
     if "tpot" in limit.times:
         excesses.append((c("span_s") * (1 - limit.times["tpot"] / c("tpot_s"))).clip(0))
-    before_s = 0 if limit.figure in ("tpot", "gap") else c("others_prefill_s")
+    before_s = 0 if limit.figure in _OF_STREAMS else c("others_prefill_s")
     return missed.with_columns(
         others_prefill_s=before_s + (0 if limit.figure in FIRST_TOKEN else held_s),
         decode_s=c("span_s") - held_s,

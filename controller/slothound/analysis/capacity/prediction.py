@@ -10,7 +10,7 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator, Mapping
 from functools import cache
-from itertools import count, islice
+from itertools import islice
 from random import Random
 from statistics import fmean
 from typing import NamedTuple
@@ -18,13 +18,14 @@ from typing import NamedTuple
 import numpy as np
 
 from slothound.analysis.capacity.boundary import Aim, points, value_at
-from slothound.analysis.requests.limits import FIRST_TOKEN, request_limits
+from slothound.analysis.requests.limits import request_limits
 from slothound.records.steps import IdleSpeed
 from slothound.scenario.distributions import Lasting, draw
 from slothound.scenario.model import Scenario, Search
+from slothound.scenario.sample_counts import FIRST_TOKEN
 from slothound.scenario.start_times import arrival_times
 
-_REQUESTS, _REQUESTS_A_USER = 10_000, 8
+_REQUESTS = 10_000
 _MOST_USERS = 5000
 _SURE, _PASSES, _FAILS = 0.1, 0.5, 4.5  # times the odds of a miss that a gate allows
 _RARE = 0.005  # stands for a gate that allows none
@@ -125,7 +126,7 @@ class QueueModel:
             client = clients[inside[0]]
             rate = client.arrivals and client.arrivals.model_copy(update={"rate": value})
             clients[inside[0]] = client.model_copy(update={"arrivals": rate} if rate else {"users": int(value)})
-        users = int(value) if block == "users" else None
+        users = int(value) if block == "users" else scenario.users
         counts = scenario.model_copy(update={"clients": clients, "users": users}).user_counts()
         schedules = [
             zip(arrival_times(client.arrivals, [], rng), iter(name.__str__, None), strict=False)
@@ -146,7 +147,7 @@ class QueueModel:
         served: list[_Served] = []
         now = tokens = read_until = 0.0  # `tokens` counts those that every decoding request gets
         skipped, free = 2 * sum(users.values()), speed.slots or math.inf
-        for _ in count():
+        for _ in range(3 * (_REQUESTS + 4 * skipped)):  # each request falls due, gets its first token, and ends
             gap_s = self._token_s(len(decoding)) * slowness
             flowing = decoding and not (reading and speed.prefills_block)
             ends_at = now + (decoding[0][0] - tokens) * gap_s if flowing else math.inf
@@ -156,8 +157,6 @@ class QueueModel:
                 _, name, due_at, began_at, first_at, output = heapq.heappop(decoding)
                 tpot_s, free = (now - first_at) / max(1, output - 1), free + 1
                 served.append(_Served(name, began_at - due_at, first_at - due_at, tpot_s, now - due_at))
-                if len(served) >= _REQUESTS + _REQUESTS_A_USER * skipped // 2:
-                    break
                 if name in users:
                     heapq.heappush(due, (now + draw(clients[name].think_time, rng), name))
             elif reading and at == reading[0][0]:
@@ -172,4 +171,5 @@ class QueueModel:
                 read_s, output = rng.choice(self._work[name])
                 read_until = (max(now, read_until) if speed.prefills_block else now) + read_s * slowness
                 heapq.heappush(reading, (read_until, name, due_at, now, output))
-        return served[skipped:], len(served) / now
+        served = served[skipped:] or [_Served(name, now, now, now, now) for name in clients]  # hopelessly overloaded
+        return served, (skipped + len(served)) / now

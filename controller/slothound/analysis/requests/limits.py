@@ -3,13 +3,12 @@
 from typing import NamedTuple
 
 from slothound.figure_table import samples_needed, split_path
-from slothound.scenario.clients import Client, StalledClient
+from slothound.scenario.clients import Client
 from slothound.scenario.gates import parse_gate
 from slothound.scenario.model import Scenario
+from slothound.scenario.sample_counts import REQUEST_TIMES
 
-FIRST_TOKEN = ("ttft", "first_answer", "first_shown")
 ERROR_SHARES = ("error_share", "rejected_share")
-_TIMES = (*FIRST_TOKEN, "tpot", "total")
 _ALLOWED = {"p50": 0.5, "p95": 0.05, "p99": 0.01, "max": 0.0}
 _FEWEST_REQUESTS = 30
 
@@ -45,7 +44,7 @@ def request_limits(scenario: Scenario) -> dict[str, RequestLimit | None]:
         if isinstance(limit := gate.value, str):
             continue
         upper = gate.op[0] == "<" or (gate.op, limit) == ("==", 0)
-        if upper and limit > 0 and ((time in _TIMES and statistic in _ALLOWED) or figure == "gap.max"):
+        if upper and limit > 0 and ((time in REQUEST_TIMES and statistic in _ALLOWED) or figure == "gap.max"):
             limits[gate.text] = RequestLimit(gate.text, client, time, _ALLOWED[statistic], {time: limit})
         elif upper and figure in ERROR_SHARES and limit < 1:
             limits[gate.text] = RequestLimit(gate.text, client, figure, limit, {})
@@ -53,14 +52,3 @@ def request_limits(scenario: Scenario) -> dict[str, RequestLimit | None]:
             targets = scenario.targets.model_dump(exclude_none=True)
             limits[gate.text] = RequestLimit(gate.text, client, figure, round(1 - limit, 9), targets)
     return limits
-
-
-def steady(scenario: Scenario) -> bool:
-    """Whether the start of its window stands for the rest. Otherwise a cell must run to its end."""
-    return not any(
-        client.finite
-        or client.workload.agent
-        or client.start_after > scenario.warmup
-        or isinstance(client, StalledClient)
-        for client in scenario.clients.values()
-    )

@@ -14,7 +14,7 @@ from slothound.analysis.capacity.alone import Suspect, suspect
 from slothound.analysis.capacity.boundary import Aim, SearchState
 from slothound.analysis.capacity.prediction import QueueModel, is_load, prefill_s, token_s
 from slothound.analysis.capacity.result import JudgedStep, alone_breach, is_alone, judge_step, judged_steps, needs_s
-from slothound.analysis.requests.limits import request_limits, steady
+from slothound.analysis.requests.limits import request_limits
 from slothound.analysis.requests.misses import ROUND_LIFETIMES
 from slothound.control.attempt_plan import AttemptSpec
 from slothound.control.budget import OutOfTime
@@ -98,7 +98,7 @@ class _Predictor:
         """It stops short at a request to try alone, unless `earlier` has tried one or gone on to the steps."""
         controller, scenario = self._controller, self._scenario
         generates = all(client.workload.dialect.generates for client in scenario.clients.values())
-        if not (is_load(self._search.key) and steady(scenario) and generates and len(named_models(scenario)) == 1):
+        if not (is_load(self._search.key) and scenario.steady() and generates and len(named_models(scenario)) == 1):
             return None
         try:
             ready = controller.idle_server(scenario)

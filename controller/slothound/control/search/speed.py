@@ -13,6 +13,7 @@ from slothound.analysis.capacity.prediction import Lengths, prefill_s
 from slothound.clients.prompts import Prompts
 from slothound.control.preflight.output_sizes import measure_tokens_per_s
 from slothound.control.preflight.prompts import PromptPreflight, Tokenizer
+from slothound.errors import CannotMeasure
 from slothound.protocol.dialects.base import plain_text
 from slothound.records.steps import IdleSpeed
 from slothound.scenario.distributions import Distribution, Length
@@ -37,7 +38,7 @@ _CHARS_A_TOKEN = 4
 
 
 class SpeedMeter:
-    """It asks as the client `name` would. Its methods raise NoAnswer or CannotMeasure."""
+    """It asks as the client `name` would. Its methods raise CannotMeasure."""
 
     def __init__(self, scenario: Scenario, name: str, ready: ReadyServer, preflight: PromptPreflight) -> None:
         self._ready, self._client = ready, scenario.clients[name]
@@ -129,7 +130,7 @@ class SpeedMeter:
         finally:
             gevent.killall(asking)
         if errors := [each for each in results if isinstance(each, NoAnswer)]:
-            raise errors[0]
+            raise CannotMeasure(str(errors[0]))
         answers = [each for each in results if not isinstance(each, NoAnswer)]
         return prompts[0].prompt_tokens or prompt_tokens, [took_s for took_s, _ in answers], answers[0][1]
 

@@ -11,8 +11,9 @@ import polars as pl
 from slothound import clock
 from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.capacity.boundary import ALLOWANCE
-from slothound.analysis.requests.limits import request_limits, steady
-from slothound.analysis.requests.misses import ROUND_S, Tested, passes_shown, tested
+from slothound.analysis.capacity.stopping import is_over
+from slothound.analysis.requests.limits import request_limits
+from slothound.analysis.requests.misses import tested
 from slothound.control.attempt_plan import AttemptSpec
 from slothound.control.budget import Budget
 from slothound.control.controller import Controller
@@ -21,14 +22,12 @@ from slothound.records.steps import StepPlan
 from slothound.records.tables import schema_of
 from slothound.records.types import Attempt, Request
 from slothound.scenario.loading.sweep import Cell
-from slothound.scenario.model import DEFAULT_DURATION_S, Scenario
+from slothound.scenario.model import Scenario
 
 STOP_S = 2  # before the budget ends, so that the step is whole and counts
 _LOOK_S, _LOOK_SHARE = 0.5, 0.02  # between looks: so long, and more once they take that share of our time
-_BEHIND_S = 0.6  # how old a worker's news of a request may be
+_BEHIND_S = 0.5  # how much older one worker's news may be than the latest
 _OPEN_ENDED = 1_000_000  # requests
-_FAIL_LIFETIMES = 2  # one bad moment hits every request in flight, and is no breach of a percentile
-_GROWTH_LIMITS = 10  # arrivals 10% above what the server takes need so many times a limit to queue up to it
 
 c = pl.col
 
@@ -42,43 +41,20 @@ def run_until_settled(
     most_rounds: float = 1 + ALLOWANCE,
     earlier: Sequence[AttemptAnalysis] = (),
 ) -> AttemptAnalysis:
-    """The cell's own `duration` or `requests` is the most that it takes. `earlier` are its other repeats."""
+    """The cell's own `duration` or `requests` takes the place of `most_rounds`, unless that asks for the least.
+
+    `earlier` are its other repeats.
+    """
     scenario = cell.scenario
-    if not (steady(scenario) and any(request_limits(scenario).values())):
+    if not (scenario.steady() and any(request_limits(scenario).values())):
         return controller.run_cell(AttemptSpec(cell, repeat))
-    stopper = _Stopper(scenario, most_rounds, earlier, controller.budget)
     if not (scenario.duration or scenario.requests):
         cell = dataclasses.replace(cell, scenario=scenario.model_copy(update={"requests": _OPEN_ENDED}))
+    elif most_rounds > 1:
+        most_rounds = math.inf
+    stopper = _Stopper(scenario, most_rounds, earlier, controller.budget)
     spec = AttemptSpec(cell, repeat, enough=stopper.enough, step=plan or StepPlan(), observers=(stopper,))
     return controller.run_cell(spec)
-
-
-def is_over(found: Tested, scenario: Scenario, most_rounds: float) -> bool:
-    if any(
-        test.side == "fail" and test.settled and (not limit.allowed or _outlasts_a_moment(found))
-        for limit, test in found.tests.items()
-    ):
-        return True
-    own_length = bool(scenario.duration or scenario.requests)
-    if not all(limit and limit.allowed for limit in request_limits(scenario).values()):
-        # Only its whole length can pass such a gate.
-        long_enough = found.window_s >= DEFAULT_DURATION_S and found.rounds >= 1
-        return not own_length and long_enough and (found.rounds >= most_rounds or _rest_hold(found))
-    waits_s = [limit_s for limit in found.tests for limit_s in limit.times.values()]
-    open_loop = any(client.arrivals for client in scenario.clients.values())
-    if found.rounds < 1 or (open_loop and found.window_s < _GROWTH_LIMITS * max(waits_s, default=0)):
-        return False
-    return passes_shown(found, scenario, to_stop=True) or (
-        found.rounds >= most_rounds and (not own_length or most_rounds == 1)
-    )
-
-
-def _outlasts_a_moment(found: Tested) -> bool:
-    return found.window_s >= max(ROUND_S, _FAIL_LIFETIMES * found.lifetime_s)
-
-
-def _rest_hold(found: Tested) -> bool:
-    return all(test.settled or not (test.misses and limit.allowed) for limit, test in found.tests.items())
 
 
 class _Stopper(Observer):
@@ -87,7 +63,7 @@ class _Stopper(Observer):
         self._earlier, self._earlier_s = [each.records.requests for each in earlier], sum(e.window_s for e in earlier)
         self._ended, self._in_flight = _frame([]), dict[int, Request]()
         self._new: list[Request] = []
-        self._look_at = 0.0
+        self._look_at = self._heard_at = 0.0
 
     def attempt_started(self, attempt: Attempt) -> None:
         """After a fault the cell is tried again, from nothing."""
@@ -98,6 +74,7 @@ class _Stopper(Observer):
 
     def requests_ended(self, requests: list[Request]) -> None:
         self._new += requests
+        self._heard_at = clock.now()
         for request in requests:
             self._in_flight.pop(request.seed, None)
 
@@ -108,14 +85,11 @@ class _Stopper(Observer):
         if began_at < self._look_at or window_s <= 0 or live.overdue_s:
             return False
         self._ended, self._new = pl.concat([self._ended, _frame(self._new)], rechunk=True), []
-        requests = pl.concat([self._ended, self._under_way(now - _BEHIND_S)])
+        requests = pl.concat([self._ended, self._under_way(self._heard_at - _BEHIND_S)])
         found = tested(self._scenario, [*self._earlier, requests], self._earlier_s + window_s)
         self._look_at = began_at + max(_LOOK_S, (monotonic() - began_at) / _LOOK_SHARE)
-        out_of_time = not self._budget.allows(STOP_S + self._look_at - began_at)
-        can_pass_early = all(limit and limit.allowed for limit in request_limits(self._scenario).values())
-        return is_over(found, self._scenario, self._most_rounds) or (
-            out_of_time and can_pass_early and found.rounds >= 1
-        )
+        last_look = not self._budget.allows(STOP_S + self._look_at - began_at)
+        return is_over(found, self._scenario, 1 if last_look else self._most_rounds, window_s)
 
     def _under_way(self, at: float) -> pl.DataFrame:
         """As if they were cut at that moment."""

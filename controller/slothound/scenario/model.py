@@ -151,6 +151,13 @@ class Scenario(Block):
             raise Invalid(f"is {self.users}, but every client has its own number ({listed}). Remove it.", "users")
         return least | _share_out(self.users - needed + len(weights), weights)
 
+    def steady(self) -> bool:
+        """Whether the start of its window stands for the rest, so that a search may end it early."""
+        return not any(
+            client.finite or client.workload.agent or client.kind == "stalled" or client.start_after > self.warmup
+            for client in self.clients.values()
+        )
+
     def window_s(self) -> float | None:
         """The measured window's length, or None where it ends with the last request."""
         if self.duration is not None:

@@ -101,7 +101,7 @@ class History:
             ask.end = max(ask.end, end)
             if end > start:
                 self._free[slot] = end
-                ask.tasks.append(Task(next(self._numbers), slot, start, end, ask))
+                ask.tasks.append(Task(next(self._numbers) + round((ask.at - START) / _TOKEN_S), slot, start, end, ask))
         self.tasks += ask.tasks
         return ask
 

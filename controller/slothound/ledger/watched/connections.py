@@ -41,6 +41,7 @@ class SocketRequest:
     half_closed: bool = False  # its client sends no more, and may or may not be reading
     listed: bool = True  # the server still holds the socket
     over: bool = False  # it was seen to need no more work
+    ahead: int | None = None  # an estimate of the requests that are before it in the queue
     running_since: float | None = None  # of a hang-up: it has been out of the queue since then
 
     @property
@@ -139,7 +140,7 @@ def _note_close(request: SocketRequest, last: ClientSocket | None, since: Bounde
     timed = row.heard_ago_s is not None and row.received_ago_s is not None
     later = (row.received_ago_s or 0) - (row.heard_ago_s or 0) > _AT_ONCE_S and request.progress == "waiting"
     seen_open = last is not None and last.state != HALF_CLOSED
-    if row.client_open is None and not (later or seen_open):
+    if row.client_open is None and (request.half_closed or not (later or seen_open)):
         request.half_closed = True
     elif not row.client_open:
         at = row.at - (row.heard_ago_s or 0)

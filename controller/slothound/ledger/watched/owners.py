@@ -13,10 +13,11 @@ from slothound.ledger.watched.stays import Observation, Stay
 
 _TO_SLOT_S = 1.0  # from a request until it has a free slot
 _SAME_MOMENT_S = 0.05
+_NEAR_TASKS = 8  # those of one request are numbered in a row
 
 
 def may_own(request: SocketRequest, stay: Stay) -> bool:
-    if request.progress == "none" or request.asked.low > stay.start.high:
+    if request.progress == "none" or request.asked.low > stay.asked_by:
         return False
     if request.progress in ("untimed", "waiting"):
         return True
@@ -30,48 +31,75 @@ def _may_share_request(one: Stay, other: Stay) -> bool:
     return one.stream == other.stream and (one.polled_at == other.polled_at or one.queued or other.queued)
 
 
-def pair(stays: Sequence[Stay], table: ConnectionTable, before: Observation | None, now: Observation) -> None:
+def pair(
+    stays: Sequence[Stay], table: ConnectionTable, before: Observation | None, now: Observation, *, leaking: bool
+) -> None:
     """Gives each running request its likeliest connection. The queue is taken in order."""
     since_at = before.sent_at if before else now.sent_at - _TO_SLOT_S
     for stay in stays:
-        if stay.owner and stay.owner.left is None and not may_own(stay.owner, stay):
-            stay.owner, stay.connected = None, False
+        if (owner := stay.owner) and owner.left is None:
+            guessed = owner.progress == "untimed" and not (stay.connected or owner.half_closed)
+            if guessed or not may_own(owner, stay):
+                stay.owner, stay.connected = None, False
     taken = {stay.owner for stay in stays}
     free = [each for each in table.listed if each not in taken and (each.held or each.active(since_at))]
     free.sort(key=lambda each: each.asked.estimate)
+    _move_queue(free, sum(stay.polled_at == now.sent_at for stay in stays), now)
     # Streams go first, since a connection that is being answered can only be theirs.
     for stay in sorted(stays, key=lambda stay: (not stay.stream, stay.start.estimate, stay.task or 0)):
-        if stay.owner and stay.owner.left is None:
+        if stay.owner and (stay.owner.left is None or (stay.owner.held and now.may_queue)):
             continue
-        fitting = [each for each in free if may_own(each, stay) and _fits(each, stay, now)]
+        all_fit_queue = leaking and _unanswered(free) <= (now.queued or 0)
+        fitting = [each for each in free if may_own(each, stay) and _fits(each, stay, now, all_fit_queue)]
         if best := min(fitting, key=lambda each: _misfit(each, stay), default=None):
             free.remove(best)
             stay.owner, stay.connected = best, False
-    queue_is_shown = not now.may_queue or len(free) >= (now.queued or 0)
     for stay in stays:
-        if owner := stay.owner:
-            waited = owner.progress != "answered" and owner.asked.high < stay.asked_after_at
-            stay.connected |= not waited or (queue_is_shown if owner.progress != "untimed" else False)
+        stay.connected |= _is_surely_own(stay, now, queue_is_shown=_unanswered(free) >= (now.queued or 0))
 
 
-def _fits(request: SocketRequest, stay: Stay, now: Observation) -> bool:
+def _unanswered(requests: Sequence[SocketRequest]) -> int:
+    return sum(each.progress != "answered" for each in requests)
+
+
+def _move_queue(free: Sequence[SocketRequest], launched: int, now: Observation) -> None:
+    """A request whose connection was reset keeps its place in the queue, and only the gauge shows it."""
+    for place, request in enumerate(free):
+        if request.ahead is None:
+            request.ahead = (now.queued or 0) - _unanswered(free[place:])
+        else:
+            request.ahead -= launched
+
+
+def _is_surely_own(stay: Stay, now: Observation, *, queue_is_shown: bool) -> bool:
+    if (owner := stay.owner) is None or owner.progress == "answered":
+        return owner is not None
+    fresh = owner.asked.high >= stay.asked_after_at > -math.inf
+    if owner.progress == "untimed":
+        return fresh and not (stay.queued or now.queued)
+    return not now.may_queue or (fresh if now.queued is None else queue_is_shown)
+
+
+def _fits(request: SocketRequest, stay: Stay, now: Observation, all_fit_queue: bool) -> bool:
+    if request.progress == "answered" and not request.held:
+        return stay.stream is not False
     on_time = stay.queued or request.asked.high >= stay.asked_after_at - _TO_SLOT_S
-    if stay.stream is False and request.progress == "answered":
-        return False
     if request.held:
         return on_time and not (stay.owner and stay.owner.listed)
-    # One whose connection has gone takes over another only if that cannot be waiting in the queue.
-    if stay.owner or stay.left_at:
-        return request.progress == "answered" or (not now.may_queue and (on_time or request.progress == "waiting"))
-    return True
+    if stay.left_at or stay.owner:  # one whose connection has gone takes over no other that may be in the queue
+        sure = request.progress != "untimed" or not (stay.owner and stay.owner.held)
+        return sure and not now.may_queue and (on_time or request.progress == "waiting")
+    return not (all_fit_queue and (request.ahead or 0) >= 0)
 
 
 def _misfit(request: SocketRequest, stay: Stay) -> tuple[bool, ...]:
     early = not stay.queued and request.asked.high < stay.asked_after_at - _TO_SLOT_S
+    if request.progress == "untimed":
+        return early, not (request.held or request.half_closed), False
     return early, request.progress != ("answered" if stay.stream else "waiting"), request.progress == "unclear"
 
 
-def settle(stays: Sequence[Stay], now: Observation) -> None:
+def settle(stays: Sequence[Stay], now: Observation, *, leaking: bool) -> None:
     """Says of each running request whether it has a client, and if that is not known, why."""
     for stay in stays:
         owner = stay.owner
@@ -80,7 +108,7 @@ def settle(stays: Sequence[Stay], now: Observation) -> None:
         stay.client = owner.client if owner else stay.client
         stay.doubt = None if stay.connected else _doubt(stay, stays, now)
         stay.doubted_at = min(stay.doubted_at, now.at) if stay.doubt else math.inf
-        if stay.doubt not in ("too_brief", "maybe_queued"):
+        if stay.doubt not in ("too_brief", "maybe_queued") and not (leaking and stay.doubt == "half_closed"):
             stay.left_at = None
         elif stay.left_at is None:
             stay.left_at = owner.left.estimate if owner and owner.left else (stay.start.estimate + now.at) / 2
@@ -97,9 +125,10 @@ def _doubt(stay: Stay, stays: Sequence[Stay], now: Observation) -> WatchCode:
         return "half_closed" if owner.half_closed else "hidden"
     if not now.direct:
         return "forwarded"
-    shared = owner is None and any(
+    shared = any(
         each.owner and each.owner.left is None and _may_share_request(each, stay) and may_own(each.owner, stay)
         for each in stays
+        if abs((each.task or 0) - (stay.task or 0)) < max(_NEAR_TASKS, len(stays))
     )
     return "unmatched" if stay.slot is None or (shared and not stay.leaked) else "too_brief"
 

@@ -14,7 +14,7 @@ from slothound.ledger.watched.totals import PeriodTotals
 from slothound.ledger.watched.without_slots import WORKING_CORES, Concurrency, running_requests
 
 SAME_LEAK_S = 30  # a client's leaks that lie closer together are one episode
-_LONGEST_BUSY_S = 120  # where only the CPU tells that no request is left: a leak could hide in a longer stretch of work
+_LONGEST_BUSY_S = 60  # where only the CPU tells that no request is left: a leak could hide in a longer stretch of work
 _RECENT_TASKS = 256
 
 
@@ -29,6 +29,10 @@ class SlotUse:
         self._places: dict[SocketRequest, int] = {}
         self._keeps_sockets = False  # it held a closed one while it had no work
         self._idle_at: float | None = None
+
+    @property
+    def _leaking(self) -> bool:
+        return any(kind == "leak" and each.ongoing for (kind, _), each in self._episodes.open.items())
 
     def client_of(self, slot: int | None, task: int | None) -> str | None:
         return None if task is None else self._clients.get(task)
@@ -64,12 +68,12 @@ class SlotUse:
         if now.slots or (logged and now.running in (None, len(logged))):
             stays = self.tracker.follow_slots(before, now, now.slots or logged)
             running = list(self.tracker.running.values())
-            owners.pair(running, self.table, before, now)
+            owners.pair(running, self.table, before, now, leaking=self._leaking)
         else:
             stays = self.tracker.follow_count(before, now, running_requests(self.table, now, since_at))
             running = list(self.tracker.running.values())
         self._note_running(now, since_at, now.at - before.at if before else 0)
-        owners.settle(running, now)
+        owners.settle(running, now, leaking=self._leaking)
         return stays
 
     def _note_finished(self, now: Observation, since_at: float) -> None:
@@ -82,7 +86,7 @@ class SlotUse:
     def _note_running(self, now: Observation, since_at: float, seconds: float) -> None:
         """Which of the closed sockets stand for a request that is out of the queue."""
         if now.running is None and now.read_at:
-            self._concurrency.add(self.table, now, seconds)
+            self._concurrency.add(self.table, now, seconds, self._grace_s)
         places = owners.queue_places(self.table, since_at)
         room: float
         if now.running is None:
@@ -93,8 +97,9 @@ class SlotUse:
             waiting = sum(each.active(since_at) and each.progress != "untimed" for each in self.table.listed)
             if places and now.running + (now.queued or 0) <= waiting and not (now.queued is None and now.full):
                 room = 0
-        for request, place in places.items():
-            runs = place < room and not self._keeps_sockets
+        for later, (request, place) in enumerate(reversed(places.items())):
+            fill_queue = room and now.queued is not None and later >= now.queued  # the later hang-ups alone
+            runs = (place < room or fill_queue) and not self._keeps_sockets
             request.running_since = (request.running_since or now.at) if runs else None
         self._places = places
 
@@ -104,8 +109,7 @@ class SlotUse:
 
     def _account(self, interval: Interval, totals: PeriodTotals) -> None:
         now, seconds = interval.now, max(0, interval.now.at - interval.from_at)
-        leaking = any(kind == "leak" and each.ongoing for (kind, _), each in self._episodes.open.items())
-        times = interval.stay_times(self.table, leaking=leaking)
+        times = interval.stay_times(self.table, leaking=self._leaking)
         busy_s, room_s = sum(each.busy_s for each in times), seconds * totals.slots
         share = 1.0
         if busy_s > room_s > 0 or (busy_s and self._slots is None):
@@ -143,6 +147,7 @@ class SlotUse:
             totals.doubts_s["no_occupancy"] += busy_s
         elif now.at - self._idle_at > _LONGEST_BUSY_S:
             totals.doubts_s["hidden"] += busy_s
+        totals.unrested_s = 0 if _rested(now) else totals.unrested_s + busy_s
         totals.hidden_s += max(0, busy_s - most_s)
         return busy_s
 

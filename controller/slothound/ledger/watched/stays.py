@@ -39,6 +39,7 @@ class Stay:
     start: Bounded
     polled_at: float  # when the first poll that showed it was sent
     asked_after_at: float  # its request came later, unless that was `queued`
+    asked_by: float  # and no later than this, whatever the log's clock says
     queued: bool
     slot: int | None = None
     task: int | None = None
@@ -106,7 +107,8 @@ class StayTracker:
         return [
             SlotSample(0, 0, now.sent_at, now.at, task.slot, True, task=number)
             for number, task in self._logged.items()
-            if task.launched and not task.released and task.slot is not None
+            if task.launched and task.launched.estimate <= now.at and task.slot is not None
+            if task.released is None or task.released.estimate > now.at
         ]
 
     def follow_slots(self, before: Observation | None, now: Observation, slots: list[SlotSample]) -> list[Stay]:
@@ -123,6 +125,8 @@ class StayTracker:
         for stay in stays:
             if stay.task is not None and (logged := self._logged.get(stay.task)):
                 _date(stay, logged)
+                if logged.launched and not now.slots:
+                    stay.asked_by = max(stay.asked_by, logged.launched.high)
         return stays + self._between_polls(before, now)
 
     def follow_count(
@@ -146,7 +150,7 @@ class StayTracker:
             self.running.pop(key).end = at
         for key, owner in present.items():
             if key not in self.running:
-                self.running[key] = Stay(at, now.sent_at, after_at, not before or before.may_queue, owner=owner)
+                self.running[key] = Stay(at, now.sent_at, after_at, now.at, not before or before.may_queue, owner=owner)
                 stays.append(self.running[key])
             self.running[key].seen_at = now.sent_at
         return stays
@@ -158,7 +162,8 @@ class StayTracker:
             if task.released and task.released.estimate <= now.at and number not in running:
                 del self._logged[number]
                 if before and task.launched and not task.counted:
-                    stay = Stay(task.launched, now.sent_at, before.sent_at, False, task.slot, number, end=task.released)
+                    stay = Stay(task.launched, now.sent_at, before.sent_at, now.at, False, task.slot, number)
+                    stay.end = task.released
                     stay.seen_at, stay.cancelled = task.released.low, task.cancelled
                     stay.doubt = None if now.read_at else "no_sockets"
                     stays.append(stay)

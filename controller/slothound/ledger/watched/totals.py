@@ -10,7 +10,14 @@ from slothound.ledger.slot_time import STATES, ZERO, Bounded, State, Verdict
 from slothound.ledger.verdicts import MAX_HIDDEN
 from slothound.ledger.watched.episodes import in_order
 from slothound.ledger.watched.intervals import StayTime
-from slothound.ledger.watched.model import MAX_CLIENTS, OTHER_CLIENTS, Source, WatchCode, WatchedClient, WatchReason
+from slothound.ledger.watched.model import (
+    MAX_CLIENTS,
+    OTHER_CLIENTS,
+    Source,
+    WatchCode,
+    WatchedClient,
+    WatchReason,
+)
 
 _EDGES_S = 2.5  # before a period's first poll, and after its last
 _NO_SECONDS = 0.01
@@ -41,6 +48,7 @@ class PeriodTotals:
     connected_requests: int = 0
     leaked_requests: int = 0
     hidden_s: float = 0  # of the upper bound: beside a request with a client, where nothing counts the requests
+    unrested_s: float = 0  # the part of that since the CPU last rested
     tokens_for_nobody: float | None = None
     waited_s: float | None = None
     most_queued: int | None = None
@@ -110,6 +118,8 @@ class PeriodTotals:
             return "unknown", WatchReason("proxy", client=self.proxy)
         if "sockets" not in self.evidence:
             return "unknown", WatchReason("no_sockets")
+        if self.unrested_s > MAX_HIDDEN * slot_s:
+            return "unknown", WatchReason("hidden")
         if leaked_s.high - self.hidden_s > MAX_HIDDEN * slot_s:
             return "unknown", WatchReason("too_brief")
         return "clean", WatchReason("all_connected", self.connected_requests)

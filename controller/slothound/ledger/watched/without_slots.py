@@ -15,19 +15,24 @@ _MOST_UNMATCHED = 256
 
 def running_requests(table: ConnectionTable, now: Observation, since_at: float) -> dict[Hashable, SocketRequest | None]:
     """One that no connection explains is keyed by a number."""
-    working = now.cores is None or now.cores >= WORKING_CORES
     present = [each for each in table.listed if each.held or each.active(since_at)] if now.read_at else []
     if now.running is None:
-        present = [each for each in present if working or (each.progress in ("waiting", "answered") and not each.held)]
-        count = len(present) or int(working and now.cores is not None)
+        if now.cores is not None and now.cores < WORKING_CORES:
+            present = [each for each in present if each.progress in ("waiting", "answered") and not each.held]
+        count = len(present) or int((now.cores or 0) >= WORKING_CORES)
+        in_all = count
     else:
-        count = now.running
+        count, in_all = now.running, now.running + (now.queued or 0)
         # Those that are too many are idle connections, or were answered in full a moment ago.
         present.sort(key=lambda each: (not each.held and each.progress != "waiting", -each.sent_at, -each.asked.high))
-        del present[count + (now.queued or 0) :]
-    present.sort(key=lambda each: (each.progress != "answered", each.asked.estimate))
-    running: dict[Hashable, SocketRequest | None] = {each: each for each in present[:count]}
-    return running | dict.fromkeys(range(min(count - len(running), _MOST_UNMATCHED)))
+        del present[in_all:]
+    answered = [each for each in present if each.progress == "answered"]
+    others = sorted((each for each in present if each.progress != "answered"), key=lambda each: each.asked.estimate)
+    # What is unexplained is taken to be ahead of the clients that wait, so that it is never overlooked.
+    unexplained = range(min(in_all - len(present), _MOST_UNMATCHED))
+    held = [each for each in others if each.held] if unexplained else []
+    keys = list(dict.fromkeys([*answered, *held, *unexplained, *others]))[:count]
+    return {key: key if isinstance(key, SocketRequest) else None for key in keys}
 
 
 class _Pace(NamedTuple):
@@ -45,17 +50,14 @@ class Concurrency:
         self._sent_bytes = 0
         self._paces: deque[_Pace] = deque(maxlen=10)
 
-    def add(self, table: ConnectionTable, now: Observation, seconds: float) -> None:
+    def add(self, table: ConnectionTable, now: Observation, seconds: float, grace_s: float) -> None:
         waiting = [each for each in table.listed if each.held or (each.left is None and each.progress == "waiting")]
         flowing = [each for each in table.listed if _flowing(each, now)]
-        going_on = [
-            *waiting,
-            *flowing,
-            *(each for each in table.listed if each.progress == "untimed" and not each.left),
-        ]
         # The queue is taken in order, so whatever came before a request that was served had its turn too.
-        for served in (*flowing, *(each for each in self._held if not each.listed)):
-            self.at_least = max(self.at_least, 1 + sum(each.asked.high < served.asked.low for each in going_on))
+        ended = (each for each in self._held if not each.listed)
+        for served in (*flowing, *(each for each in ended if each.left and each.left.high + grace_s < each.row.at)):
+            older = sum(each.asked.high < served.asked.low for each in (*waiting, *flowing))
+            self.at_least = max(self.at_least, older + 1)
         self._held = [each for each in waiting if each.held]
         stream = min(flowing, key=lambda each: each.asked.estimate, default=None)
         if self._was_slowed(stream, len(waiting), (now.cores or 0) * seconds):

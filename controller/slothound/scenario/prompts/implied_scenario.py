@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from slothound.scenario.prompts.file_formats import RECORD_SUFFIXES, format_of, is_compressed
-from slothound.scenario.prompts.sources import Source, is_server_log, workload_files
+from slothound.scenario.prompts.sources import PromptSource, is_server_log, workload_files
 from slothound.text import one_line
 
 _USERS = 4
@@ -25,7 +25,7 @@ def is_workload_file(path: Path) -> bool:
 
 def implied_scenario(path: Path) -> dict[str, Any]:
     """One client replays the file at its own times. Where it has none, or is a folder of sessions, a few users do."""
-    rows = list(islice(Source(path, "s", times=True).rows(), 2))
+    rows = list(islice(PromptSource(path, "s", times=True).rows(), 2))
     timed = bool(rows) and rows[0].time_s is not None and not (rows[0].lasts and len(rows) > 1)
     load: dict[str, Any] = {"arrivals": {"pattern": "trace"}} if timed else {}
     return {

@@ -13,7 +13,7 @@ from slothound.scenario.file_options import FIRST_DATE_S
 from slothound.scenario.model import Scenario
 from slothound.scenario.prompts.prompt_file import PromptEntry, PromptFile, requests_of, shift
 from slothound.scenario.prompts.shared_text import clipped
-from slothound.scenario.prompts.sources import SERVER_LOG, FileRow, Source
+from slothound.scenario.prompts.sources import SERVER_LOG, FileRow, PromptSource
 from slothound.scenario.workload import Workload
 from slothound.text import one_line
 
@@ -60,12 +60,12 @@ def read_files(scenarios: Iterable[Scenario]) -> dict[str, PromptFile]:
 def take_prompts(workload: Workload, need: Need) -> PromptFile:
     """The entries of the workload's slice, up to the limits. Only a trace's keep their arrival times."""
     timed = need.trace or workload.slice is not None
-    source = Source(Path(workload.prompts or ""), workload.time_unit, times=timed)
+    source = PromptSource(Path(workload.prompts or ""), workload.time_unit, times=timed)
     return _Reader(source, workload, need).read(timed=timed)
 
 
 class _Reader:
-    def __init__(self, source: Source, workload: Workload, need: Need) -> None:
+    def __init__(self, source: PromptSource, workload: Workload, need: Need) -> None:
         self._source, self._workload, self._need = source, workload, need
         self._name = one_line(str(source.path))
         self._start_s, self._end_s = -math.inf, math.inf

@@ -50,7 +50,7 @@ def workload_files(folder: Path) -> list[Path]:
     return sorted(each for each in folder.iterdir() if format_of(each) in RECORD_SUFFIXES and each.name[0] != ".")
 
 
-class Source:
+class PromptSource:
     """`times` says whether a time that cannot be read is an error."""
 
     def __init__(self, path: Path, time_unit: str | None, *, times: bool) -> None:

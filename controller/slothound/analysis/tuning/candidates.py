@@ -65,11 +65,22 @@ def leader_of(candidates: list[Candidate]) -> Candidate:
     return next(each for each in reversed(candidates) if each.led)
 
 
-def candidates_of(attempts: list[AttemptAnalysis], aims: Aims, search: Search | None) -> list[Candidate]:
+class AttemptSummaries(dict[tuple[int, int], CellSummary]):
+    """Of single attempts that have ended, each made once."""
+
+    def of(self, each: AttemptAnalysis) -> CellSummary:
+        if each.attempt.key not in self:
+            self[each.attempt.key] = summarize_cell([each])
+        return self[each.attempt.key]
+
+
+def candidates_of(
+    attempts: list[AttemptAnalysis], aims: Aims, search: Search | None, summaries: AttemptSummaries
+) -> list[Candidate]:
     """The first is the baseline."""
     found: list[Candidate] = []
     for own in cells_of(attempts, "search"):
-        repeats = [summarize_cell([each]) for each in final_attempts(own)]
+        repeats = list(map(summaries.of, final_attempts(own)))
         cell = repeats[0]
         if not found:
             baseline, shown = cell, aims.shown_by(cell) if cell.valid else aims

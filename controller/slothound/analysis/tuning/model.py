@@ -101,6 +101,7 @@ class TuningPlan(Struct, frozen=True, kw_only=True):
     trade_quality: bool
     given: dict[str, list[Any]]  # the user's values for launch keys. One value pins a key
     load: dict[str, Any]  # the value that is taken of each swept key of the workload
+    pinned: list[str] = []
     keys: list[str] = []  # that are tried whatever the diagnosis
     on_request: list[str] = []
     trades_quality: list[str] = []

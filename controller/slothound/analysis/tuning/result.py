@@ -6,16 +6,18 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from slothound.analysis.attempt import AttemptAnalysis
+from slothound.analysis.capacity.result import capacity_of, is_alone
 from slothound.analysis.cell import summarize_cell
 from slothound.analysis.checks import Status, exit_code, search_status
 from slothound.analysis.gates import result_of
-from slothound.analysis.model import CellSummary, Difference, Summary
+from slothound.analysis.model import Capacity, CellSummary, Difference, GateResult, Summary
 from slothound.analysis.statistics.differences import LARGE_CHANGE, headline_paths, is_worse, magnitude
 from slothound.analysis.summary import summarize
 from slothound.analysis.sweeps.comparison import is_noticeable, server_faults
 from slothound.analysis.sweeps.servers import TOLERANCE
 from slothound.analysis.tuning.aims import Aims
 from slothound.analysis.tuning.candidates import (
+    AttemptSummaries,
     candidates_of,
     cells_of,
     figures_of,
@@ -26,7 +28,7 @@ from slothound.analysis.tuning.candidates import (
 from slothound.analysis.tuning.confirmation import Round, change_of, gain_of, rounds_of
 from slothound.analysis.tuning.model import STAGE, Gain, Launch, Tuning, TuningVerdict, plan_of
 from slothound.records.types import RunInfo
-from slothound.scenario.model import Scenario
+from slothound.scenario.model import Scenario, Search
 
 
 class _Side(NamedTuple):
@@ -40,7 +42,7 @@ class _Side(NamedTuple):
 def tuning_of(info: RunInfo, attempts: list[AttemptAnalysis]) -> Tuning:
     scenario = Scenario.model_validate({key: value for key, value in info.scenario.items() if key != "sweep"})
     plan, aims, search = plan_of(info), Aims.of(scenario), scenario.search
-    candidates = candidates_of(attempts, aims, search)
+    candidates = candidates_of(attempts, aims, search, AttemptSummaries())
     tried = {key for each in candidates if each.outcome != "invalid" for key in each.settings}
     nothing = Launch(command=[], settings={}, figures={})
     tuning = Tuning(
@@ -53,7 +55,7 @@ def tuning_of(info: RunInfo, attempts: list[AttemptAnalysis]) -> Tuning:
         baseline=nothing,
         best=nothing,
         load=plan.load,
-        pinned=[key for key, values in plan.given.items() if len(values) == 1],
+        pinned=plan.pinned,
         untried=[key for key in plan.keys if key not in tried],
         on_request=plan.on_request,
         trades_quality=plan.trades_quality,
@@ -93,22 +95,26 @@ def _working_s(attempts: list[AttemptAnalysis]) -> Iterator[float]:
             ended_at = None
 
 
-def steps_of(attempts: list[AttemptAnalysis], scenario: Scenario, settings: dict[str, object]) -> list[AttemptAnalysis]:
+def steps_of(attempts: list[AttemptAnalysis], search: Search, settings: dict[str, object]) -> list[AttemptAnalysis]:
     """Of one launch's capacity search, in the order in which they ran."""
     steps = (each for each in attempts if each.attempt.settings.get(STAGE) == "capacity")
-    return [each for each in steps if launch_settings(each.attempt.settings, scenario.search) == settings]
+    return [each for each in steps if launch_settings(each.attempt.settings, search) == settings]
 
 
 def _side(own: list[AttemptAnalysis], scenario: Scenario, attempts: list[AttemptAnalysis]) -> _Side:
-    cell, aims, first = summarize_cell(own), Aims.of(scenario), own[0].attempt
-    settings = launch_settings(cell.settings, scenario.search)
+    cell, aims, search = summarize_cell(own), Aims.of(scenario), scenario.search
+    first = next((each for each in own if each.attempt.valid), own[0]).attempt
+    settings = launch_settings(cell.settings, search)
     figures = figures_of(cell, aims) if cell.valid else {}
+    steps = steps_of(attempts, search, settings) if search else []
+    capacity = capacity_of(search, steps) if search and steps else None
     launch = Launch(
         command=first.launch_line,
         settings=settings,
         figures=figures,
         bounds={path: cell.bounds[path] for path in figures if path in cell.bounds},
-        gates=cell.gates,
+        gates=_gates_at(capacity, steps) if search else cell.gates,
+        capacity=capacity,
         room=aims.shown_by(cell).room(cell) if cell.valid else None,
         cell=cell.cell,
         slots=first.server.slots,
@@ -117,10 +123,19 @@ def _side(own: list[AttemptAnalysis], scenario: Scenario, attempts: list[Attempt
     return _Side(own, cell, launch)
 
 
+def _gates_at(capacity: Capacity | None, steps: list[AttemptAnalysis]) -> list[GateResult]:
+    """At the highest load that meets them or, with none, at the lowest that does not."""
+    if capacity is None or capacity.cell is None:
+        return capacity.failed_gates if capacity else []
+    return summarize_cell([each for each in steps if each.attempt.cell == capacity.cell and not is_alone(each)]).gates
+
+
 def _confirmed(tuning: Tuning, scenario: Scenario, base: _Side, new: _Side, rounds: list[Round]) -> Tuning:
     """With no challenger, `new` is the baseline again."""
     load = {scenario.search.key: base.cell.settings[scenario.search.key]} if scenario.search else {}
-    tuning = replace(tuning, rounds=len(rounds), window_s=new.attempts[0].window_s, load=tuning.load | load)
+    tuning = replace(
+        tuning, rounds=len(rounds), window_s=new.cell.window_s / len(new.cell.attempts), load=tuning.load | load
+    )
     statuses = [_status(side, scenario) for side in (base, new)]
     if new is base:
         compared = any(each.settings and each.outcome != "invalid" for each in tuning.candidates)
@@ -129,7 +144,7 @@ def _confirmed(tuning: Tuning, scenario: Scenario, base: _Side, new: _Side, roun
         return replace(tuning, verdict=verdict, exit_code=code, baseline=base.launch, best=base.launch)
     aims = Aims.of(scenario)
     gain = gain_of(rounds, aims.shown_by(base.cell) if base.cell.valid else aims)
-    sound = not (server_faults(new.cell) or is_degraded(new.cell, base.cell) or _users(new) < _users(base))
+    sound = not (server_faults(new.cell) or is_degraded(new.cell, base.cell) or _holds_fewer(new.launch, base.launch))
     sound &= statuses != ["pass", "failure"]
     verdict = _verdict(gain) if sound else "as_good"
     takes_over = verdict == "better" or (sound and statuses[1] == "pass" != statuses[0])
@@ -139,12 +154,13 @@ def _confirmed(tuning: Tuning, scenario: Scenario, base: _Side, new: _Side, roun
         paths += [path for path in headline_paths(*pooled) if path not in paths]
     changes = [change for path in paths if (change := change_of(pooled, rounds, path))]
     losses = [each for each in changes if is_worse(each) and magnitude(each) > TOLERANCE and is_noticeable(each)]
+    baseline = replace(base.launch, figures={path: base.cell.figure(path) for path in paths})
     return replace(
         tuning,
         verdict="unproven" if takes_over and verdict == "as_good" else verdict,
         exit_code=exit_code(["error" if status == "failure" and sound and "error" in statuses[1:] else status]),
-        baseline=replace(base.launch, figures={path: base.cell.figure(path) for path in paths}),
-        best=(new if takes_over else base).launch,
+        baseline=baseline,
+        best=new.launch if takes_over else baseline,
         challenger=new.launch,
         gain=gain,
         changes=changes,
@@ -163,8 +179,9 @@ def _verdict(gain: Gain | None) -> TuningVerdict:
     return "unproven" if gain and gain.factor > 1 + LARGE_CHANGE else "as_good"
 
 
-def _users(side: _Side) -> float:
-    return (side.launch.capacity and side.launch.capacity.value) or 0
+def _holds_fewer(new: Launch, base: Launch) -> bool:
+    fails_at, held = new.capacity and new.capacity.fails_at, base.capacity and base.capacity.value
+    return bool(fails_at and held and fails_at <= held)
 
 
 def _status(side: _Side, scenario: Scenario) -> Status:

@@ -39,6 +39,7 @@ def baseline_of(
     pinned = {f"server.{block}.{name}": value for block in ("flags", "env") for name, value in server[block].items()}
     sizes = ("server.parallel", "server.ctx_size")
     pinned |= {key: value_at(baseline.base, split(key)) for key in sizes if key in set_keys}
+    pinned |= {"server.parallel": baseline.base.needs.slots} if baseline.base.needs.slots else {}
     # A variable that carries the address or another key is no setting of its own.
     pins = {key: [value] for key, value in pinned.items() if value is not None and "${" not in str(value)}
     plan = TuningPlan(budget_s=budget_s, trade_quality=trade_quality, given=pins | given, load=load)

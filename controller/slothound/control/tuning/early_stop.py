@@ -67,7 +67,7 @@ class Hopeless:
 
     def __init__(self, leader: CellSummary, aims: Aims, now: Callable[[], float] = clock.now) -> None:
         self._now, self._read, self._above = now, 0, Counter[_Ceiling]()
-        self._ceilings = [] if aims.goal == "speed" else _ceilings(leader, aims)
+        self._ceilings = [] if aims.goal == "speed" else _ceilings(leader, aims.shown_by(leader))
         whole = {name: each for name, each in leader.clients.items() if not (each.outcomes["cut"] or each.hang_ups)}
         self._slowest_s = {name: _SLOWER * each.total.max + _SLOWER_S for name, each in whole.items() if each.total.max}
 

@@ -4,6 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
+import polars as pl
+
+from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.tuning.aims import Aims
 from slothound.figure_table import samples_needed, split_path
 from slothound.scenario.distributions import typical
@@ -12,9 +15,9 @@ from slothound.scenario.model import Scenario
 
 ROUNDS, MOST_ROUNDS = 3, 6  # the confirmation is judged after each of these, and at no other time
 _CANDIDATES = 10  # for which the budget is shared out
-_CYCLES, _LEAST_CYCLES = 3, 1.5
+_CYCLES, _LEAST_CYCLES = 3, 1.25
 _SEARCH_SAMPLES = 30
-_LEAST_WINDOW_S = 2
+_LEAST_WINDOW_S, _LEAST_REQUEST_S = 2, 0.001
 _LONGER = 3  # times a candidate's window, that a run of the confirmation is at most, unless a gate needs more samples
 _SPARE_SAMPLES = 1.5
 
@@ -32,10 +35,15 @@ class WorkloadPace(NamedTuple):
     finished_s: float | None  # how long a workload that ends by itself took, if it was seen to end
 
     @classmethod
-    def of(cls, scenario: Scenario, request_s: dict[str, float], finished_s: float | None = None) -> Self:
-        clients = {}
+    def of(cls, sized: AttemptAnalysis) -> Self:
+        scenario, attempt, clients = sized.scenario, sized.attempt, {}
+        # A request that was cut would have taken longer, so it counts only where none has ended.
+        lasted_s, cut = pl.col("closed_at") - pl.col("sent_at"), pl.col("outcome") == "cut"
+        of_clients = sized.records.requests.filter(pl.col("kind") != "stalled").group_by("client")
+        seen = dict(of_clients.agg(s=lasted_s.filter(~cut).mean().fill_null(lasted_s.max())).drop_nulls().iter_rows())
         for name, client in scenario.clients.items():
-            took_s, turns, arrivals = request_s[name], client.workload.turns, client.arrivals
+            took_s = max(seen.get(name) or max(seen.values(), default=1), _LEAST_REQUEST_S)
+            turns, arrivals = client.workload.turns, client.arrivals
             turn_s = took_s + typical(client.think_time) + typical(client.retrieval)
             if arrivals and arrivals.rate:
                 between_s = (arrivals.burst if arrivals.pattern == "bursty" else 1) / arrivals.rate
@@ -43,7 +51,8 @@ class WorkloadPace(NamedTuple):
             else:
                 users = client.batch.fan_out if client.batch else scenario.user_counts().get(name, 1)
                 clients[name] = ClientPace(took_s, turn_s * max(1, turns / _LEAST_CYCLES), users / turn_s)
-        return cls(clients, finished_s)
+        finished = is_one_course(scenario) and not attempt.stopped_early
+        return cls(clients, (attempt.stopped_at or 0) - attempt.window_start_at if finished else None)
 
     @property
     def request_s(self) -> float:
@@ -61,17 +70,21 @@ class Lengths(NamedTuple):
     scenario: Scenario
     pace: WorkloadPace
 
-    def search_window_s(self, left_s: float, launch_s: float) -> float | None:
+    def search_window_s(self, left_s: float, overhead_s: float) -> float | None:
         """None: the scenario runs as it is written."""
-        wanted_s = max(_CYCLES * self.pace.cycle_s, _LEAST_WINDOW_S, self._samples_s(lambda _: _SEARCH_SAMPLES))
-        return self._within(min(wanted_s, self._own_s), left_s / (_CANDIDATES + 2 * ROUNDS + 2), launch_s)
+        wanted_s = max(
+            _CYCLES * self.pace.cycle_s,
+            _LEAST_WINDOW_S,
+            self._samples_s(lambda needed: min(2 * needed, _SEARCH_SAMPLES)),
+        )
+        return self._within(min(wanted_s, self._own_s), left_s / (_CANDIDATES + 2 * ROUNDS + 2), overhead_s)
 
-    def confirmation_window_s(self, search_s: float | None, each_s: float, launch_s: float) -> float | None:
+    def confirmation_window_s(self, search_s: float | None, each_s: float, overhead_s: float) -> float | None:
         """`each_s` is the time that one run can have. A queue under open-loop load may grow for as long as it lasts."""
         open_loop = any(client.arrivals for client in self.scenario.clients.values())
         wanted_s = self._own_s if open_loop or not search_s else min(self._own_s, _LONGER * search_s)
-        proof_s = self._samples_s(lambda percentile: _SPARE_SAMPLES * samples_needed(percentile) / ROUNDS)
-        return self._within(max(wanted_s, proof_s), each_s, launch_s)
+        proof_s = self._samples_s(lambda needed: _SPARE_SAMPLES * needed / ROUNDS)
+        return self._within(max(wanted_s, proof_s), each_s, overhead_s)
 
     def keys(self, window_s: float | None) -> dict[str, Any]:
         """What a cell changes of the scenario. The load stays on until slow candidates have finished, within reason."""
@@ -80,11 +93,9 @@ class Lengths(NamedTuple):
         drain_s = min(self.scenario.drain, max(window_s, _CYCLES * self.pace.request_s))
         return {"warmup": self._warmup_s, "duration": window_s, "requests": None, "drain": round(drain_s, 1)}
 
-    def run_s(self, window_s: float | None, launch_s: float) -> float:
+    def run_s(self, window_s: float | None, overhead_s: float) -> float:
         """From one launch to the next."""
-        if window_s is None:
-            return launch_s + (self.pace.finished_s or self.scenario.warmup + self._own_s)
-        return launch_s + self._warmup_s + window_s + self.pace.request_s
+        return overhead_s + (self.scenario.warmup + self._own_s if window_s is None else self._warmup_s + window_s)
 
     @property
     def _warmup_s(self) -> float:
@@ -98,23 +109,23 @@ class Lengths(NamedTuple):
         return self.pace.finished_s or (cell_length_s(scenario) or math.inf) - scenario.warmup
 
     def _samples_s(self, samples: Callable[[float], float]) -> float:
-        """Until each aim on a percentile of requests has that many samples."""
-        needs_s = [0.0]
-        for client, name in map(split_path, Aims.of(self.scenario).paths):
+        """Until each aim on a percentile of requests has its `samples`, of those that would prove it."""
+        aims, needs_s = Aims.of(self.scenario), [0.0]
+        for client, name in map(split_path, [] if aims.goal == "speed" else aims.paths):
             figure, _, statistic = name.rpartition(".")
             if figure != "gap" and statistic[1:].isdecimal():
-                needs_s.append(self.pace.samples_s(samples(float(statistic[1:])), client))
+                needs_s.append(self.pace.samples_s(samples(samples_needed(int(statistic[1:]))), client))
         return max(needs_s)
 
-    def _within(self, wanted_s: float, each_s: float, launch_s: float) -> float | None:
+    def _within(self, wanted_s: float, each_s: float, overhead_s: float) -> float | None:
         if is_one_course(self.scenario):
-            if self.run_s(None, launch_s) <= _LONGER * each_s:
+            if self.run_s(None, overhead_s) <= _LONGER * each_s:
                 return None
             wanted_s = math.inf
         # A client that starts late must still have its turns.
         late_s = max(0, *(client.start_after - self._warmup_s for client in self.scenario.clients.values()))
         least_s = min(wanted_s, max(_LEAST_CYCLES * self.pace.cycle_s, _LEAST_WINDOW_S))
-        return round(max(late_s + least_s, min(wanted_s, each_s - self.run_s(0, launch_s))), 1)
+        return round(max(late_s + least_s, min(wanted_s, each_s - self.run_s(0, overhead_s))), 1)
 
 
 def is_one_course(scenario: Scenario) -> bool:

@@ -49,7 +49,8 @@ def moves(settings: Sequence[TunableSetting], candidates: list[Candidate], *, wa
         untried = next(
             (index for index, value in enumerate(values) if value in tried(setting, candidates)), len(values)
         )
-        for value in values[(untried - 1) // 2 : untried] if untried else ():
+        middle = untried // 2 if untried < len(values) else (untried - 1) // 2  # bolder, where a limit is known
+        for value in values[middle:untried]:
             yield Move(choice | {setting.key: value}, setting.key, cause)
     for setting in sorted(settings, key=lambda each: not each.given):
         nearest = [value for way in (LOWER, HIGHER) for value in ahead(setting, way)[:1]]

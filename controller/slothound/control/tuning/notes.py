@@ -1,8 +1,10 @@
 """What a tuning says while it runs. Its result is put into words in report/tuning/."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+from slothound.analysis.model import CellSummary
 from slothound.analysis.tuning.aims import Aims
+from slothound.analysis.tuning.candidates import contest, leader_of
 from slothound.analysis.tuning.model import Bottleneck, Candidate, TuningPlan
 from slothound.figure_table import figure_label
 from slothound.formatting import figure_text, listing, seconds, setting_value, settings_text
@@ -11,8 +13,7 @@ from slothound.servers.tuning.settings import TunableSetting
 from slothound.text import one_line
 
 OUT_OF_TIME = "The search ends here, to leave time for the confirmation"
-NARROW = "That win is narrow, so both are measured once more"
-CAPACITIES = "Now a capacity search of each, step by step in turn"
+CAPACITIES = "Now the capacity is searched, with the time that is left"
 _CAUSES: dict[Bottleneck, str] = {
     "freeze": "Streams freeze during prefills",
     "queue": "Requests wait for a slot",
@@ -28,8 +29,7 @@ def _names(keys: Iterable[str]) -> str:
     return listing(one_line(key.rpartition(".")[2], 60) for key in keys)
 
 
-def nothing_to_tune(plan: TuningPlan) -> str:
-    pinned = [key for key, values in plan.given.items() if len(values) == 1]
+def nothing_to_tune(pinned: Sequence[str]) -> str:
     why = f"the scenario pins {_names(pinned)}, and " if pinned else ""
     return (
         f"There is nothing to tune: {why}no other flag of this server is known to matter to this workload. "
@@ -54,7 +54,7 @@ def opening(scenario: Scenario, plan: TuningPlan, settings: Sequence[TunableSett
         yield f"A launch is tuned for one workload, so the sweep's last is taken ({last}). --set chooses another"
     if scenario.repeats > 1:
         yield "The scenario's `repeats` is not used: the confirmation takes as many rounds as it needs"
-    pinned = [key for key, values in plan.given.items() if len(values) == 1]
+    pinned = plan.pinned
     yield f"Flags to try: {_names(each.key for each in settings)}" + (f". Pinned: {_names(pinned)}" if pinned else "")
 
 
@@ -66,18 +66,27 @@ def pointing(cause: Bottleneck, key: str, value: object) -> str:
     return f"{_CAUSES[cause]}, so {_names([key])} {setting_value(key, value)} is next"
 
 
-def tried(candidate: Candidate, aims: Aims) -> str | None:
-    """A fault has been told already."""
-    known = [(path, value) for path in aims.paths if (value := candidate.figures.get(path)) is not None]
-    figures = [f"{figure_label(path)} {figure_text(path, value)}" for path, value in known[:_SHOWN_FIGURES]]
+def tried(candidates: list[Candidate], aims: Aims) -> str | None:
+    """Of the last one. A fault has been told already."""
+    candidate = candidates[-1]
+    narrow = contest(leader_of(candidates), candidate) == "again"
     led = "the best so far" if candidate.settings else "the baseline"
     outcome = {
-        "measured": led if candidate.led else "no clear gain",
+        "measured": led if candidate.led else "a narrow win, to be repeated" if narrow else "no clear gain",
         "dropped": "dropped early, since it could no longer win",
         "degraded": "left out, since it cut prompts or answers short",
-        "skipped": f"not tried: {candidate.problem}",
+        "skipped": f"not run: {candidate.problem}",
     }.get(candidate.outcome)
-    return outcome and f"  {outcome}" + f": {', '.join(figures)}" * bool(figures)
+    return outcome and f"  {outcome}" + _figures(candidate.figures.get, aims)
+
+
+def confirmed(number: int, settings: Mapping[str, object], cell: CellSummary, aims: Aims) -> str:
+    return f"  round {number}, the {'best' if settings else 'baseline'}{_figures(cell.figure, aims)}"
+
+
+def _figures(figure: Callable[[str], float | None], aims: Aims) -> str:
+    known = [(path, value) for path in aims.paths if (value := figure(path)) is not None][:_SHOWN_FIGURES]
+    return ": " * bool(known) + ", ".join(f"{figure_label(path)} {figure_text(path, value)}" for path, value in known)
 
 
 def confirming(*, challenged: bool, window_s: float | None) -> str:

@@ -98,7 +98,7 @@ def measure(
                 if resumed:
                     controller.resume()
                 if tuning:
-                    from slothound.control.tuning.tuner import tune
+                    from slothound.control.tuning.command import tune
 
                     tune(controller, sweep, tuning, None if resumed else saved)
                 else:

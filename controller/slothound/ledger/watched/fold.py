@@ -13,10 +13,12 @@ from slothound.ledger.watched.connections import ConnectionTable
 from slothound.ledger.watched.crowding import add_crowding
 from slothound.ledger.watched.episodes import EpisodeList, in_order
 from slothound.ledger.watched.model import Episode, ServerMoment, Source, WatchedSlot, WatchSnapshot
+from slothound.ledger.watched.prefills.fold import PrefillFold
 from slothound.ledger.watched.slot_use import SAME_LEAK_S, SlotUse
 from slothound.ledger.watched.stays import Observation, Stay
 from slothound.ledger.watched.totals import PeriodTotals
 from slothound.ledger.watched.wedges import WedgeDetector
+from slothound.records.trace_file import TracedRequest
 from slothound.records.types import Poll, ServerFacts, SlotSample
 from slothound.records.watched import (
     ClientSocket,
@@ -54,6 +56,7 @@ class WatchLedger:
         self._process: tuple[int, float | None] | None = None
         self._down_at: float | None = None  # when it was last seen up, while it is not
         self._up_at, self._healthy_at, self._restarted_at = start_at, -math.inf, -math.inf
+        self._prefills = PrefillFold(server, lambda _, task: self._use.client_of(task))
         self._meet_server()
 
     def _meet_server(self) -> None:
@@ -77,6 +80,15 @@ class WatchLedger:
             self._fold(row)
         if not any(isinstance(row, SocketSample) for row in self._pending):
             self._fold_poll(None)
+        if math.isfinite(until_at):
+            self._take_prefills(until_at)
+
+    def _take_prefills(self, at: float, *, period_ends: bool = False) -> None:
+        self._prefills.advance(at)
+        for episode in self._prefills.take(period_ends=period_ends):
+            self._episodes.add_ended(episode)
+            if episode.kind == "freeze":
+                self._totals.block(episode.cost_s.estimate)
 
     def _fold(self, row: WatchedRow) -> None:
         match row:
@@ -144,6 +156,8 @@ class WatchLedger:
         seen = (sockets.at, sockets.direct, self._cores) if sockets else (None, False, None)
         self._totals.evidence |= dict.fromkeys(_given(slots=samples, gauge=poll.running is not None))
         self._observe(Observation(poll.sent_at, poll.answered_at, samples, poll.queued, running, full, *seen))
+        self._prefills.poll(poll, samples)
+        self._take_prefills(poll.answered_at)
 
     def _observe(self, now: Observation, *, resting: bool = False) -> None:
         before, totals = self._last, self._totals
@@ -183,6 +197,8 @@ class WatchLedger:
         if status.healthy is not None:
             self._totals.evidence["health"] = None
             self._healthy_at = status.at if status.healthy else -math.inf
+        if status.healthy is False:
+            self._prefills.interrupt(status.at)
         if status.state in ("down", "loading"):
             self._down_at = self._up_at if self._down_at is None else self._down_at
             self._restarts.refused_at = status.at
@@ -194,19 +210,21 @@ class WatchLedger:
             if status.state == "sleeping":  # it makes its slots anew when it wakes
                 self._restarts = RestartDetector(self._server)
             self._observe(Observation(status.at, status.at, [], None, 0, False), resting=True)
+            self._prefills.idle(status.at)
 
     def _fold_event(self, event: LoggedEvent) -> None:
         self._totals.evidence["log"] = None
         if event.kind in _WORK:
             self._progress(event.at)
-        if event.process:  # a router's children each number their own slots and tasks
-            return
-        if event.kind == "started" and self._last and event.at > self._last.at:
-            self._restart(event.at, "log")
-        self._use.tracker.add_event(event)
+        if not event.process:  # a router's children each number their own slots and tasks
+            if event.kind == "started" and self._last and event.at > self._last.at:
+                self._restart(event.at, "log")
+            self._use.tracker.add_event(event)
+        self._prefills.event(event)
 
     def _interrupt(self, at: float) -> None:
         self._interrupted = True
+        self._prefills.interrupt(at)
         self._progress(at)
         self._episodes.close("queueing")
         self._episodes.close("saturation")
@@ -221,6 +239,7 @@ class WatchLedger:
             self._episodes.add_ended(Episode("restart", start_at, at, cost_s, None, (evidence,), cut))
             self._restarted_at = at
             self._interrupt(at)
+            self._prefills.restart()
             table = self._use.table
             self._meet_server()
             self._use.table = table
@@ -265,7 +284,7 @@ class WatchLedger:
             *totals.judge(),
             evidence=tuple(totals.evidence),
             clients=totals.watched_clients(),
-            episodes=self._episodes.shown([]),
+            episodes=self._episodes.shown(self._prefills.ongoing),
             episode_counts=self._episodes.counts(),
             requests=totals.requests,
             leaked_requests=totals.leaked_requests,
@@ -277,6 +296,8 @@ class WatchLedger:
             gap_s=totals.gap_s,
             down_s=totals.down_s,
             last=None if self._interrupted or self._last is None else self._moment(self._last),
+            sees_freezes=self._prefills.sees_freezes,
+            sees_lost_caches=self._prefills.sees_lost_caches,
         )
 
     def _moment(self, last: Observation) -> ServerMoment:
@@ -290,11 +311,18 @@ class WatchLedger:
     def end_period(self, at: float) -> WatchSnapshot:
         """Hands over the period, and begins the next. It never ends before its last observation."""
         self.advance(at)
+        self._take_prefills(at, period_ends=True)
         self._skip(at)
         snapshot = self.snapshot()
         self._totals = PeriodTotals(snapshot.end_at, self._totals.slots, snapshot.end_at)
         self._episodes.next_period()
         return snapshot
+
+    def take_traced(self, *, ending: bool = False) -> list[TracedRequest]:
+        """The requests that have ended since the last call. With `ending`, the rest too, as far as they were seen."""
+        if ending:
+            self._prefills.restart()
+        return self._prefills.take_traced()
 
     def take_ended(self) -> list[Episode]:
         """The episodes that have ended since the last call."""

@@ -88,7 +88,7 @@ class ServerMoment(Struct, frozen=True):
 
 
 class WatchSnapshot(Struct, frozen=True):
-    """One period, so far. Seconds only grow within it."""
+    """One period, so far. Seconds only grow within it, but a freeze that ends turns some busy ones to `blocked`."""
 
     start_at: float
     end_at: float

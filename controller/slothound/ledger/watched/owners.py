@@ -58,6 +58,17 @@ def pair(
         stay.connected |= _is_surely_own(stay, now, queue_is_shown=_unanswered(free) >= (now.queued or 0))
 
 
+def name_unpolled(stays: Sequence[Stay], table: ConnectionTable) -> None:
+    """Names the client of a request that no poll showed, if only one sent any request at about its start."""
+    taken = {stay.owner for stay in stays}
+    requests = [each for each in (*table.listed, *table.ended) if each not in taken and each.progress != "status"]
+    for stay in stays:
+        if stay.end and stay.read_at == math.inf and not stay.queued:
+            from_at, until_at = stay.start.low - _SAME_MOMENT_S, min(stay.start.high, stay.polled_at)
+            names = {each.client for each in requests if each.asked.high >= from_at and each.asked.low <= until_at}
+            stay.client = names.pop() if len(names) == 1 else None
+
+
 def _unanswered(requests: Sequence[SocketRequest]) -> int:
     return sum(each.progress != "answered" for each in requests)
 

@@ -34,7 +34,7 @@ class SlotUse:
     def _leaking(self) -> bool:
         return any(kind == "leak" and each.ongoing for (kind, _), each in self._episodes.open.items())
 
-    def client_of(self, slot: int | None, task: int | None) -> str | None:
+    def client_of(self, task: int | None) -> str | None:
         return None if task is None else self._clients.get(task)
 
     def add(self, before: Observation | None, now: Observation, totals: PeriodTotals, *, missed: bool) -> None:
@@ -69,6 +69,8 @@ class SlotUse:
             stays = self.tracker.follow_slots(before, now, now.slots or logged)
             running = list(self.tracker.running.values())
             owners.pair(running, self.table, before, now, leaking=self._leaking)
+            if len(stays) > len(running):
+                owners.name_unpolled(stays, self.table)
         else:
             stays = self.tracker.follow_count(before, now, running_requests(self.table, now, since_at))
             running = list(self.tracker.running.values())

@@ -14,6 +14,7 @@ from slothound.records.types import SlotSample
 from slothound.records.watched import LoggedEvent
 
 _MOST_LOGGED = 1000
+_SLOW_POLL_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,19 @@ class StayTracker:
                 _date(stay, logged)
                 if logged.launched and not now.slots:
                     stay.asked_by = max(stay.asked_by, logged.launched.high)
-        return stays + self._between_polls(before, now)
+        return stays + (self._between_polls(before, now) or self._in_long_batch(before, now))
+
+    def _in_long_batch(self, before: Observation | None, now: Observation) -> list[Stay]:
+        """One that kept the poll waiting and ended with its prefill shows only as an idle slot's last task."""
+        in_prefill = any(stay.tokens_per_s is None for stay in self.running.values())
+        if before is None or in_prefill or now.at - now.sent_at < _SLOW_POLL_S:
+            return []
+        pairs = zip(before.slots, now.slots, strict=False)
+        ended = [slot for was, slot in pairs if not slot.busy and slot.task != was.task]
+        if (last := min(ended, key=lambda slot: slot.decoded or 0, default=None)) is None:
+            return []
+        start = Bounded(before.sent_at, (before.at + now.sent_at) / 2, now.at)
+        return [_ended_stay(start, start._replace(estimate=now.at), last.slot, last.task, before, now)]
 
     def follow_count(
         self, before: Observation | None, now: Observation, present: dict[Hashable, SocketRequest | None]
@@ -162,16 +175,21 @@ class StayTracker:
             if task.released and task.released.estimate <= now.at and number not in running:
                 del self._logged[number]
                 if before and task.launched and not task.counted:
-                    stay = Stay(task.launched, now.sent_at, before.sent_at, now.at, False, task.slot, number)
-                    stay.end = task.released
-                    stay.seen_at, stay.cancelled = task.released.low, task.cancelled
-                    stay.doubt = None if now.read_at else "no_sockets"
-                    stays.append(stay)
+                    stays.append(_ended_stay(task.launched, task.released, task.slot, number, before, now))
+                    stays[-1].cancelled = task.cancelled
         return stays
 
     def forget(self) -> None:
         self.running.clear()
         self._logged.clear()
+
+
+def _ended_stay(
+    start: Bounded, end: Bounded, slot: int | None, task: int | None, before: Observation, now: Observation
+) -> Stay:
+    stay = Stay(start, now.sent_at, before.sent_at, now.at, before.may_queue, slot, task, end=end, seen_at=end.low)
+    stay.doubt = None if now.read_at else "no_sockets"
+    return stay
 
 
 def _date(stay: Stay, logged: _LoggedTask) -> None:

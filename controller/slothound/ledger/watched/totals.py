@@ -85,6 +85,14 @@ class PeriodTotals:
         for account in self.clients.values() if seconds else ():
             account.leaked_s = account.leaked_s.plus(high) if account.orphaned_s else account.leaked_s
 
+    def block(self, seconds: float) -> None:
+        """A freeze is known only once it is over, and its time was counted as work."""
+        for state in ("serving", "foreign"):
+            moved_s = min(seconds, self.state_s[state])
+            self.state_s[state] -= moved_s
+            self.state_s["blocked"] += moved_s
+            seconds -= moved_s
+
     def skip(self, until_at: float) -> float:
         """Returns the seconds that it has made unobserved."""
         seconds = max(0, until_at - self.until_at)

@@ -41,6 +41,8 @@ class WatchPoints:
             fields = _episode_fields(totals) | {"leaked_s": leaked_s, "leaked_requests": requests}
             yield line("watch_client", self._tags | {"client": name}, fields, period.start_at, period.cell)
         for each in from_their_start(period.episodes, self._episodes):
+            if period.partial and each.ongoing and each.kind == "leak" and each.client is None:
+                continue  # it may yet get a name, and with that another point
             client = one_line(each.client or "", NAME_LIMIT)
             fields = dict(zip(("cost_s.low", "cost_s", "cost_s.high"), each.cost_s, strict=True))
             fields |= {"lasted_s": each.end_at - each.start_at, "end_ms": int(each.end_at * 1000)}

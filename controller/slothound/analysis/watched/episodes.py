@@ -1,7 +1,7 @@
 """Ranks episodes, adds them up, and joins the parts of one that outlasted a period."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -28,6 +28,16 @@ def worst_episodes(episodes: Iterable[Episode], each_kind: int, since_at: float 
     return kept
 
 
+def varied(ranked: Sequence[Episode], limit: int) -> list[Episode]:
+    """The worst of each kind, then the second worst, and so on: one kind must not hide the others. The order stays."""
+    taken = Counter[str]()
+    turns = []
+    for index, episode in enumerate(ranked):
+        taken[episode.kind] += 1
+        turns.append((taken[episode.kind], index))
+    return [ranked[index] for index in sorted(index for _, index in sorted(turns)[:limit])]
+
+
 def identity(episode: Episode) -> tuple[EpisodeKind, float, str | None]:
     return episode.kind, episode.start_at, episode.client
 
@@ -48,13 +58,9 @@ def _joined(first: Episode, rest: Episode) -> Episode:
     )
 
 
-def totals_of(episodes: Iterable[Episode], since_at: float) -> TotalsByKind:
-    totals: TotalsByKind = {}
-    for each in episodes:
-        began = int(each.start_at >= since_at)
-        own = EpisodeTotals(began, each.cost_s.estimate, each.end_at - each.start_at, each.tokens or 0)
-        totals = added_totals(totals, {each.kind: own})
-    return totals
+def longest_s(episode: Episode) -> float:
+    """A freeze may have several standstills."""
+    return episode.longest_s.estimate if episode.longest_s else episode.end_at - episode.start_at
 
 
 def added_totals(first: TotalsByKind, second: Mapping[EpisodeKind, EpisodeTotals]) -> TotalsByKind:

@@ -77,7 +77,7 @@ class WatchFigures(Struct, frozen=True, kw_only=True):
     queue: Queue | None = None
     waited_s: float | None = None
     full_s: float | None = None
-    freeze: WatchedFreezes | None = None  # these two are None where none was seen
+    freeze: WatchedFreezes | None = None  # these two are None where the evidence would not have shown one
     cache: WatchedCache | None = None
     unobserved_s: float = 0  # of the clock; it includes the next two
     gap_s: float = 0  # the watch itself did not run

@@ -1,5 +1,6 @@
 """The whole watch's summary. It takes one period at a time, and holds no more after a year than after a day."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import reduce
@@ -22,7 +23,7 @@ from slothound.analysis.watched.model import (
     WatchClientSummary,
     WatchSummary,
 )
-from slothound.analysis.watched.period import by_harm, longest_gaps, queue_of, shared_figures
+from slothound.analysis.watched.period import by_harm, longest_gaps, prefill_figures, queue_of, shared_figures
 from slothound.ledger.slot_time import ZERO, Bounded, State, Verdict
 from slothound.ledger.verdicts import MAX_HIDDEN
 from slothound.ledger.watched.model import OTHER_CLIENTS, Episode, Source, WatchCode, WatchReason
@@ -45,7 +46,7 @@ def summarise_watch(info: RunInfo, periods: Iterable[PeriodSummary]) -> WatchSum
 
 class _WatchTally:
     def __init__(self) -> None:
-        self._start_at: float | None = None
+        self._start_at, self._end_at = math.inf, -math.inf  # a clock may have been set back
         self._last: PeriodSummary | None = None
         self._reached: PeriodSummary | None = None  # the last in which the server was seen
         self._sums: dict[str, float] = {}
@@ -53,6 +54,7 @@ class _WatchTally:
         self._leaked_s = ZERO
         self._most_queued, self._queue_seen_s = 0, 0.0
         self._evidence: dict[Source, None] = {}
+        self._sees_freezes = self._sees_lost_caches = False
         self._verdicts = Counter[Verdict]()
         self._reason_s: defaultdict[tuple[Verdict, WatchCode], float] = defaultdict(float)
         self._reasons: dict[WatchCode, WatchReason] = {}
@@ -64,9 +66,8 @@ class _WatchTally:
         self._last_gap: list[UnwatchedSpan] = []
 
     def add(self, period: PeriodSummary) -> None:
-        if self._last is None:
-            self._start_at = period.start_at
-        elif period.start_at > self._last.end_at + _ADJACENT_S:
+        self._start_at, self._end_at = min(self._start_at, period.start_at), max(self._end_at, period.end_at)
+        if self._last and period.start_at > self._last.end_at + _ADJACENT_S:
             self._add_hole(self._last.end_at, period.start_at, self._last.slots or 1)
         self._last, self._reached = period, period if period.valid else self._reached
         self._add_sums({name: getattr(period, name) for name in (*_SUMS, *_CLOCK_SUMS)})
@@ -77,9 +78,11 @@ class _WatchTally:
         if period.queue:
             self._most_queued = max(self._most_queued, period.queue.max)
             self._queue_seen_s += period.window_s - period.unobserved_s
+        self._sees_freezes |= period.freeze is not None
+        self._sees_lost_caches |= period.cache is not None
         self._evidence |= dict.fromkeys(period.evidence)
         self._verdicts[period.verdict] += 1
-        if isinstance(period.reason, WatchReason):
+        if period.valid and isinstance(period.reason, WatchReason):
             self._reason_s[period.verdict, period.reason.code] += period.window_s
             self._reasons[period.reason.code] = period.reason
         self._totals = added_totals(self._totals, period.episode_totals)
@@ -134,8 +137,9 @@ class _WatchTally:
 
     def summary(self, info: RunInfo) -> WatchSummary:
         sums, (verdict, reason), seen = self._sums, self._verdict(), self._reached
-        slot_s, start_at = sums.get("slot_s", 0), self._start_at or info.started_at
+        slot_s = sums.get("slot_s", 0)
         figures = shared_figures(verdict, slot_s, self._state_s, self._leaked_s, self._totals)
+        figures |= prefill_figures(self._totals, freezes=self._sees_freezes, lost_caches=self._sees_lost_caches)
         figures |= {name: sums.get(name, 0) for name in (*_CLOCK_SUMS, "requests")}
         figures |= {name: sums.get(name) for name in ("waited_s", "full_s")}
         if figures["leaked_s"] is not None:
@@ -145,8 +149,8 @@ class _WatchTally:
             id=info.id,
             name=info.name,
             started_at=info.started_at,
-            start_at=start_at,
-            end_at=self._last.end_at if self._last else start_at,
+            start_at=self._start_at if self._last else info.started_at,
+            end_at=self._end_at if self._last else info.started_at,
             reason=reason,
             evidence=tuple(self._evidence),
             simulated=info.simulated,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from slothound.analysis.model import Finding, Tone
+from slothound.analysis.watched.episodes import longest_s
 from slothound.formatting import between, count, listing, plural
 from slothound.ledger.watched.model import OTHER_CLIENTS, Episode, EpisodeKind, Source
 from slothound.records.types import ServerFacts
@@ -37,6 +38,7 @@ SOURCES: dict[Source, str] = {
     "log": "the server's log",
     "cpu": "the server's CPU time",
     "health": "the server's /health",
+    "lengths": "the lengths of successive prompts",
 }
 NAME_LIMIT = 80
 
@@ -80,10 +82,13 @@ def what_happened(episode: Episode) -> str:
         case "freeze":
             streams = plural(n, "stream") if n else "Streams"
             prompt = f"{count(tokens)} tokens of a prompt" if tokens else "a long prompt"
-            return f"{streams} stood still for up to {lasted} while the server read {prompt}{of_client}: {cost}."
+            longest = duration(longest_s(episode))
+            return f"{streams} stood still for up to {longest} while the server read {prompt}{of_client}: {cost}."
         case "lost_cache":
-            prompt = f"{count(tokens)} tokens of a prompt" if tokens else "a prompt"
-            return f"The server read {prompt}{of_client} again that could have come from its cache: {cost}."
+            prompts = f"{plural(n, 'prompt') if n > 1 else 'a prompt'}{of_client}"
+            could = "could probably" if "lengths" in episode.evidence else "could"
+            wasted = f", {count(tokens)} tokens" if tokens else ""
+            return f"The server read {prompts} again that {could} have come from its cache: {cost}{wasted}."
         case "queueing":
             most = f", up to {count(n)} at a time" if n > 1 else ""
             return f"Requests waited in the server's queue{most}: {cost} in all.{held}"
@@ -108,7 +113,9 @@ def when(episode: Episode) -> str:
     began = f"It began on {moment(episode.start_at)}"
     if episode.ongoing:
         return f"{began}, and had not ended when last seen."
-    lasted = f", and lasted {duration(episode.end_at - episode.start_at)}" * (episode.kind in ("leak", "queueing"))
+    lasted = f", and lasted {duration(episode.end_at - episode.start_at)}" * (
+        episode.kind in ("leak", "lost_cache", "queueing")
+    )
     return f"{began}{lasted}."
 
 
@@ -125,9 +132,10 @@ def advice(episode: Episode, facts: ServerFacts) -> str:
             usual = "The usual cause is a buffered request, one that does not stream, whose client times out."
             return " ".join([usual, *for_leak("generation", facts, stream=False)])
         case "freeze":
-            return for_freeze(facts, lasted_s, episode.tokens / lasted_s if episode.tokens and lasted_s > 0 else None)
+            tokens_per_s = episode.tokens / lasted_s if episode.tokens and lasted_s > 0 else None
+            return for_freeze(facts, longest_s(episode), tokens_per_s)
         case "lost_cache":
-            return f"{for_eviction(facts)} Or the start of its prompt changes at each turn. {STABLE_START}"
+            return f"{for_eviction(facts)} If that does not help, the start of the prompt may vary. {STABLE_START}"
         case "queueing" | "saturation":
             setting = remedies_for(facts).parallel_setting
             more = f"raise {setting}" if setting else "let the server run more requests at once"

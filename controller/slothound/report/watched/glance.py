@@ -9,7 +9,7 @@ from typing import NamedTuple
 from slothound.analysis.watched.episodes import KINDS, severity
 from slothound.analysis.watched.model import PeriodSummary, WatchSummary
 from slothound.formatting import percent
-from slothound.ledger.watched.model import EpisodeKind
+from slothound.ledger.watched.model import Episode, EpisodeKind
 from slothound.report.watched.episode_wording import NOUNS
 from slothound.report.watched.tables import busy_share
 from slothound.report.watched.times import DAY_S, clock_time, day, duration, zone
@@ -52,6 +52,11 @@ def _hours(start_at: float, end_at: float) -> Iterator[tuple[float, float]]:
         at += HOUR_S
 
 
+def _counted(period: PeriodSummary) -> list[Episode]:
+    """Without one that only came to its end in it, at no cost."""
+    return [each for each in period.episodes if each.kind in period.episode_totals]
+
+
 def _place(at: float) -> tuple[str, int]:
     return day(at), time.localtime(at).tm_hour
 
@@ -76,7 +81,7 @@ def calendar(summary: WatchSummary, periods: Iterable[PeriodSummary]) -> dict[st
                 hour.seen_s += (seen_s := sign * time_s * seen)
                 hour.busy_s += seen_s * (busy_share(period) or 0)
                 hour.clean_s += seen_s * (period.verdict != "unknown")
-        for episode in period.episodes:
+        for episode in _counted(period):
             from_at = max(episode.start_at, period.start_at)
             for hour, time_s in within(from_at, episode.end_at):
                 hour.cost_s[episode.kind] += episode.cost_s.estimate * time_s / (episode.end_at - from_at or 1)
@@ -112,7 +117,7 @@ def lanes(summary: WatchSummary, periods: Iterable[PeriodSummary]) -> dict[str, 
 
     for period in periods:
         mark("leak verdict", period.verdict, period.start_at, period.end_at)
-        for episode in sorted(period.episodes, key=lambda each: each.start_at):
+        for episode in sorted(_counted(period), key=lambda each: each.start_at):
             mark(NOUNS[episode.kind][1], episode.kind, max(episode.start_at, period.start_at), episode.end_at)
     for gap in summary.gaps:
         mark("not watched", "gap", gap.start_at, gap.end_at)

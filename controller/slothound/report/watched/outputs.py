@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from rich.console import Console
 from rich.text import Text
 
+from slothound.analysis.watched.episodes import varied
 from slothound.analysis.watched.folder import FolderPeriods
 from slothound.analysis.watched.model import PeriodSummary, WatchSummary
 from slothound.analysis.watched.whole import summarise_watch
@@ -14,8 +15,9 @@ from slothound.records.reader import SUMMARY
 from slothound.records.watch_folder import WatchFolder
 from slothound.report.files import json_text, write_text
 from slothound.report.layout import document, print_findings, print_heading, print_table
-from slothound.report.table import plain
+from slothound.report.table import markdown_text, plain
 from slothound.report.watched import tables
+from slothound.report.watched.replay import next_steps
 from slothound.report.watched.watch_wording import explain_verdict, facts_of, headline, watch_findings
 
 TERMINAL_ROWS = 8
@@ -53,28 +55,19 @@ def review(folder: WatchFolder, console: Console) -> None:
     periods = FolderPeriods(folder)
     summary = write_summary(folder, periods)
     by_time = tables.period_tables(folder.info, periods)
-    subtitle, episodes, clients = (
-        tables.subtitle(summary),
-        tables.episodes_table(summary),
-        tables.clients_table(summary),
-    )
-    main = [
-        table for table in (episodes.first(tables.MOST_ROWS, "in summary.json"), clients, *by_time[:1]) if table.rows
-    ]
-    details = [
-        table for table in (*by_time[1:], tables.states_table(summary), tables.gaps_table(summary)) if table.rows
-    ]
-    lead = f"{subtitle}. {headline(summary)}"
-    write_text(
-        folder.path / "report.md", document(summary.name, lead, summary.simulated, summary.findings, main, details)
-    )
+    title, subtitle, steps = tables.title(folder.info), tables.subtitle(summary), next_steps(folder, summary)
+    episodes = tables.episodes_table("The worst episodes", varied(summary.episodes, TERMINAL_ROWS), summary)
+    main = [table for table in (episodes, tables.clients_table(summary), *by_time[:1]) if table.rows]
+    details = [each for each in (*by_time[1:], tables.states_table(summary), tables.gaps_table(summary)) if each.rows]
+    markdown = document(title, f"{subtitle}. {headline(summary)}", summary.simulated, summary.findings, main, details)
+    if steps.commands:
+        markdown += f"\n### Replay and tune\n\n{markdown_text(steps.lead)}\n\n"
+        markdown += "".join(f"    {line}\n" for line in steps.commands)
+    write_text(folder.path / "report.md", markdown)
     write_text(folder.path / "report.html", review_html(folder, summary, periods, by_time))
 
-    print_heading(summary.name, subtitle, summary.simulated, console)
+    print_heading(title, subtitle, summary.simulated, console)
     console.print(Text(plain(headline(summary)), style="bold"), end="\n\n")
     print_findings(summary.findings, console)
-    for table in (episodes, clients):
-        if table.rows:
-            print_table(table.first(TERMINAL_ROWS, "in report.html"), console)
-    for table in by_time[:1]:
+    for table in main:
         print_table(table.first(TERMINAL_ROWS, "in report.html"), console)

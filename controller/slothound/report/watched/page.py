@@ -1,11 +1,11 @@
 """A watch's review as one HTML file. It has no script, so it also shows in a mail program's preview, and prints."""
 
-import shlex
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from markupsafe import Markup
 
+from slothound.analysis.watched.episodes import varied
 from slothound.analysis.watched.model import PERIOD_EPISODES, PeriodSummary, WatchSummary
 from slothound.ledger.watched.model import Episode
 from slothound.records.types import ServerFacts
@@ -14,10 +14,11 @@ from slothound.report.html.page import Page, Section, render, templates
 from slothound.report.table import Table
 from slothound.report.watched import episode_wording as words
 from slothound.report.watched import glance, tables
+from slothound.report.watched.replay import next_steps
 from slothound.report.watched.times import DAY_S, zone
 from slothound.report.watched.watch_wording import facts_of, headline, kinds_seen, watch_findings
 
-LEADING, LEADING_OF_A_KIND = 6, 2
+LEADING, FURTHER = 6, 20  # episodes
 _TERMS = (
     "A slot is the server's place for one running request, and slot time is time summed over slots. A leak is a "
     "request that runs on after its client has hung up."
@@ -31,48 +32,38 @@ _PERIODS = (
 def review_html(
     folder: WatchFolder, summary: WatchSummary, periods: Iterable[PeriodSummary], by_time: Sequence[Table]
 ) -> str:
-    facts = facts_of(summary, folder.info.server)
-    clients, more = tables.clients_table(summary), tables.episodes_table(summary)
-    leading = list(_leading(summary.episodes))
-    in_all = Section("In all", drawing=_drawn("findings", watch_findings(summary, facts, advise=False)))
+    facts, clients = facts_of(summary, folder.info.server), tables.clients_table(summary)
+    leading = varied(summary.episodes, LEADING)
+    further = varied([each for each in summary.episodes if each not in leading], FURTHER)
+    findings = _drawn("findings", watch_findings(summary, facts, advise=False))
+    steps = next_steps(folder, summary)
     sections = [
-        Section("The worst episodes", drawing=_episodes(leading, facts), note=_TERMS) if leading else in_all,
+        Section("The worst episodes", _TERMS, drawing=_episodes(leading, facts))
+        if leading
+        else Section("Findings", _TERMS, drawing=findings),
         _at_a_glance(summary, periods),
         Section(clients.title, tables=[clients]),
-        *[in_all] * bool(leading),
+        Section("In all", drawing=findings if leading else None),
         Section("The periods", _PERIODS, tables=[*by_time, tables.gaps_table(summary)]),
-        Section("More episodes", tables=[more.first(tables.MOST_ROWS)] * (len(more.rows) > len(leading))),
-        _replay(folder),
+        Section("More episodes", tables=[tables.episodes_table("More episodes", further, summary)]),
+        Section("Replay and tune", steps.lead, listing="\n".join(steps.commands)),
     ]
-    subtitle = tables.subtitle(summary)
-    return render(
-        Page(summary.name, subtitle, sections, (), headline(summary), summary.simulated, ["watched/page.css"])
-    )
+    page = Page(tables.title(folder.info), tables.subtitle(summary), sections, question=headline(summary))
+    return render(replace(page, simulated=summary.simulated, styles=["watched/page.css"]))
 
 
 def _drawn(macro: str, *arguments: object) -> Markup:
     return Markup(getattr(templates().get_template("watched/parts.html.jinja").module, macro)(*arguments))
 
 
-def _leading(episodes: list[Episode]) -> Iterator[Episode]:
-    """One kind must not hide the others."""
-    taken = Counter[str]()
-    of_a_kind = max(LEADING_OF_A_KIND, LEADING // len({each.kind for each in episodes} or "1"))
-    for episode in episodes:
-        if taken[episode.kind] < of_a_kind and taken.total() < LEADING:
-            taken[episode.kind] += 1
-            yield episode
-
-
 def _episodes(episodes: list[Episode], facts: ServerFacts) -> Markup:
     """Each piece of advice is given once."""
-    first_of_kind = {each.kind: each for each in reversed(episodes)}
-    advice = [words.advice(each, facts) * (each is first_of_kind[each.kind]) for each in episodes]
-    cards = [
-        (*words.LABELS[each.kind], words.what_happened(each), f"{words.when(each)} {words.how_known(each)}", step)
-        for index, each in enumerate(episodes)
-        for step in [advice[index] * (advice[index] not in advice[:index])]
-    ]
+    cards, given = [], set[str]()
+    for each in episodes:
+        advice = words.advice(each, facts) * (each.kind not in given)
+        details = f"{words.when(each)} {words.how_known(each)}"
+        cards.append((*words.LABELS[each.kind], words.what_happened(each), details, advice * (advice not in given)))
+        given |= {each.kind, advice}
     return _drawn("episodes", cards)
 
 
@@ -87,7 +78,3 @@ def _at_a_glance(summary: WatchSummary, periods: Iterable[PeriodSummary]) -> Sec
     lead += f" These are the last {glance.CALENDAR_DAYS} days." * (days > glance.CALENDAR_DAYS)
     title = f"The {'week' if 5 <= days <= 9 else 'month' if days >= 27 else 'days'} at a glance"
     return Section(title, lead, tables=states, drawing=_drawn("calendar", glance.calendar(summary, periods), keys))
-
-
-def _replay(folder: WatchFolder) -> Section:
-    return Section("Replay and tune", listing=shlex.join(["slothound"]))

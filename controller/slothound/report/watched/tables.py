@@ -2,15 +2,16 @@
 
 from collections import deque
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from heapq import nlargest
-from itertools import groupby, islice
+from itertools import groupby
 
 from slothound.analysis.watched.episodes import OF_LOAD, lost_s
 from slothound.analysis.watched.model import PeriodSummary, WatchFigures, WatchSummary
 from slothound.analysis.watched.whole import summarise_watch
 from slothound.formatting import MISSING, count, percent, plural
 from slothound.ledger.slot_time import State
-from slothound.ledger.watched.model import EpisodeKind
+from slothound.ledger.watched.model import Episode, EpisodeKind
 from slothound.records.types import RunInfo
 from slothound.report.table import Column, Table
 from slothound.report.watched.episode_wording import NOUNS, client_name, cost_text
@@ -31,8 +32,12 @@ STATE_MEANINGS: dict[State, str] = {
 }
 _BUSY: tuple[State, ...] = ("serving", "blocked", "orphaned", "pinned", "stuck", "foreign")
 _CAUSED: dict[EpisodeKind, str] = {"freeze": "froze others for", "lost_cache": "cache lost"}
-_FIGURES = [Column("verdict", numeric=False), Column("leaked"), Column("busy"), Column("unobserved", spare=1)]
+_FIGURES = [Column("on leaks", numeric=False), Column("leaked"), Column("busy"), Column("unobserved", spare=1)]
 _FIGURES += [Column("requests seen", spare=4), Column("episodes", numeric=False, spare=5)]
+
+
+def title(info: RunInfo) -> str:
+    return f"Watch of {info.server.url.partition('://')[2]}"
 
 
 def subtitle(summary: WatchSummary) -> str:
@@ -56,7 +61,7 @@ def _began(at: float) -> Column:
     return Column(f"began ({zone(at)})", numeric=False)
 
 
-def episodes_table(summary: WatchSummary) -> Table:
+def episodes_table(title: str, episodes: Iterable[Episode], summary: WatchSummary) -> Table:
     columns = [Column("episode", False), _began(summary.end_at), Column("lasted", spare=1), Column("client", False)]
     rows = [
         [
@@ -66,9 +71,9 @@ def episodes_table(summary: WatchSummary) -> Table:
             client_name(each.client) if each.client else MISSING,
             cost_text(each.kind, each.cost_s.estimate),
         ]
-        for each in summary.episodes
+        for each in episodes
     ]
-    return Table("The worst episodes", [*columns, Column("cost")], rows)
+    return Table(title, [*columns, Column("cost")], rows)
 
 
 def clients_table(summary: WatchSummary) -> Table:
@@ -82,7 +87,8 @@ def clients_table(summary: WatchSummary) -> Table:
             f"{'≥ ' * own.at_least}{duration(own.cost_s)}" if (own := client.episode_totals.get(kind)) else MISSING
             for kind in _CAUSED
         ]
-        rows.append([client_name(name), *leaked, *caused, duration(client.busy_s), count(client.requests)])
+        seen = [duration(client.busy_s), count(client.requests)] if client.busy_s else [MISSING] * 2
+        rows.append([client_name(name), *leaked, *caused, *seen])
     note = (
         "Times are slot time. A slot does not tell whose request it has, so the split between clients is an estimate."
     )
@@ -111,18 +117,16 @@ def gaps_table(summary: WatchSummary) -> Table:
 
 def period_tables(info: RunInfo, periods: Iterable[PeriodSummary]) -> list[Table]:
     """Every period of a short watch. Of a longer one, the last days and the worst periods. The newest row is first."""
-    first = list(islice(periods, MOST_ROWS + 1))
-    if len(first) <= MOST_ROWS:
-        return [_periods_table("The periods", first[::-1])] * bool(first)
+    last = list(deque(periods, MOST_ROWS + 1))[::-1]
+    if len(last) <= MOST_ROWS:
+        return [_periods_table("The periods", last)]
     by_day = groupby(periods, lambda each: day(each.start_at))
     days = deque(((name, _figures_row(summarise_watch(info, own))) for name, own in by_day), MOST_ROWS)
-    note = "summary.json has every period."
-    by_days = Table(
-        "Day by day", [Column("day", False), *_FIGURES], [[name, *row] for name, row in reversed(days)], note
-    )
     troubled = (each for each in periods if each.episode_totals)
     worst = nlargest(WORST_PERIODS, troubled, key=lambda each: lost_s(each.episode_totals))
-    return [by_days, *[_periods_table("The worst periods", worst)] * bool(worst)]
+    by_days = Table("Day by day", [Column("day", False), *_FIGURES], [[name, *row] for name, row in reversed(days)])
+    newest = by_days if len(days) > 2 else _periods_table("The last periods", last[:WORST_PERIODS])
+    return [replace(newest, note="summary.json has every period."), _periods_table("The worst periods", worst)]
 
 
 def _periods_table(title: str, periods: Sequence[PeriodSummary]) -> Table:

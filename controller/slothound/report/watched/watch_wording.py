@@ -72,15 +72,19 @@ def episodes_text(figures: WatchFigures) -> str:
 
 def headline(summary: WatchSummary) -> str:
     watched = f"{duration(summary.window_s - summary.unobserved_s)} of watching"
-    if summary.unobserved_s >= summary.window_s:
+    if summary.window_s - summary.unobserved_s < 0.01:
         return "Nothing has been seen of the server yet."
     seen = [counted(kind, summary.episode_totals[kind].n or 1) for kind in kinds_seen(summary)]
+    partly = " for part of the time" * ("clean" in summary.periods)
     leaks = {
         "leak": f"Leaks took {percent(summary.leaked_share)} of {_whole(summary)}.",
         "clean": "No client leaked a slot.",
-        "unknown": "Whether slots leaked is unknown.",
+        "unknown": f"Whether slots leaked is unknown{partly}.",
     }[summary.verdict]
     unseen = f" Another {duration(summary.unobserved_s)} went unobserved." * _much_unobserved(summary)
+    unseen += f" The server was down for {duration(summary.down_s)}." * (
+        summary.down_s > _WORTH_SAYING_SHARE * summary.window_s
+    )
     return f"{watched} showed {listing(seen) if seen else 'no episode of trouble'}. {leaks}{unseen}"
 
 
@@ -99,7 +103,11 @@ def period_line(period: PeriodSummary) -> str:
 def watch_findings(summary: WatchSummary, facts: ServerFacts, *, advise: bool = True) -> list[Finding]:
     """The weightiest first."""
     troubles = [_in_all(kind, summary, facts, advise=advise) for kind in kinds_seen(summary)]
-    return [*troubles, *_verdict(summary), *_gaps(summary), evidence_finding(summary.evidence, facts)]
+    evidence = evidence_finding(summary.evidence, facts)
+    unseen = {"freezes": summary.freeze, "lost prompt caches": summary.cache, "queueing": summary.queue}
+    if kinds := [name for name, figure in unseen.items() if figure is None]:
+        evidence = replace(evidence, sentence=f"{evidence.sentence} So this watch could not see {listing(kinds)}.")
+    return [*troubles, *_verdict(summary), *_gaps(summary), evidence]
 
 
 def _whole(figures: WatchFigures) -> str:
@@ -126,9 +134,9 @@ def _leaked(summary: WatchSummary) -> str:
     share = f"{percent(summary.leaked_share)} of {_whole(summary)}"
     if _much_unobserved(summary):  # the upper bound is then that of the gaps
         seen = (summary.leaked_share or 0) / (1 - summary.states["unobserved"] or 1)
-        share += f" and {percent(seen)} of what was observed"
-    else:
-        share += f" ({between(summary.bounds['leaked_share'], percent)})"
+        share += f" ({percent(seen)} of what was observed)" * (percent(seen) != percent(summary.leaked_share))
+    elif len(set(map(percent, bounds := summary.bounds["leaked_share"]))) > 1:
+        share += f" ({between(bounds, percent)})"
     tokens = f", {count(summary.tokens_for_nobody)} tokens for nobody" if summary.tokens_for_nobody else ""
     left = "its client" if summary.leaked_requests == 1 else "their clients"
     cost = f"{duration(summary.leaked_s or 0)} in all, {share}{tokens}"
@@ -148,7 +156,7 @@ def _added_up(kind: EpisodeKind, totals: EpisodeTotals, summary: WatchSummary) -
     full = f": {percent(summary.full_s / summary.window_s)} of the time" if summary.full_s else ""
     return {
         "freeze": f"Streams stood still {times}, {longest}, while the server read a long prompt: {cost}.",
-        "lost_cache": f"The server read a prompt again that could have come from its cache, {times}: {tokens}{cost}.",
+        "lost_cache": f"The prompt cache was lost {times}, and the server read prompts again: {tokens}{cost}.",
         "queueing": f"Requests waited in the server's queue {times}{most}: {cost} in all.",
         "saturation": f"Every slot was busy {times}, {longest}{full}.",
         "restart": f"The server went down or restarted {times}, and was away {longest}.",

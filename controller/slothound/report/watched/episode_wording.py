@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from slothound.analysis.model import Finding, Tone
-from slothound.analysis.watched.episodes import longest_s
+from slothound.analysis.watched.episodes import OF_LOAD, longest_s
 from slothound.formatting import between, count, listing, plural
 from slothound.ledger.watched.model import OTHER_CLIENTS, Episode, EpisodeKind, Source
 from slothound.records.types import ServerFacts
@@ -20,16 +20,11 @@ LABELS: dict[EpisodeKind, tuple[str, Tone]] = {
     "restart": ("RESTART", "warning"),
     "lost_cache": ("CACHE", "warning"),
     "queueing": ("QUEUE", "info"),
-    "saturation": ("FULL", "info"),
+    "saturation": ("SATURATED", "info"),
 }
-NOUNS: dict[EpisodeKind, tuple[str, str]] = {
-    "wedged": ("wedged spell", "wedged spells"),
-    "leak": ("leak", "leaks"),
-    "freeze": ("freeze", "freezes"),
-    "restart": ("restart", "restarts"),
-    "lost_cache": ("lost prompt cache", "lost prompt caches"),
-    "queueing": ("spell of queueing", "spells of queueing"),
-    "saturation": ("spell with every slot busy", "spells with every slot busy"),
+NAMES: dict[EpisodeKind, str] = {kind: kind for kind in LABELS} | {
+    "wedged": "wedged server",
+    "lost_cache": "lost prompt cache",
 }
 SOURCES: dict[Source, str] = {
     "slots": SHOWN_BY["slots"],
@@ -54,7 +49,9 @@ def client_name(name: str) -> str:
 
 
 def counted(kind: EpisodeKind, n: int) -> str:
-    return f"{count(n)} {NOUNS[kind][n != 1]}"
+    if kind == "wedged":
+        return f"{plural(n, 'episode')} of a wedged server"
+    return f"{plural(n, 'episode')} of {kind}" if kind in OF_LOAD else plural(n, NAMES[kind])
 
 
 def cost_text(kind: EpisodeKind, cost_s: float) -> str:

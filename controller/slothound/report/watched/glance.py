@@ -10,7 +10,7 @@ from slothound.analysis.watched.episodes import KINDS, severity
 from slothound.analysis.watched.model import PeriodSummary, WatchSummary
 from slothound.formatting import percent
 from slothound.ledger.watched.model import Episode, EpisodeKind
-from slothound.report.watched.episode_wording import NOUNS
+from slothound.report.watched.episode_wording import NAMES
 from slothound.report.watched.tables import busy_share
 from slothound.report.watched.times import DAY_S, clock_time, day, duration, zone
 
@@ -96,7 +96,7 @@ def _shown(name: str, hour: _HourTotals) -> CalendarHour:
     if hour.seen_s < 1 and not kinds:
         return CalendarHour("gap", hint=f"{name}: not observed")
     busy, partly_seen = hour.busy_s / max(hour.seen_s, 1), hour.seen_s < 0.8 * HOUR_S
-    said = [*(NOUNS[kind][0] for kind in kinds), f"{percent(busy)} busy", f"{duration(hour.seen_s)} observed"]
+    said = [*(NAMES[kind] for kind in kinds), f"{percent(busy)} busy", f"{duration(hour.seen_s)} observed"]
     judged = hour.clean_s > 0.999 * hour.seen_s
     look, letter = (kinds[0], LETTERS[kinds[0]]) if kinds else ("clean", "") if judged else ("unknown", "?")
     return CalendarHour(look, letter, busy, f"{name}: {', '.join(said)}", partly_seen)
@@ -105,7 +105,7 @@ def _shown(name: str, hour: _HourTotals) -> CalendarHour:
 def lanes(summary: WatchSummary, periods: Iterable[PeriodSummary]) -> dict[str, list[LaneMark]]:
     """The periods' verdicts, the gaps, and a lane for each kind of episode."""
     whole_s = summary.end_at - summary.start_at or 1
-    marks: dict[str, list[LaneMark]] = {"leak verdict": [], "not watched": []} | {NOUNS[kind][1]: [] for kind in KINDS}
+    marks: dict[str, list[LaneMark]] = {"leak verdict": [], "not watched": []} | {NAMES[kind]: [] for kind in KINDS}
 
     def mark(lane: str, look: str, start_at: float, end_at: float) -> None:
         left, right = (min(1, max(0, (at - summary.start_at) / whole_s)) for at in (start_at, end_at))
@@ -118,7 +118,7 @@ def lanes(summary: WatchSummary, periods: Iterable[PeriodSummary]) -> dict[str, 
     for period in periods:
         mark("leak verdict", period.verdict, period.start_at, period.end_at)
         for episode in sorted(_counted(period), key=lambda each: each.start_at):
-            mark(NOUNS[episode.kind][1], episode.kind, max(episode.start_at, period.start_at), episode.end_at)
+            mark(NAMES[episode.kind], episode.kind, max(episode.start_at, period.start_at), episode.end_at)
     for gap in summary.gaps:
         mark("not watched", "gap", gap.start_at, gap.end_at)
         mark("leak verdict", "gap", gap.start_at, gap.end_at)

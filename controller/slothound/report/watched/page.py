@@ -73,7 +73,7 @@ def _at_a_glance(summary: WatchSummary, periods: Iterable[PeriodSummary]) -> Sec
         drawing = _drawn("lanes", glance.lanes(summary, periods), glance.ticks(summary)) if days else None
         lead = f"When each thing happened. Of each kind, a period keeps its {PERIOD_EPISODES} worst episodes."
         return Section("The watch at a glance", lead, tables=states, drawing=drawing)
-    keys = [(kind, glance.LETTERS[kind], words.NOUNS[kind][0]) for kind in kinds_seen(summary)]
+    keys = [(kind, glance.LETTERS[kind], words.NAMES[kind]) for kind in kinds_seen(summary)]
     lead = f"Each square is an hour ({zone(summary.end_at)}), and shows its costliest kind of episode."
     lead += f" These are the last {glance.CALENDAR_DAYS} days." * (days > glance.CALENDAR_DAYS)
     title = f"The {'week' if 5 <= days <= 9 else 'month' if days >= 27 else 'days'} at a glance"

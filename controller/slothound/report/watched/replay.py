@@ -10,7 +10,7 @@ from typing import NamedTuple
 from slothound.analysis.watched.model import WatchSummary
 from slothound.records.trace_file import TRACE
 from slothound.records.watch_folder import WatchFolder
-from slothound.report.watched.episode_wording import NOUNS
+from slothound.report.watched.episode_wording import NAMES
 from slothound.report.watched.times import moment
 from slothound.text import one_line
 
@@ -61,7 +61,7 @@ def _slice(summary: WatchSummary, first_at: float) -> tuple[str, str]:
         return "it", ""
     what, options = "its first 5 minutes", f" --set workload.slice.duration={_SLICE_S}s"
     if worst := next((each for each in summary.episodes if each.kind in _REPLAYED and each.end_at > first_at), None):
-        what = f"the 5 minutes around the {NOUNS[worst.kind][0]} of {moment(worst.start_at)}"
+        what = f"the 5 minutes around the {NAMES[worst.kind]} of {moment(worst.start_at)}"
         start = datetime.fromtimestamp(max(first_at, worst.start_at - _BEFORE_S), UTC)
         options = f" --set workload.slice.start={start:%Y-%m-%dT%H:%M:%SZ}{options}"
     return what, options

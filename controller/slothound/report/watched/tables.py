@@ -9,12 +9,12 @@ from itertools import groupby
 from slothound.analysis.watched.episodes import OF_LOAD, lost_s
 from slothound.analysis.watched.model import PeriodSummary, WatchFigures, WatchSummary
 from slothound.analysis.watched.whole import summarise_watch
-from slothound.formatting import MISSING, count, percent, plural
+from slothound.formatting import count, percent, plural
 from slothound.ledger.slot_time import State
 from slothound.ledger.watched.model import Episode, EpisodeKind
 from slothound.records.types import RunInfo
 from slothound.report.table import Column, Table
-from slothound.report.watched.episode_wording import NOUNS, client_name, cost_text
+from slothound.report.watched.episode_wording import NAMES, client_name, cost_text
 from slothound.report.watched.times import clock_time, day, duration, time_span, zone
 from slothound.report.watched.watch_wording import GAP_CAUSES, episodes_text
 
@@ -65,10 +65,10 @@ def episodes_table(title: str, episodes: Iterable[Episode], summary: WatchSummar
     columns = [Column("episode", False), _began(summary.end_at), Column("lasted", spare=1), Column("client", False)]
     rows = [
         [
-            NOUNS[each.kind][0],
+            NAMES[each.kind],
             _start(each.start_at),
             duration(each.end_at - each.start_at) + " so far" * each.ongoing,
-            client_name(each.client) if each.client else MISSING,
+            client_name(each.client) if each.client else "",
             cost_text(each.kind, each.cost_s.estimate),
         ]
         for each in episodes
@@ -79,16 +79,17 @@ def episodes_table(title: str, episodes: Iterable[Episode], summary: WatchSummar
 def clients_table(summary: WatchSummary) -> Table:
     columns = [Column("client", numeric=False), Column("leaked"), Column("leaked requests", spare=1)]
     columns += [*map(Column, _CAUSED.values()), Column("busy", spare=2), Column("requests seen", spare=3)]
+    columns.append(Column("episodes", numeric=False, spare=4))
     rows = []
     for name, client in summary.clients.items():
         proven = client.leaked_requests or "leak" in client.episode_totals
-        leaked = [duration(client.leaked_s), count(client.leaked_requests)] if proven else [MISSING] * 2
+        leaked = [duration(client.leaked_s), count(client.leaked_requests)] if proven else ["", ""]
         caused = [
-            f"{'≥ ' * own.at_least}{duration(own.cost_s)}" if (own := client.episode_totals.get(kind)) else MISSING
+            f"{'≥ ' * own.at_least}{duration(own.cost_s)}" if (own := client.episode_totals.get(kind)) else ""
             for kind in _CAUSED
         ]
-        seen = [duration(client.busy_s), count(client.requests)] if client.busy_s else [MISSING] * 2
-        rows.append([client_name(name), *leaked, *caused, *seen])
+        seen = [duration(client.busy_s), count(client.requests)] if client.busy_s else ["", ""]
+        rows.append([client_name(name), *leaked, *caused, *seen, episodes_text(client)])
     note = (
         "Times are slot time. A slot does not tell whose request it has, so the split between clients is an estimate."
     )

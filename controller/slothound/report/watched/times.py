@@ -2,7 +2,7 @@
 
 import time
 
-from slothound.formatting import long_seconds, number, seconds
+from slothound.formatting import long_seconds, seconds
 
 DAY_S = 86_400
 
@@ -10,7 +10,7 @@ DAY_S = 86_400
 def duration(time_s: float) -> str:
     if time_s < 120:
         return seconds(time_s)
-    return long_seconds(time_s).replace(".0 ", " ") if time_s < 2 * DAY_S else f"{number(time_s / DAY_S)} days"
+    return long_seconds(time_s).replace(".0 ", " ") if time_s < 2 * DAY_S else f"{round(time_s / DAY_S, 1):g} days"
 
 
 def day(at: float) -> str:

@@ -6,7 +6,13 @@ from msgspec.structs import replace
 
 from slothound.analysis.model import Finding
 from slothound.analysis.watched.episodes import KINDS, OF_LOAD, severity
-from slothound.analysis.watched.model import EpisodeTotals, PeriodSummary, WatchFigures, WatchSummary
+from slothound.analysis.watched.model import (
+    EpisodeTotals,
+    PeriodSummary,
+    WatchClientSummary,
+    WatchFigures,
+    WatchSummary,
+)
 from slothound.formatting import between, capitalized, count, listing, percent, plural, sentence
 from slothound.ledger.watched.model import EpisodeKind, Source, WatchCode, WatchReason
 from slothound.records.types import ServerFacts
@@ -57,7 +63,7 @@ def facts_of(figures: WatchFigures, first: ServerFacts) -> ServerFacts:
     return replace(first, name=figures.server_name or first.name, gateway=figures.gateway)
 
 
-def kinds_seen(figures: WatchFigures) -> list[EpisodeKind]:
+def kinds_seen(figures: WatchFigures | WatchClientSummary) -> list[EpisodeKind]:
     """The worst first."""
     totals = figures.episode_totals
     return sorted(
@@ -65,7 +71,7 @@ def kinds_seen(figures: WatchFigures) -> list[EpisodeKind]:
     )
 
 
-def episodes_text(figures: WatchFigures) -> str:
+def episodes_text(figures: WatchFigures | WatchClientSummary) -> str:
     """An episode that began earlier counts here too."""
     return ", ".join(counted(kind, figures.episode_totals[kind].n or 1) for kind in kinds_seen(figures))
 

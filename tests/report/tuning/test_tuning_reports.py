@@ -94,7 +94,7 @@ def test_less_context_and_a_quantised_cache_are_part_of_the_price():
         (KEPT | {"verdict": "as_good", "challenger": None, "changes": []}, "NO GAIN", "none beat it", (2, 0)),
         (KEPT | {"verdict": "unproven", "gain": Gain(2, 0.5, 8)}, "UNPROVEN", "within the noise", (2, 0)),
         ({"verdict": "unconfirmed", "changes": [], "rounds": 0, "exit_code": 3}, "SO FAR", "resume", (0, 1)),
-        ({"verdict": "unknown", "best": BASELINE, "candidates": [], "exit_code": 3}, "UNKNOWN", "resume", (0, 1)),
+        ({"verdict": "unknown", "best": BASELINE, "rounds": 0, "exit_code": 3}, "UNKNOWN", "resume", (0, 1)),
     ],
 )
 def test_each_verdict_has_its_answer_and_ends_with_its_line(changed, label, phrase, junit):

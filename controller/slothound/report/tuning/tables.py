@@ -8,14 +8,14 @@ from slothound.analysis.model import Difference
 from slothound.analysis.statistics.differences import is_worse, magnitude
 from slothound.analysis.sweeps.servers import TOLERANCE
 from slothound.analysis.tuning.model import Candidate, Launch, Tuning
-from slothound.figure_table import figure_spec
+from slothound.figure_table import figure_label, figure_spec
 from slothound.formatting import MISSING, between, figure_text, format_for, number, plural, seconds
 from slothound.report.table import Column, Table
 from slothound.report.tuning.flags import flags_text
 from slothound.report.tuning.wording import aim_paths, at_load, change_texts, label_of
 
 EXPLORATORY = "These runs are short, and the best of many is partly luck, so their figures only chose what to confirm."
-_MOST_AIMS = 4
+_MOST_AIMS = 6
 _LOG_TAIL, _COMPLAINT = " The end of its log:", re.compile("error|fail|memory|invalid", re.IGNORECASE)
 _WHY = {
     "dropped": "stopped early, since it could no longer win",
@@ -38,7 +38,7 @@ def comparison_table(tuning: Tuning) -> Table:
         label = label_of(path) + f" ({unit})" * unit.endswith("/s")
         rows.append([label, *_measured(base, path), *_measured(rival, path), *judged])
     title = f"Baseline against {name}" if rival else "The baseline"
-    if tuning.verdict in ("unconfirmed", "unknown") or not tuning.rounds:
+    if not tuning.rounds:
         title, note = f"{title} (exploratory)", "These figures are from the search's short runs, and are not confirmed."
     else:
         length = f" of {seconds(tuning.window_s)} a run" if tuning.window_s else ""
@@ -72,10 +72,11 @@ def candidate_steps(tuning: Tuning) -> Iterator[tuple[Candidate, dict[str, Any]]
         leading = each.settings if each.led else leading
 
 
-def candidates_table(tuning: Tuning, *, with_why: bool = True) -> Table:
+def candidates_table(tuning: Tuning, *, brief: bool = False) -> Table:
+    """`brief` is for a terminal: it has short titles, and does not say why a candidate was lost."""
     paths = aim_paths(tuning)[:_MOST_AIMS]
     columns = [Column("#"), Column("change from the baseline", numeric=False), Column("load")]
-    columns += [Column(label_of(path), spare=index) for index, path in enumerate(paths)]
+    columns += [Column((figure_label if brief else label_of)(path), spare=index) for index, path in enumerate(paths)]
     columns += [Column("outcome", numeric=False), Column("why", numeric=False)]
     rows = [
         [
@@ -84,7 +85,7 @@ def candidates_table(tuning: Tuning, *, with_why: bool = True) -> Table:
             number(each.load),
             *(figure_text(path, each.figures.get(path)) if each.figures else MISSING for path in paths),
             outcome_of(each),
-            why_lost(each) * with_why,
+            "" if brief else why_lost(each),
         ]
         for place, each in enumerate(tuning.candidates, 1)
     ]

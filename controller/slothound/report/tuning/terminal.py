@@ -7,18 +7,18 @@ from rich.console import Console
 
 from slothound.analysis.model import Finding, Summary
 from slothound.analysis.tuning.model import Tuning
-from slothound.formatting import long_seconds, plural, sentence
+from slothound.formatting import long_seconds, sentence
 from slothound.report.layout import print_findings, print_heading, print_table
 from slothound.report.table import plain
 from slothound.report.tuning.flags import paste_line
 from slothound.report.tuning.tables import candidates_table, comparison_table, why_lost
-from slothound.report.tuning.wording import aim_paths, tuning_findings
+from slothound.report.tuning.wording import aim_paths, rivals_text, tuning_findings
 
 _OTHER_ROWS = 3
 
 
 def subtitle(tuning: Tuning, summary: Summary) -> str:
-    tried = f"{plural(len(tuning.candidates), 'candidate')} in {long_seconds(round(tuning.took_s))}"
+    tried = f"{rivals_text(tuning)} in {long_seconds(round(tuning.took_s))}"
     return ", ".join(filter(None, [summary.server_title, summary.model, tried]))
 
 
@@ -44,7 +44,7 @@ def print_tuning(tuning: Tuning, summary: Summary, console: Console, path: Path)
     """The answer comes after the tables, where it is still on the screen."""
     print_heading(f"tune {tuning.name}", subtitle(tuning, summary), tuning.simulated, console)
     if tuning.candidates:
-        print_table(candidates_table(tuning, with_why=False), console)
+        print_table(candidates_table(tuning, brief=True), console)
         print_findings(_losers(tuning), console)
     if (compared := comparison_table(tuning)).rows:
         telling = len({*aim_paths(tuning), *tuning.worse, *tuning.maybe_worse})

@@ -8,7 +8,17 @@ from slothound.analysis.model import Difference, Finding, Tone
 from slothound.analysis.statistics.differences import is_worse
 from slothound.analysis.tuning.model import Gain, Launch, Tuning
 from slothound.figure_table import figure_label, figure_spec
-from slothound.formatting import between, capitalized, count, figure_text, format_for, listing, plural, signed_percent
+from slothound.formatting import (
+    between,
+    capitalized,
+    count,
+    figure_text,
+    format_for,
+    listing,
+    plural,
+    sentence,
+    signed_percent,
+)
 from slothound.report.findings.gate_wording import gate_outcome
 from slothound.report.findings.sweep_wording import value_text
 from slothound.report.tuning.flags import flags_text, key_text
@@ -71,13 +81,12 @@ def _gain(gain: Gain | None) -> str:
 
 def _answer(tuning: Tuning) -> Finding:
     challenger, rounds = tuning.challenger, f"{plural(tuning.rounds, 'fresh round')} against the baseline"
-    flags, others = flags_text(challenger.settings) if challenger else "", len(tuning.candidates) - 1
-    resume = "`slothound resume` goes on from here."
+    flags, resume = flags_text(challenger.settings) if challenger else "", "`slothound resume` goes on from here."
     if tuning.verdict == "unknown":
         problem = next((each.problem for each in tuning.candidates[:1] if each.outcome != "measured"), None)
-        why = f": {problem.rstrip('.')}." if problem else "."
-        text = f"No other launch was compared with the baseline{why}"
-        return _finding("tuning", "UNKNOWN", "warning", text, resume)
+        text = sentence("No other launch was compared with the baseline" + (f": {problem}" if problem else ""))
+        step = "Give it a larger --budget." if tuning.untried else "List the values to try under `sweep`."
+        return _finding("tuning", "UNKNOWN", "warning", text, step if tuning.rounds else resume)
     if tuning.verdict == "unconfirmed":
         best = f"The best so far is {flags}." if flags else "Nothing has beaten the baseline so far."
         doubt = "The run ended before it could confirm that, so all figures here are exploratory."
@@ -96,13 +105,18 @@ def _answer(tuning: Tuning) -> Finding:
         keep = "As far as could be shown, the defaults are as good: keep the baseline."
         return _finding("tuning", "UNPROVEN", "warning", keep, _capacities(tuning), tried, _SETTLE)
     if not challenger:
-        tried = f"The search tried {plural(others, 'candidate')}, and none beat it." if others > 0 else ""
+        tried = f"The search tried {rivals_text(tuning)}, and none beat it."
     elif tuning.gain and tuning.gain.low > 1:
         tried = f"In {rounds}, the best candidate, {flags}, gained too little, or lost elsewhere: see the table."
     elif tuning.gain and tuning.gain.high < 1:
         tried = f"In {rounds}, the best candidate, {flags}, did worse."
-    keep = "The defaults are as good: keep the baseline."
+    keep = f"The defaults are as good{' as what there was time to try' * bool(tuning.untried)}: keep the baseline."
     return _finding("tuning", "NO GAIN", "info", keep, _capacities(tuning), tried)
+
+
+def rivals_text(tuning: Tuning) -> str:
+    """How many candidates there were beside the baseline."""
+    return plural(sum(bool(each.settings) for each in tuning.candidates), "candidate")
 
 
 def at_load(tuning: Tuning) -> str:
@@ -158,7 +172,7 @@ def _gates(tuning: Tuning) -> Iterator[Finding]:
         outcomes = "; ".join(f"{gate.gate} {gate_outcome(gate)}" for gate in unmet[:_MOST_NAMED])
         if result_of(*unmet) == "fail":
             advice = "Lighten the workload, loosen the gate, or use faster hardware."
-            none = f"Nothing that was tried meets the gates. {capitalized(whose)}, {outcomes}."
+            none = f"No launch was found that meets the gates. {capitalized(whose)}, {outcomes}."
             yield _finding("gate", "FAIL", "bad", none, advice)
         else:
             yield _finding("gate", "UNKNOWN", "warning", f"{capitalized(whose)}, {outcomes}.", _SETTLE)
@@ -174,10 +188,10 @@ def _not_tried(tuning: Tuning) -> Iterator[Finding]:
     def named(keys: list[str], text: str) -> str:
         return text.format(listing(map(key_text, keys))) if keys else ""
 
-    outcomes = Counter[str](each.outcome for each in tuning.candidates)
+    outcomes = Counter[str](each.outcome for each in tuning.candidates if each.settings)
     lost = [f"{outcomes[name]} {text}" for name, text in _LOST.items() if outcomes[name]]
     sentences = [
-        f"Of {plural(len(tuning.candidates), 'candidate')}, {listing(lost)}." if lost else "",
+        f"Of {rivals_text(tuning)}, {listing(lost)}." if lost else "",
         named(tuning.untried, "The time ran out before {} could be tried."),
         named(tuning.pinned, "Pinned, and so not tuned: {}."),
         named(tuning.on_request, "Tried only on request, since the answers may change: {}."),

@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Callable
 
 from slothound.ledger.watched.model import Episode
-from slothound.ledger.watched.prefills.freezes import FreezeFinder, largest
+from slothound.ledger.watched.prefills.freezes import FreezeFinder
 from slothound.ledger.watched.prefills.lost_caches import LostCaches
 from slothound.ledger.watched.prefills.polls import PolledSlots
-from slothound.ledger.watched.prefills.requests import WatchedRequest
+from slothound.ledger.watched.prefills.requests import WatchedRequest, caused
 from slothound.ledger.watched.prefills.trace import TraceRows
 from slothound.records.trace_file import TracedRequest
 from slothound.records.types import Poll, ServerFacts, SlotSample
@@ -44,7 +44,9 @@ class _ModelPrefills:
         for request in requests:
             if not request.retired:
                 request.client = self._client_of(request.slot, request.task) or request.client
-            if request.judged or (end_at := request.prefill_end_at) is None or at < end_at + _NEXT_POLL_S:
+            if request.judged or (end_at := request.prefill_end_at) is None:
+                continue
+            if at < (end_at if request.polled else request.end_at or end_at) + _NEXT_POLL_S:
                 continue
             if request.prefill_s > STALL_S and at < end_at + _LONGEST_WAIT_S:
                 unsized = request.logged and not request.logged.over and not request.size and at < end_at + _TIMINGS_S
@@ -62,8 +64,7 @@ class _ModelPrefills:
             request.retired = True
             if not (request.logged and request.logged.failed):
                 caches.add(request)
-                own = largest(requests, request.start_at, request.start_at + request.prefill_s) is request
-                rows.append(self._trace.row(request, self.slots.token_s, own_prefill=own))
+                rows.append(self._trace.row(request, self.slots.least_token_s, own_prefill=caused(request, requests)))
         needed_from = min((each.start_at for each in requests if not each.judged), default=at - _NEXT_POLL_S)
         for key, request in list(self.requests.items()):
             crowded = len(self.requests) > _MOST_KEPT

@@ -13,7 +13,7 @@ from slothound.ledger.long_batches import SLACK_S
 from slothound.ledger.slot_time import ZERO, Bounded
 from slothound.ledger.watched.model import Episode
 from slothound.ledger.watched.prefills.polls import AnsweredPoll, PolledSlots
-from slothound.ledger.watched.prefills.requests import WatchedRequest
+from slothound.ledger.watched.prefills.requests import WatchedRequest, largest
 from slothound.scenario.model import STALL_S
 
 PREFILL_SPEEDUP = 5  # a guess at how much faster a prompt is read than an answer is written: 3 on a CPU, 10 on a GPU
@@ -25,19 +25,6 @@ class _Piece(NamedTuple):
     end_at: float
     victims: list[WatchedRequest]
     batch_s: Bounded  # its longest batch
-
-
-def largest(requests: Iterable[WatchedRequest], start_at: float, end_at: float) -> WatchedRequest | None:
-    """Of those in prefill for most of that time. A short prompt that shares a batch with a long one waits as long."""
-    middle_at = (start_at + end_at) / 2
-    reading = [each for each in requests if each.start_at <= middle_at <= (each.prefill_end_at or middle_at)]
-    sized = all(each.size for each in reading)
-
-    def weight(request: WatchedRequest) -> tuple[bool, float, int]:
-        read = request.size.read if request.size else TINY_PROMPT + 1
-        return read > TINY_PROMPT, read if sized else round(request.prefill_s, 1), -request.task
-
-    return max(reading, key=weight, default=None)
 
 
 class FreezeFinder:

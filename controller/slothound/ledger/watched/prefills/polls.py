@@ -11,8 +11,9 @@ from statistics import median_low
 from typing import NamedTuple
 
 from slothound.ledger.long_batches import FIRST_TOKENS, SHORTEST_BATCH_S, SLACK_S
-from slothound.ledger.watched.prefills.requests import PolledRequest, PromptSize, WatchedRequest
+from slothound.ledger.watched.prefills.requests import PolledRequest, PromptSize, WatchedRequest, caused
 from slothound.records.types import SlotSample
+from slothound.scenario.model import STALL_S
 
 _KEPT_POLLS = 500
 _SPEEDS = 15
@@ -67,16 +68,24 @@ class PolledSlots:
         new = [each for each in samples if self._is_new(each)]
         still_s = self._still_s(samples, bool(new), at - since_at, waited_s)
         waited_s = min(waited_s, 2 * still_s)  # or it was the watch that was slow
-        # Beside a slot that the long batch is known to have read for, one with no token came in during that batch.
-        explained = any(self._was_in_prefill(each) for each in samples) or any(
-            self._count(each) in range(1, FIRST_TOKENS + 1) for each in new
-        )
+        reading = any(each.busy and (each in new or self._was_in_prefill(each)) for each in samples)
+        counts = {each.slot: self._count(each, cancelled=waited_s > 0 and not reading) for each in samples}
+        # Tasks are numbered as they come. One with no token may have come during the long batch of an earlier one.
+        causes = [each for each in samples if self._was_in_prefill(each) or each in new]
+        first = min((each.task or 0 for each in causes if counts[each.slot] <= FIRST_TOKENS), default=math.inf)
         decoded: dict[WatchedRequest, int] = {}
         for sample in samples:
             if sample in new:
-                self._begin(sample, since_at, still_s, waited=waited_s > 0, explained=explained)
+                self._begin(
+                    sample,
+                    counts[sample.slot],
+                    since_at,
+                    still_s,
+                    waited=waited_s > 0,
+                    later=(sample.task or 0) > first,
+                )
             if request := self._running.get(sample.slot):
-                self._follow(request, sample, since_at, still_s * (waited_s > 0))
+                self._follow(request, sample, counts[sample.slot], since_at, still_s, waited=waited_s > 0)
                 if request.polled and request.polled.first_token_at:
                     decoded[request] = request.polled.decoded
         self._samples = {sample.slot: sample for sample in samples}
@@ -93,10 +102,10 @@ class PolledSlots:
         request = self._running.get(sample.slot)
         return bool(request and request.polled and request.polled.first_token_at is None)
 
-    def _count(self, sample: SlotSample) -> int:
-        """Until its first token, a slot shows the count of its last task."""
+    def _count(self, sample: SlotSample, *, cancelled: bool) -> int:
+        """Until its first token, a slot shows its last task's count. It keeps that if it is `cancelled` by then."""
         was = self._samples.get(sample.slot)
-        stale = was and sample.busy and was.decoded == sample.decoded
+        stale = was and (sample.busy or cancelled) and was.decoded == sample.decoded
         stale = stale and (self._was_in_prefill(sample) or self._is_new(sample)) and (sample.decoded or 0) > 1
         return 0 if sample.prefilling or stale else sample.decoded or 0
 
@@ -109,7 +118,8 @@ class PolledSlots:
             if each.busy and (request := self._running.get(each.slot)) in before and request.task == each.task
         ]
         gain = max(gains, default=0)
-        if gain > FIRST_TOKENS and not (any_new or any(map(self._was_in_prefill, samples))):
+        on_time = gain > FIRST_TOKENS and max(waited_s, self.polls[-1].waited_s) < STALL_S
+        if on_time and not (any_new or any(map(self._was_in_prefill, samples))):
             self._token_times_s.append(between_s / gain)
         if gain <= 0 or (token_s := self.token_s) is None:
             return (waited_s + between_s) / 2 if waited_s else 0
@@ -117,14 +127,15 @@ class PolledSlots:
             return 0
         return max(between_s - (gain - 1) * token_s, waited_s)
 
-    def _begin(self, sample: SlotSample, since_at: float, still_s: float, *, waited: bool, explained: bool) -> None:
-        at, count = sample.answered_at, self._count(sample)
-        decoding_s = max(0, count - 1) * (self.token_s or 0)
+    def _begin(
+        self, sample: SlotSample, count: int, since_at: float, still_s: float, *, waited: bool, later: bool
+    ) -> None:
+        at, decoding_s = sample.answered_at, max(0, count - 1) * (self.token_s or 0)
         if not self._samples:
             start_at = at
-        elif not sample.busy or (count and not self.token_s and not waited):
+        elif count > FIRST_TOKENS * waited and not (sample.busy and self.token_s):
             start_at = max(since_at, (since_at + at - decoding_s - still_s) / 2)
-        elif waited and explained and not count:
+        elif waited and later and not count:
             start_at, since_at = at, at - still_s
         else:
             start_at = max(since_at, at - still_s - decoding_s)
@@ -137,9 +148,11 @@ class PolledSlots:
         if not self._samples and count and not request.logged:
             request.polled.decoded_before = count
 
-    def _follow(self, request: WatchedRequest, sample: SlotSample, since_at: float, batch_s: float) -> None:
-        """`batch_s` is the length of the batch that this poll waited for."""
-        polled, at, count = request.polled, sample.answered_at, self._count(sample)
+    def _follow(
+        self, request: WatchedRequest, sample: SlotSample, count: int, since_at: float, still_s: float, *, waited: bool
+    ) -> None:
+        batch_s = still_s * waited  # of the batch that this poll waited for
+        polled, at = request.polled, sample.answered_at
         assert polled
         if sample.task != request.task:  # the server has restarted
             polled.end_at = polled.seen_at
@@ -149,9 +162,12 @@ class PolledSlots:
             polled.first_token_at, polled.decoded = None, 0
         since_at, decoding_s = max(since_at, polled.start_at), max(0, count - 1) * (self.token_s or 0)
         if count and polled.first_token_at is None:
-            before_batch = count > FIRST_TOKENS or not (batch_s or sample.busy)
-            ended_at = at - batch_s * before_batch if sample.busy or batch_s else (since_at + at + decoding_s) / 2
-            polled.first_token_at = max(since_at, min(at, ended_at) - decoding_s)
+            if count <= FIRST_TOKENS and (batch_s or sample.busy):
+                polled.first_token_at = at
+            elif sample.busy and self.token_s:
+                polled.first_token_at = max(since_at, at - batch_s - decoding_s)
+            else:  # nothing dates it, so its prefill gets only the time that the others lost
+                polled.first_token_at = min(at, since_at + (0 if batch_s else still_s))
             self._uncounted.append(request)
         if sample.busy and sample.prefilled and sample.cached is not None and polled.decoded_before is None:
             polled.size = PromptSize(sample.prefilled, sample.cached, "slots")
@@ -170,7 +186,7 @@ class PolledSlots:
         requests, self._uncounted = self._uncounted, []
         if before is None or counters[0] <= before[0]:
             return
-        weights = [request.prefill_s + SLACK_S for request in requests]
+        weights = [each.prefill_s * caused(each, requests) + SLACK_S for each in requests]
         for request, weight in zip(requests, weights, strict=True):
             polled, share = request.polled, weight / sum(weights)
             assert polled

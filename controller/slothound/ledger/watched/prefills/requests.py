@@ -1,8 +1,10 @@
 """One request of a watched server, as far as the polls and the log show it. Where both tell, the log counts."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from slothound.ledger.freezes import TINY_PROMPT
 from slothound.ledger.watched.model import Source
 from slothound.records.trace_file import LengthsFrom
 from slothound.scenario.prompts.logged_tasks import LoggedTask
@@ -110,3 +112,21 @@ class WatchedRequest:
             if prompt and cached is not None:
                 return PromptSize(prompt - cached, cached, "log")
         return self.polled.size if self.polled else None
+
+
+def largest(requests: Iterable[WatchedRequest], start_at: float, end_at: float) -> WatchedRequest | None:
+    """Of those in prefill for most of that time. A short prompt that shares a batch with a long one waits as long."""
+    middle_at = (start_at + end_at) / 2
+    reading = [each for each in requests if each.start_at <= middle_at <= (each.prefill_end_at or middle_at)]
+    sized = all(each.size for each in reading)
+
+    def weight(request: WatchedRequest) -> tuple[bool, float, int]:
+        read = request.size.read if request.size else TINY_PROMPT + 1
+        return read > TINY_PROMPT, read if sized else round(request.prefill_s, 1), -request.task
+
+    return max(reading, key=weight, default=None)
+
+
+def caused(request: WatchedRequest, requests: Iterable[WatchedRequest]) -> bool:
+    """Whether the time of its prefill was its own doing."""
+    return largest(requests, request.start_at, request.start_at + request.prefill_s) is request

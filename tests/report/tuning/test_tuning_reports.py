@@ -11,10 +11,14 @@ from rich.console import Console
 
 from slothound.analysis.model import Difference, GateResult, Summary
 from slothound.analysis.tuning.model import Candidate, Gain, Launch, Tuning
+from slothound.records.reader import RunFolder
+from slothound.report.html.reported_run import ReportedRun
 from slothound.report.tuning.flags import flags_text, paste_line
-from slothound.report.tuning.outputs import tuning_junit, tuning_markdown
+from slothound.report.tuning.outputs import tuning_junit, tuning_markdown, write_tuning_reports
 from slothound.report.tuning.terminal import print_tuning
 from slothound.report.tuning.wording import tuning_findings
+from support import browser
+from support.runs import run
 
 FREEZE, TTFT, BATCH = "clients.chat.freeze.longest_s", "clients.long.ttft.p50", "server.flags.batch-size"
 GATE = f"{FREEZE} < 1s"
@@ -78,6 +82,11 @@ def test_the_answer_has_the_confirmed_figures_and_their_price():
     assert "333" not in str(found)
 
 
+def test_no_loss_is_claimed_that_the_noise_could_hide():
+    noisy = Difference(path=TTFT, base=4, new=4, low=-1, high=2, change_low=-0.25, change_high=0.5)
+    assert "could hide a loss of up to 50% in long's" in said(replace(TUNED, changes=[noisy], worse=[]))["PRICE"]
+
+
 def test_less_context_and_a_quantised_cache_are_part_of_the_price():
     key = "server.flags.cache-type-k"
     best = replace(WINNER, slot_context=2048, settings={key: "q8_0"})
@@ -90,6 +99,7 @@ def test_less_context_and_a_quantised_cache_are_part_of_the_price():
     ("changed", "label", "phrase", "junit"),
     [
         ({}, "TUNED", "Launch with", (0, 0)),
+        ({"best": launch(2, 5, **{BATCH: 128}), "exit_code": 1}, "NOT ENOUGH", "still fails a gate", (2, 0)),
         (KEPT | {"verdict": "as_good", "gain": Gain(1.02, 0.9, 1.2)}, "NO GAIN", "defaults are as good", (2, 0)),
         (KEPT | {"verdict": "as_good", "challenger": None, "changes": []}, "NO GAIN", "none beat it", (2, 0)),
         (KEPT | {"verdict": "unproven", "gain": Gain(2, 0.5, 8)}, "UNPROVEN", "within the noise", (2, 0)),
@@ -125,3 +135,35 @@ def test_a_shell_reads_the_line_as_the_same_words():
     line = paste_line(["printf", "%s|", *words])
     echoed = subprocess.run(["bash", "-c", line], env={"SLOTHOUND_KEY": "k y"}, capture_output=True, text=True)
     assert line.isprintable() and echoed.stdout.split("|")[:-1] == [*words[:-1], "K=Bearer k y$HOME"]
+
+
+@pytest.mark.real
+def test_the_first_screen_of_the_page_has_the_answer_and_text_stays_text(tmp_path):
+    done = run(
+        tmp_path, {"clients": {"chat": {"kind": "fast"}}, "workload": {"output_tokens": 5}, "requests": 2}, "--sim"
+    )
+    reported = ReportedRun.read(RunFolder(done.path))
+    hostile = Candidate(cell=5, settings={"server.flags.x": "<img src=x>"}, outcome="skipped", problem="<i>no</i>")
+    best = replace(WINNER, command=[*WINNER.command, "</pre>  <i>"])
+    tuning = replace(TUNED, best=best, candidates=[*TUNED.candidates, hostile])
+    write_tuning_reports(reported.folder, reported.attempts, reported.summary, tuning)
+    with browser.chromium() as chromium:
+        for width, height, scheme in ((1280, 720, "light"), (390, 844, "dark")):
+            with browser.visit(
+                chromium, (done.path / "report.html").as_uri(), width, height, color_scheme=scheme
+            ) as seen:
+                page = seen.page
+                page.wait_for_selector("body[data-drawn]")
+                assert page.inner_text(".command") == paste_line(best.command)
+                for text in ("Launch with", "The price"):
+                    assert page.get_by_text(text).bounding_box()["y"] < height - 60
+                assert page.evaluate("document.documentElement.scrollWidth") == width
+                assert page.evaluate(
+                    "[...document.querySelectorAll('.rows')].every(e => e.scrollWidth <= e.clientWidth)"
+                )
+                assert page.locator("img, i").count() == 0 and "<i>no</i>" in page.inner_text("#section-2")
+                ink, paper = (
+                    page.evaluate(f"getComputedStyle(document.body).{x}") for x in ("color", "backgroundColor")
+                )
+                assert abs(int(ink[4:].split(",")[0]) - int(paper[4:].split(",")[0])) > 150
+            assert seen.errors == []

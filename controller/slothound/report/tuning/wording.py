@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator
 from slothound.analysis.gates import result_of, worst_first
 from slothound.analysis.model import Difference, Finding, Tone
 from slothound.analysis.statistics.differences import is_worse
+from slothound.analysis.sweeps.servers import TOLERANCE
 from slothound.analysis.tuning.model import Gain, Launch, Tuning
+from slothound.errors import EXIT_FAILED
 from slothound.figure_table import figure_label, figure_spec
 from slothound.formatting import (
     between,
@@ -15,11 +17,13 @@ from slothound.formatting import (
     figure_text,
     format_for,
     listing,
+    percent,
     plural,
     sentence,
     signed_percent,
 )
 from slothound.report.findings.gate_wording import gate_outcome
+from slothound.report.findings.server_wording import greatest_loss
 from slothound.report.findings.sweep_wording import value_text
 from slothound.report.tuning.flags import flags_text, key_text
 
@@ -96,6 +100,9 @@ def _answer(tuning: Tuning) -> Finding:
         aimed = [each for each in gained if each.path in aim_paths(tuning)] or gained[:1]
         shown = _changes(aimed) or "it did better on the aims together"
         evidence = f"In {rounds}{at_load(tuning)}, {shown}."
+        if tuning.exit_code == EXIT_FAILED:
+            short = f"The best launch has {flags}, and still fails a gate."
+            return _finding("tuning", "NOT ENOUGH", "warning", short, evidence)
         return _finding("tuning", "TUNED", "good", f"Launch with {flags}.", _capacities(tuning), evidence)
     tried = f"In {rounds}, the best candidate, {flags}, {_gain(tuning.gain)}."
     if tuning.best.settings:
@@ -160,7 +167,13 @@ def _losses(tuning: Tuning) -> Iterator[Finding]:
     if sentences:
         yield _finding("worse", "WORSE", "warning", *sentences, maybe)
     elif tuning.changes:
-        yield _finding("worse", "NO LOSS", "info", "No figure was shown to get worse.", maybe)
+        yield _finding("worse", "PRICE", "info", "No figure was shown to get worse.", maybe or _hidden_loss(tuning))
+
+
+def _hidden_loss(tuning: Tuning) -> str:
+    """The most that the intervals leave open."""
+    loss, path = max((greatest_loss(each), each.path) for each in tuning.changes)
+    return f"The noise could hide a loss of up to {percent(loss)} in {label_of(path)}." * (loss > TOLERANCE)
 
 
 def _gates(tuning: Tuning) -> Iterator[Finding]:
@@ -171,7 +184,8 @@ def _gates(tuning: Tuning) -> Iterator[Finding]:
     if unmet := [gate for gate in worst_first(best.gates) if not gate.passed]:
         outcomes = "; ".join(f"{gate.gate} {gate_outcome(gate)}" for gate in unmet[:_MOST_NAMED])
         if result_of(*unmet) == "fail":
-            advice = "Lighten the workload, loosen the gate, or use faster hardware."
+            first = "Give it a larger --budget, lighten" if tuning.untried else "Lighten"
+            advice = f"{first} the workload, loosen the gate, or use faster hardware."
             none = f"No launch was found that meets the gates. {capitalized(whose)}, {outcomes}."
             yield _finding("gate", "FAIL", "bad", none, advice)
         else:
@@ -194,7 +208,7 @@ def _not_tried(tuning: Tuning) -> Iterator[Finding]:
         f"Of {rivals_text(tuning)}, {listing(lost)}." if lost else "",
         named(tuning.untried, "The time ran out before {} could be tried."),
         named(tuning.pinned, "Pinned, and so not tuned: {}."),
-        named(tuning.on_request, "Tried only on request, since the answers may change: {}."),
+        named(tuning.on_request, "Tried only with --trade-quality, since the answers may change: {}."),
     ]
     if any(sentences):
         yield _finding("search", "SEARCH", "info", *sentences)

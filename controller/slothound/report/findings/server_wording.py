@@ -67,7 +67,7 @@ def _speed(found: ServerComparison, base: CellSummary, new: CellSummary) -> Iter
     if found.speed == "unknown":
         yield "That is too noisy to bound: use a quieter machine, more repeats or a longer duration."
     elif found.speed == "no difference shown":
-        loss, path = max((_greatest_loss(each), each.path) for each in found.changes if bounds_speed(each))
+        loss, path = max((greatest_loss(each), each.path) for each in found.changes if bounds_speed(each))
         advice = ", and more repeats would narrow that" * (loss > 2 * TOLERANCE)
         yield f"The noise could hide a worsening of up to {percent(max(loss, 0))} in {figure_label(path)}{advice}."
     clients = (cell.clients[split_path(each.path)[0] or ""] for each in found.changes for cell in (base, new))
@@ -75,7 +75,7 @@ def _speed(found: ServerComparison, base: CellSummary, new: CellSummary) -> Iter
         yield "Some answers ended early, so the time per token is the fairest figure."
 
 
-def _greatest_loss(change: Difference) -> float:
+def greatest_loss(change: Difference) -> float:
     return -(change.change_low or 0) if figure_spec(change.path).better == "higher" else change.change_high or 0
 
 

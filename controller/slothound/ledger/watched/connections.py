@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from slothound.ledger.evidence.sockets import HALF_CLOSED
+from slothound.ledger.occupancy import between
 from slothound.ledger.slot_time import Bounded
 from slothound.records.watched import ClientSocket
 
@@ -24,7 +25,7 @@ Progress = Literal[
     "none",  # no request has come, or the server has not read it
     "waiting",  # nothing was sent since the request
     "unclear",  # data went both ways at one moment: a quick answer, or a request right after the last one's answer
-    "status",  # the same, and so little that it was most likely a quick answer
+    "status",  # the same, and so little that it was most likely a quick answer, or only headers
     "answered",  # in part or in full
 ]
 
@@ -57,6 +58,11 @@ class SocketRequest:
         """Its client has gone, and the server has not closed its end."""
         return self.listed and self.left is not None and not self.over and self.progress != "none"
 
+    @property
+    def hung_up(self) -> bool:
+        """Its connection closed while it waited, unless the whole answer came between two readings."""
+        return self.left is not None and not self.over and self.progress in ("waiting", "untimed")
+
     def active(self, since_at: float) -> bool:
         """Whether its client is there, and is most likely not done."""
         if self.left or self.over or self.progress in ("none", "status"):
@@ -83,7 +89,7 @@ class ConnectionTable:
             last = was.row if was else None
             if was and _same_request(was, row):
                 request = earlier.pop(key)
-                if not (row.unread_bytes or row.state == HALF_CLOSED):
+                if last and row.received_bytes == last.received_bytes:
                     request.progress = _progress(row, last, was.progress)
             else:
                 request = SocketRequest(row, _asked(row, since), _progress(row, last))
@@ -92,8 +98,10 @@ class ConnectionTable:
                 request.answered_by = min(request.answered_by, request.sent_at + _TICK_S)
             if row.state == HALF_CLOSED and request.left is None:
                 _note_close(request, last if request is was else None, since)
-        for request in earlier.values():
-            request.listed, request.left = False, request.left or since
+        for key, request in earlier.items():
+            request.listed, request.over = False, request.over or key in self._listed
+            # An answer that was under way most likely went on to its end.
+            request.left = request.left or (since._replace(estimate=at) if request.progress == "answered" else since)
             self.ended.append(request)
 
     def forget(self, until_at: float) -> None:
@@ -131,18 +139,18 @@ def _progress(row: ClientSocket, last: ClientSocket | None, was: Progress | None
     received_bytes = (row.received_bytes or 0) - ((last.received_bytes or 0) if last else 0)
     if lead_s < -_TICK_S or not sent_bytes or (received_bytes > _PROMPT_BYTES and lead_s < _TICK_S):
         return "waiting"
-    return "status" if sent_bytes < _STATUS_BYTES and not was else "unclear"
+    at_once = lead_s <= _TICK_S or row.sent_ago_s > _AT_ONCE_S  # or else a stream may just have begun
+    return "status" if sent_bytes < _STATUS_BYTES and at_once and not was else "unclear"
 
 
 def _note_close(request: SocketRequest, last: ClientSocket | None, since: Bounded) -> None:
     """A client that still reads sends its FIN with its request. One that gives up sends it later."""
     row = request.row
-    timed = row.heard_ago_s is not None and row.received_ago_s is not None
     later = (row.received_ago_s or 0) - (row.heard_ago_s or 0) > _AT_ONCE_S and request.progress == "waiting"
     seen_open = last is not None and last.state != HALF_CLOSED
     if row.client_open is None and (request.half_closed or not (later or seen_open)):
         request.half_closed = True
     elif not row.client_open:
-        at = row.at - (row.heard_ago_s or 0)
-        exact = timed and request.progress == "waiting" and (last is None or seen_open)
-        request.left = Bounded(at - _TICK_S, at, min(row.at, at + _TICK_S)) if exact and later else since
+        at = since.estimate if row.heard_ago_s is None else row.at - row.heard_ago_s
+        exact = Bounded(at - _TICK_S, at, min(row.at, at + _TICK_S))
+        request.left = exact if later else between(since.low, at, since.high)

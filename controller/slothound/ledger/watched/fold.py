@@ -8,7 +8,7 @@ from typing import get_args
 from slothound.ledger.between_polls import PollInterval
 from slothound.ledger.long_batches import find_long_batch
 from slothound.ledger.restarts import RestartDetector
-from slothound.ledger.slot_time import Bounded, State
+from slothound.ledger.slot_time import ZERO, Bounded, State
 from slothound.ledger.watched.connections import ConnectionTable
 from slothound.ledger.watched.crowding import add_crowding
 from slothound.ledger.watched.episodes import EpisodeList, in_order
@@ -35,7 +35,6 @@ _TOGETHER_S = 1.0  # sockets that are read later than this after a poll are of a
 _RESTING_S = 12  # from one word that it rests to the next
 _UNANSWERED_S = 5  # a poll that fails sooner was not kept waiting
 _HEALTH_LASTS_S = 30
-_SAME_RESTART_S = 15
 _ORDER: dict[type, int] = {
     kind: place for place, kind in enumerate([WatchGap, SlotSample, Poll, ClientSocket, SocketSample])
 }
@@ -55,7 +54,7 @@ class WatchLedger:
         self._quickest_s = math.inf
         self._process: tuple[int, float | None] | None = None
         self._down_at: float | None = None  # when it was last seen up, while it is not
-        self._up_at, self._healthy_at, self._restarted_at = start_at, -math.inf, -math.inf
+        self._up_at, self._healthy_at = start_at, -math.inf
         self._prefills = PrefillFold(server, lambda _, task: self._use.client_of(task))
         self._meet_server()
 
@@ -161,6 +160,7 @@ class WatchLedger:
 
     def _observe(self, now: Observation, *, resting: bool = False) -> None:
         before, totals = self._last, self._totals
+        self._end_restart(now.at)
         totals.evidence |= dict.fromkeys(_given(sockets=now.read_at, cpu=now.cores is not None))
         if now.slots:
             self._quickest_s = min(self._quickest_s, now.at - now.sent_at)
@@ -231,19 +231,21 @@ class WatchLedger:
         self._use.close_leaks(at - SAME_LEAK_S)
 
     def _restart(self, at: float, evidence: Source) -> None:
-        """Each source may tell of the same one."""
-        if self._restarted_at < self._up_at - _SAME_RESTART_S or (self._down_at or -math.inf) > self._restarted_at:
-            start_at, cut = min(at, self._up_at), self._last.running or 0 if self._last else 0
-            most_s = (at - start_at) * self._totals.slots
-            cost_s = Bounded(0, most_s if self._down_at is not None else most_s / 2, most_s)
-            self._episodes.add_ended(Episode("restart", start_at, at, cost_s, None, (evidence,), cut))
-            self._restarted_at = at
-            self._interrupt(at)
-            self._prefills.restart()
-            table = self._use.table
-            self._meet_server()
-            self._use.table = table
-        self._restarts = RestartDetector(self._server)
+        """Each source may tell of the same one. It lasts until the server is next observed."""
+        start_at, cut = min(at, self._up_at), (self._last.running or 0) if self._last else 0
+        self._episodes.extend(Episode("restart", start_at, at, ZERO, None, (evidence,), cut, None, True))
+        self._interrupt(at)
+        self._prefills.restart()
+        table = self._use.table
+        self._meet_server()
+        self._use.table = table
+
+    def _end_restart(self, at: float) -> None:
+        if restart := self._episodes.open.get(("restart", None)):
+            most_s = (at - max(restart.start_at, self._totals.start_at)) * self._totals.slots
+            cost_s = Bounded(0, most_s / 2 if self._down_at is None else most_s, most_s)
+            self._episodes.extend(Episode("restart", at, at, cost_s))
+            self._episodes.close("restart")
 
     def _progress(self, at: float) -> None:
         self._wedges.progress(at)

@@ -39,7 +39,7 @@ class Interval:
     grace_s: float
     stays: Sequence[Stay]
 
-    def stay_times(self, table: ConnectionTable, *, leaking: bool) -> list[StayTime]:
+    def stay_times(self, table: ConnectionTable, *, leaking: bool, wedged: bool) -> list[StayTime]:
         """`leaking`: a leak was proven lately, so a request with no connection is most likely not just ending."""
         fastest = max((stay.tokens_per_s or 0 for stay in self.stays if not stay.end), default=0)
         times = {stay: StayTime(stay) for stay in self.stays}
@@ -47,7 +47,7 @@ class Interval:
             left_at = stay.left_at if leaking or stay.has_left else None
             left_at = min(left_at or math.inf, stay.cancelled.estimate if stay.cancelled else math.inf)
             state = stay.state
-            if stay.tokens_per_s == 0 and fastest > _NEIGHBOURS_PACE and not stay.end:
+            if wedged or (stay.tokens_per_s == 0 and fastest > _NEIGHBOURS_PACE and not stay.end):
                 state = "stuck"
             orphaned_s = max(0, end_at - max(start_at, left_at))
             time.state_s = {state: end_at - start_at - orphaned_s, "orphaned": orphaned_s}

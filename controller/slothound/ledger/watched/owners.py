@@ -42,11 +42,15 @@ def pair(
             if guessed or not may_own(owner, stay):
                 stay.owner, stay.connected = None, False
     taken = {stay.owner for stay in stays}
-    free = [each for each in table.listed if each not in taken and (each.held or each.active(since_at))]
+    free = [
+        each
+        for each in table.listed
+        if each not in taken and (each.held or each.active(since_at) or each.progress == "status")
+    ]
     free.sort(key=lambda each: each.asked.estimate)
     _move_queue(free, sum(stay.polled_at == now.sent_at for stay in stays), now)
-    # Streams go first, since a connection that is being answered can only be theirs.
-    for stay in sorted(stays, key=lambda stay: (not stay.stream, stay.start.estimate, stay.task or 0)):
+    # Streams go last, since they can also take a connection that is being answered.
+    for stay in sorted(stays, key=lambda stay: (bool(stay.stream), stay.start.estimate, stay.task or 0)):
         if stay.owner and (stay.owner.left is None or (stay.owner.held and now.may_queue)):
             continue
         all_fit_queue = leaking and _unanswered(free) <= (now.queued or 0)
@@ -70,7 +74,7 @@ def name_unpolled(stays: Sequence[Stay], table: ConnectionTable) -> None:
 
 
 def _unanswered(requests: Sequence[SocketRequest]) -> int:
-    return sum(each.progress != "answered" for each in requests)
+    return sum(each.progress not in ("answered", "status") for each in requests)
 
 
 def _move_queue(free: Sequence[SocketRequest], launched: int, now: Observation) -> None:
@@ -92,6 +96,8 @@ def _is_surely_own(stay: Stay, now: Observation, *, queue_is_shown: bool) -> boo
 
 
 def _fits(request: SocketRequest, stay: Stay, now: Observation, all_fit_queue: bool) -> bool:
+    if request.progress == "status" and not request.held:  # some servers send a stream's headers at once
+        return bool(stay.stream and stay.tokens_per_s is None and request.left is None and not request.over)
     if request.progress == "answered" and not request.held:
         return stay.stream is not False
     on_time = stay.queued or request.asked.high >= stay.asked_after_at - _TO_SLOT_S
@@ -103,11 +109,14 @@ def _fits(request: SocketRequest, stay: Stay, now: Observation, all_fit_queue: b
     return not (all_fit_queue and (request.ahead or 0) >= 0)
 
 
-def _misfit(request: SocketRequest, stay: Stay) -> tuple[bool, ...]:
+def _misfit(request: SocketRequest, stay: Stay) -> tuple[bool, int]:
     early = not stay.queued and request.asked.high < stay.asked_after_at - _TO_SLOT_S
     if request.progress == "untimed":
-        return early, not (request.held or request.half_closed), False
-    return early, request.progress != ("answered" if stay.stream else "waiting"), request.progress == "unclear"
+        return early, not (request.held or request.half_closed)
+    order = (
+        ("answered", "unclear", "waiting", "status") if stay.stream else ("waiting", "unclear", "answered", "status")
+    )
+    return early, order.index(request.progress)
 
 
 def settle(stays: Sequence[Stay], now: Observation, *, leaking: bool) -> None:
@@ -116,9 +125,10 @@ def settle(stays: Sequence[Stay], now: Observation, *, leaking: bool) -> None:
         owner = stay.owner
         stay.read_at = min(stay.read_at, now.read_at) if now.read_at else math.inf
         stay.connected &= bool(now.read_at and owner and owner.left is None and not owner.half_closed)
-        stay.client = owner.client if owner else stay.client
+        stay.client = owner.client if owner else None
         stay.doubt = None if stay.connected else _doubt(stay, stays, now)
         stay.doubted_at = min(stay.doubted_at, now.at) if stay.doubt else math.inf
+        stay.doubted_s = max(0, now.sent_at - stay.doubted_at)
         if stay.doubt not in ("too_brief", "maybe_queued") and not (leaking and stay.doubt == "half_closed"):
             stay.left_at = None
         elif stay.left_at is None:

@@ -5,10 +5,11 @@ from collections import OrderedDict
 
 from slothound.ledger.slot_time import Bounded
 from slothound.ledger.watched import owners
+from slothound.ledger.watched.blame import LeakBlame
 from slothound.ledger.watched.connections import ConnectionTable, SocketRequest
 from slothound.ledger.watched.episodes import EpisodeList
 from slothound.ledger.watched.intervals import Interval, StayTime
-from slothound.ledger.watched.model import MAX_CLIENTS, OTHER_CLIENTS, Episode, Source
+from slothound.ledger.watched.model import Episode, Source
 from slothound.ledger.watched.stays import Observation, Stay, StayTracker
 from slothound.ledger.watched.totals import PeriodTotals
 from slothound.ledger.watched.without_slots import WORKING_CORES, Concurrency, running_requests
@@ -22,7 +23,7 @@ class SlotUse:
     def __init__(self, slots: int | None, grace_s: float, episodes: EpisodeList) -> None:
         self.table, self.tracker = ConnectionTable(), StayTracker()
         self._slots, self._grace_s, self._episodes = slots, grace_s, episodes
-        self._concurrency = Concurrency()
+        self._concurrency, self._blame = Concurrency(), LeakBlame(episodes)
         self._doubted_since: list[float] = []
         self._unproven_s: dict[Stay, tuple[int, float]] = {}  # leaked if that many ahead of it left it room
         self._clients: OrderedDict[int, str] = OrderedDict()  # by task
@@ -39,6 +40,7 @@ class SlotUse:
 
     def add(self, before: Observation | None, now: Observation, totals: PeriodTotals, *, missed: bool) -> None:
         stays = self._follow(before, now)
+        self._blame.add(self.table, stays, now)
         if before and not missed:
             self._account(Interval(before, now, totals.until_at, self._grace_s, stays), totals)
         self._count_requests(stays, now, totals)
@@ -111,7 +113,7 @@ class SlotUse:
 
     def _account(self, interval: Interval, totals: PeriodTotals) -> None:
         now, seconds = interval.now, max(0, interval.now.at - interval.from_at)
-        times = interval.stay_times(self.table, leaking=self._leaking)
+        times = interval.stay_times(self.table, leaking=self._leaking, wedged=("wedged", None) in self._episodes.open)
         busy_s, room_s = sum(each.busy_s for each in times), seconds * totals.slots
         share = 1.0
         if busy_s > room_s > 0 or (busy_s and self._slots is None):
@@ -119,7 +121,7 @@ class SlotUse:
             share = min(room_s, busy_s if self._slots else longest_s) / busy_s
         most_s = share * interval.most_leaked_s(self._doubted_since, self._unsure_slots(interval))
         if now.running is None:  # nothing would show one more request
-            self._prove_late(times, share)
+            self._prove_late(times if now.cores else [], share)
             most_s = self._hidden_s(now, totals, most_s, room_s if times else 0)
         elif self._slots is None and most_s:
             most_s = room_s
@@ -170,9 +172,9 @@ class SlotUse:
     def _add_stay(self, time: StayTime, interval: Interval, totals: PeriodTotals) -> None:
         stay, now = time.stay, interval.now
         leaks = bool(time.leaked_s or time.proven_s)
-        client = self._leaking_client(stay) if leaks else stay.client
+        client = self._blame.client_of(stay) if leaks else stay.client
         totals.add_stay(time, client)
-        if stay.doubt and stay.seen_at - stay.doubted_at > self._grace_s:
+        if stay.doubt and stay.doubted_s > self._grace_s:
             totals.doubts_s[stay.doubt] += time.busy_s
         tokens = (stay.tokens_per_s or 0) * time.state_s.get("orphaned", 0)
         if now.slots:
@@ -189,23 +191,6 @@ class SlotUse:
         end_at, cost_s = stay.end.estimate if stay.end else now.at, Bounded(time.proven_s, time.leaked_s, 0)
         start_at, made = end_at - max(time.leaked_s, time.proven_s), round(tokens) if now.slots else None
         self._episodes.extend(Episode("leak", start_at, end_at, cost_s, client, (*evidence,), first, made, stay.leaked))
-
-    def _leaking_client(self, stay: Stay) -> str | None:
-        """A connection that closes between two readings shows no process, and after a reset no address.
-
-        Such a request goes to the one client that fits, of those that are leaking.
-        """
-        name, leaking = stay.client, [client for kind, client in self._episodes.open if kind == "leak"]
-        if name in leaking and name is not None:
-            return name
-        fuller = [other for other in leaking if _says_more(other, name)]
-        if len(fuller) == 1:
-            return fuller[0]
-        if name is None:
-            return None
-        if vaguer := [other for other in leaking if _says_more(name, other)]:
-            self._episodes.rename("leak", vaguer[0], name)
-        return name if len(leaking) < MAX_CLIENTS or vaguer else OTHER_CLIENTS
 
     def _count_requests(self, stays: list[Stay], now: Observation, totals: PeriodTotals) -> None:
         for stay in stays:
@@ -226,7 +211,3 @@ class SlotUse:
 
 def _rested(now: Observation) -> bool:
     return now.cores is not None and now.cores < WORKING_CORES
-
-
-def _says_more(name: str | None, other: str | None) -> bool:
-    return name is not None and name != other and (other is None or name.startswith(f"{other} ("))

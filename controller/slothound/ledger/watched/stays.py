@@ -58,12 +58,15 @@ class Stay:
     left_at: float | None = None  # an estimate of when its client went away
     doubt: WatchCode | None = None
     doubted_at: float = math.inf
+    doubted_s: float = 0  # from the first poll that left its client in doubt to the latest
     leaked: bool = False
 
     @property
     def has_left(self) -> bool:
         """A request can end between a poll and the reading of the sockets, so one reading without it says little."""
-        return self.left_at is not None and (self.seen_at > self.doubted_at or bool(self.owner and self.owner.held))
+        return self.left_at is not None and bool(
+            self.doubted_s or (self.owner and self.owner.held and self.owner.hung_up)
+        )
 
     @property
     def state(self) -> State:

@@ -21,6 +21,7 @@ from slothound.errors import BadInput, CannotMeasure
 from slothound.formatting import size
 from slothound.records import tables
 from slothound.records.reader import RUN, SUMMARY
+from slothound.records.trace_file import TracedRequest, TraceFile
 from slothound.records.watch_folder import PERIOD, PERIODS, WatchFolder, WatchPeriod
 from slothound.records.watched import WATCHED_FILES, WatchedRow, WatchGap, time_of
 from slothound.records.writer import append_whole
@@ -29,6 +30,7 @@ PERIOD_SHARE = 0.125  # of the cap. A period whose rows take more ends early, so
 TRACE_SHARE = 0.1
 _WAITING_ROWS_BYTES = 2_000_000  # about two hours of rows
 _WAITING_BYTES = 8_000_000  # the rest is for summaries
+_WAITING_REQUESTS = 10_000
 _BLOCK_BYTES = 4096
 
 
@@ -71,6 +73,8 @@ class WatchStore:
         self._waiting_bytes = self._period_bytes = 0
         self._dropped_since: float | None = None
         self._over_cap = False
+        self._trace = TraceFile(folder.path, int(TRACE_SHARE * limits.cap_bytes))
+        self._untraced: deque[TracedRequest] = deque(maxlen=_WAITING_REQUESTS)
         self._summary_bytes = _folder_bytes(folder.path / PERIODS)
         self._kept: deque[_KeptPeriod] = deque()  # those that have ended and still have rows, the oldest first
         for cell in folder.raw_cells():
@@ -108,6 +112,12 @@ class WatchStore:
             data = tables.lines(of_kind)
             self._period_bytes += len(data)
             self._write(_Write(folder / WATCHED_FILES[kind], data, tables.header(kind)))
+
+    def add_traced(self, requests: Sequence[TracedRequest]) -> None:
+        self._untraced += requests
+        with suppress(OSError):  # the next rows will say so
+            self._trace.append(self._untraced)
+            self._untraced.clear()
 
     def write_summary(self, summary: PeriodSummary) -> None:
         data = msgspec.json.encode(summary) + b"\n"

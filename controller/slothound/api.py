@@ -12,14 +12,21 @@ import polars as pl
 
 from slothound.analysis.attempt import analyse_all
 from slothound.analysis.summary import summarize
+from slothound.analysis.watched.folder import FolderPeriods
 from slothound.records.integrity.damage import intact_folder
 from slothound.records.reader import AttemptRecords, RunFolder
-from slothound.records.tables import schema_of
+from slothound.records.tables import FILES, TableReader, schema_of
+from slothound.records.trace_file import TRACE, TracedRequest
 from slothound.records.types import Request, Row, SlotSample
+from slothound.records.watch_folder import WatchFolder
 from slothound.report.findings.registry import worded
 from slothound.report.tuning.rebuild import worded_tuning
+from slothound.report.watched.outputs import summary_json, worded_summary
 
 _ATTEMPT = ["cell", "attempt"]
+_TRACE_COLUMNS: dict[str, Any] = dict(list(TracedRequest.__annotations__.items())[1:]) | {"lengths_from": str}
+_EPISODE_COLUMNS: dict[str, Any] = {"cell": int, "kind": str, "start_at": float, "end_at": float, "cost_s": float}
+_EPISODE_COLUMNS |= {"client": str, "requests": int, "tokens": int}
 
 
 class LoadedRun:
@@ -63,6 +70,41 @@ class LoadedRun:
         )
 
 
+class LoadedWatch(LoadedRun):
+    """Its cells are periods. `slots` has those whose raw samples are still kept, and `requests` is its trace."""
+
+    def __init__(self, folder: WatchFolder) -> None:
+        self._folder, self._periods = folder, FolderPeriods(folder)
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        pieces = summary_json(worded_summary(self._folder, self._periods), self._periods)
+        summary: dict[str, Any] = json.loads("".join(pieces))
+        return summary
+
+    @cached_property
+    def requests(self) -> pl.DataFrame:
+        path, schema = self._folder.path / TRACE, {"at": pl.Datetime("ms", "UTC")} | _TRACE_COLUMNS
+        whole_lines = path.read_bytes().rpartition(b"\n")[0] if path.exists() else b""
+        return pl.read_csv(whole_lines, schema_overrides=schema) if whole_lines else pl.DataFrame(schema=schema)
+
+    @cached_property
+    def slots(self) -> pl.DataFrame:
+        paths = (self._folder.raw_path(cell) / FILES[SlotSample] for cell in self._folder.raw_cells())
+        frames = (TableReader(path).read() for path in paths if path.exists())
+        return pl.concat([pl.DataFrame(schema=schema_of(SlotSample)), *frames])
+
+    @cached_property
+    def episodes(self) -> pl.DataFrame:
+        """Those that the periods' summaries list. One that outlasted a period has a row in each."""
+        rows = [
+            (period.cell, one.kind, one.start_at, one.end_at, one.cost_s.estimate, one.client, one.requests, one.tokens)
+            for period in self._periods
+            for one in period.episodes
+        ]
+        return pl.DataFrame(rows, _EPISODE_COLUMNS, orient="row")
+
+
 def _column(key: str, values: list[Any]) -> pl.Series:
     """Values of several types, and lists and maps, become text."""
     types = {type(value) for value in values if value is not None}
@@ -73,4 +115,5 @@ def _column(key: str, values: list[Any]) -> pl.Series:
 
 def load_run(folder: str | PathLike[str]) -> LoadedRun:
     """It writes nothing. A folder that is not a run's, or is damaged, raises `slothound.errors.BadInput`."""
-    return LoadedRun(intact_folder(Path(folder).expanduser()))
+    path = Path(folder).expanduser()
+    return LoadedWatch(WatchFolder(path)) if RunFolder(path).info.command == "watch" else LoadedRun(intact_folder(path))

@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Exit, Option
 
 from slothound import __version__
-from slothound.cli import audit, console, options, report, run, tune, ui
+from slothound.cli import audit, console, options, report, run, tune, ui, watch
 from slothound.errors import EXIT_INTERRUPTED, SlothoundError
 from slothound.security.secrets import API_KEY, redacted
 from slothound.simulator import PROFILES
@@ -55,6 +55,7 @@ def check(
 
 
 app.command()(run.resume)
+app.command()(watch.watch)
 
 
 @app.command("report")

@@ -47,8 +47,9 @@ class BatchServer:
                 if request and request.cancel_at <= self.now:
                     self._log("cancelled", task=request.task, at=request.cancel_at)
                     self._release(slot)
-                if not self._slots[slot] and queue:
-                    self._launch(slot, queue.pop(0), next(tasks))
+            free = [slot for slot, request in enumerate(self._slots) if not request]
+            for slot in sorted(free, key=lambda slot: self._last[slot][0] or 0)[: len(queue)]:
+                self._launch(slot, queue.pop(0), next(tasks))
             if poll_at <= self.now:
                 self._poll(poll_at)
                 poll_at = self.now + 1.75

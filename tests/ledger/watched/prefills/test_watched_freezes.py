@@ -49,6 +49,13 @@ def test_a_prompt_that_is_cancelled_in_its_prefill_froze_the_others_all_the_same
     assert (freeze.client, freeze.longest_s.estimate) == ("agent", approx(8.2, rel=0.02))
 
 
+@pytest.mark.parametrize(("sources", "blamed"), [("slots", None), ("slots log", "agent")])
+def test_the_request_that_takes_over_a_cancelled_prompts_slot_gets_no_blame(sources, blamed):
+    asked = [chat(), agent(cancel_at=7), Asked(8, client="innocent")]
+    (freeze,), _ = BatchServer(asked, slots=2).watched(sources)
+    assert (freeze.client, freeze.requests) == (blamed, 1)
+
+
 @pytest.mark.parametrize("sources", EVERY_SOURCE)
 def test_a_tiny_prompt_in_the_same_batch_gets_no_blame(sources):
     (freeze,), _ = BatchServer([chat(), agent(6.001), Asked(6.002, client="innocent")]).watched(sources)
@@ -126,6 +133,6 @@ def test_under_random_traffic_no_freeze_is_made_up_and_no_long_one_is_missed(see
         for freeze in freezes:
             inside_s = [b - a for a, b in gaps if a < freeze.end_at and b > freeze.start_at]
             assert freeze.longest_s.low <= max(inside_s, default=0), sources
-            assert freeze.client == "agent", sources
+            assert freeze.client in ("agent", None), sources
         for a, b in gaps if "log" in sources else ():
             assert b - a < 4.1 or any(each.start_at < (a + b) / 2 < each.end_at for each in freezes), sources

@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable
 
+from slothound.ledger.long_batches import SLACK_S
 from slothound.ledger.watched.model import Episode
 from slothound.ledger.watched.prefills.freezes import FreezeFinder
 from slothound.ledger.watched.prefills.lost_caches import LostCaches
@@ -44,6 +45,8 @@ class _ModelPrefills:
         for request in requests:
             if not request.retired:
                 request.client = self._client_of(request.slot, request.task) or request.client
+                request.unread = request.unread or self._ended_in_its_first_batch(request)
+        for request in requests:
             if request.judged or (end_at := request.prefill_end_at) is None:
                 continue
             if at < (end_at if request.polled else request.end_at or end_at) + _NEXT_POLL_S:
@@ -55,6 +58,13 @@ class _ModelPrefills:
             request.judged = True
             found.append(self._freezes.episode(request, requests, self.logged_at, from_at))
         return list(filter(None, found))
+
+    def _ended_in_its_first_batch(self, request: WatchedRequest) -> bool:
+        if request.polled or request.timed or not self.slots.polls or (end_at := request.end_at) is None:
+            return False
+        poll, near_s = self.slots.polls[-1], SLACK_S + request.log_error_s
+        between = (request.start_at + near_s < at < end_at - near_s for at in self.logged_at)
+        return poll.waited_s > 0 and abs(poll.at - end_at) <= near_s and not any(between)
 
     def retire(self, at: float, caches: LostCaches) -> list[TracedRequest]:
         """Those that have ended. Each is kept for as long as it may be another's victim."""

@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from slothound.ledger.freezes import TINY_PROMPT
-from slothound.ledger.long_batches import SLACK_S
+from slothound.ledger.long_batches import FIRST_TOKENS, SLACK_S
 from slothound.ledger.slot_time import ZERO, Bounded
 from slothound.ledger.watched.model import Episode
 from slothound.ledger.watched.prefills.polls import AnsweredPoll, PolledSlots
@@ -17,6 +17,7 @@ from slothound.ledger.watched.prefills.requests import WatchedRequest, largest
 from slothound.scenario.model import STALL_S
 
 PREFILL_SPEEDUP = 5  # a guess at how much faster a prompt is read than an answer is written: 3 on a CPU, 10 on a GPU
+_BATCH_S = 0.005  # requests that start closer together than this start in one batch
 _QUIET_S = 3  # at its default verbosity, 9222 logs each batch only once a prefill has lasted so long
 
 
@@ -64,7 +65,8 @@ class FreezeFinder:
         cost_s = cost_s.plus(Bounded(0, 0, len(pieces[0].victims) * culprit.start_error_s))
         victims = len({victim for piece in pieces for victim in piece.victims})
         times, tokens = (pieces[0].start_at, pieces[-1].end_at), size.read if size else None
-        return Episode("freeze", *times, cost_s, culprit.client, culprit.evidence, victims, tokens, longest_s=longest_s)
+        client = None if culprit.polled and culprit.polled.in_doubt and not culprit.logged else culprit.client
+        return Episode("freeze", *times, cost_s, client, culprit.evidence, victims, tokens, longest_s=longest_s)
 
     def _piece(
         self,
@@ -76,15 +78,17 @@ class FreezeFinder:
         whole: bool,
     ) -> _Piece:
         near_s, length_s = 2 * SLACK_S + culprit.log_error_s, end_at - start_at
-        victims = [
-            each
-            for each in requests
-            if (each.first_token_at or end_at) < min(start_at + near_s, end_at) and each is not culprit
-            if (each.end_at or end_at) > end_at - near_s
-        ]
         polls = list(self._slots.polls)
         index = next((n for n in reversed(range(len(polls))) if abs(polls[n].at - end_at) <= near_s), None)
-        waited_s = 0 if index is None else min(polls[index].waited_s, length_s)
+        waited_s, counts = (0, {}) if index is None else (min(polls[index].waited_s, length_s), polls[index].decoded)
+
+        def was_decoding(request: WatchedRequest) -> bool:
+            """One that has several tokens at the end of a long batch had them before it."""
+            counted = waited_s > STALL_S and counts.get(request, 0) > FIRST_TOKENS
+            dated = (request.first_token_at or end_at) < min(start_at + near_s, end_at)
+            return request is not culprit and request.start_at < start_at - _BATCH_S and (counted or dated)
+
+        victims = [each for each in requests if (each.end_at or end_at) > end_at - near_s and was_decoding(each)]
         if index is not None and not culprit.timed and self._flowed(victims, polls[max(0, index - 1) : index + 2]):
             return _Piece(start_at, end_at, [], ZERO)
         low_s = max(waited_s, self._logged_s(culprit, start_at, end_at, requests))
@@ -105,7 +109,7 @@ class FreezeFinder:
     @staticmethod
     def _logged_s(culprit: WatchedRequest, start_at: float, end_at: float, requests: Iterable[WatchedRequest]) -> float:
         """For how long the log would have shown the end of a batch, and did not."""
-        if not culprit.logged or not (culprit.timed or culprit.polled):
+        if not culprit.logged or not (culprit.timed or culprit.polled or culprit.unread):
             return 0
         quiet = [
             each.start_at + _QUIET_S

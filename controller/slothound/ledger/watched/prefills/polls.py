@@ -17,12 +17,24 @@ from slothound.scenario.model import STALL_S
 
 _KEPT_POLLS = 500
 _SPEEDS = 15
+_POLL_S = 2.0
 
 
 class AnsweredPoll(NamedTuple):
     at: float
     waited_s: float  # at least, for one batch
     decoded: dict[WatchedRequest, int]  # of those that were decoding, or had just ended
+
+
+class _SlotInterval(NamedTuple):
+    """One slot, from one poll's answer to the next."""
+
+    since_at: float
+    at: float
+    count: int  # of its decoded tokens by then
+    still_s: float  # that went to prefills
+    batch_s: float  # the same, if the poll had to wait for their end
+    cause: bool  # its own prefill may have lasted until then
 
 
 class PolledSlots:
@@ -68,25 +80,25 @@ class PolledSlots:
         new = [each for each in samples if self._is_new(each)]
         still_s = self._still_s(samples, bool(new), at - since_at, waited_s)
         waited_s = min(waited_s, 2 * still_s)  # or it was the watch that was slow
-        reading = any(each.busy and (each in new or self._was_in_prefill(each)) for each in samples)
-        counts = {each.slot: self._count(each, cancelled=waited_s > 0 and not reading) for each in samples}
-        # Tasks are numbered as they come. One with no token may have come during the long batch of an earlier one.
-        causes = [each for each in samples if self._was_in_prefill(each) or each in new]
-        first = min((each.task or 0 for each in causes if counts[each.slot] <= FIRST_TOKENS), default=math.inf)
+        # The slots for which it may have read a prompt. One that is idle again counts only for want of another.
+        reading = [each for each in samples if each in new or self._was_in_prefill(each)]
+        all_idle = not any(each.busy for each in reading)
+        counts = {each.slot: self._count(each, waited=waited_s > 0, all_idle=all_idle) for each in samples}
+        causes = [each for each in reading if counts[each.slot] <= FIRST_TOKENS]
+        causes = [each for each in causes if each.busy or all_idle or counts[each.slot]]
+        # A request that hung up during the batch has left its slot, perhaps to one that was queued.
+        unsure = all(each.busy for each in samples) or any(not each.busy for each in reading)
         decoded: dict[WatchedRequest, int] = {}
         for sample in samples:
+            seen = _SlotInterval(since_at, at, counts[sample.slot], still_s, still_s * (waited_s > 0), sample in causes)
             if sample in new:
-                self._begin(
-                    sample,
-                    counts[sample.slot],
-                    since_at,
-                    still_s,
-                    waited=waited_s > 0,
-                    later=(sample.task or 0) > first,
-                )
+                self._begin(sample, seen, later=any((each.task or 0) < (sample.task or 0) for each in causes))
             if request := self._running.get(sample.slot):
-                self._follow(request, sample, counts[sample.slot], since_at, still_s, waited=waited_s > 0)
-                if request.polled and request.polled.first_token_at:
+                self._follow(request, sample, seen)
+                assert request.polled
+                if seen.batch_s and seen.cause:
+                    request.polled.in_doubt = unsure and sample in new and sample.busy and not seen.count
+                if request.polled.first_token_at:
                     decoded[request] = request.polled.decoded
         self._samples = {sample.slot: sample for sample in samples}
         self.polls.append(AnsweredPoll(at, waited_s, decoded))
@@ -102,11 +114,14 @@ class PolledSlots:
         request = self._running.get(sample.slot)
         return bool(request and request.polled and request.polled.first_token_at is None)
 
-    def _count(self, sample: SlotSample, *, cancelled: bool) -> int:
-        """Until its first token, a slot shows its last task's count. It keeps that if it is `cancelled` by then."""
+    def _count(self, sample: SlotSample, *, waited: bool, all_idle: bool) -> int:
+        """Until its first token, a slot shows its last task's count. It keeps that if it is cancelled by then."""
         was = self._samples.get(sample.slot)
-        stale = was and (sample.busy or cancelled) and was.decoded == sample.decoded
-        stale = stale and (self._was_in_prefill(sample) or self._is_new(sample)) and (sample.decoded or 0) > 1
+        if self._is_new(sample):
+            reading = sample.busy or (waited and all_idle)
+        else:
+            reading = self._was_in_prefill(sample) and (sample.busy or waited)
+        stale = reading and was and was.decoded == sample.decoded and (sample.decoded or 0) > 1
         return 0 if sample.prefilling or stale else sample.decoded or 0
 
     def _still_s(self, samples: list[SlotSample], any_new: bool, between_s: float, waited_s: float) -> float:
@@ -127,53 +142,54 @@ class PolledSlots:
             return 0
         return max(between_s - (gain - 1) * token_s, waited_s)
 
-    def _begin(
-        self, sample: SlotSample, count: int, since_at: float, still_s: float, *, waited: bool, later: bool
-    ) -> None:
-        at, decoding_s = sample.answered_at, max(0, count - 1) * (self.token_s or 0)
+    def _decoding_s(self, tokens: int) -> float:
+        return max(0, tokens - 1) * (self.token_s or 0)
+
+    def _begin(self, sample: SlotSample, seen: _SlotInterval, *, later: bool) -> None:
+        """`later`: a task with a lower number may have caused the long batch, so this one may have come during it."""
+        since_at, at = seen.since_at, seen.at
+        start_at = max(since_at, at - seen.still_s - self._decoding_s(seen.count))
         if not self._samples:
             start_at = at
-        elif count > FIRST_TOKENS * waited and not (sample.busy and self.token_s):
-            start_at = max(since_at, (since_at + at - decoding_s - still_s) / 2)
-        elif waited and later and not count:
-            start_at, since_at = at, at - still_s
-        else:
-            start_at = max(since_at, at - still_s - decoding_s)
-        if (last := self._running.get(sample.slot)) and last.polled:
-            last.polled.end_at = max(last.polled.seen_at, (last.polled.seen_at + start_at) / 2)
-            if last.polled.first_token_at and self._samples:
-                last.polled.decoded += round((last.polled.end_at - last.polled.seen_at) / (self.token_s or math.inf))
+        elif seen.batch_s and seen.cause and later and not seen.count:
+            start_at, since_at = at, start_at
+        elif not (seen.cause and (seen.batch_s or sample.busy)) and not (sample.busy and self.token_s):
+            start_at = (since_at + start_at) / 2
+        if (last := self._running.get(sample.slot)) and (polled := last.polled):
+            polled.end_at = (polled.seen_at + max(polled.seen_at, start_at)) / 2 if self._samples else polled.seen_at
+            if polled.first_token_at and self.token_s:
+                polled.decoded += round((polled.end_at - polled.seen_at) / self.token_s)
         request = self._running[sample.slot] = self._request_in(sample)
-        request.polled = PolledRequest(start_at, min(at - since_at, max(start_at - since_at, 2.0)), at)
-        if not self._samples and count and not request.logged:
-            request.polled.decoded_before = count
+        request.polled = PolledRequest(start_at, min(at - since_at, max(start_at - since_at, _POLL_S)), at)
+        if not self._samples and seen.count and not request.logged:
+            request.polled.decoded_before = seen.count
 
-    def _follow(
-        self, request: WatchedRequest, sample: SlotSample, count: int, since_at: float, still_s: float, *, waited: bool
-    ) -> None:
-        batch_s = still_s * waited  # of the batch that this poll waited for
-        polled, at = request.polled, sample.answered_at
+    def _follow(self, request: WatchedRequest, sample: SlotSample, seen: _SlotInterval) -> None:
+        polled, at, count = request.polled, seen.at, seen.count
         assert polled
         if sample.task != request.task:  # the server has restarted
             polled.end_at = polled.seen_at
             del self._running[sample.slot]
             return
         if sample.busy and count < polled.decoded:  # so the last count was stale
-            polled.first_token_at, polled.decoded = None, 0
-        since_at, decoding_s = max(since_at, polled.start_at), max(0, count - 1) * (self.token_s or 0)
+            polled.first_token_at, polled.decoded, polled.size = None, 0, None
+        since_at = max(seen.since_at, polled.start_at)
         if count and polled.first_token_at is None:
-            if count <= FIRST_TOKENS and (batch_s or sample.busy):
+            if seen.cause and (seen.batch_s or sample.busy):
                 polled.first_token_at = at
             elif sample.busy and self.token_s:
-                polled.first_token_at = max(since_at, at - batch_s - decoding_s)
+                polled.first_token_at = max(since_at, at - seen.batch_s - self._decoding_s(count))
             else:  # nothing dates it, so its prefill gets only the time that the others lost
-                polled.first_token_at = min(at, since_at + (0 if batch_s else still_s))
+                polled.first_token_at = min(at, since_at + seen.still_s - seen.batch_s)
             self._uncounted.append(request)
         if sample.busy and sample.prefilled and sample.cached is not None and polled.decoded_before is None:
             polled.size = PromptSize(sample.prefilled, sample.cached, "slots")
         if not sample.busy:
-            rest_s = (count - polled.decoded) * (self.token_s or math.inf) if count > polled.decoded else math.inf
-            polled.end_at = min(at, max(since_at, polled.first_token_at or at) + rest_s)
+            from_at, until_at = max(since_at, polled.first_token_at or 0), at - seen.batch_s * (not seen.cause)
+            rest_s = self._decoding_s(count - polled.decoded) or (until_at - from_at) / 2
+            polled.end_at = at if seen.cause and seen.batch_s else max(from_at, min(from_at + rest_s, until_at))
+            if not count and polled.decoded and self.token_s:  # newer builds do not keep the final count
+                count = polled.decoded + round((polled.end_at - from_at) / self.token_s)
             del self._running[sample.slot]
         polled.seen_at, polled.decoded = at, max(polled.decoded, count)
 

@@ -32,6 +32,7 @@ class PolledRequest:
     decoded: int = 0
     decoded_before: int | None = None  # if it was under way at the first poll
     size: PromptSize | None = None
+    in_doubt: bool = False  # the long batch that it seems to have caused may have been another request's
 
 
 @dataclass(eq=False)
@@ -42,6 +43,7 @@ class WatchedRequest:
     logged: LoggedTask | None = None
     log_error_s: float = 0
     client: str | None = None
+    unread: bool = False  # no poll showed it, but one waited for the batch in which it was cancelled
     cut_at: float = 0  # when the server restarted or the watch ended, if it was running
     judged: bool = False  # whether it caused a freeze
     retired: bool = False  # it is in the trace
@@ -91,7 +93,7 @@ class WatchedRequest:
     @property
     def prefill_end_at(self) -> float | None:
         """None while it lasts. Without polls, nothing tells where a cancelled request's prefill ended."""
-        if self.polled or self.timed or self.end_at is None:
+        if self.polled or self.timed or self.unread or self.end_at is None:
             return self.first_token_at or self.end_at
         return self.start_at
 

@@ -89,6 +89,11 @@ def test_a_pinned_flag_is_never_changed_to_match_another(tmp_path):
         assert "pinned context" in found.proposal.candidate({"server.parallel": 8}).refusal
 
 
+def test_a_pinned_context_is_not_divided_below_what_the_workload_needs(tmp_path):
+    with llama(tmp_path, 9222, {"ctx_size": 4096}, given={"server.ctx_size": [4096]}) as found:
+        assert "1,024 tokens" in found.proposal.candidate({"server.flags.kv-unified": False}).refusal
+
+
 def test_llama_server_is_tuned_as_a_command_too_but_not_the_flags_that_it_spells_out(tmp_path):
     command = f"{components.llama_server()} -m ${{model}} -t 1 -b 512 -np ${{parallel}} --port ${{port}}"
     with tuned(tmp_path, TargetOptions(), server={"command": command, "model": "tiny", "parallel": 2}) as found:

@@ -167,7 +167,7 @@ class LlamaProposal(Proposal):
         layout = SlotLayout(slots, whole(changed.get(context_key), base.context), shared)
         if context_key not in (*self._given, *self._written):
             layout = with_room(layout, base, self._demand)
-        if (slots, shared) != (base.slots, base.shared):
+        if not layout.divides_like(base):
             one_is_no_choice = slots == 1 and "kv-unified" in self._known and self._known["parallel"].default == "1"
             wanted = (slots, layout.context, shared or one_is_no_choice)
             chosen = (

@@ -19,6 +19,9 @@ class SlotLayout(NamedTuple):
     def slot_context(self) -> int:
         return self.context if self.shared else self.context // self.slots
 
+    def divides_like(self, other: "SlotLayout") -> bool:
+        return (self.slots, self.shared) == (other.slots, other.shared)
+
 
 def slots_setting(key: str, slots: int, demand: WorkloadDemand) -> TunableSetting:
     """More slots than requests would stay idle."""
@@ -40,7 +43,7 @@ def slot_tokens(baseline: SlotLayout, demand: WorkloadDemand) -> int:
 
 def with_room(wanted: SlotLayout, baseline: SlotLayout, demand: WorkloadDemand) -> SlotLayout:
     """Gives other slots than the baseline's the context in which each can hold the largest request at once."""
-    if (wanted.slots, wanted.shared) == (baseline.slots, baseline.shared):
+    if wanted.divides_like(baseline):
         return wanted
     tokens = slot_tokens(baseline, demand)
     if not demand.tokens or demand.tokens > tokens:  # the requests are sized from the context, so it must not grow
@@ -55,7 +58,7 @@ def padded(tokens: int) -> int:
 def too_small(layout: SlotLayout, baseline: SlotLayout, demand: WorkloadDemand) -> str | None:
     """For slots that divide a context which the user has fixed. A smaller one that the user asks for is tried."""
     needed = slot_tokens(baseline, demand)
-    if layout.slot_context >= needed or layout.slots == baseline.slots:
+    if layout.slot_context >= needed or layout.divides_like(baseline):
         return None
     return (
         f"each slot would hold {layout.slot_context:,} tokens of the pinned context, and the workload needs {needed:,}"

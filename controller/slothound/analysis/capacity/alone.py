@@ -15,7 +15,7 @@ from slothound.scenario.distributions import Lasting
 from slothound.scenario.model import Scenario
 from slothound.scenario.sample_counts import FIRST_TOKEN
 
-_LONGEST_TRY_S = 8  # or twice the limit; a shorter request that misses proves the same
+_LONGEST_TRY_S = 6  # or twice the limit; a shorter request that misses proves the same
 _CHEAP_TRY_S = 5  # then there are three tries, and otherwise two
 _TPOT_TOKENS = 24
 

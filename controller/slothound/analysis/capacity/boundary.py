@@ -151,10 +151,15 @@ class SearchState:
         if aim is None:
             return middle
         passes, knee, fails = map(self._index, aim)
-        # While only one side is known, each step reaches twice as far as the last, whatever was predicted.
-        reach = 1 + TOLERANCE * 2 ** max(0, self._count - 1)
-        if low < 0:
-            wanted = min(passes, self._index(value_at(self._search, high) / reach)) if high in self._last else passes
+        # While only one side is known, each step reaches further than the last, whatever was predicted.
+        known = sum(step.result == "fail" for step in self._last.values()) if low < 0 else self._count
+        reach = 1 + TOLERANCE * 3 ** max(0, known - 1)
+        if low < 0 and high not in self._last:
+            wanted = passes
+        elif low < 0:  # a prediction that found no knee knows nothing of this breach
+            wanted = (
+                min(passes, self._index(value_at(self._search, high) / reach)) if knee < self._points - 1 else middle
+            )
         elif high not in self._last:
             wanted = max(fails, self._index(value_at(self._search, low) * reach))
         else:

@@ -28,6 +28,7 @@ _OF_FIGURE: dict[tuple[str, ...], LimitCause] = {
     ("time_split.decode",): "decode",
 }
 _PARTS = ("queue_s", "prefill_s", "others_prefill_s", "decode_s")
+_HELD_SHARE = 0.25  # of the time spent decoding; less is within the spread of the time per token
 _OF_STREAMS = ("tpot", "gap")
 
 c = pl.col
@@ -56,7 +57,7 @@ def first_limit(failed: Sequence[GateResult], attempts: Sequence[AttemptAnalysis
     means = split.select(*_PARTS, "slower_s", "excess_s").mean().row(0, named=True)
     time = _time(limit, split)
     names = _PARTS[:3] if time in FIRST_TOKEN else _PARTS[2:] if time in _OF_STREAMS else _PARTS
-    parts = {name: means[name] for name in names}
+    parts = {name: round(means[name], 4) for name in names}
     return CapacityLimit(gate=gate, cause=_cause(time, means), requests=split.height, **parts)
 
 
@@ -85,7 +86,8 @@ def _cause(time: str, means: dict[str, float]) -> LimitCause:
     if time in FIRST_TOKEN:
         return "queueing" if means["queue_s"] > means["prefill_s"] + means["others_prefill_s"] else "prefill"
     if time in _OF_STREAMS:  # prefill, if the streams would have met the limit without the prompts of others
-        return "prefill" if means["others_prefill_s"] >= means["excess_s"] > 0 else "decode"
+        least_s = max(means["excess_s"], _HELD_SHARE * means["decode_s"] * (time == "tpot"))
+        return "prefill" if means["others_prefill_s"] >= least_s > 0 else "decode"
     added: dict[LimitCause, float] = {"decode": means["slower_s"], "queueing": means["queue_s"]}
     added["prefill"] = means["others_prefill_s"]
     if max(added.values()) < means["excess_s"] / 2:  # the load added little, so the request's own work is too long

@@ -13,7 +13,15 @@ import polars as pl
 from slothound.analysis.requests import totals
 from slothound.analysis.requests.limits import ERROR_SHARES, RequestLimit, request_limits
 from slothound.analysis.requests.totals import FAILED, LATENCIES, UNFINISHED
-from slothound.analysis.statistics.sequential import TOLERANCE, ShareTest, share_test
+from slothound.analysis.statistics.sequential import (
+    CLOSED_LOOP,
+    ONE_USER,
+    OPEN_LOOP,
+    TOLERANCE,
+    LoadKind,
+    ShareTest,
+    share_test,
+)
 from slothound.scenario.model import Scenario
 
 ROUND_LIFETIMES = 6  # a round lasts so many times as long as a request, so that the queue turns over
@@ -33,6 +41,12 @@ class Tested(NamedTuple):
 
 def tolerance(scenario: Scenario) -> float:
     return scenario.search.tolerance if scenario.search else TOLERANCE
+
+
+def load_kind(scenario: Scenario) -> LoadKind:
+    if any(client.arrivals for client in scenario.clients.values()):
+        return OPEN_LOOP
+    return CLOSED_LOOP if sum(scenario.user_counts().values()) > 1 else ONE_USER
 
 
 def over_limit(limit: RequestLimit, scenario: Scenario) -> pl.Expr:
@@ -81,11 +95,12 @@ def tested(scenario: Scenario, attempts: Sequence[pl.DataFrame], window_s: float
     lifetimes = pl.concat(each.filter(~UNFINISHED, ~c("paced")).select(totals.LASTED_S) for each in attempts)
     lifetime_s = cast(float | None, lifetimes.to_series().mean()) or window_s
     tests, rounds = {}, window_s / max(ROUND_S, ROUND_LIFETIMES * lifetime_s)
+    load = load_kind(scenario)
     for limit in filter(None, request_limits(scenario).values()):
         parts = [_samples(limit, scenario, each) for each in attempts]
         ratios = np.concatenate([part.to_numpy() for part, _ in parts])
-        tests[limit] = share_test(ratios, limit.allowed, tolerance(scenario))
-        rounds = min(rounds, sum(count for _, count in parts) / limit.samples)
+        tests[limit] = share_test(ratios, limit.allowed, load, tolerance(scenario))
+        rounds = min(rounds, sum(count for _, count in parts) / limit.samples / load.round_scale)
     return Tested(tests, window_s, lifetime_s, rounds)
 
 

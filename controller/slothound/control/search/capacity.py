@@ -15,7 +15,7 @@ from slothound.analysis.capacity.boundary import Aim, SearchState
 from slothound.analysis.capacity.prediction import QueueModel, is_load, prefill_s, token_s
 from slothound.analysis.capacity.result import JudgedStep, alone_breach, is_alone, judge_step, judged_steps, needs_s
 from slothound.analysis.requests.limits import request_limits
-from slothound.analysis.requests.misses import ROUND_LIFETIMES
+from slothound.analysis.requests.misses import ROUND_LIFETIMES, load_kind
 from slothound.control.attempt_plan import AttemptSpec
 from slothound.control.budget import OutOfTime
 from slothound.control.controller import Controller
@@ -23,6 +23,7 @@ from slothound.control.search.speed import SpeedMeter, workload_lengths
 from slothound.control.search.step import STOP_S, run_until_settled
 from slothound.errors import SlothoundError
 from slothound.formatting import number, plural
+from slothound.protocol.errors import ProtocolError
 from slothound.recording.observer import SearchProgress
 from slothound.records.steps import IdleSpeed, StepPlan
 from slothound.scenario.loading.sweep import Cell
@@ -123,7 +124,7 @@ class _Predictor:
                     return lone
                 meter.together()
                 controller.say(_described(speed := meter.speed))
-        except (SlothoundError, NoAnswer) as error:
+        except (SlothoundError, ProtocolError) as error:
             controller.say(f"The speed could not be measured, so the search starts in the middle: {error}")
             return None
         self.speed, self._model = speed, QueueModel(self._search, scenario, speed, lengths)
@@ -143,6 +144,7 @@ class _Predictor:
         if not self._model:
             return None
         samples = max((limit.samples for limit in request_limits(self._scenario).values() if limit), default=0)
+        samples *= load_kind(self._scenario).round_scale
         round_s = max(samples / self._model.requests_per_s(value), ROUND_LIFETIMES * self._model.request_s(value))
         return _USUAL_ROUNDS * round_s
 

@@ -1,6 +1,6 @@
 """Measures the idle server for some seconds: prefill by prompt length, decode by batch size, and slots.
 
-Only whole answers are timed, so it works on every API, and behind a proxy that buffers.
+It needs only whole answers, so it works on every API, and behind a proxy that buffers.
 """
 
 import secrets
@@ -29,7 +29,7 @@ _LONG_PREFILL_S = 2.5  # no longer prompt is tried after one that took this long
 _CHEAP_S = 0.3  # a prefill this short is timed twice, since noise only ever adds
 _BLOCKING = 1.5  # two prefills at once take so many times as long as one, or more, if they take turns
 _FITS, _FIT_TRIES = 0.9, 3  # of the limit
-_MOST_TOKENS = 256
+_DECODE_S, _FEWEST_TOKENS, _MOST_TOKENS = 0.7, 8, 256
 _MOST_TOGETHER = 64
 _WAVE_S, _WAVE = 0.4, 1.5  # answers that long, and how much later than the first one those of its wave end
 _TIMEOUT_S = 60
@@ -38,7 +38,7 @@ _CHARS_A_TOKEN = 4
 
 
 class SpeedMeter:
-    """It asks as the client `name` would. Its methods raise CannotMeasure."""
+    """It asks as the client `name` would. Its methods raise CannotMeasure or ProtocolError."""
 
     def __init__(self, scenario: Scenario, name: str, ready: ReadyServer, preflight: PromptPreflight) -> None:
         self._ready, self._client = ready, scenario.clients[name]
@@ -52,6 +52,7 @@ class SpeedMeter:
         self._prefill: dict[int, float] = {}
         self._decode: dict[int, float] = {}
         self._blocks: bool | None = None
+        self._has_timings = True
 
     @property
     def speed(self) -> IdleSpeed:
@@ -90,14 +91,27 @@ class SpeedMeter:
         return took_s
 
     def _time_decode(self, size: int) -> None:
-        speed = measure_tokens_per_s(
-            lambda tokens: self._ask(size, tokens)[2], self._workload.dialect, self._most_tokens
-        )
-        self._decode[size] = round(1 / speed, 6)
+        """By the server's own timings where it gives them, which takes fewer requests and has less noise."""
+        dialect, gap_s = self._workload.dialect, max(self._decode.values(), default=None)
+
+        def timed(tokens: int) -> float | None:
+            answer, _ = dialect.read(self._ask(size, tokens)[2].body)
+            gaps = (answer.output_tokens or 1) - 1
+            return answer.decode_s / gaps if answer.decode_s and gaps else None
+
+        if self._has_timings and (gap_s := gap_s or timed(_FEWEST_TOKENS)):
+            gap_s = timed(self._tokens_for(_DECODE_S, gap_s))
+        if not (self._has_timings and gap_s):
+            self._has_timings = False
+            gap_s = 1 / measure_tokens_per_s(lambda tokens: self._ask(size, tokens)[2], dialect, self._most_tokens)
+        self._decode[size] = max(round(gap_s, 6), 1e-6)
+
+    def _tokens_for(self, length_s: float, gap_s: float) -> int:
+        return min(max(_FEWEST_TOKENS, round(length_s / gap_s)), self._most_tokens)
 
     def _count_slots(self) -> int | None:
         """Equal requests that are sent together end in waves, and the first wave had a slot each."""
-        tokens = min(max(8, round(_WAVE_S / self._decode[1])), self._most_tokens)
+        tokens = self._tokens_for(_WAVE_S, self._decode[1])
         for size in (6, 18, _MOST_TOGETHER):
             ends_s = self._ask(size, tokens)[1]
             if (first := sum(each <= _WAVE * min(ends_s) for each in ends_s)) < size:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from time import monotonic
+from time import monotonic, process_time
 
 import msgspec
 import polars as pl
@@ -11,7 +11,7 @@ import polars as pl
 from slothound import clock
 from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.capacity.boundary import ALLOWANCE
-from slothound.analysis.capacity.stopping import is_over
+from slothound.analysis.capacity.stopping import has_verdict, is_over
 from slothound.analysis.requests.limits import request_limits
 from slothound.analysis.requests.misses import tested
 from slothound.control.attempt_plan import AttemptSpec
@@ -25,7 +25,7 @@ from slothound.scenario.loading.sweep import Cell
 from slothound.scenario.model import Scenario
 
 STOP_S = 2  # before the budget ends, so that the step is whole and counts
-_LOOK_S, _LOOK_SHARE = 0.5, 0.02  # between looks: so long, and more once they take that share of our time
+_LOOK_S, _LOOK_SHARE = 0.5, 0.03  # between looks: so long, and more once they take that share of a core
 _BEHIND_S = 0.5  # how much older one worker's news may be than the latest
 _OPEN_ENDED = 1_000_000  # requests
 
@@ -80,16 +80,17 @@ class _Stopper(Observer):
 
     def enough(self, live: LiveAttempt) -> bool:
         """Not while the server may have hung: that must show as a fault, and not as a limit."""
-        began_at, now = monotonic(), clock.now()
+        began_at, cpu_s, now = monotonic(), process_time(), clock.now()
         window_s = min(now, live.attempt.window_end_at or math.inf) - live.attempt.window_start_at
         if began_at < self._look_at or window_s <= 0 or live.overdue_s:
             return False
         self._ended, self._new = pl.concat([self._ended, _frame(self._new)], rechunk=True), []
         requests = pl.concat([self._ended, self._under_way(self._heard_at - _BEHIND_S)])
         found = tested(self._scenario, [*self._earlier, requests], self._earlier_s + window_s)
-        self._look_at = began_at + max(_LOOK_S, (monotonic() - began_at) / _LOOK_SHARE)
-        last_look = not self._budget.allows(STOP_S + self._look_at - began_at)
-        return is_over(found, self._scenario, 1 if last_look else self._most_rounds, window_s)
+        self._look_at = began_at + max(_LOOK_S, (process_time() - cpu_s) / _LOOK_SHARE)
+        if not self._budget.allows(STOP_S + self._look_at - began_at) and has_verdict(found, self._scenario):
+            return True
+        return is_over(found, self._scenario, self._most_rounds, window_s)
 
     def _under_way(self, at: float) -> pl.DataFrame:
         """As if they were cut at that moment."""

@@ -1,5 +1,6 @@
 """A whole tuning on virtual time: the real search and analysis, with a function in place of the server."""
 
+import dataclasses
 from collections import Counter
 from types import SimpleNamespace
 
@@ -45,8 +46,10 @@ class VirtualTuning:
         self.budget, self._interrupt_at = Budget(budget_s, lambda: self.now_s), interrupt_at
         try:
             Tuner(self, self._baseline, self, LAUNCH_S).run()
-        except (KeyboardInterrupt, OutOfTime):
-            self.ended_early = True
+        except OutOfTime:
+            self.record_budget_end()
+        except KeyboardInterrupt:
+            pass
         return tuning_of(self.folder.info, self.analyses)
 
     def ran(self, stage=None):
@@ -57,6 +60,11 @@ class VirtualTuning:
     def candidate(self, choice):
         changed = {key: value for key, value in choice.items() if value != DEFAULTS[key]}
         return CandidateLaunch(changed, refusal=self._refuses(DEFAULTS | changed))
+
+    def record_budget_end(self):
+        last = self.analyses[-1]
+        attempt = replace(last.attempt, spent_budget_s=self.budget.total_s)
+        self.analyses[-1] = dataclasses.replace(last, records=dataclasses.replace(last.records, attempt=attempt))
 
     def skip(self, spec, reason):
         self._attempt(spec, problem="not_started")

@@ -76,7 +76,7 @@ def test_room_is_the_unused_share_of_the_tightest_limit(gate, failures, room):
 
 
 def test_a_breach_that_no_flag_cures_does_not_hide_a_gain_on_another_gate():
-    gates = ["gap.max < 10ms", "ttft.p50 < 100ms"]
+    gates = ["gap.max < 10ms", "ttft.p50 < 0.1ms"]
     slow, quick = (Aims.cost(*measured(gates, ttft=ttft)) for ttft in (0.8, 0.2))
     assert slow - quick == pytest.approx(math.log(4))
 
@@ -147,7 +147,7 @@ def candidate(load=None, room=None, settings=(), led=True):
 
 
 def test_every_value_of_the_users_is_tried():
-    given = TunableSetting("server.flags.x", None, ["a", "b", "c"], given=True)
+    given = TunableSetting("server.flags.x", None, [None, "a", "b", "c"], given=True)
     tried = [candidate(), candidate(settings={given.key: "a"}, led=False)]
     assert [each.choice[given.key] for each in moves([given], tried, waits_count=False)] == ["b", "c"]
 

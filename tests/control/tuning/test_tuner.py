@@ -36,7 +36,7 @@ class TestAFreeze:
 
     def test_the_diagnosis_comes_before_the_adapters_order_and_nothing_runs_twice(self, found):
         tried = [each.settings for each in found[1].candidates]
-        assert [list(each) for each in tried[:4]] == [[], [BATCH], [BATCH], [BATCH]]
+        assert [list(each) for each in tried[:3]] == [[], [BATCH], [BATCH]]
         assert len({json.dumps(each, sort_keys=True) for each in tried}) == len(tried) < 10
 
     def test_fewer_slots_are_no_cure_unless_a_gate_would_show_the_queue(self, found):
@@ -54,7 +54,7 @@ class TestAFreeze:
         tuning = VirtualTuning(freezing)
         so_far = tuning.run(interrupt_at=attempt)
         assert (so_far.verdict, so_far.exit_code, so_far.rounds) == ("unconfirmed" if attempt else "unknown", 3, 0)
-        assert so_far.best.settings == {0: {}, 3: {BATCH: 256}, 9: {BATCH: 128}}[attempt]
+        assert so_far.best.settings == {0: {}, 3: {BATCH: 128}, 9: {BATCH: 128}}[attempt]
         assert tuning.run().best == found[1].best
         assert tuning.ran() == found[0].ran()
 
@@ -99,11 +99,11 @@ def test_what_got_worse_is_named_and_a_gate_that_nothing_meets_exits_1():
 
 def test_candidates_that_fail_or_are_refused_are_results():
     def fragile(flags, spec):
-        return {"problem": "server_down"} if flags[BATCH] == 256 else freezing(flags, spec)
+        return {"problem": "server_down"} if flags[BATCH] == 128 else freezing(flags, spec)
 
     tuning = VirtualTuning(fragile, settings=SETTINGS[1:], refuses=lambda flags: flags[SLOTS] > 4 and "too large")
     result = tuning.run()
-    assert [each.outcome for each in result.candidates if each.settings == {BATCH: 256}] == ["failed"]
+    assert [each.outcome for each in result.candidates if each.settings == {BATCH: 128}] == ["failed"]
     assert [each.outcome for each in result.candidates if SLOTS in each.settings] == ["skipped"]
     assert result.verdict == "better"
     assert result.best.figures[GAP] <= FREEZE_S[512]

@@ -14,7 +14,7 @@ from slothound.figure_table import figure_spec, split_path
 from slothound.scenario.gates import Gate, parse_gate
 from slothound.scenario.model import Scenario
 
-NEVER = 1000.0  # the share that is used by a figure for which nothing was served
+NEVER = 1e9  # the share that is used by a figure for which nothing was served
 _BREACH = 2.0  # and by one whose breach has no size
 _NEGLIGIBLE = 0.05  # of a limit; halving less than this is no gain
 _SHARPNESS = 8

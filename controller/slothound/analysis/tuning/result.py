@@ -44,6 +44,7 @@ def tuning_of(info: RunInfo, attempts: list[AttemptAnalysis]) -> Tuning:
     plan, aims, search = plan_of(info), Aims.of(scenario), scenario.search
     candidates = candidates_of(attempts, aims, search, AttemptSummaries())
     tried = {key for each in candidates if each.outcome != "invalid" for key in each.settings}
+    out_of_time = any(each.attempt.spent_budget_s for own in cells_of(attempts, "search") for each in own)
     nothing = Launch(command=[], settings={}, figures={})
     tuning = Tuning(
         name=info.name,
@@ -56,7 +57,7 @@ def tuning_of(info: RunInfo, attempts: list[AttemptAnalysis]) -> Tuning:
         best=nothing,
         load=plan.load,
         pinned=plan.pinned,
-        untried=[key for key in plan.keys if key not in tried],
+        untried=[key for key in plan.keys if key not in tried and out_of_time],
         on_request=plan.on_request,
         trades_quality=plan.trades_quality,
         candidates=candidates,

@@ -1,6 +1,5 @@
 """What `tune` makes of a scenario: its baseline, the user's values for launch keys, and the cells of candidates."""
 
-import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -68,6 +67,7 @@ def tuning_cell(
 ) -> Cell:
     """`settings` are the launch's and the load's. `keys` are of the scenario's top level, and do not name the cell."""
     axes = {**baseline.document["sweep"], **{key: [value] for key, value in settings.items()}}
-    document = {**baseline.document, "repeats": 1, **keys, "sweep": axes}
+    document = {**baseline.document, "repeats": 1, "search": None, **keys, "sweep": axes}
     cell = Sweep.from_document(document, baseline.source, resumed=True).cells[0]
-    return dataclasses.replace(cell, number=number, settings={STAGE: stage, **settings})
+    scenario = cell.scenario.model_copy(update={"search": baseline.base.search if stage == "capacity" else None})
+    return Cell(number, {STAGE: stage, **settings}, scenario)

@@ -8,12 +8,14 @@ import msgspec
 from msgspec.structs import replace
 
 from slothound.analysis.attempt import AttemptAnalysis
+from slothound.analysis.tuning.aims import Aims
 from slothound.analysis.tuning.model import TuningPlan
 from slothound.analysis.tuning.result import steps_of
 from slothound.control.controller import Controller
 from slothound.control.search.capacity import search_steps
 from slothound.control.tuning import notes
 from slothound.control.tuning.baseline import tuning_cell
+from slothound.control.tuning.moves import movable_keys
 from slothound.control.tuning.runs import TuningRuns
 from slothound.control.tuning.tuner import Settings, Tuner
 from slothound.errors import BadInput
@@ -33,16 +35,15 @@ def tune(controller: Controller, baseline: Sweep, plan: TuningPlan, options: dic
     with MemoryGuard(lambda: manager.server):
         proposal = propose(scenario, manager, controller.prompt_files, plan.given, trade_quality=plan.trade_quality)
         launch_s = controller.budget.spent_s() - began_s
-        if not proposal.settings:
+        if not (keys := movable_keys(proposal.settings, waits_count=Aims.of(scenario).count_waits)):
             raise BadInput(notes.nothing_to_tune(proposal.pinned))
         if options is not None:
-            keys = [each.key for each in proposal.settings if not each.needs_hint]
             risky = [each.key for each in proposal.settings if each.trades_quality]
             plan = replace(
                 plan, keys=keys, pinned=proposal.pinned, on_request=proposal.on_request, trades_quality=risky
             )
             controller.begin(baseline, "tune", options | {"tuning": msgspec.to_builtins(plan)})
-        for note in notes.opening(scenario, plan, proposal.settings):
+        for note in notes.opening(scenario, plan):
             controller.say(note)
         sides = Tuner(controller, baseline, proposal, launch_s).run()
         if scenario.search:

@@ -16,7 +16,7 @@ from slothound.scenario.model import Search
 from slothound.servers.tuning.settings import HIGHER, LOWER, TunableSetting
 
 _RETRIED_CAUSES = 2
-_FAR_OFF_ROOM, _AMPLE_ROOM = -3, 0.7
+_FAR_OFF_ROOM, _BOLD_ROOM, _AMPLE_ROOM = -3, -1, 0.7
 _LOAD_STEP = 1.4
 
 
@@ -32,7 +32,8 @@ def moves(settings: Sequence[TunableSetting], candidates: list[Candidate], *, wa
     Unless `waits_count` in the aims, no move lengthens the queue: one slot cures any freeze, by serving nobody else.
     """
     leader = leader_of(candidates)
-    choice = {each.key: leader.settings[each.key] for each in settings if leader.settings.get(each.key) in each.values}
+    own = ((each, leader.settings[each.key]) for each in settings if each.key in leader.settings)
+    choice = {each.key: value for each, value in own if value in each.values}
     pointed = [(cause, each, each.hints[cause]) for cause in leader.causes for each in settings if cause in each.hints]
 
     def ahead(setting: TunableSetting, way: int) -> list[Any]:
@@ -49,7 +50,8 @@ def moves(settings: Sequence[TunableSetting], candidates: list[Candidate], *, wa
         untried = next(
             (index for index, value in enumerate(values) if value in tried(setting, candidates)), len(values)
         )
-        middle = untried // 2 if untried < len(values) else (untried - 1) // 2  # bolder, where a limit is known
+        bold = untried < len(values) or (leader.room or 0) < _BOLD_ROOM  # a limit is known, or there is far to go
+        middle = untried // 2 if bold else (untried - 1) // 2
         for value in values[middle:untried]:
             yield Move(choice | {setting.key: value}, setting.key, cause)
     for setting in sorted(settings, key=lambda each: not each.given):
@@ -62,6 +64,12 @@ def moves(settings: Sequence[TunableSetting], candidates: list[Candidate], *, wa
         for value in ahead(setting, way)[:1] if cause in leader.causes[:_RETRIED_CAUSES] else ():
             if value not in tried(setting, failures):
                 yield Move(choice | {setting.key: value}, setting.key, cause)
+
+
+def movable_keys(settings: Sequence[TunableSetting], *, waits_count: bool) -> list[str]:
+    """Those that are tried whatever the diagnosis."""
+    baseline = Candidate(cell=0, settings={}, outcome="measured", led=True)
+    return list(dict.fromkeys(move.key for move in moves(settings, [baseline], waits_count=waits_count)))
 
 
 def _beyond(setting: TunableSetting, now: Any, way: int) -> list[Any]:

@@ -9,7 +9,6 @@ from slothound.analysis.tuning.model import Bottleneck, Candidate, TuningPlan
 from slothound.figure_table import figure_label
 from slothound.formatting import figure_text, listing, seconds, setting_value, settings_text
 from slothound.scenario.model import Scenario
-from slothound.servers.tuning.settings import TunableSetting
 from slothound.text import one_line
 
 OUT_OF_TIME = "The search ends here, to leave time for the confirmation"
@@ -37,7 +36,7 @@ def nothing_to_tune(pinned: Sequence[str]) -> str:
     )
 
 
-def opening(scenario: Scenario, plan: TuningPlan, settings: Sequence[TunableSetting]) -> Iterator[str]:
+def opening(scenario: Scenario, plan: TuningPlan) -> Iterator[str]:
     aims = Aims.of(scenario)
     gates = listing(gate.text for gate in aims.gates)
     if scenario.search:
@@ -55,7 +54,7 @@ def opening(scenario: Scenario, plan: TuningPlan, settings: Sequence[TunableSett
     if scenario.repeats > 1:
         yield "The scenario's `repeats` is not used: the confirmation takes as many rounds as it needs"
     pinned = plan.pinned
-    yield f"Flags to try: {_names(each.key for each in settings)}" + (f". Pinned: {_names(pinned)}" if pinned else "")
+    yield f"Flags to try: {_names(plan.keys)}" + (f". Pinned: {_names(pinned)}" if pinned else "")
 
 
 def sized(window_s: float | None) -> str:

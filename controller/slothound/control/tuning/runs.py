@@ -56,7 +56,6 @@ class TuningRuns:
             settings = {**settings, self._search.key: int(load) if float(load).is_integer() else load}
         numbers = {settings_key(each.settings): each.cell for each in self._controller.folder.attempts()}
         number = numbers.get(settings_key({STAGE: stage, **settings}), len(numbers) + 1)
-        keys = keys if stage == "capacity" else keys | {"search": None}
         return tuning_cell(self._baseline, number, stage, settings, keys)
 
     def skip(self, cell: Cell, reason: str) -> None:

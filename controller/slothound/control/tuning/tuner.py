@@ -1,13 +1,13 @@
 """A tuning's sizing, search and confirmation. Each step follows from the folder, so `resume` is the same."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from slothound.analysis.tuning.candidates import contest, leader_of
 from slothound.analysis.tuning.model import Candidate, Tuning, TuningStage
 from slothound.analysis.tuning.result import tuning_of
 from slothound.control.controller import Controller
 from slothound.control.tuning import notes
-from slothound.control.tuning.early_stop import Hopeless, pace_known
+from slothound.control.tuning.early_stop import Hopeless, StopRule, pace_known
 from slothound.control.tuning.lengths import MOST_ROUNDS, ROUNDS, Lengths, WorkloadPace, is_one_course
 from slothound.control.tuning.moves import first_load, moves, next_load
 from slothound.control.tuning.runs import TuningRuns
@@ -25,6 +25,15 @@ _LIKELY_CANDIDATES = 8
 _WORTH_MORE_ROUNDS = 1.1  # a gain that is not yet beyond the noise
 
 Settings = dict[str, Any]
+
+
+class _SearchStep(NamedTuple):
+    settings: Settings
+    load: float | None
+    repeat: int = 1
+    rule: StopRule | None = None
+    why: str | None = None
+    refusal: str | None = None
 
 
 class Tuner:
@@ -76,54 +85,45 @@ class Tuner:
         return Lengths(cell.scenario.model_copy(update={"warmup": scenario.warmup}), WorkloadPace.of(sized))
 
     def _find_leader(self, window_s: float | None, load: float | None) -> None:
-        keys, most_kept_s = self._lengths.keys(window_s), _CONFIRMATION_SHARE * self._left_s
+        runs, keys, most_kept_s = self._runs, self._lengths.keys(window_s), _CONFIRMATION_SHARE * self._left_s
         self._say(notes.sized(window_s))
-        while True:
-            candidates, one_s = self._runs.candidates(), self._lengths.run_s(window_s, self._overhead_s)
+        while step := self._next_step(candidates := runs.candidates(), load):
+            one_s = self._lengths.run_s(window_s, self._overhead_s)
             kept_s = min(most_kept_s, _SPARE * 2 * ROUNDS * one_s)
             self._expect(kept_s + one_s * max(2, _LIKELY_CANDIDATES - len(candidates)))
             if any(each.settings for each in candidates) and self._left_s < kept_s + one_s:
                 self._say(notes.OUT_OF_TIME)
+                self._controller.record_budget_end()
                 return
-            if not candidates:
-                self._runs.measure(self._runs.cell("search", {}, load, keys))
-            elif not (
-                self._repeat(candidates, keys) or self._change_load(candidates, keys) or self._move(candidates, keys)
-            ):
-                return
-            if note := notes.tried(self._runs.candidates(), self._runs.aims):
+            if step.why:
+                self._say(step.why)
+            cell = runs.cell("search", step.settings, step.load, keys)
+            if step.refusal:
+                runs.skip(cell, step.refusal)
+            else:
+                runs.measure(cell, step.repeat, step.rule)
+            candidates = runs.candidates()
+            if cell.number == candidates[-1].cell and (note := notes.tried(candidates, runs.aims)):
                 self._say(note)
 
-    def _repeat(self, candidates: list[Candidate], keys: Settings) -> bool:
-        pair = leader_of(candidates), candidates[-1]
-        once = [each for each in pair if not self._runs.of_cell(each.cell, repeat=2)]
-        if pair[1].led or contest(*pair) != "again" or not once:
-            return False
-        for each in once:
-            self._runs.measure(self._runs.cell("search", each.settings, each.load, keys), repeat=2)
-        return True
-
-    def _change_load(self, candidates: list[Candidate], keys: Settings) -> bool:
-        if not self._search or (load := next_load(self._search, candidates)) is None:
-            return False
-        self._runs.measure(self._runs.cell("search", leader_of(candidates).settings, load, keys))
-        return True
-
-    def _move(self, candidates: list[Candidate], keys: Settings) -> bool:
-        runs, leader = self._runs, leader_of(candidates)
+    def _next_step(self, candidates: list[Candidate], start: float | None) -> _SearchStep | None:
+        if not candidates:
+            return _SearchStep({}, start)
+        runs, leader, last = self._runs, leader_of(candidates), candidates[-1]
+        if not last.led and contest(leader, last) == "again":
+            for each in (leader, last):
+                if not runs.of_cell(each.cell, repeat=2):
+                    return _SearchStep(each.settings, each.load, repeat=2)
+        if self._search and (load := next_load(self._search, candidates)) is not None:
+            return _SearchStep(leader.settings, load)
         known = [each.settings for each in candidates if each.load == leader.load or each.outcome == "skipped"]
         for move in moves(self._proposal.settings, candidates, waits_count=runs.aims.count_waits):
-            if (launch := self._proposal.candidate(move.choice)).overrides in known:
-                continue
-            if move.cause:
-                self._say(notes.pointing(move.cause, move.key, move.choice[move.key]))
-            cell, led = runs.cell("search", launch.overrides, leader.load, keys), runs.of_cell(leader.cell, 1)[-1]
-            if launch.refusal:
-                runs.skip(cell, launch.refusal)
-            else:
-                runs.measure(cell, rule=Hopeless(runs.summaries.of(led), runs.aims) if led.attempt.valid else None)
-            return True
-        return False
+            if (launch := self._proposal.candidate(move.choice)).overrides not in known:
+                led = runs.summaries.of(runs.of_cell(leader.cell, repeat=1)[-1])
+                why = move.cause and notes.pointing(move.cause, move.key, move.choice[move.key])
+                rule = Hopeless(led, runs.aims) if led.valid else None
+                return _SearchStep(launch.overrides, leader.load, 1, rule, why, launch.refusal)
+        return None
 
     def _confirm(self, sides: list[Settings], load: float | None, search_s: float | None) -> None:
         runs, lengths, each_s = self._runs, self._lengths, self._left_s / (_SPARE * ROUNDS * len(sides))

@@ -128,6 +128,7 @@ def test_candidates_are_marked_as_exploratory_and_say_why_they_were_lost():
 def test_settings_are_named_as_the_server_knows_them():
     settings = {"server.ctx_size": 8192, "server.flags.kv-unified": False, "server.env.OLLAMA_NUM_PARALLEL": 4}
     assert flags_text(settings) == "--ctx-size 8192 (without --kv-unified) OLLAMA_NUM_PARALLEL=4"
+    assert flags_text({"server.flags.ub": 64}) == "-ub 64"
 
 
 def test_a_shell_reads_the_line_as_the_same_words():

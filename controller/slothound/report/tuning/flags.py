@@ -11,6 +11,7 @@ from slothound.security.header_values import VARIABLE, hidden
 
 _OWN_KEYS = {"server.parallel": "parallel", "server.ctx_size": "ctx-size", "server.timeout": "timeout"}
 _FLAGS, _VARIABLES = "server.flags.", "server.env."
+_SHORT_NAME = 3
 
 
 def key_text(key: str) -> str:
@@ -24,7 +25,9 @@ def flags_text(settings: Mapping[str, Any]) -> str:
 
 
 def _flag(key: str) -> str | None:
-    return key.removeprefix(_FLAGS) if key.startswith(_FLAGS) else _OWN_KEYS.get(key)
+    """A short name, such as `ub`, has one dash."""
+    name = key.removeprefix(_FLAGS) if key.startswith(_FLAGS) else _OWN_KEYS.get(key)
+    return f"-{name}" if name and len(name) <= _SHORT_NAME and name.isalpha() else name
 
 
 def _setting_text(key: str, value: Any) -> str:

@@ -53,6 +53,8 @@ def test_each_flags_default_and_farthest_values_are_what_llama_server_logs(build
             for value in {setting.values[0], setting.default, setting.values[-1]}:
                 facts, log = (None, baseline_log) if value == setting.default else found.launch({key: value})
                 assert logged(LOGGED[key], log) == {"off": "disabled"}.get(value, str(value).lower()), (key, value)
+                overrides = found.proposal.candidate({key: value}).overrides
+                assert found.proposal.candidate(overrides).overrides == overrides
                 assert not facts or facts.slot_context == found.proposal.candidate({key: value}).slot_context > 1200
 
 

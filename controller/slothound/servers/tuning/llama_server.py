@@ -173,7 +173,8 @@ class LlamaProposal(Proposal):
             chosen = (
                 whole(self._chosen("parallel"), 0),
                 whole(self._chosen("ctx-size"), 0),
-                is_on(self._chosen("kv-unified")),
+                # That sharing ends is written too, so that the overrides, taken as a choice, give the same launch.
+                is_on(self._chosen("kv-unified")) or (base.shared and not shared and slots > 1),
             )
             for key, value, before in zip(keys, wanted, chosen, strict=True):
                 if value != before and not self._is_fixed(key):

@@ -189,5 +189,5 @@ def test_the_feed_and_the_review_load_neither_polars_nor_numpy():
     code = (
         "import sys, slothound.recording.influx_watch, slothound.report.watched.outputs, slothound.report.watched.page"
     )
-    code += "; print({'polars', 'numpy', 'locust'} & set(sys.modules))"
+    code += "; print({'polars', 'numpy', 'locust', 'reactivex'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"

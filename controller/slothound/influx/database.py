@@ -1,6 +1,7 @@
 """Where the points go, and what a failed write means.
 
 Every write is synchronous: the client's batching interface loses errors, and blocks on closing during an outage.
+It uses the layer beneath InfluxDBClient, which light_client.py can load alone.
 """
 
 import os
@@ -8,7 +9,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from http import HTTPStatus
 
-from influxdb_client.client.influxdb_client import InfluxDBClient
+from influxdb_client._sync.api_client import ApiClient
+from influxdb_client.configuration import Configuration
 from influxdb_client.rest import ApiException
 from influxdb_client.service.write_service import WriteService
 from urllib3.exceptions import HTTPError, ProtocolError
@@ -74,6 +76,7 @@ class Database:
         self.url = base_url(url, "--influx")
         self.bucket, self.org = (os.environ.get(name, "").strip() or "slothound" for name in (BUCKET, ORG))
         self._token = secret(TOKEN, after_user=True)
+        self._tls = tls_context(None) if self.url.startswith("https:") else None
         self.body_bytes = BODY_BYTES  # it shrinks to what InfluxDB, and any proxy in front of it, takes
 
     def check(self, timeout_s: float = CHECK_TIMEOUT_S) -> None:
@@ -95,22 +98,26 @@ class Database:
             self.write(lines)
 
     def _post(self, lines: bytes, timeout_s: float) -> None:
-        context = tls_context(None) if self.url.startswith("https:") else None
-        with InfluxDBClient(self.url, self._token, timeout=int(timeout_s * 1000), ssl_context=context) as client:
-            try:
-                _, status, _ = WriteService(client.api_client).post_write_with_http_info(  # type: ignore[no-untyped-call]
-                    self.org, self.bucket, lines, precision="ns", content_type="text/plain; charset=utf-8"
-                )
-            except ApiException as error:
-                raise self._failure(error.status, error.body or error.reason or "") from None
-            except (HTTPError, OSError) as error:
-                if isinstance(error, ProtocolError) and len(lines) > _BUFFERED_BYTES:
-                    raise self._failure(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "") from None  # some only hang up
-                # urllib3 counts a refused connection among its timeouts, so the root cause comes first.
-                cause = getattr(error.__cause__, "strerror", None) or (
-                    f"no answer in {timeout_s:g} s" if isinstance(error, TimedOut) else one_line(str(error), 120)
-                )
-                raise Unreachable(f"InfluxDB at {self.url} cannot be reached ({cause}).") from None
+        settings = Configuration()  # type: ignore[no-untyped-call]
+        settings.host, settings.timeout, settings.ssl_context = self.url, int(timeout_s * 1000), self._tls
+        login = ("Authorization", f"Token {self._token}") if self._token else ()
+        client = ApiClient(settings, *login)  # type: ignore[no-untyped-call]
+        try:
+            _, status, _ = WriteService(client).post_write_with_http_info(  # type: ignore[no-untyped-call]
+                self.org, self.bucket, lines, precision="ns", content_type="text/plain; charset=utf-8"
+            )
+        except ApiException as error:
+            raise self._failure(error.status, error.body or error.reason or "") from None
+        except (HTTPError, OSError) as error:
+            if isinstance(error, ProtocolError) and len(lines) > _BUFFERED_BYTES:
+                raise self._failure(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "") from None  # some only hang up
+            # urllib3 counts a refused connection among its timeouts, so the root cause comes first.
+            cause = getattr(error.__cause__, "strerror", None) or (
+                f"no answer in {timeout_s:g} s" if isinstance(error, TimedOut) else one_line(str(error), 120)
+            )
+            raise Unreachable(f"InfluxDB at {self.url} cannot be reached ({cause}).") from None
+        finally:
+            client.rest_client.pool_manager.clear()
         if status != HTTPStatus.NO_CONTENT:
             raise self._failure(status, "")
 

@@ -4,7 +4,6 @@ The periods' files are its only queue. It sends them all again at each start, wh
 same, so it need not remember what arrived.
 """
 
-import sys
 import threading
 import time
 from collections import deque
@@ -14,19 +13,16 @@ from contextlib import suppress
 from slothound.analysis.watched.model import PeriodSummary
 from slothound.analysis.watched.period import summarise_period
 from slothound.errors import BadInput, SlothoundError
+from slothound.influx.light_client import load_for_writing
 from slothound.recording.watch.observer import LiveWatch, WatchObserver
 from slothound.records.watch_folder import WatchFolder
 
-# InfluxDB's client loads numpy if it can, for a kind of point that we do not write. That would cost 10 MB.
-_numpy = sys.modules.setdefault("numpy", None)  # type: ignore[arg-type]
-try:
-    from slothound.influx.database import BadPoints, Database, Unreachable, joined
-    from slothound.influx.names import grafana_url, publish_command, watch_link
-    from slothound.influx.watch_points import WatchPoints
-    from slothound.recording.influx_stream import say, wait_s
-finally:
-    if _numpy is None:
-        del sys.modules["numpy"]
+load_for_writing()
+
+from slothound.influx.database import BadPoints, Database, Unreachable, joined  # noqa: E402
+from slothound.influx.names import grafana_url, publish_command, watch_link  # noqa: E402
+from slothound.influx.watch_points import WatchPoints  # noqa: E402
+from slothound.recording.influx_stream import say, wait_s  # noqa: E402
 
 INTERVAL_S = 10
 BODY_BYTES = 100_000  # few enough to make between two polls

@@ -112,7 +112,7 @@ def test_each_missing_source_is_named_with_what_it_would_add():
 def test_a_periods_line_is_one_plain_line():
     line = period_line(replace(period(1, gap_s=900), reason=WatchReason("proxy", client="a\n\x1b[2Jb")))
     assert line.startswith("period 1 (Mon 4 Jan 2027 00:00:00 to 01:00:00 UTC): unknown (a [2Jb passes on")
-    assert line.endswith("100 requests seen, 15 min unobserved")
+    assert line.endswith("100 new requests, 15 min unobserved")
 
 
 def test_the_calendar_has_each_hour_in_local_time(zone):

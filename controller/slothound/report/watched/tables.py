@@ -7,7 +7,7 @@ from heapq import nlargest
 from itertools import groupby
 
 from slothound.analysis.watched.episodes import OF_LOAD, lost_s
-from slothound.analysis.watched.model import PeriodSummary, WatchFigures, WatchSummary
+from slothound.analysis.watched.model import PeriodSummary, WatchClientSummary, WatchFigures, WatchSummary
 from slothound.analysis.watched.whole import summarise_watch
 from slothound.formatting import count, percent, plural
 from slothound.ledger.slot_time import State
@@ -16,7 +16,7 @@ from slothound.records.types import RunInfo
 from slothound.report.table import Column, Table
 from slothound.report.watched.episode_wording import NAMES, client_name, cost_text
 from slothound.report.watched.times import clock_time, day, duration, time_span, zone
-from slothound.report.watched.watch_wording import GAP_CAUSES, episodes_text
+from slothound.report.watched.watch_wording import GAP_CAUSES, kinds_seen
 
 MOST_ROWS = 31
 WORST_PERIODS = 12
@@ -33,7 +33,7 @@ STATE_MEANINGS: dict[State, str] = {
 _BUSY: tuple[State, ...] = ("serving", "blocked", "orphaned", "pinned", "stuck", "foreign")
 _CAUSED: dict[EpisodeKind, str] = {"freeze": "froze others for", "lost_cache": "cache lost"}
 _FIGURES = [Column("on leaks", numeric=False), Column("leaked"), Column("busy"), Column("unobserved", spare=1)]
-_FIGURES += [Column("requests seen", spare=4), Column("episodes", numeric=False, spare=5)]
+_FIGURES += [Column("new requests", spare=4), Column("episodes", numeric=False, spare=5)]
 
 
 def title(info: RunInfo) -> str:
@@ -51,6 +51,11 @@ def busy_share(figures: WatchFigures) -> float | None:
     busy = sum(figures.states.get(state, 0) for state in _BUSY)
     observed = busy + figures.states.get("idle", 0)
     return busy / observed if observed else None
+
+
+def _kinds_text(figures: WatchFigures | WatchClientSummary) -> str:
+    """An episode that began earlier counts here too."""
+    return ", ".join(f"{NAMES[kind]} ({count(figures.episode_totals[kind].n or 1)})" for kind in kinds_seen(figures))
 
 
 def _start(at: float) -> str:
@@ -89,7 +94,7 @@ def clients_table(summary: WatchSummary) -> Table:
             for kind in _CAUSED
         ]
         seen = [duration(client.busy_s), count(client.requests)] if client.busy_s else ["", ""]
-        rows.append([client_name(name), *leaked, *caused, *seen, episodes_text(client)])
+        rows.append([client_name(name), *leaked, *caused, *seen, _kinds_text(client)])
     note = (
         "Times are slot time. A slot does not tell whose request it has, so the split between clients is an estimate."
     )
@@ -142,4 +147,4 @@ def _periods_table(title: str, periods: Sequence[PeriodSummary]) -> Table:
 def _figures_row(figures: WatchFigures) -> list[str]:
     busy = busy_share(figures)
     shares = map(percent, (figures.leaked_share, busy, figures.states.get("unobserved")))
-    return [figures.verdict, *shares, count(None if busy is None else figures.requests), episodes_text(figures)]
+    return [figures.verdict, *shares, count(None if busy is None else figures.requests), _kinds_text(figures)]

@@ -71,16 +71,15 @@ def kinds_seen(figures: WatchFigures | WatchClientSummary) -> list[EpisodeKind]:
     )
 
 
-def episodes_text(figures: WatchFigures | WatchClientSummary) -> str:
-    """An episode that began earlier counts here too."""
-    return ", ".join(counted(kind, figures.episode_totals[kind].n or 1) for kind in kinds_seen(figures))
+def _counts(figures: WatchFigures) -> list[str]:
+    return [counted(kind, figures.episode_totals[kind].n or 1) for kind in kinds_seen(figures)]
 
 
 def headline(summary: WatchSummary) -> str:
     watched = f"{duration(summary.window_s - summary.unobserved_s)} of watching"
     if summary.window_s - summary.unobserved_s < 0.01:
         return "Nothing has been seen of the server yet."
-    seen = [counted(kind, summary.episode_totals[kind].n or 1) for kind in kinds_seen(summary)]
+    seen = _counts(summary)
     partly = " for part of the time" * ("clean" in summary.periods)
     leaks = {
         "leak": f"Leaks took {percent(summary.leaked_share)} of {_whole(summary)}.",
@@ -102,7 +101,7 @@ def period_line(period: PeriodSummary) -> str:
         "unknown": f"unknown ({explain_verdict(period.reason)})",
     }[period.verdict]
     unseen = f"{duration(period.unobserved_s)} unobserved" * _much_unobserved(period)
-    parts = filter(None, [verdict, f"{plural(period.requests, 'request')} seen", episodes_text(period), unseen])
+    parts = filter(None, [verdict, plural(period.requests, "new request"), *_counts(period), unseen])
     return plain(f"period {period.cell} ({time_span(period.start_at, period.end_at)}): {', '.join(parts)}")
 
 
@@ -155,7 +154,8 @@ def _said(summary: WatchSummary) -> str:
 
 def _added_up(kind: EpisodeKind, totals: EpisodeTotals, summary: WatchSummary) -> str:
     times = "once" if totals.n <= 1 else f"{count(totals.n)} times"
-    longest, at_least = f"for up to {duration(totals.longest_s)}", "at least " * totals.at_least
+    up_to = "up to " * (totals.n > 1 or kind in ("freeze", "restart"))
+    longest, at_least = f"for {up_to}{duration(totals.longest_s)}", "at least " * totals.at_least
     cost = at_least + cost_text(kind, totals.cost_s)
     tokens = f"{at_least}{count(totals.tokens)} tokens, " if totals.tokens else ""
     most = f", up to {count(summary.queue.max)} at a time" if summary.queue and summary.queue.max > 1 else ""
@@ -219,7 +219,7 @@ def _gaps(summary: WatchSummary) -> Iterator[Finding]:
     if summary.down_s:
         parts.append(f"The server was down or loading for {duration(summary.down_s)}.")
     if unanswered_s > _WORTH_SAYING_SHARE * summary.window_s:
-        parts.append(f"For {duration(unanswered_s)} no poll was answered, as happens during a long prefill.")
+        parts.append(f"{duration(unanswered_s)} went unobserved between polls, which are late during a long prefill.")
     if parts:
         yield Finding(kind="gap", label="GAP", tone="warning", sentence=" ".join(parts))
 

@@ -2,12 +2,13 @@
 
 First come the settings at which the diagnosis points, each by bisection, since a small step often changes nothing and
 the far end may be the worst of all. Then every other setting is moved one step each way. Last, the nearest values
-that lost beside an earlier leader get another try.
+that lost beside an earlier leader get another try, and so does the runner-up.
 """
 
 import math
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from slothound.analysis.tuning.candidates import leader_of
@@ -18,10 +19,11 @@ from slothound.servers.tuning.settings import HIGHER, LOWER, TunableSetting
 _RETRIED_CAUSES = 2
 _FAR_OFF_ROOM, _BOLD_ROOM, _AMPLE_ROOM = -3, -1, 0.7
 _LOAD_STEP = 1.4
+_NEAR_COST = 0.2
 
 
 class Move(NamedTuple):
-    choice: dict[str, Any]  # the leader's, with one value changed
+    choice: dict[str, Any]  # a measured candidate's, with one value changed
     key: str
     cause: Bottleneck | None  # that points this way
 
@@ -32,38 +34,49 @@ def moves(settings: Sequence[TunableSetting], candidates: list[Candidate], *, wa
     Unless `waits_count` in the aims, no move lengthens the queue: one slot cures any freeze, by serving nobody else.
     """
     leader = leader_of(candidates)
-    own = ((each, leader.settings[each.key]) for each in settings if each.key in leader.settings)
-    choice = {each.key: value for each, value in own if value in each.values}
-    pointed = [(cause, each, each.hints[cause]) for cause in leader.causes for each in settings if cause in each.hints]
 
-    def ahead(setting: TunableSetting, way: int) -> list[Any]:
+    def ahead(start: Candidate, setting: TunableSetting, way: int) -> list[Any]:
         if setting.hints.get("queue") == -way and not (waits_count or setting.given):
             return []
-        return _beyond(setting, leader.settings.get(setting.key, setting.default), way)
+        return _beyond(setting, _value(start, setting), way)
 
-    def tried(setting: TunableSetting, among: list[Candidate]) -> list[Any]:
-        return [each.settings.get(setting.key, setting.default) for each in among]
+    def move(start: Candidate, setting: TunableSetting, value: Any, cause: Bottleneck | None = None) -> Move:
+        own = {each.key: _value(start, each) for each in settings if _value(start, each) in each.values}
+        return Move(own | {setting.key: value}, setting.key, cause)
 
-    at_this_load = [each for each in candidates if each.load == leader.load]
-    for cause, setting, way in pointed:
-        values = ahead(setting, way)
-        untried = next(
-            (index for index, value in enumerate(values) if value in tried(setting, candidates)), len(values)
-        )
-        bold = untried < len(values) or (leader.room or 0) < _BOLD_ROOM  # a limit is known, or there is far to go
-        middle = untried // 2 if bold else (untried - 1) // 2
-        for value in values[middle:untried]:
-            yield Move(choice | {setting.key: value}, setting.key, cause)
+    for cause, setting in _pointed_at(settings, leader.causes):
+        values, tried = ahead(leader, setting, setting.hints[cause]), [_value(each, setting) for each in candidates]
+        untried = [*takewhile(lambda value: value not in tried, values)]  # noqa: B023
+        bold = untried != values or (leader.room or 0) < _BOLD_ROOM  # a limit is known, or there is far to go
+        yield from (move(leader, setting, value, cause) for value in untried[(len(untried) - (not bold)) // 2 :])
     for setting in sorted(settings, key=lambda each: not each.given):
-        nearest = [value for way in (LOWER, HIGHER) for value in ahead(setting, way)[:1]]
+        nearest = [value for way in (LOWER, HIGHER) for value in ahead(leader, setting, way)[:1]]
         for value in setting.values if setting.given else () if setting.needs_hint else nearest:
-            if value not in tried(setting, candidates):
-                yield Move(choice | {setting.key: value}, setting.key, None)
-    failures = [each for each in at_this_load if each.outcome == "failed"]
-    for cause, setting, way in pointed:
-        for value in ahead(setting, way)[:1] if cause in leader.causes[:_RETRIED_CAUSES] else ():
-            if value not in tried(setting, failures):
-                yield Move(choice | {setting.key: value}, setting.key, cause)
+            if all(value != _value(each, setting) for each in candidates):
+                yield move(leader, setting, value)
+    failures = [each for each in candidates if each.outcome == "failed"]
+    for start in (leader, *_runner_up(leader, candidates)):
+        for cause, setting in _pointed_at(settings, start.causes[:_RETRIED_CAUSES]):
+            for value in ahead(start, setting, setting.hints[cause])[:1]:
+                if all(value != _value(each, setting) for each in failures):
+                    yield move(start, setting, value, cause)
+
+
+def _value(candidate: Candidate, setting: TunableSetting) -> Any:
+    return candidate.settings.get(setting.key, setting.default)
+
+
+def _pointed_at(
+    settings: Sequence[TunableSetting], causes: list[Bottleneck]
+) -> list[tuple[Bottleneck, TunableSetting]]:
+    return [(cause, setting) for cause in causes for setting in settings if cause in setting.hints]
+
+
+def _runner_up(leader: Candidate, candidates: list[Candidate]) -> list[Candidate]:
+    """One that comes near and is held back by something else, so that two changes together may beat the leader."""
+    others = [each for each in candidates if each.load == leader.load and each.causes[:1] != leader.causes[:1]]
+    near = [each for each in others if each.cost is not None and each.cost < (leader.cost or 0) + _NEAR_COST]
+    return sorted(near, key=lambda each: each.cost or 0)[:1]
 
 
 def movable_keys(settings: Sequence[TunableSetting], *, waits_count: bool) -> list[str]:

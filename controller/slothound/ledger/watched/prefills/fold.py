@@ -60,11 +60,15 @@ class _ModelPrefills:
         return list(filter(None, found))
 
     def _ended_in_its_first_batch(self, request: WatchedRequest) -> bool:
-        if request.polled or request.timed or not self.slots.polls or (end_at := request.end_at) is None:
+        if not request.logged or request.timed or len(self.slots.polls) < 2 or (end_at := request.end_at) is None:
             return False
         poll, near_s = self.slots.polls[-1], SLACK_S + request.log_error_s
-        between = (request.start_at + near_s < at < end_at - near_s for at in self.logged_at)
-        return poll.waited_s > 0 and abs(poll.at - end_at) <= near_s and not any(between)
+        if not poll.waited_s or abs(poll.at - end_at) > near_s:
+            return False
+        between = (
+            request.start_at + near_s < at < end_at - near_s for at in (*self.logged_at, self.slots.polls[-2].at)
+        )
+        return not any(between)
 
     def retire(self, at: float, caches: LostCaches) -> list[TracedRequest]:
         """Those that have ended. Each is kept for as long as it may be another's victim."""

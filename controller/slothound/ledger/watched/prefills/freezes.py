@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from slothound.ledger.freezes import TINY_PROMPT
-from slothound.ledger.long_batches import FIRST_TOKENS, SLACK_S
+from slothound.ledger.long_batches import SLACK_S
 from slothound.ledger.slot_time import ZERO, Bounded
 from slothound.ledger.watched.model import Episode
 from slothound.ledger.watched.prefills.polls import AnsweredPoll, PolledSlots
@@ -37,7 +37,9 @@ class FreezeFinder:
         self, culprit: WatchedRequest, requests: Collection[WatchedRequest], logged_at: Iterable[float], from_at: float
     ) -> Episode | None:
         """`logged_at` are the times of the lines that the server writes between two batches."""
-        start_at, end_at, size = max(culprit.start_at, from_at), culprit.prefill_end_at, culprit.size
+        in_doubt = culprit.polled and culprit.polled.in_doubt and not culprit.logged
+        size, client = (None, None) if in_doubt else (culprit.size, culprit.client)
+        start_at, end_at = max(culprit.start_at, from_at), culprit.prefill_end_at
         if end_at is None or end_at - start_at <= STALL_S or (size and size.read <= TINY_PROMPT):
             return None
         near_s = SLACK_S + culprit.log_error_s
@@ -65,7 +67,6 @@ class FreezeFinder:
         cost_s = cost_s.plus(Bounded(0, 0, len(pieces[0].victims) * culprit.start_error_s))
         victims = len({victim for piece in pieces for victim in piece.victims})
         times, tokens = (pieces[0].start_at, pieces[-1].end_at), size.read if size else None
-        client = None if culprit.polled and culprit.polled.in_doubt and not culprit.logged else culprit.client
         return Episode("freeze", *times, cost_s, client, culprit.evidence, victims, tokens, longest_s=longest_s)
 
     def _piece(
@@ -84,9 +85,11 @@ class FreezeFinder:
 
         def was_decoding(request: WatchedRequest) -> bool:
             """One that has several tokens at the end of a long batch had them before it."""
-            counted = waited_s > STALL_S and counts.get(request, 0) > FIRST_TOKENS
-            dated = (request.first_token_at or end_at) < min(start_at + near_s, end_at)
-            return request is not culprit and request.start_at < start_at - _BATCH_S and (counted or dated)
+            counted = waited_s > STALL_S and counts.get(request, 0) > 1
+            since_at = request.polled.decoding_at if request.polled and not request.timed else request.first_token_at
+            dated = (since_at or end_at) < min(start_at + near_s, end_at)
+            earlier = request is not culprit and request.start_at < start_at - _BATCH_S
+            return earlier and not request.unread and (counted or dated)
 
         victims = [each for each in requests if (each.end_at or end_at) > end_at - near_s and was_decoding(each)]
         if index is not None and not culprit.timed and self._flowed(victims, polls[max(0, index - 1) : index + 2]):

@@ -84,7 +84,8 @@ class PolledSlots:
         reading = [each for each in samples if each in new or self._was_in_prefill(each)]
         all_idle = not any(each.busy for each in reading)
         counts = {each.slot: self._count(each, waited=waited_s > 0, all_idle=all_idle) for each in samples}
-        causes = [each for each in reading if counts[each.slot] <= FIRST_TOKENS]
+        most = 1 if any(counts[each.slot] <= 1 for each in reading) else FIRST_TOKENS
+        causes = [each for each in reading if counts[each.slot] <= most]
         causes = [each for each in causes if each.busy or all_idle or counts[each.slot]]
         # A request that hung up during the batch has left its slot, perhaps to one that was queued.
         unsure = all(each.busy for each in samples) or any(not each.busy for each in reading)
@@ -181,6 +182,7 @@ class PolledSlots:
                 polled.first_token_at = max(since_at, at - seen.batch_s - self._decoding_s(count))
             else:  # nothing dates it, so its prefill gets only the time that the others lost
                 polled.first_token_at = min(at, since_at + seen.still_s - seen.batch_s)
+            polled.decoding_at = at
             self._uncounted.append(request)
         if sample.busy and sample.prefilled and sample.cached is not None and polled.decoded_before is None:
             polled.size = PromptSize(sample.prefilled, sample.cached, "slots")
@@ -207,5 +209,10 @@ class PolledSlots:
             polled, share = request.polled, weight / sum(weights)
             assert polled
             polled.size = polled.size or PromptSize(max(1, round(share * (counters[0] - before[0]))), None, "metrics")
-            if len(requests) == 1 and polled.first_token_at and polled.decoded_before is None:
-                polled.start_at = polled.first_token_at - (counters[1] - before[1])
+            if len(requests) > 1 or not polled.first_token_at or polled.decoded_before is not None:
+                continue
+            took_s, poll = counters[1] - before[1], self.polls[-1]
+            if polled.start_at < self.polls[-2].at and polled.first_token_at < poll.at:  # its start is the surer end
+                polled.first_token_at = min(poll.at, max(self.polls[-2].at, polled.start_at + took_s))
+            else:
+                polled.start_at = polled.first_token_at - took_s

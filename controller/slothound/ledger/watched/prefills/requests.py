@@ -1,5 +1,6 @@
 """One request of a watched server, as far as the polls and the log show it. Where both tell, the log counts."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -28,6 +29,7 @@ class PolledRequest:
     start_error_s: float
     seen_at: float  # by the last poll that showed it
     first_token_at: float | None = None
+    decoding_at: float = math.inf  # the first poll that showed a token of it
     end_at: float | None = None
     decoded: int = 0
     decoded_before: int | None = None  # if it was under way at the first poll
@@ -43,7 +45,7 @@ class WatchedRequest:
     logged: LoggedTask | None = None
     log_error_s: float = 0
     client: str | None = None
-    unread: bool = False  # no poll showed it, but one waited for the batch in which it was cancelled
+    unread: bool = False  # it was cancelled during its first batch, for which a poll waited
     cut_at: float = 0  # when the server restarted or the watch ended, if it was running
     judged: bool = False  # whether it caused a freeze
     retired: bool = False  # it is in the trace
@@ -80,7 +82,7 @@ class WatchedRequest:
     def first_token_at(self) -> float | None:
         if self.logged and (timed := self.logged.said.get("generated")):
             return (timed.at_s or 0) - timed.took_s
-        return self.polled.first_token_at if self.polled else None
+        return self.polled.first_token_at if self.polled and not self.unread else None
 
     @property
     def end_at(self) -> float | None:
@@ -122,9 +124,10 @@ def largest(requests: Iterable[WatchedRequest], start_at: float, end_at: float) 
     reading = [each for each in requests if each.start_at <= middle_at <= (each.prefill_end_at or middle_at)]
     sized = all(each.size for each in reading)
 
-    def weight(request: WatchedRequest) -> tuple[bool, float, int]:
-        read = request.size.read if request.size else TINY_PROMPT + 1
-        return read > TINY_PROMPT, read if sized else round(request.prefill_s, 1), -request.task
+    def weight(request: WatchedRequest) -> tuple[bool, float, bool, int]:
+        size, held = request.size, request.logged.count("released") if request.logged else None
+        most = size.read if size else held or math.inf
+        return most > TINY_PROMPT, most if sized else round(request.prefill_s, 1), size is not None, -request.task
 
     return max(reading, key=weight, default=None)
 

@@ -187,7 +187,7 @@ def test_without_timestamps_the_error_reaches_back_to_the_read_before(tmp_path):
 @pytest.mark.parametrize(("stamped", "tasks"), [(True, [3, 4]), (False, [])])
 def test_after_its_own_restart_the_watch_reads_what_it_missed_where_that_can_be_dated(tmp_path, stamped, tasks):
     log = FollowedLog(tmp_path / "server.log")
-    at = written(log, "".join(launch(task, 100 * task if stamped else None) for task in (1, 2, 3, 4)), 50)
+    at = written(log, "".join(launch(task, 100 * task + 0.5 if stamped else None) for task in (1, 2, 3, 4)), 50)
     log.follower = LogFollower(log.path, since_at=at - 150)
     events = log.events()
     assert [(each.task, each.at) for each in events] == [(n, approx(at - 400 + 100 * n, abs=0.5)) for n in tasks]

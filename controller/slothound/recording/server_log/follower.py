@@ -65,7 +65,7 @@ class LogFollower:
         self._server.logged(events)
         if self._read_at is None:
             events = [each for each in events if each.at > self._since_at + _WRITE_S and each.clock_error_s < math.inf]
-        elif self._held and self._held[0].at < now - _HELD_S:
+        while self._held and self._held[0].at < now - _HELD_S:
             self._held.popleft()
         self._read_at = now
         for event in events:
@@ -91,9 +91,9 @@ class LogFollower:
         for event in reversed(parsed):
             if event.at_s is None or last_s is None:
                 at, error_s = end_at, max(end_at - since_at, _WRITE_S)
-            else:  # a router's children each have a clock of their own
+            else:  # a router's children each have a clock of their own, and journalctl's has whole seconds
                 at = end_at - max(0, last_s - event.at_s)
-                error_s = _WRITE_S if exact and not event.process else now - since_at
+                error_s = _WRITE_S if exact and not event.process and event.at_s % 1 else now - since_at
             events.append((at, error_s, event))
             if event.kind == "started":  # nothing says for how long the server was down
                 last_s, end_at = None, at

@@ -43,10 +43,12 @@ class SameServer:
             return
         newest = max(samples, key=lambda sample: -1 if sample.task is None else sample.task)
         self._first = first_task, first_at = self._first or (newest.task, newest.sent_at)
-        # A router's slots are numbered on from one model to the next.
-        if any(each.task == newest.task and (each.process or each.slot == newest.slot) for each in self._launches):
-            self._vote(newest.task, 1)
-            return
+        # Each model of a router numbers its own tasks, and /slots numbers their slots on from one to the next.
+        for launch in reversed(self._launches):
+            shown = samples if launch.process else [newest] * (launch.slot == newest.slot)
+            if any(sample.task == launch.task for sample in shown):
+                self._vote(launch.task, 1)
+                return
         unshown = [each.task for each in self._launches if first_at < each.at < newest.sent_at - _LAG_S]
         if unshown or newest.task not in (first_task, None):
             if self._doubted:

@@ -106,10 +106,10 @@ class BatchServer:
         tokens, seconds = self._counters
         self.rows.append((Poll(*times, prefilled_total=tokens, prefill_total_s=seconds), samples))
 
-    def watched(self, sources, rows=None):
+    def watched(self, sources, rows=None, **facts):
         """The episodes and the trace. A row that is a function is called with the fold."""
         clients = {each.task: each.client for each in self.asked}
-        fold, episodes = PrefillFold(ServerFacts("http://made.up"), lambda slot, task: clients.get(task)), []
+        fold, episodes = PrefillFold(ServerFacts("http://made.up", **facts), lambda slot, task: clients.get(task)), []
         unlogged = ("progress",) if "verbose" in sources else ("prompt", "cached")
         for row in rows or self.rows:
             if callable(row):

@@ -88,6 +88,17 @@ def test_healthy_mixed_traffic_raises_nothing(sources):
     assert BatchServer(asked).watched(sources)[0] == []
 
 
+def test_each_model_of_a_router_is_a_server_of_its_own():
+    server = BatchServer([chat(), agent(output=200), agent(20, 300)], slots=2)
+    rows = [
+        row if isinstance(row, tuple) or row.slot is None else replace(row, process=f"900{row.slot}", slot=0)
+        for row in server.rows
+        if isinstance(row, tuple) or row.kind != "arrived"
+    ]
+    episodes, trace = server.watched("slots log", rows, model_slots={"a": 1, "b": 1})
+    assert (episodes, [row.prompt_tokens for row in trace]) == ([], [30, 1500, 300])
+
+
 @pytest.mark.parametrize("told", [False, True])
 def test_an_answer_that_a_starved_watch_reads_late_is_no_freeze(told):
     server = BatchServer([chat(), Asked(6.9, output=400)], first_poll_at=1.6)

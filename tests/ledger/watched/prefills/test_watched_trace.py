@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 from pytest import approx
 
 from ledger.watched.prefills.batch_server import ZERO_AT, Asked, BatchServer
@@ -39,6 +40,14 @@ def test_a_cancelled_request_has_the_tokens_that_it_got(sources):
     _, (_, row) = BatchServer([Asked(1, output=300), cancelled]).watched(sources)
     assert row.prompt_tokens + row.output_tokens == 60 + len(cancelled.token_times)
     assert row.output_tokens == approx(len(cancelled.token_times), rel=0.1)
+
+
+def test_a_request_that_a_poll_shows_long_after_the_log_is_traced_once():
+    server = BatchServer([Asked(3.6, output=2), Asked(4, 5000)], batch=4096)
+    rows = [*server.rows]
+    waiting = next(n for n, row in enumerate(rows) if isinstance(row, tuple) and row[0].answered_at > ZERO_AT + 9)
+    rows.insert(waiting - 3, lambda fold: fold.advance(ZERO_AT + 9))
+    assert len(server.watched("slots log", rows)[1]) == 2
 
 
 def test_a_request_that_outlasts_a_watch_is_shared_between_it_and_the_next():
@@ -91,3 +100,12 @@ def test_parts_that_no_watch_wrote_are_refused(tmp_path, parts):
     trace.append([TracedRequest(ZERO_AT, 9, 7, "log", 0, parts)])
     with pytest.raises(BadInput, match=r"trace\.csv:2: shared_parts must be"):
         read(trace.path)
+
+
+def test_newer_builds_show_the_lengths_in_their_slots():
+    asked = [Asked(2, 900, 300, cached=700)]
+    server = BatchServer(asked)
+    polls = [row for row in server.rows if isinstance(row, tuple)]
+    shown = [(poll, [replace(each, prefilled=200, cached=700) for each in samples]) for poll, samples in polls]
+    (row,) = server.watched("slots", shown)[1]
+    assert row[1:4] == (900, 300, "slots")

@@ -33,10 +33,13 @@ class _ModelPrefills:
         self.first_slot, self._client_of = first_slot, client_of
         self.slots = PolledSlots(lambda sample: self.request(sample.slot, sample.task or 0))
         self.requests: dict[tuple[int, int], WatchedRequest] = {}
+        self._last_retired: dict[int, WatchedRequest] = {}  # by slot
         self.logged_at: deque[float] = deque(maxlen=_MOST_KEPT)
         self._freezes, self._trace = FreezeFinder(self.slots), TraceRows()
 
     def request(self, slot: int, task: int) -> WatchedRequest:
+        if (last := self._last_retired.get(slot)) and last.task == task:  # one source may tell of it long after another
+            return last
         return self.requests.setdefault((slot, task), WatchedRequest(slot, task))
 
     def freezes(self, at: float, from_at: float) -> list[Episode]:
@@ -75,7 +78,7 @@ class _ModelPrefills:
         requests, rows = self.requests.values(), []
         ended = [each for each in requests if not each.retired and (each.end_at or math.inf) + _NEXT_POLL_S < at]
         for request in sorted(ended, key=lambda each: each.end_at or 0):
-            request.retired = True
+            request.retired, self._last_retired[request.slot] = True, request
             if not (request.logged and request.logged.failed):
                 caches.add(request)
                 rows.append(self._trace.row(request, self.slots.least_token_s, own_prefill=caused(request, requests)))
@@ -145,10 +148,10 @@ class PrefillFold:
 
     def interrupt(self, until_at: float) -> None:
         """The watch, or the server, did not run until then."""
-        self._settle_freezes()
-        self._watched_from = max(self._watched_from, until_at)
         for model in self._models:
+            self._freezes += model.freezes(math.inf, self._watched_from)
             model.slots.interrupt()
+        self._watched_from = max(self._watched_from, until_at)
 
     def restart(self) -> None:
         """Or the watch ends: whatever is still running counts as far as it was seen."""
@@ -157,17 +160,14 @@ class PrefillFold:
             for request in model.requests.values():
                 if request.logged and not request.logged.over:
                     request.logged.over, request.cut_at = True, self._at
-        self._settle_freezes()
-        for model in self._models:
-            self._traced += model.retire(math.inf, self._caches)
+        self._settle(math.inf)
         self._meet_server()
-
-    def _settle_freezes(self) -> None:
-        for model in self._models:
-            self._freezes += model.freezes(math.inf, self._watched_from)
 
     def advance(self, at: float) -> None:
         self._at = max(self._at, at)
+        self._settle(at)
+
+    def _settle(self, at: float) -> None:
         for model in self._models:
             if model.requests:
                 self._freezes += model.freezes(at, self._watched_from)
@@ -180,7 +180,7 @@ class PrefillFold:
     def take(self, *, period_ends: bool = False) -> list[Episode]:
         """The episodes that have ended since the last call."""
         if period_ends:
-            self._settle_freezes()
+            self._settle(math.inf)
         taken, self._freezes = self._freezes, []
         return taken + self._caches.take(math.inf if period_ends else self._at)
 

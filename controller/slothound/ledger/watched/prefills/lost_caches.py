@@ -16,7 +16,8 @@ from slothound.ledger.watched.model import Episode, Source
 from slothound.ledger.watched.prefills.requests import PromptSize, WatchedRequest
 from slothound.protocol.prompt_cache import MISS_TOKENS, CacheUse
 
-TURNS = 5  # of the prompts of one client that come in a random order, fewer would too often grow
+# So many turns are a conversation, if nearly all prompts within that factor of their lengths are turns too.
+_TURNS_AND_REACH = {5: 4.0, 8: 1.1}
 _LEAST_TOKENS = 3 * MISS_TOKENS
 _MOST_NEW_TOKENS, _MOST_NEW_SHARE = 512, 0.25  # that a turn adds, beside the last answer
 _LEAST_ANSWER = 32  # tokens; a client may leave out the reasoning
@@ -38,6 +39,12 @@ class _Turn:
         pause_s = self.request.arrived_at - (turn.request.end_at or math.inf)
         most = answer + max(_MOST_NEW_TOKENS, _MOST_NEW_SHARE * turn.size.tokens)
         return min(answer, _LEAST_ANSWER) <= added <= most and -self.request.start_error_s - 0.1 < pause_s < _PAUSE_S
+
+    def stands_out(self, others: "list[_Turn]", turns: int, reach: float) -> bool:
+        """Some unrelated prompts grow by chance, but the others of such lengths then do not."""
+        low, high = self.before[0].size.tokens / reach, self.size.tokens * reach
+        alike = [each for each in others if low <= each.size.tokens <= high]
+        return len(self.before) >= turns and sum(len(each.before) < turns - 1 for each in alike) <= len(alike) / 10
 
 
 class LostCaches:
@@ -63,13 +70,9 @@ class LostCaches:
         if last := max(latest, key=lambda each: each.size.tokens, default=None):
             turn.before, turn.use = last.before, CacheUse.of(turn.size.tokens, last.size.tokens, turn.size.cached or 0)
         turn.before.append(turn)
-        del turn.before[:-TURNS]
+        del turn.before[: -max(_TURNS_AND_REACH)]
         self._turns.append(turn)
-        # Unrelated prompts of such lengths would not all find a place in a growing row.
-        low, high = 0.9 * turn.before[0].size.tokens, 1.1 * turn.size.tokens
-        alike = [each for each in [*own, turn] if low <= each.size.tokens <= high]
-        unrelated = sum(len(each.before) < TURNS - 1 for each in alike)
-        if len(turn.before) == TURNS and unrelated <= len(alike) / 10:
+        if any(turn.stands_out([*own, turn], *rule) for rule in _TURNS_AND_REACH.items()):
             for each in turn.before:
                 if each.use and each.use.missed:
                     self._count(each.request, each.use, "lengths")

@@ -31,7 +31,7 @@ def wait_for(url, process, timeout_s=60):
 
 
 @contextmanager
-def llama(folder, *arguments, build=9222, width=256, layers=2, env=None, source=None):
+def llama(folder, *arguments, build=9222, width=256, layers=2, env=None, source=None, metrics=True):
     """Yields its URL. Later arguments override the defaults: one thread, /slots and /metrics on.
 
     `source` holds the arguments that name another model. The log is `llama-PORT.log` in `folder`.
@@ -39,7 +39,7 @@ def llama(folder, *arguments, build=9222, width=256, layers=2, env=None, source=
     port = free_port()
     command = [llama_server(build), *(source or ["-m", tiny_model(width, layers)])]
     command += ["--host", "127.0.0.1", "--port", port, "-t", 1]
-    command += ["--metrics", *([] if "--no-slots" in arguments else ["--slots"]), *arguments]
+    command += [*["--metrics"] * metrics, *([] if "--no-slots" in arguments else ["--slots"]), *arguments]
     with (folder / f"llama-{port}.log").open("w") as log:
         process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env=env)
     try:

@@ -11,19 +11,12 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
-from slothound.errors import BadInput
+from msgspec.structs import fields
 
-_FLAGS = {
-    "busy",
-    "stream",
-    "paced",
-    "attributable",
-    "fixed_length",
-    "backpressure",
-    "compressed",
-    "traced",
-    "prefilling",
-}
+from slothound.errors import BadInput
+from slothound.records.types import Request, SlotSample
+
+_FLAGS = {each.name for row in (Request, SlotSample) for each in fields(row) if each.type in (bool, bool | None)}
 
 
 def open_as_written(path: Path) -> BinaryIO:

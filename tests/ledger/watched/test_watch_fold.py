@@ -213,3 +213,13 @@ def test_without_slots_only_a_cpu_that_stopped_shows_a_wedge(cores, wedged):
     ]
     server = ServerFacts("http://made.up", slots_off="off")
     assert bool(episodes("wedged", rows, statuses(0, 90, healthy=True), server=server)) == wedged
+
+
+def test_a_server_that_is_not_polled_so_that_it_may_sleep_is_unobserved_and_not_wedged():
+    snapshot = folded(SERVER, [*polls(0, 4), *statuses(4, 3600), *statuses(3600, 3620, healthy=True), *poll(3620)])
+    assert (snapshot.episodes, snapshot.unobserved_s) == ([], pytest.approx(3618, abs=0.1))
+
+
+def test_a_late_poll_still_accounts_for_the_request_that_both_polls_show():
+    snapshot = folded(SERVER, [*polls(0, 4, 7, lambda at_s: at_s), *poll(22, 7, 22)])
+    assert (snapshot.state_s["foreign"], snapshot.state_s["unobserved"]) == pytest.approx((22, 20), abs=0.1)

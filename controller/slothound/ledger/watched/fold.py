@@ -164,15 +164,15 @@ class WatchLedger:
         totals.evidence |= dict.fromkeys(_given(sockets=now.read_at, cpu=now.cores is not None))
         if now.slots:
             self._quickest_s = min(self._quickest_s, now.at - now.sent_at)
-        missed = before is None or self._interrupted or self._missed(before, now, resting=resting)
-        if missed:
+        missed = before is None or self._missed(before, now, resting=resting)
+        if before is None or self._interrupted:
             self._skip(now.at)
         seconds = max(0, now.at - totals.until_at)
         self._use.add(before, now, totals, missed=missed)
         now = replace(now, waiting=self._use.waiting(now))
-        if before and not missed:
+        if before and not (missed and now.at - before.at > SAME_LEAK_S):
             add_crowding(before, now, seconds, totals, self._episodes)
-        elif before is None or now.at - before.at > SAME_LEAK_S:
+        else:
             self._episodes.close("queueing")
             self._episodes.close("saturation")
         self._wedges.add(before, now, list(self._use.tracker.running.values()), self._use.table)
@@ -205,7 +205,10 @@ class WatchLedger:
             self._skip(status.at)
             self._interrupt(status.at)
         elif status.state == "up":
-            self._check_wedge(status.at, answered=False)
+            if status.healthy is not None:  # it is asked only while a poll waits, or where there is none
+                self._check_wedge(status.at, answered=False)
+            elif self._polled and status.at - self._up_at > _UNANSWERED_S:
+                self._progress(status.at)
         else:
             if status.state == "sleeping":  # it makes its slots anew when it wakes
                 self._restarts = RestartDetector(self._server)

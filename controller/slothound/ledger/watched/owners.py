@@ -6,6 +6,8 @@ counts the requests that are left over when every connection that could have sen
 
 import math
 from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple
 
 from slothound.ledger.watched.connections import ConnectionTable, SocketRequest
 from slothound.ledger.watched.model import WatchCode
@@ -157,32 +159,45 @@ def _doubt(stay: Stay, stays: Sequence[Stay], now: Observation) -> WatchCode:
 def without_connection(stays: Sequence[Stay], table: ConnectionTable, at: float) -> list[Stay]:
     """As many of the running requests as are proven to have had no client at that time."""
     requests = [each for each in (*table.listed, *table.ended) if each.left is None or each.left.high > at]
-    known = sorted((stay for stay in stays if stay.read_at <= at), key=lambda stay: -(stay.left_at or math.inf))
-    options = {stay: [each for each in requests if may_own(each, stay)] for stay in known}
-    given: dict[SocketRequest, Stay] = {}
+    options = {stay: {each for each in requests if may_own(each, stay)} for stay in stays if stay.read_at <= at}
+    groups: list[list[Stay]] = []  # one connection may have sent all of a group
+    for stay in filter(options.get, options):
+        joined = [group for group in groups if any(_may_share_request(stay, other) for other in group)]
+        groups = [*(group for group in groups if group not in joined), [stay, *chain(*joined)]]
+    groups.sort(key=lambda group: all(stay.left_at for stay in group))  # so that the likeliest are left over
+    senders = [set().union(*(options[stay] for stay in group)) for group in groups]
+    given: dict[SocketRequest, int] = {}
 
-    def give(stay: Stay, tried: set[SocketRequest]) -> bool:
-        for request in sorted(options[stay], key=given.__contains__):
+    def give(group: int, tried: set[SocketRequest]) -> bool:
+        for request in sorted(senders[group], key=given.__contains__):
             if request not in tried:
                 tried.add(request)
                 if request not in given or give(given[request], tried):
-                    given[request] = stay
+                    given[request] = group
                     return True
         return False
 
-    left_over = [stay for stay in known if not give(stay, set())]
-    return [
-        stay
-        for stay in left_over
-        if not any(_may_share_request(given[request], stay) for request in options[stay] if request in given)
-    ]
+    left_over = [stay for number, group in enumerate(groups) if not give(number, set()) for stay in group]
+    return [stay for stay in options if not options[stay]] + left_over
 
 
-def queue_places(table: ConnectionTable, since_at: float) -> dict[SocketRequest, int]:
-    """For each hang-up that the server holds, how many requests may be ahead of it."""
+class QueuePlace(NamedTuple):
+    ahead: int  # the most connections that can be before it
+    behind: int  # later requests that are known to have had no answer
+    maybe_behind: int  # with the connections that may be idle
+
+
+def queue_places(table: ConnectionTable, since_at: float) -> dict[SocketRequest, QueuePlace]:
+    """Of each hang-up that the server holds."""
     present = [each for each in table.listed if each.held or each.active(since_at)]
     present.sort(key=lambda each: each.asked.estimate + each.held * _SAME_MOMENT_S)
-    return {each: place for place, each in enumerate(present) if each.held}
+    places, behind, maybe_behind = {}, 0, 0
+    for ahead, request in reversed(list(enumerate(present))):
+        if request.held:
+            places[request] = QueuePlace(ahead, behind, maybe_behind)
+        behind += request.held or request.progress == "waiting"
+        maybe_behind += request.held or request.progress != "answered"
+    return places
 
 
 def with_closed_socket(stays: Sequence[Stay], at: float) -> list[Stay]:

@@ -16,6 +16,7 @@ from slothound.ledger.watched.without_slots import WORKING_CORES, Concurrency, r
 
 SAME_LEAK_S = 30  # a client's leaks that lie closer together are one episode
 _LONGEST_BUSY_S = 60  # where only the CPU tells that no request is left: a leak could hide in a longer stretch of work
+_ROUGHLY_KNOWN_S = 8  # between two polls; a change of hands in a longer time is not placed
 _RECENT_TASKS = 256
 
 
@@ -27,7 +28,7 @@ class SlotUse:
         self._doubted_since: list[float] = []
         self._unproven_s: dict[Stay, tuple[int, float]] = {}  # leaked if that many ahead of it left it room
         self._clients: OrderedDict[int, str] = OrderedDict()  # by task
-        self._places: dict[SocketRequest, int] = {}
+        self._places: dict[SocketRequest, owners.QueuePlace] = {}
         self._keeps_sockets = False  # it held a closed one while it had no work
         self._idle_at: float | None = None
 
@@ -41,8 +42,12 @@ class SlotUse:
     def add(self, before: Observation | None, now: Observation, totals: PeriodTotals, *, missed: bool) -> None:
         stays = self._follow(before, now)
         self._blame.add(self.table, stays, now)
-        if before and not missed:
-            self._account(Interval(before, now, totals.until_at, self._grace_s, stays), totals)
+        if before and totals.until_at < now.at:
+            # Whoever was there at both ends of a long silence was there all through it.
+            long = missed and now.at - before.at > _ROUGHLY_KNOWN_S
+            known = [each for each in stays if not (long and (each.end or each.polled_at == now.sent_at))]
+            known = known if now.slots or not long else []
+            self._account(Interval(before, now, totals.until_at, self._grace_s, known), totals, missed=missed)
         self._count_requests(stays, now, totals)
         self._doubted_since = [self._earliest_hang_up(each, now) for each in stays if each.doubt and not each.end]
         self.table.forget(now.sent_at - self._grace_s)
@@ -91,27 +96,25 @@ class SlotUse:
         """Which of the closed sockets stand for a request that is out of the queue."""
         if now.running is None and now.read_at:
             self._concurrency.add(self.table, now, seconds, self._grace_s)
-        places = owners.queue_places(self.table, since_at)
-        room: float
-        if now.running is None:
-            room = self._concurrency.at_least if now.cores and not _rested(now) else 0
-        else:
-            room = now.running if now.may_queue else math.inf
-            # There must be work that the waiting clients do not explain.
-            waiting = sum(each.active(since_at) and each.progress != "untimed" for each in self.table.listed)
-            if places and now.running + (now.queued or 0) <= waiting and not (now.queued is None and now.full):
-                room = 0
-        for later, (request, place) in enumerate(reversed(places.items())):
-            fill_queue = room and now.queued is not None and later >= now.queued  # the later hang-ups alone
-            runs = (place < room or fill_queue) and not self._keeps_sockets
-            request.running_since = (request.running_since or now.at) if runs else None
-        self._places = places
+        self._places = owners.queue_places(self.table, since_at)
+        # There must be work that the clients who wait do not explain.
+        waiting = sum(each.active(since_at) and each.progress != "untimed" for each in self.table.listed)
+        unqueued = {stay.owner for stay in self.tracker.running.values() if not stay.queued}
+        for request, place in self._places.items():
+            if now.running is None:
+                runs = place.ahead < self._concurrency.at_least and bool(now.cores) and not _rested(now)
+            elif now.queued is None and now.may_queue:
+                runs = place.ahead < now.running and request in unqueued
+            else:
+                behind = place.maybe_behind if place.ahead < now.running else place.behind
+                runs = behind >= (now.queued or 0) and now.running + (now.queued or 0) > waiting
+            request.running_since = (request.running_since or now.at) if runs and not self._keeps_sockets else None
 
     def _earliest_hang_up(self, stay: Stay, now: Observation) -> float:
         owner = stay.owner
         return owner.left.low if owner and owner.held and owner.left and not now.may_queue else -math.inf
 
-    def _account(self, interval: Interval, totals: PeriodTotals) -> None:
+    def _account(self, interval: Interval, totals: PeriodTotals, *, missed: bool) -> None:
         now, seconds = interval.now, max(0, interval.now.at - interval.from_at)
         times = interval.stay_times(self.table, leaking=self._leaking, wedged=("wedged", None) in self._episodes.open)
         busy_s, room_s = sum(each.busy_s for each in times), seconds * totals.slots
@@ -128,7 +131,7 @@ class SlotUse:
         for time in times:
             time.scale(share if room_s else 0)
             self._add_stay(time, interval, totals)
-        totals.state_s["idle"] += max(0, room_s - busy_s * share)
+        totals.state_s["unobserved" if missed else "idle"] += max(0, room_s - busy_s * share)
         totals.add_most_leaked(most_s := min(most_s, room_s))
         for kind, client in list(self._episodes.open) if most_s else ():
             if kind == "leak":
@@ -163,7 +166,7 @@ class SlotUse:
             if stay.owner in self._places and stay.owner and stay.doubt == "maybe_queued" and not self._keeps_sockets:
                 sure = stay.owner.left and stay.owner.left.high + 2 * self._grace_s < stay.seen_at
                 self._unproven_s[stay] = (
-                    max(place, self._places[stay.owner]),
+                    max(place, self._places[stay.owner].ahead),
                     seconds + bool(sure) * time.leaked_s * share,
                 )
             elif seconds and place < self._concurrency.at_least and not self._keeps_sockets:

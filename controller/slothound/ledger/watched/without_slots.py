@@ -9,6 +9,7 @@ from slothound.ledger.watched.stays import Observation
 
 WORKING_CORES = 0.05  # answering our polls takes less
 _FLOWING_S, _FLOWING_BYTES = 0.5, 1000
+_JUST_NOW_S = 0.15
 _SLOWED = 0.6  # of its earlier pace
 _MOST_UNMATCHED = 256
 
@@ -56,7 +57,8 @@ class Concurrency:
         # The queue is taken in order, so whatever came before a request that was served had its turn too.
         ended = (each for each in self._held if not each.listed)
         for served in (*flowing, *(each for each in ended if each.left and each.left.high + grace_s < each.row.at)):
-            older = sum(each.asked.high < served.asked.low for each in (*waiting, *flowing))
+            beside = [each for each in flowing if each.sent_at > min(served.answered_by, now.at - _JUST_NOW_S)]
+            older = sum(each.asked.high < served.asked.low for each in (*waiting, *beside))
             self.at_least = max(self.at_least, older + 1)
         self._held = [each for each in waiting if each.held]
         stream = min(flowing, key=lambda each: each.asked.estimate, default=None)

@@ -1,6 +1,10 @@
 """What a capacity search knew when it began a step. It is kept with the step's attempt."""
 
+import re
+
 from msgspec import Struct
+
+CONTEXT_ERROR = re.compile(r"context (?:size|length|window)|kv cache|exceed_context", re.IGNORECASE)
 
 
 class IdleSpeed(Struct, frozen=True):
@@ -23,3 +27,7 @@ class AloneTrial(Struct, frozen=True):
 class StepPlan(Struct, frozen=True):
     speed: IdleSpeed | None = None  # None where the searched key is not the load, or the measurement failed
     alone: AloneTrial | None = None
+
+    def load_explains(self, error: str) -> bool:
+        """Requests that each fit alone can overflow a shared context together. That is a limit, and no fault."""
+        return bool(self.speed and not self.alone and CONTEXT_ERROR.search(error))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from slothound.analysis.capacity.alone import suspect
+from slothound.analysis.capacity.alone import longest_fit, suspect
 from slothound.analysis.capacity.boundary import Aim, SearchState, Step
 from slothound.analysis.capacity.prediction import QueueModel
 from slothound.records.steps import IdleSpeed
@@ -77,3 +77,16 @@ def test_a_gate_on_all_clients_is_not_broken_by_one_of_them_alone():
     gates = ("ttft.p95 < 2s", "clients.rag.ttft.p95 < 2s")
     found = [suspect(Scenario.model_validate(both | {"gates": [gate]}), SPEED, lengths) for gate in gates]
     assert found[0] is None and list(found[1].scenario.clients) == ["rag"]
+
+
+def test_later_turns_and_cached_prompts_count_as_quick():
+    lengths = {"chat": [(10, 10)] * 90 + [(30_000, 10)] * 10}
+    assert suspect(scenario("ttft.p95 < 2s"), SPEED, lengths)
+    assert not suspect(scenario("ttft.p95 < 2s", workload={"turns": 2}), SPEED, lengths)
+    assert not suspect(scenario("ttft.p95 < 2s", workload={"unique": False}), SPEED, lengths)
+
+
+def test_a_prompt_does_not_fit_if_one_of_about_its_length_took_much_longer():
+    prefill = [(64, 0.5), (256, 1.5), (300, 2.1), (427, 3.7)]
+    assert longest_fit(IdleSpeed(1, prefill, []), 2) == (256, 1.5)
+    assert longest_fit(IdleSpeed(1, sorted([*prefill, (260, 4.8)]), []), 2) == (64, 0.5)

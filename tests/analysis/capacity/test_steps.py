@@ -126,3 +126,9 @@ def test_one_request_that_misses_in_every_try_ends_the_search():
 def test_tries_that_do_not_all_miss_prove_nothing(waits_s):
     summary = alone(*waits_s)
     assert (summary.exit_code, summary.capacity[0].alone, summary.cells[0].gates[0].status) == (3, None, "unknown")
+
+
+def test_only_a_full_context_makes_a_step_without_answers_a_breach():
+    full, broken = "every request failed, most with: Context size has been exceeded.", "most with: Compute error"
+    assert [StepPlan(SPEED).load_explains(each) for each in (full, broken)] == [True, False]
+    assert not StepPlan().load_explains(full)  # nothing showed that one request fits

@@ -1,6 +1,5 @@
 """Which gate breaks first, and where the requests that missed its limit spent their time."""
 
-import re
 from collections.abc import Sequence
 from statistics import mode
 
@@ -16,11 +15,11 @@ from slothound.figure_table import split_path
 from slothound.ledger.freezes.prefills import find_prefills
 from slothound.ledger.freezes.standstills import find_standstills
 from slothound.ledger.freezes.stretches import Stretches
+from slothound.records.steps import CONTEXT_ERROR
 from slothound.scenario.gates import parse_gate
 from slothound.scenario.sample_counts import FIRST_TOKEN
 from slothound.text import one_line
 
-_CONTEXT = re.compile(r"context (?:size|length|window)|kv cache|exceed_context", re.IGNORECASE)
 # Figures that measure one cause themselves, by the start of their name.
 _OF_FIGURE: dict[tuple[str, ...], LimitCause] = {
     ("freeze.", "stalled_by.", "first_token_wait.o", "time_split.prefill"): "prefill",
@@ -50,7 +49,7 @@ def first_limit(failed: Sequence[GateResult], attempts: Sequence[AttemptAnalysis
     errors = missed.filter(FAILED, ~c("outcome").is_in(["timed_out", "dropped"]))
     if 2 * errors.height > missed.height:
         error = mode(errors.select(pl.coalesce("error", c("outcome").cast(pl.String))).to_series())
-        cause = "context" if _CONTEXT.search(error) else "errors"
+        cause = "context" if CONTEXT_ERROR.search(error) else "errors"
         return CapacityLimit(gate=gate, cause=cause, requests=errors.height, error=one_line(error, 120))
     if 2 * (split := missed.drop_nulls("queue_s")).height <= missed.height:
         return CapacityLimit(gate=gate, cause="unknown", requests=missed.height)

@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from slothound.analysis.attempt import AttemptAnalysis, final_attempts
+from slothound.analysis.capacity.alone import longest_fit
 from slothound.analysis.capacity.boundary import SearchState, Step
 from slothound.analysis.capacity.cause import first_limit
 from slothound.analysis.cell import summarize_cell
@@ -63,9 +64,9 @@ def alone_breach(attempts: Sequence[AttemptAnalysis]) -> AloneBreach | None:
         if plan and plan.alone and plan.speed and result_of(*summarize_cell([each]).gates) == "fail":
             alone, (client,) = plan.alone, each.scenario.clients.values()
             times_s = each.totals().sample(alone.figure)
-            fitting = [pair for pair in plan.speed.prefill if pair[1] < alone.limit_s and alone.figure == "ttft"]
             prompt_tokens = round(typical(client.workload.prompt_tokens))
-            fits = max((pair for pair in fitting if pair[0] < prompt_tokens), default=(None, None))
+            fit = longest_fit(plan.speed, alone.limit_s) if alone.figure == "ttft" else None
+            fits = fit if fit and fit[0] < prompt_tokens else (None, None)
             return AloneBreach(
                 gate=each.scenario.gates[0],
                 cell=each.attempt.cell,

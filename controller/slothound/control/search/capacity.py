@@ -12,14 +12,14 @@ import gevent
 from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.capacity.alone import Suspect, suspect
 from slothound.analysis.capacity.boundary import Aim, SearchState
-from slothound.analysis.capacity.prediction import QueueModel, is_load, prefill_s, token_s
+from slothound.analysis.capacity.prediction import Lengths, QueueModel, is_load, prefill_s, token_s
 from slothound.analysis.capacity.result import JudgedStep, alone_breach, is_alone, judge_step, judged_steps, needs_s
 from slothound.analysis.requests.limits import request_limits
 from slothound.analysis.requests.misses import ROUND_LIFETIMES, load_kind
 from slothound.control.attempt_plan import AttemptSpec
 from slothound.control.budget import OutOfTime
 from slothound.control.controller import Controller
-from slothound.control.search.speed import SpeedMeter, workload_lengths
+from slothound.control.search.speed import SpeedMeter, shares_text, workload_lengths
 from slothound.control.search.step import STOP_S, run_until_settled
 from slothound.errors import SlothoundError
 from slothound.formatting import number, plural
@@ -29,7 +29,7 @@ from slothound.records.steps import IdleSpeed, StepPlan
 from slothound.scenario.loading.sweep import Cell
 from slothound.scenario.model import Scenario, Search
 from slothound.servers.control_client import NoAnswer
-from slothound.servers.manager import named_models
+from slothound.servers.manager import ReadyServer, named_models
 
 _WARMUP_LIFETIMES, _LONGEST_WARMUP_S = 1.5, 120
 _USUAL_ROUNDS = 5  # of a whole search
@@ -107,28 +107,38 @@ class _Predictor:
         except (SlothoundError, NoAnswer):  # the first step meets the same fault, and records it
             return None
         plans = [each.attempt.step for each in earlier if each.attempt.step and not is_alone(each)]
-        speed = plans[-1].speed if plans else None
+        self.speed = plans[-1].speed if plans else None
         try:
-            if speed is None:
-                if (meter := self._meter) is None:
-                    controller.say("Measuring the idle server's speed, to choose where the search starts")
-                    meter = SpeedMeter(scenario, next(iter(scenario.clients)), ready, controller.prompt_preflight)
-                    meter.alone(max(prompt for pairs in lengths.values() for prompt, _ in pairs))
-                    self._meter = meter
-                untried = not any(each.attempt.valid for each in earlier)
-                if untried and (lone := suspect(scenario, meter.speed, lengths)):
-                    if lone.trial.figure == "ttft":
-                        meter.find_fit(lone.trial.limit_s)
+            if not self.speed:
+                meter = self._meter = self._meter or self._started_meter(ready, lengths)
+                if not any(each.attempt.valid for each in earlier) and (lone := self._suspect(meter, lengths)):
                     self.speed = meter.speed
-                    controller.say(f"One request may break {lone.scenario.gates[0]} by itself, so it is tried alone")
                     return lone
                 meter.together()
-                controller.say(_described(speed := meter.speed))
+                self.speed = meter.speed
+                controller.say(_described(self.speed))
         except (SlothoundError, ProtocolError) as error:
             controller.say(f"The speed could not be measured, so the search starts in the middle: {error}")
-            return None
-        self.speed, self._model = speed, QueueModel(self._search, scenario, speed, lengths)
+        else:
+            self._model = QueueModel(self._search, scenario, self.speed, lengths)
         return None
+
+    def _started_meter(self, ready: ReadyServer, lengths: Lengths) -> SpeedMeter:
+        self._controller.say("Measuring the idle server's speed, to choose where the search starts")
+        meter = SpeedMeter(self._scenario, next(iter(lengths)), ready, self._controller.prompt_preflight)
+        meter.alone(max(prompt for pairs in lengths.values() for prompt, _ in pairs))
+        return meter
+
+    def _suspect(self, meter: SpeedMeter, lengths: Lengths) -> Suspect | None:
+        clients, preflight = self._scenario.clients, self._controller.prompt_preflight
+        uncached = {
+            name: pairs for name, pairs in lengths.items() if not shares_text(clients[name].workload, preflight)
+        }
+        if lone := suspect(self._scenario, meter.speed, uncached):
+            self._controller.say(f"One request may break {lone.scenario.gates[0]} by itself, so it is tried alone")
+            if lone.trial.figure == "ttft":
+                meter.find_fit(lone.trial.limit_s)
+        return lone
 
     def aim(self, steps: Sequence[JudgedStep]) -> Aim | None:
         if not (model := self._model):

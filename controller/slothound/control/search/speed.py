@@ -9,7 +9,7 @@ from time import monotonic
 
 import gevent
 
-from slothound.analysis.capacity.prediction import Lengths, prefill_s
+from slothound.analysis.capacity.prediction import Lengths
 from slothound.clients.prompts import Prompts
 from slothound.control.preflight.output_sizes import measure_tokens_per_s
 from slothound.control.preflight.prompts import PromptPreflight, Tokenizer
@@ -20,12 +20,13 @@ from slothound.scenario.distributions import Distribution, Length
 from slothound.scenario.model import Scenario
 from slothound.scenario.prompts.context_fit import fitted
 from slothound.scenario.prompts.prompt_file import requests_of
+from slothound.scenario.workload import Workload
 from slothound.servers.control_client import NoAnswer, Reply
 from slothound.servers.field_preflight import id_fields, small_request
 from slothound.servers.manager import ReadyServer
 
 _FIRST_PROMPT, _GROWTH = 64, 4
-_LONG_PREFILL_S = 2.5  # no longer prompt is tried after one that took this long
+_LONG_PREFILL_S = 2  # no longer prompt is tried after one that took this long
 _CHEAP_S = 0.3  # a prefill this short is timed twice, since noise only ever adds
 _BLOCKING = 1.5  # two prefills at once take so many times as long as one, or more, if they take turns
 _FITS, _FIT_TRIES = 0.9, 3  # of the limit
@@ -62,8 +63,8 @@ class SpeedMeter:
         """Prompts grow until one is as long as that, or slow."""
         self._time_decode(1)  # first, since it may load the model
         tokens = min(_FIRST_PROMPT, longest_prompt)
-        while (took_s := self._time_prefill(tokens)) < _LONG_PREFILL_S * _FITS and tokens < longest_prompt:
-            tokens = min(longest_prompt, round(tokens * min(_GROWTH, max(1.3, _LONG_PREFILL_S / took_s))))
+        while (took_s := self._time_prefill(tokens)) < _LONG_PREFILL_S and tokens < longest_prompt:
+            tokens = min(longest_prompt, round(tokens * min(_GROWTH, 1.3 * _LONG_PREFILL_S / took_s)))
 
     def together(self) -> None:
         if self._slots is None:
@@ -78,16 +79,16 @@ class SpeedMeter:
     def find_fit(self, limit_s: float) -> None:
         """Adds a prompt whose prefill is a little under the limit, if the shortest possible one is."""
         for _ in range(_FIT_TRIES):
-            speed, longest = self.speed, max(self._prefill)
-            fitting = [tokens for tokens in range(1, 4 * longest) if prefill_s(speed, tokens) <= _FITS * limit_s]
-            if self._time_prefill(max(1, int(float(f"{max(fitting, default=1):.2g}")))) < limit_s or not fitting:
+            near = [pair for pair in self._prefill.items() if pair[1] > limit_s / 2] or [max(self._prefill.items())]
+            tokens = min(tokens * _FITS * limit_s / took_s for tokens, took_s in near)
+            if self._time_prefill(max(1, int(float(f"{tokens:.2g}")))) < limit_s:
                 return
 
     def _time_prefill(self, tokens: int) -> float:
         counted, (took_s,), _ = self._ask(1, 1, tokens)
         if took_s < _CHEAP_S:
             took_s = min(took_s, *self._ask(1, 1, tokens)[1])
-        self._prefill[counted] = round(took_s, 4)
+        self._prefill[counted] = max(round(took_s, 4), self._prefill.get(counted, 0))
         return took_s
 
     def _time_decode(self, size: int) -> None:
@@ -181,3 +182,8 @@ def _spread(length: Length) -> list[int]:
     else:
         values = [length.quantile((index + 0.5) / _LENGTHS) for index in range(_LENGTHS)]
     return [max(1, round(value)) for value in values]
+
+
+def shares_text(workload: Workload, preflight: PromptPreflight) -> bool:
+    """Whether its file has sessions or shared blocks, so that a long prompt may be mostly in the cache."""
+    return any(entry.steps or entry.spans for entry in preflight.prompt_files.get(workload.prompts_key or "", ()))

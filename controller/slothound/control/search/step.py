@@ -25,7 +25,7 @@ from slothound.scenario.loading.sweep import Cell
 from slothound.scenario.model import Scenario
 
 STOP_S = 2  # before the budget ends, so that the step is whole and counts
-_LOOK_S, _LOOK_SHARE = 0.5, 0.03  # between looks: so long, and more once they take that share of a core
+_LOOK_S, _LOOK_SHARE = 0.5, 0.02  # between looks: so long, or that share of the step; and they take no more of a core
 _BEHIND_S = 0.5  # how much older one worker's news may be than the latest
 _OPEN_ENDED = 1_000_000  # requests
 
@@ -87,7 +87,9 @@ class _Stopper(Observer):
         self._ended, self._new = pl.concat([self._ended, _frame(self._new)], rechunk=True), []
         requests = pl.concat([self._ended, self._under_way(self._heard_at - _BEHIND_S)])
         found = tested(self._scenario, [*self._earlier, requests], self._earlier_s + window_s)
-        self._look_at = began_at + max(_LOOK_S, (process_time() - cpu_s) / _LOOK_SHARE)
+        self._look_at = began_at + max(
+            _LOOK_S, _LOOK_SHARE * min(window_s, 100), (process_time() - cpu_s) / _LOOK_SHARE
+        )
         if not self._budget.allows(STOP_S + self._look_at - began_at) and has_verdict(found, self._scenario):
             return True
         return is_over(found, self._scenario, self._most_rounds, window_s)

@@ -192,7 +192,8 @@ class AttemptRunner:
         self._window_end_at = max(self._attempt.window_start_at, min(end_at, stopped_at))
         if lag := generator_lag({str(worker): state.lag for worker, state in self._workers.items()}):
             self._problems.append(lag)
-        if not self._problems and (unanswered := self._server.no_answers() or self._refused_worker()):
+        unanswered, step = self._server.no_answers() or self._refused_worker(), self._spec.step
+        if unanswered and not self._problems and not (step and step.load_explains(unanswered.message)):
             self._problems.append(unanswered)
 
     def _refused_worker(self) -> Problem | None:

@@ -137,6 +137,10 @@ def test_the_rounds_together_give_a_percentile_its_samples():
     assert 3 * lengths(2, gates=["ttft.p95 < 5s"]).confirmation_window_s(6, 600, 2) / 2 >= 72
 
 
+def test_a_gate_on_a_total_is_judged_over_the_scenarios_own_duration():
+    assert 3 * lengths(2, gates=["stalls < 5"]).confirmation_window_s(6, 600, 2) == 600
+
+
 def test_stages_run_whole_where_the_budget_allows():
     burst = lengths(1, {"arrivals": {"stages": [{"rate": 1, "duration": 10}, {"rate": 9, "duration": 5}]}}, duration=20)
     assert (burst.search_window_s(900, 2), burst.keys(None)) == (None, {})

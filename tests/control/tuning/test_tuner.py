@@ -46,7 +46,7 @@ class TestAFreeze:
         tuning = found[0]
         order = [(BATCH in settings, repeat) for settings, repeat in tuning.ran("confirmation")]
         assert order == [(False, 3), (True, 3), (True, 4), (False, 4), (False, 5), (True, 5)]
-        assert tuning.launches == 6
+        assert tuning.launches == len(tuning.ran()) - 1
         assert {repeat for _, repeat in tuning.ran("search")} == {1}
 
     @pytest.mark.parametrize("attempt", [0, 3, 9])

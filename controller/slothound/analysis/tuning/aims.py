@@ -22,6 +22,7 @@ _LOST_WEIGHT = 2  # of the share of requests that got no answer, without which t
 _TARGET_FIGURES = {"ttft": "ttft.p95", "tpot": "tpot.p95", "gap": "gap.max", "total": "total.p95"}
 _SPEED_FIGURES = ("ttft.p95", "gap.max", "total.p50")
 _WITH_WAITS = ("ttft.", "first_", "total.", "job.", "queue.", "good", "tokens_per_s", "requests_per_s", "inputs_per_s")
+_SUMS = ("stalled_s", "stalled_by", "freeze.total_s", "leaked_s", "orphaned_prefill_s", "cache.lost_prefill_s")
 
 
 class Aims(NamedTuple):
@@ -51,6 +52,13 @@ class Aims(NamedTuple):
     def count_waits(self) -> bool:
         """Whether a longer wait for a slot would show in them."""
         return any(split_path(path)[1].startswith(_WITH_WAITS) for path in self.paths)
+
+    @property
+    def have_totals(self) -> bool:
+        """Whether one limits a count or a sum, which grows with the time that is measured."""
+        limited = (".".join(gate.path) for gate in self.gates if gate.value and not isinstance(gate.value, str))
+        specs = [figure_spec(path) for path in limited]
+        return any(each.name in _SUMS or (each.unit == "number" and "queue" not in each.name) for each in specs)
 
     def shown_by(self, baseline: CellSummary) -> "Aims":
         """Those that this workload gives a figure for. One that a candidate then lacks counts against it."""

@@ -81,6 +81,8 @@ class Lengths(NamedTuple):
 
     def confirmation_window_s(self, search_s: float | None, each_s: float, overhead_s: float) -> float | None:
         """`each_s` is the time that one run can have. A queue under open-loop load may grow for as long as it lasts."""
+        if Aims.of(self.scenario).have_totals:  # the rounds are pooled, so together they must last as long as `run`
+            return self._within(self._own_s * self.scenario.repeats / ROUNDS, each_s, overhead_s)
         open_loop = any(client.arrivals for client in self.scenario.clients.values())
         wanted_s = self._own_s if open_loop or not search_s else min(self._own_s, _LONGER * search_s)
         proof_s = self._samples_s(lambda needed: _SPARE_SAMPLES * needed / ROUNDS)

@@ -77,6 +77,8 @@ class TuningRuns:
 
     def _run(self, spec: AttemptSpec) -> AttemptAnalysis:
         controller, scenario, began_s = self._controller, spec.cell.scenario, self._controller.budget.spent_s()
+        if self.attempts:
+            controller.manager.reset()  # each launch has luck of its own, and begins with an empty cache
         try:
             ended = controller.run_attempt(spec)
         except SlothoundError as error:
@@ -86,7 +88,6 @@ class TuningRuns:
             if not recorded or (scenario.server, scenario.simulator) == self._own_launch:
                 raise
             controller.say(f"  {error}")
-            controller.manager.reset()
             ended = controller.recorder.analysis(last[0])
         self.attempts.append(ended)
         if ended.attempt.valid and not ended.attempt.stopped_early and spec.cell.settings[STAGE] != "sizing":

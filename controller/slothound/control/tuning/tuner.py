@@ -82,7 +82,7 @@ class Tuner:
             )
         if problems := sized.attempt.problems:
             raise CannotMeasure(f"The baseline could not be measured: {problems[0].message.rstrip('.')}.")
-        return Lengths(cell.scenario.model_copy(update={"warmup": scenario.warmup}), WorkloadPace.of(sized))
+        return Lengths(scenario, WorkloadPace.of(sized))
 
     def _find_leader(self, window_s: float | None, load: float | None) -> None:
         runs, keys, most_kept_s = self._runs, self._lengths.keys(window_s), _CONFIRMATION_SHARE * self._left_s
@@ -136,16 +136,14 @@ class Tuner:
             self._expect(len(sides) * one_s * (ROUNDS - index % ROUNDS))
             for settings in sides[:: -1 if index % 2 else 1]:
                 cell = runs.cell("confirmation", settings, load, lengths.keys(window_s))
-                if not runs.of_cell(cell.number, repeat):
-                    self._controller.manager.reset()  # each launch has luck of its own, and begins with an empty cache
-                    if (ended := runs.measure(cell, repeat)).attempt.valid:
-                        self._say(notes.confirmed(index + 1, settings, runs.summaries.of(ended), runs.aims))
+                if not runs.of_cell(cell.number, repeat) and (ended := runs.measure(cell, repeat)).attempt.valid:
+                    self._say(notes.confirmed(index + 1, settings, runs.summaries.of(ended), runs.aims))
 
     def _is_settled(self) -> bool:
         result = self._result()
         undecided = result.verdict != "better" and result.gain and result.gain.factor > _WORTH_MORE_ROUNDS
         gates_open = result.exit_code == CannotMeasure.exit_code and not self._search
-        return not (undecided or gates_open or result.rounds < ROUNDS)
+        return result.rounds == ROUNDS and (self._runs.aims.have_totals or not (undecided or gates_open))
 
     def _result(self) -> Tuning:
         return tuning_of(self._controller.folder.info, self._runs.attempts)

@@ -165,6 +165,7 @@ def test_more_clients_than_slots_are_queueing_and_saturation(shows):
         "saturation",
         True,
     )
+    assert queueing.client == saturation.client == "127.0.0.1"
     assert queueing.cost_s.estimate == pytest.approx(3 * 118, rel=0.05) == snapshot.waited_s
     assert saturation.cost_s.estimate == pytest.approx(2 * 118, rel=0.05)
 
@@ -172,3 +173,13 @@ def test_more_clients_than_slots_are_queueing_and_saturation(shows):
 def test_one_client_on_one_slot_is_no_saturation():
     snapshot = History([CHAT], slots=1).snapshot()
     assert (snapshot.episodes, snapshot.full_s) == ([], pytest.approx(118, rel=0.05))
+
+
+def test_a_leak_that_either_of_two_clients_may_have_caused_is_blamed_on_neither():
+    """Both hang up with a reset, so a request that no reading showed may be either's."""
+    users = [backend(reset=True, patience_s=0.6, pause_s=(9, 9), process=name) for name in ("one.py", "other.py")]
+    history = History(users, slots=8, seconds=300)
+    snapshot = history.snapshot()
+    named_s = sum(each.leaked_s.estimate for each in snapshot.clients.values())
+    assert 0 < named_s < 0.7 * snapshot.leaked_s.estimate
+    assert None in {each.client for each in snapshot.episodes}

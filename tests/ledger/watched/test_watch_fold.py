@@ -223,3 +223,20 @@ def test_a_server_that_is_not_polled_so_that_it_may_sleep_is_unobserved_and_not_
 def test_a_late_poll_still_accounts_for_the_request_that_both_polls_show():
     snapshot = folded(SERVER, [*polls(0, 4, 7, lambda at_s: at_s), *poll(22, 7, 22)])
     assert (snapshot.state_s["foreign"], snapshot.state_s["unobserved"]) == pytest.approx((22, 20), abs=0.1)
+
+
+def test_a_hang_up_in_a_prefill_that_blocks_the_poll_is_not_clean():
+    def rows(state):
+        for row in waiting_client(4, 14, 9000, cores=1):
+            yield replace(row, state=state, client_open=False) if isinstance(row, ClientSocket) else row
+        yield from poll(4, task=7, decoded=1, busy=False, took_s=10)
+        for at_s in (0, 2, *range(14, 200, 2)):
+            yield from poll(at_s, None if at_s < 4 else 7, 1, busy=False) if at_s != 14 else ()
+            yield SocketSample(1, 1, START + at_s + 0.02, 0)
+
+    assert [folded(SERVER, rows(state)).verdict for state in ("ESTABLISHED", "CLOSE_WAIT")] == ["clean", "unknown"]
+
+
+def test_requests_that_came_and_went_between_polls_are_counted():
+    snapshot = folded(SERVER, [row for task in range(5) for row in poll(2 * task, task, busy=False)])
+    assert (snapshot.requests, snapshot.verdict, snapshot.reason.code) == (4, "clean", "all_connected")

@@ -33,15 +33,17 @@ class LeakBlame:
         owner, leaking = stay.owner, [client for kind, client in self._episodes.open if kind == "leak"]
         gone = stay.cancelled or (owner and (owner.held or owner.half_closed or (owner.hung_up and stay.left_at)))
         name = stay.client if gone else None
-        for known in (leaking, self._hung_up_at):
-            fuller = [other for other in known if _says_more(other, name)]
-            if len(fullest := [one for one in fuller if not any(_says_more(other, one) for other in fuller)]) == 1:
-                name = fullest[0]
+        name = self._fullest(name, leaking)
         if name is None or name in leaking:
             return name
-        if vaguer := [other for other in leaking if _says_more(name, other)]:
+        if vaguer := [other for other in leaking if self._fullest(other, [*leaking, name]) == name]:
             self._episodes.rename("leak", vaguer[0], name)
         return name if len(leaking) < MAX_CLIENTS or vaguer else OTHER_CLIENTS
+
+    def _fullest(self, name: str | None, leaking: list[str | None]) -> str | None:
+        fuller = {other for other in (*leaking, *self._hung_up_at) if _says_more(other, name)}
+        fullest = [one for one in fuller if not any(_says_more(other, one) for other in fuller)]
+        return fullest[0] if len(fullest) == 1 else name
 
 
 def _says_more(name: str | None, other: str | None) -> bool:

@@ -105,7 +105,7 @@ class ConnectionTable:
             self.ended.append(request)
 
     def forget(self, until_at: float) -> None:
-        self.ended = [each for each in self.ended if each.left and each.left.high > until_at]
+        self.ended = [each for each in self.ended if each.left and max(each.left.high, each.row.at) > until_at]
 
 
 def _same_request(was: SocketRequest, row: ClientSocket) -> bool:

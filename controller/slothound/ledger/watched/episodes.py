@@ -20,12 +20,13 @@ class EpisodeList:
         self._counted: set[_Key] = set()
 
     def extend(self, part: Episode) -> Episode:
-        """Adds to the open episode of its kind and client."""
-        key = part.kind, part.client
+        """Adds to the open episode of its kind. Each client has a leak of its own."""
+        leak = part.kind == "leak"
+        key = part.kind, part.client if leak else None
         if whole := self.open.get(key):
-            leak = part.kind == "leak"
             part = replace(
                 whole,
+                client=whole.client if whole.ongoing else part.client,
                 end_at=max(whole.end_at, part.end_at),
                 cost_s=whole.cost_s.plus(part.cost_s),
                 evidence=tuple(dict.fromkeys(whole.evidence + part.evidence)),

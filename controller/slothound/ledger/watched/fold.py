@@ -171,7 +171,7 @@ class WatchLedger:
         self._use.add(before, now, totals, missed=missed)
         now = replace(now, waiting=self._use.waiting(now))
         if before and not (missed and now.at - before.at > SAME_LEAK_S):
-            add_crowding(before, now, seconds, totals, self._episodes)
+            add_crowding((before, now), seconds, self._use.tracker.running.values(), totals, self._episodes)
         else:
             self._episodes.close("queueing")
             self._episodes.close("saturation")

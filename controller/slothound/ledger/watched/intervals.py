@@ -74,7 +74,7 @@ class Interval:
         times = [stay.read_at for stay in running] + [stay.start.high for stay in running]
         times += [each.left.high for each in (*table.listed, *table.ended) if each.left]
         times += [each.running_since for each in table.listed if each.running_since]
-        in_slots = self.now.direct and all(stay.slot is not None for stay in running)
+        in_slots = self.now.direct and self.now.running is not None and all(stay.slot is not None for stay in running)
         by_sockets: list[tuple[Stay, float, WatchCode]] = []
         for at, next_at in pairwise([from_at, *sorted({at for at in times if from_at < at < until_at}), until_at]):
             closed, unconnected = (
@@ -89,6 +89,13 @@ class Interval:
                 since_at = max(self.before.sent_at, max(stay.cancelled.high, stay.start.high) + self.grace_s)
                 by_log += [(stay, stay.seen_at - since_at, "cancel_ignored")] if stay.seen_at > since_at else []
         yield from max(by_sockets, by_log, key=lambda proofs: sum(seconds for _, seconds, _ in proofs))
+
+    def hid_hang_up(self, table: ConnectionTable) -> bool:
+        """Whether a closed socket outlasted the grace period while a long batch kept the poll from showing its slot."""
+        if self.now.at - self.now.sent_at < self.grace_s:
+            return False
+        gone = (each for each in table.ended if each.hung_up and each.left and each.row.at > self.now.sent_at)
+        return any(each.left and each.left.high + self.grace_s < each.row.at for each in gone)
 
     def most_leaked_s(self, doubted_since: Sequence[float], unsure_slots: int) -> float:
         """Within the grace period after an observation, only a request that had no known client then can leak.

@@ -65,14 +65,20 @@ def pair(
 
 
 def name_unpolled(stays: Sequence[Stay], table: ConnectionTable) -> None:
-    """Names the client of a request that no poll showed, if only one sent any request at about its start."""
+    """Names the clients of requests that no poll showed: by their start or, after a queue, by their order."""
     taken = {stay.owner for stay in stays}
     requests = [each for each in (*table.listed, *table.ended) if each not in taken and each.progress != "status"]
-    for stay in stays:
-        if stay.end and stay.read_at == math.inf and not stay.queued:
-            from_at, until_at = stay.start.low - _SAME_MOMENT_S, min(stay.start.high, stay.polled_at)
-            names = {each.client for each in requests if each.asked.high >= from_at and each.asked.low <= until_at}
-            stay.client = names.pop() if len(names) == 1 else None
+    unpolled = sorted((stay for stay in stays if stay.end and stay.read_at == math.inf), key=lambda stay: stay.start)
+    for stay in unpolled:
+        from_at, until_at = stay.start.low - _SAME_MOMENT_S, min(stay.start.high, stay.polled_at)
+        names = {each.client for each in requests if each.asked.high >= from_at and each.asked.low <= until_at}
+        stay.client = names.pop() if len(names) == 1 and not stay.queued else None
+    were_queued = [
+        each for each in requests if each.ahead is not None and (each.progress == "answered" or not each.listed)
+    ]
+    if len(were_queued) == len(unpolled) and all(stay.queued for stay in unpolled):
+        for stay, request in zip(unpolled, sorted(were_queued, key=lambda each: each.asked.estimate), strict=True):
+            stay.client = request.client
 
 
 def _unanswered(requests: Sequence[SocketRequest]) -> int:

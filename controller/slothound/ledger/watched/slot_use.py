@@ -29,7 +29,7 @@ class SlotUse:
         self._unproven_s: dict[Stay, tuple[int, float]] = {}  # leaked if that many ahead of it left it room
         self._clients: OrderedDict[int, str] = OrderedDict()  # by task
         self._places: dict[SocketRequest, owners.QueuePlace] = {}
-        self._keeps_sockets = False  # it held a closed one while it had no work
+        self._keeps_sockets = False
         self._idle_at: float | None = None
 
     @property
@@ -49,6 +49,10 @@ class SlotUse:
             known = known if now.slots or not long else []
             self._account(Interval(before, now, totals.until_at, self._grace_s, known), totals, missed=missed)
         self._count_requests(stays, now, totals)
+        if before:  # an idle slot shows its last task
+            shown = {None, *(stay.task for stay in stays)}
+            pairs = zip(before.slots, now.slots, strict=False)
+            totals.requests += sum(slot.task != was.task and slot.task not in shown for was, slot in pairs)
         self._doubted_since = [self._earliest_hang_up(each, now) for each in stays if each.doubt and not each.end]
         self.table.forget(now.sent_at - self._grace_s)
         self.close_leaks(now.at - SAME_LEAK_S)
@@ -86,11 +90,11 @@ class SlotUse:
         return stays
 
     def _note_finished(self, now: Observation, since_at: float) -> None:
-        """A closed socket that outlasts all work stands for none."""
+        """A closed socket that outlasts all work stands for none. While one is left, no other proves anything."""
         idle = now.running == 0 and not now.queued if now.running is not None else _rested(now)
         for request in self.table.listed if idle else ():
-            if request.held and request.left and request.left.high < since_at:
-                request.over = self._keeps_sockets = True
+            request.over |= bool(request.held and request.left and request.left.high < since_at)
+        self._keeps_sockets = any(each.over for each in self.table.listed)
 
     def _note_running(self, now: Observation, since_at: float, seconds: float) -> None:
         """Which of the closed sockets stand for a request that is out of the queue."""
@@ -132,6 +136,8 @@ class SlotUse:
             time.scale(share if room_s else 0)
             self._add_stay(time, interval, totals)
         totals.state_s["unobserved" if missed else "idle"] += max(0, room_s - busy_s * share)
+        if interval.hid_hang_up(self.table):
+            totals.doubts_s["too_brief"] += seconds
         totals.add_most_leaked(most_s := min(most_s, room_s))
         for kind, client in list(self._episodes.open) if most_s else ():
             if kind == "leak":

@@ -83,7 +83,7 @@ class PeriodTotals:
         high = Bounded(0, 0, seconds)
         self.leaked_s = self.leaked_s.plus(high)
         for account in self.clients.values() if seconds else ():
-            account.leaked_s = account.leaked_s.plus(high) if account.orphaned_s else account.leaked_s
+            account.leaked_s = account.leaked_s.plus(high) if any(account.leaked_s) else account.leaked_s
 
     def block(self, seconds: float) -> None:
         """A freeze is known only once it is over, and its time was counted as work."""
@@ -120,8 +120,8 @@ class PeriodTotals:
             return "unknown", WatchReason(doubt or "too_brief", client=worst)
         if observed_s < _NO_SECONDS or self.state_s["unobserved"] - _EDGES_S * self.slots > MAX_HIDDEN * slot_s:
             return "unknown", WatchReason("unobserved")
-        if not self.requests and observed_s - self.state_s["idle"] < _NO_SECONDS:
-            return "clean", WatchReason("idle")
+        if observed_s - self.state_s["idle"] < _NO_SECONDS:  # any request was over before the next poll
+            return "clean", WatchReason("all_connected" if self.requests else "idle")
         if self.proxy:
             return "unknown", WatchReason("proxy", client=self.proxy)
         if "sockets" not in self.evidence:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from slothound.ledger.watched.connections import ConnectionTable, SocketRequest
 from slothound.ledger.watched.stays import Observation
 
-WORKING_CORES = 0.05  # answering our polls takes less
+WORKING_CORES = 0.03  # answering our polls takes less
 _FLOWING_S, _FLOWING_BYTES = 0.5, 1000
 _JUST_NOW_S = 0.15
 _SLOWED = 0.6  # of its earlier pace

@@ -2,8 +2,6 @@
 
 import re
 import ssl
-from collections import deque
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -38,41 +36,20 @@ def tls_context(certificates: str | None) -> ssl.SSLContext:
 class _Adapter(HTTPAdapter):
     """Makes requests follow that rule."""
 
-    def __init__(self, context: ssl.SSLContext | None, connections: int, ports: deque[int] | None) -> None:
-        self._context, self._ports = context, ports
-        super().__init__(pool_maxsize=connections)
+    def __init__(self, context: ssl.SSLContext | None) -> None:
+        self._context = context
+        super().__init__(pool_maxsize=4096)
 
     def init_poolmanager(self, *args: Any, **kwargs: Any) -> None:
         super().init_poolmanager(*args, ssl_context=self._context, **kwargs)
 
-    def cert_verify(self, conn: Any, *args: Any, **kwargs: Any) -> None:
-        """Left to the context, which requests would otherwise load its own authorities into. `conn` is the pool."""
-        if self._ports is not None:
-            conn.ConnectionCls, conn.conn_kw["ports"] = _noting_ports(type(conn).ConnectionCls), self._ports
+    def cert_verify(self, *args: Any, **kwargs: Any) -> None:
+        """Left to the context, which requests would otherwise load its own authorities into."""
 
 
-@cache
-def _noting_ports(base: Any) -> type:
-    class PortNoting(base):  # type: ignore[misc]
-        def __init__(self, *args: Any, ports: deque[int], **kwargs: Any) -> None:
-            super().__init__(*args, **kwargs)
-            self._ports = ports
-
-        def connect(self) -> None:
-            super().connect()
-            self._ports.append(self.sock.getsockname()[1])
-
-    return PortNoting
-
-
-def session(
-    url: str, context: ssl.SSLContext | None, connections: int = 4096, ports: deque[int] | None = None
-) -> requests.Session:
-    """It ignores the environment's proxies, which would be measured as if they were the server.
-
-    Each connection adds its local port to `ports`.
-    """
+def session(url: str, context: ssl.SSLContext | None) -> requests.Session:
+    """It ignores the environment's proxies, which would be measured as if they were the server."""
     made = requests.Session()
     made.trust_env = False
-    made.mount(url, _Adapter(context, connections, ports))
+    made.mount(url, _Adapter(context))
     return made

@@ -1,22 +1,31 @@
 """Requests to a server's control endpoints: bounded in time and size, never redirected, each on a new connection."""
 
+import json
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import urlencode
 
 import msgspec
 
 from slothound.errors import BadInput, CannotMeasure
 from slothound.protocol.answer import error_message
+from slothound.protocol.errors import ProtocolError
+from slothound.protocol.http import Inflater
 from slothound.protocol.request import Address
 from slothound.security.secrets import API_KEY, redacted, request_headers, secret
 from slothound.text import one_line
 
+if TYPE_CHECKING:
+    from http.client import HTTPResponse
+
 MAX_BYTES = 64 * 1024 * 1024
 LOADING_S = 120
 HEALTH_S = 10
+_HEADERS, _BODY_HEADERS = {"User-Agent": "slothound", "Accept": "*/*"}, {"Content-Type": "application/json"}
 
 
 class NoAnswer(Exception):
@@ -96,41 +105,28 @@ class ControlClient:
         timeout_s: float | None = None,
     ) -> Reply:
         """A GET or, with a body, a POST. `headers` take the place of its own."""
-        import requests
-        import urllib3
+        import ssl
+        from http.client import HTTPConnection, HTTPException, HTTPSConnection  # a fifth of the CPU of requests
 
-        from slothound.security.tls import session
-
-        timeout_s = timeout_s or self.timeout_s
+        timeout_s, (_, host, port, _, prefix) = timeout_s or self.timeout_s, self.address
         deadline = time.monotonic() + timeout_s
-        client = session(
-            self.url, self._tls, connections=1, ports=self.own_ports
-        )  # its own, since requests may overlap
+        connect = partial(HTTPSConnection, context=self._tls) if self._tls else HTTPConnection
+        data = None if body is None else json.dumps(body).encode()
+        given = {**_HEADERS, **(_BODY_HEADERS if data else {}), **(headers or self._headers), "Connection": "close"}
+        sent = dict({name.lower(): (name, value) for name, value in given.items()}.values())
         try:
-            with client.request(
-                "GET" if body is None else "POST",
-                self.url + path,
-                headers={**(headers or self._headers), "Connection": "close"},
-                json=body,
-                params=params,
-                timeout=timeout_s,
-                stream=True,
-                allow_redirects=False,
-            ) as response:
-                content = bytearray()
-                # A plain read would wait for a full buffer, however long a trickle of keep-alives takes to fill it.
-                while chunk := response.raw.read1(65536, decode_content=True):
-                    content += chunk
-                    if len(content) > MAX_BYTES or time.monotonic() > deadline:
-                        raise NoAnswer(f"the answer to {path} does not end")
-                return Reply(response.status_code, bytes(content))
-        except (requests.Timeout, urllib3.exceptions.ReadTimeoutError):
+            with closing(connect(host, port, timeout=timeout_s)) as connection:
+                connection.connect()
+                self.own_ports.append(connection.sock.getsockname()[1])
+                target = prefix + path + (f"?{urlencode(params)}" if params else "")
+                connection.request("POST" if data else "GET", target, data, sent)
+                with connection.getresponse() as response:
+                    return Reply(response.status, _content(response, path, deadline))
+        except TimeoutError:
             raise NoAnswer(f"no answer to {path} in {timeout_s:g} s") from None
-        except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
-            kind = Untrusted if isinstance(error, requests.exceptions.SSLError) else NoAnswer
+        except (OSError, HTTPException, ValueError, ProtocolError) as error:
+            kind = Untrusted if isinstance(error, ssl.SSLError) else NoAnswer
             raise kind(one_line(redacted(_root_cause(error)))) from None
-        finally:
-            client.close()  # urllib3 keeps the connection unless the answer also says `close`
 
     def health(self, timeout_s: float) -> Reply:
         if self._health_path is None:
@@ -186,6 +182,19 @@ class ControlClient:
             return reply
         way_out = f"Check {API_KEY}." if secret(API_KEY) else f"Set {API_KEY} in the environment."
         raise BadInput(f"{self.url} wants a valid API key ({reply.complaint}). {way_out}")
+
+
+def _content(response: "HTTPResponse", path: str, deadline: float) -> bytes:
+    content = bytearray()
+    # A plain read would wait for a full buffer, however long a trickle of keep-alives takes to fill it.
+    while chunk := response.read1(65536):
+        content += chunk
+        if len(content) > MAX_BYTES or time.monotonic() > deadline:
+            raise NoAnswer(f"the answer to {path} does not end")
+    if response.length:
+        raise NoAnswer(f"the answer to {path} broke off")
+    packed = response.getheader("Content-Encoding", "").lower() == "gzip"
+    return Inflater(MAX_BYTES).feed(bytes(content)) if packed else bytes(content)
 
 
 def _root_cause(error: BaseException) -> str:

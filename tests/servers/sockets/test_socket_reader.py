@@ -165,3 +165,23 @@ def test_ipv6():
             pytest.skip("this machine has no IPv6 loopback")
         server.pair()
         assert [row.address for row in by_port(server.reader()).values()] == ["::1"]
+
+
+@needs_table
+def test_another_users_server_is_found_by_its_name_and_port(tmp_path, monkeypatch):
+    """As without root, where its open files are hidden."""
+    script = tmp_path / "made_up_server_4711.py"
+    script.write_text(
+        "import socket, sys\nheld = socket.socket(fileno=int(sys.argv[1]))\nprint(flush=True)\nsys.stdin.read()\n"
+    )
+    monkeypatch.setattr(tables, "inodes_of", lambda pid: set())
+    monkeypatch.setattr(os, "geteuid", lambda: 4711)
+    with ExitStack() as stack:
+        servers, pids = [Server(stack), Server(stack)], []
+        for each in servers:
+            fd, pipes = each.listener.fileno(), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            command = [sys.executable, script, str(fd), "--port", str(each.address[1])]
+            process = stack.enter_context(subprocess.Popen(command, pass_fds=[fd], **pipes))
+            process.stdout.readline()
+            pids.append(process.pid)
+        assert [each.reader(script.stem).listener() for each in servers] == pids

@@ -31,6 +31,7 @@ class Listener:
             return None
         # Linux hides the files of another user's process, but not its command line or its network.
         likely = [each for named, each in processes if named and _may_hold(each, socket)]
+        likely = [each for each in likely if str(socket.local[1]) in _words(each)] or likely
         return cls(likely[0], is_server=True) if len(likely) == 1 else None
 
     def cpu_s(self) -> float | None:
@@ -50,8 +51,12 @@ class Listener:
         return round(self._total_s, 2) if seen else None
 
 
+def _words(process: psutil.Process) -> list[str]:
+    return [part for word in process.info["cmdline"] or [] for part in word.split("=", 1)]
+
+
 def _may_hold(process: psutil.Process, socket: TcpSocket) -> bool:
-    words = [part for word in process.info["cmdline"] or [] for part in word.split("=", 1)]
+    words = _words(process)
     if not process.info["uids"] or process.info["uids"].effective != socket.uid:
         return False
     with suppress(OSError):  # each network namespace has a file of its own

@@ -441,7 +441,8 @@ WATCH = [
     ),
     number(
         "Slot time leaked",
-        "Of all slot time, what ran on for clients that had hung up. It is empty where nothing could tell.",
+        "Of all slot time, what ran on for clients that had hung up. It is an estimate, which only a period with the "
+        "verdict leak proves. It is empty where nothing could tell.",
         watched("period", {"leaked": share("leaked_s")}),
         SHARE,
         width=4,

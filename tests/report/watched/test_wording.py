@@ -102,6 +102,13 @@ def test_good_news_says_what_it_rests_on():
     assert said(period(1, gap_s=HOUR_S))["headline"] == "Nothing has been seen of the server yet."
 
 
+def test_a_server_that_stays_down_and_an_unproven_leak_are_said():
+    found = said(replace(period(1, unknown="maybe_queued"), down_s=900, unobserved_s=900, leaked_s=1440))
+    assert "15 min (25% of the time)" in found["down"]
+    assert "The server was down for 15 min." in found["headline"]
+    assert "About 10% of slot time may have leaked, but that is not proven." in found["unknown"]
+
+
 def test_each_missing_source_is_named_with_what_it_would_add():
     missing = {"slots": "/slots would", "gauge": "--metrics", "sockets": "own machine", "log": "--log FILE"}
     for source in missing:

@@ -16,11 +16,8 @@ from slothound.text import one_line
 
 _REPLAYED = ("freeze", "lost_cache", "queueing", "saturation")
 _BEFORE_S, _SLICE_S = 120, 300  # the streams that an episode held up began before it
-_BY_LOG = "The log gave its times and the server's own counts of tokens."
-_BY_POLLS = (
-    "It comes from polls, so its times are right to within about 2 s, its prompt lengths are estimates, and it lacks "
-    "the requests that were too short for a poll."
-)
+_BY_POLLS = "It comes from polls, so its times and lengths are estimates, and it lacks the shortest requests."
+_PRECISION = "Its columns at_error_s and lengths_from give each row's precision."
 
 
 class NextSteps(NamedTuple):
@@ -35,7 +32,7 @@ def next_steps(folder: WatchFolder, summary: WatchSummary) -> NextSteps:
         lead = "This watch has no trace to replay: that needs requests, and llama-server's slots or its log."
     else:
         lead = f"{TRACE} has each request's arrival time and lengths, and no text. "
-        lead += _BY_LOG if "log" in summary.evidence else _BY_POLLS
+        lead += f"{_BY_POLLS} " * ("log" not in summary.evidence) + _PRECISION
         what, options = _slice(summary, first_at)
         workload = f"{shlex.quote(one_line(str(trace), 1000))}{options}"
         commands += [f"# Replay {what}.", f"slothound run {workload} --url {url}"]

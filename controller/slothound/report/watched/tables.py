@@ -146,5 +146,6 @@ def _periods_table(title: str, periods: Sequence[PeriodSummary]) -> Table:
 
 def _figures_row(figures: WatchFigures) -> list[str]:
     busy = busy_share(figures)
-    shares = map(percent, (figures.leaked_share, busy, figures.states.get("unobserved")))
+    leaked = "maybe " * bool(figures.verdict == "unknown" and figures.leaked_share) + percent(figures.leaked_share)
+    shares = leaked, percent(busy), percent(figures.states.get("unobserved"))
     return [figures.verdict, *shares, count(None if busy is None else figures.requests), _kinds_text(figures)]

@@ -49,6 +49,7 @@ GAP_CAUSES: dict[GapCause, str] = {
     "disk": "the disk was full",
 }
 _MOST_NAMED = 3
+_DOWN_S = 1
 _WORTH_SAYING_SHARE = 0.05
 
 
@@ -86,11 +87,9 @@ def headline(summary: WatchSummary) -> str:
         "clean": "No client leaked a slot.",
         "unknown": f"Whether slots leaked is unknown{partly}.",
     }[summary.verdict]
-    unseen = f" Another {duration(summary.unobserved_s)} went unobserved." * _much_unobserved(summary)
-    unseen += f" The server was down for {duration(summary.down_s)}." * (
-        summary.down_s > _WORTH_SAYING_SHARE * summary.window_s
-    )
-    return f"{watched} showed {listing(seen) if seen else 'no episode of trouble'}. {leaks}{unseen}"
+    down = f" The server was down for {duration(summary.down_s)}." * (summary.down_s >= _DOWN_S)
+    unseen = f" In all, {duration(summary.unobserved_s)} went unobserved." * _much_unobserved(summary)
+    return f"{watched} showed {listing(seen) if seen else 'no episode'}. {leaks}{down}{unseen}"
 
 
 def period_line(period: PeriodSummary) -> str:
@@ -111,7 +110,7 @@ def watch_findings(summary: WatchSummary, facts: ServerFacts, *, advise: bool = 
     evidence = evidence_finding(summary.evidence, facts)
     unseen = {"freezes": summary.freeze, "lost prompt caches": summary.cache, "queueing": summary.queue}
     if kinds := [name for name, figure in unseen.items() if figure is None]:
-        evidence = replace(evidence, sentence=f"{evidence.sentence} So this watch could not see {listing(kinds)}.")
+        evidence = replace(evidence, sentence=f"{evidence.sentence} So {listing(kinds)} could not be seen.")
     return [*troubles, *_verdict(summary), *_gaps(summary), evidence]
 
 
@@ -200,6 +199,10 @@ def _verdict(summary: WatchSummary) -> Iterator[Finding]:
         yield Finding(kind="clean", label="CLEAN", tone="good", sentence=text)
     elif summary.verdict == "unknown":
         text = sentence(f"No leak verdict: {explain_verdict(summary.reason)}")
+        if summary.leaked_share:
+            text += (
+                f" About {percent(summary.leaked_share)} of {_whole(summary)} may have leaked, but that is not proven."
+            )
         if clean := periods.get("clean"):
             text += f" {count(clean)} of {plural(n, 'period')} had the evidence, and no leak."
         yield Finding(kind="unknown", label="UNKNOWN", tone="warning", sentence=text)
@@ -208,6 +211,10 @@ def _verdict(summary: WatchSummary) -> Iterator[Finding]:
 
 
 def _gaps(summary: WatchSummary) -> Iterator[Finding]:
+    if summary.down_s >= _DOWN_S:
+        share = percent(summary.down_s / summary.window_s)
+        text = f"The server did not answer, or was loading its model, for {duration(summary.down_s)} ({share} of the time)."
+        yield Finding(kind="down", label="DOWN", tone="warning", sentence=text)
     unanswered_s = summary.unobserved_s - summary.gap_s - summary.down_s
     parts = []
     if summary.gap_s:
@@ -216,10 +223,8 @@ def _gaps(summary: WatchSummary) -> Iterator[Finding]:
     for gap in summary.gaps[:1]:
         which = "The longest gap" if len(summary.gaps) > 1 else "The gap"
         parts.append(f"{which} began on {moment(gap.start_at)}: {GAP_CAUSES[gap.cause]}.")
-    if summary.down_s:
-        parts.append(f"The server was down or loading for {duration(summary.down_s)}.")
     if unanswered_s > _WORTH_SAYING_SHARE * summary.window_s:
-        parts.append(f"{duration(unanswered_s)} went unobserved between polls, which are late during a long prefill.")
+        parts.append(f"{duration(unanswered_s)} went unobserved, as happens at the start and in a long prefill.")
     if parts:
         yield Finding(kind="gap", label="GAP", tone="warning", sentence=" ".join(parts))
 

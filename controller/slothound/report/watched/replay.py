@@ -16,6 +16,7 @@ from slothound.text import one_line
 
 _REPLAYED = ("freeze", "lost_cache", "queueing", "saturation")
 _BEFORE_S, _SLICE_S = 120, 300  # the streams that an episode held up began before it
+_FIRST_ROWS = 200  # they are in the order in which the requests ended
 _BY_POLLS = "It comes from polls, so its times and lengths are estimates, and it lacks the shortest requests."
 _PRECISION = "Its columns at_error_s and lengths_from give each row's precision."
 
@@ -47,8 +48,7 @@ def next_steps(folder: WatchFolder, summary: WatchSummary) -> NextSteps:
 
 def _first_arrival_at(trace: Path) -> float | None:
     with suppress(OSError, ValueError), trace.open() as file:
-        for row in islice(file, 1, 2):
-            return datetime.fromisoformat(row.partition(",")[0]).timestamp()
+        return min(datetime.fromisoformat(row.partition(",")[0]).timestamp() for row in islice(file, 1, _FIRST_ROWS))
     return None
 
 

@@ -213,7 +213,7 @@ def _verdict(summary: WatchSummary) -> Iterator[Finding]:
 def _gaps(summary: WatchSummary) -> Iterator[Finding]:
     if summary.down_s >= _DOWN_S:
         share = percent(summary.down_s / summary.window_s)
-        text = f"The server did not answer, or was loading its model, for {duration(summary.down_s)} ({share} of the time)."
+        text = f"The server was down, or loading its model, for {duration(summary.down_s)} ({share} of the time)."
         yield Finding(kind="down", label="DOWN", tone="warning", sentence=text)
     unanswered_s = summary.unobserved_s - summary.gap_s - summary.down_s
     parts = []
@@ -242,6 +242,6 @@ def evidence_finding(sources: Collection[Source], facts: ServerFacts) -> Finding
     if "log" not in sources:
         parts.append(
             "llama-server's log (--log FILE) would add exact starts and cancels, the requests that are too short for "
-            "a poll, prompt lengths and lost prompt caches."
+            "a poll, freezes of under about 3 s, prompt lengths and cache hits."
         )
     return Finding(kind="evidence", label="EVIDENCE", sentence=" ".join(parts))

@@ -18,7 +18,7 @@ from slothound.servers.sockets.tables import LISTENING, TcpSocket, inodes_of, ke
 from slothound.text import one_line
 
 Peer = tuple[str, int]
-_CORE_SHARE, _SAVED_S = 0.0005, 0.25
+_CORE_SHARE, _SAVED_S = 0.0003, 0.1
 _RECENT = 8
 _PROXY_CHECK_S = 5
 _INTERPRETER = re.compile(r"(python|pypy|node|bun|deno|ruby)[\d.]*", re.IGNORECASE)

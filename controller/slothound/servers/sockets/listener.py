@@ -10,7 +10,7 @@ import psutil
 from slothound.host import process_title
 from slothound.servers.sockets.tables import TcpSocket
 
-_CHILDREN_S = 30  # finding them reads every process
+_CHILDREN_S, _CORE_SHARE = 30, 0.0001  # finding them reads every process
 
 
 class Listener:
@@ -39,9 +39,10 @@ class Listener:
         if not self.is_server:
             return None
         if time.monotonic() > self._family_at:
-            self._family_at = time.monotonic() + _CHILDREN_S
+            began_s = time.process_time()
             with suppress(psutil.Error):
                 self._used_s = {each: self._used_s.get(each) for each in [self._process, *self._process.children(True)]}
+            self._family_at = time.monotonic() + max(_CHILDREN_S, (time.process_time() - began_s) / _CORE_SHARE)
         seen = False
         for process, before_s in self._used_s.items():
             with suppress(psutil.Error):

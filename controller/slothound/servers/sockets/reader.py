@@ -31,6 +31,7 @@ class SocketReader:
         self._own_ports: set[int] = set()
         self._listener: Listener | None = None
         self._inode: int | None = None
+        self._only_ipv4 = False
         self._search_at = 0.0
         self.unavailable: str | None = None  # why the last reading saw nothing
         self._sockets()
@@ -93,10 +94,11 @@ class SocketReader:
 
     def _from_kernel(self) -> list[TcpSocket]:
         try:
-            sockets = tables.kernel_sockets(local_port=self._port)
+            sockets = tables.kernel_sockets(local_port=self._port, ipv6=not self._only_ipv4)
         except OSError:
             return []
         found = next(filter(self._listens, sockets), None)
+        self._only_ipv4 = found is not None and not found.ipv6
         if found and found.inode != self._inode:
             self._inode = found.inode
             self._listener = Listener.find(self._name, lambda pid: found.inode in tables.inodes_of(pid), found)

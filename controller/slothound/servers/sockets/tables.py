@@ -43,6 +43,7 @@ class TcpSocket(NamedTuple):
     uid: int | None = None  # from here on, only from Linux's table
     inode: int | None = None  # 0 once no process holds it
     activity: SocketActivity | None = None
+    ipv6: bool = False
 
 
 def plain(address: str) -> str:
@@ -56,11 +57,11 @@ def has_kernel_table() -> bool:
     return False
 
 
-def kernel_sockets(*, local_port: int = 0, peer_port: int = 0) -> list[TcpSocket]:
+def kernel_sockets(*, local_port: int = 0, peer_port: int = 0, ipv6: bool = True) -> list[TcpSocket]:
     """A port of 0 stands for any. Only a given local port brings each socket's activity."""
     found = _dump(socket.AF_INET, local_port, peer_port, bool(local_port))
     with suppress(OSError):  # a kernel may lack IPv6
-        found += _dump(socket.AF_INET6, local_port, peer_port, bool(local_port))
+        found += _dump(socket.AF_INET6, local_port, peer_port, bool(local_port)) if ipv6 else []
     return found
 
 
@@ -102,7 +103,9 @@ def _parse(body: bytes) -> TcpSocket:
         fin = _STATES[state] == HALF_CLOSED  # the kernel counts it as a byte
         times_s = received_ms / 1000, sent_ms / 1000, heard_ms / 1000
         activity = SocketActivity(*times_s, received_bytes - fin, sent_bytes, max(0, unread_bytes - fin))
-    return TcpSocket(_STATES[state], (local, local_port), (peer, peer_port), uid, inode, activity)
+    return TcpSocket(
+        _STATES[state], (local, local_port), (peer, peer_port), uid, inode, activity, family == socket.AF_INET6
+    )
 
 
 def inodes_of(pid: int) -> set[int]:

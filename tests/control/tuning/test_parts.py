@@ -128,7 +128,7 @@ def lengths(request_s, client=(), **keys):
 
 def test_a_measurement_follows_the_servers_pace_and_then_the_budget():
     assert [lengths(request_s).search_window_s(3600, 2) for request_s in (0.01, 2, 20)] == [2, 6, 60]
-    assert lengths(20).search_window_s(756, 2) == 40
+    assert lengths(20).search_window_s(630, 2) == 40
     assert lengths(20).search_window_s(60, 2) == 25  # or it would show nothing
     assert lengths(2, {"start_after": 20}).search_window_s(3600, 2) > 22
 

@@ -131,6 +131,7 @@ def test_a_short_budget_shortens_the_search_and_still_confirms():
     result = tuning.run(budget_s=55)
     assert (result.verdict, result.rounds) == ("better", 3)
     assert tuning.now_s < 55
+    assert result.cut_short
     assert OTHER in result.untried
 
 

@@ -15,7 +15,7 @@ TuningGoal = Literal["room", "users", "speed"]
 TuningVerdict = Literal[
     "better",  # in the confirmation, beyond the noise
     "as_good",  # no candidate beat the baseline, or the challenger's gain is small and within the noise
-    "unproven",  # the challenger's gain is large, and still within the noise
+    "unproven",  # the challenger's gain is within the noise, and is or may be large
     "unconfirmed",  # the run ended first. `best` is the best so far, and all figures are the search's
     "unknown",  # nothing was compared with the baseline
 ]
@@ -87,6 +87,7 @@ class Tuning(Struct, frozen=True, kw_only=True):
     window_s: float | None = None  # of one of its runs
     load: dict[str, Any] = {}  # the values of the workload's swept or searched keys at which the figures hold
     pinned: list[str] = []  # the keys that the scenario sets, and that would otherwise have been tried
+    cut_short: bool = False  # the budget ended the search while it had more to try
     untried: list[str] = []  # the keys for which the budget left no time
     on_request: list[str] = []  # the keys that were left out, since they may change the answers
     trades_quality: list[str] = []  # and those that were tried although they may

@@ -30,6 +30,8 @@ from slothound.analysis.tuning.model import STAGE, Gain, Launch, Tuning, TuningV
 from slothound.records.types import RunInfo
 from slothound.scenario.model import Scenario, Search
 
+_NOT_RULED_OUT = 2  # while the gain may be this large, the defaults are not shown to be as good
+
 
 class _Side(NamedTuple):
     """The baseline or the challenger."""
@@ -57,6 +59,7 @@ def tuning_of(info: RunInfo, attempts: list[AttemptAnalysis]) -> Tuning:
         best=nothing,
         load=plan.load,
         pinned=plan.pinned,
+        cut_short=out_of_time,
         untried=[key for key in plan.keys if key not in tried and out_of_time],
         on_request=plan.on_request,
         trades_quality=plan.trades_quality,
@@ -177,7 +180,7 @@ def _is_suspect(change: Difference) -> bool:
 def _verdict(gain: Gain | None) -> TuningVerdict:
     if gain and gain.low > 1 and gain.factor > 1 + TOLERANCE:
         return "better"
-    return "unproven" if gain and gain.factor > 1 + LARGE_CHANGE else "as_good"
+    return "unproven" if gain and (gain.factor > 1 + LARGE_CHANGE or gain.high > _NOT_RULED_OUT) else "as_good"
 
 
 def _holds_fewer(new: Launch, base: Launch) -> bool:

@@ -14,12 +14,13 @@ from slothound.scenario.loading.sweep import cell_length_s
 from slothound.scenario.model import Scenario
 
 ROUNDS, MOST_ROUNDS = 3, 6  # the confirmation is judged after each of these, and at no other time
-_CANDIDATES = 10  # for which the budget is shared out
+_CANDIDATES = 9  # for which the budget is shared out
 _CYCLES, _LEAST_CYCLES = 3, 1.25
 _SEARCH_SAMPLES = 30
 _LEAST_WINDOW_S, _LEAST_REQUEST_S = 2, 0.001
-_LONGER = 3  # times a candidate's window, that a run of the confirmation is at most, unless a gate needs more samples
+_LONGER = 2  # times a candidate's window, that a run of the confirmation is at most, unless a gate needs more samples
 _SPARE_SAMPLES = 1.5
+_COURSE_SHARES = 2  # a scenario that is one course may take the time of that many candidates
 
 
 class ClientPace(NamedTuple):
@@ -72,12 +73,13 @@ class Lengths(NamedTuple):
 
     def search_window_s(self, left_s: float, overhead_s: float) -> float | None:
         """None: the scenario runs as it is written."""
+        samples_s = min(self._samples_s(lambda _: _SEARCH_SAMPLES), self._own_s / ROUNDS)
         wanted_s = max(
             _CYCLES * self.pace.cycle_s,
             _LEAST_WINDOW_S,
-            self._samples_s(lambda needed: min(2 * needed, _SEARCH_SAMPLES)),
+            samples_s,
         )
-        return self._within(min(wanted_s, self._own_s), left_s / (_CANDIDATES + 2 * ROUNDS + 2), overhead_s)
+        return self._within(min(wanted_s, self._own_s), left_s / (_CANDIDATES + 2 * ROUNDS), overhead_s)
 
     def confirmation_window_s(self, search_s: float | None, each_s: float, overhead_s: float) -> float | None:
         """`each_s` is the time that one run can have. A queue under open-loop load may grow for as long as it lasts."""
@@ -121,7 +123,7 @@ class Lengths(NamedTuple):
 
     def _within(self, wanted_s: float, each_s: float, overhead_s: float) -> float | None:
         if is_one_course(self.scenario):
-            if self.run_s(None, overhead_s) <= _LONGER * each_s:
+            if self.run_s(None, overhead_s) <= _COURSE_SHARES * each_s:
                 return None
             wanted_s = math.inf
         # A client that starts late must still have its turns.

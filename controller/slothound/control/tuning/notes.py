@@ -57,7 +57,11 @@ def opening(scenario: Scenario, plan: TuningPlan) -> Iterator[str]:
     yield f"Flags to try: {_names(plan.keys)}" + (f". Pinned: {_names(pinned)}" if pinned else "")
 
 
-def sized(window_s: float | None) -> str:
+def sized(window_s: float | None, *, one_course: bool) -> str:
+    if window_s and one_course:
+        return (
+            f"The budget is too short to run this scenario whole, so each candidate gets its first {seconds(window_s)}"
+        )
     return f"Each candidate is measured for {f'{seconds(window_s)} at most' if window_s else 'the whole scenario'}"
 
 

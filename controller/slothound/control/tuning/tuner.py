@@ -86,7 +86,7 @@ class Tuner:
 
     def _find_leader(self, window_s: float | None, load: float | None) -> None:
         runs, keys, most_kept_s = self._runs, self._lengths.keys(window_s), _CONFIRMATION_SHARE * self._left_s
-        self._say(notes.sized(window_s))
+        self._say(notes.sized(window_s, one_course=is_one_course(self._scenario)))
         while step := self._next_step(candidates := runs.candidates(), load):
             one_s = self._lengths.run_s(window_s, self._overhead_s)
             kept_s = min(most_kept_s, _SPARE * 2 * ROUNDS * one_s)

@@ -28,14 +28,6 @@ ABOUT_THE_GENERATOR = {"Worker CPU", "Loop delay", "Requests in flight", "Worker
 LEAKED_SHARE = 6.9 * 6 / 120  # leak_hunt: every 10 s, 8.9 s past the hang-up, less 2 s of grace; two slots for 60 s
 
 
-@pytest.fixture
-def bucket(influx, monkeypatch):
-    bucket = influx.bucket()
-    for name, value in bucket.env.items():
-        monkeypatch.setenv(name, value)
-    return bucket
-
-
 def published(bucket, path, attempts, **options):
     return view_of(publish(write_run(path, attempts, **options).path, bucket.influx.url))
 

@@ -69,14 +69,6 @@ def published(influx, tmp_path_factory):
     return bucket, view_of(publish(folder.path, bucket)), folder
 
 
-@pytest.fixture
-def bucket(influx, monkeypatch):
-    bucket = influx.bucket()
-    for name, value in bucket.env.items():
-        monkeypatch.setenv(name, value)
-    return bucket
-
-
 def sent(bucket, folder):
     """By a watch that starts on the folder and ends at once."""
     feed = InfluxWatch(bucket.influx.url)

@@ -107,9 +107,9 @@ class _WatchTally:
 
     def _add_episodes(self, episodes: list[Episode]) -> None:
         going_on = set(map(identity, episodes))
-        ended = [each for each in self._recent if identity(each) not in going_on]
+        if ended := [replace(each, ongoing=False) for each in self._recent if identity(each) not in going_on]:
+            self._ended = worst_episodes(self._ended + ended, WATCH_EPISODES)
         self._recent = from_their_start(episodes, self._recent)
-        self._ended = worst_episodes(self._ended + [replace(each, ongoing=False) for each in ended], WATCH_EPISODES)
 
     def _add_gap(self, gap: UnwatchedSpan) -> None:
         for last in self._last_gap:

@@ -40,34 +40,33 @@ def summary_json(summary: WatchSummary, periods: Iterable[PeriodSummary]) -> Ite
     yield f"\n  ]{after}"
 
 
-def write_summary(folder: WatchFolder, periods: FolderPeriods | None = None) -> WatchSummary:
-    """By default, of the periods that have ended."""
-    periods = periods or FolderPeriods(folder, with_open=False)
-    summary = worded_summary(folder, periods)
-    write_text(folder.path / SUMMARY, summary_json(summary, periods))
-    return summary
+def write_summary(folder: WatchFolder) -> None:
+    """Of the periods that have ended."""
+    periods = FolderPeriods(folder, with_open=False)
+    write_text(folder.path / SUMMARY, summary_json(worded_summary(folder, periods), periods))
 
 
 def review(folder: WatchFolder, console: Console) -> None:
-    """Writes every report, and prints the short one."""
+    """Prints the short report first, since a folder may be full or another user's, and then writes them all."""
     from slothound.report.watched.page import review_html  # the watching process needs it only at its end
 
     periods = FolderPeriods(folder)
-    summary = write_summary(folder, periods)
-    by_time = tables.period_tables(folder.info, periods)
+    summary, by_time = worded_summary(folder, periods), tables.period_tables(folder.info, periods)
     title, subtitle, steps = tables.title(folder.info), tables.subtitle(summary), next_steps(folder, summary)
     episodes = tables.episodes_table("The worst episodes", varied(summary.episodes, TERMINAL_ROWS), summary)
-    main = [table for table in (episodes, tables.clients_table(summary), *by_time[:1]) if table.rows]
+    main = [table for table in (episodes, tables.clients_table(summary), by_time[0]) if table.rows]
     details = [each for each in (*by_time[1:], tables.states_table(summary), tables.gaps_table(summary)) if each.rows]
-    markdown = document(title, f"{subtitle}. {headline(summary)}", summary.simulated, summary.findings, main, details)
-    if steps.commands:
-        markdown += f"\n### Replay and tune\n\n{markdown_text(steps.lead)}\n\n"
-        markdown += "".join(f"    {line}\n" for line in steps.commands)
-    write_text(folder.path / "report.md", markdown)
-    write_text(folder.path / "report.html", review_html(folder, summary, periods, by_time))
 
     print_heading(title, subtitle, summary.simulated, console)
     console.print(Text(plain(headline(summary)), style="bold"), end="\n\n")
     print_findings(summary.findings, console)
     for table in main:
         print_table(table.first(TERMINAL_ROWS, "in report.html"), console)
+
+    markdown = document(title, f"{subtitle}. {headline(summary)}", summary.simulated, summary.findings, main, details)
+    if steps.commands:
+        markdown += f"\n### Replay and tune\n\n{markdown_text(steps.lead)}\n\n"
+        markdown += "".join(f"    {line}\n" for line in steps.commands)
+    write_text(folder.path / SUMMARY, summary_json(summary, periods))
+    write_text(folder.path / "report.md", markdown)
+    write_text(folder.path / "report.html", review_html(folder, summary, periods, steps, by_time))

@@ -14,7 +14,7 @@ from slothound.report.html.page import Page, Section, render, templates
 from slothound.report.table import Table
 from slothound.report.watched import episode_wording as words
 from slothound.report.watched import glance, tables
-from slothound.report.watched.replay import next_steps
+from slothound.report.watched.replay import NextSteps
 from slothound.report.watched.times import DAY_S, zone
 from slothound.report.watched.watch_wording import facts_of, headline, kinds_seen, watch_findings
 
@@ -30,13 +30,16 @@ _PERIODS = (
 
 
 def review_html(
-    folder: WatchFolder, summary: WatchSummary, periods: Iterable[PeriodSummary], by_time: Sequence[Table]
+    folder: WatchFolder,
+    summary: WatchSummary,
+    periods: Iterable[PeriodSummary],
+    steps: NextSteps,
+    by_time: Sequence[Table],
 ) -> str:
     facts, clients = facts_of(summary, folder.info.server), tables.clients_table(summary)
     leading = varied(summary.episodes, LEADING)
     further = varied([each for each in summary.episodes if each not in leading], FURTHER)
     findings = _drawn("findings", watch_findings(summary, facts, advise=False))
-    steps = next_steps(folder, summary)
     sections = [
         Section("The worst episodes", _TERMS, drawing=_episodes(leading, facts))
         if leading

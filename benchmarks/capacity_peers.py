@@ -93,7 +93,8 @@ def true_capacity() -> int:
 def busy_s(server: Server) -> float:
     """The time in which the server had a request. A tool's start-up and pauses are not in it."""
     total_s = covered_to = 0.0
-    for start_at, end_at in sorted((line["received_at"], line["released_at"]) for line in server.truth()):
+    spans = ((line["received_at"], line["released_at"] or line["disconnected_at"]) for line in server.truth())
+    for start_at, end_at in sorted(spans):
         total_s += max(0, end_at - max(start_at, covered_to))
         covered_to = max(covered_to, end_at)
     return total_s

@@ -10,6 +10,7 @@ from slothound.formatting import cell_name, cells_text, count, listing, long_sec
 from slothound.records.types import OUT_OF_TIME, Problem, ServerFacts
 from slothound.report.findings.gate_wording import gate_reason
 from slothound.report.findings.reason_wording import run_longer
+from slothound.scenario.model import Search
 
 PROBLEMS_NAMED = 4
 _UNITS = {"cell": "cells", "search": "searches", "repeat": "repeats of its cells"}
@@ -34,6 +35,7 @@ class FindingSource(Summary, frozen=True, kw_only=True):
 
     until_stop: bool  # the run lasted until Stop was pressed in the web UI
     server_facts: ServerFacts  # of the first cell
+    search: Search = Search()
 
     def facts_of(self, cell: CellSummary) -> ServerFacts:
         """To choose a remedy by. An older folder names no server, and has only its first cell's facts."""

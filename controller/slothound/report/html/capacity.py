@@ -5,7 +5,7 @@ from typing import Any
 
 from slothound.analysis.model import AloneBreach, Capacity, Summary
 from slothound.figure_table import figure_spec
-from slothound.formatting import capitalized, format_for, load_text, plural, seconds, settings_text
+from slothound.formatting import capitalized, format_for, load_text, plural, seconds, setting_name, settings_text
 from slothound.report.capacity_table import MeasuredLoad, measured_loads, steps_tables, targets_of
 from slothound.report.findings.capacity.cause import TIME_NAMES, gate_path, target_name
 from slothound.report.findings.gate_wording import gate_outcome
@@ -13,7 +13,6 @@ from slothound.report.html import plot
 from slothound.report.html.page import Chart, Panel, Section
 from slothound.report.html.plot import Pen, Trace
 from slothound.report.html.reported_run import some_drawn
-from slothound.report.html.sweeps import Scale
 from slothound.scenario.gates import parse_gate
 
 MAX_SEARCHES = 12
@@ -51,7 +50,7 @@ def _charts(found: Capacity, summary: Summary) -> Iterator[Chart]:
 
 def _chart(found: Capacity, loads: list[MeasuredLoad], text: str, half: bool) -> Chart:
     path, limit = gate_path(text), float(parse_gate(text).value)
-    spec, scale = figure_spec(path), Scale(found.key, [load.cell for load in loads])
+    spec, top = figure_spec(path), 1.08 * loads[-1].value
     points = [(load, gate) for load in loads if (gate := load.gate(text)) and gate.value is not None]
     values = [gate.value or 0 for _, gate in points]
     line = {"mode": "lines", "line": {"color": "#a3adb8", "width": 1.5}, "hoverinfo": "skip"}
@@ -64,13 +63,15 @@ def _chart(found: Capacity, loads: list[MeasuredLoad], text: str, half: bool) ->
             data.append(_marks(status, [load.value for load, _ in own], figures, hover) | {"error_y": whiskers})
     shapes = [_target(limit, format_for(path)(limit))]
     if found.value is not None:
-        shapes.append(_capacity_line(found, found.value))
+        shapes.append(_capacity_line(found.key, found.value, top))
     if spec.unit == "seconds":
         y_axis = _time_axis(values, limit)
     else:
         y_axis = (plot.share_axis if spec.is_share else plot.axis)(spec.unit, range=[0, 1.15 * max(limit, *values)])
-    first = ", which breaks first" * (found.limit is not None and found.limit.gate.gate == text)
-    return _fixed(capitalized(target_name(text)) + first, data, half, scale.axis(), y_axis, shapes)
+    first = found.limit is not None and found.limit.gate.gate == text
+    x_axis = plot.axis(plot.label(setting_name(found.key)), range=[0, top], nticks=min(9, 2 + round(top)))
+    title = f"{'The target that breaks first' if first else 'Target'}: {target_name(text)}"
+    return _fixed(title, data, half, x_axis, y_axis, shapes)
 
 
 def _alone_chart(alone: AloneBreach) -> Chart:
@@ -119,10 +120,9 @@ def _target(limit: float, shown: str) -> Trace:
     return {"type": "line", "line": {"color": plot.INK, "width": 1.5, "dash": "dash"}, "label": label, **place}
 
 
-def _capacity_line(found: Capacity, value: float) -> Trace:
-    text = f"{'capacity' if found.finished else 'at least'} {load_text(found.key, value)}"
-    label = {"text": plot.label(text), "textposition": "end", "textangle": 0, "yanchor": "top"}
-    label |= {"xanchor": "right" if value > min(step.value for step in found.steps) else "left"}
+def _capacity_line(key: str, value: float, top: float) -> Trace:
+    label = {"text": plot.label(f"holds {load_text(key, value)}"), "textposition": "end", "textangle": 0}
+    label |= {"yanchor": "top", "xanchor": "right" if value > top / 2 else "left"}
     place = {"yref": "paper", "x0": value, "x1": value, "y0": 0, "y1": 1, "layer": "below"}
     line = {"color": _MEETS, "width": 1.5, "dash": "dot"}
     return {"type": "line", "line": line, "label": label | {"font": {"color": _MEETS}}, **place}

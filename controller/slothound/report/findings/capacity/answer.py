@@ -23,6 +23,7 @@ from slothound.report.findings.gate_wording import gate_outcome
 from slothound.report.findings.run_wording import FindingSource
 
 GATES_NAMED = 2
+_FINEST = 0.01  # of `search.tolerance`
 
 
 def capacities(summary: FindingSource) -> Iterator[Finding]:
@@ -40,7 +41,7 @@ def capacities(summary: FindingSource) -> Iterator[Finding]:
         if why:
             yield Finding(kind="limit", label="CAUSE", sentence=why, cells=cells)
         facts = summary.facts_of(at_limit) if at_limit else summary.server_facts
-        advice += filter(None, [_to_settle(found), remedy(found, facts)])
+        advice += filter(None, [remedy(found, facts), _to_settle(found, summary)][:: 1 if found.finished else -1])
     if advice:
         yield Finding(kind="next", label="NEXT", sentence=" ".join(dict.fromkeys(advice)))
 
@@ -48,10 +49,11 @@ def capacities(summary: FindingSource) -> Iterator[Finding]:
 def _tone(found: Capacity) -> Tone:
     if search_status(found) == "failure":
         return "bad"
-    return "good" if found.confirmed and None not in (found.value, found.fails_at) else "warning"
+    settled = found.confirmed or any(step.settled for step in found.steps if step.value == found.value)
+    return "good" if found.finished and settled and None not in (found.value, found.fails_at) else "warning"
 
 
-def _answer(found: Capacity, summary: Summary) -> Iterator[str]:
+def _answer(found: Capacity, summary: FindingSource) -> Iterator[str]:
     name, others = setting_name(found.key), with_others(found.settings)
     if found.alone:
         yield f"{'No user fits' if found.key.endswith('users') else 'No load fits'}{others}:"
@@ -74,10 +76,20 @@ def _answer(found: Capacity, summary: Summary) -> Iterator[str]:
         yield _at(found.key, found.unproven_at, found.unproven_gates)
     if found.fails_at is not None:
         first = [found.limit.gate] if found.limit else found.failed_gates[:1]
-        yield from (f"The first target to break is that for {target_name(gate.gate)}." for gate in first)
+        yield from (f"The target for {target_name(gate.gate)} breaks first." for gate in first)
         yield _at(found.key, found.fails_at, sorted(found.failed_gates, key=lambda gate: gate not in first))
-        if found.finished and found.value is not None and found.unproven_at is None and not found.confirmed:
-            yield "The measurements near that limit were close or disagreed, so it is approximate."
+    if _has_gap(found, summary):
+        known = load_range(found.key, found.value, found.fails_at)
+        yield f"So the capacity is {known}: the loads in between were not settled."
+    elif found.finished and None not in (found.value, found.fails_at) and not found.confirmed:
+        yield "Repeats disagreed near that limit, so it is approximate."
+
+
+def _has_gap(found: Capacity, summary: FindingSource) -> bool:
+    """A finished search left values open between its two sides."""
+    if not (found.finished and found.value is not None and found.fails_at is not None):
+        return False
+    return found.fails_at - found.value > 1.5 * summary.search.step
 
 
 def _at(key: str, value: float, gates: list[GateResult]) -> str:
@@ -96,13 +108,17 @@ def _alone(alone: AloneBreach) -> Iterator[str]:
         yield f"A prompt of {plural(alone.fits_prompt_tokens, 'token')} fits: it took {seconds(alone.fits_s)}."
 
 
-def _to_settle(found: Capacity) -> str | None:
+def _to_settle(found: Capacity, summary: FindingSource) -> str | None:
     """The step that would make the answer more exact."""
+    tolerance = summary.search.tolerance
     if not found.finished:
         if not found.needs_s:
             return "`slothound resume` goes on with the search."
-        gain = "narrow the range to one value" if found.fails_at is not None else "find the limit"
+        gain = f"find the limit to within about {percent(tolerance)}"
         return f"About {rough_time(found.needs_s)} more should {gain}: `slothound resume` goes on with the search."
+    too_few = any(gate.doubt == "samples" for gate in found.unproven_gates)
+    if _has_gap(found, summary) and found.speed and not too_few and tolerance >= 2 * _FINEST:
+        return f"`--set search.tolerance={percent(tolerance / 2)}` narrows the range, in about four times as long."
     if found.unproven_at is not None:
         if all(gate.doubt in ("bound", "samples") for gate in found.unproven_gates):
             return f"More requests in each cell would settle {'it' if found.value is None else 'the values between'}."

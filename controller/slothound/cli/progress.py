@@ -143,8 +143,9 @@ class TerminalProgress(PlainProgress):
 
         super().__init__(lengths_s, budget)
         self._bar = Progress(
-            BarColumn(14),
-            TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, overflow="ellipsis")),
+            BarColumn(10),
+            TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)),
+            expand=True,
             console=Console(stderr=True),
             auto_refresh=False,
             transient=True,

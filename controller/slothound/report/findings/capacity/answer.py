@@ -46,6 +46,13 @@ def capacities(summary: FindingSource) -> Iterator[Finding]:
         yield Finding(kind="next", label="NEXT", sentence=" ".join(dict.fromkeys(advice)))
 
 
+def is_aside(finding: Finding, summary: Summary) -> bool:
+    """About the tries of one request alone, which are not the user's workload, and no bad news."""
+    alone = {found.alone.cell for found in summary.capacity if found.alone}
+    about_them = bool(finding.cells) and alone.issuperset(finding.cells)
+    return about_them and finding.tone != "bad" and finding.kind not in ("capacity", "limit")
+
+
 def _tone(found: Capacity) -> Tone:
     if search_status(found) == "failure":
         return "bad"

@@ -97,6 +97,11 @@ def test_a_server_that_is_not_seen_is_neither_idle_nor_clean(watch):
     assert watch.value("unobserved_seconds_total") == 5
 
 
+def test_a_poll_from_long_ago_says_nothing_of_now(watch):
+    watch.tick(0, 100, last=ServerMoment(10, running=0, queued=0, orphans=0, connections=0))
+    assert (watch.value("requests_running"), watch.value("leak_verdict", verdict="clean")) == (None, 0)
+
+
 def test_a_wedged_server_shows_though_no_poll_is_answered(watch):
     watch.tick(0, 90, last=None, episodes=[episode("wedged", 20, 90, client=None, ongoing=True)])
     assert watch.value("episode_ongoing", kind="wedged") == 1

@@ -1,9 +1,11 @@
 """A watch's snapshots as Prometheus metrics. What is not known has no sample, so that it never reads as zero."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, get_args
 
+from msgspec.structs import replace
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
@@ -36,6 +38,8 @@ class WatchMetrics(Collector):
             self._earlier.update(self._running)
             self._running.clear()
         self._live, self._ticked_at = live, self._now()
+        if (last := live.snapshot.last) and self._ticked_at - last.at > STALE_S:  # a poll hangs
+            self._live = dataclasses.replace(live, snapshot=replace(live.snapshot, last=None))
         self._running |= self._counted(live.snapshot)  # the larger of each, since a fall would read as a restart
         self._recent |= {(each.kind, each.client, each.start_at): each for each in live.snapshot.episodes}
         self._recent = {key: each for key, each in self._recent.items() if each.end_at > self._ticked_at - RECENT_S}
@@ -120,8 +124,8 @@ def _detectable(snapshot: WatchSnapshot) -> set[EpisodeKind]:
     """The kinds of episode that the period's evidence would have shown."""
     shown: dict[EpisodeKind, bool] = {
         "leak": snapshot.verdict != "unknown",
-        "freeze": "slots" in snapshot.evidence,
-        "lost_cache": "log" in snapshot.evidence,
+        "freeze": snapshot.sees_freezes,
+        "lost_cache": snapshot.sees_lost_caches,
         "queueing": snapshot.waited_s is not None,
         "saturation": snapshot.full_s is not None,
         "restart": True,

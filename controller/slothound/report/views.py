@@ -221,7 +221,7 @@ def states_table(summary: Summary) -> Table:
             (Column("freed within"), seconds(None if cell.release_lag.failures else cell.release_lag.max)),
             (Column("time to idle"), seconds(cell.time_to_idle_s)),
         ]
-        for cell in summary.cells
+        for cell in in_order(summary)
         if cell.states
     ]
     note = "Freed within: the longest time from a hang-up until a poll saw its slot free, if one saw each of them free."
@@ -294,18 +294,23 @@ def _price(currency: str | None, price: float | None) -> str:
     return MISSING if price is None else f"{currency} {number(price)}"
 
 
+def _has_answer(summary: Summary) -> bool:
+    """Of a search, which needs only the table of its steps."""
+    return any(found.steps or found.alone for found in summary.capacity)
+
+
 def main_tables(summary: Summary) -> list[Table]:
     priced = [streaming_table] if is_priced(summary.streaming) else []
     views = [*priced, timeouts_table, cells_table, clients_table, leaks_table, freezes_table, cache_table]
     views += [cache_turns_table] * (len(summary.cells) == 1)
-    if steps := steps_tables(summary):  # a search's answer needs only its steps
+    if _has_answer(summary):
         views = [view for view in views if view not in (cells_table, clients_table)]
-    return steps + [table for view in views if (table := view(summary)).rows]
+    return steps_tables(summary) + [table for view in views if (table := view(summary)).rows]
 
 
 def detail_tables(summary: Summary) -> list[Table]:
     unpriced = [] if is_priced(summary.streaming) else [streaming_table]
     views = [gates_table, states_table, time_split_table, first_token_wait_table, cost_table, *unpriced]
     views += [cache_turns_table] * (len(summary.cells) > 1)
-    views[:0] = [cells_table, clients_table] * any(found.steps for found in summary.capacity)
+    views[:0] = [cells_table, clients_table] * _has_answer(summary)
     return [table for view in views if (table := view(summary)).rows]

@@ -19,9 +19,7 @@ def read_certificates(ca_file: str | None, option: str = "server.ca_file") -> st
         text = Path(ca_file).read_text("ascii", "ignore")
         ssl.create_default_context(cadata=text or "empty")
     except OSError as error:
-        raise BadInput(
-            f"{option}: {ca_file} cannot be read as PEM certificates ({error.strerror or error})."
-        ) from None
+        raise BadInput(f"{option}: {ca_file} cannot be read as PEM certificates ({error.strerror or error}).") from None
     # A bundle may hold a private key too, and this text travels to the workers.
     return "\n".join(re.findall(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", text, re.DOTALL))
 

@@ -166,7 +166,9 @@ def diagnoses(wanted_kind: str, cell: CellSummary) -> Iterator[Remark]:
     for name, client in cell.clients.items():
         if (found := client.diagnosis) and found.cause not in ("healthy", "incomplete") and found.sign != "frozen":
             kind, label, tone = _HEADINGS.get(found.cause, ("diagnosis", "LATENCY", "warning"))
-            if kind == wanted_kind and not reads_slowly_on_purpose(client):
+            # A search makes a queue on purpose, and its answer names the cause.
+            searched = found.cause == "queue" and not all(gate.binding for gate in cell.gates)
+            if kind == wanted_kind and not (searched or reads_slowly_on_purpose(client)):
                 claim = f"{name}: {'no diagnosis' if found.cause == 'unknown' else title(client)}"
                 reason = found.cause, found.sign
                 yield Remark(kind, claim, evidence_of(found), found.severity, reason, label=label, tone=tone)

@@ -18,7 +18,7 @@ from slothound.report.findings import (
     sweep_wording,
     workload_wording,
 )
-from slothound.report.findings.capacity.answer import capacities
+from slothound.report.findings.capacity.answer import capacities, is_aside
 from slothound.report.findings.caution_wording import cautions
 from slothound.report.findings.evidence_wording import probes
 from slothound.report.findings.freeze_wording import freezes
@@ -27,6 +27,7 @@ from slothound.report.findings.grouping import per_cell
 from slothound.report.findings.reason_wording import explain
 from slothound.report.findings.run_wording import FindingSource
 from slothound.report.findings.server_wording import server_comparisons
+from slothound.scenario.model import Search
 
 # The weightiest first. Every report shows them in this order.
 FINDINGS: list[Callable[[FindingSource], Iterable[Finding]]] = [
@@ -67,8 +68,10 @@ def worded(summary: Summary, info: RunInfo) -> Summary:
     plain: Summary = with_clauses(summary)
     until_stop = info.command == "ui"
     figures = asdict(with_clauses(summary, until_stop) if until_stop else plain)
-    source = FindingSource(**figures, until_stop=until_stop, server_facts=info.server)
-    return replace(plain, findings=[finding for find in FINDINGS for finding in find(source)])
+    search = Search.model_validate(info.scenario.get("search") or {})
+    source = FindingSource(**figures, until_stop=until_stop, server_facts=info.server, search=search)
+    findings = (finding for find in FINDINGS for finding in find(source))
+    return replace(plain, findings=[finding for finding in findings if not is_aside(finding, plain)])
 
 
 def with_clauses(part: Any, until_stop: bool = False) -> Any:

@@ -48,6 +48,10 @@ class ReportedRun:
         numbers = [*(number for each in named for number in each[:2]), *(n for each in named for n in each), *cells]
         return [cells[number] for number in dict.fromkeys(numbers)]
 
+    def in_order(self, cells: Iterable[CellSummary]) -> list[CellSummary]:
+        numbers = {cell.cell for cell in cells}
+        return [cell for cell in views.in_order(self.summary) if cell.cell in numbers]
+
     def panels(
         self,
         charts_of: Callable[[CellSummary], Iterable[Chart]],
@@ -56,8 +60,7 @@ class ReportedRun:
         flag_all: bool = False,
     ) -> list[Panel]:
         """`cells` are those with data, the most telling first. The folded ones follow in their own order."""
-        places = {cell.cell: place for place, cell in enumerate(views.in_order(self.summary))}
-        shown = [*cells[:unfolded], *sorted(cells[unfolded:MAX_CELLS], key=lambda cell: places[cell.cell])]
+        shown = [*cells[:unfolded], *self.in_order(cells[unfolded:MAX_CELLS])]
         panels = []
         for index, cell in enumerate(shown):
             alone = len(self.summary.cells) == 1 and cell.valid

@@ -22,7 +22,7 @@ def timelines(run: ReportedRun) -> Section:
 
 def shares(run: ReportedRun) -> Section:
     measured = [cell for cell in run.ranked if cell.states]
-    cells = sorted(measured[:MAX_BARS], key=lambda cell: cell.cell)
+    cells = run.in_order(measured[:MAX_BARS])
     if not cells:
         return Section("")
     parts: defaultdict[tuple[str, str | None], dict[int, float]] = defaultdict(dict)

@@ -110,12 +110,12 @@ class WatchLoop:
 
     def _woke(self, waited_s: float) -> None:
         """While the machine sleeps, the monotonic clock stands still and the wall clock does not."""
-        step_s = time.time() - clock.now()
-        if abs(step_s) > LATE_S or clock.now() - self._awake_at > waited_s + LATE_S:
+        now, step_s = clock.now(), time.time() - clock.now()
+        if abs(step_s) > LATE_S or now - self._awake_at > waited_s + LATE_S:
             clock.resync()
-            self._gaps += 1
-            self._recorder.skip(self._awake_at, clock.now(), "clock" if step_s < -LATE_S else "suspended")
-        self._awake_at = clock.now()
+            now, self._gaps = clock.now(), self._gaps + 1
+            self._recorder.skip(self._awake_at, now, "clock" if step_s < -LATE_S else "suspended")
+        self._awake_at = now
 
     def _follow_log(self) -> None:
         if self._log and (events := self._log.read(self._recorder.period.cell, clock.now())):

@@ -130,7 +130,8 @@ class WatchedServer:
         if not (facts.router and self.facts.router and not facts.model_slots):  # or it has merely unloaded them
             self.facts = replace(facts, model=facts.model and one_line(facts.model, 200)).without_secrets()
         if type(adapter) is not type(self._adapter) or self.no_sockets:
-            self._sockets = SocketReader(self._control.address, adapter.process_name, self._control.own_ports)
+            name = "" if facts.simulated else adapter.process_name
+            self._sockets = SocketReader(self._control.address, name, self._control.own_ports)
         direct = any(isinstance(row, SocketSample) and row.direct for row in self.read_sockets())
         is_model_server = not adapter.is_gateway and (adapter.name != UNKNOWN_SERVER or bool(adapter.models))
         self._sees_clients = not self.no_sockets and (direct or not facts.slots_off) and is_model_server

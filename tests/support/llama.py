@@ -31,12 +31,12 @@ def wait_for(url, process, timeout_s=60):
 
 
 @contextmanager
-def llama(folder, *arguments, build=9222, width=256, layers=2, env=None, source=None, metrics=True):
+def llama(folder, *arguments, build=9222, width=256, layers=2, env=None, source=None, metrics=True, port=None):
     """Yields its URL. Later arguments override the defaults: one thread, /slots and /metrics on.
 
     `source` holds the arguments that name another model. The log is `llama-PORT.log` in `folder`.
     """
-    port = free_port()
+    port = port or free_port()
     command = [llama_server(build), *(source or ["-m", tiny_model(width, layers)])]
     command += ["--host", "127.0.0.1", "--port", port, "-t", 1]
     command += [*["--metrics"] * metrics, *([] if "--no-slots" in arguments else ["--slots"]), *arguments]

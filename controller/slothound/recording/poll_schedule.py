@@ -21,16 +21,18 @@ _LOADED_TIMEOUT_FACTOR = 4  # under load, the answer that ends a long batch is t
 _UNANSWERED = "no answer to /slots before the load stopped"
 
 
-def shared_moment(after_at: float, interval_s: tuple[float, float]) -> float:
-    """The first after `after_at` of the moments at which every watcher polls.
+def shared_poll_at(answered_at: float, interval_s: tuple[float, float]) -> float:
+    """When a watch polls next.
 
-    Two that kept times of their own would fill each other's silence. These follow from the clock alone, so any number
-    of watchers, on any machines whose clocks agree, leave the server as long a silence as one does.
+    Two that kept times of their own would fill each other's silence. So all keep to moments that follow from the clock
+    alone, and any number of them, on any machines whose clocks agree, leave the server as long a silence as one does.
+    Where the next such moment is too far off, as after a slow answer, the least silence brings it nearer.
     """
     least_s, most_s = interval_s
-    step_s, spread_s = least_s + 0.8 * (most_s - least_s), 0.4 * (most_s - least_s)
-    moments = (step * step_s + spread_s * random.Random(step).random() for step in count(int(after_at // step_s)))
-    return next(at for at in moments if at > after_at)
+    earliest_at, step_s, spread_s = answered_at + least_s, least_s + 0.8 * (most_s - least_s), 0.4 * (most_s - least_s)
+    moments = (step * step_s + spread_s * random.Random(step).random() for step in count(int(earliest_at // step_s)))
+    shared_at = next(at for at in moments if at >= earliest_at)
+    return shared_at if shared_at <= answered_at + most_s + 2 * spread_s else earliest_at
 
 
 @dataclass

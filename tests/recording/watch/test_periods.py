@@ -67,6 +67,15 @@ def test_a_clock_that_is_set_back_begins_a_period(tmp_path):
     assert_no_time_is_missing(later, START_AT + 38 - 3600, watch.now)
 
 
+@pytest.mark.parametrize(("time_s", "cells"), [(4, 1), (61, 1), (63, 2)])
+def test_a_watch_that_is_stopped_between_two_polls_ends_with_the_last(tmp_path, time_s, cells):
+    watch = VirtualWatch(tmp_path, period_s=60)
+    watch.run(time_s)
+    watch.recorder.close(watch.now + 1.8)
+    assert [(each.verdict, each.unobserved_s) for each in summaries(watch)] == [("clean", 0)] * cells
+    assert watch.folder.open_cells() == []
+
+
 def test_a_server_with_other_slots_begins_a_period(tmp_path):
     watch = VirtualWatch(tmp_path)
     watch.run(38)

@@ -6,7 +6,8 @@ from itertools import pairwise
 
 import pytest
 
-from slothound.recording.poll_schedule import shared_moment
+from slothound.ledger.between_polls import MISSED_AFTER_S
+from slothound.recording.poll_schedule import shared_poll_at
 from slothound.recording.watch.rest import ModelRest, shows_request
 from slothound.records.watched import ClientSocket
 from slothound.servers.adapters.llama_server import LlamaServer
@@ -23,16 +24,20 @@ def polls_of_an_idle_server(rest, active, until_s):
     return times
 
 
-def test_any_number_of_watchers_leave_the_server_its_second_of_silence():
+def test_any_number_of_watchers_soon_leave_the_server_as_long_a_silence_as_one():
     rng, times = random.Random(1), []
-    for _ in range(5):
+    for _ in range(20):
         at = 1.8e9 + rng.uniform(0, 10)
-        for _ in range(300):
-            at = shared_moment(at + rng.uniform(0, 0.4) + INTERVAL_S[0], INTERVAL_S)
-            times.append(at)
+        times += [at := shared_poll_at(at + rng.uniform(0, 0.1), INTERVAL_S) for _ in range(100)][5:]
     silences = [later - earlier for earlier, later in pairwise(sorted(set(times)))]
     assert min(silences) > 1.5
     assert max(silences) - min(silences) > 0.2  # no fixed period, which would alias with a periodic client
+
+
+def test_no_slow_answer_makes_a_silence_unsafe_or_loses_a_poll():
+    answers_at = [1.8e9 + step / 100 for step in range(2000)]
+    silences = [shared_poll_at(at, INTERVAL_S) - at for at in answers_at]
+    assert 1.499 < min(silences) < max(silences) < MISSED_AFTER_S - 0.4
 
 
 def test_a_server_that_never_sleeps_is_polled_while_idle():

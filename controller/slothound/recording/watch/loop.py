@@ -8,7 +8,7 @@ import gevent
 import gevent.util
 
 from slothound import clock
-from slothound.recording.poll_schedule import shared_moment
+from slothound.recording.poll_schedule import shared_poll_at
 from slothound.recording.server_log.follower import LogFollower
 from slothound.recording.watch.periods import PeriodRecorder
 from slothound.recording.watch.server import ServerReading, WatchedServer
@@ -24,9 +24,9 @@ class WatchLoop:
     def __init__(
         self, server: WatchedServer, log: LogFollower | None, recorder: PeriodRecorder, on_turn: Callable[[str], None]
     ) -> None:
-        """`on_turn` is told the state of the server, once each reading of it is recorded."""
+        """`on_turn` is told the state of the server, or `silent`, once each reading of it is recorded."""
         self._server, self._log, self._recorder, self._on_turn = server, log, recorder, on_turn
-        self._awake_at = self._asked_at = clock.now()
+        self._awake_at = self._answered_at = clock.now()
         self._gaps = 0
         self._logged = False
         self._end_at = float("inf")  # on the monotonic clock
@@ -35,29 +35,24 @@ class WatchLoop:
     def evidence(self) -> list[WatchSource]:
         return [*self._server.evidence, "log"] if self._log and not self._log.problem else self._server.evidence
 
-    def run(self, first: ServerReading, duration_s: float | None) -> None:
-        """`first` was read just now."""
-        self._awake_at = self._asked_at = clock.now()
+    def run(self, duration_s: float | None) -> None:
+        self._awake_at = self._answered_at = clock.now()
         self._end_at = time.monotonic() + (duration_s or float("inf"))
-        self._recorder.begin(first.status.at, self._server.facts, self.evidence)
+        self._recorder.begin(self._awake_at, self._server.facts, self.evidence)
         try:
-            self._record(first)
-            while time.monotonic() < self._end_at:
-                self._wait_for_moment()
+            while True:
                 if reading := self._read():
                     self._record(reading)
+                if time.monotonic() >= self._end_at:
+                    break
+                self._wait_for_moment()
         finally:
             self._woke(_TICK_S)
             self._recorder.close(clock.now())
 
     def _wait_for_moment(self) -> None:
-        """After a gap it takes the next moment, and not the one that it missed."""
-        gaps, at = -1, 0.0
-        while gaps != self._gaps or clock.now() < at:
-            if gaps != self._gaps:
-                gaps, interval_s = self._gaps, self._server.interval_s
-                at = shared_moment(max(clock.now(), min(self._asked_at, clock.now()) + interval_s[0]), interval_s)
-            self._wait(at - clock.now())
+        while (left_s := shared_poll_at(self._answered_at, self._server.interval_s) - clock.now()) > 0:
+            self._wait(left_s)
 
     def _read(self) -> ServerReading | None:
         """None if a gap fell within it, since its times are then not the server's."""
@@ -72,7 +67,8 @@ class WatchLoop:
                 self._wait(meanwhile_at - time.monotonic(), reading)
                 if health is not None and health.ready():
                     if gaps == self._gaps:
-                        self._recorder.add_status(health.get())
+                        self._recorder.add_status(status := health.get())
+                        self._on_turn("silent" if self._server.trouble else status.state)
                     health = None
                 if time.monotonic() >= meanwhile_at and not reading.ready():
                     meanwhile_at = time.monotonic() + _MEANWHILE_S
@@ -81,7 +77,7 @@ class WatchLoop:
                     self._tick()
         finally:
             gevent.killall([each for each in (reading, health) if each is not None], block=False)
-        self._asked_at = clock.now()
+        self._answered_at = clock.now()
         if isinstance(reading.value, Exception):
             raise reading.value
         return reading.value if gaps == self._gaps else None
@@ -114,6 +110,7 @@ class WatchLoop:
         if abs(step_s) > LATE_S or now - self._awake_at > waited_s + LATE_S:
             clock.resync()
             now, self._gaps = clock.now(), self._gaps + 1
+            self._answered_at = min(self._answered_at, now)
             self._recorder.skip(self._awake_at, now, "clock" if step_s < -LATE_S else "suspended")
         self._awake_at = now
 

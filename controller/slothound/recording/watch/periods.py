@@ -17,6 +17,7 @@ from slothound.records.watch_folder import WatchPeriod, WatchSource
 from slothound.records.watched import GapCause, ServerStatus, WatchedRow, WatchGap
 from slothound.servers.poller import PollResult
 
+_BETWEEN_POLLS_S = 2.5
 _SLIVER_S = 1  # a period that is shorter is not worth a summary of its own
 
 
@@ -28,7 +29,7 @@ class PeriodRecorder:
     def __init__(self, store: WatchStore, period_s: float, observers: Sequence[WatchObserver]) -> None:
         self._store, self._period_s, self._observers = store, period_s, observers
         self.folder = store.folder
-        self._cell, self._due_at = 0, math.inf
+        self._cell, self._due_at, self._ticked_at = 0, math.inf, -math.inf
         self._gaps: list[WatchGap] = []
         self._status: ServerStatus | None = None
         self._last_poll: PollResult | None = None
@@ -43,6 +44,8 @@ class PeriodRecorder:
             if summary := summary_of_open_period(folder, cell):
                 self._store.write_summary(replace(summary, partial=False))
                 summaries.append(summary)
+            else:
+                self._store.discard(cell)
         self.earlier_end_at = max(summaries, key=lambda each: each.cell).end_at if summaries else None
 
     def begin(self, now: float, server: ServerFacts, evidence: list[WatchSource]) -> None:
@@ -116,14 +119,21 @@ class PeriodRecorder:
     def tick(self, now: float, *, may_end_period: bool = True) -> None:
         self._store.check()
         self._ledger.advance(now)
+        self._ticked_at = now
         if (now >= self._due_at and may_end_period) or self._store.period_is_full:
             self._next_period(now)
         self._store.add_traced(self._ledger.take_traced())
         self._tell(self._ledger.snapshot())
 
     def close(self, now: float) -> None:
-        self._end(now)
-        self._store.flush()
+        """The moments since the last reading were merely the wait for the next, and are left out."""
+        end_at = self._ticked_at if now - _BETWEEN_POLLS_S < self._ticked_at <= now and self._status else now
+        if end_at > self.period.start_at or not self.folder.summary_path(self._cell - 1).exists():
+            self._end(end_at)
+        else:
+            self._store.add_traced(self._ledger.take_traced(ending=True))
+            self._store.discard(self._cell)
+        self._store.close()
 
     def _next_period(self, at: float) -> None:
         self._end(at, goes_on=True)

@@ -1,8 +1,9 @@
 """Finds out what the watched server is, again after each restart, and asks it only what is safe to ask."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import psutil
 from msgspec.structs import replace
@@ -27,6 +28,7 @@ from slothound.text import one_line
 POLL_TIMEOUT_S = 60  # the answer that ends a long batch is the evidence of it
 _HEALTH_EVERY_S = 10  # where there is no poll
 _DISCOVER_EVERY_S = 60  # where there is no evidence, by which a restart would show
+_Found = TypeVar("_Found")
 SocketRows = list[ClientSocket | SocketSample]
 
 
@@ -43,7 +45,7 @@ class WatchedServer:
         self._control, self._never_sleeps = control, never_sleeps
         self.facts = ServerFacts(control.url)
         self.reached = False  # ever
-        self.trouble: str | None = None  # why it is down
+        self.trouble: str | None = None  # why it was last found down or silent
         self._adapter: ServerAdapter | None = None
         self._sampler: Sampler | None = None  # None until it is discovered, and once it may be another
         self._sockets: SocketReader | None = None
@@ -84,12 +86,19 @@ class WatchedServer:
         """Without asking the server."""
         return all(rest.process for rest in self._rests.values())
 
+    def meet(self) -> None:
+        """Finds out what it is, if it is up. Raises BadInput for a wrong key or certificate."""
+        self._guarded(self._discover)
+
     def read(self, *, logged: bool | None) -> ServerReading:
         """`logged`: its log has shown a request since the last turn; None without a log. It may take a minute."""
+        state = self._guarded(self._discover) if self._needs_discovery() else "up"
+        found = self._guarded(lambda: self._poll_if_safe(logged)) if state == "up" else state
+        return found if isinstance(found, ServerReading) else self._absent(found)
+
+    def _guarded(self, ask: Callable[[], _Found]) -> _Found | ServerState:
         try:
-            if self._needs_discovery() and (state := self._discover()) != "up":
-                return self._absent(state)
-            return self._poll_if_safe(logged)
+            return ask()
         except (NoAnswer, BadInput) as error:
             if isinstance(error, BadInput) and not self.reached:
                 raise
@@ -99,7 +108,7 @@ class WatchedServer:
                     "name its certificate with --ca-file FILE. If it speaks plain HTTP, use http://."
                 ) from None
             self.trouble = str(error)
-            return self._absent("down")
+            return "down"
 
     def read_sockets(self) -> SocketRows:
         return self._sockets.read(0, round(clock.now(), 6)) if self._sockets else []
@@ -108,7 +117,8 @@ class WatchedServer:
         """For while a poll waits for its answer."""
         try:
             return self._status(self._health(), healthy=self._green)
-        except NoAnswer:
+        except NoAnswer as error:
+            self.trouble = str(error)
             return self._status("up", healthy=False)
 
     def _needs_discovery(self) -> bool:
@@ -138,7 +148,7 @@ class WatchedServer:
         self._process = _process(self._sockets.listener() if self._sockets else None)
         self._rests = {name: self._rest(adapter, each, direct=direct) for name, each in states.items()}
         self._adapter, self._sampler = adapter, Sampler(Poller(adapter, facts, None), POLL_TIMEOUT_S)
-        self.reached, self.trouble, self._last_task, self._discovered_at = True, None, -1, clock.now()
+        self.reached, self._last_task, self._discovered_at = True, -1, clock.now()
         return "up"
 
     def _rest(self, adapter: ServerAdapter, state: SleepState, *, direct: bool) -> ModelRest:
@@ -227,7 +237,7 @@ class WatchedServer:
     def _health(self) -> ServerState:
         self._health_at, self._green = clock.now(), False
         reply = self._control.health(HEALTH_S)
-        self._green = reply.status == 200
+        self._green, self.trouble = reply.status == 200, None
         if reply.status in (502, 504):
             raise NoAnswer(f"a proxy answers HTTP {reply.status} for it")
         return "loading" if reply.loading else "up"

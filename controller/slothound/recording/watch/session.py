@@ -91,7 +91,7 @@ class WatchSession:
         if (self._writer.path / RUN).exists():
             recorder = self._recorder(self._earlier_folder())
         self._log = LogFollower(options.log, recorder.earlier_end_at if recorder else None) if options.log else None
-        first = self._server.read(logged=None)
+        self._server.meet()
         self._require_evidence()
         if recorder is None:
             self._writer.write_info(run_info("watch", "watch", self._server.facts, {}, self._stored_options()))
@@ -101,7 +101,7 @@ class WatchSession:
         for observer in self._observers:
             observer.watch_started(self.folder)
         self._loop = WatchLoop(self._server, self._log, recorder, self._say_changes)
-        self._loop.run(first, options.duration_s)
+        self._loop.run(options.duration_s)
 
     def check_reached(self) -> None:
         if not self._server.reached:
@@ -160,8 +160,12 @@ class WatchSession:
         server, facts = self._server, self._server.facts
         self._require_evidence()
         self._say("log", self._log.problem if self._log else None)
-        if state in ("down", "loading"):
-            why = f"Cannot reach the server: {server.trouble}" if state == "down" else "The server is loading its model"
+        if state in ("down", "silent", "loading"):
+            why = (
+                "The server is loading its model"
+                if state == "loading"
+                else f"Cannot reach the server: {server.trouble}"
+            )
             self._say("server", f"{why.rstrip('.')}. The watch waits for it.", once=state)
             return
         names = " on ".join(filter(None, (facts.models, server_title(facts))))

@@ -154,6 +154,15 @@ class WatchStore:
             self.error = None
             self._note(f"{self.folder.path} can be written again.")
 
+    def discard(self, cell: int) -> None:
+        """A period that never got a reading."""
+        shutil.rmtree(self.folder.raw_path(cell), ignore_errors=True)
+
+    def close(self) -> None:
+        self.flush()
+        if self.error:
+            self._note(f"The records since the disk first refused one are lost: {self.error}. The others are intact.")
+
     def prune(self, now: float) -> None:
         """Between two periods. It leaves room for the next one's rows, the trace, and a draft of summary.json."""
         retention_s, cap_bytes = self._limits

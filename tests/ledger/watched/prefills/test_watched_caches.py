@@ -30,6 +30,12 @@ def test_a_conversation_that_is_read_again_on_every_turn_is_a_loss(sources):
     assert "lengths" in loss.evidence
 
 
+def test_a_prompt_whose_cache_was_kept_is_no_turn_of_a_conversation_that_loses_it():
+    kept = [Asked(3, 900, 40), Asked(13, 1000, 40, cached=939)]
+    (loss,) = losses(kept + turns(range(1000, 1500, 100), at=23), "log")
+    assert loss.requests == 4
+
+
 @pytest.mark.parametrize("sources", SIZED)
 def test_two_conversations_that_evict_each_other_are_a_loss(sources):
     asked = turns(range(600, 1100, 100)) + turns(range(700, 1200, 100), at=13)

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from slothound.ledger.slot_time import Bounded
 from slothound.ledger.watched.model import Episode, Source
 from slothound.ledger.watched.prefills.requests import PromptSize, WatchedRequest
-from slothound.protocol.prompt_cache import MISS_TOKENS, CacheUse
+from slothound.protocol.prompt_cache import MISS_SHARE, MISS_TOKENS, CacheUse
 
 # So many turns are a conversation, if nearly all prompts within that factor of their lengths are turns too.
 _TURNS_AND_REACH = {5: 4.0, 8: 1.1}
@@ -59,32 +59,37 @@ class LostCaches:
             return
         similar = round(size.tokens * (request.logged.similarity if request.logged else 0))
         if (use := CacheUse.of(size.tokens, similar, size.cached)).missed:
-            self._count(request, use, "log")
+            self._count(request, use, "log", request.client)
         elif size.read >= _LEAST_TOKENS and size.read > size.tokens / 2:
             self._add_turn(_Turn(request, size))
+        elif size.cached:  # the prompt that it goes on from was kept, and began no row of losses
+            for kept in [each for each in self._turns if abs(size.cached / each.size.tokens - 1) < MISS_SHARE]:
+                self._turns.remove(kept)
 
     def _add_turn(self, turn: _Turn) -> None:
         client = turn.request.client
         own = [each for each in self._turns if client is None or each.request.client in (client, None)]
         latest = [each for each in own[-_SESSIONS:] if each.before[-1] is each and turn.follows(each)]
         if last := max(latest, key=lambda each: each.size.tokens, default=None):
-            turn.before, turn.use = last.before, CacheUse.of(turn.size.tokens, last.size.tokens, turn.size.cached or 0)
+            turn.before = last.before
+            turn.use = CacheUse.of(turn.size.tokens, last.size.tokens, turn.size.cached or 0)
         turn.before.append(turn)
         del turn.before[: -max(_TURNS_AND_REACH)]
         self._turns.append(turn)
         if any(turn.stands_out([*own, turn], *rule) for rule in _TURNS_AND_REACH.items()):
+            client = next((each.request.client for each in turn.before if each.request.client), None)
             for each in turn.before:
                 if each.use and each.use.missed:
-                    self._count(each.request, each.use, "lengths")
+                    self._count(each.request, each.use, "lengths", client)
                 each.use = None
 
-    def _count(self, request: WatchedRequest, use: CacheUse, evidence: Source) -> None:
+    def _count(self, request: WatchedRequest, use: CacheUse, evidence: Source, client: str | None) -> None:
         lost_s, end_at = use.lost_prefill_s(request.prefill_s) or 0, request.prefill_end_at or request.start_at
         error_s = 0 if request.timed else request.start_error_s
         cost_s = Bounded(max(0, lost_s - error_s), lost_s, lost_s + error_s)
         sources = tuple(dict.fromkeys((*request.evidence, evidence)))
-        new = Episode("lost_cache", request.start_at, end_at, cost_s, request.client, sources, 1, use.lost_tokens, True)
-        if old := self.ongoing.get(request.client):
+        new = Episode("lost_cache", request.start_at, end_at, cost_s, client, sources, 1, use.lost_tokens, True)
+        if old := self.ongoing.get(client):
             new = replace(
                 old,
                 end_at=max(old.end_at, end_at),
@@ -93,7 +98,7 @@ class LostCaches:
                 requests=old.requests + 1,
                 tokens=(old.tokens or 0) + (use.lost_tokens or 0),
             )
-        self.ongoing[request.client] = new
+        self.ongoing[client] = new
 
     def take(self, at: float) -> list[Episode]:
         """Those that have ended by then."""

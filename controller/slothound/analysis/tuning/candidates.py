@@ -22,7 +22,7 @@ from slothound.analysis.tuning.causes import causes_of
 from slothound.analysis.tuning.model import STAGE, Candidate, CandidateOutcome, TuningStage
 from slothound.scenario.model import Search
 
-_LEAST_GAIN, _NEW_FLAG_GAIN, _CLEAR_GAIN = math.log(1.03), math.log(1.06), math.log(1.3)
+_LEAST_GAIN, _NEW_FLAG_GAIN, _CLEAR_GAIN = math.log(1.03), math.log(1.06), math.log(1.2)
 _SHORTFALL = 0.05  # of requests
 
 

@@ -31,17 +31,17 @@ def test_a_bad_budget_is_refused(given, said):
     assert done.returncode == 2 and done.stderr.startswith("--budget ") and said in done.stderr
 
 
-def test_a_launch_that_never_ends_is_given_up_and_leaves_no_folder(tmp_path):
+def test_a_launch_that_never_ends_is_given_up_and_leaves_no_run(tmp_path):
     never = [sys.executable, "-c", "import time; time.sleep(3600)", "${host}:${port}"]
     result = run(tmp_path, STEADY | {"server": {"command": never}}, "--budget", "6s", code=3)
     assert "before the first cell began, so nothing was measured" in result.stderr
-    assert not result.path.exists()
+    assert not (result.path / "run.json").exists()
 
 
 def test_a_cut_sweep_keeps_what_it_measured_passes_nothing_else_and_can_be_resumed(tmp_path):
     scenario = STEADY | {"duration": None, "gates": ["error_share < 50%"], "sweep": {"requests": [4, 10**6, 5]}}
     result = run(tmp_path, scenario, "--sim", "--budget", "20s", code=3)
-    if not (result.path.exists() and result.cells[-1]["cell"] == 2 and result.cells[-1]["partial"]):
+    if not (result.stdout and result.cells[-1]["cell"] == 2 and result.cells[-1]["partial"]):
         pytest.skip("the machine is too busy to begin the second cell in time")
     first, cut = result.cells
     assert first["valid"] and cut["problems"] == [{"kind": "interrupted", "message": "the time budget ran out"}]

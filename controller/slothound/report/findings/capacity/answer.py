@@ -41,7 +41,8 @@ def capacities(summary: FindingSource) -> Iterator[Finding]:
         if why:
             yield Finding(kind="limit", label="CAUSE", sentence=why, cells=cells)
         facts = summary.facts_of(at_limit) if at_limit else summary.server_facts
-        advice += filter(None, [remedy(found, facts), _to_settle(found, summary)][:: 1 if found.finished else -1])
+        steps = [_to_settle(found, summary), remedy(found, facts)]
+        advice += filter(None, reversed(steps) if _has_gap(found, summary) else steps)  # a small gap matters least
     if advice:
         yield Finding(kind="next", label="NEXT", sentence=" ".join(dict.fromkeys(advice)))
 

@@ -121,7 +121,7 @@ def sources(summary, finding):
         assert numbers == set(finding.cells[:1])
     parts = [cell for cell in summary.cells if cell.cell in numbers]
     parts += {"streaming": summary.streaming, "timeout": summary.timeouts}.get(finding.kind, [])
-    if finding.kind == "capacity":
+    if finding.kind in ("capacity", "limit"):
         parts += summary.capacity
     return leaves(msgspec.to_builtins(parts))
 

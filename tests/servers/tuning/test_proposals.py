@@ -14,13 +14,13 @@ SERVER = {"parallel": 2, "ctx_size": 4000}
 
 
 def test_more_slots_get_more_context_and_a_context_too_large_fails_to_start(tmp_path):
-    with tuned(tmp_path, server=SERVER, simulator={"batch_size": 2048, "memory_tokens": 6000}) as found:
+    with tuned(tmp_path, server=SERVER, simulator={"batch_size": 2048, "memory_tokens": 9000}) as found:
         batch, slots = found.settings["server.flags.batch-size"], found.settings["server.parallel"]
         assert (batch.default, batch.values, batch.hints["freeze"]) == (2048, [64, 128, 256, 512, 1024, 2048], -1)
         assert (slots.default, slots.values, slots.hints["queue"]) == (2, [1, 2, 4, 8], 1)
         assert found.proposal.candidate({batch.key: 2048, slots.key: 2}).overrides == {}
         facts, _ = found.launch({slots.key: 4})
-        assert facts.slots == 4 and facts.slot_context == 1280
+        assert facts.slots == 4 and facts.slot_context == 2000
         with pytest.raises(LaunchFailed, match="Out of memory"):
             found.launch({slots.key: 8})
 
@@ -47,10 +47,10 @@ def test_slots_that_the_scenario_needs_are_not_tuned(tmp_path):
 
 def test_a_files_longest_prompt_sets_the_context(tmp_path):
     prompts = tmp_path / "prompts.jsonl"
-    prompts.write_text("".join(json.dumps({"prompt": "word " * n}) + "\n" for n in (10, 1500, 200)))
+    prompts.write_text("".join(json.dumps({"prompt": "word " * n}) + "\n" for n in (10, 2500, 200)))
     clients = {"chat": {"kind": "fast", "users": 8, "workload": {"prompts": str(prompts), "output_tokens": 100}}}
-    with tuned(tmp_path, server=SERVER, clients=clients) as found:
-        assert found.proposal.candidate({"server.parallel": 8}).slot_context == 1792  # 1,600, rounded up
+    with tuned(tmp_path, server={"parallel": 2, "ctx_size": 8000}, clients=clients) as found:
+        assert found.proposal.candidate({"server.parallel": 8}).slot_context == 2816  # 2,600, rounded up
 
 
 @pytest.mark.parametrize(
@@ -70,6 +70,9 @@ def test_a_launch_line_has_no_address(command, expected):
 
 def test_a_launch_line_has_the_variables_but_not_their_secrets(monkeypatch):
     monkeypatch.setenv("SLOTHOUND_API_KEY", "a-made-up-key")
-    server = {"command": "A=1 AT=${host}:${port} sh", "env": {"B": None, "API_KEY": "${SLOTHOUND_API_KEY}"}}
+    server = {
+        "command": "A=1 AT=${host}:${port} sh",
+        "env": {"B": None, "C": "${dir}/cache", "API_KEY": "${SLOTHOUND_API_KEY}"},
+    }
     line = launch_line(Scenario.model_validate({"clients": CLIENTS, "server": server}), TargetOptions())
     assert line[:-1] == ["env", "-u", "B", "A=1", "API_KEY=${SLOTHOUND_API_KEY}"]

@@ -77,7 +77,7 @@ def test_flags_keep_the_scenarios_spelling_and_stay_consistent(tmp_path):
         assert not [key for key in settings if "threads" in key or "flash" in key]
         assert candidate({"server.flags.b": 64}).overrides == {"server.flags.b": 64, "server.flags.ub": 64}
         assert candidate({"server.flags.b": 512}).overrides == {"server.flags.b": 512}
-        assert candidate({"server.flags.np": 8}).overrides == {"server.flags.np": 8, "server.ctx_size": 8 * 1280}
+        assert candidate({"server.flags.np": 8}).overrides == {"server.flags.np": 8, "server.ctx_size": 8 * 2048}
         assert "8 slots" in candidate({"server.flags.np": 8, "server.flags.b": 4}).refusal
         assert "flash attention" in candidate({"server.flags.cache-type-v": "q8_0"}).refusal
 
@@ -101,7 +101,7 @@ def test_llama_server_is_tuned_as_a_command_too_but_not_the_flags_that_it_spells
     with tuned(tmp_path, TargetOptions(), server={"command": command, "model": "tiny", "parallel": 2}) as found:
         assert not {"server.flags.batch-size", "server.flags.threads"} & set(found.settings)
         facts, _ = found.launch({"server.parallel": 32})
-        assert (facts.slots, facts.slot_context) == (32, 1280)
+        assert (facts.slots, facts.slot_context) == (32, 2048)
 
 
 @BUILDS

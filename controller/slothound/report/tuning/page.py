@@ -9,7 +9,7 @@ from slothound.report.html import plot, run_facts, timeline
 from slothound.report.html.page import Chart, Page, Panel, Section, render
 from slothound.report.html.reported_run import ReportedRun
 from slothound.report.tuning.flags import flags_text, paste_line
-from slothound.report.tuning.tables import candidate_steps, candidates_table, comparison_table, outcome_of
+from slothound.report.tuning.tables import candidate_steps, candidates_table, comparison_table
 from slothound.report.tuning.terminal import line_title, subtitle
 from slothound.report.tuning.wording import aim_paths, label_of
 from slothound.scenario.gates import parse_gate
@@ -71,7 +71,7 @@ def _bars(tuning: Tuning, path: str) -> Chart:
     for place, ((each, step), value) in enumerate(zip(steps, values, strict=True), 1):
         name = flags_text(step) or "the same" if each.settings else "baseline"
         name += f" at {number(each.load)}" * bool(each.load)
-        shown = [figure_text(path, value)] * (value is not None) + [outcome_of(each)] * (each.outcome != "measured")
+        shown = [figure_text(path, value)] * (value is not None) + [each.outcome] * (each.outcome != "measured")
         names.append(f"{place}. {plot.label(name, 36)}: <b>{', '.join(shown)}</b>")
     rows, colours = list(range(len(steps))), [_LEADER if each.led else _OTHER for each, _ in steps]
     bars = {"type": "bar", "orientation": "h", "x": plot.rounded(values), "y": rows, "width": 0.3}

@@ -84,18 +84,12 @@ def candidates_table(tuning: Tuning, *, brief: bool = False) -> Table:
             flags_text(each.settings) or "none: the baseline",
             number(each.load),
             *(figure_text(path, each.figures.get(path)) if each.figures else MISSING for path in paths),
-            outcome_of(each),
+            each.outcome if each.outcome != "measured" or not step else "took the lead" if each.led else "no better",
             "" if brief else why_lost(each),
         ]
-        for place, each in enumerate(tuning.candidates, 1)
+        for place, (each, step) in enumerate(candidate_steps(tuning), 1)
     ]
     return Table("All that was tried (exploratory)", columns, rows, EXPLORATORY).without_empty_columns()
-
-
-def outcome_of(candidate: Candidate) -> str:
-    if candidate.outcome != "measured":
-        return candidate.outcome
-    return "no better" if not candidate.led else "took the lead" if candidate.settings else "measured"
 
 
 def why_lost(candidate: Candidate) -> str:

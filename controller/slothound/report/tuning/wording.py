@@ -7,7 +7,7 @@ from slothound.analysis.gates import result_of, worst_first
 from slothound.analysis.model import Difference, Finding, Tone
 from slothound.analysis.statistics.differences import is_worse
 from slothound.analysis.sweeps.servers import TOLERANCE
-from slothound.analysis.tuning.model import Gain, Launch, Tuning
+from slothound.analysis.tuning.model import Launch, Tuning
 from slothound.errors import EXIT_FAILED
 from slothound.figure_table import figure_label, figure_spec
 from slothound.formatting import (
@@ -76,20 +76,13 @@ def _changes(changes: Iterable[Difference]) -> str:
     return "; ".join(texts[:_MOST_NAMED]) + f"; and {more} more in the table" * (more > 0)
 
 
-def _gain(gain: Gain | None) -> str:
-    if gain is None:
-        return "could not be compared with the baseline"
-    bounds = between((gain.low - 1, gain.high - 1), signed_percent)
-    return f"scored {signed_percent(gain.factor - 1)} (95% interval {bounds}) on the aims, which is within the noise"
-
-
 def _answer(tuning: Tuning) -> Finding:
     challenger, rounds = tuning.challenger, f"{plural(tuning.rounds, 'fresh round')} against the baseline"
     flags, resume = flags_text(challenger.settings) if challenger else "", "`slothound resume` goes on from here."
     if tuning.verdict == "unknown":
         problem = next((each.problem for each in tuning.candidates[:1] if each.outcome != "measured"), None)
         text = sentence("No other launch was compared with the baseline" + (f": {problem}" if problem else ""))
-        step = "Give it a larger --budget." if tuning.untried else "List the values to try under `sweep`."
+        step = "Give it a larger --budget." if tuning.cut_short else "List the values to try under `sweep`."
         return _finding("tuning", "UNKNOWN", "warning", text, step if tuning.rounds else resume)
     if tuning.verdict == "unconfirmed":
         best = f"The best so far is {flags}." if flags else "Nothing has beaten the baseline so far."
@@ -104,7 +97,9 @@ def _answer(tuning: Tuning) -> Finding:
             short = f"The best launch has {flags}, and still fails a gate."
             return _finding("tuning", "NOT ENOUGH", "warning", short, evidence)
         return _finding("tuning", "TUNED", "good", f"Launch with {flags}.", _capacities(tuning), evidence)
-    tried = f"In {rounds}, the best candidate, {flags}, {_gain(tuning.gain)}."
+    best_one = f"In {rounds}{at_load(tuning)}, the best candidate, {flags},"
+    aimed_at = _changes(each for each in tuning.changes if each.path in aim_paths(tuning))
+    tried = sentence(f"{best_one} did not beat it by more than the noise" + f": {aimed_at}" * bool(aimed_at))
     if tuning.best.settings:
         alone = f"Launch with {flags}: it was shown to meet the gates, and the baseline was not."
         return _finding("tuning", "UNPROVEN", "warning", alone, _capacities(tuning), tried, _SETTLE)
@@ -114,10 +109,10 @@ def _answer(tuning: Tuning) -> Finding:
     if not challenger:
         tried = f"The search tried {rivals_text(tuning)}, and none beat it."
     elif tuning.gain and tuning.gain.low > 1:
-        tried = f"In {rounds}, the best candidate, {flags}, gained too little, or lost elsewhere: see the table."
+        tried = f"{best_one} gained too little, or lost elsewhere: see the table."
     elif tuning.gain and tuning.gain.high < 1:
-        tried = f"In {rounds}, the best candidate, {flags}, did worse."
-    keep = f"The defaults are as good{' as what there was time to try' * bool(tuning.untried)}: keep the baseline."
+        tried = f"{best_one} did worse."
+    keep = f"The defaults are as good{' as what there was time to try' * tuning.cut_short}: keep the baseline."
     return _finding("tuning", "NO GAIN", "info", keep, _capacities(tuning), tried)
 
 
@@ -180,11 +175,14 @@ def _gates(tuning: Tuning) -> Iterator[Finding]:
     best, tuned = tuning.best, bool(tuning.best.settings)
     if not best.gates or tuning.verdict in ("unknown", "unconfirmed"):
         return
-    whose = "with these flags" if tuned else "with the baseline"
+    whose, found = "with these flags" if tuned else "with the baseline", best.capacity
+    if found and found.value is not None:  # the answer has said at which load they hold
+        return
+    whose += "" if found else at_load(tuning)
     if unmet := [gate for gate in worst_first(best.gates) if not gate.passed]:
         outcomes = "; ".join(f"{gate.gate} {gate_outcome(gate)}" for gate in unmet[:_MOST_NAMED])
         if result_of(*unmet) == "fail":
-            first = "Give it a larger --budget, lighten" if tuning.untried else "Lighten"
+            first = "Give it a larger --budget, lighten" if tuning.cut_short else "Lighten"
             advice = f"{first} the workload, loosen the gate, or use faster hardware."
             none = f"No launch was found that meets the gates. {capitalized(whose)}, {outcomes}."
             yield _finding("gate", "FAIL", "bad", none, advice)
@@ -206,7 +204,8 @@ def _not_tried(tuning: Tuning) -> Iterator[Finding]:
     lost = [f"{outcomes[name]} {text}" for name, text in _LOST.items() if outcomes[name]]
     sentences = [
         f"Of {rivals_text(tuning)}, {listing(lost)}." if lost else "",
-        named(tuning.untried, "The time ran out before {} could be tried."),
+        "The time ended the search early, and a larger --budget would try more." * tuning.cut_short,
+        named(tuning.untried, "Not tried: {}."),
         named(tuning.pinned, "Pinned, and so not tuned: {}."),
         named(tuning.on_request, "Tried only with --trade-quality, since the answers may change: {}."),
     ]

@@ -16,7 +16,10 @@ _USUAL_PORT = 8080  # for a command that takes its port in no option or variable
 
 
 def launch_line(scenario: Scenario, target: TargetOptions) -> list[str]:
-    """An argv. Variables come first, after `env`, and a secret among them stays as its ${SLOTHOUND_NAME}."""
+    """An argv. Variables come first, after `env`, and a secret among them stays as its ${SLOTHOUND_NAME}.
+
+    One that names a scratch folder is left out, so that the server uses its own.
+    """
     server = scenario.server
     if target.sim:
         return commands.simulator(scenario, truth=None)
@@ -38,6 +41,6 @@ def launch_line(scenario: Scenario, target: TargetOptions) -> list[str]:
     assigned = [
         f"{name}={os.path.expanduser(filled(text))}"  # noqa: PTH111
         for name, text in variables.items()
-        if text is not None and not re.fullmatch(_ADDRESS, text)
+        if text is not None and not re.fullmatch(_ADDRESS, text) and "dir" not in placeholders(text)
     ]
     return ["env", *unset, *assigned, *words] if unset or assigned else words

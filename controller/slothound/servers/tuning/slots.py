@@ -8,6 +8,7 @@ from slothound.servers.tuning.demand import WorkloadDemand
 from slothound.servers.tuning.settings import HIGHER, LOWER, TunableSetting, around, doublings
 
 _LEAST_BATCH, _MOST_BATCH = 64, 8192  # some builds of llama-server raise a smaller one to 64
+_USABLE_TOKENS = 2048  # that a slot keeps however short the workload's requests are, since real ones vary more
 
 
 class SlotLayout(NamedTuple):
@@ -48,7 +49,8 @@ def with_room(wanted: SlotLayout, baseline: SlotLayout, demand: WorkloadDemand) 
     tokens = slot_tokens(baseline, demand)
     if not demand.tokens or demand.tokens > tokens:  # the requests are sized from the context, so it must not grow
         return wanted._replace(context=wanted.slots * tokens)
-    return wanted._replace(context=max(wanted.slots * padded(tokens), wanted.context))
+    usable = min(baseline.context // baseline.slots, _USABLE_TOKENS)
+    return wanted._replace(context=max(wanted.slots * max(padded(tokens), usable), wanted.context))
 
 
 def padded(tokens: int) -> int:

@@ -28,8 +28,8 @@ def _llama(folder: Path, *flags: object, trained: bool = False, slots: int = 4) 
 
 
 @contextmanager
-def _mlx_lm(folder: Path, *, trained: bool = False) -> Any:
-    with servers.mlx_lm(folder, model=servers.trained_weights() if trained else None) as server:
+def _mlx_lm(folder: Path) -> Any:
+    with servers.mlx_lm(folder) as server:
         yield server.url, None
 
 
@@ -51,6 +51,12 @@ def healthy(traffic: Traffic) -> None:
     traffic.idle_connection()
 
 
+def beside_one_stream(traffic: Traffic) -> None:
+    """Nothing ends, so only the stream's pace shows that the others run."""
+    traffic.repeat(stream=True, tokens=30_000)
+    traffic.repeat(stream=False, tokens=30_000, patience_s=1, after_s=0.7, pause_s=3, times=4)
+
+
 def queued_streams(traffic: Traffic) -> None:
     """With a seed, mlx-lm takes one request at a time. So these hang up in its queue, and cost it next to nothing."""
     traffic.repeat(stream=True, tokens=1500, seed=1)
@@ -69,6 +75,7 @@ CASES: dict[str, tuple[Any, Any]] = {
     "trained": (_TRAINED, partial(leaking, tokens=120, idle=3)),
     "trained-reset": (_TRAINED, partial(leaking, tokens=120, reset=True, idle=3)),
     "mlx-lm": (_mlx_lm, partial(leaking, tokens=600)),
+    "mlx-lm-one-stream": (_mlx_lm, beside_one_stream),
     "mlx-lm-queue": (_mlx_lm, queued_streams),
     "healthy": (_TRAINED, healthy),
 }

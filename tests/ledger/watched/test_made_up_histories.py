@@ -116,7 +116,9 @@ def test_a_local_client_that_only_stops_sending_is_connected():
 @pytest.mark.parametrize("shows", [LINUX, MACOS, GAUGE, CPU], ids="+".join)
 def test_a_hang_up_in_the_queue_is_no_leak(shows):
     first, second = User(stream=True, work_s=(20, 20), pause_s=(0, 0.001)), User(stream=True, patience_s=3, from_s=2)
-    assert judged(first, second, slots=1, shows=shows)[0] != "leak"
+    snapshot = History([first, second], slots=1, shows=shows).snapshot()
+    assert snapshot.verdict != "leak"
+    assert snapshot.leaked_s.estimate < 0.1 * snapshot.slot_s
 
 
 @pytest.mark.parametrize("shows", [LINUX, GAUGE], ids="+".join)

@@ -137,7 +137,8 @@ def settle(stays: Sequence[Stay], now: Observation, *, leaking: bool) -> None:
         stay.doubt = None if stay.connected else _doubt(stay, stays, now)
         stay.doubted_at = min(stay.doubted_at, now.at) if stay.doubt else math.inf
         stay.doubted_s = max(0, now.sent_at - stay.doubted_at)
-        if stay.doubt not in ("too_brief", "maybe_queued") and not (leaking and stay.doubt == "half_closed"):
+        likely = stay.doubt == "too_brief" or (stay.doubt == "maybe_queued" and now.running is not None)
+        if not (likely or (leaking and stay.doubt in ("maybe_queued", "half_closed"))):
             stay.left_at = None
         elif stay.left_at is None:
             stay.left_at = owner.left.estimate if owner and owner.left else (stay.start.estimate + now.at) / 2

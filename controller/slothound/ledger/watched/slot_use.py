@@ -173,7 +173,7 @@ class SlotUse:
                 sure = stay.owner.left and stay.owner.left.high + 2 * self._grace_s < stay.seen_at
                 self._unproven_s[stay] = (
                     max(place, self._places[stay.owner].ahead),
-                    seconds + bool(sure) * time.leaked_s * share,
+                    seconds + bool(sure) * time.busy_s * share,
                 )
             elif seconds and place < self._concurrency.at_least and not self._keeps_sockets:
                 time.proven_s, time.proof = time.proven_s + seconds / share, "closed_socket"

@@ -71,7 +71,7 @@ class Stay:
     @property
     def state(self) -> State:
         """Until its client leaves."""
-        return "serving" if self.doubt in (None, "hidden", "too_brief", "maybe_queued") else "foreign"
+        return "serving" if self.doubt in (None, "hidden") or self.left_at else "foreign"
 
 
 @dataclass

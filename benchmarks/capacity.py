@@ -53,7 +53,8 @@ def seeds(out: Path, options: argparse.Namespace) -> None:
         done = run(out / f"seed-{seed}", "--sim", seed=seed)
         (found,) = done.summary["capacity"]
         steps = ", ".join(f"{step['value']:g} {step['result']} ({step['requests']})" for step in found["steps"])
-        print(f"seed {seed}: {found['value']} users in {done.took_s:.0f} s, exit {done.exit_code}; {steps}", flush=True)
+        times = f"{done.took_s:.0f} s ({sum(step['took_s'] for step in found['steps']):.0f} s in steps)"
+        print(f"seed {seed}: {found['value']} users in {times}, exit {done.exit_code}; {steps}", flush=True)
         close = done.exit_code == 0 and abs(found["value"] - options.answer) <= WITHIN * options.answer
         return close, done.took_s
 

@@ -132,3 +132,8 @@ def test_only_a_full_context_makes_a_step_without_answers_a_breach():
     full, broken = "every request failed, most with: Context size has been exceeded.", "most with: Compute error"
     assert [StepPlan(SPEED).load_explains(each) for each in (full, broken)] == [True, False]
     assert not StepPlan().load_explains(full)  # nothing showed that one request fits
+
+
+@pytest.mark.parametrize(("window_s", "ends"), [(8, False), (16, True)])
+def test_one_burst_does_not_fail_a_step(window_s, ends):
+    assert over(with_waits(step("ttft.p95 < 2s", duration=window_s), [2.5] * 16)) == ends

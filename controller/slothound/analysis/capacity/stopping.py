@@ -5,7 +5,8 @@ from slothound.analysis.requests.misses import ROUND_S, Tested, load_kind, passe
 from slothound.analysis.statistics.sequential import OPEN_LOOP
 from slothound.scenario.model import DEFAULT_DURATION_S, Scenario
 
-_FAIL_LIFETIMES = 2  # one bad moment hits every request in flight, and is no breach of a percentile
+# One bad moment hits every request in flight and those that queue behind them, and is no breach of a percentile.
+_FAIL_LIFETIMES, _MANY_REQUESTS = 4, 72  # with so many, half as long will do
 _GROWTH_LIMITS = 10  # arrivals 10% above what the server takes need so many times a limit to queue up to it
 
 
@@ -33,7 +34,8 @@ def has_verdict(found: Tested, scenario: Scenario) -> bool:
 
 
 def _lasting(found: Tested) -> bool:
-    return found.window_s >= max(ROUND_S, _FAIL_LIFETIMES * found.lifetime_s)
+    many = any(test.requests >= _MANY_REQUESTS for test in found.tests.values())
+    return found.window_s >= max(ROUND_S, _FAIL_LIFETIMES * found.lifetime_s / (1 + many))
 
 
 def _queue_may_grow(found: Tested, scenario: Scenario) -> bool:

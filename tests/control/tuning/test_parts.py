@@ -99,12 +99,12 @@ def test_the_cause_is_the_longest_part_of_the_tightest_figure(gate, prefill_s, c
     assert causes_of(cell, aims) == [cause]
 
 
-def hopeless(gate, *requests, in_flight_s=0):
+def hopeless(gate, *requests, in_flight_s=0, silent_s=0):
     aims, leader = measured([gate], ttft=0.5)
-    so_far, attempt = RequestsSoFar(), SyntheticAttempt()
+    so_far, attempt = RequestsSoFar(lambda: T0 + 20), SyntheticAttempt()
     so_far.requests_ended([attempt.request(at=1, **each) for each in requests])
-    so_far.requests_under_way([attempt.request(at=20 - in_flight_s)])
-    return Hopeless(leader, aims, lambda: T0 + 20)(so_far)
+    so_far.requests_under_way([attempt.request(at=20 - in_flight_s, total=in_flight_s - silent_s, ttft=0)])
+    return Hopeless(leader, aims)(so_far)
 
 
 def test_a_candidate_is_dropped_only_once_it_cannot_lead():
@@ -113,6 +113,11 @@ def test_a_candidate_is_dropped_only_once_it_cannot_lead():
     assert hopeless("ttft.p95 < 1s", *[{"ttft": 2}] * 9)
     assert not hopeless("ttft.p95 < 1s", *[{"ttft": 2}] * 5)
     assert not hopeless("ttft.p50 < 1s", *[{"ttft": 2}] * 40)
+
+
+def test_a_stream_that_stands_still_counts_before_it_ends():
+    assert hopeless("gap.max < 1s", in_flight_s=4, silent_s=3)
+    assert not hopeless("gap.max < 1s", in_flight_s=4, silent_s=1)
 
 
 def test_one_ten_times_slower_is_dropped_before_its_first_answer():

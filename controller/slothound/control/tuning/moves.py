@@ -47,8 +47,8 @@ def moves(settings: Sequence[TunableSetting], candidates: list[Candidate], *, wa
     for cause, setting in _pointed_at(settings, leader.causes):
         values, tried = ahead(leader, setting, setting.hints[cause]), [_value(each, setting) for each in candidates]
         untried = [*takewhile(lambda value: value not in tried, values)]  # noqa: B023
-        bold = untried != values or (leader.room or 0) < _BOLD_ROOM  # a limit is known, or there is far to go
-        yield from (move(leader, setting, value, cause) for value in untried[(len(untried) - (not bold)) // 2 :])
+        first = len(untried) // 2 if untried != values else _stride(len(values), leader.room or 0)
+        yield from (move(leader, setting, value, cause) for value in untried[first:])
     for setting in sorted(settings, key=lambda each: not each.given):
         nearest = [value for way in (LOWER, HIGHER) for value in ahead(leader, setting, way)[:1]]
         for value in setting.values if setting.given else () if setting.needs_hint else nearest:
@@ -60,6 +60,11 @@ def moves(settings: Sequence[TunableSetting], candidates: list[Candidate], *, wa
             for value in ahead(start, setting, setting.hints[cause])[:1]:
                 if all(value != _value(each, setting) for each in failures):
                     yield move(start, setting, value, cause)
+
+
+def _stride(values: int, room: float) -> int:
+    """Into values of which none is known: further where there is far to go, but not at once to the very end."""
+    return max(0, min((values + 1) // 2, values - 2) if room < _BOLD_ROOM else (values - 1) // 2)
 
 
 def _value(candidate: Candidate, setting: TunableSetting) -> Any:

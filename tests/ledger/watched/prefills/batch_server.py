@@ -119,6 +119,8 @@ class BatchServer:
                     fold.event(row)
                     fold.advance(row.at)
             elif "slots" in sources:
+                if row[0].answered_at > row[0].sent_at + 2 and "stopped" not in sources:
+                    fold.healthy(row[0].sent_at + 2)
                 fold.poll(row[0] if "metrics" in sources else replace(row[0], prefilled_total=None), row[1])
                 fold.advance(row[0].answered_at)
             episodes += fold.take()

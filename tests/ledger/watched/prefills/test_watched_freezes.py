@@ -88,6 +88,11 @@ def test_healthy_mixed_traffic_raises_nothing(sources):
     assert BatchServer(asked).watched(sources)[0] == []
 
 
+@pytest.mark.parametrize(("sources", "freezes"), [("slots", 1), ("slots stopped", 0)])
+def test_a_request_with_no_token_yet_is_blamed_only_if_the_server_was_seen_to_run(sources, freezes):
+    assert len(BatchServer([chat(), agent(prompt=2060)]).watched(sources)[0]) == freezes
+
+
 def test_each_model_of_a_router_is_a_server_of_its_own():
     server = BatchServer([chat(), agent(output=200), agent(20, 300)], slots=2)
     rows = [

@@ -146,6 +146,11 @@ class PrefillFold:
         for model in self._models:
             model.slots.idle_at = at
 
+    def healthy(self, at: float) -> None:
+        """It answered /health, so a poll that is waiting does not wait for a process that has stopped."""
+        for model in self._models:
+            model.slots.healthy_at = at
+
     def interrupt(self, until_at: float) -> None:
         """The watch, or the server, did not run until then."""
         for model in self._models:

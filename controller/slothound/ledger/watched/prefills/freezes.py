@@ -42,6 +42,8 @@ class FreezeFinder:
         start_at, end_at = max(culprit.start_at, from_at), culprit.prefill_end_at
         if end_at is None or end_at - start_at <= STALL_S or (size and size.read <= TINY_PROMPT):
             return None
+        if culprit.polled and culprit.polled.maybe_stopped and not (size or culprit.logged):
+            return None
         near_s = SLACK_S + culprit.log_error_s
         edges = [start_at]
         for at in sorted([*logged_at, *(poll.at for poll in self._slots.polls)]):

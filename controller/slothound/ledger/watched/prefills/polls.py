@@ -41,6 +41,7 @@ class PolledSlots:
     def __init__(self, request_in: Callable[[SlotSample], WatchedRequest]) -> None:
         self.polls: deque[AnsweredPoll] = deque(maxlen=_KEPT_POLLS)
         self.idle_at = -math.inf  # the server was idle then, by other evidence than a poll
+        self.healthy_at = -math.inf  # it last answered /health then
         self._request_in = request_in
         self._samples: dict[int, SlotSample] = {}  # of the last poll
         self._running: dict[int, WatchedRequest] = {}  # by slot
@@ -89,6 +90,7 @@ class PolledSlots:
         causes = [each for each in causes if each.busy or all_idle or counts[each.slot]]
         # A request that hung up during the batch has left its slot, perhaps to one that was queued.
         unsure = all(each.busy for each in samples) or any(not each.busy for each in reading)
+        ran = samples[0].sent_at < self.healthy_at < at - SHORTEST_BATCH_S
         decoded: dict[WatchedRequest, int] = {}
         for sample in samples:
             seen = _SlotInterval(since_at, at, counts[sample.slot], still_s, still_s * (waited_s > 0), sample in causes)
@@ -98,7 +100,9 @@ class PolledSlots:
                 self._follow(request, sample, seen)
                 assert request.polled
                 if seen.batch_s and seen.cause:
-                    request.polled.in_doubt = unsure and sample in new and sample.busy and not seen.count
+                    just_came = sample in new and sample.busy and not seen.count
+                    request.polled.in_doubt = just_came and unsure
+                    request.polled.maybe_stopped = just_came and not ran
                 if request.polled.first_token_at:
                     decoded[request] = request.polled.decoded
         self._samples = {sample.slot: sample for sample in samples}

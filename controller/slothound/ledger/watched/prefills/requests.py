@@ -35,6 +35,7 @@ class PolledRequest:
     decoded_before: int | None = None  # if it was under way at the first poll
     size: PromptSize | None = None
     in_doubt: bool = False  # the long batch that it seems to have caused may have been another request's
+    maybe_stopped: bool = False  # or no batch at all, but a stop of the whole server
 
 
 @dataclass(eq=False)

@@ -119,6 +119,12 @@ def measure(
 
         # Reports what there is. Why the run ended early comes last, where it is seen.
         writer.check_place()
+        if tuning and message and writer.has_attempts and early_exit in (None, EXIT_INTERRUPTED):
+            # A tuning ends with its line to paste instead.
+            to_finish = f"\nTo finish the tuning: slothound resume {shlex.quote(str(writer.path))}"
+            print(f"\n{message}{to_finish * bool(early_exit)}", file=sys.stderr, flush=True)
+            code = report(writer.path, recorder)
+            return early_exit or code
         if early_exit is None:
             code = report(writer.path, recorder)
             if message:

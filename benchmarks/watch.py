@@ -1,7 +1,7 @@
 """What does `slothound watch` cost, and does that stay flat?
 
     python benchmarks/watch.py live     # the command on a real llama-server under traffic, for 2 minutes
-    python benchmarks/watch.py month    # 30 days on a virtual clock, and then their report
+    python benchmarks/watch.py month    # 30 days on a virtual clock, and then their report; 10 minutes of CPU
 
 `live` measures the whole process tree with every source and the Prometheus port on. `month` feeds the same recorder,
 ledger, folder and outputs with a made-up server's rows, a poll every 1.9 s, without the waits and the HTTP.
@@ -61,11 +61,11 @@ def tree_cpu_s(process: psutil.Process) -> float:
     return sum(sum(each.cpu_times()[:4]) for each in (process, *process.children(recursive=True)))
 
 
-def month(folder: Path, days: int) -> None:
+def month(folder: Path, days: int, minutes: float) -> None:
     from slothound.recording.prometheus.exporter import PrometheusExporter
     from slothound.recording.watch.display import WatchLog
     from slothound.report.watched.outputs import write_summary
-    from support.virtual_watch import VirtualWatch
+    from support.virtual_watch import START_AT, VirtualWatch
 
     print(f"{'day':>4} {'resident MB':>12} {'% of a core':>12} {'folder MB':>10}")
     with Path(os.devnull).open("w") as nowhere, redirect_stderr(nowhere):
@@ -73,7 +73,10 @@ def month(folder: Path, days: int) -> None:
         watch = VirtualWatch(folder / "watch", observers=observers, busy=0.03, leaking=0.05)
         for day in range(1, days + 1):
             used_s = time.process_time()
-            watch.run(DAY_S)
+            for hour in range(24 * day - 23, 24 * day + 1):
+                watch.run(60 * minutes)
+                if minutes < 60:
+                    watch.skip(START_AT + 3600 * hour - watch.now, "suspended")
             summary_s = time.process_time()
             write_summary(watch.folder)
             share = (summary_s - used_s + 24 * (time.process_time() - summary_s)) / DAY_S  # a watch writes it hourly
@@ -89,16 +92,16 @@ def month(folder: Path, days: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=("live", "month"))
-    parser.add_argument("--minutes", type=float, default=2)
+    parser.add_argument("--minutes", type=float, help="of `live`; in `month`, those of each hour that are not a gap")
     parser.add_argument("--days", type=int, default=30)
     parser.add_argument("--influx", metavar="URL", help="also feed this InfluxDB in `live`")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the server is stopped
     with tempfile.TemporaryDirectory() as folder:
         if options.part == "live":
-            live(Path(folder), 60 * options.minutes, options.influx)
+            live(Path(folder), 60 * (options.minutes or 2), options.influx)
         else:
-            month(Path(folder), options.days)
+            month(Path(folder), options.days, options.minutes or 60)
 
 
 if __name__ == "__main__":

@@ -240,3 +240,39 @@ def test_a_hang_up_in_a_prefill_that_blocks_the_poll_is_not_clean():
 def test_requests_that_came_and_went_between_polls_are_counted():
     snapshot = folded(SERVER, [row for task in range(5) for row in poll(2 * task, task, busy=False)])
     assert (snapshot.requests, snapshot.verdict, snapshot.reason.code) == (4, "clean", "all_connected")
+
+
+def test_a_server_that_answers_nothing_is_down_and_none_of_that_time_is_observed():
+    def decoded(at_s):
+        return 20 * at_s
+
+    rows = [
+        *polls(0, 10, 7, decoded),
+        *statuses(22, 66, healthy=False),
+        *poll(10, 7, 200, took_s=56),
+        *poll(68, 7, 240),
+    ]
+    snapshot = folded(SERVER, rows)
+    assert (snapshot.down_s, snapshot.unobserved_s) == pytest.approx((58, 58), abs=0.1)
+
+
+def test_a_server_that_is_wedged_before_its_first_poll():
+    no_clients = [SocketSample(1, 1, START + at_s, 0, True, 0) for at_s in range(0, 40, 2)]
+    assert episodes("wedged", statuses(0, 40, healthy=True), no_clients)
+    assert not episodes("wedged", statuses(0, 400, healthy=True))  # with no sockets, it may have any prompt
+
+
+def test_a_server_that_comes_back_as_another_has_restarted():
+    ledger = WatchLedger(SERVER, START)
+    for row in (*polls(0, 10), *statuses(10, 20, "down")):
+        ledger.add(row)
+    ledger.server_replaced(START + 20)
+    (restart,) = ledger.end_period(START + 20).episodes
+    assert (restart.kind, restart.ongoing, restart.cost_s.estimate) == ("restart", False, pytest.approx(24, abs=0.1))
+
+
+def test_a_short_period_that_is_half_unobserved_is_not_clean():
+    ledger = WatchLedger(SERVER, START)
+    for row in polls(0, 6):
+        ledger.add(row)
+    assert ledger.end_period(START + 7.7).verdict == "unknown"

@@ -127,7 +127,7 @@ class WatchLedger:
         whole = len(rows) == sample.connections
         if whole:
             self._use.table.add(sample.at, rows)
-            self._wedges.add_sockets(self._use.table, self._cores)
+            self._wedges.add_sockets(self._use.table, self._cores, direct=sample.direct)
         if self._poll:
             self._fold_poll(sample if whole else None)
         elif whole and not self._polled and (self._cores is not None or earlier):
@@ -197,11 +197,11 @@ class WatchLedger:
         if status.healthy is not None:
             self._totals.evidence["health"] = None
             self._healthy_at = status.at if status.healthy else -math.inf
-        if status.healthy is False:
-            self._prefills.interrupt(status.at)
-        if status.state in ("down", "loading"):
+        # A server that answers neither its poll nor /health is as good as down. A long prefill stops only the poll.
+        silent = status.healthy is False and self._polled and status.at - self._up_at > _UNANSWERED_S
+        if silent or status.state in ("down", "loading"):
             self._down_at = self._up_at if self._down_at is None else self._down_at
-            self._restarts.refused_at = status.at
+            self._restarts.refused_at = self._restarts.refused_at if status.state == "up" else status.at
             self._skip(status.at)
             self._interrupt(status.at)
         elif status.state == "up":
@@ -255,10 +255,10 @@ class WatchLedger:
         self._episodes.close("wedged")
 
     def _check_wedge(self, at: float, *, answered: bool) -> None:
-        """A server that answers its polls is taken to answer /health too, unless that was seen to fail."""
-        last, wedges = self._last, self._wedges
-        blocked = self._polled and not answered
-        if last is None or (blocked and at - last.at < _UNANSWERED_S):
+        """A server that answers its polls is taken to answer /health too."""
+        wedges, blocked = self._wedges, self._polled and not answered
+        wedges.since_at = min(wedges.since_at, at)
+        if blocked and at - self._up_at < _UNANSWERED_S:
             return
         green = answered or at - self._healthy_at < _HEALTH_LASTS_S
         known = self._episodes.open.get(("wedged", None))
@@ -266,9 +266,8 @@ class WatchLedger:
             self._episodes.close("wedged")
             return
         seconds = (at - (known.end_at if known else wedges.since_at)) * self._totals.slots
-        evidence = _given(
-            slots=last.slots, gauge=last.queued is not None, cpu=self._cores is not None, health=not answered
-        )
+        slots, cpu = self._server.slots_off is None, self._cores is not None
+        evidence = _given(slots=slots, gauge=self._server.has_metrics, cpu=cpu, health=not answered)
         cost_s, requests = Bounded(seconds, seconds, seconds), len(self._use.tracker.running)
         self._episodes.extend(Episode("wedged", wedges.since_at, at, cost_s, None, evidence, requests, None, True))
 
@@ -312,6 +311,13 @@ class WatchLedger:
         orphans = sum(_slot(stay).state == "orphaned" for stay in stays) if last.read_at or not stays else None
         connections = len(self._use.table.listed) if last.read_at else None
         return ServerMoment(last.at, len(stays), last.waiting, orphans, connections, slots)
+
+    def server_replaced(self, at: float) -> None:
+        """Another ledger takes over, since the server has come back with other slots or another model."""
+        self.advance(at)
+        if self._down_at is not None and self._last is not None:
+            self._restart(at, "health")
+        self._end_restart(at)
 
     def end_period(self, at: float) -> WatchSnapshot:
         """Hands over the period, and begins the next. It never ends before its last observation."""

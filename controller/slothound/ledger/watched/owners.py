@@ -137,7 +137,8 @@ def settle(stays: Sequence[Stay], now: Observation, *, leaking: bool) -> None:
         stay.doubt = None if stay.connected else _doubt(stay, stays, now)
         stay.doubted_at = min(stay.doubted_at, now.at) if stay.doubt else math.inf
         stay.doubted_s = max(0, now.sent_at - stay.doubted_at)
-        likely = stay.doubt == "too_brief" or (stay.doubt == "maybe_queued" and now.running is not None)
+        placed = now.running is not None and owner is not None and owner.progress != "untimed"
+        likely = stay.doubt == "too_brief" or (stay.doubt == "maybe_queued" and placed)
         if not (likely or (leaking and stay.doubt in ("maybe_queued", "half_closed"))):
             stay.left_at = None
         elif stay.left_at is None:

@@ -118,7 +118,7 @@ class PeriodTotals:
             return "leak", WatchReason(max(self.proofs_s, key=self.proofs_s.__getitem__), self.leaked_requests, worst)
         if doubt or leaked_s.estimate > 0:
             return "unknown", WatchReason(doubt or "too_brief", client=worst)
-        if observed_s < _NO_SECONDS or self.state_s["unobserved"] - _EDGES_S * self.slots > MAX_HIDDEN * slot_s:
+        if self.state_s["unobserved"] >= min(observed_s, max(_EDGES_S * self.slots, MAX_HIDDEN * slot_s)):
             return "unknown", WatchReason("unobserved")
         if observed_s - self.state_s["idle"] < _NO_SECONDS:  # any request was over before the next poll
             return "clean", WatchReason("all_connected" if self.requests else "idle")

@@ -12,7 +12,7 @@ from slothound.ledger.watched.stays import Observation, Stay
 from slothound.records.types import ServerFacts, SlotSample
 from slothound.scenario.target import HANG_TIMEOUT_S
 
-_LONGEST_BATCH = 8192  # tokens; four times llama-server's default
+_USUAL_BATCH, _LONGEST_BATCH = 2048, 8192  # tokens; the first is llama-server's default
 _UNKNOWN_CONTEXT = 32768
 _IDLE_CORES, _WORKING_CORES = 0.02, 0.3
 _BUSY_MARGIN = 4  # a CPU that is busy may be a slow one at work, or may spin
@@ -25,20 +25,20 @@ class WedgeDetector:
         self.since_at = math.inf  # there has been work and no progress since then
         self._prompt_bytes = 0  # the most that the server has had in hand since then
         self._worked = False  # its CPU is known to show its work
-        self._cores: float | None = None
+        self._unseen_tokens = math.inf
         self._cpu_used = False
-        self._sent_bytes = 0
         self._in_prefill = True
 
     def progress(self, at: float) -> None:
         self.since_at, self._prompt_bytes, self._cpu_used = at, 0, False
 
-    def add_sockets(self, table: ConnectionTable, cores: float | None) -> None:
+    def add_sockets(self, table: ConnectionTable, cores: float | None, *, direct: bool) -> None:
         pending = (each for each in (*table.listed, *table.ended) if each.progress != "status" and not each.over)
         self._prompt_bytes = max(self._prompt_bytes, sum(each.row.received_bytes or 0 for each in pending))
         self._worked |= (cores or 0) >= _WORKING_CORES
         self._cpu_used |= (cores or 0) >= _WORKING_CORES
-        self._cores = cores
+        # A request can still be there unseen: one that was reset at once, or that came another way.
+        self._unseen_tokens = 0 if direct and not self._cpu_used else _USUAL_BATCH
 
     def add(self, before: Observation | None, now: Observation, stays: list[Stay], table: ConnectionTable) -> None:
         idle_cpu = now.cores is not None and now.cores < _IDLE_CORES
@@ -58,7 +58,7 @@ class WedgeDetector:
 
     def wedged(self, at: float, *, blocked: bool) -> bool:
         """`blocked`: a poll has had no answer."""
-        tokens = min(self._prompt_bytes or math.inf, _LONGEST_BATCH if blocked else self._context)
+        tokens = min(self._prompt_bytes or self._unseen_tokens, _LONGEST_BATCH if blocked else self._context)
         prefill_s = tokens / SLOWEST_PREFILL * (_BUSY_MARGIN if self._cpu_used else 1)
         return at - self.since_at > HANG_TIMEOUT_S + (prefill_s if blocked or self._in_prefill else 0)
 

@@ -20,7 +20,7 @@ from slothound.scenario.prompts.logged_tasks import LoggedTasks
 
 ClientOf = Callable[[int | None, int | None], str | None]  # by slot and task
 _NEXT_POLL_S = 2.5
-_TIMINGS_S = 30  # for so long a freeze waits for its prompt's length, which 9222 logs only at the request's end
+_TIMINGS_S = 30  # for so long a freeze waits for its prefill's timings, which are logged only at the request's end
 _LONGEST_WAIT_S = 600
 _MOST_KEPT = 1000
 _BETWEEN_BATCHES = ("launched", "cached", "progress", "released")
@@ -55,8 +55,8 @@ class _ModelPrefills:
             if at < (end_at if request.polled else request.end_at or end_at) + _NEXT_POLL_S:
                 continue
             if request.prefill_s > STALL_S and at < end_at + _LONGEST_WAIT_S:
-                unsized = request.logged and not request.logged.over and not request.size and at < end_at + _TIMINGS_S
-                if unsized or any(each.start_at < end_at and each.prefill_end_at is None for each in requests):
+                untimed = request.logged and not request.logged.over and at < end_at + _TIMINGS_S
+                if untimed or any(each.start_at < end_at and each.prefill_end_at is None for each in requests):
                     continue
             request.judged = True
             found.append(self._freezes.episode(request, requests, self.logged_at, from_at))
@@ -149,7 +149,7 @@ class PrefillFold:
     def healthy(self, at: float) -> None:
         """It answered /health, so a poll that is waiting does not wait for a process that has stopped."""
         for model in self._models:
-            model.slots.healthy_at = at
+            model.slots.healthy_at.append(at)
 
     def interrupt(self, until_at: float) -> None:
         """The watch, or the server, did not run until then."""

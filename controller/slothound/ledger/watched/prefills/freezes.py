@@ -96,9 +96,11 @@ class FreezeFinder:
         victims = [each for each in requests if (each.end_at or end_at) > end_at - near_s and was_decoding(each)]
         if index is not None and not culprit.timed and self._flowed(victims, polls[max(0, index - 1) : index + 2]):
             return _Piece(start_at, end_at, [], ZERO)
-        low_s = max(waited_s, self._logged_s(culprit, start_at, end_at, requests))
-        if whole and culprit.size and culprit.size.source == "log":
-            low_s = max(low_s, (length_s - culprit.log_error_s) * min(1, self._batch_tokens / culprit.size.read))
+        low_s = waited_s
+        if culprit.logged and (culprit.timed or waited_s or end_at != culprit.prefill_end_at):  # its end is no estimate
+            low_s = max(low_s, _unlogged_s(start_at, end_at, requests) - culprit.log_error_s)
+            if whole and culprit.size and culprit.size.source == "log":
+                low_s = max(low_s, (length_s - culprit.log_error_s) * min(1, self._batch_tokens / culprit.size.read))
         one_batch = whole or 2 * low_s > length_s
         high_s = length_s + culprit.start_error_s * (start_at == culprit.start_at or bool(culprit.logged))
         return _Piece(start_at, end_at, victims, Bounded(low_s, length_s if one_batch else low_s, high_s))
@@ -111,15 +113,13 @@ class FreezeFinder:
         ]
         return max(gains, default=0) * (self._slots.least_token_s or 0) > last.at - first.at - waited_s / 2
 
-    @staticmethod
-    def _logged_s(culprit: WatchedRequest, start_at: float, end_at: float, requests: Iterable[WatchedRequest]) -> float:
-        """For how long the log would have shown the end of a batch, and did not."""
-        if not culprit.logged or not (culprit.timed or culprit.polled or culprit.unread):
-            return 0
-        quiet = [
-            each.start_at + _QUIET_S
-            for each in requests
-            if each.start_at < end_at - SLACK_S and (each.prefill_end_at or end_at) > start_at
-            if not (each.logged and "prompt" in each.logged.said)
-        ]
-        return max(0, end_at - max([start_at, *quiet]) - culprit.log_error_s)
+
+def _unlogged_s(start_at: float, end_at: float, requests: Iterable[WatchedRequest]) -> float:
+    """For how long the log would have shown the end of a batch, and did not."""
+    quiet = [
+        each.start_at + _QUIET_S
+        for each in requests
+        if each.start_at < end_at - SLACK_S and (each.prefill_end_at or end_at) > start_at
+        if not (each.logged and "prompt" in each.logged.said)
+    ]
+    return end_at - max([start_at, *quiet])

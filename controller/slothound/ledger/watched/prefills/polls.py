@@ -31,7 +31,7 @@ class _SlotInterval(NamedTuple):
 
     since_at: float
     at: float
-    count: int  # of its decoded tokens by then
+    tokens: int  # that it had decoded by then
     still_s: float  # that went to prefills
     batch_s: float  # the same, if the poll had to wait for their end
     cause: bool  # its own prefill may have lasted until then
@@ -41,7 +41,7 @@ class PolledSlots:
     def __init__(self, request_in: Callable[[SlotSample], WatchedRequest]) -> None:
         self.polls: deque[AnsweredPoll] = deque(maxlen=_KEPT_POLLS)
         self.idle_at = -math.inf  # the server was idle then, by other evidence than a poll
-        self.healthy_at = -math.inf  # it last answered /health then
+        self.healthy_at: deque[float] = deque(maxlen=2)  # when it last answered /health
         self._request_in = request_in
         self._samples: dict[int, SlotSample] = {}  # of the last poll
         self._running: dict[int, WatchedRequest] = {}  # by slot
@@ -90,7 +90,7 @@ class PolledSlots:
         causes = [each for each in causes if each.busy or all_idle or counts[each.slot]]
         # A request that hung up during the batch has left its slot, perhaps to one that was queued.
         unsure = all(each.busy for each in samples) or any(not each.busy for each in reading)
-        ran = samples[0].sent_at < self.healthy_at < at - SHORTEST_BATCH_S
+        ran = any(samples[0].sent_at < each < at - SHORTEST_BATCH_S for each in self.healthy_at)
         decoded: dict[WatchedRequest, int] = {}
         for sample in samples:
             seen = _SlotInterval(since_at, at, counts[sample.slot], still_s, still_s * (waited_s > 0), sample in causes)
@@ -100,7 +100,7 @@ class PolledSlots:
                 self._follow(request, sample, seen)
                 assert request.polled
                 if seen.batch_s and seen.cause:
-                    just_came = sample in new and sample.busy and not seen.count
+                    just_came = sample in new and sample.busy and not seen.tokens
                     request.polled.in_doubt = just_came and unsure
                     request.polled.maybe_stopped = just_came and not ran
                 if request.polled.first_token_at:
@@ -153,10 +153,10 @@ class PolledSlots:
     def _begin(self, sample: SlotSample, seen: _SlotInterval, *, later: bool) -> None:
         """`later`: a task with a lower number may have caused the long batch, so this one may have come during it."""
         since_at, at = seen.since_at, seen.at
-        start_at = max(since_at, at - seen.still_s - self._decoding_s(seen.count))
+        start_at = max(since_at, at - seen.still_s - self._decoding_s(seen.tokens))
         if not self._samples:
             start_at = at
-        elif seen.batch_s and seen.cause and later and not seen.count:
+        elif seen.batch_s and seen.cause and later and not seen.tokens:
             start_at, since_at = at, start_at
         elif not (seen.cause and (seen.batch_s or sample.busy)) and not (sample.busy and self.token_s):
             start_at = (since_at + start_at) / 2
@@ -166,11 +166,11 @@ class PolledSlots:
                 polled.decoded += round((polled.end_at - polled.seen_at) / self.token_s)
         request = self._running[sample.slot] = self._request_in(sample)
         request.polled = PolledRequest(start_at, min(at - since_at, max(start_at - since_at, _POLL_S)), at)
-        if not self._samples and seen.count and not request.logged:
-            request.polled.decoded_before = seen.count
+        if not self._samples and seen.tokens and not request.logged:
+            request.polled.decoded_before = seen.tokens
 
     def _follow(self, request: WatchedRequest, sample: SlotSample, seen: _SlotInterval) -> None:
-        polled, at, count = request.polled, seen.at, seen.count
+        polled, at, count = request.polled, seen.at, seen.tokens
         assert polled
         if sample.task != request.task:  # the server has restarted
             polled.end_at = polled.seen_at

@@ -90,3 +90,8 @@ def test_a_prompt_does_not_fit_if_one_of_about_its_length_took_much_longer():
     prefill = [(64, 0.5), (256, 1.5), (300, 2.1), (427, 3.7)]
     assert longest_fit(IdleSpeed(1, prefill, []), 2) == (256, 1.5)
     assert longest_fit(IdleSpeed(1, sorted([*prefill, (260, 4.8)]), []), 2) == (64, 0.5)
+
+
+def test_the_search_comes_close_to_a_value_that_is_not_proven():
+    steps = [Step(13, "pass", True, 1.4), Step(19, "fail", True, 4), Step(15, "not proven", False, 2)]
+    assert SearchState(Search(), steps).next_value() == 14

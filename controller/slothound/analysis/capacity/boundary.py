@@ -135,6 +135,8 @@ class SearchState:
         if high - low <= 1 or not {low, high} <= self._last.keys() or not self._last[low].rounds:
             return high - low <= 1
         below, tolerance = self._last[low], self._search.tolerance
+        if high != self._fails:  # it is only not proven, so it lies inside the range
+            return self._within(low, high + 1, tolerance)
         close_call = any(step.rounds > _EASY_ROUNDS for step in self._last.values())
         if close_call:
             return self._within(low, high, tolerance if self._rounds_left >= _LEAST_ROUNDS else 2 * tolerance)

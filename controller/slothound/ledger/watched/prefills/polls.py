@@ -179,6 +179,7 @@ class PolledSlots:
         if sample.busy and count < polled.decoded:  # so the last count was stale
             polled.first_token_at, polled.decoded, polled.size = None, 0, None
         since_at = max(seen.since_at, polled.start_at)
+        polled.seen_reading |= seen.cause and at - polled.start_at > SHORTEST_BATCH_S
         if count and polled.first_token_at is None:
             if seen.cause and (seen.batch_s or sample.busy):
                 polled.first_token_at = at

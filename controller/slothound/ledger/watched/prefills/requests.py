@@ -34,6 +34,7 @@ class PolledRequest:
     decoded: int = 0
     decoded_before: int | None = None  # if it was under way at the first poll
     size: PromptSize | None = None
+    seen_reading: bool = False  # a poll fell within its prefill, so the length of that is more than noise
     in_doubt: bool = False  # the long batch that it seems to have caused may have been another request's
     maybe_stopped: bool = False  # or no batch at all, but a stop of the whole server
 

@@ -35,7 +35,8 @@ class TraceRows:
             prompt = held - max(output, 1) + 1
             cached = max(0, prompt - size.read) if size else round(min(logged.similarity, 1) * prompt)
             size = PromptSize(prompt - cached, cached, "estimate")
-        size = size or self._estimate(request.prefill_s * own_prefill)
+        seen = own_prefill and request.polled is not None and request.polled.seen_reading
+        size = size or self._estimate(request.prefill_s * seen)
         prompt, output, parts = min(max(size.tokens, 1), MAX_TOKENS), min(max(output, 1), MAX_TOKENS), ""
         if size.cached is not None:
             # Texts are numbered by the time, so that a later watch on this folder uses none of them again.
@@ -46,4 +47,4 @@ class TraceRows:
 
     def _estimate(self, prefill_s: float) -> PromptSize:
         tokens = round(prefill_s / (self._prompt_token_s or self._token_s / PREFILL_SPEEDUP))
-        return PromptSize(max(tokens * (prefill_s > SHORTEST_BATCH_S), _SHORT_PROMPT), None, "estimate")
+        return PromptSize(max(tokens, _SHORT_PROMPT), None, "estimate")

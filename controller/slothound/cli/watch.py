@@ -76,7 +76,7 @@ def watch(
             if (trace := session.folder.path / TRACE).exists():
                 print(f"To replay its traffic: slothound run {shlex.quote(str(trace))} --url {control.url}")
     if not stopped:
-        session.check_reached()
+        session.check_seen()
     elif duration or not session.folder:  # without a duration, a signal is its usual end
         raise Exit(EXIT_INTERRUPTED)
 

@@ -56,6 +56,12 @@ def test_a_server_that_should_be_asleep_and_is_not_is_polled():
     assert polls_of_an_idle_server(ModelRest(60), False, 100) == [0, 66]
 
 
+def test_two_watches_do_not_keep_a_server_awake_between_them():
+    first = polls_of_an_idle_server(ModelRest(60), False, 1000)
+    times = sorted(first + [at + 30 for at in first])
+    assert next(at for at, later in pairwise(times) if later - at > 60) < 120
+
+
 @pytest.mark.parametrize("timer_s", [3, 30, 300, 3000])
 def test_where_activity_is_hidden_the_silence_grows_until_the_server_sleeps(timer_s):
     times = polls_of_an_idle_server(ModelRest(None), None, 20_000)

@@ -57,11 +57,8 @@ class WatchLoop:
     def _read(self) -> ServerReading | None:
         """None if a gap fell within it, since its times are then not the server's."""
         logged, self._logged = self._logged if self._log and self._log.usable else None, False
-        reading, gaps = (
-            gevent.spawn(gevent.util.wrap_errors((Exception,), self._server.read), logged=logged),
-            self._gaps,
-        )
-        health, meanwhile_at = None, time.monotonic() + _MEANWHILE_S
+        reading = gevent.spawn(gevent.util.wrap_errors((Exception,), self._server.read), logged=logged)
+        gaps, health, meanwhile_at = self._gaps, None, time.monotonic() + _MEANWHILE_S
         try:
             while not reading.ready() and time.monotonic() < self._end_at + _LAST_POLL_S:
                 self._wait(meanwhile_at - time.monotonic(), reading)

@@ -33,6 +33,7 @@ class PeriodRecorder:
         self._gaps: list[WatchGap] = []
         self._status: ServerStatus | None = None
         self._last_poll: PollResult | None = None
+        self.has_seen = False  # anything of the server, in a period that has ended
         self.earlier_end_at: float | None = None  # of the last watch on this folder
 
     def recover(self) -> None:
@@ -156,7 +157,7 @@ class PeriodRecorder:
         snapshot = self._ledger.end_period(at)
         self._store.add_traced(self._ledger.take_traced(ending=not goes_on))
         summary = summarise_period(self.period, snapshot, self._gaps)
-        self._gaps = []
+        self._gaps, self.has_seen = [], self.has_seen or summary.valid or bool(summary.episodes)
         self._store.write_summary(summary)
         self._tell(snapshot)
         for observer in self._observers:

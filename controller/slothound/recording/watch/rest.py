@@ -14,7 +14,6 @@ import psutil
 from slothound.records.watched import ClientSocket
 
 LONGEST_SILENCE_S = 3600  # a server that stays awake through this is taken never to sleep
-_FIRST_SILENCE_S = 3
 _FALLING_ASLEEP_S = 5
 _WORKING_CORES = 0.02  # answering /health takes far less
 _PROMPT_ANSWER_S = 0.25
@@ -44,15 +43,15 @@ class ModelRest:
             return True
         if active is None:
             return now - self._idle_at >= self._silence_s
-        # If it should be asleep by now, then something keeps it awake, and a poll no longer does.
-        return now - self._idle_at > (self.sleeps_after_s or math.inf) + _FALLING_ASLEEP_S
+        # If it should be asleep by now, something keeps it awake. That may be another watch, so this silence grows too.
+        return now - self._idle_at > max((self.sleeps_after_s or math.inf) + _FALLING_ASLEEP_S, self._silence_s)
 
     def polled(self, now: float, *, idle: bool, tasks: object) -> None:
         """`tasks` is anything that changes with each request that it serves."""
-        undisturbed = idle and self._idle_at is not None and tasks == self._tasks
-        if undisturbed and self._silence_s >= LONGEST_SILENCE_S and self.sleeps_after_s is None:
+        quiet_s = now - self._idle_at if idle and self._idle_at is not None and tasks == self._tasks else 0
+        if quiet_s >= LONGEST_SILENCE_S and self.sleeps_after_s is None:
             self.sleeps_after_s = math.inf
-        self._silence_s = min(max(2 * self._silence_s, _FIRST_SILENCE_S), LONGEST_SILENCE_S) if undisturbed else 0
+        self._silence_s = 2 * quiet_s if self.sleeps_after_s else min(2 * quiet_s, LONGEST_SILENCE_S)
         self._idle_at, self._tasks = now if idle else None, tasks
 
     def fell_asleep(self) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from time import monotonic
 from typing import NamedTuple, TypeVar
 
 import psutil
@@ -122,10 +123,11 @@ class WatchedServer:
             return self._status("up", healthy=False)
 
     def _needs_discovery(self) -> bool:
-        if self._sampler is None or (self._process and not self._process.is_running()):
+        processes = filter(None, [self._process, *(rest.process for rest in self._rests.values())])
+        if self._sampler is None or not all(each.is_running() for each in set(processes)):
             return True
         return (
-            not (self._process or self._sampler.sees_server) and clock.now() > self._discovered_at + _DISCOVER_EVERY_S
+            not (self._process or self._sampler.sees_server) and monotonic() > self._discovered_at + _DISCOVER_EVERY_S
         )
 
     def _discover(self) -> ServerState:
@@ -145,10 +147,15 @@ class WatchedServer:
         direct = any(isinstance(row, SocketSample) and row.direct for row in self.read_sockets())
         is_model_server = not adapter.is_gateway and (adapter.name != UNKNOWN_SERVER or bool(adapter.models))
         self._sees_clients = not self.no_sockets and (direct or not facts.slots_off) and is_model_server
-        self._process = _process(self._sockets.listener() if self._sockets else None)
-        self._rests = {name: self._rest(adapter, each, direct=direct) for name, each in states.items()}
+        process = _process(self._sockets.listener() if self._sockets else None)
+        self._process = self._process if process == self._process else process  # a clock's step moves its start
+        self._rests = {
+            name: self._rest(adapter, states[name], direct=direct)
+            for name in facts.model_slots or [None]
+            if name in states
+        }
         self._adapter, self._sampler = adapter, Sampler(Poller(adapter, facts, None), POLL_TIMEOUT_S)
-        self.reached, self._last_task, self._discovered_at = True, -1, clock.now()
+        self.reached, self._last_task, self._discovered_at = True, -1, monotonic()
         return "up"
 
     def _rest(self, adapter: ServerAdapter, state: SleepState, *, direct: bool) -> ModelRest:
@@ -181,7 +188,7 @@ class WatchedServer:
         if not self._sampler.sees_server:
             return self._without_poll()
         activity = self._activity(awake, logged)
-        due = [name for name, rest in awake.items() if rest.is_due(clock.now(), activity.get(name))]
+        due = [name for name, rest in awake.items() if rest.is_due(monotonic(), activity.get(name))]
         if any(activity[name] is None for name in awake.keys() - due):  # it may be at work, and must not be asked
             return ServerReading(self._status("up"), None, self.read_sockets())
         if not due:
@@ -191,7 +198,7 @@ class WatchedServer:
 
     def _activity(self, awake: dict[str | None, ModelRest], logged: bool | None) -> dict[str | None, bool | None]:
         """Of each model that can sleep. A router's sockets and log do not tell which model a request is for."""
-        found = {name: rest.uses_cpu(clock.now()) for name, rest in awake.items() if rest.sleeps_after_s != math.inf}
+        found = {name: rest.uses_cpu(monotonic()) for name, rest in awake.items() if rest.sleeps_after_s != math.inf}
         if not found or len(self._rests) > 1:
             return found
         rows = self.read_sockets()
@@ -223,19 +230,21 @@ class WatchedServer:
             slots = result.slots[first : (first := first + self.facts.model_slots.get(name or "", len(result.slots)))]
             if name in due:
                 idle = not any(each.busy for each in slots) if slots else result.idle
-                rest.polled(clock.now(), idle=idle, tasks=[each.task for each in slots] or result.poll.prefilled_total)
+                rest.polled(monotonic(), idle=idle, tasks=[each.task for each in slots] or result.poll.prefilled_total)
         return ServerReading(status, result, sockets)
 
     def _without_poll(self) -> ServerReading:
+        """/health is asked at once if it has stopped listening, and never while it listens with no connection."""
         sockets = self.read_sockets()
-        if (self._process and len(sockets) == 1) or clock.now() < self._health_at + _HEALTH_EVERY_S:
+        asked_lately = monotonic() < self._health_at + _HEALTH_EVERY_S
+        if (sockets and (asked_lately or len(sockets) == 1)) if self._process else asked_lately:
             return ServerReading(self._status("up"), None, sockets)
         if (state := self._health()) != "up":
             return self._absent(state)
         return ServerReading(self._status("up", healthy=self._green), None, self.read_sockets())
 
     def _health(self) -> ServerState:
-        self._health_at, self._green = clock.now(), False
+        self._health_at, self._green = monotonic(), False
         reply = self._control.health(HEALTH_S)
         self._green, self.trouble = reply.status == 200, None
         if reply.status in (502, 504):

@@ -83,7 +83,7 @@ class WatchSession:
         self._server = WatchedServer(control, never_sleeps=options.never_sleeps)
         self._log: LogFollower | None = None
         self._said: dict[str, str | None] = {}  # by topic
-        self._had_evidence = False
+        self._had_evidence = self._has_seen = False
 
     def run(self) -> None:
         """Until the duration is over. KeyboardInterrupt leaves the folder just as whole."""
@@ -102,8 +102,14 @@ class WatchSession:
             observer.watch_started(self.folder)
         self._loop = WatchLoop(self._server, self._log, recorder, self._say_changes)
         self._loop.run(options.duration_s)
+        self._has_seen = recorder.has_seen
 
-    def check_reached(self) -> None:
+    def check_seen(self) -> None:
+        """Raises unless the watch has seen something of the server."""
+        if self._server.reached and not self._has_seen:
+            raise CannotMeasure(
+                f"Nothing was seen of {self._url}: it answered no two polls in a row. Watch for longer."
+            )
         if not self._server.reached:
             raise CannotMeasure(
                 f"Cannot reach {self._url}: {self._server.trouble or 'it is loading its model'}. Nothing was seen of "
@@ -167,6 +173,8 @@ class WatchSession:
                 else f"Cannot reach the server: {server.trouble}"
             )
             self._say("server", f"{why.rstrip('.')}. The watch waits for it.", once=state)
+            return
+        if not server.reached:
             return
         names = " on ".join(filter(None, (facts.models, server_title(facts))))
         slots = f", with {plural(facts.slots, 'slot')}" if facts.slots else ""

@@ -117,7 +117,7 @@ def against_the_grid(name: str, folder: Path, seeds: int) -> None:
     best = min(shares, key=shares.__getitem__)
     for seed in range(1, seeds + 1):
         out = Path(tempfile.mkdtemp(prefix=f"{name}-tune-{seed}-", dir=folder))
-        tune_s = slothound("tune", scenario | {"seed": seed}, out, "--sim", "--budget", f"{grid_s / 5:.0f}s")
+        tune_s = slothound("tune", scenario | {"seed": seed}, out, "--sim", "--budget", f"{0.19 * grid_s:.0f}s")
         result = json.loads((out / "tune.json").read_text())
         chosen = tuple((DEFAULTS | result["best"]["settings"])[key] for key in GRID)
         print(

@@ -87,6 +87,19 @@ def test_a_large_gain_within_the_noise_gets_more_rounds_and_is_not_claimed():
     assert result.gain.low < 1 < result.gain.factor
 
 
+def test_a_breach_that_is_cured_counts_though_another_gate_is_noisy():
+    def noisy(flags, spec):
+        return (
+            {"gap": 1.1, "ttft": 0.1} if flags[OTHER] == 1 else {"gap": 0.1, "ttft": [0.1, 0.95, 0.9][spec.repeat % 3]}
+        )
+
+    result = VirtualTuning(noisy, SCENARIO | {"gates": ["gap.max < 1s", "ttft.p50 < 1s"]}, SETTINGS[:1]).run(
+        budget_s=130
+    )
+    assert result.gain.low < 1
+    assert (result.verdict, result.best.settings) == ("better", {OTHER: 2})
+
+
 def test_what_got_worse_is_named_and_a_gate_that_nothing_meets_exits_1():
     def slower(flags, spec):
         return {"gap": 4, "total": 2.2} if flags[OTHER] == 1 else {"gap": 1.5, "total": 4.4}

@@ -28,6 +28,7 @@ from slothound.analysis.tuning.candidates import (
 from slothound.analysis.tuning.confirmation import Round, change_of, gain_of, rounds_of
 from slothound.analysis.tuning.model import STAGE, Gain, Launch, Tuning, TuningVerdict, plan_of
 from slothound.records.types import RunInfo
+from slothound.scenario.gates import parse_gate
 from slothound.scenario.model import Scenario, Search
 
 _NOT_RULED_OUT = 2  # while the gain may be this large, the defaults are not shown to be as good
@@ -150,19 +151,22 @@ def _confirmed(tuning: Tuning, scenario: Scenario, base: _Side, new: _Side, roun
     gain = gain_of(rounds, aims.shown_by(base.cell) if base.cell.valid else aims)
     sound = not (server_faults(new.cell) or is_degraded(new.cell, base.cell) or _holds_fewer(new.launch, base.launch))
     sound &= statuses != ["pass", "failure"]
-    verdict = _verdict(gain) if sound else "as_good"
-    takes_over = verdict == "better" or (sound and statuses[1] == "pass" != statuses[0])
-    status = statuses[takes_over]
     pooled, paths = Round(base.cell, new.cell), [*new.launch.figures]
     if base.cell.valid and new.cell.valid:
         paths += [path for path in headline_paths(*pooled) if path not in paths]
     changes = [change for path in paths if (change := change_of(pooled, rounds, path))]
+    cured = _cures(pooled, [each.path for each in changes if each.beyond_noise and not is_worse(each)])
+    verdict = _verdict(gain, cured=cured) if sound else "as_good"
+    takes_over = verdict == "better" or (sound and statuses[1] == "pass" != statuses[0])
+    # That nothing meets the gates is not known while a challenger may.
+    may_meet = statuses[1] == "error" and verdict != "as_good"
+    status = "error" if statuses[takes_over] == "failure" and may_meet else statuses[takes_over]
     losses = [each for each in changes if is_worse(each) and magnitude(each) > TOLERANCE and is_noticeable(each)]
     baseline = replace(base.launch, figures={path: base.cell.figure(path) for path in paths})
     return replace(
         tuning,
         verdict="unproven" if takes_over and verdict == "as_good" else verdict,
-        exit_code=exit_code(["error" if status == "failure" and sound and "error" in statuses[1:] else status]),
+        exit_code=exit_code([status]),
         baseline=baseline,
         best=new.launch if takes_over else baseline,
         challenger=new.launch,
@@ -177,8 +181,14 @@ def _is_suspect(change: Difference) -> bool:
     return not change.beyond_noise and magnitude(change) >= LARGE_CHANGE
 
 
-def _verdict(gain: Gain | None) -> TuningVerdict:
-    if gain and gain.low > 1 and gain.factor > 1 + TOLERANCE:
+def _cures(pooled: Round, improved: list[str]) -> bool:
+    """Whether it breaks no gate, and improves on each that the baseline breaks. A noisy other gate may hide that."""
+    before, after = ([each.gate for each in cell.gates if each.status == "fail"] for cell in pooled)
+    return bool(before) and not after and all(".".join(parse_gate(text).path) in improved for text in before)
+
+
+def _verdict(gain: Gain | None, *, cured: bool) -> TuningVerdict:
+    if gain and (cured or gain.low > 1) and gain.factor > 1 + TOLERANCE:
         return "better"
     return "unproven" if gain and (gain.factor > 1 + LARGE_CHANGE or gain.high > _NOT_RULED_OUT) else "as_good"
 

@@ -108,6 +108,7 @@ def _at(key: str, value: float, gates: list[GateResult]) -> str:
 def _alone(alone: AloneBreach) -> Iterator[str]:
     yield f"one request alone, on the idle server, breaks the gate {alone.gate}."
     size = f"a prompt of {plural(alone.prompt_tokens, 'token')}"
+    size += f" and an answer of {count(alone.output_tokens)}" * (alone.figure == "total")
     tries = f" or more in {count(alone.requests)} tries" * (alone.requests > 1)
     yield f"With {size}, its {TIME_NAMES.get(alone.figure, alone.figure)} was {seconds(alone.measured_s)}{tries}."
     if alone.longer_share < 1:

@@ -118,7 +118,8 @@ def lanes(summary: WatchSummary, periods: Iterable[PeriodSummary]) -> dict[str, 
     for period in periods:
         mark("leak verdict", period.verdict, period.start_at, period.end_at)
         for episode in sorted(_counted(period), key=lambda each: each.start_at):
-            mark(NAMES[episode.kind], episode.kind, max(episode.start_at, period.start_at), episode.end_at)
+            end_at = period.end_at if episode.ongoing else episode.end_at
+            mark(NAMES[episode.kind], episode.kind, max(episode.start_at, period.start_at), end_at)
     for gap in summary.gaps:
         mark("not watched", "gap", gap.start_at, gap.end_at)
         mark("leak verdict", "gap", gap.start_at, gap.end_at)

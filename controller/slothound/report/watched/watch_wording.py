@@ -224,7 +224,7 @@ def _gaps(summary: WatchSummary) -> Iterator[Finding]:
         which = "The longest gap" if len(summary.gaps) > 1 else "The gap"
         parts.append(f"{which} began on {moment(gap.start_at)}: {GAP_CAUSES[gap.cause]}.")
     if unanswered_s > _WORTH_SAYING_SHARE * summary.window_s:
-        parts.append(f"{duration(unanswered_s)} went unobserved, as happens at the start and in a long prefill.")
+        parts.append(f"{duration(unanswered_s)} went unobserved, as happens while a long prompt is read.")
     if parts:
         yield Finding(kind="gap", label="GAP", tone="warning", sentence=" ".join(parts))
 

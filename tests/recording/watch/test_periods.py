@@ -13,7 +13,7 @@ from slothound.errors import CannotMeasure
 from slothound.recording.watch import store
 from slothound.recording.watch.display import MOST_LINES, WatchLog
 from slothound.records.types import Poll
-from slothound.records.watched import WatchGap
+from slothound.records.watched import ServerStatus, WatchGap
 from support.virtual_watch import POLL_S, START_AT, VirtualWatch
 
 
@@ -79,9 +79,11 @@ def test_a_watch_that_is_stopped_between_two_polls_ends_with_the_last(tmp_path, 
 def test_a_server_with_other_slots_begins_a_period(tmp_path):
     watch = VirtualWatch(tmp_path)
     watch.run(38)
+    watch.recorder.add_status(ServerStatus(0, 1, watch.now + 1, "down", False))
     watch.facts = replace(watch.facts, slots=2, model="other.gguf")
     watch.run(38)
     watch.close()
+    assert [(each.kind, each.ongoing) for each in summaries(watch)[0].episodes] == [("restart", False)]
     assert [(each.slots, each.model) for each in summaries(watch)] == [(4, "model.gguf"), (2, "other.gguf")]
 
 

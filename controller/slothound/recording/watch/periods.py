@@ -81,7 +81,8 @@ class PeriodRecorder:
     def set_server(self, status: ServerStatus, server: ServerFacts, evidence: list[WatchSource]) -> None:
         """A period has one server's slots, so another server begins another period."""
         if _essentials(server) != _essentials(self.period.server):
-            self.add([status])  # which ends the restart
+            self.add([status])
+            self._ledger.server_replaced(status.at)
             self._end(status.at)
             self.period = replace(self.period, server=server, evidence=evidence)
             self._start(status.at, afresh=True)

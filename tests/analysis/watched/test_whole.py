@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import msgspec
 import pytest
 from pytest import approx
 
@@ -61,6 +62,7 @@ def test_a_total_says_when_episodes_are_missing_from_it():
         ([*map(period, range(1, 9)), period(9, unknown="too_brief")], "unknown", "too_brief"),
         ([period(1), period(2, gap_s=HOUR_S)], "unknown", "unobserved"),
         ([period(1), period(5)], "unknown", "unobserved"),
+        ([msgspec.structs.replace(period(1), unobserved_s=0.3 * HOUR_S)], "clean", "all_connected"),
     ],
 )
 def test_clean_needs_evidence(periods, verdict, code):

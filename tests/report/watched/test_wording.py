@@ -105,7 +105,7 @@ def test_good_news_says_what_it_rests_on():
 def test_a_server_that_stays_down_and_an_unproven_leak_are_said():
     found = said(replace(period(1, unknown="maybe_queued"), down_s=900, unobserved_s=900, leaked_s=1440))
     assert "15 min (25% of the time)" in found["down"]
-    assert "The server was down for 15 min." in found["headline"]
+    assert "The server was unavailable for 15 min." in found["headline"]
     assert "About 10% of slot time may have leaked, but that is not proven." in found["unknown"]
 
 

@@ -120,7 +120,7 @@ class _WatchTally:
         self._last_gap = [gap]
 
     def _verdict(self) -> tuple[Verdict, WatchReason]:
-        """A doubt in any period is one about the whole. Time that was merely not seen may be a fifth of it."""
+        """By the periods' verdicts. Those that were merely too little observed may be a fifth of the time."""
         longest = sorted(self._reason_s, key=self._reason_s.__getitem__, reverse=True)
         for verdict, code in longest:
             if verdict == "leak":
@@ -131,7 +131,8 @@ class _WatchTally:
             if verdict == "unknown" and code != "unobserved":
                 return verdict, self._reasons[code]
         clean = [code for verdict, code in longest if verdict == "clean"]
-        if not clean or self._sums["unobserved_s"] > MAX_HIDDEN * self._sums["window_s"]:
+        clean_s = sum(self._reason_s["clean", code] for code in clean)
+        if not clean or clean_s < (1 - MAX_HIDDEN) * self._sums["window_s"]:
             return "unknown", WatchReason("unobserved")
         return "clean", WatchReason(min(clean, key="idle".__eq__), int(self._sums["requests"]))
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from rich.console import Console
 from rich.text import Text
 
+from slothound.analysis.model import Finding
 from slothound.analysis.watched.episodes import varied
 from slothound.analysis.watched.folder import FolderPeriods
 from slothound.analysis.watched.model import PeriodSummary, WatchSummary
@@ -14,7 +15,7 @@ from slothound.analysis.watched.whole import summarise_watch
 from slothound.records.reader import SUMMARY
 from slothound.records.watch_folder import WatchFolder
 from slothound.report.files import json_text, write_text
-from slothound.report.layout import document, print_findings, print_heading, print_table
+from slothound.report.layout import SIMULATED, document, print_findings, print_table
 from slothound.report.table import markdown_text, plain
 from slothound.report.watched import tables
 from slothound.report.watched.replay import next_steps
@@ -52,18 +53,24 @@ def review(folder: WatchFolder, console: Console) -> None:
 
     periods = FolderPeriods(folder)
     summary, by_time = worded_summary(folder, periods), tables.period_tables(folder.info, periods)
-    title, subtitle, steps = tables.title(folder.info), tables.subtitle(summary), next_steps(folder, summary)
+    title, about, steps = tables.title(folder.info), tables.subtitle_parts(summary), next_steps(folder, summary)
     episodes = tables.episodes_table("The worst episodes", varied(summary.episodes, TERMINAL_ROWS), summary)
     main = [table for table in (episodes, tables.clients_table(summary), by_time[0]) if table.rows]
     details = [each for each in (*by_time[1:], tables.states_table(summary), tables.gaps_table(summary)) if each.rows]
 
-    print_heading(title, subtitle, summary.simulated, console)
+    *server, span = about
+    console.print(Text.assemble("\n", (plain(title), "bold"), "\n", (span, "dim")))
+    console.print(Text(plain(" · ".join(server)), style="dim"))
+    if summary.simulated:
+        print_findings([Finding(kind="simulated", label="SIMULATED", tone="warning", sentence=SIMULATED)], console)
+    console.print()
     console.print(Text(plain(headline(summary)), style="bold"), end="\n\n")
     print_findings(summary.findings, console)
     for table in main:
         print_table(table.first(TERMINAL_ROWS, "in report.html"), console)
 
-    markdown = document(title, f"{subtitle}. {headline(summary)}", summary.simulated, summary.findings, main, details)
+    lead = f"{' · '.join(about)}. {headline(summary)}"
+    markdown = document(title, lead, summary.simulated, summary.findings, main, details)
     if steps.commands:
         markdown += f"\n### Replay and tune\n\n{markdown_text(steps.lead)}\n\n"
         markdown += "".join(f"    {line}\n" for line in steps.commands)

@@ -51,7 +51,9 @@ def review_html(
         Section("More episodes", tables=[tables.episodes_table("More episodes", further, summary)]),
         Section("Replay and tune", steps.lead, listing="\n".join(steps.commands)),
     ]
-    page = Page(tables.title(folder.info), tables.subtitle(summary), sections, question=headline(summary))
+    page = Page(
+        tables.title(folder.info), " · ".join(tables.subtitle_parts(summary)), sections, question=headline(summary)
+    )
     return render(replace(page, simulated=summary.simulated, styles=["watched/page.css"]))
 
 

@@ -32,7 +32,7 @@ STATE_MEANINGS: dict[State, str] = {
 }
 _BUSY: tuple[State, ...] = ("serving", "blocked", "orphaned", "pinned", "stuck", "foreign")
 _CAUSED: dict[EpisodeKind, str] = {"freeze": "froze others for", "lost_cache": "cache lost"}
-_FIGURES = [Column("on leaks", numeric=False), Column("leaked"), Column("busy"), Column("unobserved", spare=1)]
+_FIGURES = [Column("verdict", numeric=False), Column("leaked"), Column("busy"), Column("unobserved", spare=1)]
 _FIGURES += [Column("new requests", spare=4), Column("episodes", numeric=False, spare=5)]
 
 
@@ -40,10 +40,10 @@ def title(info: RunInfo) -> str:
     return f"Watch of {info.server.url.partition('://')[2]}"
 
 
-def subtitle(summary: WatchSummary) -> str:
+def subtitle_parts(summary: WatchSummary) -> list[str]:
     slots = summary.slots and plural(summary.slots, "slot")
     parts = [summary.server_title, summary.model, slots, time_span(summary.start_at, summary.end_at)]
-    return " · ".join(part for part in parts if part)
+    return [part for part in parts if part]
 
 
 def busy_share(figures: WatchFigures) -> float | None:

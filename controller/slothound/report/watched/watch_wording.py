@@ -39,8 +39,7 @@ VERDICTS: dict[WatchCode, str] = {
     "half_closed": f"a client closed its sending side, and may still have been reading; {_AUDIT}",
     "maybe_queued": f"a request whose client had left may only have been queued; {_AUDIT}",
     "unmatched": f"more requests ran than the connections explain, but one connection may send several; {_AUDIT}",
-    "too_brief": "a request may have run on after its hang-up, but too briefly for a poll to prove; "
-    "name the server's log with --log",
+    "too_brief": f"a request may have run on after its hang-up, but too briefly for a poll to prove; {_AUDIT}",
 }
 GAP_CAUSES: dict[GapCause, str] = {
     "not_running": "the watch was not running",
@@ -87,7 +86,7 @@ def headline(summary: WatchSummary) -> str:
         "clean": "No client leaked a slot.",
         "unknown": f"Whether slots leaked is unknown{partly}.",
     }[summary.verdict]
-    down = f" The server was down for {duration(summary.down_s)}." * (summary.down_s >= _DOWN_S)
+    down = f" The server was unavailable for {duration(summary.down_s)}." * (summary.down_s >= _DOWN_S)
     unseen = f" In all, {duration(summary.unobserved_s)} went unobserved." * _much_unobserved(summary)
     return f"{watched} showed {listing(seen) if seen else 'no episode'}. {leaks}{down}{unseen}"
 
@@ -136,10 +135,8 @@ def _in_all(kind: EpisodeKind, summary: WatchSummary, facts: ServerFacts, *, adv
 def _leaked(summary: WatchSummary) -> str:
     requests = plural(summary.leaked_requests, "request") if summary.leaked_requests else "Requests"
     share = f"{percent(summary.leaked_share)} of {_whole(summary)}"
-    if _much_unobserved(summary):  # the upper bound is then that of the gaps
-        seen = (summary.leaked_share or 0) / (1 - summary.states["unobserved"] or 1)
-        share += f" ({percent(seen)} of what was observed)" * (percent(seen) != percent(summary.leaked_share))
-    elif len(set(map(percent, bounds := summary.bounds["leaked_share"]))) > 1:
+    bounds = summary.bounds["leaked_share"]  # with long gaps, the upper one says only how long they were
+    if len(set(map(percent, bounds))) > 1 and not _much_unobserved(summary):
         share += f" ({between(bounds, percent)})"
     tokens = f", {count(summary.tokens_for_nobody)} tokens for nobody" if summary.tokens_for_nobody else ""
     left = "its client" if summary.leaked_requests == 1 else "their clients"
@@ -213,7 +210,7 @@ def _verdict(summary: WatchSummary) -> Iterator[Finding]:
 def _gaps(summary: WatchSummary) -> Iterator[Finding]:
     if summary.down_s >= _DOWN_S:
         share = percent(summary.down_s / summary.window_s)
-        text = f"The server was down, or loading its model, for {duration(summary.down_s)} ({share} of the time)."
+        text = f"The server was down, loading or not answering for {duration(summary.down_s)} ({share} of the time)."
         yield Finding(kind="down", label="DOWN", tone="warning", sentence=text)
     unanswered_s = summary.unobserved_s - summary.gap_s - summary.down_s
     parts = []
@@ -224,7 +221,7 @@ def _gaps(summary: WatchSummary) -> Iterator[Finding]:
         which = "The longest gap" if len(summary.gaps) > 1 else "The gap"
         parts.append(f"{which} began on {moment(gap.start_at)}: {GAP_CAUSES[gap.cause]}.")
     if unanswered_s > _WORTH_SAYING_SHARE * summary.window_s:
-        parts.append(f"{duration(unanswered_s)} went unobserved, as happens while a long prompt is read.")
+        parts.append(f"{duration(unanswered_s)} went unobserved while the watch ran: no timely reading covers it.")
     if parts:
         yield Finding(kind="gap", label="GAP", tone="warning", sentence=" ".join(parts))
 

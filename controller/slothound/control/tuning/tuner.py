@@ -19,7 +19,7 @@ from slothound.servers.tuning.proposal import Proposal
 _SIZING_SHARE = 1 / 8  # of the time, at most
 _CONFIRMATION_SHARE = 0.75  # the most that is kept from the search
 _CAPACITY_SHARE = 0.5  # for the capacity searches, where the goal is users
-_SPARE = 1.1  # on an estimate of time
+_SPARE = 1.2  # on an estimate of time
 _FIRST_FRESH_REPEAT = 3  # a repeat's number chooses its requests, and the search has used those before
 _LIKELY_CANDIDATES = 8
 _WORTH_MORE_ROUNDS = 1.1  # a gain that is not yet beyond the noise

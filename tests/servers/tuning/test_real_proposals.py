@@ -147,6 +147,8 @@ def test_ollama_loads_its_model_with_the_proposed_variables(tmp_path):
 @pytest.mark.heavy
 def test_mlx_lm_starts_with_the_proposed_flags(tmp_path):
     model, python = tiny_weights(tmp_path), components.FOLDER / "mlx-lm/bin/python"
+    if not python.exists():
+        components.missing("mlx-lm is not installed (see .ci/run)")
     command = [str(python), "-m", "mlx_lm", "server", "--model", str(model), "--host", "${host}", "--port=${port}"]
     server = {"command": command, "env": {"HF_HUB_OFFLINE": 1, "HF_HUB_CACHE": str(tmp_path)}}
     with tuned(tmp_path, TargetOptions(), server=server) as found:

@@ -70,9 +70,9 @@ def _bars(tuning: Tuning, path: str) -> Chart:
     values = [each.figures.get(path) for each, _ in steps]
     for place, ((each, step), value) in enumerate(zip(steps, values, strict=True), 1):
         name = flags_text(step) or "the same" if each.settings else "baseline"
-        name += f" at {number(each.load)}" * bool(each.load)
+        name += f" at load {number(each.load)}" * bool(each.load)
         shown = [figure_text(path, value)] * (value is not None) + [each.outcome] * (each.outcome != "measured")
-        names.append(f"{place}. {plot.label(name, 36)}: <b>{', '.join(shown)}</b>")
+        names.append(f"{place}. {plot.label(name, 44)}: <b>{', '.join(shown)}</b>")
     rows, colours = list(range(len(steps))), [_LEADER if each.led else _OTHER for each, _ in steps]
     bars = {"type": "bar", "orientation": "h", "x": plot.rounded(values), "y": rows, "width": 0.3}
     labels = {"mode": "text", "x": [0] * len(rows), "y": [row - 0.45 for row in rows], "text": names}

@@ -204,7 +204,7 @@ def _not_tried(tuning: Tuning) -> Iterator[Finding]:
     lost = [f"{outcomes[name]} {text}" for name, text in _LOST.items() if outcomes[name]]
     sentences = [
         f"Of {rivals_text(tuning)}, {listing(lost)}." if lost else "",
-        "The time ended the search early, and a larger --budget would try more." * tuning.cut_short,
+        "The search ran out of time, and a larger --budget would try more." * tuning.cut_short,
         named(tuning.untried, "Not tried: {}."),
         named(tuning.pinned, "Pinned, and so not tuned: {}."),
         named(tuning.on_request, "Tried only with --trade-quality, since the answers may change: {}."),

@@ -14,6 +14,7 @@ class IdleSpeed(Struct, frozen=True):
     prefill: list[tuple[int, float]]  # a prompt's tokens, and the seconds to its first token; the shortest first
     decode: list[tuple[int, float]]  # requests at once, and the seconds per token of each; the fewest first
     prefills_block: bool | None = None  # two prompts at once take about as long as one after the other
+    server_prefill: list[tuple[int, float]] = []  # by the server's own timings, so without our delays or the network's
 
 
 class AloneTrial(Struct, frozen=True):

@@ -16,6 +16,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from slothound.analysis.capacity.boundary import Aim, points, value_at
 from slothound.analysis.requests.limits import request_limits
@@ -62,6 +63,7 @@ def token_s(speed: IdleSpeed, together: int) -> float:
 
 class QueueModel:
     def __init__(self, search: Search, scenario: Scenario, speed: IdleSpeed, lengths: Lengths) -> None:
+        speed = replace(speed, prefill=speed.server_prefill or speed.prefill)
         self._search, self._scenario, self._speed = search, scenario, speed
         self._work = {
             name: [(prefill_s(speed, prompt), self._output(name, output)) for prompt, output in pairs]

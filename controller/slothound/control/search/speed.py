@@ -51,13 +51,15 @@ class SpeedMeter:
         self._most_tokens = min(_MOST_TOKENS, (preflight.context(scenario, name, ready) or 2 * _MOST_TOKENS) // 2)
         self._slots = ready.facts_of(self._workload).slots
         self._prefill: dict[int, float] = {}
+        self._server_prefill: dict[int, float] = {}
         self._decode: dict[int, float] = {}
         self._blocks: bool | None = None
         self._has_timings = True
 
     @property
     def speed(self) -> IdleSpeed:
-        return IdleSpeed(self._slots, sorted(self._prefill.items()), sorted(self._decode.items()), self._blocks)
+        prefill, decode, timed = (sorted(each.items()) for each in (self._prefill, self._decode, self._server_prefill))
+        return IdleSpeed(self._slots, prefill, decode, self._blocks, timed)
 
     def alone(self, longest_prompt: int) -> None:
         """Prompts grow until one is as long as that, or slow."""
@@ -85,9 +87,11 @@ class SpeedMeter:
                 return
 
     def _time_prefill(self, tokens: int) -> float:
-        counted, (took_s,), _ = self._ask(1, 1, tokens)
+        counted, (took_s,), reply = self._ask(1, 1, tokens)
         if took_s < _CHEAP_S:
             took_s = min(took_s, *self._ask(1, 1, tokens)[1])
+        if timed_s := self._workload.dialect.read(reply.body)[0].prefill_s:
+            self._server_prefill[counted] = round(timed_s, 4)
         self._prefill[counted] = max(round(took_s, 4), self._prefill.get(counted, 0))
         return took_s
 

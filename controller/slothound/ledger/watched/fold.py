@@ -197,6 +197,10 @@ class WatchLedger:
         if status.healthy is not None:
             self._totals.evidence["health"] = None
             self._healthy_at = status.at if status.healthy else -math.inf
+        if status.healthy:
+            self._prefills.healthy(status.at)
+        elif status.healthy is False:
+            self._prefills.interrupt(status.at)
         # A server that answers neither its poll nor /health is as good as down. A long prefill stops only the poll.
         silent = status.healthy is False and self._polled and status.at - self._up_at > _UNANSWERED_S
         if silent or status.state in ("down", "loading"):

@@ -74,11 +74,7 @@ class Lengths(NamedTuple):
     def search_window_s(self, left_s: float, overhead_s: float) -> float | None:
         """None: the scenario runs as it is written."""
         samples_s = min(self._samples_s(lambda _: _SEARCH_SAMPLES), self._own_s / ROUNDS)
-        wanted_s = max(
-            _CYCLES * self.pace.cycle_s,
-            _LEAST_WINDOW_S,
-            samples_s,
-        )
+        wanted_s = max(_CYCLES * self.pace.cycle_s, _LEAST_WINDOW_S, samples_s)
         return self._within(min(wanted_s, self._own_s), left_s / (_CANDIDATES + 2 * ROUNDS), overhead_s)
 
     def confirmation_window_s(self, search_s: float | None, each_s: float, overhead_s: float) -> float | None:
@@ -129,7 +125,7 @@ class Lengths(NamedTuple):
         # A client that starts late must still have its turns.
         late_s = max(0, *(client.start_after - self._warmup_s for client in self.scenario.clients.values()))
         least_s = min(wanted_s, max(_LEAST_CYCLES * self.pace.cycle_s, _LEAST_WINDOW_S))
-        return round(max(late_s + least_s, min(wanted_s, each_s - self.run_s(0, overhead_s))), 1)
+        return round(max(0.1, late_s + least_s, min(wanted_s, each_s - self.run_s(0, overhead_s))), 1)
 
 
 def is_one_course(scenario: Scenario) -> bool:

@@ -68,7 +68,8 @@ class Tuner:
 
     def _window_s(self, stage: TuningStage, otherwise: float | None) -> float | None:
         """A stage that is resumed keeps its length."""
-        return next((each.scenario.duration for each in self._runs.of_stage(stage)), otherwise)
+        window_s = next((each.scenario.duration for each in self._runs.of_stage(stage)), otherwise)
+        return None if is_one_course(self._scenario) and window_s == self._scenario.duration else window_s
 
     def _size(self, load: float | None) -> Lengths:
         """A few of the baseline's requests, which also bring its model into memory."""

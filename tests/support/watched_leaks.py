@@ -30,7 +30,7 @@ def watching(url, out, *options):
             assert time.monotonic() < deadline, output.read_text()
             time.sleep(0.05)
         yield watch
-        process.send_signal(signal.SIGINT)
+        process.send_signal(signal.SIGTERM)
         watch.code, watch.output = process.wait(60), output.read_text()
         watch.summary = json.loads((out / "summary.json").read_text())
     finally:

@@ -276,3 +276,13 @@ def test_a_short_period_that_is_half_unobserved_is_not_clean():
     for row in polls(0, 6):
         ledger.add(row)
     assert ledger.end_period(START + 7.7).verdict == "unknown"
+
+
+def test_the_last_moment_of_a_proven_leak_is_a_leak_in_the_next_period_too():
+    history = History([User(patience_s=1, times=1)], seconds=30)
+    rows, ledger = list(history.rows()), WatchLedger(history.facts, START)
+    for row in rows:
+        ledger.add(row)
+    first = ledger.end_period(max(row.at for row in rows if isinstance(row, ClientSocket)))
+    second = ledger.end_period(START + 30)
+    assert (first.verdict, second.verdict, second.leaked_s.low) == ("leak", "leak", 0)

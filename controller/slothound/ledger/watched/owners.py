@@ -161,7 +161,7 @@ def _doubt(stay: Stay, stays: Sequence[Stay], now: Observation) -> WatchCode:
         for each in stays
         if abs((each.task or 0) - (stay.task or 0)) < max(_NEAR_TASKS, len(stays))
     )
-    return "unmatched" if stay.slot is None or (shared and not stay.leaked) else "too_brief"
+    return "unmatched" if stay.slot is None or (shared and not stay.proof) else "too_brief"
 
 
 def without_connection(stays: Sequence[Stay], table: ConnectionTable, at: float) -> list[Stay]:

@@ -190,8 +190,8 @@ class SlotUse:
             totals.tokens_for_nobody = (totals.tokens_for_nobody or 0) + tokens
         if not leaks:
             return
-        first = bool(time.proven_s) and not stay.leaked
-        stay.leaked |= first
+        first = bool(time.proven_s) and not stay.proof
+        stay.proof = time.proof or stay.proof
         totals.leaked_requests += first
         totals.client(client).leaked_requests += first
         evidence: list[Source] = ["slots" if now.slots else "cpu" if now.running is None else "gauge"]
@@ -199,7 +199,8 @@ class SlotUse:
         evidence += ["sockets"] if now.read_at else []
         end_at, cost_s = stay.end.estimate if stay.end else now.at, Bounded(time.proven_s, time.leaked_s, 0)
         start_at, made = end_at - max(time.leaked_s, time.proven_s), round(tokens) if now.slots else None
-        self._episodes.extend(Episode("leak", start_at, end_at, cost_s, client, (*evidence,), first, made, stay.leaked))
+        proven = stay.proof is not None
+        self._episodes.extend(Episode("leak", start_at, end_at, cost_s, client, (*evidence,), int(first), made, proven))
 
     def _count_requests(self, stays: list[Stay], now: Observation, totals: PeriodTotals) -> None:
         for stay in stays:

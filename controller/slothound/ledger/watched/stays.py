@@ -59,7 +59,7 @@ class Stay:
     doubt: WatchCode | None = None
     doubted_at: float = math.inf
     doubted_s: float = 0  # from the first poll that left its client in doubt to the latest
-    leaked: bool = False
+    proof: WatchCode | None = None  # that it has leaked
 
     @property
     def has_left(self) -> bool:

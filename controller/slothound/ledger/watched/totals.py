@@ -1,6 +1,7 @@
 """A period's totals, and its verdict.
 
-`leak` needs a lower bound above zero. `clean` needs the requests to have been seen with their clients.
+`leak` needs a proof, which for the end of a leak may lie in the period before. `clean` needs the requests to have
+been seen with their clients.
 """
 
 from collections import defaultdict
@@ -75,8 +76,8 @@ class PeriodTotals:
         account.busy_s += time.busy_s
         account.orphaned_s += time.state_s.get("orphaned", 0)
         account.leaked_s, self.leaked_s = account.leaked_s.plus(leaked_s), self.leaked_s.plus(leaked_s)
-        if time.proof:
-            self.proofs_s[time.proof] += time.proven_s
+        if proof := time.proof or (time.stay.proof if time.leaked_s else None):
+            self.proofs_s[proof] += time.proven_s
 
     def add_most_leaked(self, seconds: float) -> None:
         """Any client that leaked at all may have leaked all of it."""
@@ -114,7 +115,7 @@ class PeriodTotals:
         worst = max(self.clients, key=lambda name: self.clients[name].leaked_s, default=None)
         worst = worst if worst and any(self.clients[worst].leaked_s[:2]) else None
         doubt = max(self.doubts_s, key=self.doubts_s.__getitem__, default=None)
-        if leaked_s.low > 0:
+        if self.proofs_s:
             return "leak", WatchReason(max(self.proofs_s, key=self.proofs_s.__getitem__), self.leaked_requests, worst)
         if doubt or leaked_s.estimate > 0:
             return "unknown", WatchReason(doubt or "too_brief", client=worst)

@@ -69,7 +69,9 @@ def month(folder: Path, days: int, minutes: float) -> None:
 
     print(f"{'day':>4} {'resident MB':>12} {'% of a core':>12} {'folder MB':>10}")
     with Path(os.devnull).open("w") as nowhere, redirect_stderr(nowhere):
-        observers = [WatchLog(), PrometheusExporter("127.0.0.1", 0)]
+        watch = None
+        real, time.time = time.time, lambda: watch.now if watch else START_AT  # the exporter keeps this as its clock
+        observers, time.time = [WatchLog(), PrometheusExporter("127.0.0.1", 0)], real
         watch = VirtualWatch(folder / "watch", observers=observers, busy=0.03, leaking=0.05)
         for day in range(1, days + 1):
             used_s = time.process_time()

@@ -5,8 +5,8 @@ import shlex
 
 import pytest
 from pytest import approx
-from slothound.records.trace_file import TracedRequest, TraceFile
 
+from slothound.records.trace_file import TracedRequest, TraceFile
 from support import browser
 from support.runs import slothound
 from support.watch_periods import START_AT, office_hours, period, six_hours, write_watch

@@ -6,6 +6,7 @@ raw/000012/            its period.json and its rows, which retention deletes tog
 """
 
 import csv
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, TypeVar, cast
@@ -90,5 +91,12 @@ class WatchFolder(RunFolder):
 
 
 def _cells(folder: Path, suffix: str) -> list[int]:
-    names = (path.name.removesuffix(suffix) for path in folder.glob(f"[0-9]*{suffix}"))
-    return sorted(int(name) for name in names if name.isdecimal() and name == period_name(int(name)))
+    """Unlike `Path.glob`, it does not hold every entry at once: there is one for each hour of a year."""
+    try:
+        with os.scandir(folder) as entries:
+            names = (each.name.removesuffix(suffix) for each in entries if each.name.endswith(suffix))
+            return sorted(int(name) for name in names if name.isdecimal() and name == period_name(int(name)))
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise BadInput(f"{folder} cannot be read: {error.strerror}.") from None

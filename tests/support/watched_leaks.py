@@ -43,6 +43,8 @@ def true_leaked_s(log, sent, until_at):
     tasks = {}
     for minutes, seconds, task, event, cancelled in _EVENT.findall(log):
         tasks.setdefault(int(task or cancelled), {})[event] = 60 * int(minutes) + float(seconds)
+    # A request that went into a keep-alive connection as the server closed it never became a task.
+    sent = [each for each in sent if each.status or each.hung_up or not each.closed_at]
     pairs = zip(sorted(sent, key=lambda each: each.sent_at), (tasks[task] for task in sorted(tasks)), strict=False)
     started = [(request, times) for request, times in pairs if "processing task" in times]
     zero_at = max(request.sent_at - times["processing task"] for request, times in started[:3])

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from slothound.analysis.capacity.prediction import Lengths, prefill_s, token_s
+from slothound.analysis.capacity.prediction import WorkloadLengths, prefill_s, token_s
 from slothound.analysis.requests.limits import RequestLimit, request_limits
 from slothound.records.steps import AloneTrial, IdleSpeed
 from slothound.scenario.clients import Client, SlowClient
@@ -29,7 +29,7 @@ class Suspect(NamedTuple):
     times_limit: float  # as predicted
 
 
-def suspect(scenario: Scenario, speed: IdleSpeed, lengths: Lengths) -> Suspect | None:
+def suspect(scenario: Scenario, speed: IdleSpeed, lengths: WorkloadLengths) -> Suspect | None:
     """The first token's gate, or else the one that is furthest off. Each client that it covers must miss it.
 
     `lengths` leaves out the clients whose prompts may come from a cache.
@@ -54,7 +54,7 @@ def longest_fit(speed: IdleSpeed, limit_s: float) -> tuple[int, float] | None:
 
 
 def _of_client(
-    scenario: Scenario, name: str, limit: RequestLimit, time: str, speed: IdleSpeed, lengths: Lengths
+    scenario: Scenario, name: str, limit: RequestLimit, time: str, speed: IdleSpeed, lengths: WorkloadLengths
 ) -> Suspect | None:
     client, limit_s, gap_s = scenario.clients[name], limit.times[time], token_s(speed, 1)
     figure = "ttft" if time in FIRST_TOKEN and client.streams else "total" if time == "first_shown" else time

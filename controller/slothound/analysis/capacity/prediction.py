@@ -33,7 +33,7 @@ _RARE = 0.005  # stands for a gate that allows none
 _QUEUED = 0.25  # where no gate is on a time, the knee is where this share waits for a slot
 _CLOSE_ENOUGH = 0.35  # a short step is off by nearly so much from luck alone
 
-Lengths = Mapping[str, list[tuple[int, int]]]  # by client: the prompt and output tokens of some of its requests
+WorkloadLengths = Mapping[str, list[tuple[int, int]]]  # by client: the prompt and output tokens of some of its requests
 
 
 class _Served(NamedTuple):
@@ -62,7 +62,7 @@ def token_s(speed: IdleSpeed, together: int) -> float:
 
 
 class QueueModel:
-    def __init__(self, search: Search, scenario: Scenario, speed: IdleSpeed, lengths: Lengths) -> None:
+    def __init__(self, search: Search, scenario: Scenario, speed: IdleSpeed, lengths: WorkloadLengths) -> None:
         speed = replace(speed, prefill=speed.server_prefill or speed.prefill)
         self._search, self._scenario, self._speed = search, scenario, speed
         self._work = {

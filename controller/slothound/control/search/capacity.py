@@ -12,7 +12,7 @@ import gevent
 from slothound.analysis.attempt import AttemptAnalysis
 from slothound.analysis.capacity.alone import Suspect, suspect
 from slothound.analysis.capacity.boundary import Aim, SearchState
-from slothound.analysis.capacity.prediction import Lengths, QueueModel, is_load, prefill_s, token_s
+from slothound.analysis.capacity.prediction import QueueModel, WorkloadLengths, is_load, prefill_s, token_s
 from slothound.analysis.capacity.result import JudgedStep, alone_breach, is_alone, judge_step, judged_steps, needs_s
 from slothound.analysis.requests.limits import request_limits
 from slothound.analysis.requests.misses import ROUND_LIFETIMES, load_kind
@@ -123,13 +123,13 @@ class _Predictor:
             self._model = QueueModel(self._search, scenario, self.speed, lengths)
         return None
 
-    def _started_meter(self, ready: ReadyServer, lengths: Lengths) -> SpeedMeter:
+    def _started_meter(self, ready: ReadyServer, lengths: WorkloadLengths) -> SpeedMeter:
         self._controller.say("Measuring the idle server's speed, to choose where the search starts")
         meter = SpeedMeter(self._scenario, next(iter(lengths)), ready, self._controller.prompt_preflight)
         meter.alone(max(prompt for pairs in lengths.values() for prompt, _ in pairs))
         return meter
 
-    def _suspect(self, meter: SpeedMeter, lengths: Lengths) -> Suspect | None:
+    def _suspect(self, meter: SpeedMeter, lengths: WorkloadLengths) -> Suspect | None:
         clients, preflight = self._scenario.clients, self._controller.prompt_preflight
         uncached = {
             name: pairs for name, pairs in lengths.items() if not shares_text(clients[name].workload, preflight)

@@ -9,7 +9,7 @@ from time import monotonic
 
 import gevent
 
-from slothound.analysis.capacity.prediction import Lengths
+from slothound.analysis.capacity.prediction import WorkloadLengths
 from slothound.clients.prompts import Prompts
 from slothound.control.preflight.output_sizes import measure_tokens_per_s
 from slothound.control.preflight.prompts import PromptPreflight, Tokenizer
@@ -154,7 +154,7 @@ class SpeedMeter:
         return prompts[0].prompt_tokens or prompt_tokens, [took_s for took_s, _ in answers], answers[0][1]
 
 
-def workload_lengths(scenario: Scenario, ready: ReadyServer, preflight: PromptPreflight) -> Lengths:
+def workload_lengths(scenario: Scenario, ready: ReadyServer, preflight: PromptPreflight) -> WorkloadLengths:
     """Evenly spread over each client's distributions, or over its file."""
     lengths, rng = {}, Random(0)
     for name, client in scenario.clients.items():

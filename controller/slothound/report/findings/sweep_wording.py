@@ -20,7 +20,6 @@ from slothound.formatting import (
     figure_text,
     format_for,
     listing,
-    load_text,
     number,
     percent,
     plural,
@@ -33,7 +32,6 @@ from slothound.formatting import (
 
 CHANGES_NAMED = 3
 VALUES_NAMED = 6
-value_text = load_text
 
 
 def describe(change: Difference) -> str:

@@ -17,6 +17,7 @@ from slothound.formatting import (
     figure_text,
     format_for,
     listing,
+    load_text,
     percent,
     plural,
     sentence,
@@ -24,7 +25,6 @@ from slothound.formatting import (
 )
 from slothound.report.findings.gate_wording import gate_outcome
 from slothound.report.findings.server_wording import greatest_loss
-from slothound.report.findings.sweep_wording import value_text
 from slothound.report.tuning.flags import flags_text, key_text
 
 _MOST_NAMED = 3
@@ -124,7 +124,7 @@ def rivals_text(tuning: Tuning) -> str:
 def at_load(tuning: Tuning) -> str:
     """A phrase, for a workload whose load was searched or swept."""
     loads = [
-        value_text(key, value) if isinstance(value, int | float) else flags_text({key: value})
+        load_text(key, value) if isinstance(value, int | float) else flags_text({key: value})
         for key, value in tuning.load.items()
     ]
     return f" at {listing(loads)}" if loads else ""
@@ -135,7 +135,7 @@ def capacity_text(launch: Launch) -> str | None:
         return None
     if found.value is None:
         return "no load that was tried"
-    return ("" if found.finished and found.fails_at is not None else "at least ") + value_text(found.key, found.value)
+    return ("" if found.finished and found.fails_at is not None else "at least ") + load_text(found.key, found.value)
 
 
 def _capacities(tuning: Tuning) -> str:

@@ -25,9 +25,9 @@ def ask(url, words, tokens, **fields):
     return usage["prompt_tokens"], usage["completion_tokens"]
 
 
-def wait_for_releases(out, count):
+def wait_for(out, files, text, count):
     deadline = time.monotonic() + 60
-    while sum(path.read_text().count(",released,") for path in out.glob("raw/*/log.csv")) < count:
+    while sum(path.read_text().count(text) for path in out.glob(files)) < count:
         assert time.monotonic() < deadline, out.with_suffix(".txt").read_text()
         time.sleep(0.1)
 
@@ -43,11 +43,11 @@ def test_the_trace_has_the_servers_counts_through_a_rotation_and_a_lost_cache_is
                 log.rename(f"{log}.1")
                 log.touch()
             else:
-                wait_for_releases(out, 2)
+                wait_for(out, "raw/*/log.csv", ",released,", 2)
                 shutil.copy(log, f"{log}.1")
                 os.truncate(log, 0)
             counts.append(ask(url, 80, 7, cache_prompt=False))
-            wait_for_releases(out, 3)
+            wait_for(out, "trace.csv", ",log,", 3)
     trace = rows(out / "trace.csv")
     assert [(row["prompt_tokens"], row["output_tokens"]) for row in trace] == counts
     assert {row["lengths_from"] for row in trace} == {"log"}

@@ -495,7 +495,7 @@ WATCH = [
     ),
     episodes("Longest waits", "The cost is the time that all queued requests waited.", ["queueing"], limit=5, height=7),
     row("Who caused them"),
-    culprits("Who leaked", "Slot time for which its requests ran on after it hung up.", "leaked_s", "red"),
+    culprits("Who leaked", "Slot time for which its requests ran on after it hung up.", "cost_s.leak", "red"),
     culprits("Who froze others", "Slot time that stood still while its prompts were read.", "cost_s.freeze", "orange"),
     culprits("Whose cache was lost", "Slot time spent on reading its prompts again.", "cost_s.lost_cache", "yellow"),
     table(
@@ -503,7 +503,7 @@ WATCH = [
         "A client is an address, with its process where that could be seen. One that caused nothing is left out.",
         watched(
             "client",
-            sums({"leaked": "leaked_s", "leaked requests": "leaked_requests", "leaks": "episodes.leak"})
+            sums({"leaked": "cost_s.leak", "leaked requests": "leaked_requests", "leaks": "episodes.leak"})
             | sums({"freezes": "episodes.freeze", "lost caches": "episodes.lost_cache", "queues": "episodes.queueing"}),
             "client",
         ),

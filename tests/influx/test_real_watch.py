@@ -46,7 +46,9 @@ def test_the_dashboard_shows_a_real_leak_as_the_summary_has_it(influx, tmp_path)
     leaking_s = sum(cell["window_s"] for cell in summary["cells"] if cell["verdict"] == "leak")
     assert values("Time by verdict on leaks", "leak") == approx([leaking_s])
     assert values("Who leaked", "client") == list(leakers)
-    assert values("Who leaked", "cost") == approx([each["leaked_s"] for each in leakers.values()])
+    assert values("Who leaked", "cost") == approx(
+        [each["episode_totals"]["leak"]["cost_s"] for each in leakers.values()]
+    )
     assert max(values("Most slot time lost", "cost")) == approx(summary["episodes"][0]["cost_s"][1])
     assert streamed.dump()["watch_period"] == published.dump()["watch_period"]
     assert not any(PASSWORD.encode() in path.read_bytes() for path in folder.rglob("*.*"))

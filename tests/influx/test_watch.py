@@ -14,12 +14,26 @@ from pytest import approx
 from influx.grafana import DASHBOARDS, filled, panels_of, shown
 from influx.influxd import publish, view_of
 from slothound.errors import BadInput
+from slothound.influx.database import Database
+from slothound.influx.watch_points import WatchPoints
 from slothound.ledger.slot_time import STATES, Bounded
 from slothound.ledger.watched.model import WatchReason, WatchSnapshot
 from slothound.recording.influx_watch import InfluxWatch
 from slothound.recording.watch.observer import LiveWatch
 from slothound.records.watch_folder import WatchPeriod
-from support.watch_periods import AGENT, BACKEND, CHAT, HOUR_S, LLAMA, START_AT, episode, period, six_hours, write_watch
+from support.watch_periods import (
+    AGENT,
+    BACKEND,
+    CHAT,
+    HOUR_S,
+    INFO,
+    LLAMA,
+    START_AT,
+    episode,
+    period,
+    six_hours,
+    write_watch,
+)
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("influx-watch")]
 
@@ -132,6 +146,16 @@ def test_names_stay_text_and_their_series_are_bounded(bucket, tmp_path):
     assert len(bucket.rows("SHOW SERIES")) == 1 + 1 + 101
     assert sum(point["leaked_s"] for point in points["watch_client"]) == 800
     assert {point["caused_by"] for point in points["watch_episode"]} == {'a,b=c "d" \\ [31m <e>\\', *names[1:]}
+
+
+def test_a_client_that_gets_a_fuller_name_is_counted_once(published, bucket):
+    points, view = WatchPoints(INFO), published[1]
+    vague = period(1, episode("leak", 3000, 100, 100, "127.0.0.1", ongoing=True), partial=True)
+    first = period(1, episode("leak", 3000, 600, 600, BACKEND, ongoing=True))
+    for lines in points.so_far(vague), points.take(first):
+        Database(bucket.influx.url).write(lines)
+    for title in ("Who leaked", "Most slot time lost"):
+        assert [(row["client"], row["cost"]) for row in shown(bucket, title, view)] == [(BACKEND, 600)]
 
 
 def live(cell, so_far_s):

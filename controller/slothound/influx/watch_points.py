@@ -1,5 +1,6 @@
 """The points of a watch. Each lies at the start of its period or episode, so a later state replaces an earlier."""
 
+from collections import Counter
 from collections.abc import Iterator
 from zlib import crc32
 
@@ -23,13 +24,14 @@ class WatchPoints:
         self._tags = {"watch": run_name(info), "simulated": str(info.simulated).lower()}
         self._simulated = info.simulated
         self._clients: set[str] = set()
+        self._running_tags: set[str] = set()  # that have a point in the running period
         self._episodes: list[Episode] = []  # the last period's, from their start
 
     def take(self, period: PeriodSummary) -> bytes:
         """The points of a period after which the next one comes."""
         lines = self.so_far(period)
         self._clients.update(self._culprits(period))
-        self._episodes = from_their_start(period.episodes, self._episodes)
+        self._episodes, self._running_tags = from_their_start(period.episodes, self._episodes), set()
         return lines
 
     def so_far(self, period: PeriodSummary) -> bytes:
@@ -37,9 +39,13 @@ class WatchPoints:
 
     def _lines(self, period: PeriodSummary) -> Iterator[bytes]:
         yield line("watch_period", self._tags, self._period_fields(period), period.start_at, period.cell)
-        for name, (totals, leaked_s, requests) in self._culprits(period).items():
+        culprits = self._culprits(period)
+        self._running_tags |= culprits.keys()
+        for name in sorted(self._running_tags):  # one that got a fuller name keeps a point of zeros
+            totals, leaked_s, requests = culprits.get(name, ({}, 0, 0))
             fields = _episode_fields(totals) | {"leaked_s": leaked_s, "leaked_requests": requests}
             yield line("watch_client", self._tags | {"client": name}, fields, period.start_at, period.cell)
+        alike = Counter[object]()
         for each in from_their_start(period.episodes, self._episodes):
             if period.partial and each.ongoing and each.kind == "leak" and each.client is None:
                 continue  # it may yet get a name, and with that another point
@@ -48,7 +54,9 @@ class WatchPoints:
             fields |= {"lasted_s": each.end_at - each.start_at, "end_ms": int(each.end_at * 1000)}
             fields |= {"requests": each.requests, "tokens": each.tokens, "caused_by": client}
             fields |= {"evidence": ", ".join(each.evidence), "sentence": what_happened(each)}
-            yield line("watch_episode", self._tags | {"kind": each.kind}, fields, each.start_at, crc32(client.encode()))
+            address = crc32(client.partition(" ")[0].encode())  # its process may be named later
+            alike[key := (each.kind, each.start_at, address)] += 1
+            yield line("watch_episode", self._tags | {"kind": each.kind}, fields, each.start_at, address + alike[key])
 
     def _culprits(self, period: PeriodSummary) -> dict[str, tuple[TotalsByKind, float, int]]:
         """By tag: the episodes that each caused, its leaked seconds and its leaked requests."""

@@ -40,6 +40,12 @@ def test_an_episode_that_outlasts_periods_is_one_and_is_kept_though_its_parts_ar
     assert len(summary.episodes) == 20
 
 
+def test_an_episode_stays_one_when_its_client_gets_a_fuller_name():
+    first = period(1, *(episode("leak", 3000, 600, 5, name, ongoing=True) for name in ("127.0.0.1", AGENT)))
+    second = period(2, episode("leak", 3000, 700, 1, AGENT), episode("leak", 3000, 700, 2, BACKEND))
+    assert [(each.client, each.cost_s.estimate) for each in whole(first, second).episodes] == [(BACKEND, 7), (AGENT, 6)]
+
+
 def test_lost_slot_time_ranks_before_a_full_server():
     summary = whole(
         period(1, episode("saturation", 0, 3000, 12_000), episode("freeze", 9, 3, 3), episode("queueing", 0, 9, 99))

@@ -44,8 +44,25 @@ def identity(episode: Episode) -> tuple[EpisodeKind, float, str | None]:
 
 def from_their_start(episodes: Iterable[Episode], before: Iterable[Episode]) -> list[Episode]:
     """A period's episodes, each with what it had cost in the periods `before`."""
-    earlier = {identity(each): each for each in before if each.ongoing}
-    return [_joined(first, each) if (first := earlier.get(identity(each))) else each for each in episodes]
+    return carried_over(list(episodes), before)[0]
+
+
+def carried_over(episodes: Sequence[Episode], before: Iterable[Episode]) -> tuple[list[Episode], list[Episode]]:
+    """The episodes from their start, and those of `before` that are over."""
+    whole, over = list(episodes), list(before)
+    for same_name in (True, False):  # a client may get a fuller name while its episode goes on
+        for first in [each for each in over if each.ongoing]:
+            for index, rest in enumerate(episodes):
+                alike = (rest.kind, rest.start_at, rest.client == first.client) == (
+                    first.kind,
+                    first.start_at,
+                    same_name,
+                )
+                if alike and whole[index] is rest:
+                    whole[index] = _joined(first, rest)
+                    over.remove(first)
+                    break
+    return whole, [replace(each, ongoing=False) for each in over]
 
 
 def _joined(first: Episode, rest: Episode) -> Episode:

@@ -10,8 +10,7 @@ from msgspec.structs import replace
 from slothound.analysis.watched.episodes import (
     TotalsByKind,
     added_totals,
-    from_their_start,
-    identity,
+    carried_over,
     worst_episodes,
 )
 from slothound.analysis.watched.model import (
@@ -106,10 +105,9 @@ class _WatchTally:
         self._add_gap(UnwatchedSpan(start_at, end_at, "not_running"))
 
     def _add_episodes(self, episodes: list[Episode]) -> None:
-        going_on = set(map(identity, episodes))
-        if ended := [replace(each, ongoing=False) for each in self._recent if identity(each) not in going_on]:
+        self._recent, ended = carried_over(episodes, self._recent)
+        if ended:
             self._ended = worst_episodes(self._ended + ended, WATCH_EPISODES)
-        self._recent = from_their_start(episodes, self._recent)
 
     def _add_gap(self, gap: UnwatchedSpan) -> None:
         for last in self._last_gap:

@@ -86,14 +86,17 @@ def candidates_of(
             baseline, shown = cell, aims.shown_by(cell) if cell.valid else aims
         outcome = _outcome(own, repeats, baseline)
         costs = [shown.cost(each) for each in repeats if each.valid or server_faults(each)]
+        # What ended a candidate may be a request that was then cut, and is in no figure.
+        flatters = outcome == "dropped" and bool(found) and costs[:1] <= leader_of(found).costs[:1]
+        known = cell.valid and not flatters
         candidate = Candidate(
             cell=cell.cell,
             settings=launch_settings(cell.settings, search),
             load=cell.settings[search.key] if search else None,
             outcome=outcome,
             problem=next((problem.message for each in repeats for problem in each.problems), None),
-            figures=figures_of(cell, aims) if cell.valid else {},
-            room=shown.room(cell) if cell.valid else None,
+            figures=figures_of(cell, aims) if known else {},
+            room=shown.room(cell) if known else None,
             cost=fmean(costs) if outcome == "measured" else None,
             costs=costs,
             causes=causes_of(cell, shown) if cell.valid else [],

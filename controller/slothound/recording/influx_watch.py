@@ -27,6 +27,7 @@ from slothound.recording.influx_stream import say, wait_s  # noqa: E402
 INTERVAL_S = 10
 BODY_BYTES = 100_000  # few enough to make between two polls
 _UNWRITTEN_PERIODS = 48
+_LEAST_S = 1  # a period that has only just begun is discarded if the watch stops, and a point cannot be taken back
 
 
 class InfluxWatch(WatchObserver):
@@ -54,7 +55,8 @@ class InfluxWatch(WatchObserver):
         say(f"Dashboard: {watch_link(self._grafana, folder.info)}")
 
     def watch_tick(self, live: LiveWatch) -> None:
-        self._live = live
+        if live.snapshot.end_at > live.snapshot.start_at + _LEAST_S:
+            self._live = live
 
     def period_ended(self, summary: PeriodSummary) -> None:
         if self._folder and not self._folder.summary_path(summary.cell).exists():

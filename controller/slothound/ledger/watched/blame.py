@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from slothound.ledger.watched.connections import ConnectionTable
 from slothound.ledger.watched.episodes import EpisodeList
 from slothound.ledger.watched.model import MAX_CLIENTS, OTHER_CLIENTS
-from slothound.ledger.watched.stays import Observation, Stay
+from slothound.ledger.watched.stays import ServerObservation, Stay
 
 _REMEMBERED_S = 120
 
@@ -19,7 +19,7 @@ class LeakBlame:
         self._episodes = episodes
         self._hung_up_at: dict[str, float] = {}
 
-    def add(self, table: ConnectionTable, stays: Sequence[Stay], now: Observation) -> None:
+    def add(self, table: ConnectionTable, stays: Sequence[Stay], now: ServerObservation) -> None:
         """A connection that is gone has hung up if its request was still in the queue, or is still in its slot."""
         running = {stay.owner: not stay.end for stay in stays}
         for request in (*table.listed, *table.ended):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from slothound.ledger.slot_time import Bounded
 from slothound.ledger.watched.episodes import EpisodeList
 from slothound.ledger.watched.model import Episode, Source
-from slothound.ledger.watched.stays import Observation, Stay
+from slothound.ledger.watched.stays import ServerObservation, Stay
 from slothound.ledger.watched.totals import PeriodTotals
 
 QUEUEING_S = 3
@@ -17,7 +17,7 @@ FULL_S = 60  # of saturation where the queue cannot be seen: one long answer als
 
 
 def add_crowding(
-    polls: tuple[Observation, Observation],
+    polls: tuple[ServerObservation, ServerObservation],
     seconds: float,
     running: Collection[Stay],
     totals: PeriodTotals,

@@ -15,7 +15,7 @@ from slothound.ledger.watched.episodes import EpisodeList, in_order
 from slothound.ledger.watched.model import Episode, ServerMoment, Source, WatchedSlot, WatchSnapshot
 from slothound.ledger.watched.prefills.fold import PrefillFold
 from slothound.ledger.watched.slot_use import SAME_LEAK_S, SlotUse
-from slothound.ledger.watched.stays import Observation, Stay
+from slothound.ledger.watched.stays import ServerObservation, Stay
 from slothound.ledger.watched.totals import PeriodTotals
 from slothound.ledger.watched.wedges import WedgeDetector
 from slothound.records.trace_file import TracedRequest
@@ -62,7 +62,7 @@ class WatchLedger:
         """Forgets all that was known of its requests."""
         self._use = SlotUse(self._server.slots, self._grace_s, self._episodes)
         self._restarts, self._wedges = RestartDetector(self._server), WedgeDetector(self._server)
-        self._last: Observation | None = None
+        self._last: ServerObservation | None = None
         self._reading: SocketSample | None = None
         self._cores: float | None = None
         self._interrupted = False
@@ -132,7 +132,7 @@ class WatchLedger:
             self._fold_poll(sample if whole else None)
         elif whole and not self._polled and (self._cores is not None or earlier):
             self._observe(
-                Observation(sample.at, sample.at, [], None, None, None, sample.at, sample.direct, self._cores)
+                ServerObservation(sample.at, sample.at, [], None, None, None, sample.at, sample.direct, self._cores)
             )
         elif self._last:
             self._use.table.forget(self._last.sent_at - self._grace_s)
@@ -154,11 +154,11 @@ class WatchLedger:
         full = running >= self._server.slots if self._server.slots else None
         seen = (sockets.at, sockets.direct, self._cores) if sockets else (None, False, None)
         self._totals.evidence |= dict.fromkeys(_given(slots=samples, gauge=poll.running is not None))
-        self._observe(Observation(poll.sent_at, poll.answered_at, samples, poll.queued, running, full, *seen))
+        self._observe(ServerObservation(poll.sent_at, poll.answered_at, samples, poll.queued, running, full, *seen))
         self._prefills.poll(poll, samples)
         self._take_prefills(poll.answered_at)
 
-    def _observe(self, now: Observation, *, resting: bool = False) -> None:
+    def _observe(self, now: ServerObservation, *, resting: bool = False) -> None:
         before, totals = self._last, self._totals
         self._end_restart(now.at)
         totals.evidence |= dict.fromkeys(_given(sockets=now.read_at, cpu=now.cores is not None))
@@ -179,7 +179,7 @@ class WatchLedger:
         self._last, self._interrupted, self._down_at, self._up_at = now, False, None, now.at
         self._check_wedge(now.at, answered=now.running is not None)
 
-    def _missed(self, before: Observation, now: Observation, *, resting: bool) -> bool:
+    def _missed(self, before: ServerObservation, now: ServerObservation, *, resting: bool) -> bool:
         if resting and not before.running:
             return now.at - before.at > _RESTING_S
         batch = find_long_batch(before, now, self._quickest_s, (), lambda sample: None)
@@ -216,7 +216,7 @@ class WatchLedger:
         else:
             if status.state == "sleeping":  # it makes its slots anew when it wakes
                 self._restarts = RestartDetector(self._server)
-            self._observe(Observation(status.at, status.at, [], None, 0, False), resting=True)
+            self._observe(ServerObservation(status.at, status.at, [], None, 0, False), resting=True)
             self._prefills.idle(status.at)
 
     def _fold_event(self, event: LoggedEvent) -> None:
@@ -308,7 +308,7 @@ class WatchLedger:
             sees_lost_caches=self._prefills.sees_lost_caches,
         )
 
-    def _moment(self, last: Observation) -> ServerMoment:
+    def _moment(self, last: ServerObservation) -> ServerMoment:
         stays, wedged = self._use.tracker.running.values(), ("wedged", None) in self._episodes.open
         in_slot = {stay.slot: _slot(stay, wedged=wedged) for stay in stays}
         slots = tuple(in_slot.get(each.slot, WatchedSlot("idle")) for each in last.slots)
@@ -336,6 +336,7 @@ class WatchLedger:
     def take_traced(self, *, ending: bool = False) -> list[TracedRequest]:
         """The requests that have ended since the last call. With `ending`, the rest too, as far as they were seen."""
         if ending:
+            self.advance(math.inf)
             self._prefills.restart()
         return self._prefills.take_traced()
 

@@ -9,7 +9,7 @@ from slothound.ledger.slot_time import State
 from slothound.ledger.watched.connections import ConnectionTable
 from slothound.ledger.watched.model import WatchCode
 from slothound.ledger.watched.owners import with_closed_socket, without_connection
-from slothound.ledger.watched.stays import Observation, Stay
+from slothound.ledger.watched.stays import ServerObservation, Stay
 
 _NEIGHBOURS_PACE = 5  # tokens a second; a slot that made none beside such a one is stuck
 
@@ -32,9 +32,9 @@ class StayTime:
 
 
 @dataclass(frozen=True)
-class Interval:
-    before: Observation
-    now: Observation
+class ObservedInterval:
+    before: ServerObservation
+    now: ServerObservation
     from_at: float  # later than `before` only if a period began in between
     grace_s: float
     stays: Sequence[Stay]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from slothound.ledger.watched.connections import ConnectionTable, SocketRequest
 from slothound.ledger.watched.model import WatchCode
-from slothound.ledger.watched.stays import Observation, Stay
+from slothound.ledger.watched.stays import ServerObservation, Stay
 
 _TO_SLOT_S = 1.0  # from a request until it has a free slot
 _SAME_MOMENT_S = 0.05
@@ -34,7 +34,12 @@ def _may_share_request(one: Stay, other: Stay) -> bool:
 
 
 def pair(
-    stays: Sequence[Stay], table: ConnectionTable, before: Observation | None, now: Observation, *, leaking: bool
+    stays: Sequence[Stay],
+    table: ConnectionTable,
+    before: ServerObservation | None,
+    now: ServerObservation,
+    *,
+    leaking: bool,
 ) -> None:
     """Gives each running request its likeliest connection. The queue is taken in order."""
     since_at = before.sent_at if before else now.sent_at - _TO_SLOT_S
@@ -85,7 +90,7 @@ def _unanswered(requests: Sequence[SocketRequest]) -> int:
     return sum(each.progress not in ("answered", "status") for each in requests)
 
 
-def _move_queue(free: Sequence[SocketRequest], launched: int, now: Observation) -> None:
+def _move_queue(free: Sequence[SocketRequest], launched: int, now: ServerObservation) -> None:
     """A request whose connection was reset keeps its place in the queue, and only the gauge shows it."""
     for place, request in enumerate(free):
         if request.ahead is None:
@@ -94,7 +99,7 @@ def _move_queue(free: Sequence[SocketRequest], launched: int, now: Observation) 
             request.ahead -= launched
 
 
-def _is_surely_own(stay: Stay, now: Observation, *, queue_is_shown: bool) -> bool:
+def _is_surely_own(stay: Stay, now: ServerObservation, *, queue_is_shown: bool) -> bool:
     if (owner := stay.owner) is None or owner.progress == "answered":
         return owner is not None
     fresh = owner.asked.high >= stay.asked_after_at > -math.inf
@@ -103,7 +108,7 @@ def _is_surely_own(stay: Stay, now: Observation, *, queue_is_shown: bool) -> boo
     return not now.may_queue or (fresh if now.queued is None else queue_is_shown)
 
 
-def _fits(request: SocketRequest, stay: Stay, now: Observation, all_fit_queue: bool) -> bool:
+def _fits(request: SocketRequest, stay: Stay, now: ServerObservation, all_fit_queue: bool) -> bool:
     if request.progress == "status" and not request.held:  # some servers send a stream's headers at once
         return bool(stay.stream and stay.tokens_per_s is None and request.left is None and not request.over)
     if request.progress == "answered" and not request.held:
@@ -127,7 +132,7 @@ def _misfit(request: SocketRequest, stay: Stay) -> tuple[bool, int]:
     return early, order.index(request.progress)
 
 
-def settle(stays: Sequence[Stay], now: Observation, *, leaking: bool) -> None:
+def settle(stays: Sequence[Stay], now: ServerObservation, *, leaking: bool) -> None:
     """Says of each running request whether it has a client, and if that is not known, why."""
     for stay in stays:
         owner = stay.owner
@@ -145,7 +150,7 @@ def settle(stays: Sequence[Stay], now: Observation, *, leaking: bool) -> None:
             stay.left_at = owner.left.estimate if owner and owner.left else (stay.start.estimate + now.at) / 2
 
 
-def _doubt(stay: Stay, stays: Sequence[Stay], now: Observation) -> WatchCode:
+def _doubt(stay: Stay, stays: Sequence[Stay], now: ServerObservation) -> WatchCode:
     """`too_brief` and `maybe_queued` are for one whose client has most likely gone."""
     owner = stay.owner
     if now.read_at is None:

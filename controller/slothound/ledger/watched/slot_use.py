@@ -8,11 +8,11 @@ from slothound.ledger.watched import owners
 from slothound.ledger.watched.blame import LeakBlame
 from slothound.ledger.watched.connections import ConnectionTable, SocketRequest
 from slothound.ledger.watched.episodes import EpisodeList
-from slothound.ledger.watched.intervals import Interval, StayTime
+from slothound.ledger.watched.intervals import ObservedInterval, StayTime
 from slothound.ledger.watched.model import Episode, Source
-from slothound.ledger.watched.stays import Observation, Stay, StayTracker
+from slothound.ledger.watched.stays import ServerObservation, Stay, StayTracker
 from slothound.ledger.watched.totals import PeriodTotals
-from slothound.ledger.watched.without_slots import WORKING_CORES, Concurrency, running_requests
+from slothound.ledger.watched.without_slots import WORKING_CORES, SeenConcurrency, running_requests
 
 SAME_LEAK_S = 30  # a client's leaks that lie closer together are one episode
 _LONGEST_BUSY_S = 60  # where only the CPU tells that no request is left: a leak could hide in a longer stretch of work
@@ -24,7 +24,7 @@ class SlotUse:
     def __init__(self, slots: int | None, grace_s: float, episodes: EpisodeList) -> None:
         self.table, self.tracker = ConnectionTable(), StayTracker()
         self._slots, self._grace_s, self._episodes = slots, grace_s, episodes
-        self._concurrency, self._blame = Concurrency(), LeakBlame(episodes)
+        self._concurrency, self._blame = SeenConcurrency(), LeakBlame(episodes)
         self._doubted_since: list[float] = []
         self._unproven_s: dict[Stay, tuple[int, float]] = {}  # leaked if that many ahead of it left it room
         self._clients: OrderedDict[int, str] = OrderedDict()  # by task
@@ -39,7 +39,9 @@ class SlotUse:
     def client_of(self, task: int | None) -> str | None:
         return None if task is None else self._clients.get(task)
 
-    def add(self, before: Observation | None, now: Observation, totals: PeriodTotals, *, missed: bool) -> None:
+    def add(
+        self, before: ServerObservation | None, now: ServerObservation, totals: PeriodTotals, *, missed: bool
+    ) -> None:
         stays = self._follow(before, now)
         self._blame.add(self.table, stays, now)
         if before and totals.until_at < now.at:
@@ -47,7 +49,7 @@ class SlotUse:
             long = missed and now.at - before.at > _ROUGHLY_KNOWN_S
             known = [each for each in stays if not (long and (each.end or each.polled_at == now.sent_at))]
             known = known if now.slots or not long else []
-            self._account(Interval(before, now, totals.until_at, self._grace_s, known), totals, missed=missed)
+            self._account(ObservedInterval(before, now, totals.until_at, self._grace_s, known), totals, missed=missed)
         self._count_requests(stays, now, totals)
         if before:  # an idle slot shows its last task
             shown = {None, *(stay.task for stay in stays)}
@@ -57,7 +59,7 @@ class SlotUse:
         self.table.forget(now.sent_at - self._grace_s)
         self.close_leaks(now.at - SAME_LEAK_S)
 
-    def waiting(self, now: Observation) -> int | None:
+    def waiting(self, now: ServerObservation) -> int | None:
         """Without a gauge of the queue: on a full server, the connections that wait and have no slot."""
         if now.queued is not None or now.running is None or now.full is None:
             return now.queued
@@ -72,7 +74,7 @@ class SlotUse:
             if kind == "leak" and episode.end_at < before_at:
                 self._episodes.close(kind, client)
 
-    def _follow(self, before: Observation | None, now: Observation) -> list[Stay]:
+    def _follow(self, before: ServerObservation | None, now: ServerObservation) -> list[Stay]:
         since_at = before.sent_at if before else now.sent_at - 1
         self._note_finished(now, since_at)
         logged = [] if now.slots else self.tracker.logged_slots(now)
@@ -89,14 +91,14 @@ class SlotUse:
         owners.settle(running, now, leaking=self._leaking)
         return stays
 
-    def _note_finished(self, now: Observation, since_at: float) -> None:
+    def _note_finished(self, now: ServerObservation, since_at: float) -> None:
         """A closed socket that outlasts all work stands for none. While one is left, no other proves anything."""
         idle = now.running == 0 and not now.queued if now.running is not None else _rested(now)
         for request in self.table.listed if idle else ():
             request.over |= bool(request.held and request.left and request.left.high < since_at)
         self._keeps_sockets = any(each.over for each in self.table.listed)
 
-    def _note_running(self, now: Observation, since_at: float, seconds: float) -> None:
+    def _note_running(self, now: ServerObservation, since_at: float, seconds: float) -> None:
         """Which of the closed sockets stand for a request that is out of the queue."""
         if now.running is None and now.read_at:
             self._concurrency.add(self.table, now, seconds, self._grace_s)
@@ -114,11 +116,11 @@ class SlotUse:
                 runs = behind >= (now.queued or 0) and now.running + (now.queued or 0) > waiting
             request.running_since = (request.running_since or now.at) if runs and not self._keeps_sockets else None
 
-    def _earliest_hang_up(self, stay: Stay, now: Observation) -> float:
+    def _earliest_hang_up(self, stay: Stay, now: ServerObservation) -> float:
         owner = stay.owner
         return owner.left.low if owner and owner.held and owner.left and not now.may_queue else -math.inf
 
-    def _account(self, interval: Interval, totals: PeriodTotals, *, missed: bool) -> None:
+    def _account(self, interval: ObservedInterval, totals: PeriodTotals, *, missed: bool) -> None:
         now, seconds = interval.now, max(0, interval.now.at - interval.from_at)
         times = interval.stay_times(self.table, leaking=self._leaking, wedged=("wedged", None) in self._episodes.open)
         busy_s, room_s = sum(each.busy_s for each in times), seconds * totals.slots
@@ -144,7 +146,7 @@ class SlotUse:
                 self._episodes.extend(Episode("leak", 0, 0, Bounded(0, 0, most_s), client))
         totals.until_at = max(totals.until_at, now.at)
 
-    def _unsure_slots(self, interval: Interval) -> int:
+    def _unsure_slots(self, interval: ObservedInterval) -> int:
         """Those that had any request, and have none with a known client now."""
         connected = sum(stay.connected and not stay.end for stay in interval.stays)
         if not (interval.before.slots and interval.now.slots):
@@ -152,7 +154,7 @@ class SlotUse:
         pairs = zip(interval.before.slots, interval.now.slots, strict=False)
         return sum(was.busy or slot.busy or was.task != slot.task for was, slot in pairs) - connected
 
-    def _hidden_s(self, now: Observation, totals: PeriodTotals, most_s: float, busy_s: float) -> float:
+    def _hidden_s(self, now: ServerObservation, totals: PeriodTotals, most_s: float, busy_s: float) -> float:
         """Only a CPU that rests shows that no request with a reset connection is left."""
         if self._idle_at is None or _rested(now):
             self._idle_at = now.at
@@ -178,7 +180,7 @@ class SlotUse:
             elif seconds and place < self._concurrency.at_least and not self._keeps_sockets:
                 time.proven_s, time.proof = time.proven_s + seconds / share, "closed_socket"
 
-    def _add_stay(self, time: StayTime, interval: Interval, totals: PeriodTotals) -> None:
+    def _add_stay(self, time: StayTime, interval: ObservedInterval, totals: PeriodTotals) -> None:
         stay, now = time.stay, interval.now
         leaks = bool(time.leaked_s or time.proven_s)
         client = self._blame.client_of(stay) if leaks else stay.client
@@ -202,7 +204,7 @@ class SlotUse:
         proven = stay.proof is not None
         self._episodes.extend(Episode("leak", start_at, end_at, cost_s, client, (*evidence,), int(first), made, proven))
 
-    def _count_requests(self, stays: list[Stay], now: Observation, totals: PeriodTotals) -> None:
+    def _count_requests(self, stays: list[Stay], now: ServerObservation, totals: PeriodTotals) -> None:
         for stay in stays:
             if stay.polled_at == now.sent_at:
                 totals.requests += 1
@@ -219,5 +221,5 @@ class SlotUse:
             self._clients.popitem(last=False)
 
 
-def _rested(now: Observation) -> bool:
+def _rested(now: ServerObservation) -> bool:
     return now.cores is not None and now.cores < WORKING_CORES

@@ -18,7 +18,7 @@ _SLOW_POLL_S = 0.5
 
 
 @dataclass(frozen=True)
-class Observation(SlotPoll):
+class ServerObservation(SlotPoll):
     """An answered poll, with the reading of the sockets that followed it; or that reading alone."""
 
     running: int | None = None  # None without slots or a gauge
@@ -106,7 +106,7 @@ class StayTracker:
         if len(self._logged) > _MOST_LOGGED:
             del self._logged[next(iter(self._logged))]
 
-    def logged_slots(self, now: Observation) -> list[SlotSample]:
+    def logged_slots(self, now: ServerObservation) -> list[SlotSample]:
         """The busy slots, as /slots would show them."""
         return [
             SlotSample(0, 0, now.sent_at, now.at, task.slot, True, task=number)
@@ -115,7 +115,9 @@ class StayTracker:
             if task.released is None or task.released.estimate > now.at
         ]
 
-    def follow_slots(self, before: Observation | None, now: Observation, slots: list[SlotSample]) -> list[Stay]:
+    def follow_slots(
+        self, before: ServerObservation | None, now: ServerObservation, slots: list[SlotSample]
+    ) -> list[Stay]:
         """Returns all that held a slot since `before`."""
         shown = {(each.slot, each.task): each for each in slots if each.busy}
         stays = self._follow(before, now, dict.fromkeys(shown))
@@ -133,7 +135,7 @@ class StayTracker:
                     stay.asked_by = max(stay.asked_by, logged.launched.high)
         return stays + (self._between_polls(before, now) or self._in_long_batch(before, now))
 
-    def _in_long_batch(self, before: Observation | None, now: Observation) -> list[Stay]:
+    def _in_long_batch(self, before: ServerObservation | None, now: ServerObservation) -> list[Stay]:
         """One that kept the poll waiting and ended with its prefill shows only as an idle slot's last task."""
         in_prefill = any(stay.tokens_per_s is None for stay in self.running.values())
         if before is None or in_prefill or now.at - now.sent_at < _SLOW_POLL_S:
@@ -146,7 +148,7 @@ class StayTracker:
         return [_ended_stay(start, start._replace(estimate=now.at), last.slot, last.task, before, now)]
 
     def follow_count(
-        self, before: Observation | None, now: Observation, present: dict[Hashable, SocketRequest | None]
+        self, before: ServerObservation | None, now: ServerObservation, present: dict[Hashable, SocketRequest | None]
     ) -> list[Stay]:
         stays = self._follow(before, now, present)
         for stay in stays:
@@ -156,7 +158,7 @@ class StayTracker:
         return stays
 
     def _follow(
-        self, before: Observation | None, now: Observation, present: dict[Hashable, SocketRequest | None]
+        self, before: ServerObservation | None, now: ServerObservation, present: dict[Hashable, SocketRequest | None]
     ) -> list[Stay]:
         """A poll that was slow waited for a long batch, in which no slot changed hands."""
         after_at = before.sent_at if before else -math.inf
@@ -171,7 +173,7 @@ class StayTracker:
             self.running[key].seen_at = now.sent_at
         return stays
 
-    def _between_polls(self, before: Observation | None, now: Observation) -> list[Stay]:
+    def _between_polls(self, before: ServerObservation | None, now: ServerObservation) -> list[Stay]:
         """Those that only the log shows."""
         stays, running = [], {stay.task for stay in self.running.values()}
         for number, task in list(self._logged.items()):
@@ -188,7 +190,7 @@ class StayTracker:
 
 
 def _ended_stay(
-    start: Bounded, end: Bounded, slot: int | None, task: int | None, before: Observation, now: Observation
+    start: Bounded, end: Bounded, slot: int | None, task: int | None, before: ServerObservation, now: ServerObservation
 ) -> Stay:
     stay = Stay(start, now.sent_at, before.sent_at, now.at, before.may_queue, slot, task, end=end, seen_at=end.low)
     stay.doubt = None if now.read_at else "no_sockets"

@@ -8,7 +8,7 @@ import math
 
 from slothound.ledger.pinned_slots import SLOWEST_PREFILL
 from slothound.ledger.watched.connections import ConnectionTable
-from slothound.ledger.watched.stays import Observation, Stay
+from slothound.ledger.watched.stays import ServerObservation, Stay
 from slothound.records.types import ServerFacts, SlotSample
 from slothound.scenario.target import HANG_TIMEOUT_S
 
@@ -40,7 +40,9 @@ class WedgeDetector:
         # A request can still be there unseen: one that was reset at once, or that came another way.
         self._unseen_tokens = 0 if direct and not self._cpu_used else _USUAL_BATCH
 
-    def add(self, before: Observation | None, now: Observation, stays: list[Stay], table: ConnectionTable) -> None:
+    def add(
+        self, before: ServerObservation | None, now: ServerObservation, stays: list[Stay], table: ConnectionTable
+    ) -> None:
         idle_cpu = now.cores is not None and now.cores < _IDLE_CORES
         if not (stays or now.queued) or before is None:
             moved = True

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from slothound.ledger.watched.connections import ConnectionTable, SocketRequest
-from slothound.ledger.watched.stays import Observation
+from slothound.ledger.watched.stays import ServerObservation
 
 WORKING_CORES = 0.03  # answering our polls takes less
 _FLOWING_S, _FLOWING_BYTES = 0.5, 1000
@@ -14,7 +14,9 @@ _SLOWED = 0.6  # of its earlier pace
 _MOST_UNMATCHED = 256
 
 
-def running_requests(table: ConnectionTable, now: Observation, since_at: float) -> dict[Hashable, SocketRequest | None]:
+def running_requests(
+    table: ConnectionTable, now: ServerObservation, since_at: float
+) -> dict[Hashable, SocketRequest | None]:
     """One that no connection explains is keyed by a number."""
     present = [each for each in table.listed if each.held or each.active(since_at)] if now.read_at else []
     if now.running is None:
@@ -41,7 +43,7 @@ class _Pace(NamedTuple):
     behind: int  # requests that came after the stream
 
 
-class Concurrency:
+class SeenConcurrency:
     """How many requests the server was seen to work on at once. No socket tells a running request from a queued one."""
 
     def __init__(self) -> None:
@@ -51,7 +53,7 @@ class Concurrency:
         self._sent_bytes = 0
         self._paces: deque[_Pace] = deque(maxlen=10)
 
-    def add(self, table: ConnectionTable, now: Observation, seconds: float, grace_s: float) -> None:
+    def add(self, table: ConnectionTable, now: ServerObservation, seconds: float, grace_s: float) -> None:
         waiting = [each for each in table.listed if each.held or (each.left is None and each.progress == "waiting")]
         flowing = [each for each in table.listed if _flowing(each, now)]
         # The queue is taken in order, so whatever came before a request that was served had its turn too.
@@ -80,6 +82,6 @@ class Concurrency:
         )
 
 
-def _flowing(request: SocketRequest, now: Observation) -> bool:
+def _flowing(request: SocketRequest, now: ServerObservation) -> bool:
     enough = (request.row.sent_bytes or 0) >= _FLOWING_BYTES
     return request.progress == "answered" and enough and request.active(now.at - _FLOWING_S)

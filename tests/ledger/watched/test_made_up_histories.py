@@ -3,17 +3,20 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 
-from support.made_up_server import History, User, random_users
+from slothound.records.types import Poll
+from support.made_up_server import START, History, User, folded, random_users
 
 LINUX = ("slots", "gauge", "sockets", "times", "cpu")
 MACOS = ("slots", "gauge", "sockets", "cpu")
 GAUGE = ("gauge", "sockets", "times")
 CPU = ("sockets", "times", "cpu")
+NO_GAUGE = ("slots", "sockets", "times")
 EVIDENCE = [
     LINUX,
     (*LINUX, "log"),
-    ("slots", "sockets", "times"),
+    NO_GAUGE,
     MACOS,
     GAUGE,
     (*GAUGE, "log"),
@@ -36,8 +39,8 @@ def judged(*users, **settings):
 
 @pytest.mark.parametrize("shows", EVIDENCE, ids="+".join)
 def test_no_history_gets_a_false_verdict_or_a_lower_bound_above_the_truth(shows):
-    verdicts, within = [], 0
-    for seed in range(40):
+    verdicts = []
+    for seed in range(60):
         rng = random.Random(seed)
         history = History(random_users(rng), seed, 60, rng.choice([1, 2, 4, 8]), rng.random() < 0.6, shows)
         snapshot = history.snapshot()
@@ -47,10 +50,8 @@ def test_no_history_gets_a_false_verdict_or_a_lower_bound_above_the_truth(shows)
         assert low_s <= min(true_s, estimate_s), seed
         assert snapshot.verdict != "clean" or true_s < 0.02 * snapshot.slot_s, seed
         assert not {"wedged", "restart"} & snapshot.episode_counts.keys(), seed
-        within += true_s <= high_s or snapshot.slots is None
+        assert true_s <= high_s or snapshot.slots is None, seed
     assert "leak" in verdicts
-    # A connection that waits in a queue can pass for the owner of a slot, unless both a gauge and its times are known.
-    assert within >= (40 if {"gauge", "times"} <= set(shows) else 38)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -126,11 +127,73 @@ def test_a_socket_that_the_server_forgot_to_close_is_no_leak(shows):
     assert judged(CHAT, backend(), leaks=False, keeps_sockets=True, shows=shows)[0] != "leak"
 
 
-def test_with_only_sockets_and_cpu_a_leak_is_proven_once_it_ends_beside_the_stream():
-    stream = User(stream=True, work_s=(999, 999))
-    users = [stream, backend(work_s=(20, 20), times=1, from_s=2)]
-    assert judged(*users, shows=CPU, seconds=15) == ("unknown", "maybe_queued")
-    assert judged(*users, shows=CPU, seconds=30) == ("leak", "closed_socket")
+def once(work_s, from_s, **changes):
+    return User(work_s=(work_s, work_s), from_s=from_s, times=1, **changes)
+
+
+QUEUED = {"stream": True, "patience_s": 2.5}
+SHORT_RESETS = User(work_s=(1.5, 1.5), patience_s=1, pause_s=(0, 0.001), reset=True, times=30)
+ASKS_AGAIN = User(stream=True, work_s=(3, 3), patience_s=6, pause_s=(2, 2), keep_alive=True, times=2)
+BEHIND_OTHERS = {
+    "two-slots": (NO_GAUGE, 2, [once(20, 2, answers=2), once(5, 2.3, **QUEUED)]),
+    "two-slots-later": (CPU, 2, [once(9, 0), once(6, 2, stream=True), once(20, 12, answers=2), once(5, 14, **QUEUED)]),
+    "one-of-two-slots-ends": (CPU, 2, [once(10, 0), once(20, 1, stream=True, answers=2), once(5, 12, **QUEUED)]),
+    "resets": (CPU, 1, [SHORT_RESETS, once(5, 20, **QUEUED)]),
+    "reused-connection": (MACOS, 1, [ASKS_AGAIN, once(30, 2), once(5, 8)]),
+}
+
+
+@pytest.mark.parametrize(("shows", "slots", "users"), BEHIND_OTHERS.values(), ids=BEHIND_OTHERS)
+def test_a_queued_hang_up_is_no_leak_where_the_connections_do_not_show_what_is_ahead(shows, slots, users):
+    for seed in range(8):
+        history = History(users, seed, 50, slots, shows=shows)
+        snapshot = history.snapshot()
+        assert history.leaked_s(snapshot.end_at) == 0, seed
+        assert snapshot.verdict != "leak", seed
+
+
+@pytest.mark.parametrize("shows", [GAUGE, ("gauge", "sockets")], ids="+".join)
+@pytest.mark.parametrize("others", [[], [User(work_s=(0.4, 0.6), keep_alive=True)]], ids=["alone", "quick-answers"])
+def test_with_only_a_gauge_brief_leaks_after_resets_are_not_clean(shows, others):
+    for seed in range(8):
+        history = History([backend(work_s=(5, 5), reset=True, pause_s=(9, 9)), *others], seed, 50, 8, shows=shows)
+        snapshot = history.snapshot()
+        assert history.leaked_s(snapshot.end_at) > 8, seed
+        assert snapshot.verdict == "unknown", seed
+
+
+@pytest.mark.parametrize(("shows", "slots", "other"), [(NO_GAUGE, 1, once(2, 0.3)), (MACOS, 4, IDLE[0])])
+def test_the_upper_bound_covers_a_reset_that_a_queued_or_idle_connection_hides(shows, slots, other):
+    for seed in range(8):
+        history = History([once(30, 0, patience_s=0.2, reset=True), other], seed, 30, slots, shows=shows)
+        snapshot = history.snapshot()
+        assert 20 < history.leaked_s(snapshot.end_at) <= snapshot.leaked_s.high, seed
+
+
+def test_a_request_that_comes_between_a_poll_and_its_sockets_is_not_taken_for_a_queued_one():
+    """The queue is full of hang-ups that each run for less than the grace period."""
+    users = [User(work_s=(1.9, 1.9), patience_s=0.1, pause_s=(0, 0.001))]
+    for seed in range(4):
+        assert judged(*users, seed=seed, seconds=25, slots=1, shows=GAUGE)[0] != "leak", seed
+
+
+def test_a_poll_whose_gauge_disagrees_with_the_log_does_not_part_a_task_from_its_connection():
+    history = History([User(work_s=(20, 20), pause_s=(0, 0.001), keep_alive=True)], seconds=40, shows=(*GAUGE, "log"))
+    rows = list(history.rows())
+    late = next(row for row in rows if isinstance(row, Poll) and row.sent_at > START + 25)
+    rows = [replace(row, running=2) if row is late else row for row in rows]
+    assert folded(history.facts, rows).verdict != "leak"
+
+
+def test_with_only_sockets_and_cpu_a_hang_up_that_ends_beside_a_stream_shows_room_for_the_next():
+    users = [User(stream=True, work_s=(999, 999)), backend(work_s=(15, 15), pause_s=(20, 20), from_s=2)]
+    assert judged(*users, shows=CPU, seconds=22) == ("unknown", "maybe_queued")
+    assert judged(*users, shows=CPU, seconds=35) == ("leak", "closed_socket")
+
+
+def test_with_only_sockets_and_cpu_answers_that_may_have_been_resets_only_delay_the_proof():
+    users = [User(work_s=(3, 3), pause_s=(0, 0.001)), once(60, 10, patience_s=1)]
+    assert judged(*users, shows=CPU, seconds=40) == ("leak", "closed_socket")
 
 
 def test_with_only_sockets_a_cpu_that_rests_between_requests_is_clean():
@@ -156,7 +219,7 @@ def test_the_number_of_names_is_bounded_and_a_late_leaker_keeps_its_own():
     assert snapshot.reason.client == "127.0.0.1 (backend.py)"
 
 
-@pytest.mark.parametrize("shows", [LINUX, ("slots", "sockets", "times")], ids="+".join)
+@pytest.mark.parametrize("shows", [LINUX, NO_GAUGE], ids="+".join)
 def test_more_clients_than_slots_are_queueing_and_saturation(shows):
     """Five ask all the time, so three always wait."""
     snapshot = History([User(work_s=(3, 5), pause_s=(0, 0.001))] * 5, slots=2, shows=shows).snapshot()

@@ -43,11 +43,17 @@ class SocketRequest:
     listed: bool = True  # the server still holds the socket
     over: bool = False  # it was seen to need no more work
     ahead: int | None = None  # an estimate of the requests that are before it in the queue
+    next_since: float = math.inf  # of a hang-up: no connection has been in its way since then
     running_since: float | None = None  # of a hang-up: it has been out of the queue since then
 
     @property
     def client(self) -> str:
         return f"{self.row.address} ({self.row.process})" if self.row.process else self.row.address
+
+    @property
+    def asked_by(self) -> float:
+        """Without times, a connection may have sent another request at any moment until it closed."""
+        return self.left.high if self.left and self.progress == "untimed" else self.asked.high
 
     @property
     def sent_at(self) -> float:

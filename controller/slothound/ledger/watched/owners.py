@@ -64,7 +64,7 @@ def pair(
         fitting = [each for each in free if may_own(each, stay) and _fits(each, stay, now, all_fit_queue)]
         if best := min(fitting, key=lambda each: _misfit(each, stay), default=None):
             free.remove(best)
-            stay.owner, stay.connected = best, False
+            stay.owner, stay.connected, stay.presumed = best, False, True
     for stay in stays:
         stay.connected |= _is_surely_own(stay, now, queue_is_shown=_unanswered(free) >= (now.queued or 0))
 
@@ -138,6 +138,7 @@ def settle(stays: Sequence[Stay], now: ServerObservation, *, leaking: bool) -> N
         owner = stay.owner
         stay.read_at = min(stay.read_at, now.read_at) if now.read_at else math.inf
         stay.connected &= bool(now.read_at and owner and owner.left is None and not owner.half_closed)
+        stay.presumed &= owner is None or _may_be_idle_or_queued(owner, now)
         stay.client = owner.client if owner else None
         stay.doubt = None if stay.connected else _doubt(stay, stays, now)
         stay.doubted_at = min(stay.doubted_at, now.at) if stay.doubt else math.inf
@@ -148,6 +149,10 @@ def settle(stays: Sequence[Stay], now: ServerObservation, *, leaking: bool) -> N
             stay.left_at = None
         elif stay.left_at is None:
             stay.left_at = owner.left.estimate if owner and owner.left else (stay.start.estimate + now.at) / 2
+
+
+def _may_be_idle_or_queued(request: SocketRequest, now: ServerObservation) -> bool:
+    return request.progress == "untimed" or (request.progress != "answered" and now.queued is None and now.may_queue)
 
 
 def _doubt(stay: Stay, stays: Sequence[Stay], now: ServerObservation) -> WatchCode:
@@ -161,12 +166,16 @@ def _doubt(stay: Stay, stays: Sequence[Stay], now: ServerObservation) -> WatchCo
         return "half_closed" if owner.half_closed else "hidden"
     if not now.direct:
         return "forwarded"
-    shared = any(
+    return "unmatched" if stay.slot is None or (may_be_shared(stay, stays) and not stay.proof) else "too_brief"
+
+
+def may_be_shared(stay: Stay, stays: Sequence[Stay]) -> bool:
+    """Whether it may be one more slot of a request whose client is there."""
+    return any(
         each.owner and each.owner.left is None and _may_share_request(each, stay) and may_own(each.owner, stay)
         for each in stays
         if abs((each.task or 0) - (stay.task or 0)) < max(_NEAR_TASKS, len(stays))
     )
-    return "unmatched" if stay.slot is None or (shared and not stay.proof) else "too_brief"
 
 
 def without_connection(stays: Sequence[Stay], table: ConnectionTable, at: float) -> list[Stay]:
@@ -200,10 +209,11 @@ class QueuePlace(NamedTuple):
     maybe_behind: int  # with the connections that may be idle
 
 
-def queue_places(table: ConnectionTable, since_at: float) -> dict[SocketRequest, QueuePlace]:
-    """Of each hang-up that the server holds."""
-    present = [each for each in table.listed if each.held or each.active(since_at)]
-    present.sort(key=lambda each: each.asked.estimate + each.held * _SAME_MOMENT_S)
+def queue_places(table: ConnectionTable, since_at: float, polled_at: float) -> dict[SocketRequest, QueuePlace]:
+    """Of each hang-up that the server holds. A request that may have come after the poll has no place yet."""
+    counted = (each for each in table.listed if each.progress == "untimed" or each.asked.high <= polled_at)
+    present = [each for each in counted if each.held or each.active(since_at)]
+    present.sort(key=lambda each: each.asked_by + _SAME_MOMENT_S if each.held else each.asked.estimate)
     places, behind, maybe_behind = {}, 0, 0
     for ahead, request in reversed(list(enumerate(present))):
         if request.held:

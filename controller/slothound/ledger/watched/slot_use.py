@@ -6,13 +6,13 @@ from collections import OrderedDict
 from slothound.ledger.slot_time import Bounded
 from slothound.ledger.watched import owners
 from slothound.ledger.watched.blame import LeakBlame
-from slothound.ledger.watched.connections import ConnectionTable, SocketRequest
+from slothound.ledger.watched.connections import ConnectionTable
 from slothound.ledger.watched.episodes import EpisodeList
 from slothound.ledger.watched.intervals import ObservedInterval, StayTime
 from slothound.ledger.watched.model import Episode, Source
 from slothound.ledger.watched.stays import ServerObservation, Stay, StayTracker
 from slothound.ledger.watched.totals import PeriodTotals
-from slothound.ledger.watched.without_slots import WORKING_CORES, SeenConcurrency, running_requests
+from slothound.ledger.watched.without_slots import SeenTurns, rested, running_requests
 
 SAME_LEAK_S = 30  # a client's leaks that lie closer together are one episode
 _LONGEST_BUSY_S = 60  # where only the CPU tells that no request is left: a leak could hide in a longer stretch of work
@@ -24,11 +24,9 @@ class SlotUse:
     def __init__(self, slots: int | None, grace_s: float, episodes: EpisodeList) -> None:
         self.table, self.tracker = ConnectionTable(), StayTracker()
         self._slots, self._grace_s, self._episodes = slots, grace_s, episodes
-        self._concurrency, self._blame = SeenConcurrency(), LeakBlame(episodes)
+        self._turns, self._blame = SeenTurns(grace_s), LeakBlame(episodes)
         self._doubted_since: list[float] = []
-        self._unproven_s: dict[Stay, tuple[int, float]] = {}  # leaked if that many ahead of it left it room
         self._clients: OrderedDict[int, str] = OrderedDict()  # by task
-        self._places: dict[SocketRequest, owners.QueuePlace] = {}
         self._keeps_sockets = False
         self._idle_at: float | None = None
 
@@ -93,7 +91,7 @@ class SlotUse:
 
     def _note_finished(self, now: ServerObservation, since_at: float) -> None:
         """A closed socket that outlasts all work stands for none. While one is left, no other proves anything."""
-        idle = now.running == 0 and not now.queued if now.running is not None else _rested(now)
+        idle = now.running == 0 and not now.queued if now.running is not None else rested(now)
         for request in self.table.listed if idle else ():
             request.over |= bool(request.held and request.left and request.left.high < since_at)
         self._keeps_sockets = any(each.over for each in self.table.listed)
@@ -101,14 +99,14 @@ class SlotUse:
     def _note_running(self, now: ServerObservation, since_at: float, seconds: float) -> None:
         """Which of the closed sockets stand for a request that is out of the queue."""
         if now.running is None and now.read_at:
-            self._concurrency.add(self.table, now, seconds, self._grace_s)
-        self._places = owners.queue_places(self.table, since_at)
+            self._turns.add(self.table, now, seconds)
         # There must be work that the clients who wait do not explain.
         waiting = sum(each.active(since_at) and each.progress != "untimed" for each in self.table.listed)
-        unqueued = {stay.owner for stay in self.tracker.running.values() if not stay.queued}
-        for request, place in self._places.items():
+        stays = list(self.tracker.running.values())
+        unqueued = {stay.owner for stay in stays if not (stay.queued or owners.may_be_shared(stay, stays))}
+        for request, place in owners.queue_places(self.table, since_at, now.at).items():
             if now.running is None:
-                runs = place.ahead < self._concurrency.at_least and bool(now.cores) and not _rested(now)
+                runs = self._turns.is_running(request, place.ahead, now.at) and bool(now.cores) and not rested(now)
             elif now.queued is None and now.may_queue:
                 runs = place.ahead < now.running and request in unqueued
             else:
@@ -130,10 +128,13 @@ class SlotUse:
             share = min(room_s, busy_s if self._slots else longest_s) / busy_s
         most_s = share * interval.most_leaked_s(self._doubted_since, self._unsure_slots(interval))
         if now.running is None:  # nothing would show one more request
-            self._prove_late(times if now.cores else [], share)
             most_s = self._hidden_s(now, totals, most_s, room_s if times else 0)
         elif self._slots is None and most_s:
             most_s = room_s
+        else:
+            presumed_s = share * sum(each.busy_s for each in times if each.stay.connected and each.stay.presumed)
+            totals.hidden_s += max(0, min(presumed_s, room_s - most_s))
+            most_s += presumed_s
         for time in times:
             time.scale(share if room_s else 0)
             self._add_stay(time, interval, totals)
@@ -156,36 +157,24 @@ class SlotUse:
 
     def _hidden_s(self, now: ServerObservation, totals: PeriodTotals, most_s: float, busy_s: float) -> float:
         """Only a CPU that rests shows that no request with a reset connection is left."""
-        if self._idle_at is None or _rested(now):
+        if self._idle_at is None or rested(now):
             self._idle_at = now.at
         if now.cores is None and busy_s:
             totals.doubts_s["no_occupancy"] += busy_s
         elif now.at - self._idle_at > _LONGEST_BUSY_S:
             totals.doubts_s["hidden"] += busy_s
-        totals.unrested_s = 0 if _rested(now) else totals.unrested_s + busy_s
+        totals.unrested_s = 0 if rested(now) else totals.unrested_s + busy_s
         totals.hidden_s += max(0, busy_s - most_s)
         return busy_s
-
-    def _prove_late(self, times: list[StayTime], share: float) -> None:
-        """The time of a closed socket counts once the server is seen to have had room for its request."""
-        unproven_s, self._unproven_s = self._unproven_s, {}
-        for time in times:
-            stay, (place, seconds) = time.stay, unproven_s.get(time.stay, (0, 0.0))
-            if stay.owner in self._places and stay.owner and stay.doubt == "maybe_queued" and not self._keeps_sockets:
-                sure = stay.owner.left and stay.owner.left.high + 2 * self._grace_s < stay.seen_at
-                self._unproven_s[stay] = (
-                    max(place, self._places[stay.owner].ahead),
-                    seconds + bool(sure) * time.busy_s * share,
-                )
-            elif seconds and place < self._concurrency.at_least and not self._keeps_sockets:
-                time.proven_s, time.proof = time.proven_s + seconds / share, "closed_socket"
 
     def _add_stay(self, time: StayTime, interval: ObservedInterval, totals: PeriodTotals) -> None:
         stay, now = time.stay, interval.now
         leaks = bool(time.leaked_s or time.proven_s)
         client = self._blame.client_of(stay) if leaks else stay.client
         totals.add_stay(time, client)
-        if stay.doubt and stay.doubted_s > self._grace_s:
+        # No estimate covers a request with no slot, so the time before its first poll and after its last counts too.
+        edges_s = now.at - interval.before.at if stay.slot is None else 0
+        if stay.doubt and stay.doubted_s > max(0, self._grace_s - edges_s):
             totals.doubts_s[stay.doubt] += time.busy_s
         tokens = (stay.tokens_per_s or 0) * time.state_s.get("orphaned", 0)
         if now.slots:
@@ -219,7 +208,3 @@ class SlotUse:
                 self._clients.move_to_end(stay.task)
         while len(self._clients) > _RECENT_TASKS:
             self._clients.popitem(last=False)
-
-
-def _rested(now: ServerObservation) -> bool:
-    return now.cores is not None and now.cores < WORKING_CORES

@@ -55,6 +55,7 @@ class Stay:
     client: str | None = None
     read_at: float = math.inf  # the sockets have been read ever since
     connected: bool = False  # its client is known to be there
+    presumed: bool = True  # that rests only on its connection having come at the right time
     left_at: float | None = None  # an estimate of when its client went away
     doubt: WatchCode | None = None
     doubted_at: float = math.inf
@@ -133,6 +134,7 @@ class StayTracker:
                 _date(stay, logged)
                 if logged.launched and not now.slots:
                     stay.asked_by = max(stay.asked_by, logged.launched.high)
+                    stay.queued |= logged.launched.high < stay.asked_after_at  # it is older than it seemed
         return stays + (self._between_polls(before, now) or self._in_long_batch(before, now))
 
     def _in_long_batch(self, before: ServerObservation | None, now: ServerObservation) -> list[Stay]:
@@ -153,7 +155,9 @@ class StayTracker:
         stays = self._follow(before, now, present)
         for stay in stays:
             if owner := stay.owner:
-                stay.connected = owner.progress != "untimed" or owner.asked.high >= stay.asked_after_at > -math.inf
+                # Without times, an idle connection can make up a gauge's count in place of a request that was reset.
+                fresh = now.running is None and owner.asked.high >= stay.asked_after_at > -math.inf
+                stay.connected = owner.progress != "untimed" or fresh
         self._between_polls(None, now)
         return stays
 

@@ -48,7 +48,7 @@ class PeriodTotals:
     requests: int = 0
     connected_requests: int = 0
     leaked_requests: int = 0
-    hidden_s: float = 0  # of the upper bound: beside a request with a client, where nothing counts the requests
+    hidden_s: float = 0  # of the upper bound: what may hide behind a request that seems to have its client
     unrested_s: float = 0  # the part of that since the CPU last rested
     tokens_for_nobody: float | None = None
     waited_s: float | None = None

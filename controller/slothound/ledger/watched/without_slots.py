@@ -1,5 +1,6 @@
 """Which requests are running, on a server that gives only a count of them, or nothing but its use of the CPU."""
 
+import math
 from collections import deque
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -14,18 +15,23 @@ _SLOWED = 0.6  # of its earlier pace
 _MOST_UNMATCHED = 256
 
 
+def rested(now: ServerObservation) -> bool:
+    return now.cores is not None and now.cores < WORKING_CORES
+
+
 def running_requests(
     table: ConnectionTable, now: ServerObservation, since_at: float
 ) -> dict[Hashable, SocketRequest | None]:
     """One that no connection explains is keyed by a number."""
     present = [each for each in table.listed if each.held or each.active(since_at)] if now.read_at else []
     if now.running is None:
-        if now.cores is not None and now.cores < WORKING_CORES:
+        if rested(now):
             present = [each for each in present if each.progress in ("waiting", "answered") and not each.held]
         count = len(present) or int((now.cores or 0) >= WORKING_CORES)
         in_all = count
     else:
         count, in_all = now.running, now.running + (now.queued or 0)
+        present = [each for each in present if each.held or not _answered_at_once(each, now)]
         # Those that are too many are idle connections, or were answered in full a moment ago.
         present.sort(key=lambda each: (not each.held and each.progress != "waiting", -each.sent_at, -each.asked.high))
         del present[in_all:]
@@ -38,34 +44,55 @@ def running_requests(
     return {key: key if isinstance(key, SocketRequest) else None for key in keys}
 
 
+def _answered_at_once(request: SocketRequest, now: ServerObservation) -> bool:
+    """All that was seen of its answer came before the poll, so it may be done, and must not stand in for a reset."""
+    return request.progress == "answered" and request.sent_at < min(request.answered_by, now.sent_at - _JUST_NOW_S)
+
+
 class _Pace(NamedTuple):
     bytes_per_core_s: float  # so that other work on the machine does not count
     behind: int  # requests that came after the stream
 
 
-class SeenConcurrency:
-    """How many requests the server was seen to work on at once. No socket tells a running request from a queued one."""
+class SeenTurns:
+    """Which requests were seen to have had their turn. No socket tells a running request from a queued one.
 
-    def __init__(self) -> None:
-        self.at_least = 1
+    Counting the connections ahead of one is not enough: a request that was reset has none, and one connection can take
+    several slots.
+    """
+
+    def __init__(self, grace_s: float) -> None:
+        self._grace_s = grace_s
+        self._served_at = -math.inf  # the queue is taken in order, so whatever came before then has had its turn
+        self._leave_room = 0  # so many of the oldest requests were seen to leave room for one more
+        self._open: list[SocketRequest] = []
         self._held: list[SocketRequest] = []
+        self._lost: deque[float] = deque(maxlen=_MOST_UNMATCHED)  # when those came that may have been reset
         self._stream: SocketRequest | None = None
         self._sent_bytes = 0
         self._paces: deque[_Pace] = deque(maxlen=10)
 
-    def add(self, table: ConnectionTable, now: ServerObservation, seconds: float, grace_s: float) -> None:
+    def add(self, table: ConnectionTable, now: ServerObservation, seconds: float) -> None:
         waiting = [each for each in table.listed if each.held or (each.left is None and each.progress == "waiting")]
         flowing = [each for each in table.listed if _flowing(each, now)]
-        # The queue is taken in order, so whatever came before a request that was served had its turn too.
-        ended = (each for each in self._held if not each.listed)
-        for served in (*flowing, *(each for each in ended if each.left and each.left.high + grace_s < each.row.at)):
-            beside = [each for each in flowing if each.sent_at > min(served.answered_by, now.at - _JUST_NOW_S)]
-            older = sum(each.asked.high < served.asked.low for each in (*waiting, *beside))
-            self.at_least = max(self.at_least, older + 1)
+        gone = (each for each in self._held if not each.listed)
+        ended = (each for each in gone if each.left and each.left.high + self._grace_s < each.row.at)
+        rested_at = now.at - seconds if rested(now) else -math.inf
+        self._served_at = max(self._served_at, rested_at, *(each.asked.low for each in (*flowing, *ended)))
+        self._lost += (each.asked.low for each in self._open if not each.listed and each.hung_up)
+        self._open = [each for each in table.listed if not each.held]
         self._held = [each for each in waiting if each.held]
+        self._leave_room = sum(each.asked_by < self._served_at for each in (*waiting, *flowing))
         stream = min(flowing, key=lambda each: each.asked.estimate, default=None)
         if self._was_slowed(stream, len(waiting), (now.cores or 0) * seconds):
-            self.at_least = max(self.at_least, len(flowing) + 1)
+            self._leave_room = max(self._leave_room, len(flowing))
+
+    def is_running(self, request: SocketRequest, ahead: int, now_at: float) -> bool:
+        """Each one before it that may have been reset can keep it waiting for a grace period, and be no leak."""
+        if ahead <= self._leave_room:
+            request.next_since = min(request.next_since, now_at)
+        lost = sum(self._served_at <= at < request.asked_by for at in self._lost)
+        return request.asked_by < self._served_at or request.next_since + lost * self._grace_s <= now_at
 
     def _was_slowed(self, stream: SocketRequest | None, behind: int, core_s: float) -> bool:
         """A request in the queue costs a stream nothing, and one in its batch does."""

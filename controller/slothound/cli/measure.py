@@ -94,9 +94,9 @@ def measure(
         try:
             with session(processes, writer, target, scenarios, observers, budget) as controller:
                 saved = {"workers": worker_options.workers, "remote_workers": worker_options.remote, "source": source}
-                recorder = controller.recorder
                 if resumed:
                     controller.resume()
+                recorder = controller.recorder
                 if tuning:
                     from slothound.control.tuning.command import tune
 

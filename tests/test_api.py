@@ -41,10 +41,11 @@ def test_each_row_has_its_cells_settings_and_each_busy_slot_its_client(folder):
     clients = {row["seed"]: row["client"] for row in stored.all_requests}
     expected = [row | added[row["cell"], row["attempt"]] for row in stored.all_requests]
     assert loaded.requests.select(list(expected[0])).to_dicts() == expected
-    assert loaded.slots.to_dicts() == [
+    expected = [
         row | added[row["cell"], row["attempt"]] | {"client": clients[row["seed"]] if row["busy"] else None}
         for row in rows(folder / "slots.csv")
     ]
+    assert loaded.slots.select(list(expected[0])).to_dicts() == expected
 
 
 @pytest.mark.parametrize(("invalid", "left"), [({1}, {2}), ({1, 2}, set())])

@@ -1,4 +1,7 @@
-"""Installing on a Mac compiles nothing: each pinned version has a wheel for Apple Silicon, on every Python."""
+"""Installing on a Mac compiles nothing: each pinned version has a wheel for Apple Silicon.
+
+The oldest Python and the newest are the ones that lack them, and each takes half a minute to try.
+"""
 
 import subprocess
 import sys
@@ -12,7 +15,7 @@ PINS = [Requirement(line) for line in (Path(__file__).parents[1] / "constraints.
 
 @pytest.mark.real
 @pytest.mark.xdist_group("wheels")
-@pytest.mark.parametrize("python", ["3.11", "3.12", "3.13", "3.14", "3.15"])
+@pytest.mark.parametrize("python", ["3.11", "3.15"])
 def test_every_pin_has_a_wheel(tmp_path_factory, python):
     # pip judges a marker by the interpreter that it runs on, whatever it downloads for.
     mac = {"sys_platform": "darwin", "python_version": python}

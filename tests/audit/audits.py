@@ -1,16 +1,20 @@
 """Runs the real `slothound audit`, and the servers that only its tests need."""
 
 import json
+import os
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 from xml.etree import ElementTree
 
 from support.components import program
 from support.llama import free_port, wait_for
 from support.runs import Run, slothound
 
+_LOAD = Path("/proc/loadavg")
 DISCONNECTS = [
     "stream-disconnect",
     "prefill-disconnect",
@@ -56,10 +60,21 @@ def audit(path, *arguments, only=(), settings=()):
     return Audit(path, done.returncode, done.stdout, done.stderr)
 
 
+def _wait_for_a_core():
+    """A start takes seconds of CPU, and a dozen at once make the workers of other tests lag."""
+    for _ in range(40):
+        time.sleep(0.25)
+        if not _LOAD.exists() or int(_LOAD.read_text().split()[3].partition("/")[0]) <= 3 * os.cpu_count():
+            return
+
+
 def in_parallel(**calls):
     """An audit mostly waits, so several share their time."""
+    futures = {}
     with ThreadPoolExecutor(len(calls)) as pool:
-        futures = {name: pool.submit(call) for name, call in calls.items()}
+        for name, call in calls.items():
+            futures[name] = pool.submit(call)
+            _wait_for_a_core()
     return {name: future.result() for name, future in futures.items()}
 
 

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -95,8 +96,14 @@ def scenario_file(folder, scenario):
 
 
 def run(folder, scenario, *arguments, code=0, env=None, out="run"):
-    """`scenario` is a dict, or a name or path. `code` is the exit code to insist on; None takes any."""
+    """`scenario` is a dict, or a name or path. `code` is the exit code to insist on; None takes any.
+
+    A run that other tests starved says so and measures nothing, so it is made once more.
+    """
     name = scenario_file(folder, scenario) if isinstance(scenario, dict) else scenario
     done = slothound("run", name, "--out", Path(folder) / out, *arguments, env=env)
+    if done.returncode == 3 and code not in (None, 3) and "If other programs held it up" in done.stderr:
+        shutil.rmtree(Path(folder) / out)
+        done = slothound("run", name, "--out", Path(folder) / out, *arguments, env=env)
     assert code in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
     return Run(Path(folder) / out, done.returncode, done.stdout, done.stderr)

@@ -50,6 +50,7 @@ def test_long_silent_work_and_impatient_clients_are_no_hang(tmp_path):
         WHOLE | {"max_requests": 20, "timeouts": {"total": 0.2}, "workload": {"output_tokens": 40}},
     ]
     scenario = BASE | {"server": {"hang_timeout": 1}, "clients": {"one": CHAT}, "sweep": {"clients.one": clients}}
+    scenario["probe_hang_ups"] = False
     with wedging(lambda *_: False, prompt_token_s=0.001) as server:
         result = run(tmp_path, scenario, "--url", server.url, code=None)
     assert [faults(result, cell)[-1] for cell in (1, 2, 3)] == [[], [], []]

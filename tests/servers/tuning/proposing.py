@@ -1,6 +1,7 @@
 """A proposal for a scenario, with the means to launch any of its candidates."""
 
 import json
+import time
 from contextlib import closing, contextmanager
 from typing import NamedTuple
 
@@ -31,6 +32,14 @@ class Tuned(NamedTuple):
         (self.folder / SERVER_LOG).write_text("")
         facts = self.manager.prepare(self.scenario(choice)).facts
         return facts, (self.folder / SERVER_LOG).read_text(errors="replace")
+
+    def launch_llama(self, choice):
+        """The same, once its log has caught up with it."""
+        (facts, log), end_at = self.launch(choice), time.monotonic() + 30
+        while "all slots are idle" not in log and time.monotonic() < end_at:
+            time.sleep(0.02)
+            log = (self.folder / SERVER_LOG).read_text(errors="replace")
+        return facts, log
 
 
 def _scenario(folder, *overrides):

@@ -48,10 +48,10 @@ def test_each_flags_default_and_farthest_values_are_what_llama_server_logs(build
         assert set(LOGGED) - set(found.settings) <= {
             f"server.flags.{x}" for x in ("threads", "threads-batch", "cache-ram")
         }
-        _, baseline_log = found.launch({})
+        _, baseline_log = found.launch_llama({})
         for key, setting in found.settings.items():
             for value in {setting.values[0], setting.default, setting.values[-1]}:
-                facts, log = (None, baseline_log) if value == setting.default else found.launch({key: value})
+                facts, log = (None, baseline_log) if value == setting.default else found.launch_llama({key: value})
                 assert logged(LOGGED[key], log) == {"off": "disabled"}.get(value, str(value).lower()), (key, value)
                 overrides = found.proposal.candidate({key: value}).overrides
                 assert found.proposal.candidate(overrides).overrides == overrides

@@ -11,7 +11,7 @@ WHICH := -c 'import sys; print(sys.base_prefix, sys.version)' 2>/dev/null
 HAVE := $(shell $(BIN)/python $(WHICH))
 STALE := $(shell [ -n "$(HAVE)" ] && [ "$(HAVE)" = "$(if $(PYTHON),$(shell $(PYTHON) $(WHICH)),$(HAVE))" ] || echo stale)
 
-.PHONY: demo install test test-as-mac lint stale
+.PHONY: demo install test test-long test-as-mac lint stale
 
 demo: $(INSTALLED)
 	$(BIN)/slothound run leak-hunt --sim --set duration=12s
@@ -20,8 +20,12 @@ install: $(INSTALLED)
 
 # Most tests wait on a clock, so several share each core. The heavy ones keep a core busy, and get the machine.
 test: lint
-	$(PYTEST) -n 5 -m "not heavy"
-	$(PYTEST) -n 2 -m heavy
+	$(PYTEST) -n 5 -m "not heavy and not long"
+	$(PYTEST) -n 2 -m "heavy and not long"
+
+# On real servers: those that take minutes each, or need a machine with nothing else on it.
+test-long: $(INSTALLED)
+	$(PYTEST) -m long
 
 # On Linux: the tests that need no real component, with a Mac's late timers, large socket buffers and event loop.
 test-as-mac: $(INSTALLED)

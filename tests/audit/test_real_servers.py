@@ -42,6 +42,7 @@ def test_9222_leaks_buffered_requests_and_the_simulator_agrees(tmp_path):
         assert measured["measured_here"]
 
 
+@pytest.mark.long
 def test_6999_also_runs_out_of_threads(tmp_path):
     found = launched(tmp_path / "audit", 6999)
     assert found.verdicts == failing(*BUFFERED_LEAK, "thread-exhaustion"), found.stdout

@@ -48,6 +48,7 @@ def test_a_first_token_timeout_in_a_long_prefill(tmp_path):
     assert "in prefill for nobody" in result.summary["findings"][0]["sentence"]
 
 
+@pytest.mark.long
 def test_hang_ups_in_the_queue(tmp_path):
     quitter = {"kind": "fast", "users": 2, "start_after": 1, "timeouts": {"first_token": 0.4}, "think_time": 1}
     clients = {"chat": CHAT | {"think_time": 3}, "quitter": quitter | {"workload": {"output_tokens": 150}}}
@@ -57,6 +58,7 @@ def test_hang_ups_in_the_queue(tmp_path):
     assert check(result, true)["chat"] != "leak"
 
 
+@pytest.mark.long
 def test_two_models_on_a_router(tmp_path):
     (models := tmp_path / "models").mkdir()
     for name in "ab":

@@ -1,4 +1,7 @@
-"""Real mlx-lm shows nothing, and batches more requests than a canary can fill."""
+"""Real mlx-lm shows nothing, and by default batches more requests than a canary can fill.
+
+Its pace is then the evidence, which gives `unknown` unless the machine is quiet. So those tests are `long`.
+"""
 
 import json
 import socket
@@ -20,6 +23,12 @@ def server(tmp_path_factory):
         yield started
 
 
+@pytest.fixture(scope="module")
+def two_at_once(tmp_path_factory):
+    with mlx_lm(tmp_path_factory.mktemp("mlx-lm"), "--decode-concurrency", 2, "--prompt-concurrency", 2) as started:
+        yield started
+
+
 def cpu_s_after_a_close(server, *, stream):
     """With a raw socket: what the server spends from half a second after the close until it is at rest."""
     process, messages = psutil.Process(server.pid), [{"role": "user", "content": "Tell a story."}]
@@ -38,6 +47,7 @@ def test_a_raw_socket_sees_it_work_on_only_for_a_buffered_request(server):
     assert cpu_s_after_a_close(server, stream=False) > 3 * cpu_s_after_a_close(server, stream=True) + 0.2
 
 
+@pytest.mark.long
 def test_leak_hunt_finds_the_buffered_leak_and_that_streaming_cures_it(server, tmp_path):
     done = slothound("run", "leak-hunt", "--url", server.url, "--set", "duration=5s", "--out", tmp_path, timeout=400)
     found = Run(tmp_path, done.returncode, done.stdout, done.stderr)
@@ -48,6 +58,14 @@ def test_leak_hunt_finds_the_buffered_leak_and_that_streaming_cures_it(server, t
     assert "llama" not in found.summary["findings"][0]["sentence"]
 
 
+def test_with_two_requests_at_once_a_canary_shows_the_buffered_leak_and_its_remedy(two_at_once, tmp_path):
+    found = audit(tmp_path / "audit", "--url", two_at_once.url, only=["buffered-disconnect-quiet"])
+    check = found.checks["buffered-disconnect-quiet"]
+    assert (found.code, check["verdict"], check["source"]) == (1, "fail", "canary"), found.stdout
+    assert any(each["measured_here"] and "gave up its slot" in each["text"] for each in check["remedy"]), found.stdout
+
+
+@pytest.mark.long
 def test_the_audit_fails_a_buffered_request_and_measures_streaming_as_the_remedy(server, tmp_path):
     found = audit(tmp_path / "audit", "--url", server.url, only=["buffered-disconnect-quiet"])
     check = found.checks["buffered-disconnect-quiet"]

@@ -248,3 +248,11 @@ def test_a_leak_that_either_of_two_clients_may_have_caused_is_blamed_on_neither(
     named_s = sum(each.leaked_s.estimate for each in snapshot.clients.values())
     assert 0 < named_s < 0.7 * snapshot.leaked_s.estimate
     assert None in {each.client for each in snapshot.episodes}
+
+
+def test_a_full_server_with_no_gauge_is_not_clean_while_a_queued_client_may_stand_in_for_a_reset():
+    rng = random.Random(20880)
+    history = History(random_users(rng), 20880, 60, rng.choice([1, 2, 4, 8]), rng.random() < 0.6, NO_GAUGE)
+    snapshot = history.snapshot()
+    assert history.leaked_s(snapshot.end_at) > 0.4 * snapshot.slot_s
+    assert (snapshot.verdict, snapshot.reason.code) == ("unknown", "hidden")

@@ -134,6 +134,7 @@ class SlotUse:
         else:
             presumed_s = share * sum(each.busy_s for each in times if each.stay.connected and each.stay.presumed)
             totals.hidden_s += max(0, min(presumed_s, room_s - most_s))
+            totals.uncleared_s += presumed_s * (now.may_queue and now.queued is None)
             most_s += presumed_s
         for time in times:
             time.scale(share if room_s else 0)
@@ -163,7 +164,7 @@ class SlotUse:
             totals.doubts_s["no_occupancy"] += busy_s
         elif now.at - self._idle_at > _LONGEST_BUSY_S:
             totals.doubts_s["hidden"] += busy_s
-        totals.unrested_s = 0 if rested(now) else totals.unrested_s + busy_s
+        totals.uncleared_s = 0 if rested(now) else totals.uncleared_s + busy_s
         totals.hidden_s += max(0, busy_s - most_s)
         return busy_s
 

@@ -49,7 +49,7 @@ class PeriodTotals:
     connected_requests: int = 0
     leaked_requests: int = 0
     hidden_s: float = 0  # of the upper bound: what may hide behind a request that seems to have its client
-    unrested_s: float = 0  # the part of that since the CPU last rested
+    uncleared_s: float = 0  # the part of that since the CPU last rested, or beside a queue that no gauge showed
     tokens_for_nobody: float | None = None
     waited_s: float | None = None
     most_queued: int | None = None
@@ -127,7 +127,7 @@ class PeriodTotals:
             return "unknown", WatchReason("proxy", client=self.proxy)
         if "sockets" not in self.evidence:
             return "unknown", WatchReason("no_sockets")
-        if self.unrested_s > MAX_HIDDEN * slot_s:
+        if self.uncleared_s > MAX_HIDDEN * slot_s:
             return "unknown", WatchReason("hidden")
         if leaked_s.high - self.hidden_s > MAX_HIDDEN * slot_s:
             return "unknown", WatchReason("too_brief")

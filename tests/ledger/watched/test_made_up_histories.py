@@ -256,3 +256,8 @@ def test_a_full_server_with_no_gauge_is_not_clean_while_a_queued_client_may_stan
     snapshot = history.snapshot()
     assert history.leaked_s(snapshot.end_at) > 0.4 * snapshot.slot_s
     assert (snapshot.verdict, snapshot.reason.code) == ("unknown", "hidden")
+
+
+def test_a_leaks_episodes_and_its_period_count_the_same_tokens():
+    snapshot = History([CHAT, backend()]).snapshot()
+    assert snapshot.tokens_for_nobody == sum(each.tokens for each in snapshot.episodes if each.kind == "leak") > 0

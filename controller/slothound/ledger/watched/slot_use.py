@@ -177,7 +177,9 @@ class SlotUse:
         edges_s = now.at - interval.before.at if stay.slot is None else 0
         if stay.doubt and stay.doubted_s > max(0, self._grace_s - edges_s):
             totals.doubts_s[stay.doubt] += time.busy_s
-        tokens = (stay.tokens_per_s or 0) * time.state_s.get("orphaned", 0)
+        stay.uncounted_tokens += (stay.tokens_per_s or 0) * time.state_s.get("orphaned", 0)
+        tokens = round(stay.uncounted_tokens) * leaks
+        stay.uncounted_tokens -= tokens
         if now.slots:
             totals.tokens_for_nobody = (totals.tokens_for_nobody or 0) + tokens
         if not leaks:
@@ -190,7 +192,7 @@ class SlotUse:
         evidence += ["log"] if stay.cancelled or (stay.slot is not None and not now.slots) else []
         evidence += ["sockets"] if now.read_at else []
         end_at, cost_s = stay.end.estimate if stay.end else now.at, Bounded(time.proven_s, time.leaked_s, 0)
-        start_at, made = end_at - max(time.leaked_s, time.proven_s), round(tokens) if now.slots else None
+        start_at, made = end_at - max(time.leaked_s, time.proven_s), tokens if now.slots else None
         proven = stay.proof is not None
         self._episodes.extend(Episode("leak", start_at, end_at, cost_s, client, (*evidence,), int(first), made, proven))
 

@@ -57,6 +57,7 @@ class Stay:
     connected: bool = False  # its client is known to be there
     presumed: bool = True  # that rests only on its connection having come at the right time
     left_at: float | None = None  # an estimate of when its client went away
+    uncounted_tokens: float = 0  # made after the hang-up; they count once it leaks
     doubt: WatchCode | None = None
     doubted_at: float = math.inf
     doubted_s: float = 0  # from the first poll that left its client in doubt to the latest

@@ -15,6 +15,7 @@ from slothound.analysis.statistics.intervals import t_margin
 from slothound.analysis.sweeps.comparison import server_faults
 from slothound.analysis.tuning.aims import Aims
 from slothound.analysis.tuning.model import Gain
+from slothound.figure_table import figure_spec
 
 _WIDEST = 50  # of a logarithm
 
@@ -58,6 +59,8 @@ def change_of(pooled: Round, rounds: list[Round], path: str) -> Difference | Non
     else:
         low, high = _interval([after - before for before, after in pairs], new - base)
         low = max(low, -base)
+    if figure_spec(path).unit.startswith("share"):
+        high = min(high, 1 - base)
     shares = {"change_low": low / base, "change_high": high / base} if base else {}
     return Difference(path=path, base=base, new=new, low=low, high=high, **shares)
 

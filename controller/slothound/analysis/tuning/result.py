@@ -154,7 +154,10 @@ def _confirmed(tuning: Tuning, scenario: Scenario, base: _Side, new: _Side, roun
     pooled, paths = Round(base.cell, new.cell), [*new.launch.figures]
     if base.cell.valid and new.cell.valid:
         paths += [path for path in headline_paths(*pooled) if path not in paths]
-    changes = [change for path in paths if (change := change_of(pooled, rounds, path))]
+    # A sole client's figures are the cell's.
+    repeated = {f"clients.{name}.{path}" for name in new.cell.clients for path in paths if len(new.cell.clients) == 1}
+    shown = [path for path in paths if path in aims.paths or path not in repeated]
+    changes = [change for path in shown if (change := change_of(pooled, rounds, path))]
     cured = _cures(pooled, [each.path for each in changes if each.beyond_noise and not is_worse(each)])
     verdict = _verdict(gain, cured=cured) if sound else "as_good"
     takes_over = verdict == "better" or (sound and statuses[1] == "pass" != statuses[0])

@@ -162,7 +162,9 @@ def _losses(tuning: Tuning) -> Iterator[Finding]:
     if sentences:
         yield _finding("worse", "WORSE", "warning", *sentences, maybe)
     elif tuning.changes:
-        yield _finding("worse", "PRICE", "info", "No figure was shown to get worse.", maybe or _hidden_loss(tuning))
+        yield _finding(
+            "worse", "PRICE", "info", "No figure was shown to get much worse.", maybe or _hidden_loss(tuning)
+        )
 
 
 def _hidden_loss(tuning: Tuning) -> str:

@@ -19,8 +19,10 @@ demo: $(INSTALLED)
 install: $(INSTALLED)
 
 # Most tests wait on a clock, so several share each core. The heavy ones keep a core busy, and get the machine.
+# The crowded ones would make the workers of other tests lag.
 test: lint
-	$(PYTEST) -n 5 -m "not heavy and not long"
+	$(PYTEST) -n 5 -m "not (crowded or heavy or long)"
+	$(PYTEST) -n 4 -m crowded
 	$(PYTEST) -n 2 -m "heavy and not long"
 
 # On real servers: those that take minutes each, or need a machine with nothing else on it.

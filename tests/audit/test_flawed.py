@@ -10,7 +10,7 @@ from audit.audits import audit, in_parallel
 from audit.flawed import flawed
 from support.runs import slothound
 
-pytestmark = pytest.mark.xdist_group("audit-flawed")
+pytestmark = [pytest.mark.crowded, pytest.mark.xdist_group("audit-flawed")]
 
 STREAM, QUEUED, BUSY, CAP = "stream-disconnect", "queued-disconnect", "buffered-disconnect-busy", "duration-cap"
 QUIET, BLIND = "buffered-disconnect-quiet", {"shows": None, "slots": 1}

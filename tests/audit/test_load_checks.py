@@ -10,7 +10,7 @@ from audit.audits import audit, in_parallel
 from audit.prefilling import prefilling
 from support.runs import slothound
 
-pytestmark = pytest.mark.xdist_group("audit-load-checks")
+pytestmark = [pytest.mark.crowded, pytest.mark.xdist_group("audit-load-checks")]
 
 CACHE, RETRY, CONCURRENCY = "prompt-cache", "retry-during-prefill", "concurrency"
 TRUNCATION, FREEZE, OVERCOMMIT = "prompt-truncation", "prefill-blocks-streams", "context-overcommit"

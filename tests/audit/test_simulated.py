@@ -10,7 +10,7 @@ import pytest
 from audit.audits import DISCONNECTS, JUDGED, audit, in_parallel
 from support.runs import slothound
 
-pytestmark = pytest.mark.xdist_group("audit-simulated")
+pytestmark = [pytest.mark.crowded, pytest.mark.xdist_group("audit-simulated")]
 
 BUSY, QUEUED, QUIET = "buffered-disconnect-busy", "queued-disconnect", "buffered-disconnect-quiet"
 READERS = ["lazy-reader", "stalled-reader"]

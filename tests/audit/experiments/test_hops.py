@@ -9,7 +9,7 @@ from audit.audits import audit, in_parallel, nginx
 from support.runs import slothound
 from support.sim import simulator
 
-pytestmark = [pytest.mark.real, pytest.mark.xdist_group("audit-hops")]
+pytestmark = [pytest.mark.real, pytest.mark.crowded, pytest.mark.xdist_group("audit-hops")]
 
 BUSY = "buffered-disconnect-busy"
 CASES = {"proxy": ("fixed", "on"), "server": ("llama-server", "off"), "both": ("llama-server", "on")}

@@ -16,7 +16,7 @@ from slothound.records.reader import RunFolder
 from support.runs import COMMAND, Run, rows, run, scenario_file, slothound
 from support.sim import simulator
 
-pytestmark = pytest.mark.xdist_group("evidence-runs")
+pytestmark = [pytest.mark.crowded, pytest.mark.xdist_group("evidence-runs")]
 
 GRACE_S = 1
 CHAT = {"kind": "fast", "workload": {"output_tokens": 20}}
